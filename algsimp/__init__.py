@@ -6,30 +6,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from algsimp.dropin.evaluation import evaluate as evaluate
-    from algsimp.dropin.jitted import jit as jit
-    from algsimp.dropin.lambdify import lambdify as lambdify
+    from algsimp.budget import Budget as Budget
+    from algsimp.compat.evaluate import evaluate as evaluate
+    from algsimp.compat.lambdify import lambdify as lambdify
     from algsimp.ir.errors import AlgsimpError as AlgsimpError
     from algsimp.ir.program import Spec as Spec
-    from algsimp.kernel.threads import get_num_threads as get_num_threads
-    from algsimp.kernel.threads import set_num_threads as set_num_threads
+    from algsimp.kernel.runtime.threads import get_num_threads as get_num_threads
+    from algsimp.kernel.runtime.threads import set_num_threads as set_num_threads
+    from algsimp.lazy.jitted import jit as jit
     from algsimp.pipeline import simplify as simplify
-    from algsimp.read.trace import keep as keep
+    from algsimp.read.trace.reader import keep as keep
     from algsimp.result import Result as Result
-    from algsimp.rewrite.budget import Budget as Budget
 
 # Names load on first use, so that `import algsimp` and `--help` stay instant.
 _HOMES = {
     "AlgsimpError": "algsimp.ir.errors",
-    "Budget": "algsimp.rewrite.budget",
+    "Budget": "algsimp.budget",
     "Result": "algsimp.result",
     "Spec": "algsimp.ir.program",
-    "get_num_threads": "algsimp.kernel.threads",
-    "set_num_threads": "algsimp.kernel.threads",
-    "evaluate": "algsimp.dropin.evaluation",
-    "jit": "algsimp.dropin.jitted",
-    "keep": "algsimp.read.trace",
-    "lambdify": "algsimp.dropin.lambdify",
+    "get_num_threads": "algsimp.kernel.runtime.threads",
+    "set_num_threads": "algsimp.kernel.runtime.threads",
+    "evaluate": "algsimp.compat.evaluate",
+    "jit": "algsimp.lazy.jitted",
+    "keep": "algsimp.read.trace.reader",
+    "lambdify": "algsimp.compat.lambdify",
     "simplify": "algsimp.pipeline",
 }
 _SUBPACKAGES = ("onnx", "research", "testing")

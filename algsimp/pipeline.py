@@ -6,12 +6,12 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from algsimp.budget import Budget, as_budget
+from algsimp.options import Options
 from algsimp.read.origin import Origin
 from algsimp.result import Result
-from algsimp.rewrite.answer import Options
-from algsimp.rewrite.budget import Budget, as_budget
-from algsimp.rewrite.ruleset import RuleSet
-from algsimp.rewrite.search import search
+from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 
 def simplify(

@@ -6,17 +6,18 @@ import dataclasses
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from algsimp.answer import Answer
 from algsimp.ir.errors import AlgsimpError, needs_extra
 from algsimp.ir.printer import program_text
 from algsimp.ir.program import Program
+from algsimp.options import Options
 from algsimp.read.origin import Origin
-from algsimp.rewrite.answer import Answer, Options
 from algsimp.write import report
 from algsimp.write.matrices import packed, stacked
-from algsimp.write.numpy_source import numpy_source
+from algsimp.write.source.module import numpy_source
 
 if TYPE_CHECKING:
-    from algsimp.dropin.caller import Caller
+    from algsimp.calls.caller import Caller
 
 
 class Result:
@@ -65,7 +66,7 @@ class Result:
         return outputs if self._matrix_shape is None else packed(outputs, self._matrix_shape)
 
     def _first_caller(self) -> Caller:
-        from algsimp.dropin.caller import Caller
+        from algsimp.calls.caller import Caller
 
         options = dataclasses.replace(self.options, cost=self._call_cost)
         self._caller = Caller(self._origin.read_again, self.answer.original, options)
@@ -98,7 +99,7 @@ class Result:
         """An expression, a list or a matrix, over the symbols that came in."""
         import sympy
 
-        from algsimp.read.sympy_expressions import named_symbols
+        from algsimp.read.sympy.reader import named_symbols
         from algsimp.write.sympy_expressions import to_sympy
 
         program, source = self.answer.program, self._origin.source
@@ -121,7 +122,7 @@ class Result:
     def to_onnx(self) -> Any:
         """The program as an `onnx.ModelProto`."""
         with needs_extra("onnx"):
-            from algsimp.write.onnx_model import to_onnx
+            from algsimp.write.onnx.model import to_onnx
 
         return to_onnx(self.program)
 

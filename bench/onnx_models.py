@@ -92,7 +92,7 @@ def operators(path: Path) -> Counter[str]:
 
 
 def rows(name: str, folder: Path, repeats: int) -> list[list[str]]:
-    from algsimp.onnx.kinds import ARITHMETIC_COST  # not above, or our import would go untimed
+    from algsimp.onnx.graph.kinds import ARITHMETIC_COST  # not above, or our import would go untimed
 
     paths = {"original": locate(name)} | {tool: folder / f"{tool}.onnx" for tool in TOOLS}
     seconds = {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import algsimp
-from algsimp.kernel.runner import compile_program
+from algsimp.kernel.call.runner import compile_program
 from bench.cases import Case, Reference, declared, workloads
 from bench.compilers import PEERS
 from bench.measure import (

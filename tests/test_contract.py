@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import algsimp
 from algsimp import Spec
-from algsimp.rewrite.answer import MODES
+from algsimp.options import MODES
 from algsimp.testing import programs
 from algsimp.testing.generate import Example
 from tools import campaign, fuzz

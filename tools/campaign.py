@@ -24,7 +24,7 @@ from tqdm import tqdm
 import algsimp
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Spec
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.testing.generate import Example, random_program, random_specs
 from tools.referee import Fault, first_fault
 

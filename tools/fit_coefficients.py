@@ -1,4 +1,4 @@
-"""Writes algsimp/kernel/maths/coefficients.py: python tools/fit_coefficients.py
+"""Writes algsimp/kernel/codegen/maths/coefficients.py: python tools/fit_coefficients.py
 
 It prints each fit's largest error, in units of the dtype's epsilon.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 import mpmath as mp
 
-OUTPUT = Path(__file__).parent.parent / "algsimp/kernel/maths/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "algsimp/kernel/codegen/maths/coefficients.py"
 Function = Callable[[Any], Any]
 Row = tuple[float, ...]
 

@@ -23,9 +23,9 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.printer import program_text
 from algsimp.ir.shapes import nominal_size
-from algsimp.read.functions import FUNCTIONS
-from algsimp.read.text import read_text
-from algsimp.rewrite.ruleset import RuleSet, shipped
+from algsimp.read.numpy.functions import FUNCTIONS
+from algsimp.read.text.reader import read_text
+from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
 from algsimp.testing.equivalence import as_outputs, difference
 from algsimp.testing.generate import Example, random_program, random_specs
 from algsimp.testing.rounding import same_bits

@@ -17,7 +17,7 @@ import algsimp
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.program import Program, Spec
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.testing.equivalence import Arrays, Judge, as_outputs, describe_arrays, difference
 from algsimp.testing.generate import Example
 from algsimp.testing.rounding import SLACK, ProgramRounding, same_bits

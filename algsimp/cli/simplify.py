@@ -56,10 +56,10 @@ def register(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from algsimp.options import Options
     from algsimp.read.origin import Origin
     from algsimp.result import Result
-    from algsimp.rewrite.answer import Options
-    from algsimp.rewrite.search import search
+    from algsimp.rewrite.passes.search import search
     from algsimp.write.report import summary
 
     origin = Origin(*_program(arguments.program))

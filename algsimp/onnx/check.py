@@ -11,9 +11,9 @@ import onnx
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array
-from algsimp.onnx import kinds
-from algsimp.onnx.convert import subgraph_protos
-from algsimp.onnx.runtime import RUNTIME_ERRORS, session
+from algsimp.onnx.graph import kinds
+from algsimp.onnx.graph.convert import subgraph_protos
+from algsimp.onnx.graph.runtime import RUNTIME_ERRORS, session
 
 _TOLERANCES = {2: 2e-2, 4: 1e-3, 8: 1e-8}
 """By the size of the narrowest float among a model's inputs and outputs."""

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.onnx import convert
+from algsimp.onnx.graph import convert
 
 _LARGEST_MESSAGE = 2**31 - 2**26
 _SMALLEST_EXTERNAL = 1024

@@ -11,22 +11,23 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from algsimp.budget import Budget, as_budget
 from algsimp.ir.errors import AlgsimpError
-from algsimp.onnx import convert, files
+from algsimp.onnx import files
 from algsimp.onnx.check import compare
-from algsimp.onnx.context import Context
-from algsimp.onnx.depthwise import make_depthwise
-from algsimp.onnx.editor import Editor
-from algsimp.onnx.layers import History
-from algsimp.onnx.layout import cancel_views
-from algsimp.onnx.regions import Regions
+from algsimp.onnx.graph import convert
+from algsimp.onnx.graph.editor import Editor
+from algsimp.onnx.passes.context import Context
+from algsimp.onnx.passes.depthwise import make_depthwise
+from algsimp.onnx.passes.layers import History
+from algsimp.onnx.passes.layout import cancel_views
+from algsimp.onnx.passes.regions import Regions
+from algsimp.onnx.passes.scales import fold_scales
+from algsimp.onnx.passes.scatters import chain_scatters
+from algsimp.onnx.passes.tidy import Tidier, merge_initializers
 from algsimp.onnx.report import Report, Totals
-from algsimp.onnx.scales import fold_scales
-from algsimp.onnx.scatters import chain_scatters
-from algsimp.onnx.tidy import Tidier, merge_initializers
-from algsimp.rewrite.answer import Options
-from algsimp.rewrite.budget import Budget, as_budget
-from algsimp.rewrite.ruleset import RuleSet
+from algsimp.options import Options
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 Progress = Callable[[str], object]
 

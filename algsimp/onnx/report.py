@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from algsimp.ir import shapes
-from algsimp.onnx import kinds
-from algsimp.onnx.facts import Facts, attribute, operands
+from algsimp.onnx.graph import kinds
+from algsimp.onnx.graph.facts import Facts, attribute, operands
 
 
 @dataclass

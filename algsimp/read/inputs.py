@@ -13,7 +13,7 @@ from algsimp.ir.build import Operand
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import variable
 from algsimp.ir.program import Spec
-from algsimp.read import operands
+from algsimp.read.numpy import operands
 
 
 def as_spec(value: Any) -> Spec:

@@ -12,7 +12,7 @@ from typing import Any
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program, Spec
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Origin:
         if isinstance(self.source, str):
             return read_text(self.source, inputs, constants, self.filename)
         if self.is_sympy:
-            from algsimp.read.sympy_expressions import read_sympy
+            from algsimp.read.sympy.reader import read_sympy
 
             return read_sympy(self.source, inputs, constants)
         if callable(self.source):
-            from algsimp.read.trace import trace
+            from algsimp.read.trace.reader import trace
 
             return trace(self.source, inputs, constants)
         raise AlgsimpError(

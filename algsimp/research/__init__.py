@@ -8,8 +8,8 @@ from algsimp.research.discovery import discover
 from algsimp.research.egraphs import egraph
 from algsimp.research.integer_program import dag_cost, ilp
 from algsimp.research.profiling import stats
-from algsimp.rewrite.extract import greedy, tree
-from algsimp.rewrite.ruleset import RuleSet
+from algsimp.rewrite.egraph.extract import greedy, tree
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 __all__ = [
     "Case", "RuleSet", "ablate", "check", "dag_cost", "derive", "discover", "egraph", "greedy", "ilp",

@@ -14,15 +14,15 @@ from typing import Any
 
 from algsimp.ir.errors import AlgsimpError, needs_extra
 from algsimp.ir.printer import program_text
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.research import workers as pool
 from algsimp.research.comparison import BASELINE, Ablation, Measurement
 from algsimp.research.corpus import Case, checked_settings, read_corpus
 from algsimp.research.errors import bits_of_error
 from algsimp.research.profiling import Firings
 from algsimp.research.tables import progress_bar
-from algsimp.rewrite.ruleset import STEPS, RuleSet
-from algsimp.rewrite.search import search
+from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
 _LONGEST_ANSWER = 600
 _QUICK_SECONDS = 0.3

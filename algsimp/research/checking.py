@@ -14,9 +14,9 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.research.closure import condition_text
 from algsimp.research.derivable import derived_by, follows_from_steps
 from algsimp.research.tables import progress_bar, table
-from algsimp.rewrite.rule import Rule
-from algsimp.rewrite.ruleset import STEPS, RuleSet, shipped
-from algsimp.rewrite.soundness import points_tested, refute, vetted
+from algsimp.rewrite.rulebook.rule import Rule
+from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet, shipped
+from algsimp.rewrite.rulebook.soundness import points_tested, refute, vetted
 
 VERDICTS = ("refuted", "untested", "tested", "proved")
 """From the worst."""

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from algsimp.ir.node import BOOL, Node, make, transform, walk
 from algsimp.ir.printer import expression_text
-from algsimp.rewrite.fold import BROADCASTS, as_fill, canonical, folded, rebuilt, unbroadcast
-from algsimp.rewrite.match import Bindings, instantiate, matches
-from algsimp.rewrite.predicates import COMPARISONS, Predicate
-from algsimp.rewrite.rule import Rule
+from algsimp.rewrite.rulebook.fold import BROADCASTS, as_fill, canonical, folded, rebuilt, unbroadcast
+from algsimp.rewrite.rulebook.match import Bindings, instantiate, matches
+from algsimp.rewrite.rulebook.predicates import COMPARISONS, Predicate
+from algsimp.rewrite.rulebook.rule import Rule
 
 RESPELL = "respell"
 """The name of a change of spelling alone, such as `x * x` to `x**2`."""

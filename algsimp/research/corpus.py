@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.budget import as_budget
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program, Spec
-from algsimp.read.text import read_text
+from algsimp.options import Options
+from algsimp.read.text.reader import read_text
 from algsimp.research.fpcore import read_fpcore
-from algsimp.rewrite.answer import Options
-from algsimp.rewrite.budget import as_budget
 from algsimp.rewrite.cost import as_cost_model
 
 _IN_FOLDERS = (".jsonl", ".ndjson", ".fpcore", ".txt", ".py")

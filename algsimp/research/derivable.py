@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from algsimp.analysis.facts import FactTable
 from algsimp.ir.node import BOOL, Node, make, walk
 from algsimp.ir.program import Program, Spec
-from algsimp.numerics.facts import FactTable
+from algsimp.options import Options
 from algsimp.research.closure import RESPELL, Closure, Reason, plain
-from algsimp.rewrite.answer import Options
-from algsimp.rewrite.match import Bindings
-from algsimp.rewrite.rule import TIERS, Rule
-from algsimp.rewrite.ruleset import STABLE, STEPS, RuleSet
-from algsimp.rewrite.search import search
+from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.match import Bindings
+from algsimp.rewrite.rulebook.rule import TIERS, Rule
+from algsimp.rewrite.rulebook.ruleset import STABLE, STEPS, RuleSet
 
 _ITERATIONS, _MOST_TERMS = 3, 600
 _PROPERTY_RANGES = {"finite": 1e300, "bounded": 1e100, "moderate": 300.0}

@@ -13,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.analysis.facts import FactTable
+from algsimp.budget import as_budget
 from algsimp.ir.node import Node, walk
 from algsimp.ir.printer import expression_text, program_text
 from algsimp.ir.program import Program
-from algsimp.numerics.facts import FactTable
+from algsimp.options import Options
 from algsimp.research.closure import Closure, Edge, Reason, condition_text, plain
 from algsimp.research.proof_order import rewrites
-from algsimp.rewrite.answer import Options
-from algsimp.rewrite.budget import as_budget
 from algsimp.rewrite.context import Candidate
-from algsimp.rewrite.fold import fit, rebuilt, unbroadcast
-from algsimp.rewrite.match import Bindings, matches
-from algsimp.rewrite.predicates import RANGE_PROPERTIES
-from algsimp.rewrite.rule import Rule
-from algsimp.rewrite.ruleset import STEPS, RuleSet
-from algsimp.rewrite.search import search
+from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.fold import fit, rebuilt, unbroadcast
+from algsimp.rewrite.rulebook.match import Bindings, matches
+from algsimp.rewrite.rulebook.predicates import RANGE_PROPERTIES
+from algsimp.rewrite.rulebook.rule import Rule
+from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
 Outputs = tuple[Node, ...]
 Stage = tuple[Closure, Outputs, Outputs]

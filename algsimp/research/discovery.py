@@ -18,19 +18,19 @@ from algsimp.ir.node import Node, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.printer import expression_text
 from algsimp.ir.program import Program, Spec
+from algsimp.options import Options
 from algsimp.research.closure import condition_text, plain
 from algsimp.research.comparison import cost_ratio
 from algsimp.research.corpus import Case, checked_settings, read_corpus
 from algsimp.research.derivable import declared_inputs, derived_by
 from algsimp.research.tables import progress_bar
 from algsimp.research.terms import VARIABLES, Terms, variables_of, weight
-from algsimp.rewrite.answer import Options
 from algsimp.rewrite.cost import numpy_cost, total_cost
-from algsimp.rewrite.match import matches
-from algsimp.rewrite.rule import Rule, parse_rules
-from algsimp.rewrite.ruleset import RuleSet
-from algsimp.rewrite.search import search
-from algsimp.rewrite.soundness import points_tested, refute, vetted
+from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.match import matches
+from algsimp.rewrite.rulebook.rule import Rule, parse_rules
+from algsimp.rewrite.rulebook.ruleset import RuleSet
+from algsimp.rewrite.rulebook.soundness import points_tested, refute, vetted
 
 _ALIASES = {
     "abs": "absolute",

@@ -18,10 +18,10 @@ import numpy as np
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.printer import expression_text
-from algsimp.rewrite.choices import Choice, Choices
-from algsimp.rewrite.encoding import OPAQUE, Encoding, Row
-from algsimp.rewrite.extract import Selection, greedy, reachable
-from algsimp.rewrite.search import search
+from algsimp.rewrite.egraph.choices import Choice, Choices
+from algsimp.rewrite.egraph.encoding import OPAQUE, Encoding, Row
+from algsimp.rewrite.egraph.extract import Selection, greedy, reachable
+from algsimp.rewrite.passes.search import search
 
 _HEIGHT, _PAD, _GAP, _ROW = 26, 6, 44, 96
 _CHOSEN, _OTHER = "#2a7f9e", "#a9a9a9"

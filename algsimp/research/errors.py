@@ -11,11 +11,11 @@ from typing import Any
 import mpmath
 import numpy as np
 
+from algsimp.analysis.facts import FactTable, limits
+from algsimp.contract.probes import Probes, evaluate
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program, Spec
-from algsimp.numerics.facts import FactTable, limits
-from algsimp.numerics.probes import Probes, evaluate
 
 _MP = mpmath.mp.clone()
 _MP.prec = 320

@@ -19,7 +19,7 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, DType, Node, constant, variable
 from algsimp.ir.program import Program, Spec
-from algsimp.rewrite.fold import folded
+from algsimp.rewrite.rulebook.fold import folded
 
 Scope = dict[str, Node]
 Task = Generator[tuple[Any, Scope, DType], Node, Node]

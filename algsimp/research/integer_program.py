@@ -7,8 +7,8 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from algsimp.rewrite.choices import Choices
-from algsimp.rewrite.extract import Selection, greedy, reachable, tree
+from algsimp.rewrite.egraph.choices import Choices
+from algsimp.rewrite.egraph.extract import Selection, greedy, reachable, tree
 
 
 def ilp(choices: Choices, seconds: float = 30.0) -> Selection:

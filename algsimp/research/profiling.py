@@ -12,8 +12,8 @@ from typing import Any
 from algsimp.ir.node import Node
 from algsimp.research.corpus import checked_settings, read_corpus
 from algsimp.research.tables import progress_bar, table
-from algsimp.rewrite.ruleset import STEPS, RuleSet
-from algsimp.rewrite.search import search
+from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
 
 class Firings:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from algsimp.ir.node import Node, walk
 from algsimp.research.closure import Closure, Edge
-from algsimp.rewrite.fold import rebuilt
+from algsimp.rewrite.rulebook.fold import rebuilt
 
 
 @dataclass(eq=False)

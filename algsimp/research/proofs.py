@@ -12,7 +12,7 @@ from typing import Any
 import sympy
 
 from algsimp.ir.node import BOOL, Node, substitute, variable, walk
-from algsimp.rewrite.rule import Rule
+from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.write.sympy_expressions import to_sympy
 
 _SIGN_READERS = ("absolute", "sign", "maximum", "minimum", "clip", "sqrt", "cbrt", "log", "power", "copysign")

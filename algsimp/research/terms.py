@@ -11,7 +11,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import FLOAT64, Array, Node, constant, make, substitute, variable, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.shapes import UNKNOWN
-from algsimp.rewrite.fold import canonical
+from algsimp.rewrite.rulebook.fold import canonical
 
 VARIABLES = tuple(variable(name, FLOAT64, UNKNOWN) for name in "xyzw")
 _POINTS = 32

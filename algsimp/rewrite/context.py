@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from algsimp.analysis.facts import FactTable
+from algsimp.budget import Budget
 from algsimp.ir.node import Node, walk
-from algsimp.numerics.facts import FactTable
-from algsimp.rewrite.budget import Budget
 from algsimp.rewrite.cost import CostModel
-from algsimp.rewrite.fold import canonical, folded
-from algsimp.rewrite.ruleset import RuleSet
+from algsimp.rewrite.rulebook.fold import canonical, folded
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 T = TypeVar("T")
 

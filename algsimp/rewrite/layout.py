@@ -8,7 +8,7 @@ import numpy as np
 
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, make
-from algsimp.rewrite.fold import BROADCASTS, fit, unbroadcast
+from algsimp.rewrite.rulebook.fold import BROADCASTS, fit, unbroadcast
 
 _MOVES = ("reshape", "transpose", "getitem")
 

@@ -12,7 +12,7 @@ import numpy as np
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Spec
 from algsimp.ir.shapes import Dim
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.testing.idioms import FAMILIES, LITERALS
 
 DTYPES = (

@@ -5,11 +5,11 @@ from __future__ import annotations
 from textwrap import indent
 from typing import Any
 
+from algsimp.answer import Answer
 from algsimp.ir import shapes
 from algsimp.ir.printer import program_text
 from algsimp.ir.program import Program
-from algsimp.rewrite.answer import Answer
-from algsimp.write.numpy_source import peak_memory
+from algsimp.write.source.module import peak_memory
 
 _LABELS = {"cost": "cost", "multiply_adds": "multiply-adds", "peak_bytes": "peak temporary bytes"}
 

@@ -8,7 +8,7 @@ import pytest
 from algsimp import AlgsimpError, Spec
 from algsimp.ir import build, shapes
 from algsimp.ir.node import FLOAT64, constant, make, variable, walk
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 
 X, Y = (variable(name, FLOAT64, (3, 4)) for name in "xy")
 

@@ -5,7 +5,7 @@ from algsimp.ir import build
 from algsimp.ir.node import constant
 from algsimp.ir.printer import expression_text, program_text
 from algsimp.ir.program import Program, Spec
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from tests.write.graphs import random_case
 
 SPECS = {"f": Spec(4, "float32"), "i": Spec(4, "int32"), "m": Spec(("N", 3)), "s": Spec(())}

@@ -13,10 +13,11 @@ import pytest
 
 import algsimp
 from algsimp import AlgsimpError, Spec
-from algsimp.kernel import machine, native
-from algsimp.kernel.runner import compile_program
-from algsimp.numerics.guard import Guard
-from algsimp.read.text import read_text
+from algsimp.contract.guard import Guard
+from algsimp.kernel.call import native
+from algsimp.kernel.call.runner import compile_program
+from algsimp.kernel.runtime import machine
+from algsimp.read.text.reader import read_text
 
 ROW = Spec(("n",))
 

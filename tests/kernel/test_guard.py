@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from algsimp import Spec
+from algsimp.contract.guard import Guard
 from algsimp.ir.interpret import interpret
-from algsimp.kernel.runner import compile_program
-from algsimp.numerics.guard import Guard
-from algsimp.read.text import read_text
+from algsimp.kernel.call.runner import compile_program
+from algsimp.read.text.reader import read_text
 
 N = 20_000
 ONE = Spec(("n",))

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from algsimp import AlgsimpError, Spec
+from algsimp.contract.guard import Guard
 from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.program import Program
-from algsimp.kernel.lanes import Target
-from algsimp.kernel.runner import compile_program
-from algsimp.numerics.guard import Guard
+from algsimp.kernel.call.runner import compile_program
+from algsimp.kernel.codegen.lanes import Target
 
 HOST = Target.host()
 TARGETS = [HOST, HOST]

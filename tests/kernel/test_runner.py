@@ -11,12 +11,11 @@ from algsimp import Spec
 from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import make
-from algsimp.kernel import machine
-from algsimp.kernel.lanes import Target
-from algsimp.kernel.plan import Kernel, Plan
-from algsimp.kernel.runner import compile_program
-from algsimp.kernel.runtime import entry, subset
-from algsimp.read.text import read_text
+from algsimp.kernel.call.plan import Kernel, Plan
+from algsimp.kernel.call.runner import compile_program
+from algsimp.kernel.codegen.lanes import Target
+from algsimp.kernel.runtime import entry, machine, subset
+from algsimp.read.text.reader import read_text
 
 ARM = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 SOFTMAX = "e = exp(x - max(x, axis={0}, keepdims=True))\ne / sum(e, axis={0}, keepdims=True)"

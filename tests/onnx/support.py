@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import algsimp.onnx
-from algsimp.onnx.runtime import session
+from algsimp.onnx.graph.runtime import session
 
 EXTENTS = {"N": 2, "T": 5, "M": 3}
 TOLERANCES = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-12}

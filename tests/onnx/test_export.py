@@ -11,7 +11,7 @@ from algsimp.ir.interpret import interpret
 from algsimp.ir.node import constant
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program
-from algsimp.write.onnx_model import to_onnx
+from algsimp.write.onnx.model import to_onnx
 
 INEXPRESSIBLE = ("gcd", "lcm", "nextafter", "spacing")
 ELEMENTWISE = [

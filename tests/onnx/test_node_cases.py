@@ -14,10 +14,10 @@ import algsimp.onnx
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import variable
 from algsimp.ir.program import Program
-from algsimp.onnx import convert
-from algsimp.onnx.editor import Editor
-from algsimp.onnx.lift import LIFTED, lift, literal
-from algsimp.onnx.runtime import RUNTIME_ERRORS
+from algsimp.onnx.graph import convert
+from algsimp.onnx.graph.editor import Editor
+from algsimp.onnx.graph.runtime import RUNTIME_ERRORS
+from algsimp.onnx.passes.lift import LIFTED, lift, literal
 from tests.onnx.support import run
 
 NEWEST_OPSET = 22

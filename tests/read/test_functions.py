@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from algsimp import AlgsimpError
 from algsimp.ir.interpret import interpret
-from algsimp.read.functions import FUNCTIONS
-from algsimp.read.operands import BINARY
-from algsimp.read.text import read_text
-from algsimp.read.trace import trace
+from algsimp.read.numpy.functions import FUNCTIONS
+from algsimp.read.numpy.operands import BINARY
+from algsimp.read.text.reader import read_text
+from algsimp.read.trace.reader import trace
 
 NAMESPACE = {name: getattr(np, name) for name in np.__all__}
 NAMESPACE |= {"erf": scipy.special.erf, "erfc": scipy.special.erfc, "sigmoid": scipy.special.expit}

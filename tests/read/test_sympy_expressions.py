@@ -9,7 +9,7 @@ import algsimp
 from algsimp import AlgsimpError, Spec
 from algsimp.ir.interpret import interpret
 from algsimp.ir.printer import program_text
-from algsimp.read.sympy_expressions import read_sympy
+from algsimp.read.sympy.reader import read_sympy
 
 x, y, z = sp.symbols("x y z")
 UNARY = "sin cos tan sec csc cot asin acos atan acot sinh cosh tanh sech csch coth asinh atanh asech acsch"

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from algsimp import AlgsimpError, Spec
 from algsimp.ir.interpret import interpret
-from algsimp.read import syntax
-from algsimp.read.text import read_text
+from algsimp.read.text import syntax
+from algsimp.read.text.reader import read_text
 
 
 def outputs(text, inputs=None, constants=None):

@@ -6,8 +6,8 @@ import pytest
 from algsimp import AlgsimpError, Spec, keep
 from algsimp.ir.interpret import interpret
 from algsimp.read.inputs import as_spec
-from algsimp.read.text import read_text
-from algsimp.read.trace import trace
+from algsimp.read.text.reader import read_text
+from algsimp.read.trace.reader import trace
 
 X = np.arange(6.0).reshape(2, 3)
 

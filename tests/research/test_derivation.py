@@ -6,9 +6,9 @@ from algsimp import Spec, research
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import walk
 from algsimp.research.closure import RESPELL, operands, plain
-from algsimp.rewrite.fold import canonical, folded
-from algsimp.rewrite.match import instantiate, matches
-from algsimp.rewrite.ruleset import STEPS, RuleSet
+from algsimp.rewrite.rulebook.fold import canonical, folded
+from algsimp.rewrite.rulebook.match import instantiate, matches
+from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
 INPUTS = {
     "x": Spec((5, 4), range=(0.5, 2)), "y": Spec((4,), range=(0.5, 2)), "z": Spec((5, 4)),

@@ -8,8 +8,8 @@ from egglog import bindings
 
 import algsimp
 from algsimp import AlgsimpError, research
-from algsimp.rewrite.choices import Choice, Choices
-from algsimp.rewrite.extract import reachable
+from algsimp.rewrite.egraph.choices import Choice, Choices
+from algsimp.rewrite.egraph.extract import reachable
 
 
 @pytest.fixture(scope="module")

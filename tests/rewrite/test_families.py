@@ -6,7 +6,7 @@ import pytest
 import algsimp
 from algsimp import Spec
 from algsimp.ir.interpret import interpret
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.rewrite.cost import numpy_cost, total_cost
 
 GRID = (12, 20)

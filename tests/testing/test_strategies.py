@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from algsimp import AlgsimpError, Spec
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.testing import arguments, arrays, programs, specs
 from algsimp.testing.generate import random_program, random_specs
 

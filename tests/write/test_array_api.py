@@ -4,7 +4,7 @@ import pytest
 from algsimp.ir.interpret import interpret
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Spec
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.write.array_api import Library
 
 NOT_ON_FLOATS = ("bitwise", "invert", "shift", "gcd", "lcm", "ldexp", "astype")

@@ -7,8 +7,8 @@ from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import make
 from algsimp.ir.program import Spec
-from algsimp.read.text import read_text
-from algsimp.write.numpy_source import numpy_source, peak_memory
+from algsimp.read.text.reader import read_text
+from algsimp.write.source.module import numpy_source, peak_memory
 from tests.write.graphs import random_case
 
 

@@ -5,7 +5,7 @@ import sympy as sp
 import algsimp
 from algsimp.ir.interpret import interpret
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.text import read_text
+from algsimp.read.text.reader import read_text
 from algsimp.write.sympy_expressions import to_sympy
 
 x, y = sp.symbols("x y")

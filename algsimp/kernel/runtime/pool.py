@@ -20,7 +20,7 @@ from algsimp.kernel.runtime.subset import (
     observe,
     stack,
 )
-from algsimp.kernel.threads import MAX_THREADS
+from algsimp.kernel.runtime.threads import MAX_THREADS
 
 # Work is counted in tasks of the usual size, a few microseconds each.
 WORK_PER_THREAD = 2

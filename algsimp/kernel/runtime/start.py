@@ -8,9 +8,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from algsimp.kernel import machine, threads
-from algsimp.kernel.lanes import Target
-from algsimp.kernel.runtime import entry, memory, subset
+from algsimp.kernel.codegen.lanes import Target
+from algsimp.kernel.runtime import entry, machine, memory, subset, threads
 from algsimp.kernel.runtime.pool import pool, retire_workers
 from algsimp.kernel.runtime.records import (
     DEFAULT_HANDLER,

@@ -1,0 +1,180 @@
+"""Runs a program on whatever arguments come, reading it afresh for each new kind of them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from algsimp.calls.compiled import Compiled, compiled, fits, is_plain
+from algsimp.ir import build, shapes
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.interpret import interpret
+from algsimp.ir.node import FLOAT64, Node, variable
+from algsimp.ir.program import Program, Spec
+from algsimp.options import Options
+
+_KINDS_KEPT, _KINDS_TRIED = 32, 8
+Read = Callable[[Mapping[str, Spec], Mapping[str, build.Weak | int]], Program]
+"""Takes every input's spec, and what stands for those that are Python numbers."""
+Kind = Spec | type | int
+"""An array's spec, the type of a Python number, or an integer to take as a literal."""
+
+
+class UnsupportedArgumentError(AlgsimpError):
+    """An argument has a mask, a unit or a dtype that programs cannot have."""
+
+
+class Caller:
+    """The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`."""
+
+    def __init__(self, read: Read, declared: Program, options: Options) -> None:
+        self._read_again, self._declared, self._options = read, declared, options
+        self._names = tuple(declared.inputs)
+        self._takes_arrays = any(spec.shape for spec in declared.inputs.values())
+        self._by_name: Callable[[Any], Any] | None = None
+        if len(self._names) > 1:
+            self._by_name = operator.itemgetter(*self._names)
+        self._read: Callable[[Any], Program] = functools.lru_cache(_KINDS_KEPT)(self._read_afresh)
+        self._compiled = functools.lru_cache(_KINDS_KEPT)(self._compile)
+        self._recent: tuple[Compiled, ...] = ()
+        self.latest = Compiled(declared, options)
+
+    def bind(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """All the arguments, in the order of the inputs."""
+        if len(args) + len(named) == len(self._names):
+            try:
+                if self._by_name and not args:
+                    return self._by_name(named)  # type: ignore[no-any-return]
+                return args + tuple([named[name] for name in self._names[len(args) :]])
+            except KeyError:
+                pass
+        rest = self._names[len(args) :]
+        problems = [f"{name} is unknown" for name in named if name not in self._names]
+        problems += [f"{name} was given twice" for name in named if name not in rest]
+        problems += [f"{name} is missing" for name in rest if name not in named]
+        problem = problems[0] if problems else f"{len(args)} arguments were given"
+        raise AlgsimpError(f"the inputs are ({', '.join(self._names)}), but {problem}")
+
+    def __call__(self, *args: Any) -> Any:
+        for known in self._recent:
+            if (outputs := known.fast(*args)) is not NotImplemented:
+                self.latest = known
+                return outputs
+        values = list(map(_value, self._names, self.bind(args, {})))
+        if not all(map(is_plain, values)):
+            from algsimp.calls.foreign import call_foreign
+
+            outputs = call_foreign(self._outputs, self._read_foreign, values, self._options, must=True)
+            return outputs if self._declared.returns_tuple else outputs[0]
+        are_scalars = self._takes_arrays and not any(map(np.ndim, values))  # they get a program of their own
+        is_declared = not are_scalars and fits(self._declared, values)
+        kinds = None if is_declared else tuple(map(_kind, self._names, values))
+        latest = self._compiled(kinds)
+        if kinds and int in kinds and (narrowed := _narrowed_integers(latest.program)):
+            if not _all_fit(narrowed, latest.program, values):  # as literals, NumPy's rules apply to them
+                latest = self._compiled(
+                    tuple([x if type(x) is int else k for x, k in zip(values, kinds, strict=True)])
+                )
+            return latest(*values)  # never by the hot path, which would not look
+        self.latest = latest
+        if latest not in self._recent:
+            self._recent = (latest, *self._recent[: _KINDS_TRIED - 1])
+        return latest(*values)
+
+    def _outputs(self, *values: Any) -> Sequence[Any]:
+        outputs = self(*values)
+        return outputs if self._declared.returns_tuple else [outputs]
+
+    def _read_foreign(self, given: list[Any]) -> Program:
+        return self._read(tuple(x if isinstance(x, Spec) else type(x) for x in given))
+
+    def _compile(self, kinds: tuple[Kind, ...] | None) -> Compiled:
+        if kinds is None:
+            return compiled(self._declared, self._options)
+        with contextlib.suppress(AlgsimpError):
+            program = self._read(_with_open_extents(kinds))
+            if all(map(_suits_any_length, program.nodes())):
+                return compiled(program, self._options)
+        return compiled(self._read(kinds), self._options)
+
+    def _read_afresh(self, kinds: tuple[Kind, ...]) -> Program:
+        has_integer_array = any(isinstance(kind, Spec) and kind.dtype.kind in "iu" for kind in kinds)
+        inputs, numbers = {}, dict[str, build.Weak | int]()
+        for (name, declared), kind in zip(self._declared.inputs.items(), kinds, strict=True):
+            given = kind if isinstance(kind, Spec) else Spec((), kind if isinstance(kind, type) else int)
+            inputs[name] = Spec(given.shape, given.dtype, declared.range)
+            if isinstance(kind, int):
+                numbers[name] = kind
+            elif kind in (int, float):
+                node = variable(name, given.dtype, ())
+                # Python's integers never wrap around, so one that stands for a float is taken as a float.
+                is_float = declared.dtype.kind == "f" and not has_integer_array
+                numbers[name] = build.Weak(build.cast(node, FLOAT64) if is_float else node)
+        return self._read_again(inputs, numbers)
+
+
+def _value(name: str, arg: Any) -> Any:
+    if type(arg) is int and not -(2**63) <= arg < 2**63:
+        raise UnsupportedArgumentError(f"{name} does not fit 64 bits: pass it as a float")
+    if is_plain(arg):
+        return arg
+    from algsimp.calls.foreign import is_foreign
+
+    if is_foreign(arg):
+        return arg
+    if hasattr(arg, "__array_ufunc__"):
+        raise UnsupportedArgumentError(
+            f"{name} has the type {type(arg).__name__}, whose meaning would be lost: pass a plain array"
+        )
+    try:
+        return np.asarray(arg)
+    except ValueError:
+        raise AlgsimpError(f"{name} must hold numbers, in rows of one length") from None
+
+
+def _kind(name: str, value: Any) -> Kind:
+    try:
+        return type(value) if type(value) in (bool, int, float) else Spec(value.shape, value.dtype)
+    except AlgsimpError as error:
+        raise UnsupportedArgumentError(f"{name}: {error}") from None
+
+
+def _narrowed_integers(program: Program) -> list[Node]:
+    """The casts by which Python integers meet arrays of another integer dtype."""
+    return [
+        node
+        for node in program.nodes()
+        if node.op == "astype"
+        and node.dtype.kind in "iu"
+        and not node.shape
+        and node.args[0].dtype == np.int64
+    ]
+
+
+def _all_fit(casts: Sequence[Node], program: Program, values: Sequence[Any]) -> bool:
+    named = dict(zip(program.inputs, values, strict=True))
+    numbers = map(int, interpret(program.with_outputs(node.args[0] for node in casts), named))
+    ranges = [np.iinfo(node.dtype) for node in casts]
+    return all(info.min <= number <= info.max for number, info in zip(numbers, ranges, strict=True))
+
+
+def _suits_any_length(node: Node) -> bool:
+    """A fixed extent or an index would be taken to fit a named extent, with no check."""
+    is_open = all(dim == 1 or shapes.is_declared(dim) for dim in node.shape)
+    return is_open and node.op not in ("getitem", "reshape")
+
+
+def _with_open_extents(kinds: Sequence[Kind]) -> tuple[Kind, ...]:
+    """Equal extents share a name, so that one kernel serves every length."""
+    names: dict[Any, Any] = {0: 0, 1: 1}
+    return tuple(
+        Spec([names.setdefault(dim, f"n{len(names)}") for dim in kind.shape], kind.dtype)
+        if isinstance(kind, Spec)
+        else kind
+        for kind in kinds
+    )

@@ -1,0 +1,1 @@
+"""What each mode allows, and the checks that enforce it."""

@@ -1,0 +1,57 @@
+"""What a simplified program assumes, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from algsimp.analysis.facts import USUAL_MAGNITUDE, FactTable, limits, reduced_count
+from algsimp.ir.node import Node, substitute, variable, walk
+from algsimp.ir.printer import expression_text
+
+_MOST_SHOWN = 24
+_PRODUCTS = ("multiply", "divide", "square", "matmul", "sum")
+
+
+def describe(
+    conditions: Sequence[Node],
+    written: Sequence[Node],
+    before: Sequence[Node],
+    after: Sequence[Node],
+    facts: FactTable,
+) -> tuple[str, ...]:
+    """`before` is the `written` program with its stable forms, and `after` is the answer."""
+    texts = list(dict.fromkeys(expression_text(_outline(node)).replace("\0", "") for node in conditions))
+    order = walk(after)
+    operands = {arg for node in order if node.op in _PRODUCTS for arg in node.args}.difference(walk(before))
+    sizes = {node.dtype.itemsize for node in operands if _may_leave_range(node, facts)}
+    for size in sorted(sizes & set(USUAL_MAGNITUDE)):
+        usual = f"{1 / USUAL_MAGNITUDE[size]:g} to {USUAL_MAGNITUDE[size]:g}"
+        texts.append(f"regrouped float{8 * size} products stay in range, as for inputs of magnitude {usual}")
+    if _has_unsized_maximum(order) and not _has_unsized_maximum(walk(written)):
+        texts.append("no axis of a log-sum-exp is empty")
+    return tuple(texts)
+
+
+def _has_unsized_maximum(order: Sequence[Node]) -> bool:
+    return any(node.op == "max" and reduced_count(node) is None for node in order)
+
+
+def _outline(condition: Node) -> Node:
+    """The top of a large condition, with `...` for what lies deeper."""
+    shown, cut = [condition], dict[Node, Node]()
+    for node in shown:  # grows as it goes
+        for arg in node.args:
+            if arg.args and arg not in shown:
+                if len(shown) < _MOST_SHOWN:
+                    shown.append(arg)
+                else:
+                    cut[arg] = variable("..." + "\0" * len(cut), arg.dtype, arg.shape)
+    return substitute([condition], cut)[0]
+
+
+def _may_leave_range(node: Node, facts: FactTable) -> bool:
+    if node.op not in _PRODUCTS or node.dtype.kind != "f":
+        return False
+    return not (
+        facts[node].least >= limits(node.dtype).tiny and facts[node].greatest <= limits(node.dtype).max
+    )

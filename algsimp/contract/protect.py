@@ -1,0 +1,164 @@
+"""Marks what the `safe` contract protects, before any rewrite can see it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from algsimp.analysis.edges import near_edges
+from algsimp.analysis.facts import FactTable, limits
+from algsimp.analysis.steps import is_step
+from algsimp.analysis.sums import PROTECTED, SUMS, can_cancel, is_float_sum
+from algsimp.ir.node import Node, count_uses, make, transform, walk
+
+_ROUNDING_LITERAL = 48
+"""A literal this large that is added and taken away is there to round."""
+_GUARD_TERM = 1e-3
+_HARMLESS_LOSS = 9
+_PRIME = 2**61 - 1
+
+
+def keep_intended_rounding(outputs: Sequence[Node]) -> tuple[Node, ...]:
+    """Wraps in `keep` each rounding literal's round trip, and each sum that only measures an error."""
+    order = walk(outputs)
+    linear: dict[Node, int] = {}  # equal for sums that are equal on paper
+    logged = {node.args[0] for node in order if node.op == "log"}
+    vanishing, kept = [], set()
+    for node in order:
+        if node.op == "negative":
+            linear[node] = -linear[node.args[0]] % _PRIME
+        elif is_float_sum(node):
+            first, second = node.args
+            linear[node] = (linear[first] + (1 if node.op == "add" else -1) * linear[second]) % _PRIME
+            if not linear[node] and first is not second:
+                vanishing.append(node)
+            elif _rounds_by_literal(node, linear):
+                kept.add(node)
+            elif node.op == "subtract" and second.number == 1 and first in logged and first.op == "add":
+                kept.add(first)  # u - 1 measures how u = 1 + x was rounded, to correct log(u)
+        else:
+            linear[node] = (node.digest if node.number is None else _literal_hash(node.number)) % _PRIME
+    uses = count_uses(order, outputs) if vanishing else {}
+    for node in vanishing:
+        if _shares_a_partial_sum(node, uses):
+            kept.add(node)
+    if not kept:
+        return tuple(outputs)
+
+    def wrap(node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op == "keep" and args[0].op == "keep":
+            return args[0]
+        return make("keep", (node.with_args(args),)) if node in kept else node.with_args(args)
+
+    return transform(outputs, wrap)
+
+
+def _literal_hash(number: float) -> int:
+    return hash((abs(number), 1)) * ((number > 0) - (number < 0)) if number == number else 1
+
+
+def _rounds_by_literal(node: Node, linear: dict[Node, int]) -> bool:
+    for literal, inner in (node.args, node.args[::-1]):
+        if literal.number is not None and abs(literal.number) >= _ROUNDING_LITERAL and inner.op in SUMS:
+            return any(linear[node] in (linear[arg], -linear[arg] % _PRIME) for arg in inner.args)
+    return False
+
+
+def _shares_a_partial_sum(root: Node, uses: dict[Node, int]) -> bool:
+    inside, parts = {root: uses[root]}, [root]
+    for part in parts:  # grows as it goes; an error term is short
+        for arg in part.args:
+            if arg.op in (*SUMS, "negative") and len(parts) < 32:
+                if arg not in inside:
+                    parts.append(arg)
+                inside[arg] = inside.get(arg, 0) + 1
+    return any(part.op in SUMS and count < uses[part] for part, count in inside.items())
+
+
+def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, ...]:
+    """Marks each written difference that can cancel, and each addition of a guard term."""
+    negative: set[Node] = set()  # written with a minus sign in front
+
+    harmless = _harmless_sums(outputs, facts)
+
+    def mark(node: Node, args: tuple[Node, ...]) -> Node:
+        signs = sum(arg in negative for arg in node.args)
+        if node.op == "negative" or node.op == "subtract":
+            signs += -1 if node.args[-1] in negative else 1
+        if node.op in ("multiply", "divide", "negative"):
+            minus = signs % 2 == 1
+        else:
+            minus = signs == 2 if node.op in SUMS else node.op == "constant" and facts[node].low < 0
+        if minus:
+            negative.add(node)
+        if is_float_sum(node) and not node.attrs:
+            subtracts_literal = node.op == "subtract" and node.args[1].op == "constant"
+            difference = (signs == 1 or subtracts_literal) and can_cancel(node, facts)
+            if (
+                (difference and node not in harmless)
+                or _adds_guard_term(node, facts)
+                or _may_overflow_regrouped(node, facts)
+            ):
+                return make(node.op, args, PROTECTED)
+        return node.with_args(args)
+
+    return transform(outputs, mark)
+
+
+def _harmless_sums(outputs: Sequence[Node], facts: FactTable) -> set[Node]:
+    """Partial sums whose rounding is small beside every total that they end up in."""
+    least = dict.fromkeys(outputs, 0.0)
+    harmless = set()
+    for node in reversed(walk(outputs)):
+        total = 0.0
+        if is_float_sum(node):
+            total = max(least[node], facts[node].least)
+            if 0 < max(facts[arg].greatest for arg in node.args) <= _HARMLESS_LOSS * total < math.inf:
+                harmless.add(node)
+        for arg in node.args:
+            least[arg] = min(least.get(arg, total), total)
+    return harmless
+
+
+def share_protected(outputs: Sequence[Node]) -> tuple[Node, ...]:
+    """A sum that is needed both with and without protection is computed once, with it."""
+    protected = {(node.op, node.args) for node in walk(outputs) if node.attrs == PROTECTED}
+    if not protected:
+        return tuple(outputs)
+    made: dict[tuple[str, tuple[Node, ...]], Node] = {}
+
+    def visit(node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op not in SUMS:
+            return node.with_args(args)
+        new = make(node.op, args, PROTECTED if (node.op, node.args) in protected else ())
+        return made.setdefault((new.op, new.args), new) if new.attrs else made.get((new.op, new.args), new)
+
+    return transform(outputs, visit)
+
+
+def is_guard_term(node: Node, facts: FactTable) -> bool:
+    named = node.op == "input" and not node.shape and node.name.lower().startswith(("eps", "tiny", "ε"))
+    return named or node.op == "keep" or 0 < facts[node].greatest <= _GUARD_TERM
+
+
+def _may_overflow_regrouped(node: Node, facts: FactTable) -> bool:
+    """Only ranges can show that another partial sum fits a float16."""
+    return (
+        node.dtype.itemsize == 2
+        and max(facts[arg].greatest for arg in node.args) > limits(node.dtype).max / 64
+    )
+
+
+def _adds_guard_term(node: Node, facts: FactTable) -> bool:
+    return any(is_guard_term(small, facts) and other.args for small, other in (node.args, node.args[::-1]))
+
+
+def fixed_nodes(outputs: Sequence[Node], facts: FactTable) -> set[Node]:
+    """The nodes that rewrites must take as they are, with all that feeds them."""
+    order = walk(outputs)
+    kept = walk(node for node in order if node.op == "keep")
+    near = (node for node, _ in near_edges(order, facts))
+    steps = (
+        node for node in order if is_step(node) and any(a.args and a.dtype.kind == "f" for a in node.args)
+    )
+    return {node for node in (*kept, *steps, *near) if node.args}

@@ -1,1 +1,0 @@
-"""Calling simplified programs, and stand-ins for other libraries' entry points."""

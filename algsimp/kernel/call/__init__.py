@@ -1,0 +1,1 @@
+"""Runs kernels, and falls back where the guard fails."""

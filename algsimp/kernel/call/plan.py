@@ -1,0 +1,154 @@
+"""Compiles one kind of call, and writes down how the runtime binds and runs it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from algsimp.ir.node import DType, Node, walk
+from algsimp.kernel.codegen import loops
+from algsimp.kernel.codegen.lanes import Target
+from algsimp.kernel.runtime import machine, records
+from algsimp.kernel.runtime.records import C_CONTIGUOUS, F_CONTIGUOUS, Passing
+from algsimp.kernel.schedule.checks import Check
+from algsimp.kernel.schedule.geometry import Geometry, describe
+from algsimp.kernel.schedule.graph import Lowering, Result, address_of
+from algsimp.kernel.schedule.phases import Phase, schedule
+from algsimp.kernel.schedule.sizes import Frame, Size, Symbol, product
+from algsimp.kernel.schedule.stages import SCRATCH, form_stages
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Nodes that all have vector forms."""
+
+    inputs: Sequence[Node]
+    """They need not be the program's: NumPy or another kernel may have computed them."""
+    outputs: Sequence[Node] = ()
+    checks: Sequence[Check] = ()
+    contracted: frozenset[Node] = frozenset()
+    """Products to fuse into the sums that read them."""
+    watched: int = 0
+    """The floating-point flags at which the call is given up."""
+
+    def nodes(self) -> list[Node]:
+        return walk([*self.outputs, *[check.node for check in self.checks]], stop=set(self.inputs))
+
+
+_NUMBERS: dict[tuple[type, str], Passing] = {
+    (float, "d"): Passing.SCALAR,
+    (float, "f"): Passing.FLOAT_AS_SINGLE,
+    (int, "d"): Passing.INT_AS_DOUBLE,
+    (int, "f"): Passing.INT_AS_SINGLE,
+    (bool, "?"): Passing.INT,
+    **{(int, char): Passing.INT for char in np.typecodes["AllInteger"]},
+}
+
+
+def passing(value: Any, dtype: DType) -> Passing | None:
+    """How compiled code reads an argument, if it can as it is."""
+    if type(value) is np.ndarray:
+        return Passing.ARRAY if value.dtype == dtype else None
+    if type(value) is int and value not in _integers(dtype):
+        return None
+    return Passing.SCALAR if type(value) is dtype.type else _NUMBERS.get((type(value), dtype.char))
+
+
+def _integers(dtype: DType) -> range:
+    """The Python ints that fit both the dtype and a word."""
+    info = np.iinfo(dtype if dtype.kind in "iu" else np.int64)
+    return range(info.min, min(info.max + 1, 2**63))
+
+
+class Plan:
+    """Owns a `records.Plan`, and all that it points at."""
+
+    def __init__(self, kernel: Kernel, values: Sequence[Any], target: Target) -> None:
+        self._kept: list[Any] = [kernel]
+        self._frame = frame = Frame()
+        arguments = dict(zip(kernel.inputs, values, strict=True))
+        order = kernel.nodes()
+        geometry = describe(order, {node: np.asarray(value) for node, value in arguments.items()}, target)
+        graph = Lowering(geometry, kernel.contracted).graph(order, kernel.outputs, kernel.checks)
+        steps = schedule(form_stages(graph.sinks), target)
+        for requirement in geometry.requirements:
+            frame.place(requirement)
+        self.text = loops.module(steps.phases, frame, target)
+        self._phases = [(self._phase(phase), len(phase.nests)) for phase in steps.phases]
+        self.record = records.Plan(
+            owner=id(self),
+            arguments=self._records(self._argument(*each, geometry) for each in arguments.items()),
+            outputs=self._records(map(self._output, graph.results)),
+            n_outputs=len(graph.results),
+            phases=self._records(phase for phase, _ in self._phases),
+            n_phases=len(steps.phases),
+            scratch_at=frame.place(SCRATCH),
+            scratch_size_at=frame.place(steps.scratch_bytes),
+            watched=kernel.watched,
+        )
+        for node in order:
+            if node.op == "constant" and node.shape:
+                frame.words[frame.place(address_of(node))] = node.value.ctypes.data
+        self.record.frame, self.record.frame_size = self._words(frame.words), len(frame.words)
+        self.record.formulas, self.record.n_formulas = self._words(frame.formulas), len(frame.formulas) // 4
+        self._target = target
+
+    def load(self) -> None:
+        """Compiles `text` for the host, and points the phases at the code."""
+        if not self._phases:
+            return
+        code = machine.load(self.text, self._target)
+        self._kept.append(code)
+        done = 0
+        for phase, count in self._phases:
+            phase.stages = self._words([code.address(f"stage{done + k}") for k in range(count)])
+            done += count
+
+    def _words(self, words: Sequence[int]) -> int:
+        self._kept.append(array := (ctypes.c_int64 * len(words))(*words))
+        return ctypes.addressof(array)
+
+    def _records(self, items: Iterable[Any]) -> int:
+        self._kept.append(listed := list(items))
+        return self._words([ctypes.addressof(item) for item in listed])
+
+    def _places(self, sizes: Iterable[Size]) -> int:
+        return self._words([self._frame.place(size) for size in sizes])
+
+    def _argument(self, node: Node, value: Any, geometry: Geometry) -> Any:
+        how = passing(value, node.dtype)
+        argument = records.Argument(id(type(value)), how, address_at=self._frame.place(address_of(node)))
+        if how == Passing.ARRAY:
+            argument.dtype_class, argument.rank = id(type(value.dtype)), value.ndim
+            argument.extents_at = self._places(geometry.shapes[node])
+            argument.flag_mask = C_CONTIGUOUS if value.flags.c_contiguous else C_CONTIGUOUS | F_CONTIGUOUS
+            argument.flag_bits = value.flags.num & argument.flag_mask
+            if not argument.flag_bits:
+                argument.steps_at = self._places(geometry.strides[node])
+        elif how != Passing.SCALAR:
+            argument.value_at = self._frame.place(Symbol(f"value of {id(node)}"))
+            argument.lowest, argument.highest = _integers(node.dtype)[0], _integers(node.dtype)[-1]
+        return argument
+
+    def _output(self, result: Result) -> Any:
+        self._kept.append(dtype := result.node.dtype)
+        return records.Output(
+            descr=id(dtype),
+            output_rank=len(result.shape),
+            layout_at=self._places(result.shape + result.strides),
+            bytes_at=self._frame.place(product(dtype.itemsize, *result.shape)),
+            data_at=self._frame.place(result.buffer.address),
+        )
+
+    def _phase(self, phase: Phase) -> Any:
+        return records.Phase(
+            n_stages=len(phase.nests),
+            grid_at=self._places(size for cut in phase.grid for size in cut),
+            grid_rank=len(phase.grid),
+            tasks_at=self._frame.place(product(phase.needed, *[cut.pieces for cut in phase.grid])),
+            weight_at=self._frame.place(phase.weight),
+        )

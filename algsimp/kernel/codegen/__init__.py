@@ -1,0 +1,1 @@
+"""Emits a kernel as LLVM text."""

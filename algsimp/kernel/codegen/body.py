@@ -1,0 +1,170 @@
+"""Emits one iteration of a vector loop: loads, arithmetic, stores and the guard's checks."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from algsimp.ir.node import DType, Node
+from algsimp.kernel.codegen import maths
+from algsimp.kernel.codegen.access import Span, Word, splat, typed
+from algsimp.kernel.codegen.lanes import Emitter, Vec, element_type, fma, where
+from algsimp.kernel.codegen.totals import combine
+from algsimp.kernel.runtime.records import Status
+from algsimp.kernel.schedule.checks import Test
+from algsimp.kernel.schedule.graph import Edge, Kind, Value, View
+from algsimp.kernel.schedule.phases import Nest
+from algsimp.kernel.schedule.sizes import Size
+from algsimp.kernel.schedule.stages import is_heavy
+
+MOST_INLINED = 24
+"""Heavy forms in one loop. With more, each becomes a function, which LLVM compiles once."""
+_UPDATE_CYCLES = 4
+
+
+class _Mark(NamedTuple):
+    """A register that keeps the worst value that some checks have seen, to be judged after the loops."""
+
+    test: Test
+    bound: float
+    status: Status
+    dtype: DType
+    number: int
+
+    def start(self, e: Emitter) -> Vec:
+        if self.test == Test.FINITE:  # as integers, magnitudes sort below infinity and NaN
+            integer = np.dtype(f"i{self.dtype.itemsize}")
+            return e.constant(np.finfo(self.dtype).max.view(integer), integer)
+        return e.constant(True if self.test == Test.TRUE else self.bound, self.dtype)
+
+    def update(self, worst: Vec, x: Vec) -> Vec:
+        if self.test == Test.TRUE:
+            return worst & x
+        if self.test == Test.FINITE:
+            return worst.intrinsic("smax", abs(x).signed)
+        return where(x < worst if self.test == Test.AT_LEAST else x > worst, x, worst)
+
+
+class Body:
+    def __init__(self, e: Emitter, nest: Nest, word: Callable[[Size], Word]) -> None:
+        self._e, self._nest, self._word = e, nest, word
+        self._nodes = {value.node for value in nest.body}
+        self._calls_forms = sum(map(is_heavy, nest.body)) > MOST_INLINED
+        self._order = _checks_first(nest)
+        self._mark_of = _share_marks(nest)
+        self.marks = {mark: mark.start(e) for mark in self._mark_of.values()}
+        """Every loop must carry these from one iteration to the next."""
+
+    def emit(self, span: Span, pointers: Mapping[View, str]) -> list[Vec]:
+        """Returns the operands of the reductions."""
+        nest, e = self._nest, self._e
+        vectors: dict[Value | Edge, Vec] = {}
+
+        def read(edge: Edge) -> Vec:
+            if edge.value.kind == Kind.LITERAL:
+                return e.constant(edge.value.node.number, edge.value.dtype)
+            if edge not in nest.loads:
+                return vectors[edge.value]
+            if edge not in vectors:
+                view = nest.loads[edge]
+                vectors[edge] = span.load(pointers[view], self._word(view.strides[-1]), edge.value.dtype)
+            return vectors[edge]
+
+        written = {view.buffer for view in nest.stores.values()}
+        for edge, view in nest.loads.items():
+            if view.buffer in written:  # it waits in an output's memory
+                read(edge)
+        for value in self._order:
+            operands = [read(edge) for edge in value.operands]
+            vectors[value] = self._compute(value, operands)
+            if mark := self._mark_of.get(value):
+                for register in operands[0].registers:
+                    self.marks[mark] = mark.update(self.marks[mark], Vec(e, mark.dtype, (register,)))
+            elif value in nest.streamed:
+                span.stream(pointers[nest.stores[value]], vectors[value], self._word(nest.fits_cache))
+            elif value in nest.stores and not value.reduced:
+                view = nest.stores[value]
+                parts = operands if value.kind == Kind.STORE else [vectors[value]]
+                span.store(pointers[view], self._word(view.strides[-1]), parts)
+        return [vectors[value] for value in nest.stores if value.reduced]
+
+    def verdict(self) -> Word:
+        """The status to return: that of a mark that has moved, or 0."""
+        e, verdict = self._e, "0"
+        for status in (Status.UNTRUSTED, Status.OUT_OF_RANGE):
+            moved = [worst.ne(mark.start(e)) for mark, worst in self.marks.items() if mark.status == status]
+            if moved:
+                failed = e.any(functools.reduce(operator.or_, moved))
+                verdict = e.emit(f"select i1 {failed}, i64 {status.value}, i64 {verdict}")
+        return verdict
+
+    def _compute(self, value: Value, operands: list[Vec]) -> Vec:
+        if self._calls_forms and is_heavy(value):
+            return _call_form(value.node, operands)
+        if value.kind == Kind.FORM:
+            return maths.vector_form(value.node, operands, self._nodes)
+        if value.kind == Kind.COMBINE:
+            return combine(value, *operands)
+        if value.kind == Kind.FMA:
+            a, b, c = operands
+            if value.node.op == "add":
+                return fma(a, b, c)
+            return fma(-a, b, c) if value.detail else fma(a, b, -c)
+        if value.kind == Kind.SIZE:
+            return Vec(self._e, value.dtype, (splat(self._e, "i64", self._word(value.detail)),))
+        if value.kind == Kind.DIVIDE:
+            element = element_type(value.dtype)
+            count = self._e.emit(f"sitofp i64 {self._word(value.detail)} to {element}")
+            return operands[0] / Vec(self._e, value.dtype, (splat(self._e, element, count),))
+        return operands[0]
+
+
+def _call_form(node: Node, operands: list[Vec]) -> Vec:
+    e = operands[0].emitter
+    traits = [f"{x.number}.{bool(x.shape)}" for x in node.args]  # all that a form asks of its operands
+    name = '"' + " ".join([node.op, *traits, str(node.dtype), str(e.lanes), *dict(node.attrs)]) + '"'
+    if name not in e.globals:
+        inner = Emitter(e.target, e.lanes)
+        inner.block("entry")
+        parameters = [Vec(inner, x.dtype, (f"%x{k}",)) for k, x in enumerate(operands)]
+        result = maths.vector_form(node, parameters)
+        head = f"define internal {result.type} @{name}({', '.join(map(typed, parameters))}) #0 {{"
+        e.globals.update(inner.globals)
+        e.globals[name] = "\n".join([head, *inner.lines, f"ret {typed(result)}", "}"])
+    return e.call(name, node.dtype, *operands)
+
+
+def _share_marks(nest: Nest) -> dict[Value, _Mark]:
+    """Like checks share a register, as long as its chain of updates takes less time than the iteration."""
+    sharers = max(1, int(nest.cycles / _UPDATE_CYCLES))
+    counts = Counter[_Mark]()
+    marks = {}
+    for value in nest.body:
+        if check := value.check:
+            kind = _Mark(check.test, check.bound, check.status, value.dtype, 0)
+            marks[value] = kind._replace(number=counts[kind] // sharers)
+            counts[kind] += 1
+    return marks
+
+
+def _checks_first(nest: Nest) -> list[Value]:
+    """The body, with what only checks need done as early as it can be, so its operands need not stay live."""
+    needed = set(nest.stores)
+    for value in reversed(nest.body):
+        if value in needed:
+            needed.update(edge.value for edge in value.operands)
+    place: dict[Value, int] = {}
+    for k, value in enumerate(nest.body):
+        if value in needed:
+            place[value] = k
+            for edge in value.operands:
+                place.setdefault(edge.value, k)
+    for value in nest.body:
+        if value not in needed:
+            place[value] = max([place.get(edge.value, -1) for edge in value.operands], default=-1)
+    return sorted(nest.body, key=place.__getitem__)

@@ -1,0 +1,106 @@
+"""log and the functions that are made of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from algsimp.kernel.codegen.lanes import Vec, fma, where
+from algsimp.kernel.codegen.maths import coefficients
+from algsimp.kernel.codegen.maths.exponential import LN2, exp, exp2
+from algsimp.kernel.codegen.maths.floats import (
+    at_least,
+    at_most,
+    copysign,
+    fraction_bits,
+    horner,
+    isinf,
+    padded_square,
+    pick,
+    scale,
+    split,
+    sqrt,
+)
+
+
+def _near_one(f: Vec, two_plus_f: Vec, series: Sequence[float]) -> Vec:
+    """`log(1 + f) = 2*atanh(s)`, arranged so that the rounding of `s` only touches a correction."""
+    s = f / two_plus_f
+    z = padded_square(s)
+    return fma(s, fma(z, horner(z, series), -f), f)
+
+
+def _parts(x: Vec) -> tuple[Vec, Vec]:
+    """The exponent, and the logarithm of the mantissa."""
+    m, e = split(x, 0.75)
+    return e, _near_one(m - 1, m + 1, pick(coefficients.LOG, x))
+
+
+def log(x: Vec) -> Vec:
+    e, rest = _parts(x)
+    return fma(e, LN2, rest)
+
+
+def log2(x: Vec) -> Vec:
+    e, rest = _parts(x)
+    return fma(rest, 1 / LN2, e)
+
+
+def log10(x: Vec) -> Vec:
+    e, rest = _parts(x)
+    return fma(rest, math.log10(math.e), e * math.log10(2))
+
+
+def _log1p(x: Vec) -> Vec:
+    """log1p, but for the sign of zero."""
+    m, e = split(x + 1, 0.75)
+    unit = scale(x.like(1), -e)
+    rest = _near_one(fma(x, unit, unit - 1), m + 1, pick(coefficients.LOG, x))
+    return where(isinf(e), e, fma(e, LN2, rest))
+
+
+def log1p(x: Vec) -> Vec:
+    return copysign(_log1p(x), x)
+
+
+def _log_of_sum(a: Vec, b: Vec, power: Callable[[Vec], Vec], log_of_base: float) -> Vec:
+    larger = at_least(a, b)
+    # Unless the larger term is nearly zero, a vanishing one need not underflow.
+    negligible = where(abs(larger) > 2.0**-40, a.like(-70 / log_of_base), -math.inf)
+    ratio = power(at_least(-abs(a - b), negligible))
+    gain = _near_one(ratio, ratio + 2, pick(coefficients.LOG_WIDE, a)) * (1 / log_of_base)
+    return larger + where(a.eq(b), LN2 / log_of_base, gain)
+
+
+def logaddexp(a: Vec, b: Vec) -> Vec:
+    return _log_of_sum(a, b, exp, 1)
+
+
+def logaddexp2(a: Vec, b: Vec) -> Vec:
+    return _log_of_sum(a, b, exp2, LN2)
+
+
+def _huge(x: Vec) -> float:
+    """From here on arcsinh and arccosh are log(2*x)."""
+    return 2.0 ** fraction_bits(x)
+
+
+def _log1p_or_doubled(x: Vec, excess: Vec) -> Vec:
+    huge = x > _huge(x)
+    result = _log1p(where(huge, x, excess))
+    return where(huge, result + LN2, result)
+
+
+def arcsinh(x: Vec) -> Vec:
+    a = at_most(abs(x), _huge(x))
+    return copysign(_log1p_or_doubled(abs(x), fma(a, a / (1 + sqrt(fma(a, a, 1))), a)), x)
+
+
+def arccosh(x: Vec) -> Vec:
+    t = at_most(where(x < 1, math.nan, x), _huge(x)) - 1
+    return _log1p_or_doubled(x, t + sqrt(fma(t, t, t + t)))
+
+
+def arctanh(x: Vec) -> Vec:
+    a = abs(x)
+    return copysign(_log1p((a + a) / (1 - a)) * 0.5, x)

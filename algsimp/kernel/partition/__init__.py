@@ -1,0 +1,1 @@
+"""Decides which operations run in kernels and which in NumPy."""

@@ -1,0 +1,98 @@
+"""Turns LLVM text into machine code in this process."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import platform
+import sys
+import sysconfig
+import threading
+import weakref
+from typing import Any
+
+from llvmlite import binding
+
+from algsimp.kernel.codegen.lanes import Target
+
+SUPPORTED = (
+    os.name == "posix"
+    and platform.machine() in ("x86_64", "amd64", "aarch64", "arm64")
+    and sys.implementation.name == "cpython"
+    and sys.maxsize > 2**32
+    and not sysconfig.get_config_var("Py_GIL_DISABLED")
+)
+"""Elsewhere, programs run in NumPy."""
+
+lock = threading.RLock()
+"""Held while LLVM works, and across a fork, so that a child never inherits half a compilation."""
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+if SUPPORTED:
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+_loaded: weakref.WeakValueDictionary[tuple[str, Target], Code] = weakref.WeakValueDictionary()
+_dropped: collections.deque[Any] = collections.deque()
+
+
+class Code:
+    """A module's machine code, which lives as long as this object."""
+
+    def __init__(self, image: bytes) -> None:
+        context = binding.create_context()
+        module = binding.parse_assembly("", context)
+        self._engine = binding.create_mcjit_compiler(module, _new_machine(Target.host()))
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(image))
+        self._engine.finalize_object()
+        weakref.finalize(self, _release, self._engine, context).atexit = False
+
+    def address(self, function: str) -> int:
+        with lock:
+            return int(self._engine.get_function_address(function))
+
+
+def _release(*resources: Any) -> None:
+    """A finaliser may run under any other lock, so it never waits: a later one clears what it leaves."""
+    _dropped.extend(resources)
+    if lock.acquire(blocking=False):
+        try:
+            while _dropped:
+                _dropped.popleft().close()
+        finally:
+            lock.release()
+
+
+def _new_machine(target: Target) -> Any:
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=1, reloc="pic", codemodel="small", jit=True
+    )
+
+
+_machine = functools.cache(_new_machine)
+
+
+def assemble(text: str, target: Target, *, tidy: bool = False) -> bytes:
+    """An object file. Kernels are written to need no passes; `tidy` moves variables into registers."""
+    with lock, binding.create_context() as context:
+        machine = _machine(target)
+        header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        with binding.parse_assembly(header + text, context) as module:
+            module.verify()
+            if tidy:
+                passes = binding.create_new_module_pass_manager()
+                passes.add_sroa_pass()
+                passes.add_simplify_cfg_pass()
+                builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
+                passes.run(module, builder)
+            return bytes(machine.emit_object(module))
+
+
+def load(text: str, target: Target, *, tidy: bool = False) -> Code:
+    """Equal texts share their code for as long as anyone holds it."""
+    with lock:
+        code = _loaded.get((text, target))
+        if code is None:
+            code = _loaded[text, target] = Code(assemble(text, target, tidy=tidy))
+        return code

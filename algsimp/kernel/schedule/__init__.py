@@ -1,0 +1,1 @@
+"""Arranges a kernel's work into loops and tasks."""

@@ -1,0 +1,164 @@
+"""Groups values into stages: passes over one space, which keep everything else in registers."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from algsimp.kernel.schedule.graph import Buffer, Edge, Kind, Value, View, in_order
+from algsimp.kernel.schedule.sizes import Sizes, Symbol, dense_strides, nominal
+
+SCRATCH = Symbol("scratch")
+WORTH_STORING = 10
+"""Cycles. A cheaper value that two stages need is computed in both."""
+
+_LEAVES = (Kind.LOAD, Kind.LITERAL)
+_SHORT_POWERS = (-1, 0, 0.5, 1, 2, 3, 4)
+_DIVISIONS = ("divide", "reciprocal", "sqrt", "floor_divide", "remainder", "fmod")
+
+
+@dataclass(eq=False)
+class Stage:
+    space: Sizes
+    reduced: tuple[int, ...]
+    roots: list[Value]
+    """What it stores or checks."""
+    body: list[Value] = field(default_factory=list)
+    """What it computes, operands first."""
+
+    def loads(self) -> Iterator[Edge]:
+        computed = set(self.body)
+        for value in self.body:
+            yield from (x for x in value.operands if x.value not in computed and x.value.kind != Kind.LITERAL)
+
+
+def is_heavy(value: Value) -> bool:
+    """Whether its form takes dozens of instructions."""
+    node = value.node
+    is_short_power = node.op == "power" and node.args[1].number in _SHORT_POWERS
+    return value.kind == Kind.FORM and node.operator.rounds and not is_short_power
+
+
+def cycles(value: Value) -> float:
+    """Roughly, for one vector."""
+    if is_heavy(value):
+        return 0.7 * value.node.operator.cost
+    return 5 if value.kind == Kind.FORM and value.node.op in _DIVISIONS else 0.5
+
+
+def form_stages(sinks: Sequence[Value]) -> list[Stage]:
+    """Stages in the order that they run. Every value that passes between two of them gets a view."""
+    stages = _schedule(sinks)
+    home = {root: stage for stage in stages for root in stage.roots}
+    first: dict[Value, Stage] = {}
+    price: dict[Value, float] = {}
+
+    def is_loaded(stage: Stage, value: Value) -> bool:
+        return home.get(value, stage) is not stage
+
+    def load_if_dear(stage: Stage, value: Value) -> bool:
+        if value not in home and price.get(value, 0) > WORTH_STORING:
+            home[value] = first[value]
+            home[value].roots.append(value)
+        return is_loaded(stage, value)
+
+    for stage in stages:
+        for value in _walk(stage.roots, functools.partial(load_if_dear, stage)):
+            first.setdefault(value, stage)
+            price[value] = cycles(value) + sum(
+                0.5 if x in home else price.get(x, 0.5) for x, _ in value.operands
+            )
+    for stage in stages:
+        stage.body = _walk(stage.roots, functools.partial(is_loaded, stage))
+    _give_views(stages)
+    return stages
+
+
+def _walk(roots: Iterable[Value], is_loaded: Callable[[Value], bool]) -> list[Value]:
+    order: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            if value.kind not in _LEAVES and not is_loaded(value):
+                stack.append((value, True))
+                stack += [(edge.value, False) for edge in reversed(value.operands)]
+    return order
+
+
+def _schedule(sinks: Sequence[Value]) -> list[Stage]:
+    """Small spaces run as soon as they can and large ones as late, so that each large pass does the most."""
+    order = _walk(sinks, lambda value: False)
+    roots = set(sinks)
+    waiting = dict.fromkeys(order, 0)
+    inline_readers: dict[Value, list[Value]] = defaultdict(list)
+    later_readers: dict[Value, list[Value]] = defaultdict(list)
+    for value in order:
+        for edge in value.operands:
+            if edge.value in waiting:
+                waiting[value] += 1
+                (inline_readers if value.inlines(edge) else later_readers)[edge.value].append(value)
+    roots.update(later_readers)
+    position = {value: k for k, value in enumerate(order)}
+    ready: dict[tuple[Sizes, tuple[int, ...]], list[Value]] = defaultdict(list)
+    stages: list[Stage] = []
+    freed = [value for value in order if not waiting[value]]
+
+    def release(readers: Iterable[Value]) -> None:
+        for reader in readers:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                freed.append(reader)
+
+    while True:
+        while freed:
+            value = freed.pop()
+            if value in roots:
+                ready[value.space, value.reduced].append(value)
+            release(inline_readers.get(value, ()))
+        if not ready:
+            return stages
+        space, reduced = min(ready, key=_urgency)
+        members = ready.pop((space, reduced)) + ready.pop((space, ()), [])
+        stages.append(Stage(space, reduced, sorted(members, key=position.__getitem__)))
+        for value in members:
+            release(later_readers.get(value, ()))
+
+
+def _urgency(key: tuple[Sizes, tuple[int, ...]]) -> tuple[int, int, bool, bool]:
+    """Reductions along rows come after the others, to be next to the stages that can share their rows."""
+    space, reduced = key
+    return len(space), nominal(space), not reduced, 0 not in reduced
+
+
+def _give_views(stages: Sequence[Stage]) -> None:
+    """A value waits in the memory of an output that its last reader is about to write, or else in scratch."""
+    last_reader = {edge.value: stage for stage in stages for edge in stage.loads()}
+    vacant = {
+        stage: [
+            x
+            for x in stage.roots
+            if x.view and not x.reduced and (x.kind != Kind.STORE or len(x.operands) == 1)
+        ]
+        for stage in stages
+    }
+    out_of_step = {x for stage in stages for x, axes in stage.loads() if axes != in_order(len(stage.space))}
+    for value, stage in last_reader.items():
+        if value.view:
+            continue
+        host = (
+            None if value in out_of_step else next((x for x in vacant[stage] if x.dtype == value.dtype), None)
+        )
+        if host:
+            vacant[stage].remove(host)
+        value.view = (
+            host.view
+            if host
+            else View(Buffer(SCRATCH), 0, dense_strides(value.extents, value.dtype.itemsize))
+        )

@@ -1,1 +1,0 @@
-"""What the contract protects, what is known about values, and the checks behind both."""

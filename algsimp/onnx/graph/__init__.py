@@ -1,0 +1,1 @@
+"""An editable ONNX graph, and what is known of its values."""

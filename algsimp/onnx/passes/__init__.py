@@ -1,0 +1,1 @@
+"""The rewrites of an ONNX graph."""

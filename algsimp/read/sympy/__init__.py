@@ -1,0 +1,1 @@
+"""SymPy expressions into the IR."""

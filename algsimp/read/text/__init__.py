@@ -1,0 +1,1 @@
+"""Program text into the IR."""

@@ -1,0 +1,1 @@
+"""Python functions over NumPy into the IR, by calling them on tracers."""

@@ -1,0 +1,199 @@
+"""Picks one choice for each class, paying for a shared value once."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Node
+from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.egraph.choices import Choice, Choices
+from algsimp.rewrite.rulebook.fold import fit
+
+Selection = dict[int, Choice]
+Extractor = Callable[[Choices], Selection]
+_MOST_SWEEPS = 4
+_DEEPEST_NEED = 8
+
+
+def tree(choices: Choices) -> Selection:
+    """The cheapest tree for each class, as if nothing were shared."""
+    return _trees(choices, {})
+
+
+def _trees(choices: Choices, known: Selection) -> Selection:
+    """The cheapest tree for each other class, given that the `known` ones are computed anyway."""
+    readers: dict[int, list[tuple[int, Choice]]] = defaultdict(list)
+    missing: dict[Choice, int] = {}
+    totals = dict.fromkeys(known, 0.0)
+    heap: list[tuple[float, bool, tuple[bool, int], int, int, Choice]] = []
+    count = itertools.count()
+
+    def offer(owner: int, choice: Choice) -> None:
+        price = min(choice.cost + sum([totals[child] for child in set(choice.children)]), 1e300)
+        is_new = bool(choice.children) and choice is not choices.start[owner]
+        heapq.heappush(heap, (price, is_new, choice.place, next(count), owner, choice))
+
+    for owner, members in enumerate(choices.classes):
+        for choice in members if owner not in known else ():
+            missing[choice] = len(children := {child for child in choice.children if child not in known})
+            for child in children:
+                readers[child].append((owner, choice))
+            if not children:
+                offer(owner, choice)
+    selection = dict(known)
+    while heap:
+        total, *_, owner, choice = heapq.heappop(heap)
+        if owner in selection:
+            continue
+        selection[owner], totals[owner] = choice, total
+        for parent, reader in readers[owner]:
+            missing[reader] -= 1
+            if not missing[reader] and parent not in selection:
+                offer(parent, reader)
+    return selection
+
+
+def greedy(choices: Choices) -> Selection:
+    """Local search, from the best known program and from the cheapest trees."""
+    trees = tree(choices)
+    known = {owner: choices.start[owner] for owner in reachable(choices.start, choices.roots)}
+    searches = [_LocalSearch(choices, _trees(choices, known))]
+    if any(trees[owner] is not choice for owner, choice in known.items()):
+        searches.append(_LocalSearch(choices, trees))
+    return min(searches, key=_LocalSearch.run).selection
+
+
+def improved(choices: Choices, selection: Selection) -> Selection:
+    search = _LocalSearch(choices, selection)
+    search.run()
+    return search.selection
+
+
+class _LocalSearch:
+    def __init__(self, choices: Choices, selection: Selection) -> None:
+        self.choices, self.selection = choices, dict(selection)
+        self.readers = [0] * len(choices.classes)
+        self.total = self._count(choices.roots, 1)
+
+    def _count(self, owners: Iterable[int], step: int) -> float:
+        """Adds or removes a reader of each class, and returns the cost of what starts or stops living."""
+        stack, readers, cost = list(owners), self.readers, 0.0
+        boundary = max(step, 0)
+        while stack:
+            owner = stack.pop()
+            readers[owner] += step
+            if readers[owner] == boundary:
+                choice = self.selection[owner]
+                cost += choice.cost
+                stack += choice.children
+        return cost
+
+    def _switch(self, owner: int, new: Choice) -> float:
+        old, self.selection[owner] = self.selection[owner], new
+        return new.cost - old.cost + self._count(new.children, 1) - self._count(old.children, -1)
+
+    def run(self) -> float:
+        classes = self.choices.classes
+        contested = [owner for owner, members in enumerate(classes) if len(members) > 1]
+        contested.sort(key=lambda owner: classes[owner][0].place)
+        for _ in range(_MOST_SWEEPS):
+            before = self.total
+            for owner in contested:
+                for choice in classes[owner] if self.readers[owner] else ():
+                    if choice is not self.selection[owner]:
+                        self._try([(owner, choice)])
+            if self.total == before and not self._try_together(contested):
+                break
+        return self.total
+
+    def _try(self, moves: list[tuple[int, Choice]]) -> bool:
+        """Makes the moves if together they gain, and leave no cycle."""
+        undo, change = [], 0.0
+        for owner, choice in moves:
+            if self.readers[owner] and (
+                len(moves) == 1 or owner not in reachable(self.selection, choice.children)
+            ):
+                undo.append((owner, self.selection[owner]))
+                change += self._switch(owner, choice)
+        owner, choice = moves[0]
+        if change < 0 and (len(moves) > 1 or owner not in reachable(self.selection, choice.children)):
+            self.total += change
+            return True
+        for owner, choice in reversed(undo):
+            self._switch(owner, choice)
+        return False
+
+    def _try_together(self, contested: list[int]) -> bool:
+        """Moves that each lose alone may gain together, if they need the same dear value."""
+        needing: dict[int, dict[int, Choice]] = defaultdict(dict)
+        for owner in contested:
+            for choice in self.choices.classes[owner] if self.readers[owner] else ():
+                new = [child for child in choice.children if not self.readers[child]]
+                for child in new:  # grows as it goes
+                    if self.selection[child].cost >= 4 * choice.cost:
+                        needing[child].setdefault(owner, choice)
+                    if len(new) < _DEEPEST_NEED:
+                        new += [inner for inner in self.selection[child].children if not self.readers[inner]]
+        groups = dict.fromkeys(tuple(moves.items()) for moves in needing.values() if len(moves) > 1)
+        return any([self._try(list(moves)) for moves in groups])  # noqa: C419 (tries them all)
+
+
+def reachable(selection: Selection, roots: Iterable[int]) -> list[int]:
+    """The classes under `roots`, children first."""
+    order: list[int] = []
+    seen: set[int] = set()
+    stack = [(owner, False) for owner in roots]
+    while stack:
+        owner, finished = stack.pop()
+        if finished:
+            order.append(owner)
+        elif owner not in seen:
+            seen.add(owner)
+            stack.append((owner, True))
+            stack += [(child, False) for child in selection[owner].children]
+    return order
+
+
+def checked(choices: Choices, selection: Any) -> Selection:
+    """What a user's extractor returned, if it is a program."""
+    if not isinstance(selection, dict):
+        raise AlgsimpError(f"an extractor must return a dict, not {type(selection).__name__}")
+    try:
+        order = reachable(selection, choices.roots)
+    except (KeyError, AttributeError):
+        raise AlgsimpError("the extractor left a class that the program needs without an e-node") from None
+    places = {owner: k for k, owner in enumerate(order)}
+    for owner in order:
+        if selection[owner] not in choices.classes[owner]:
+            raise AlgsimpError(f"the extractor picked for class {owner} an e-node of another class")
+        if any(places[child] >= places[owner] for child in selection[owner].children):
+            raise AlgsimpError(f"the extractor's picks form a cycle through class {owner}")
+    return selection
+
+
+def assemble(choices: Choices, selection: Selection, source: Candidate, context: Context) -> Candidate:
+    """The selected program, as a pass over the outputs of `source`."""
+    built: dict[int, Node] = {}
+    conditions: list[Node] = []
+    wanted = [choices.roots]
+    assumed = []
+    for roots in wanted:  # grows as it goes: a condition is about a value that may itself rest on one
+        for owner in reachable(selection, roots):
+            if owner not in built:
+                choice = selection[owner]
+                built[owner] = choice.build([built[child] for child in choice.children])
+                if choice.assumes:
+                    assumed.append(choice.assumes)
+                    wanted.append([choice.assumes[1]])
+    for predicate, subject in assumed:
+        if not predicate.holds(built[subject], context.facts):
+            conditions.append(predicate.as_node(built[subject]))
+    conditions.sort(key=lambda condition: condition.digest)
+    outputs = [fit(built[owner], old) for owner, old in zip(choices.roots, source.outputs, strict=True)]
+    replaces = {node: built[owner] for node, owner in choices.class_of.items() if owner in built}
+    return context.candidate(outputs, replaces, conditions, ())

@@ -1,0 +1,52 @@
+"""Rounds in which the normal forms, SymPy and the e-graph take turns."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from algsimp.ir.node import Node, walk
+from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.egraph.saturate import saturated
+from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
+from algsimp.rewrite.polynomial.proposals import proposals
+from algsimp.rewrite.tensor.apply import moved
+
+
+def improve(outputs: Sequence[Node], context: Context) -> Candidate:
+    best = _unchanged(outputs, context)
+    for count in context.progress(range(context.budget.rounds), "rounds"):
+        if context.out_of_time():
+            break
+        candidates = _candidates(best.outputs, context, propose=count == 0 or context.budget.thorough)
+        if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
+            candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]
+        found = saturated(candidates, context)
+        latest = found or candidates[0]
+        if (shifted := moved(latest.outputs, context)) and shifted.cost <= latest.cost:
+            latest = found = latest.then(shifted)
+        best = best.then(latest)
+        if found is None:  # the normal forms have nothing new to work on
+            break
+    return best
+
+
+def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:
+    return context.candidate(outputs, {node: node for node in walk(outputs, stop=context.fixed)}, (), ())
+
+
+def _candidates(outputs: Sequence[Node], context: Context, *, propose: bool) -> list[Candidate]:
+    """Distinct forms, the cheapest first. Only those with its conditions may share its e-graph."""
+    same = _unchanged(outputs, context)
+    most = 1 if context.budget.rounds == 1 else None
+
+    found = [*itertools.islice(normal_forms(outputs, context), most), same]  # a tie goes to a normal form
+    for proposal in proposals(outputs, context) if propose else ():
+        found += [proposal, *map(proposal.then, normal_forms(proposal.outputs, context))]
+    found = [candidate for candidate in found if not (candidate.conditions and context.unconditional)]
+    found.sort(key=lambda candidate: candidate.cost)
+    distinct: dict[tuple[Node, ...], Candidate] = {}
+    for candidate in found:
+        if set(candidate.conditions) == set(found[0].conditions):
+            distinct.setdefault(candidate.outputs, candidate)
+    return list(distinct.values())

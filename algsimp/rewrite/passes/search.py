@@ -1,0 +1,182 @@
+"""From a program to the cheapest one that keeps the contract."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from algsimp.analysis.edges import margins
+from algsimp.analysis.facts import FactTable
+from algsimp.answer import Answer
+from algsimp.budget import as_budget
+from algsimp.contract import protect
+from algsimp.contract.accuracy import AccuracyCheck
+from algsimp.contract.conditions import describe
+from algsimp.contract.guard import Guard
+from algsimp.ir.node import Array, Node, make, walk
+from algsimp.ir.program import Program
+from algsimp.options import Options
+from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.cost import as_cost_model, total_cost
+from algsimp.rewrite.passes.improve import improve
+from algsimp.rewrite.passes.poles import lands_on_a_pole, with_plain_operands
+from algsimp.rewrite.passes.stable import Stabiliser
+from algsimp.rewrite.passes.tidy import Tidier, share_reductions
+from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
+
+_MOST_RETRIES = 4
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A search makes many objects and few cycles, so collecting them is a third of its time, wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
+@np.errstate(all="ignore")
+def search(program: Program, options: Options) -> Answer:
+    context = Context(
+        mode=options.mode,
+        rules=_trusted(RuleSet.of(options.rules), options.mode),
+        price=as_cost_model(options.cost),
+        budget=as_budget(options.budget).for_size(len(program.nodes())),
+        facts=FactTable(program.inputs, usual_inputs=not options.unconditional),
+        unconditional=options.unconditional,
+        observer=options.observer,
+        extractor=options.extractor,
+    )
+    tidy, stabilise = Tidier(context, context.facts), Stabiliser(context, context.facts)
+    safe, exact = context.mode == "safe", context.mode == "exact"
+
+    written = protect.keep_intended_rounding(program.outputs) if safe else program.outputs
+    tidied = tidy.run(written)
+    stable = tidied if exact else stabilise.run(tidied)
+    if safe and lands_on_a_pole(tidied, stable, context.facts):
+        written = with_plain_operands(written, context)
+        stabilise.used.clear()
+        stable = stabilise.run(tidy.run(written))
+    start = _protected(stable, context)
+    best = _checked(program.with_outputs(start), context) if safe else improve(start, context)
+    if context.observer:
+        context.observer("chosen", best)
+
+    outputs = best.outputs
+    if outputs != start:  # rewriting may have exposed more
+        outputs = protect.share_protected(tidy.run(outputs if exact else stabilise.run(outputs)))
+    if context.does("simplify_layout"):
+        outputs = share_reductions(outputs)
+    return Answer(
+        original=program,
+        program=program.with_outputs(outputs),
+        cost_before=total_cost(program.outputs, context.price),
+        cost_after=total_cost(outputs, context.price),
+        conditions=() if exact else describe(best.conditions, program.outputs, start, outputs, context.facts),
+        guard=_guard(program.with_outputs(written), outputs, best.conditions, context),
+        rules_used=tuple(dict.fromkeys((*tidy.used, *stabilise.used, *best.used))),
+        stop_reason=context.stop_reason,
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _trusted(rules: RuleSet, mode: str) -> RuleSet:
+    """A user's rules are tested before they are used, except in `fast` mode."""
+    own = set(shipped().rules)
+    if mode == "fast" or own.issuperset(rules.rules):
+        return rules
+    from algsimp.rewrite.rulebook.soundness import vetted
+
+    return RuleSet(tuple(rule if rule in own else vetted(rule) for rule in rules.rules), rules.steps)
+
+
+def _protected(outputs: tuple[Node, ...], context: Context) -> tuple[Node, ...]:
+    """Marks what the mode protects, in the program and in the context."""
+    if context.mode == "safe":
+        outputs = protect.mark_differences(outputs, context.facts)
+        context.fixed = protect.fixed_nodes(outputs, context.facts)
+    else:
+        context.fixed = {node for node in walk(outputs) if node.op == "keep"}
+    context.paid = set(walk(context.fixed))
+    return outputs
+
+
+def _checked(start: Program, context: Context) -> Candidate:
+    """The best candidate that passes the accuracy check. A failure takes back only the step at fault."""
+    check = None
+    leaves = {node: context.facts[node] for node in map(start.input_node, start.inputs)}
+    for retries_left in reversed(range(min(2 * context.budget.rounds, _MOST_RETRIES) + 1)):
+        best = improve(start.outputs, context)
+        if best.outputs == start.outputs:
+            return best
+        check = check or AccuracyCheck(start.outputs, leaves, non_finite=context.unconditional)
+        failures = {
+            old: check.failures(old, new) for old, new in zip(start.outputs, best.outputs, strict=True)
+        }
+        failed = [old for old, points in failures.items() if points.any()]
+        if not failed:
+            return best
+        if retries_left:
+            context.as_written |= _at_fault(
+                failed, functools.reduce(np.logical_or, failures.values()), best, check, context
+            )
+    outputs = [old if old in failed else new for old, new in zip(start.outputs, best.outputs, strict=True)]
+    mixed = context.candidate(outputs, {}, best.conditions, best.used)
+    return min(context.candidate(start.outputs, {}, (), ()), mixed, key=lambda candidate: candidate.cost)
+
+
+def _at_fault(
+    failed: list[Node], points: Array, best: Candidate, check: AccuracyCheck, context: Context
+) -> set[Node]:
+    """Each first node that is wrong at those points, and what leads to it from nodes that are right."""
+    right: set[Node] = set()
+    after_fault: set[Node] = set()
+    faults = []
+    for node in walk(failed, stop=context.fixed):
+        if not after_fault.isdisjoint(node.args):
+            after_fault.add(node)
+        elif node in best.replaces or node in failed:
+            new = best.replaces.get(node)
+            if new is None or (check.failures(node, new) & points).any():
+                after_fault.add(node)
+                faults.append(node)
+            else:
+                right.add(node)
+    blamed = set(walk(faults, stop=right)) - right
+    return blamed if blamed - context.as_written else set(walk(faults))
+
+
+def _guard(
+    written: Program, outputs: Sequence[Node], conditions: Sequence[Node], context: Context
+) -> Guard | None:
+    if context.mode == "fast" or context.unconditional:
+        return None
+    undeclared = written.without_ranges()
+    has_ranges = undeclared.inputs != written.inputs
+    facts = FactTable(undeclared.inputs) if has_ranges else context.facts
+    tidied = undeclared.with_outputs(Tidier(context, facts).run(written.outputs))
+    if context.mode == "exact":
+        assumes_nothing = not has_ranges or tidied.outputs == tuple(outputs)
+        return None if assumes_nothing else Guard(tidied)
+    stable = map(_where_finite, Stabiliser(context, facts).run(tidied.outputs), tidied.outputs)
+    return Guard(tidied.with_outputs(stable), (*conditions, *margins(outputs, context.facts)))
+
+
+def _where_finite(stable: Node, written: Node) -> Node:
+    """Else what NumPy gives, which rounds onto an edge where a stable form is just outside its domain.
+
+    `isfinite` would be a step, and tie both forms to NumPy's own bits.
+    """
+    if stable is written or stable.dtype.kind != "f":
+        return written
+    finite_or_nan = make("subtract", (stable, make("subtract", (stable, stable))))
+    return make("fmax", (finite_or_nan, make("fmin", (written, finite_or_nan))))

@@ -1,0 +1,100 @@
+"""The same bits for less: constants folded, and the exact rules that always gain."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from algsimp.analysis.sums import PROTECTED, subtracts_a_negative
+from algsimp.ir import shapes
+from algsimp.ir.node import Node, make, transform, walk
+from algsimp.rewrite.layout import simplify_layout, without_axes
+from algsimp.rewrite.passes.direct import DirectPass
+from algsimp.rewrite.passes.ranges import decided
+from algsimp.rewrite.rulebook.fold import as_fill, fit, rebuilt
+from algsimp.rewrite.rulebook.match import Matcher
+from algsimp.rewrite.rulebook.rule import Rule
+from algsimp.rewrite.rulebook.ruleset import RuleSet
+
+_MOST_STEPS = 8
+
+
+def _weight(pattern: Node, rule: Rule) -> float:
+    """Its cost, without what folds."""
+    constants = {
+        subject for predicate, subject in rule.conditions if predicate.name in ("constant", "power_of_two")
+    }
+    varying: set[Node] = set()
+    for node in walk([pattern]):
+        if (node.op == "input" and node not in constants) or not varying.isdisjoint(node.args):
+            varying.add(node)
+    return sum(node.operator.cost for node in varying)
+
+
+@functools.lru_cache(maxsize=16)
+def _matcher(rules: RuleSet) -> Matcher:
+    return Matcher(
+        rule
+        for rule in rules.rules
+        if rule.tier == "exact" and _weight(rule.right, rule) < _weight(rule.left, rule)
+    )
+
+
+class Tidier(DirectPass):
+    def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
+        if not (self._context.rules.rules or self._context.rules.steps):
+            return tuple(outputs)
+        self._exact = _matcher(self._context.rules)
+        folds, safe = self._context.does("fold_constants"), self._context.mode == "safe"
+
+        def visit(node: Node, args: tuple[Node, ...]) -> Node:
+            if not args:
+                return as_fill(node) if folds and node.op == "constant" and node.shape else node
+            new = node.with_args(args)
+            if safe and subtracts_a_negative(new, self._facts):  # it is about to be spelled as a sum
+                new = make(new.op, args, PROTECTED)
+            return fit(self._tidied(new), node)
+
+        return transform(outputs, visit)
+
+    def _tidied(self, node: Node) -> Node:
+        for _ in range(_MOST_STEPS):
+            new = self._context.settle(node)
+            if new.op == "constant":
+                self.used["fold_constants"] = None
+            elif found := self._exact.first(new, self._facts):
+                new = self._applied(new, *found)
+            elif self._context.does("decide_by_ranges") and (known := decided(new, self._facts)) is not new:
+                new = self._noted("decide_by_ranges", new, fit(known, new))
+            elif new.args and self._context.does("simplify_layout"):
+                moved = simplify_layout(new, self._tidied)
+                new = new if moved is new else self._noted("simplify_layout", new, moved)
+            if new is node or not new.args:
+                return new
+            node = new
+        return node
+
+
+def share_reductions(outputs: Sequence[Node]) -> tuple[Node, ...]:
+    """Computes a reduction once for both values of `keepdims`."""
+    order = walk(outputs)
+    reductions = {node for node in order if node.operator.kind == "reduction"}
+    if len(reductions) < 2:
+        return tuple(outputs)
+    kept = {(node.op, node.args, node.attrs[0]) for node in reductions if node.attr("keepdims")}
+
+    def visit(node: Node, args: tuple[Node, ...]) -> Node:
+        new = rebuilt(node, args) if args else node
+        if node not in reductions:
+            return new
+        shape = node.args[0].shape
+        if (
+            not node.attr("keepdims")
+            and (node.op, node.args, node.attrs[0]) in kept
+            and shapes.has_rank(shape)
+        ):
+            whole = make(node.op, new.args, (node.attrs[0], ("keepdims", True)))
+            return without_axes(whole, node.attr("axis"), len(shape))
+        return new
+
+    return transform(outputs, visit)

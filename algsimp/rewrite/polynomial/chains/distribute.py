@@ -1,0 +1,106 @@
+"""Moves small factors into a sum whose terms absorb them, or out of one whose reader does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from algsimp.ir.node import DType
+from algsimp.ir.shapes import nominal_size
+from algsimp.rewrite.polynomial.chains.order import chain_cost, term_cost
+from algsimp.rewrite.polynomial.chains.reshape import Reshaper
+from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term, is_exact_scale, rounded
+
+_MOST_TERMS = 64
+
+
+class Distributor(Reshaper):
+    def new_product(self, term: Term, dtype: DType) -> Term:
+        if term.lone_atom and abs(term.coefficient) == 1:
+            return term
+        for atom, exponent in term.powers:
+            if atom.kind == "sum" and atom in self.private and len(atom.parts) <= _MOST_TERMS:
+                moves = (
+                    self._moved(term, atom, exponent, scale) for scale in self._scales(term, atom, exponent)
+                )
+                gain, new = max(filter(None, moves), key=lambda move: move[0], default=(0, term))
+                if gain > 0:
+                    term, self.changed = new, True
+                    self.private.update(inner for inner, _ in new.powers if inner not in self.uses)
+        return term
+
+    def _scales(self, term: Term, atom: Atom, exponent: float) -> Iterator[Term]:
+        """What the sum might be multiplied by."""
+        size = nominal_size(atom.cell)
+
+        def small_parts(powers: Powers) -> dict[Powers, None]:
+            smaller = tuple([power for power in powers if nominal_size(power[0].cell) < size])
+            return dict.fromkeys([smaller, tuple([power for power in smaller if not power[0].cell]), ()])
+
+        if exponent == 1 and not atom.protected:
+            yield from (Term(term.coefficient, powers) for powers in small_parts(term.powers))
+        elif exponent == 1 and is_exact_scale(term.coefficient):
+            yield Term(term.coefficient)
+        has_scale = abs(term.coefficient) != 1 or exponent < 0 or any(small_parts(term.powers))
+        if atom.dtype.kind != "f" or exponent % 0.5 or not has_scale:
+            return
+        for part in atom.parts[:4] if size > 1 else ():
+            for powers in small_parts(part.powers) if part.cell == atom.cell else ():
+                if all(
+                    inner.facts.low > 0 or (inner.facts.high < 0 and not exponent % 1) for inner, _ in powers
+                ):
+                    yield Term(1 / abs(part.coefficient), tuple([(inner, -e) for inner, e in powers]))
+
+    def _moved(self, term: Term, atom: Atom, exponent: float, scale: Term) -> tuple[float, Term] | None:
+        """The gain from multiplying the sum by `scale` and its reader by the inverse, and that reader."""
+        algebra, dtype = self.algebra, atom.dtype
+        if (not scale.powers and abs(scale.coefficient) == 1) or not algebra.is_tame(term, dtype):
+            return None
+        if (
+            not algebra.is_tame(Term(scale.coefficient), dtype)
+            or algebra.octaves(scale) * abs(exponent) > 900
+        ):
+            return None
+        parts = [self._product(part, scale, dtype) for part in atom.parts]
+        back = tuple([(inner, rounded(-e * exponent, dtype)) for inner, e in scale.powers])
+        rest = tuple([power for power in term.powers if power[0] is not atom])
+        if (
+            inward := exponent == 1
+            and scale.coefficient == term.coefficient
+            and set(scale.powers) <= set(rest)
+        ):
+            outer: Term | None = Term(1, tuple([power for power in rest if power not in scale.powers]))
+        else:
+            outer = self._product(
+                Term(term.coefficient, rest), Term(scale.coefficient**-exponent, back), dtype
+            )
+        scaled = [part for part in parts if part is not None and part.coefficient]
+        if outer is None or len(scaled) < len(parts):
+            return None
+        after = term_cost(Term(outer.coefficient, (*outer.powers, (atom, exponent)))) + _sum_cost(scaled)
+        # At a tie, terms that share a factor gain: it comes out again with the scale left behind.
+        gain = term_cost(term) + _sum_cost(atom.parts) - after + 0.5 * (inward and _share_a_factor(scaled))
+        if gain <= 0:
+            return None
+        total = algebra.sum(scaled, dtype, protected=atom.protected)
+        [(inner, _)] = total.powers
+        if inner in dict(outer.powers) or (exponent % 1 and total.coefficient < 0):
+            return None
+        new = self._product(outer, Term(total.coefficient**exponent, ((inner, exponent),)), dtype)
+        return (gain, new) if new else None
+
+    def _product(self, first: Term, second: Term, dtype: DType) -> Term | None:
+        """The product, if it is tame and assumes nothing."""
+        known = len(self.algebra.assumed)
+        product = self.algebra.times(first, second, dtype)
+        risky = len(self.algebra.assumed) > known
+        del self.algebra.assumed[known:]
+        return product if product and not risky and self.algebra.is_tame(product, dtype) else None
+
+
+def _sum_cost(parts: list[Term] | tuple[Term, ...]) -> int:
+    return sum(map(term_cost, parts)) + chain_cost([part.cell for part in parts])
+
+
+def _share_a_factor(parts: list[Term]) -> bool:
+    atoms = [atom for part in parts for atom, _ in part.powers if atom.cell]
+    return len(set(atoms)) < len(atoms)

@@ -1,0 +1,44 @@
+"""Computes exp(k*x) as a power of exp(x), where both are needed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from algsimp.rewrite.polynomial.chains.reshape import Reshaper
+from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term, of
+
+_MOST_MULTIPLE = 12
+
+
+class ExponentialSharer(Reshaper):
+    def run(self) -> None:
+        families: dict[tuple[Powers, str], list[Atom]] = defaultdict(list)
+        for atom in self.uses:
+            if atom.kind == "call" and atom.label[0] == "exp" and atom.parts[0].powers:
+                families[atom.parts[0].powers, atom.dtype.char].append(atom)
+        self._multiples: dict[Atom, tuple[Atom, int]] = {}
+        for family in families.values():
+            bases: list[Atom] = []
+            for atom in sorted(family, key=lambda atom: (abs(rate := atom.parts[0].coefficient), -rate)):
+                if found := next(filter(None, (self._multiple(atom, base) for base in bases)), None):
+                    self._multiples[atom] = found
+                else:
+                    bases.append(atom)
+        if self._multiples:
+            super().run()
+
+    def _multiple(self, atom: Atom, base: Atom) -> tuple[Atom, int] | None:
+        ratio = atom.parts[0].coefficient / base.parts[0].coefficient
+        if abs(ratio) > _MOST_MULTIPLE or abs(ratio - round(ratio)) > 4e-16 * abs(ratio):
+            return None
+        # A positive power leaves the dtype's range only where the exponential itself does.
+        in_range = ratio > 0 or self.algebra.is_tame(of(atom), atom.dtype)
+        return (base, round(ratio)) if in_range else None
+
+    def new_call(self, atom: Atom, parts: tuple[Term, ...]) -> Term:
+        if atom not in self._multiples:
+            return super().new_call(atom, parts)
+        base, multiple = self._multiples[atom]
+        self.changed = True
+        [(root, _)] = super().new_call(base, (self.term(base.parts[0], base.dtype),)).powers
+        return Term(1, ((root, multiple),))

@@ -1,0 +1,75 @@
+"""The order in which operands of different shapes combine, and what a term then costs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+
+from algsimp.ir.shapes import Shape, broadcast, nominal_size
+from algsimp.rewrite.polynomial.chains.terms import Term
+
+Merges = tuple[tuple[Shape, Shape], ...]
+_MOST_EXHAUSTIVE = 6
+_DIVISION = 4
+
+
+@functools.lru_cache(maxsize=4096)
+def merge_order(cells: frozenset[Shape]) -> tuple[int, Merges]:
+    """The cheapest way to bring one operand of each shape together: its cost, and its pairs in order.
+
+    A pair's result has their broadcast shape, and joins any other operand of that shape.
+    """
+    merges: list[tuple[Shape, Shape]] = []
+    spent = 0
+    while len(cells) > 1:
+        pairs = sorted(itertools.combinations(sorted(cells, key=_smallest_first), 2), key=_merged_size)
+        if len(cells) <= _MOST_EXHAUSTIVE:
+            steps = [(*_merged(cells, pair), pair) for pair in pairs]
+            price, cells, pair = min(steps, key=lambda step: step[0] + merge_order(step[1])[0])
+        else:
+            price, cells, pair = *_merged(cells, pairs[0]), pairs[0]
+        spent += price
+        merges.append(pair)
+    return spent, tuple(merges)
+
+
+def _smallest_first(cell: Shape) -> tuple[int, int, str]:
+    return nominal_size(cell), len(cell), repr(cell)
+
+
+def _merged_size(pair: tuple[Shape, Shape]) -> int:
+    return nominal_size(broadcast(*pair))
+
+
+def _merged(cells: frozenset[Shape], pair: tuple[Shape, Shape]) -> tuple[int, frozenset[Shape]]:
+    rest, union = cells - set(pair), broadcast(*pair)
+    return nominal_size(union) * (1 + (union in rest)), rest | {union}
+
+
+def chain_cost(cells: Iterable[Shape]) -> int:
+    """Of adding or multiplying operands of these shapes."""
+    counts = Counter(cells)
+    return (
+        sum([(n - 1) * nominal_size(cell) for cell, n in counts.items()]) + merge_order(frozenset(counts))[0]
+    )
+
+
+def term_cost(term: Term) -> int:
+    """An estimate that leaves out the atoms' own cost, and any sharing."""
+    return _term_cost(abs(term.coefficient) != 1, tuple([(atom.cell, e) for atom, e in term.powers]))
+
+
+@functools.lru_cache(maxsize=8192)
+def _term_cost(scaled: bool, factors: tuple[tuple[Shape, float], ...]) -> int:
+    cost = chain_cost([cell for cell, _ in factors] + [()] * scaled)
+    for cell, exponent in factors:
+        whole = int(abs(exponent))
+        steps = max(whole.bit_length() + whole.bit_count() - 2, 0)
+        if exponent % 1:
+            steps = 36 if exponent % 0.5 else steps + _DIVISION + (whole > 0)
+        cost += steps * nominal_size(cell)
+    alone = len(factors) + scaled == sum(exponent < 0 for _, exponent in factors)
+    divided = {cell for cell, exponent in factors if exponent < 0}
+    return cost + sum(map(nominal_size, divided)) * (_DIVISION - (not alone))

@@ -1,0 +1,192 @@
+"""Plans: computations whose sums and products are not yet split into pairs, so that pairs can be shared."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from algsimp.ir.node import Node, label_digest, make
+from algsimp.ir.shapes import nominal_size
+from algsimp.rewrite.polynomial.chains.terms import Build
+
+_MOST_SHARED_PARTS = 24
+
+
+class Plan:
+    """A `build` of its parts, a chain of them (`op` is "add" or "multiply"), or a power of one."""
+
+    __slots__ = ("build", "digest", "negated", "node", "op", "parts")
+
+    op: str
+    parts: list[Plan]
+    negated: set[Plan]
+    """The parts that a sum subtracts. It adds at least one."""
+    build: Build
+    digest: int
+    node: Node | None
+
+
+def _digest(plan: Plan) -> int:
+    return plan.digest
+
+
+class Planner:
+    def __init__(self, settle: Callable[[Node], Node]) -> None:
+        self._settle = settle
+        self._plans: dict[Any, Plan] = {}
+        self._exponents: dict[Plan, dict[int, Plan]] = defaultdict(dict)
+
+    def _new(self, key: Any, op: str, parts: Sequence[Plan], digest: int) -> Plan:
+        plan = self._plans[key] = Plan()
+        plan.op, plan.parts, plan.node, plan.negated = op, list(parts), None, set()
+        plan.digest = hash((digest, *map(_digest, parts)))
+        return plan
+
+    def leaf(self, node: Node) -> Plan:
+        if (plan := self._plans.get(node)) is None:
+            plan = self._new(node, "leaf", (), node.digest)
+            plan.node = node
+        return plan
+
+    def call(self, label: Any, build: Build, parts: Sequence[Plan]) -> Plan:
+        if (plan := self._plans.get(key := (label, *parts))) is None:
+            plan = self._new(key, "call", parts, label_digest(label))
+            plan.build = build
+        return plan
+
+    def apply(self, op: str, *parts: Plan, attrs: Any = ()) -> Plan:
+        return self.call((op, attrs), lambda args: make(op, tuple(args), attrs), parts)
+
+    def chain(self, op: str, parts: Iterable[Plan], negated: Iterable[Plan] = ()) -> Plan:
+        parts, minus = sorted(parts, key=_digest), frozenset(negated)
+        if len(parts) == 1:
+            return parts[0]
+        if (plan := self._plans.get(key := (op, minus, *parts))) is None:
+            plan = self._new(key, op, parts, hash((op == "add", *sorted(map(_digest, minus)))))
+            plan.negated = set(minus)
+        return plan
+
+    def power(self, base: Plan, exponent: int) -> Plan:
+        if exponent == 1:
+            return base
+        if exponent not in self._exponents[base]:
+            self._exponents[base][exponent] = self._new((base, exponent), "power", (base,), exponent)
+        return self._exponents[base][exponent]
+
+    def chain_powers(self) -> None:
+        """Makes each power from two lower ones of its base, adding as few as it can."""
+        for base, wanted in list(self._exponents.items()):
+            have = {1: base}
+            todo = sorted(wanted, reverse=True)
+            while todo:
+                exponent = todo[-1]
+                halves = (
+                    k for k in sorted(have, key=lambda k: abs(2 * k - exponent)) if exponent - k in have
+                )
+                if (low := next(halves, 0)) == 0:
+                    todo.append(exponent - 1 if exponent % 2 else exponent // 2)
+                    continue
+                plan = have[todo.pop()] = self.power(base, exponent)
+                plan.op, plan.parts = "multiply", [have[low], have[exponent - low]]
+
+    def share_pairs(self, op: str) -> bool:
+        """Computes once each pair of operands that several chains hold, the most common first."""
+        chains = [
+            plan for plan in self._plans.values() if plan.op == op and len(plan.parts) <= _MOST_SHARED_PARTS
+        ]
+        if all(len(chain.parts) == 2 for chain in chains):
+            return False
+        holders: dict[tuple[Plan, Plan, bool], dict[Plan, None]] = defaultdict(dict)
+        for chain in chains:
+            for pair in _pairs(chain):
+                holders[pair][chain] = None
+        count = itertools.count()
+        heap = [_entry(pair, len(held), next(count)) for pair, held in holders.items() if len(held) > 1]
+        heapq.heapify(heap)
+        shared = bool(heap)
+        while heap:
+            size, _, _, pair = heapq.heappop(heap)
+            if len(held := holders[pair]) != -size:
+                if len(held) > 1:
+                    heapq.heappush(heap, _entry(pair, len(held), next(count)))
+                continue
+            for new in self._share(op, pair, list(held), holders):
+                if len(holders[new]) > 1:
+                    heapq.heappush(heap, _entry(new, len(holders[new]), next(count)))
+        return shared
+
+    def _share(
+        self, op: str, pair: tuple[Plan, Plan, bool], chains: list[Plan], holders: dict[Any, dict[Plan, None]]
+    ) -> dict[tuple[Plan, Plan, bool], None]:
+        first, second, opposed = pair
+        joint = next((chain for chain in chains if len(chain.parts) == 2), None)
+        if joint is None:  # turned so that the first chain adds it
+            minus = [first if first in chains[0].negated else second] if opposed else []
+            joint = self._new(object(), op, (first, second), opposed)
+            joint.negated = set(minus)
+        new_pairs: dict[tuple[Plan, Plan, bool], None] = {}
+        for chain in chains:
+            subtracts = (first in chain.negated) != (first in joint.negated)
+            adds_more = any(part not in chain.negated for part in chain.parts if part not in pair)
+            if len(chain.parts) == 2 or joint in chain.parts or (subtracts and not adds_more):
+                continue
+            for old in _pairs(chain):
+                holders[old].pop(chain, None)
+            chain.parts.remove(first)
+            chain.parts.remove(second)
+            chain.parts = sorted([*chain.parts, joint], key=_digest)
+            chain.negated = {part for part in chain.negated if part in chain.parts} | (
+                {joint} if subtracts else set()
+            )
+            for new in _pairs(chain):
+                holders[new][chain] = None
+                if joint in new:
+                    new_pairs[new] = None
+        holders[pair].clear()
+        return new_pairs
+
+    def node(self, root: Plan) -> Node:
+        stack = [root]
+        while stack:
+            plan = stack[-1]
+            if plan.node is None and (missing := [part for part in plan.parts if part.node is None]):
+                stack += missing
+                continue
+            plan.node = stack.pop().node or self._made(plan)
+        assert root.node is not None
+        return root.node
+
+    def _made(self, plan: Plan) -> Node:
+        nodes = [part.node for part in plan.parts if part.node]
+        if plan.op == "call":
+            return self._settle(plan.build(nodes))
+        steps = [(part in plan.negated, node) for part, node in zip(plan.parts, nodes, strict=True)]
+        steps.sort(key=lambda step: (step[0], _chain_place(step[1], plan.op)))
+        total = steps[0][1]
+        for subtracts, node in steps[1:]:
+            total = self._settle(make("subtract" if subtracts else plan.op, (total, node)))
+        return total
+
+
+def _chain_place(node: Node, op: str) -> tuple[bool, int, str]:
+    """Small operands go first, and inputs in the order of their names."""
+    return (
+        (node.op != "constant") == (op == "multiply"),
+        nominal_size(node.shape),
+        node.name if node.op == "input" else "~",
+    )
+
+
+def _pairs(chain: Plan) -> list[tuple[Plan, Plan, bool]]:
+    minus = chain.negated
+    pairs = itertools.combinations(chain.parts, 2)
+    return [(a, b, (a in minus) != (b in minus)) for a, b in pairs if a is not b]
+
+
+def _entry(
+    pair: tuple[Plan, Plan, bool], holders: int, count: int
+) -> tuple[int, int, int, tuple[Plan, Plan, bool]]:
+    return -holders, hash((pair[0].digest, pair[1].digest)), count, pair

@@ -1,0 +1,96 @@
+"""Rebuilds terms from their atoms up, with a step applied to each sum and each product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from algsimp.ir.node import DType
+from algsimp.rewrite.polynomial.chains.sums import Adder
+from algsimp.rewrite.polynomial.chains.terms import Algebra, Atom, Term, live_atoms, of, sorted_powers
+
+
+class Reshaper:
+    """Subclasses override `new_sum`, `new_product` or `new_call`."""
+
+    def __init__(self, adder: Adder, algebra: Algebra, roots: Sequence[Term]) -> None:
+        self.adder, self.algebra = adder, algebra
+        self.uses = live_atoms(roots)
+        self.changed = False
+        self._new: dict[Atom, Term] = {}
+        self.private: set[Atom] = set()
+        """New atoms with one reader."""
+
+    def run(self) -> None:
+        for atom, count in self.uses.items():
+            new = self._rebuilt(atom) if atom.parts else None
+            if new is not None and new != of(atom):
+                self._new[atom] = new
+            if count == 1:
+                self.private.update(
+                    [
+                        inner
+                        for inner, _ in (new or of(atom)).powers
+                        if inner is atom or inner not in self.uses
+                    ]
+                )
+
+    def _rebuilt(self, atom: Atom) -> Term:
+        parts = tuple(map(self.term, atom.parts, atom.part_dtypes))
+        if atom.kind == "sum":
+            return self.new_sum(atom, parts)
+        if atom.kind == "call":
+            return self.new_call(atom, parts)
+        return of(atom) if parts == atom.parts else self.algebra.group(parts[0], atom.dtype)
+
+    def new_call(self, atom: Atom, parts: tuple[Term, ...]) -> Term:
+        if parts == atom.parts:
+            return of(atom)
+        return of(self.algebra.call(atom.label, atom.build, parts, atom.dtype, atom.facts, atom.shape))
+
+    def new_sum(self, atom: Atom, parts: tuple[Term, ...]) -> Term:
+        if parts == atom.parts:
+            return of(atom)
+        if atom.protected and all(part.coefficient for part in parts):
+            return self.algebra.sum(parts, atom.dtype, protected=True, facts=atom.facts)
+        return self.adder.closed(self.flattened(parts, atom.dtype), atom.dtype, atom.facts)
+
+    def flattened(self, parts: Sequence[Term], dtype: DType) -> dict[tuple[tuple[Atom, float], ...], float]:
+        terms: dict[tuple[tuple[Atom, float], ...], float] = {}
+        for part in parts:
+            opened = (
+                self.adder.opened(part, dtype) if part.lone_atom in self.private else self.adder.single(part)
+            )
+            for powers, coefficient in opened.items():
+                self.adder.merge(terms, Term(coefficient, powers), dtype)
+        return terms
+
+    def new_product(self, term: Term, dtype: DType) -> Term:
+        return term
+
+    def term(self, old: Term, dtype: DType) -> Term:
+        changed = [power for power in old.powers if power[0] in self._new]
+        term = old
+        for atom, exponent in changed:
+            new = self._new[atom]
+            rest = Term(term.coefficient, tuple([power for power in term.powers if power[0] is not atom]))
+            term = self._spliced(rest, new, exponent, atom) or self._beside(rest, new, exponent, atom)
+        return self.new_product(term, dtype)
+
+    def _spliced(self, rest: Term, new: Term, exponent: float, atom: Atom) -> Term | None:
+        """The new factors join the reader's own, unless each would then need a power or a root."""
+        if not new.coefficient:
+            return self.algebra.times(rest, new, atom.dtype) if exponent > 0 else None
+        if exponent % 1 or abs(exponent) > 16 or (len(new.powers) > 1 and abs(exponent) > 1):
+            return None
+        if not self.algebra.is_tame(Term(new.coefficient), atom.dtype) or abs(new.coefficient) > 1e15:
+            return None
+        raised = Term(new.coefficient**exponent, tuple([(inner, e * exponent) for inner, e in new.powers]))
+        return self.algebra.times(rest, raised, atom.dtype)
+
+    def _beside(self, rest: Term, new: Term, exponent: float, atom: Atom) -> Term:
+        whole = self.algebra.group(new, atom.dtype, atom.facts).powers[0][0]
+        exponents = dict(rest.powers)
+        exponents[whole] = exponents.get(whole, 0) + exponent
+        if not exponents[whole]:
+            self.algebra.drop(((whole, -1),))
+        return Term(rest.coefficient, sorted_powers([power for power in exponents.items() if power[1]]))

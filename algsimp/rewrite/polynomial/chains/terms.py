@@ -1,0 +1,366 @@
+"""Terms: a coefficient times powers of atoms. A sum is an atom, so every value is one term."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from algsimp.analysis.facts import INF, Facts, limits
+from algsimp.ir import shapes
+from algsimp.ir.node import DType, Node, label_digest, make
+from algsimp.ir.shapes import Shape
+from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, Predicate
+
+Kind = Literal["leaf", "call", "sum", "group"]
+Build = Callable[[Sequence[Node]], Node]
+_MOST_FACTORS = 48
+
+
+class Atom:
+    """A leaf, a call of any other operator, a sum, or a product that must stay together (a group)."""
+
+    __slots__ = (
+        "build",
+        "cell",
+        "digest",
+        "dtype",
+        "facts",
+        "kind",
+        "label",
+        "octaves",
+        "parts",
+        "protected",
+        "shape",
+    )
+
+    kind: Kind
+    label: Any
+    """A leaf's node, or what tells calls apart."""
+    parts: tuple[Term, ...]
+    """A call's operands, a sum's terms, or a group's one term."""
+    protected: bool
+    """A sum of two parts that must meet as they are."""
+    build: Build
+    dtype: DType
+    shape: Shape
+    cell: Shape
+    """The shape without leading ones: atoms of one cell combine with no broadcast."""
+    facts: Facts
+    octaves: float
+    digest: int
+
+    @property
+    def part_dtypes(self) -> tuple[DType, ...]:
+        return self.label[2] if self.kind == "call" else (self.dtype,) * len(self.parts)
+
+
+Powers = tuple[tuple[Atom, float], ...]
+
+
+class Term(NamedTuple):
+    coefficient: float
+    powers: Powers = ()
+    """Sorted by the atoms' digests."""
+
+    def scaled(self, factor: float) -> Term:
+        return Term(self.coefficient * factor, self.powers)
+
+    @property
+    def lone_atom(self) -> Atom | None:
+        return self.powers[0][0] if len(self.powers) == 1 and self.powers[0][1] == 1 else None
+
+    @property
+    def cell(self) -> Shape:
+        return cell_of(self.powers)
+
+
+def cell_of(powers: Powers) -> Shape:
+    cell: Shape = ()
+    for atom, _ in powers:
+        if atom.cell != cell:
+            cell = shapes.broadcast(cell, atom.cell)
+    return cell
+
+
+def of(atom: Atom) -> Term:
+    return Term(1, ((atom, 1),))
+
+
+def powers_digest(powers: Powers) -> int:
+    # Python gives -1 and -2 the same hash.
+    return hash(tuple([(atom.digest, exponent + 0.25) for atom, exponent in powers]))
+
+
+def _atom_digest(power: tuple[Atom, float]) -> int:
+    return power[0].digest
+
+
+def sorted_powers(powers: Iterable[tuple[Atom, float]]) -> Powers:
+    return tuple(sorted(powers, key=_atom_digest))
+
+
+def _tidy(number: float) -> float:
+    """The short decimal that a product of coefficients misses by rounding, as 49 * (1/49) misses 1."""
+    short = float(f"{number:.13g}")
+    return short if abs(short - number) <= 2.3e-16 * abs(number) else number
+
+
+class Algebra:
+    """Makes atoms and multiplies terms. It keeps every product that may be regrouped in its dtype's range."""
+
+    def __init__(self, *, any_range: bool) -> None:
+        self._any_range = any_range
+        self._atoms: dict[Any, Atom] = {}
+        self.assumed: list[tuple[Predicate, Atom]] = []
+        self.aliases: dict[Atom, Term] = {}
+        """Sums that a fixed node already computes."""
+
+    def _atom(
+        self,
+        kind: Kind,
+        label: Any,
+        digest: int,
+        parts: tuple[Term, ...],
+        dtype: DType,
+        shape: Shape | None,
+        facts: Facts,
+    ) -> Atom:
+        atom = self._atoms[kind, label, parts, dtype] = Atom()
+        atom.kind, atom.label, atom.parts, atom.dtype, atom.facts = kind, label, parts, dtype, facts
+        atom.protected = kind == "sum" and label
+        if shape is None:
+            shape = ()
+            for part in parts:
+                for inner, _ in part.powers:
+                    shape = shapes.broadcast(shape, inner.shape)
+        atom.shape = atom.cell = shape
+        while atom.cell[:1] == (1,):
+            atom.cell = atom.cell[1:]
+        atom.octaves = facts.octaves if dtype.kind == "f" else 0.0
+        atom.digest = hash(
+            (digest, *[(part.coefficient + 0.25, powers_digest(part.powers)) for part in parts])
+        )
+        return atom
+
+    def leaf(self, node: Node, facts: Facts) -> Atom:
+        known = self._atoms.get(("leaf", node, (), node.dtype))
+        return known or self._atom("leaf", node, node.digest, (), node.dtype, node.shape, facts)
+
+    def call(
+        self,
+        label: tuple[Any, ...],
+        build: Build,
+        parts: tuple[Term, ...],
+        dtype: DType,
+        facts: Facts,
+        shape: Shape | None = None,
+    ) -> Atom:
+        """`label` starts with the operator, its attributes and its operands' dtypes.
+
+        A shape of None is the operands' broadcast.
+        """
+        if (atom := self._atoms.get(("call", label, parts, dtype))) is None:
+            atom = self._atom("call", label, label_digest(label), parts, dtype, shape, facts)
+            atom.build = build
+        return atom
+
+    def apply(self, op: str, parts: tuple[Term, ...], dtype: DType, facts: Facts) -> Term:
+        return of(
+            self.call(
+                (op, (), (dtype,) * len(parts)), lambda args: make(op, tuple(args)), parts, dtype, facts
+            )
+        )
+
+    def group(self, term: Term, dtype: DType, facts: Facts | None = None) -> Term:
+        if term.coefficient == 1 and term.lone_atom:
+            return term
+        known = self._atoms.get(("group", None, (term,), dtype))
+        return of(known or self._atom("group", None, 1, (term,), dtype, None, facts or self.facts(term)))
+
+    def sum(
+        self, parts: Sequence[Term], dtype: DType, *, protected: bool = False, facts: Facts | None = None
+    ) -> Term:
+        """The parts are unlike. Sums that differ by a sign or an even scale share one atom."""
+        if len(parts) < 2:
+            return parts[0] if parts else Term(0)
+        ordered = sorted(parts, key=lambda part: powers_digest(part.powers))
+        scale: float = abs(ordered[0].coefficient)
+        if (
+            dtype.kind != "f"
+            or any(abs(part.coefficient) != scale for part in ordered)
+            or (not self._any_range and max(map(self.octaves, parts)) > limits(dtype).octaves - 16)
+        ):
+            scale = 1
+        elif protected and not is_exact_scale(scale) and any(len(part.powers) > 1 for part in parts):
+            scale = 1  # it could never go back in
+        facts = _scaled_facts(facts, 1 / scale) if facts else None
+        negatives = sum(part.coefficient < 0 for part in parts)
+        if facts and (facts.low >= 0 or facts.high <= 0):
+            sign = 1 if facts.low >= 0 else -1
+        else:
+            sign = -1 if negatives == len(parts) else 1
+        for factor in (sign * scale, -sign * scale):
+            own = tuple(
+                [
+                    part if factor == 1 else Term(_divided(part.coefficient, factor), part.powers)
+                    for part in ordered
+                ]
+            )
+            if known := self._atoms.get(("sum", protected, own, dtype)):
+                return self.aliases.get(known, of(known)).scaled(factor)
+        own = tuple([part.scaled(-1) for part in own])
+        facts = self._sum_facts(own, dtype) if facts is None else facts if sign > 0 else facts.negated()
+        return Term(
+            sign * scale, ((self._atom("sum", protected, 2 + protected, own, dtype, None, facts), 1),)
+        )
+
+    def _sum_facts(self, parts: Sequence[Term], dtype: DType) -> Facts:
+        known = [self.facts(part) for part in parts]
+        reach = max(facts.octaves for facts in known) + math.log2(len(parts))
+        if all(facts.low >= 0 for facts in known):
+            return Facts(max(facts.low for facts in known), INF, True, reach, reach)
+        return Facts(-INF, INF, True, max(reach, 53 if dtype.itemsize == 8 else 24), reach)
+
+    def facts(self, term: Term) -> Facts:
+        """Only the sign and the magnitude."""
+        reach = self.octaves(term)
+        if term.coefficient > 0 and all(atom.facts.low >= 0 or not e % 2 for atom, e in term.powers):
+            return Facts(0.0, INF, True, reach, reach)
+        return Facts(-INF, INF, True, reach, reach)
+
+    def octaves(self, term: Term) -> float:
+        """How far from 1 any partial product can be, in powers of two."""
+        total = abs(math.log2(abs(term.coefficient))) if term.coefficient else 0.0
+        for atom, exponent in term.powers:
+            total += atom.octaves * (exponent if exponent > 1 else -exponent if exponent < -1 else 1)
+        return total
+
+    def wild_factor(self, term: Term, dtype: DType) -> Atom | None:
+        """The atom that must be multiplied last, in a term whose factors cannot be taken in any order."""
+        if (
+            dtype.kind != "f"
+            or (self._any_range and dtype.itemsize > 2)
+            or len(term.powers) + (abs(term.coefficient) != 1) < 2
+        ):
+            return None
+        if self.octaves(term) <= limits(dtype).octaves:
+            return None
+        return max(term.powers, key=lambda power: power[0].octaves * abs(power[1]), default=(None,))[0]
+
+    def is_tame(self, term: Term, dtype: DType) -> bool:
+        if dtype.kind != "f":
+            return True
+        reach = self.octaves(Term(term.coefficient) if self._any_range and dtype.itemsize > 2 else term)
+        return reach <= limits(dtype).octaves
+
+    def admits(self, term: Term, dtype: DType) -> bool:
+        """Whether the term can be computed with no new intermediate out of range."""
+        if len(term.powers) > _MOST_FACTORS or not abs(term.coefficient) < INF:
+            return False
+        if self.is_tame(term, dtype):
+            return True
+        if len(term.powers) == 1 and abs(term.coefficient) == 1:
+            return term.powers[0][1] >= -1
+        wild = self.wild_factor(term, dtype)
+        rest = tuple([power for power in term.powers if power[0] is not wild])
+        return (
+            wild is not None
+            and abs(dict(term.powers)[wild]) == 1
+            and self.is_tame(Term(term.coefficient, rest), dtype)
+        )
+
+    def times(self, first: Term, second: Term, dtype: DType) -> Term | None:
+        """The product, or None if the algebra does not admit it."""
+        coefficient = self.coefficient(first.coefficient, second.coefficient, dtype)
+        if not coefficient:
+            if dtype.kind == "f" and first.coefficient and second.coefficient:
+                return None
+            self.drop(first.powers + second.powers)
+            return Term(0)
+        if not first.powers or not second.powers:
+            product = Term(coefficient, first.powers or second.powers)
+            return product if self.admits(product, dtype) else None
+        exponents, merges = dict(first.powers), []
+        for atom, exponent in second.powers:
+            if (old := exponents.get(atom)) is None:
+                exponents[atom] = exponent
+            else:
+                exponents[atom] = rounded(old + exponent, dtype)
+                merges.append((atom, old, exponent))
+        product = Term(coefficient, sorted_powers([power for power in exponents.items() if power[1]]))
+        if not self.admits(product, dtype):
+            return None
+        for atom, old, exponent in merges:
+            if (old < 0) != (exponent < 0):
+                self.assume(NON_ZERO, atom)
+            if (old % 1 or exponent % 1) and not exponents[atom] % 1:
+                self.assume(NOT_NEGATIVE, atom)
+            if not exponents[atom]:
+                self.assume(FINITE, atom)
+        return product
+
+    def coefficient(self, first: float, second: float, dtype: DType) -> float:
+        if dtype.kind != "f":
+            return wrapped(int(first) * int(second), dtype)
+        return first * second if abs(first) == 1 or abs(second) == 1 else _tidy(first * second)
+
+    def drop(self, powers: Powers) -> None:
+        """Notes that a product was taken for a finite number."""
+        for atom, exponent in powers:
+            self.assume(FINITE, atom)
+            if exponent < 0:
+                self.assume(NON_ZERO, atom)
+            if exponent % 1:
+                self.assume(NOT_NEGATIVE, atom)
+
+    def assume(self, predicate: Predicate, atom: Atom) -> None:
+        if atom.dtype.kind == "f" and not predicate.test()(atom.label, atom.facts):
+            self.assumed.append((predicate, atom))
+
+
+def is_exact_scale(number: float) -> bool:
+    return abs(math.frexp(number)[0]) == 0.5
+
+
+def _divided(number: float, factor: float) -> float:
+    return -number if factor == -1 else number / factor
+
+
+def _scaled_facts(facts: Facts, factor: float) -> Facts:
+    if factor == 1:
+        return facts
+    shift = abs(math.log2(factor))
+    return Facts(facts.low * factor, facts.high * factor, facts.nan, facts.below + shift, facts.above + shift)
+
+
+def wrapped(number: int, dtype: DType) -> int:
+    """Modulo the dtype's size, nearest to zero."""
+    half = 1 << (8 * dtype.itemsize - 1)
+    return (number + half) % (2 * half) - half
+
+
+def rounded(exponent: float, dtype: DType) -> float:
+    if exponent % 1 == 0:
+        return int(exponent)
+    exponent = _tidy(exponent) if dtype.itemsize == 8 else float(dtype.type(exponent))
+    return exponent if exponent % 1 else int(exponent)
+
+
+def live_atoms(roots: Iterable[Term]) -> dict[Atom, int]:
+    """The atoms under `roots`, parts first, and how many distinct terms or roots read each."""
+    order: list[Atom] = []
+    uses: dict[Atom, int] = {}
+    seen: set[Atom] = set()
+    stack = [(atom, False) for root in roots for atom, _ in root.powers][::-1]
+    while stack:
+        atom, finished = stack.pop()
+        if finished:
+            order.append(atom)
+            continue
+        uses[atom] = uses.get(atom, 0) + 1
+        if atom not in seen:
+            seen.add(atom)
+            stack.append((atom, True))
+            stack += [(inner, False) for part in atom.parts for inner, _ in part.powers]
+    return {atom: uses[atom] for atom in order}

@@ -1,0 +1,155 @@
+"""Sets of rules and normal-form steps, which add and subtract."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.rewrite.rulebook.rule import Rule, parse_rules
+
+STEPS = {
+    "fold_constants": "compute what depends on constants alone",
+    "decide_by_ranges": "settle comparisons, maxima, minima and clips whose operands' ranges do not overlap",
+    "simplify_layout": "broadcast last, slice first, and merge casts, reshapes and transposes",
+    "collect_terms": "flatten sums and products, merge like terms and factors, order operands by shape",
+    "pull_scales": "move factors and broadcasts out of reductions, and reduce where the data is smallest",
+    "distribute_scales": "move small factors into or out of sums",
+    "pull_factors": "take common factors out of sums, which gives Horner forms",
+    "share_parts": "share partial sums, partial products and reciprocals",
+    "share_exponentials": "compute exp(k*x) as a power of exp(x)",
+    "order_contractions": "reorder matrix chains, and move scales to the smallest matrix",
+    "sympy_proposals": "try SymPy's cancelled and factored forms",
+}
+STABLE = "stable"
+"""The family that is applied whatever it costs."""
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """`RuleSet.of(...)` reads whatever `rules=` takes, and so do `+` and `-`."""
+
+    rules: tuple[Rule, ...] = ()
+    steps: frozenset[str] = frozenset()
+
+    @staticmethod
+    def of(source: Any = None) -> RuleSet:
+        """From a rule file, rule text, names such as `"default,-trig"`, a set, or a list of these."""
+        if source is None:
+            return shipped()
+        if isinstance(source, RuleSet):
+            return source
+        if isinstance(source, os.PathLike):
+            return _from_file(Path(source))
+        if isinstance(source, str) and re.search("->|\n|^\\s*#", source):
+            return _from_text(source, "<rules>", "user")
+        if isinstance(source, str):
+            source = [source] if os.path.isfile(source) else filter(None, map(str.strip, source.split(",")))
+        elif not isinstance(source, Iterable):
+            raise AlgsimpError(f"rules must be a file, rule text, names or a list of these, not {source!r}")
+        total = RuleSet()
+        for count, item in enumerate(source):
+            if not isinstance(item, str) or (re.search("->|[\n,]", item) and not os.path.isfile(item)):
+                total += item
+            elif item.startswith(("+", "-")):
+                total = total if count else shipped()
+                total = total - item[1:] if item[0] == "-" else total + item[1:]
+            else:
+                total += _named(item, total)
+        return total
+
+    def __add__(self, other: Any) -> RuleSet:
+        added = RuleSet.of(other)
+        mine = {(rule.name, rule.text) for rule in self.rules}
+        new = [rule for rule in added.rules if (rule.name, rule.text) not in mine]
+        return RuleSet(_distinct([*self.rules, *new]), self.steps | added.steps)
+
+    def __sub__(self, other: Any) -> RuleSet:
+        is_name = isinstance(other, str) and other.isidentifier()
+        removed = _named(other, self) if is_name else RuleSet.of(other)
+        names = {rule.name for rule in removed.rules}
+        return RuleSet(
+            tuple(rule for rule in self.rules if rule.name not in names), self.steps - removed.steps
+        )
+
+    def __hash__(self) -> int:
+        return hash((len(self.rules), self.rules[:1], self.rules[-1:], self.steps))  # cheap: it keys caches
+
+    @property
+    def families(self) -> list[str]:
+        return list(dict.fromkeys(rule.family for rule in self.rules))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        lines = dict.fromkeys((rule.text, rule.place, rule.family) for rule in self.rules)
+        return _from_lines, (tuple(lines), self.steps)
+
+
+@functools.lru_cache(maxsize=32)
+def _from_lines(lines: tuple[tuple[str, str, str], ...], steps: frozenset[str]) -> RuleSet:
+    known = {(rule.text, rule.family) for rule in shipped().rules}
+    rules: list[Rule] = []
+    for text, place, family in lines:
+        if (text, family) in known:
+            rules += [rule for rule in shipped().rules if rule.text == text]
+        else:
+            filename, _, number = place.rpartition(":")
+            rules += parse_rules("\n" * (int(number) - 1) + text, filename, family)
+    return RuleSet(tuple(rules), steps)
+
+
+@functools.cache
+def shipped() -> RuleSet:
+    package = Path(__file__).parents[2]
+    folder = package / "rules" if (package / "rules").is_dir() else package.parent / "rules"
+    rules = [rule for path in sorted(folder.glob("*.rules")) for rule in _from_file(path, path.name).rules]
+    return RuleSet(_distinct(rules), frozenset(STEPS))
+
+
+def _named(name: str, local: RuleSet) -> RuleSet:
+    every = shipped()
+    groups = {
+        "default": every,
+        "none": RuleSet(),
+        "rules": RuleSet(every.rules),
+        "steps": RuleSet((), every.steps),
+    }
+    if name in groups or name in STEPS:
+        return groups.get(name) or RuleSet((), frozenset([name]))
+    known = dict.fromkeys((*local.rules, *every.rules))
+    if rules := [rule for rule in known if name in (rule.family, rule.name)]:
+        return RuleSet(tuple(rules))
+    if not name.isidentifier() or os.path.isfile(name):
+        return _from_file(Path(name))
+    near = difflib.get_close_matches(
+        name, [*groups, *STEPS, *every.families, *(rule.name for rule in known)], 1
+    )
+    hint = f"did you mean {near[0]!r}?" if near else "`algsimp rules list` shows them"
+    raise AlgsimpError(f"no family, rule or step is named {name!r}; {hint}")
+
+
+def _from_file(path: Path, label: str = "") -> RuleSet:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise AlgsimpError(f"cannot read the rule file {path}: {error}") from None
+    return _from_text(text, label or str(path), path.stem)
+
+
+@functools.lru_cache(maxsize=64)
+def _from_text(text: str, filename: str, family: str) -> RuleSet:
+    return RuleSet(_distinct(parse_rules(text, filename, family)))
+
+
+def _distinct(rules: list[Rule]) -> tuple[Rule, ...]:
+    first: dict[str, Rule] = {}
+    for rule in rules:
+        other = first.setdefault(rule.name, rule)
+        if (other.place, other.text) != (rule.place, rule.text):
+            raise AlgsimpError(f"{rule.place}: the name {rule.name} is already used at {other.place}")
+    return tuple(rules)

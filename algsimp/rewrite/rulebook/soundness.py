@@ -1,0 +1,290 @@
+"""Tests one rule at its tier, on a seeded sample of awkward values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import BOOL, FLOAT64, Array, DType, Node, checked_dtype, walk
+from algsimp.rewrite.rulebook.match import literal
+from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, Predicate
+from algsimp.rewrite.rulebook.rule import Condition, Rule
+from algsimp.rewrite.rulebook.samples import Layout, Sample, admits, layouts, sample
+
+_DTYPES: tuple[DType, ...] = tuple(map(checked_dtype, "dfebBhHiIqQ"))
+"""Floats from the widest, then integers from the narrowest: the first counterexample is the plainest."""
+_NUDGE = 2.0**-44
+"""Each rounded value is moved by up to this fraction, to learn how much rounding can explain."""
+_SLACK = 16
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "square", "sqrt", "deg2rad", "rad2deg")
+_POLES = {"log": [0.0], "log2": [0.0], "log10": [0.0], "log1p": [-1.0], "arctanh": [-1.0, 1.0]}
+_QUOTIENTS = ("divide", "floor_divide", "remainder", "fmod")
+_NEVER_ZERO = ("exp", "exp2", "erfc", "sigmoid")
+_ZERO_WITH_AN_OPERAND = ("multiply", "divide", "square", "power", "prod", "logaddexp", "logaddexp2")
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    inputs: dict[str, Any]
+    dtype: str
+    left: Any
+    right: Any
+    note: str = ""
+
+    def __str__(self) -> str:
+        at = ", ".join(f"{name} = {value}" for name, value in self.inputs.items())
+        note = f" ({self.note})" if self.note else ""
+        place = f"at {at} in {self.dtype}" if at else f"in {self.dtype}"
+        return f"{place}, the left side is {self.left} and the right side is {self.right}{note}"
+
+
+class _Side(NamedTuple):
+    value: Array
+    """The first run is as NumPy has it; later ones are nudged."""
+    defined: Array
+    """No operation on the way left its domain."""
+    blurred: Array
+    """Something on the way overflowed or underflowed, so the real value is unknown."""
+
+
+class _Trial(NamedTuple):
+    sample: Sample
+    left: Array
+    right: Array
+    tested: Array
+    wrong: Array
+    hidden: Array
+    """The rule turns what is not a number into one. No tier but `exact` speaks of these points."""
+
+
+@functools.lru_cache(maxsize=1024)
+def refute(rule: Rule) -> Counterexample | None:
+    """The simplest counterexample found, or None."""
+    for trial in _trials(rule):
+        if trial.wrong.any():
+            return _simplest(trial, rule)
+    return None
+
+
+def points_tested(rule: Rule) -> int:
+    """Zero if no sample meets the rule's conditions."""
+    return sum(int(trial.tested.sum()) for trial in _trials(rule))
+
+
+@functools.lru_cache(maxsize=1024)
+def vetted(rule: Rule) -> Rule:
+    """The rule as it may be applied: a false one is an error, and none hides a NaN.
+
+    `x - x -> 0` is true over the reals, but `x` may stand for `log(-1)`, so it gains `finite(x)`.
+    """
+    if counterexample := refute(rule):
+        raise AlgsimpError(
+            f"{rule.place}: the rule {rule.name} is false at the tier {rule.tier}: {counterexample}"
+        )
+    if not _hidden(rule):
+        return rule
+    added = list(dict.fromkeys(_domain(rule.left)))
+    if trial := _hidden(_requiring(rule, added)):
+        example = _simplest(trial._replace(wrong=trial.hidden), rule)
+        raise AlgsimpError(f"{rule.place}: the rule {rule.name} needs a condition for its domain: {example}")
+    for condition in added[::-1]:
+        if not _hidden(_requiring(rule, fewer := [other for other in added if other != condition])):
+            added = fewer
+    return _requiring(rule, added)
+
+
+def _hidden(rule: Rule) -> _Trial | None:
+    return next((trial for trial in _trials(rule) if trial.hidden.any()), None)
+
+
+def _requiring(rule: Rule, added: list[Condition]) -> Rule:
+    """They may be assumed, unless that would let the conditions of a `real` rule be assumed too."""
+    tier = rule.tier if any(predicate.assumable for predicate, _ in rule.conditions) else "partial"
+    return dataclasses.replace(rule, tier=tier, conditions=(*rule.conditions, *added))
+
+
+def _domain(pattern: Node) -> Iterator[Condition]:
+    """Conditions under which every operation gives a number, the most telling first."""
+    parts = [node for node in walk([pattern]) if node.op != "constant"]
+    for node in parts:
+        low, high = node.operator.domain
+        found = [Predicate(name, end) for name, end in ((">=", low), ("<=", high)) if abs(end) < np.inf]
+        found += [Predicate("!=", pole) for pole in _POLES.get(node.op, ())]
+        if node.op == "power":
+            found += [NOT_NEGATIVE, NON_ZERO]
+        yield from (Condition(predicate, node.args[0]) for predicate in found if node.args[0] in parts)
+        if node.op in _QUOTIENTS and node.args[1] in parts:
+            yield Condition(NON_ZERO, node.args[1])
+    yield from (Condition(FINITE, node) for node in parts if node.dtype != BOOL and node is not pattern)
+
+
+def _trials(rule: Rule) -> Iterator[_Trial]:
+    """Integers are held to their bits at every tier."""
+    for dtype in _DTYPES:
+        over_reals = dtype.kind == "f" and rule.tier != "exact"
+        if dtype.kind in rule.kinds and (dtype == FLOAT64 or not over_reals):
+            for layout in layouts(rule):
+                with np.errstate(all="ignore"):
+                    trial = _trial(rule, sample(rule, dtype, layout), over_reals)
+                if trial:
+                    yield trial
+
+
+def _trial(rule: Rule, points: Sample, over_reals: bool) -> _Trial | None:
+    """None if the left side cannot occur in this dtype."""
+    sides = _evaluated(rule, points, over_reals) if points.size else {}
+    literals = [node.number for node in walk([rule.left]) if node.op == "constant" and node.dtype != BOOL]
+    if rule.left not in sides or (
+        points.dtype.kind != "f"
+        and any(literal(number, points.dtype).number != number for number in literals)
+    ):
+        return None
+    fold, left = points.layout.anywhere, sides[rule.left]
+    allowed = np.ones(points.size, bool)
+    for predicate, subject in rule.conditions:
+        if subject.op != "input" or predicate.name == "exponential":
+            for part in walk([subject]) if predicate.name == "exponential" else [subject]:
+                allowed &= ~fold(~admits(predicate, sides[part].value[..., :1, :]))
+    if (right := sides.get(rule.right)) is None:
+        missing = np.full(left.value.shape, f"not defined on {points.dtype}")
+        return _Trial(points, left.value, missing, allowed, allowed, allowed)
+    if over_reals:
+        tested, wrong, hidden = _over_reals(left, right, points, both_ways=rule.tier == "real")
+    else:
+        tested = ~fold(~left.defined)
+        same = (left.value == right.value) & (np.signbit(left.value) == np.signbit(right.value))
+        same |= (left.value != left.value) & (right.value != right.value)
+        wrong, hidden = tested & fold(~(same & right.defined)), np.zeros((), bool)
+    return _Trial(points, left.value, right.value, tested & allowed, wrong & allowed, hidden & allowed)
+
+
+def _over_reals(left: _Side, right: _Side, points: Sample, *, both_ways: bool) -> tuple[Array, Array, Array]:
+    first, second = (side.value[..., :1, :].astype(float) for side in (left, right))
+    allowance, unsure = np.zeros(()), left.blurred | right.blurred
+    for value, plain in ((left.value, first), (right.value, second)):
+        drift = abs(value - plain).max(-2, keepdims=True)
+        allowance = allowance + drift
+        unsure = unsure | (np.isfinite(plain) & (abs(plain) > 1e9) & (drift > abs(plain) / 2))  # at a pole
+        unsure = unsure | (np.isfinite(value) != np.isfinite(plain)).any(-2, keepdims=True)
+    differ = ~unsure & ~((abs(first - second) <= _SLACK * allowance) & np.isfinite(first - second))
+    promised = (left.defined | right.defined if both_ways else left.defined) & ~unsure
+    fold, real = points.layout.anywhere, np.ones(points.size, bool)
+    for value in points.values.values():
+        real &= ~fold(~np.isfinite(value))
+    return (
+        real & fold(promised),
+        real & fold(promised & differ),
+        points.unguarded & fold(differ & np.isfinite(second)),
+    )
+
+
+@functools.cache
+def _nudges() -> Array:
+    """For each node, a factor for each run. The runs after the first come in opposite pairs."""
+    steps = np.random.default_rng(0).uniform(-1, 1, (128, 3, 1))
+    steps += np.sign(steps) / 8
+    return np.asarray(1 + _NUDGE * np.concatenate([0 * steps[:, :1], steps, -steps], 1))
+
+
+def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side]:
+    """Leaves out the nodes that have no loop for the dtype."""
+    sides: dict[Node, _Side] = {}
+    yes, no = np.ones((1, 1), bool), np.zeros((1, 1), bool)
+    for node, nudge in zip(walk([rule.left, rule.right]), _nudges(), strict=False):
+        dtype = BOOL if node.dtype == BOOL else points.dtype
+        if node.op == "input":
+            value = points.values[node]
+            sides[node] = _Side(value, np.isfinite(value) if over_reals else yes, no)
+        elif node.op == "constant":
+            value = literal(node.number, dtype).value.reshape(1, 1)
+            is_rounded = over_reals and not _is_short(value).all() and abs(node.number) < 1e300
+            sides[node] = _Side(value * nudge if is_rounded else value, yes, no)
+        elif all(arg in sides for arg in node.args):
+            operands = [sides[arg] for arg in node.args]
+            try:
+                side = _applied(node, operands, dtype, points.layout)
+            except TypeError:
+                continue
+            if side.value.dtype == dtype:
+                sides[node] = _as_real(node, side, operands, nudge) if over_reals else side
+    return sides
+
+
+def _applied(node: Node, operands: list[_Side], dtype: DType, layout: Layout) -> _Side:
+    values = [operand.value for operand in operands]
+    defined = functools.reduce(np.logical_and, [operand.defined for operand in operands])
+    blurred = functools.reduce(np.logical_or, [operand.blurred for operand in operands])
+    if node.operator.kind == "reduction":
+        reduce = functools.partial(layout.reduce, keepdims=node.attr("keepdims"))
+        return _Side(
+            reduce(node.operator.evaluate, values[0]), reduce(np.all, defined), reduce(np.any, blurred)
+        )
+    if node.op == "where" and dtype.kind == "f":
+        defined = operands[0].defined & np.where(
+            values[0][..., :1, :], operands[1].defined, operands[2].defined
+        )
+    elif node.op == "power" and dtype.kind == "i":  # NumPy raises on a negative exponent
+        defined, values[1] = defined & (values[1] >= 0), np.maximum(values[1], 0)
+    value = values[0].astype(dtype) if node.op == "astype" else node.operator.evaluate(*values)
+    return _Side(value, defined, blurred)
+
+
+def _as_real(node: Node, side: _Side, operands: list[_Side], nudge: Array) -> _Side:
+    """Tells a pole from an overflow and a zero from an underflow, and nudges what was rounded."""
+    value, defined, blurred = side
+    plain = value[..., :1, :]
+    if not (node.operator.rounds or node.op in _ARITHMETIC):
+        return (
+            side
+            if node.operator.kind != "elementwise"
+            else _Side(value, defined & _is_number(node, plain), blurred)
+        )
+    args = [operand.value[..., :1, :] for operand in operands]
+    size = abs(plain)
+    if node.operator.kind == "reduction":
+        lost = (size == np.inf) & defined | ((size < 1e-290) & (node.op == "prod"))
+    else:
+        ordinary = functools.reduce(np.logical_and, [np.isfinite(arg) & (arg != 0) for arg in args])
+        for pole in _POLES.get(node.op, ()):
+            ordinary = ordinary & (args[0] != pole)
+        can_underflow = node.op in _NEVER_ZERO or node.op in _ZERO_WITH_AN_OPERAND
+        lost = ordinary & ((size > 1e290) | (size < 1e-290) & ((size > 0) | can_underflow))
+    # Elements round apart, or a difference of two of them would seem exact.
+    apart = np.resize([1, -1, -0.5, 0.7, -0.8], (*value.shape[:-2], 1, 1))
+    nudged = value * (1 + (nudge - 1) * apart)
+    if node.op in _ARITHMETIC:
+        is_exact = functools.reduce(np.logical_and, map(_is_short, (plain, *args)))
+        nudged = np.where(is_exact, value, nudged)
+    return _Side(nudged, defined & np.isfinite(plain), blurred | lost)
+
+
+def _is_number(node: Node, value: Array) -> Array:
+    return np.isfinite(value) if node.operator.step else np.ones((), bool)
+
+
+def _is_short(value: Array) -> Array:
+    """A small multiple of 1/64. Arithmetic that takes and gives such numbers did not round."""
+    return np.asarray((np.rint(value * 64) == value * 64) & (abs(value) < 1e6))
+
+
+def _simplest(trial: _Trial, rule: Rule) -> Counterexample:
+    points = trial.sample
+    at = int(np.argmin(np.where(trial.wrong, points.complexity, np.inf)))
+
+    def shown(value: Array) -> Any:
+        return value[..., 0, at % value.shape[-1]].tolist()
+
+    inputs = {
+        node.name: shown(value)
+        for node, value in sorted(points.values.items(), key=lambda item: item[0].name)
+    }
+    note = str(points.layout)
+    if points.dtype.kind != "f" and rule.tier != "exact":
+        note = "; ".join(filter(None, [note, "integers must be exact at every tier"]))
+    return Counterexample(inputs, points.dtype.name, shown(trial.left), shown(trial.right), note)

@@ -1,0 +1,76 @@
+"""A program as a stand-alone ONNX model."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import onnx
+import onnx_ir as ir
+
+from algsimp.ir import build, shapes
+from algsimp.ir.node import FLOAT64, Node, transform
+from algsimp.ir.program import Program
+from algsimp.write.onnx.nodes import NodeWriter, onnx_dtype
+
+_OPSET, _IR_VERSION = 20, 9
+
+
+def to_onnx(program: Program) -> onnx.ModelProto:
+    """Inputs keep their names. The outputs are `output`, or `output_0`, `output_1` and so on for a tuple."""
+
+    def extent_source(extent: str) -> tuple[Node, int]:
+        name, axis = program.extent_source(extent)
+        return program.input_node(name), axis
+
+    def names(stem: str) -> Iterator[str]:
+        return (name for k in itertools.count() if (name := f"{stem}_{k}") not in program.inputs)
+
+    inputs = {program.input_node(name): ir.Value(name=name) for name in program.inputs}
+    writer = NodeWriter(_OPSET, inputs, extent_source)
+    outputs: list[ir.Value] = []
+    for value in writer.write(transform(program.outputs, _with_softplus)):
+        if value.producer() is None or value in outputs:
+            writer.nodes.append(ir.node("Identity", [value]))
+            value = writer.nodes[-1].outputs[0]
+        outputs.append(value)
+
+    made = [*writer.constants.values(), *[node.outputs[0] for node in writer.nodes]]
+    for value, name in [*zip(made, names("t"), strict=False), *zip(outputs, names("output"), strict=False)]:
+        value.name = name
+    if not program.returns_tuple and len(outputs) == 1 and "output" not in program.inputs:
+        outputs[0].name = "output"
+    for node, value in [*inputs.items(), *zip(program.outputs, outputs, strict=True)]:
+        _declare(value, node)
+    graph = ir.Graph(
+        list(inputs.values()),
+        outputs,
+        nodes=writer.nodes,
+        initializers=[value for value in writer.constants.values() if value.uses()],
+        opset_imports={"": _OPSET},
+        name="simplified",
+    )
+    return ir.serde.serialize_model(ir.Model(graph, ir_version=_IR_VERSION, producer_name="algsimp"))
+
+
+def _with_softplus(node: Node, args: tuple[Node, ...]) -> Node:
+    """The spellings of softplus that are quickest in NumPy take over a dozen nodes, where ONNX needs one."""
+    if node.dtype != FLOAT64 and node.op == "log1p" and args[0].op == "exp":
+        return build.apply("logaddexp", args[0].args[0], 0)
+    for ramp, rest in (args, args[::-1]) if node.op == "add" else ():
+        if ramp.op == "maximum" and rest.op == "logaddexp" and 0 in [arg.number for arg in ramp.args]:
+            x = ramp.args[ramp.args[0].number == 0]
+            for same in (x, *(x.args if x.op == "negative" else ())):
+                if rest is build.apply(
+                    "logaddexp", build.apply("negative", build.apply("absolute", same)), 0
+                ):
+                    return build.apply("logaddexp", x, 0)
+    return node.with_args(args)
+
+
+def _declare(value: ir.Value, node: Node) -> None:
+    value.dtype = onnx_dtype(node.dtype)
+    if shapes.has_rank(node.shape):
+        value.shape = ir.Shape(
+            [d if isinstance(d, int) or shapes.is_declared(d) else None for d in node.shape]
+        )

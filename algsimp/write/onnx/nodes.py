@@ -1,0 +1,282 @@
+"""IR nodes into ONNX nodes that compute what NumPy does."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
+
+from algsimp.ir import shapes
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import BOOL, INT64, DType, Node, walk
+from algsimp.ir.operators import OPERATORS
+from algsimp.write.onnx.forms import FLOAT32, UINT64, Term, form_of
+
+_FAR = np.iinfo(np.int64).max
+_KEEP_BITS = ("Where", "MatMul", "Expand", "Equal")
+_COMPARISONS = {operator.onnx for operator in OPERATORS.values() if operator.returns == "bool"}
+
+
+class InexpressibleError(AlgsimpError):
+    """ONNX has no way to compute a node."""
+
+
+def onnx_dtype(dtype: DType) -> ir.DataType:
+    return ir.DataType.from_numpy(dtype)
+
+
+@functools.cache
+def schema_of(op_type: str, opset: int) -> Any:
+    """The standard operator's definition at an opset, or None."""
+    try:
+        return onnx.defs.get_schema(op_type, opset)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@functools.cache
+def _kernels() -> dict[str, list[Any]]:
+    kernels: dict[str, list[Any]] = {}
+    for kernel in runtime.get_all_opkernel_def():
+        if not kernel.domain and kernel.provider == "CPUExecutionProvider":
+            kernels.setdefault(kernel.op_name, []).append(kernel)
+    return kernels
+
+
+@functools.cache
+def runs(op_type: str, dtype: DType, opset: int) -> bool:
+    """Whether the standard allows `dtype` as the operator's main operand, and ONNX Runtime has it too."""
+    if (schema := schema_of(op_type, opset)) is None:
+        return False
+    parameter = schema.inputs[op_type == "Where"]
+    name = f"tensor({onnx_dtype(dtype).name.lower()})"
+    computed = "tensor(float)" if dtype == np.float16 else name  # the runtime widens by itself
+    return name in parameter.types and any(
+        kernel.version_range[0] <= schema.since_version <= kernel.version_range[1]
+        and computed in kernel.type_constraints.get(parameter.type_str, ())
+        for kernel in _kernels().get(op_type, ())
+    )
+
+
+class NodeWriter:
+    """Collects `nodes` and `constants` that belong to no graph yet.
+
+    `values` holds what is already computed, the inputs at least. `extent_source` gives the input and the
+    axis that carry a named extent.
+    """
+
+    def __init__(
+        self,
+        opset: int,
+        values: dict[Node, ir.Value],
+        extent_source: Callable[[str], tuple[Node, int]] | None = None,
+    ) -> None:
+        self.opset = opset
+        self.nodes: list[ir.Node] = []
+        self.constants: dict[Any, ir.Value] = {}
+        self._terms = {node: Term(self, value, node.dtype) for node, value in values.items()}
+        self._extent_source = extent_source
+
+    def write(self, roots: Iterable[Node]) -> list[ir.Value]:
+        roots = list(roots)
+        for node in walk(roots, self._terms):
+            if node not in self._terms:
+                self._terms[node] = self._write(node)
+        return [self._terms[root].value for root in roots]
+
+    def constant(self, value: Any, dtype: DType) -> Term:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype)
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self.constants:
+            self.constants[key] = ir.Value(const_value=ir.Tensor(array))
+        return Term(self, self.constants[key], dtype, array.item() if array.ndim == 0 else None)
+
+    def emit(self, op_type: str, *operands: Term, returns: DType | None = None, **attributes: Any) -> Term:
+        """One ONNX node. Integers and booleans that it does not take are widened, and narrowed again."""
+        dtype = operands[op_type == "Where"].dtype
+        returns = dtype if returns is None else returns
+        if not runs(op_type, dtype, self.opset):
+            fits = dtype != UINT64 or op_type in _KEEP_BITS
+            if dtype.kind == "f" or not fits or not runs(op_type, INT64, self.opset):
+                raise InexpressibleError(f"ONNX opset {self.opset} has no {op_type} on {dtype}")
+            wide = [
+                x.astype(INT64) if x.dtype == dtype and (k or op_type != "Where") else x
+                for k, x in enumerate(operands)
+            ]
+            compares = op_type in _COMPARISONS
+            return self.emit(op_type, *wide, returns=BOOL if compares else None, **attributes).astype(returns)
+        self.nodes.append(node := ir.node(op_type, [x.value for x in operands], attributes))
+        return Term(self, node.outputs[0], returns)
+
+    def cast(self, x: Term, dtype: DType) -> Term:
+        if x.dtype == dtype:
+            return x
+        if x.number is not None:
+            with np.errstate(all="ignore"):
+                return self.constant(np.asarray(x.number, x.dtype).astype(dtype), dtype)
+        return self.emit("Cast", x, returns=dtype, to=int(onnx_dtype(dtype)))
+
+    def apply(self, op: str, *operands: Term | float) -> Term:
+        """An elementwise operator by its NumPy name. Python numbers take the other operands' dtype."""
+        typed = [x for x in operands[op == "where" :] if isinstance(x, Term)]
+        dtype = typed[0].dtype
+        terms = [x if isinstance(x, Term) else self.constant(x, dtype) for x in operands]
+        operator = OPERATORS[op]
+        returns = np.dtype(operator.returns) if operator.returns else dtype
+        if (shortcut := self._shortcut(op, terms)) is not None:
+            return shortcut
+        if op == "sign" and dtype == np.float16:  # the runtime's loses NaN
+            return self.apply(op, terms[0].astype(FLOAT32)).astype(dtype)
+        native = operator.onnx and not (op == "power" and dtype.kind != "f")
+        form = form_of(op, dtype)
+        if native and (form is None or runs(operator.onnx, dtype, self.opset)):
+            return self.emit(operator.onnx, *terms, returns=returns)
+        if form is None:
+            raise InexpressibleError(f"ONNX cannot express {op} on {dtype}")
+        if dtype == np.float16:  # as NumPy does
+            terms = [x.astype(FLOAT32) if x.dtype == dtype else x for x in terms]
+        return form(*terms).astype(returns)
+
+    def _shortcut(self, op: str, terms: list[Term]) -> Term | None:
+        """The activations that runtimes know by name."""
+        x, numbers = terms[0], [term.number for term in terms]
+        name = {"maximum": "Relu", "logaddexp": "Softplus"}.get(op)
+        if name and 0 in numbers and x.dtype.kind == "f" and runs(name, x.dtype, self.opset):
+            return self.emit(name, terms[numbers[0] == 0])
+        if op == "clip" and x.dtype.kind == "f" and None not in numbers[1:] and numbers[1] <= numbers[2]:
+            if self.opset < 11 and x.dtype == FLOAT32:
+                return self.emit("Clip", x, min=numbers[1], max=numbers[2])
+            return self.emit("Clip", *terms) if self.opset >= 11 else None
+        return None
+
+    def _write(self, node: Node) -> Term:
+        operands = [self._terms[arg] for arg in node.args]
+        if node.op == "constant":
+            return self.constant(node.value, node.dtype)
+        if node.op in ("keep", "astype"):
+            return operands[0].astype(node.dtype)
+        if node.operator.kind == "elementwise":
+            return self.apply(node.op, *operands)
+        if node.operator.kind == "reduction":
+            return self.reduction(node, operands[0])
+        if node.op == "matmul":
+            return self.emit("MatMul", *operands)
+        return self._layout(node, *operands)
+
+    def _integers(self, values: Any) -> Term:
+        return self.constant(values, INT64)
+
+    def _with_axes(self, op_type: str, x: Term, axes: Iterable[int], **attributes: Any) -> Term:
+        """Axes moved from an attribute to an operand, at a different opset for each operator."""
+        if "axes" in schema_of(op_type, self.opset).attributes:
+            return self.emit(op_type, x, axes=list(axes), **attributes)
+        return self.emit(op_type, x, self._integers(list(axes)), **attributes)
+
+    def reduction(self, node: Node, x: Term) -> Term:
+        """ONNX Runtime's extrema skip NaN, and it adds integers in float64."""
+        if node.attr("axis") == ():
+            return x
+        op_type, extremum = node.operator.onnx, node.op in ("max", "min")
+        if x.dtype.kind == "f":
+            result = self.reduce(op_type, x, node)
+            if not extremum:
+                return result
+            spoilt = self.reduce("ReduceMax", self.apply("isnan", x).astype(np.dtype(np.uint8)), node)
+            return self.apply("where", spoilt.astype(BOOL), np.nan, result)
+        if x.dtype == UINT64 and extremum:  # flipping the top bit keeps the order
+            return self.reduce(op_type, (x + 2**63).astype(INT64), node).astype(UINT64) + 2**63
+        if node.op == "sum":
+            return self._exact_sum(x.astype(INT64), node).astype(x.dtype)
+        return self.reduce(op_type, x.astype(INT64), node).astype(x.dtype)
+
+    def reduce(self, op_type: str, x: Term, like: Node) -> Term:
+        """One reduction, over the axes of `like`."""
+        axes, keepdims = like.attr("axis"), int(like.attr("keepdims"))
+        if axes is None:
+            return self.emit(op_type, x, keepdims=keepdims)
+        return self._with_axes(op_type, x, axes, keepdims=keepdims)
+
+    def _exact_sum(self, x: Term, node: Node) -> Term:
+        """In pieces of 22 bits, of which float64 adds two billion exactly."""
+        total = self.reduce("ReduceSum", x & (2**22 - 1), node)
+        for shift in (22, 44):
+            piece = self.emit("Div", x & -(2**shift), self._integers(2**shift)) & (2**22 - 1)
+            total = total + self.reduce("ReduceSum", piece, node) * 2**shift
+        return total
+
+    def _shape_of(self, x: Term) -> Term:
+        return self.emit("Shape", x, returns=INT64)
+
+    def _shape(self, shape: shapes.Shape) -> Term:
+        if shapes.is_concrete(shape):
+            return self._integers(shape)
+        if self._extent_source is None or not all(isinstance(d, int) or shapes.is_declared(d) for d in shape):
+            raise InexpressibleError(f"no input carries the shape {shapes.describe(shape)}")
+        parts = []
+        for dim in shape:
+            if isinstance(dim, int):
+                parts.append(self._integers([dim]))
+            else:
+                source, axis = self._extent_source(dim)
+                parts.append(self.emit("Gather", self._shape_of(self._terms[source]), self._integers([axis])))
+        return self.emit("Concat", *parts, axis=0)
+
+    def _layout(self, node: Node, x: Term, *others: Term) -> Term:
+        match node.op:
+            case "broadcast_to":
+                return self.emit("Expand", x, self._shape(node.attr("shape")))
+            case "broadcast_like":
+                return self.emit("Expand", x, self._shape_of(others[0]))
+            case "reshape":
+                literal = self.opset >= 14 and -1 not in node.attr("shape")
+                if not literal and 0 in node.attr("shape"):
+                    raise InexpressibleError(f"ONNX opset {self.opset} cannot reshape to an empty tensor")
+                target = self._shape(node.attr("shape"))
+                return self.emit("Reshape", x, target, allowzero=1 if literal else None)
+            case "transpose":
+                return x if node.shape == () else self.emit("Transpose", x, perm=node.attr("axes"))
+            case "concatenate":
+                return self.emit("Concat", x, *others, axis=node.attr("axis"))
+            case "size" if node.attr("axis") is None:
+                return self.emit("Size", x, returns=INT64)
+            case "size":
+                return self.emit("Gather", self._shape_of(x), self._integers(node.attr("axis")))
+            case "getitem":
+                return self._index(x, node.attr("index"))
+        raise InexpressibleError(f"ONNX cannot express {node.op}")
+
+    def _index(self, x: Term, index: shapes.Index) -> Term:
+        """Slices, then picks, then adds axes. Entries after an ellipsis count their axes from the back."""
+        if self.opset < 11:
+            raise InexpressibleError(f"indexing needs ONNX opset 11, not {self.opset}")
+
+        def placed(entries: list[Any]) -> list[tuple[int, Any]]:
+            split = entries.index("...") if "..." in entries else len(entries)
+            return [(k if k < split else k - len(entries), e) for k, e in enumerate(entries) if k != split]
+
+        taken = placed([entry for entry in index if entry is not None])
+        for axis, entry in taken:
+            if isinstance(entry, tuple) and entry != (None, None, None):
+                x = self._slice(x, axis, *entry)
+        # Removing an axis renumbers those further from the end that they count from.
+        for axis, entry in sorted(taken, key=lambda pair: -abs(pair[0])):
+            if isinstance(entry, int):
+                x = self.emit("Gather", x, self._integers(entry), axis=axis)
+        added = [k for k, entry in placed([e for e in index if not isinstance(e, int)]) if entry is None]
+        return self._with_axes("Unsqueeze", x, added) if added else x
+
+    def _slice(self, x: Term, axis: int, start: int | None, stop: int | None, step: int | None) -> Term:
+        if step is not None and step < 0:
+            # ONNX clamps a backward slice differently from Python, so reverse and slice forwards.
+            x = self.emit("Slice", x, *[self._integers([k]) for k in (-1, -_FAR, axis, -1)])
+            if (start, stop, step) == (None, None, -1):
+                return x
+            start, stop, step = start if start is None else ~start, stop if stop is None else ~stop, -step
+        bounds = (start or 0, _FAR if stop is None else stop, axis, step or 1)
+        return self.emit("Slice", x, *[self._integers([max(-_FAR, min(k, _FAR))]) for k in bounds])

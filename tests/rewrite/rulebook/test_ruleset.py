@@ -1,0 +1,50 @@
+import pickle
+
+import pytest
+
+from algsimp import AlgsimpError
+from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
+
+RULE = "real twice: x + x -> 2*x"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("real nameless x -> x", "expected 'TIER NAME"),
+        ("true a: -x -> x", "unknown tier"),
+        ("real a: sine(x) -> x", "sine"),
+        ("real a: x + 1 -> y", "y is unbound"),
+        ("real a: x <-> x + 0", "must apply an operator"),
+        ("real a: abs(x) -> x if positive(x)", "unknown condition"),
+        ("real a: abs(x) -> x if y > 0", "not about a part"),
+        ("real a: x @ y -> y @ x", "cannot stand in a rule"),
+        ("real a: x < y -> x", "left side is bool"),
+        (RULE, "already used at <rules>:1"),
+    ],
+)
+def test_a_bad_line_is_named_with_its_place(line, message):
+    with pytest.raises(AlgsimpError, match=f"(?s)<rules>:3: .*{message}"):
+        RuleSet.of(f"{RULE}\n# a comment\n{line}\n")
+
+
+def test_a_file_from_windows_reads_like_a_clean_one(tmp_path):
+    path = tmp_path / "mine.rules"
+    path.write_bytes("\ufeff# δ\r\n\r\nreal twice: θ + θ -> 2*θ  # why\r\n".encode())
+    [rule] = RuleSet.of(path).rules
+    assert (rule.name, rule.family, rule.left.op) == ("twice", "mine", "add")
+
+
+def test_sets_add_and_subtract():
+    rules = RuleSet.of("default,-trig,-pull_factors,-log_of_exp") + RULE
+    assert "trig" not in rules.families
+    assert rules.steps == set(STEPS) - {"pull_factors"}
+    assert {"twice", "log_of_exp"} & {rule.name for rule in rules.rules} == {"twice"}
+    assert [rule.text for rule in pickle.loads(pickle.dumps(rules)).rules] == [
+        rule.text for rule in rules.rules
+    ]
+
+
+def test_an_unknown_name_gets_a_suggestion():
+    with pytest.raises(AlgsimpError, match="did you mean 'trig'"):
+        RuleSet.of("default,-trigg")
