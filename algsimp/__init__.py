@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from algsimp.migration import register_former_modules
+
 if TYPE_CHECKING:
     from algsimp.budget import Budget as Budget
     from algsimp.compat.evaluate import evaluate as evaluate
@@ -35,6 +37,8 @@ _HOMES = {
 _SUBPACKAGES = ("onnx", "research", "testing")
 
 __all__ = sorted(_HOMES)
+
+register_former_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from algsimp.contract.guard import Guard
 from algsimp.ir.program import Program
+from algsimp.pickling import reduced_record
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,5 @@ class Answer:
     """What a call checks. None where `program` is right on any data, and in `fast` mode."""
     rules_used: tuple[str, ...] = ()
     stop_reason: str = "saturated"
+
+    __reduce__ = reduced_record

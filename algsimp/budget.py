@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.pickling import reduced_record
 
 _LARGE_PROGRAM = 4000
 
@@ -26,6 +27,8 @@ class Budget:
     thorough: bool = False
     """Saturate every normal form, not just the cheapest, and show progress on a terminal."""
     seconds: float | None = None
+
+    __reduce__ = reduced_record
 
     def for_size(self, nodes: int) -> Budget:
         """A large program gets one short round, unless the search is thorough."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from algsimp.budget import Budget
 from algsimp.ir.errors import AlgsimpError
+from algsimp.pickling import reduced_record
 
 MODES = ("exact", "safe", "fast")
 
@@ -26,6 +27,8 @@ class Options:
     """Picks from a saturated e-graph, as `extract.greedy` does."""
     observer: Callable[[str, Any], None] | None = None
     """Is told of each "rewrite", "candidate" and "saturation", and of the "chosen" candidate."""
+
+    __reduce__ = reduced_record
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:

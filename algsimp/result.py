@@ -6,11 +6,13 @@ import dataclasses
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from algsimp import migration
 from algsimp.answer import Answer
 from algsimp.ir.errors import AlgsimpError, needs_extra
 from algsimp.ir.printer import program_text
 from algsimp.ir.program import Program
 from algsimp.options import Options
+from algsimp.pickling import Reduced, reduced
 from algsimp.read.origin import Origin
 from algsimp.write import report
 from algsimp.write.matrices import packed, stacked
@@ -24,6 +26,8 @@ class Result:
     """A simplified program: print it, write it out, or call it with arrays, by position or by name."""
 
     def __init__(self, answer: Answer, options: Options, origin: Origin, call_cost: Any = "kernel") -> None:
+        if isinstance(answer, migration.ReleasedRecord):
+            answer, options, origin = migration.result_parts(answer, options, origin)
         self.answer, self.options = answer, options
         self._origin, self._call_cost, self._matrix_shape = origin, call_cost, origin.matrix_shape
         self._caller: Caller | None = None
@@ -126,5 +130,8 @@ class Result:
 
         return to_onnx(self.program)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Result, (self.answer, self.options, self._origin, self._call_cost)
+    def __reduce__(self) -> Reduced:
+        answer = dataclasses.replace(self.answer, guard=None)  # a call searches again, and gets its own
+        return reduced(
+            "Result", answer=answer, options=self.options, origin=self._origin, call_cost=self._call_cost
+        )

@@ -18,6 +18,7 @@ from algsimp.ir.notation import fresh_names
 from algsimp.ir.program import Program, Spec
 from algsimp.lazy.jitted import Jitted
 from algsimp.options import Options
+from algsimp.pickling import Reduced, reduced
 from algsimp.read.origin import Origin
 from algsimp.read.sympy.reader import entries, named_symbols, python_name
 from algsimp.write.matrices import packed
@@ -115,8 +116,9 @@ class Lambdified(functools.partial[Any]):
     def _sympys(self) -> Any:
         return sympy.lambdify(*self._given[:2])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Lambdified, self._given
+    def __reduce__(self) -> Reduced:
+        args, expr, options = self._given
+        return reduced("Lambdified", args=args, expr=expr, options=options)
 
 
 def _parameters(args: Any) -> list[Any]:

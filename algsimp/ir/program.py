@@ -13,6 +13,7 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import DType, Node, checked_dtype, constant, make, variable, walk
 from algsimp.ir.shapes import Dim, Shape
+from algsimp.pickling import Reduced, reduced, reduced_record
 
 
 @dataclass(frozen=True, init=False)
@@ -36,6 +37,8 @@ class Spec:
         object.__setattr__(self, "shape", _checked_shape(shape))
         object.__setattr__(self, "dtype", checked_dtype(dtype))
         object.__setattr__(self, "range", None if range is None else _checked_range(range))
+
+    __reduce__ = reduced_record
 
     def __str__(self) -> str:
         bounds = f" in [{self.range[0]:g}, {self.range[1]:g}]" if self.range else ""
@@ -91,14 +94,17 @@ class Program:
         """The first input and axis that carry a named extent."""
         return next((key, spec.shape.index(name)) for key, spec in self.inputs.items() if name in spec.shape)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         # Flat, since pickle recurses and nodes must be interned again.
         place = {node: k for k, node in enumerate(self.nodes())}
         rows = [
             (node.op, node.value if node.op == "constant" else node.attrs, [place[arg] for arg in node.args])
             for node in place
         ]
-        return _unpickle, (dict(self.inputs), rows, [place[out] for out in self.outputs], self.returns_tuple)
+        outputs = [place[out] for out in self.outputs]
+        return reduced(
+            "Program", inputs=dict(self.inputs), rows=rows, outputs=outputs, returns_tuple=self.returns_tuple
+        )
 
 
 def _unpickle(inputs: dict[str, Spec], rows: list[Any], outputs: list[int], returns_tuple: bool) -> Program:
@@ -116,7 +122,7 @@ def _unpickle(inputs: dict[str, Spec], rows: list[Any], outputs: list[int], retu
 
 def _reduce_node(node: Node) -> tuple[Any, ...]:
     inputs = {leaf.name: Spec(leaf.shape, leaf.dtype) for leaf in walk([node]) if leaf.op == "input"}
-    return _only_output, (Program(inputs, (node,)),)
+    return reduced("Node", program=Program(inputs, (node,)))
 
 
 def _only_output(program: Program) -> Node:

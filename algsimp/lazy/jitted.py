@@ -19,6 +19,7 @@ from algsimp.lazy.abroad import Abroad, is_unusual_array
 from algsimp.lazy.script import Script
 from algsimp.lazy.traced_call import TracedCall
 from algsimp.options import Options
+from algsimp.pickling import Reduced, reduced
 from algsimp.read.trace import trees
 from algsimp.read.trace.rebind import is_users, rebind
 from algsimp.read.trace.tape import ACTIVE
@@ -121,13 +122,15 @@ class Jitted(functools.partial[Any]):
     def __repr__(self) -> str:
         return f"algsimp.jit({self.__wrapped__!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         function = self.__wrapped__
         try:
             has_taken_its_name = operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self  # type: ignore[attr-defined]
         except (AttributeError, KeyError):
             has_taken_its_name = False
-        return Jitted, (self._namesake if has_taken_its_name else function, self._options, self._pure)
+        return reduced(
+            "Jitted", function=self._namesake if has_taken_its_name else function, options=self._options
+        )
 
     @functools.cached_property
     def _namesake(self) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program, Spec
+from algsimp.pickling import Reduced, reduced_record
 from algsimp.read.text.reader import read_text
 
 
@@ -63,9 +64,9 @@ class Origin:
         items = self.source if isinstance(self.source, list | tuple) else [self.source]
         return any(isinstance(item, sympy.Basic | sympy.MatrixBase | sympy.NDimArray) for item in items)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         try:
             pickle.dumps(self.source)
         except (pickle.PicklingError, AttributeError, TypeError):
-            return Origin, (None,)
-        return Origin, (self.source, self.constants, self.filename)
+            return reduced_record(Origin(None))
+        return reduced_record(self)

@@ -6,7 +6,7 @@ from algsimp.research.corpus import Case, read_corpus
 from algsimp.research.derivation import derive
 from algsimp.research.discovery import discover
 from algsimp.research.egraphs import egraph
-from algsimp.research.integer_program import dag_cost, ilp
+from algsimp.research.extractors import dag_cost, ilp
 from algsimp.research.profiling import stats
 from algsimp.rewrite.egraph.extract import greedy, tree
 from algsimp.rewrite.rulebook.ruleset import RuleSet
@@ -15,3 +15,6 @@ __all__ = [
     "Case", "RuleSet", "ablate", "check", "dag_cost", "derive", "discover", "egraph", "greedy", "ilp",
     "list_rules", "read_corpus", "stats", "tree",
 ]  # fmt: skip
+
+for _extractor in (greedy, ilp, tree):
+    _extractor.__module__ = __name__  # a pickled result names its extractor, and this name is the stable one

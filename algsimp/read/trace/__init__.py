@@ -1,1 +1,7 @@
 """Python functions over NumPy into the IR, by calling them on tracers."""
+
+import functools
+
+from algsimp.migration import former_name
+
+__getattr__ = functools.partial(former_name, __name__)

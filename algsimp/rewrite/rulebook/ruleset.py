@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.pickling import Reduced, reduced
 from algsimp.rewrite.rulebook.rule import Rule, parse_rules
 
 STEPS = {
@@ -85,9 +86,9 @@ class RuleSet:
     def families(self) -> list[str]:
         return list(dict.fromkeys(rule.family for rule in self.rules))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         lines = dict.fromkeys((rule.text, rule.place, rule.family) for rule in self.rules)
-        return _from_lines, (tuple(lines), self.steps)
+        return reduced("RuleSet", lines=tuple(lines), steps=self.steps)
 
 
 @functools.lru_cache(maxsize=32)
