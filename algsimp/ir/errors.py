@@ -1,4 +1,7 @@
-"""The one exception that users see."""
+"""The exceptions that users see.
+
+Each is an `AlgsimpError`, and also the built-in exception that NumPy, numexpr or SymPy raises for that fault.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,52 @@ class AlgsimpError(Exception):
     """A problem with a program, a rule or an argument. The message names the cause and the place."""
 
 
+class AlgsimpTypeError(AlgsimpError, TypeError):
+    """An argument of the wrong type or dtype, or the wrong number of arguments."""
+
+
+class AlgsimpKeyError(AlgsimpError, KeyError):
+    """A name that has no value."""
+
+    __str__ = AlgsimpError.__str__  # a KeyError would quote its message
+
+
+class AlgsimpIndexError(AlgsimpError, IndexError):
+    """An index or an axis that is out of bounds."""
+
+
+class AlgsimpSyntaxError(AlgsimpError, SyntaxError):
+    """Text that does not parse."""
+
+
+class AlgsimpZeroDivisionError(AlgsimpError, ZeroDivisionError):
+    """A Python number divided by zero."""
+
+
+class AlgsimpOverflowError(AlgsimpError, OverflowError):
+    """A Python number that is too large for its use."""
+
+
 class MissingExtraError(AlgsimpError, ImportError):
     """An optional dependency is not installed."""
+
+
+_COUNTERPARTS: dict[type[Exception], type[AlgsimpError]] = {
+    TypeError: AlgsimpTypeError,
+    KeyError: AlgsimpKeyError,
+    IndexError: AlgsimpIndexError,
+    SyntaxError: AlgsimpSyntaxError,
+    ZeroDivisionError: AlgsimpZeroDivisionError,
+    OverflowError: AlgsimpOverflowError,
+}
+
+
+def reworded(error: Exception, message: str) -> AlgsimpError:
+    """An `AlgsimpError` with a new message, which the `except` clauses that would catch `error` catch too."""
+    if isinstance(error, AlgsimpError):
+        return type(error)(message)
+    kinds = (ours for built_in, ours in _COUNTERPARTS.items() if isinstance(error, built_in))
+    return next(kinds, AlgsimpError)(message)
 
 
 @contextmanager
