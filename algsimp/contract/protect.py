@@ -16,6 +16,9 @@ _ROUNDING_LITERAL = 48
 _GUARD_TERM = 1e-3
 _HARMLESS_LOSS = 9
 _PRIME = 2**61 - 1
+_LONG_SUM = 5
+"""A flat sum of this many rounded products is an algebra system's output, not a chosen difference."""
+_PRODUCTS = ("multiply", "divide", "square", "power")
 
 
 def keep_intended_rounding(outputs: Sequence[Node]) -> tuple[Node, ...]:
@@ -79,7 +82,8 @@ def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, .
     """Marks each written difference that can cancel, and each addition of a guard term."""
     negative: set[Node] = set()  # written with a minus sign in front
 
-    harmless = _harmless_sums(outputs, facts)
+    order = walk(outputs)
+    harmless = _harmless_sums(order, outputs, facts) | _long_sums(order, outputs)
 
     def mark(node: Node, args: tuple[Node, ...]) -> Node:
         signs = sum(arg in negative for arg in node.args)
@@ -105,11 +109,48 @@ def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, .
     return transform(outputs, mark)
 
 
-def _harmless_sums(outputs: Sequence[Node], facts: FactTable) -> set[Node]:
+def _long_sums(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+    """The partial sums of flat sums of many rounded products, where nothing else reads them."""
+    earlier: dict[Node, Node] = {}  # the partial sum that each one extends by a term
+    products: dict[Node, int] = {}
+    for node in filter(is_float_sum, order):
+        first, second = node.args
+        if node.op == "add" and products.get(second, -1) > products.get(first, -1):
+            first, second = second, first
+        if first in products:
+            earlier[node] = first
+        products[node] = products.get(first, _is_rounded_product(first)) + _is_rounded_product(second)
+    long: set[Node] = set()
+    read_elsewhere = set(outputs)
+    for node in reversed(order):
+        count = products.get(node, 0)
+        if count >= _LONG_SUM or (count and node not in read_elsewhere):
+            long.add(node)
+        read_elsewhere.update(arg for arg in node.args if node not in long or arg is not earlier.get(node))
+    return long
+
+
+def _is_rounded_product(node: Node) -> bool:
+    while node.op == "negative":
+        node = node.args[0]
+    return node.op in _PRODUCTS
+
+
+def max_shifts(outputs: Sequence[Node]) -> set[Node]:
+    """The exponentials whose operand is shifted by a maximum. Splitting one would bring back its overflow."""
+    shifted: set[Node] = set()
+    exponentials = set()
+    for node in walk(outputs):
+        if node.op == "max" or not shifted.isdisjoint(node.args):
+            (exponentials if node.op == "exp" else shifted).add(node)
+    return exponentials
+
+
+def _harmless_sums(order: Sequence[Node], outputs: Sequence[Node], facts: FactTable) -> set[Node]:
     """Partial sums whose rounding is small beside every total that they end up in."""
     least = dict.fromkeys(outputs, 0.0)
     harmless = set()
-    for node in reversed(walk(outputs)):
+    for node in reversed(order):
         total = 0.0
         if is_float_sum(node):
             total = max(least[node], facts[node].least)
