@@ -71,8 +71,8 @@ def common_dtype(operands: Iterable[Operand]) -> DType:
 
 @functools.lru_cache(maxsize=4096, typed=True)
 def _loop(op: str, *kinds: Any) -> tuple[DType, ...]:
-    if OPERATORS[op].special and kinds[0] is FLOAT64:  # as in every rule, which must not import SciPy
-        return (FLOAT64,)
+    if OPERATORS[op].special and all(kind is FLOAT64 for kind in kinds):
+        return kinds  # as in every rule, which must not import SciPy
     ufunc = OPERATORS[op].ufunc
     assert ufunc is not None
     if all(isinstance(kind, type) for kind in kinds):
@@ -91,6 +91,8 @@ def apply(op: str, *operands: Operand) -> Node:
         raise AlgsimpError(f"{op} takes {OPERATORS[op].arity} operands, not {len(operands)}")
     if op == "keep":
         return make(op, (as_node(operands[0]),))
+    if OPERATORS[op].complex_only:
+        return _complex_part(op, as_node(operands[0]))
     if op == "where":
         dtype = common_dtype(operands[1:])
         # Unlike a ufunc, `where` wraps a literal that is out of range.
@@ -109,6 +111,16 @@ def apply(op: str, *operands: Operand) -> Node:
     if dtypes[0] == BOOL:
         op = _ON_BOOLEANS.get(op, op)
     return make(op, tuple(map(cast, operands, dtypes)))
+
+
+def _complex_part(op: str, x: Node) -> Node:
+    if x.dtype.kind == "c":
+        return make(op, (x,))
+    if op == "imag":
+        return broadcast_like(constant(0, x.dtype), x)
+    if op == "angle":
+        return apply("arctan2", 0, x)
+    return cast(x, _loop(op, x.dtype)[0]) if op == "conjugate" else x
 
 
 def _fits(operand: Operand, dtype: DType) -> bool:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node, count_uses, walk
 from algsimp.ir.program import Program
+
+Value = TypeVar("Value")
 
 
 def compute(node: Node, operands: Sequence[Any], extents: Mapping[str, int] | None = None) -> Any:
@@ -34,19 +36,40 @@ def bind_extents(program: Program, arrays: Mapping[str, Any]) -> dict[str, int]:
     }
 
 
-def interpret(program: Program, arrays: Mapping[str, Any]) -> tuple[Array, ...]:
-    """The outputs, without floating-point warnings. They may be views of inputs or of each other."""
-    order, extents = walk(program.outputs), bind_extents(program, arrays)
-    uses = count_uses(order, program.outputs)
-    values: dict[Node, Any] = {}
-    with np.errstate(all="ignore"):
-        for node in order:
-            if node.op == "input":
-                values[node] = np.asarray(arrays[node.name], node.dtype)
-                continue
-            values[node] = compute(node, [values[arg] for arg in node.args], extents)
-            for arg in node.args:
+def evaluate_nodes(
+    roots: Iterable[Node],
+    visit: Callable[[Node, list[Value]], Value],
+    values: dict[Node, Value] | None = None,
+    *,
+    keep: bool = False,
+) -> dict[Node, Value]:
+    """Gives each node under `roots` the value `visit(node, its operands' values)`, operands first.
+
+    Nodes already in `values` are not visited, nor is what lies under them. New values are added to it, and
+    it is returned. Unless `keep` is set, a new value is dropped after its last use, except for a root's.
+    """
+    roots, values = tuple(roots), {} if values is None else values
+    order = [node for node in walk(roots, stop=values) if node not in values]
+    uses = {} if keep else count_uses(order, [root for root in roots if root not in values])
+    for node in order:
+        values[node] = visit(node, [values[arg] for arg in node.args])
+        for arg in node.args if uses else ():
+            if arg in uses:
                 uses[arg] -= 1
                 if not uses[arg]:
                     del values[arg]
+    return values
+
+
+def interpret(program: Program, arrays: Mapping[str, Any]) -> tuple[Array, ...]:
+    """The outputs, without floating-point warnings. They may be views of inputs or of each other."""
+    extents = bind_extents(program, arrays)
+
+    def visit(node: Node, operands: list[Any]) -> Any:
+        if node.op == "input":
+            return np.asarray(arrays[node.name], node.dtype)
+        return compute(node, operands, extents)
+
+    with np.errstate(all="ignore"):
+        values = evaluate_nodes(program.outputs, visit)
     return tuple(np.asarray(values[output]) for output in program.outputs)

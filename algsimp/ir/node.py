@@ -25,6 +25,7 @@ Attrs = tuple[tuple[str, Any], ...]
 BOOL: DType = np.dtype(bool)
 INT64: DType = np.dtype(np.int64)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX128: DType = np.dtype(np.complex128)
 
 
 class Node:
@@ -62,6 +63,11 @@ class Node:
     def number(self) -> Any:
         """The Python value of a scalar constant; None for any other node."""
         return self.value.item() if self.op == "constant" and not self.shape else None
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether its value or an operand is complex, so that what holds for real numbers may not apply."""
+        return self.dtype.kind == "c" or any(arg.dtype.kind == "c" for arg in self.args)
 
     def with_args(self, args: tuple[Node, ...]) -> Node:
         return self if args == self.args else make(self.op, args, self.attrs)
@@ -173,12 +179,17 @@ def make(op: str, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
 
 
 def _result_dtype(operator: Operator, args: tuple[Node, ...], attrs: Attrs) -> DType:
-    if operator.returns:
-        return np.dtype(operator.returns)
-    if operator.name == "astype":
-        dtype: DType = attrs[0][1]
+    if not operator.returns:
+        return args[operator.selects[0] if operator.selects else 0].dtype
+    if operator.returns == "attribute":
+        dtype: DType = dict(attrs)["dtype"]
         return dtype
-    return args[operator.name == "where"].dtype
+    return real_dtype(args[0].dtype) if operator.returns == "real" else np.dtype(operator.returns)
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of each part of a complex number. Any other dtype is its own."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
 def walk(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:

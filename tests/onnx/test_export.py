@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from algsimp import AlgsimpError, Spec, simplify
-from algsimp.ir import build
+from algsimp.ir import build, operators
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import constant
 from algsimp.ir.operators import OPERATORS
@@ -14,11 +14,7 @@ from algsimp.ir.program import Program
 from algsimp.write.onnx.model import to_onnx
 
 INEXPRESSIBLE = ("gcd", "lcm", "nextafter", "spacing")
-ELEMENTWISE = [
-    name
-    for name, operator in OPERATORS.items()
-    if operator.kind == "elementwise" and name not in ("astype", *INEXPRESSIBLE)
-]
+ELEMENTWISE = [op.name for op in operators.ELEMENTWISE if op.name not in INEXPRESSIBLE]
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "uint64", "float16", "float32", "float64"]
 FLOATS = [0.0, -0.0, 1e-30, 1e-10, -1e-5, 0.1, 0.5, -0.75, 0.999, 1, -1, 1.5, 2.5, -3, 7.25, -9, 25, 80, 1e20]
 

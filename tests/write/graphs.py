@@ -9,10 +9,9 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import constant
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import ELEMENTWISE, OPERATORS
 from algsimp.ir.program import Program, Spec
 
-ELEMENTWISE = [op for op in OPERATORS.values() if op.kind == "elementwise" and op.name != "astype"]
 ARITHMETIC = [OPERATORS[name] for name in ("add", "subtract", "multiply", "divide", "negative", "power")]
 DTYPES = ["float64", "float64", "float32", "float32", "float16", "int64", "int8", "uint8", "bool"]
 SHAPES = [(), (3,), (3, 1), (1, 3), (3, 3), (3, 3), ("N", 3)]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from algsimp.ir.interpret import interpret
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import ELEMENTWISE, OPERATORS
 from algsimp.ir.program import Spec
 from algsimp.read.text.reader import read_text
 from algsimp.write.array_api import Library
@@ -10,9 +10,8 @@ from algsimp.write.array_api import Library
 NOT_ON_FLOATS = ("bitwise", "invert", "shift", "gcd", "lcm", "ldexp", "astype")
 TEXTS = [
     f"{op.name}({', '.join(['x', 'y', '2'][: op.arity])})"
-    for op in OPERATORS.values()
-    if op.kind != "leaf" and op.kind != "layout" and not any(word in op.name for word in NOT_ON_FLOATS)
-    if op.kind != "reduction"
+    for op in (*ELEMENTWISE, OPERATORS["matmul"])
+    if not any(word in op.name for word in NOT_ON_FLOATS)
 ] + [
     "(sum(x, axis=0), mean(x, keepdims=True), prod(x, axis=(0, 1)), max(x, axis=1), min(x), sum(x, axis=()))",
     "(x[::-1, None, 2:0:-2], x[-1], x[5:], x.T.reshape(-1), concatenate([x, ones((1, 3), float32)]))",

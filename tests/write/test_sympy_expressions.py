@@ -4,7 +4,7 @@ import sympy as sp
 
 import algsimp
 from algsimp.ir.interpret import interpret
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import ELEMENTWISE
 from algsimp.read.text.reader import read_text
 from algsimp.write.sympy_expressions import to_sympy
 
@@ -13,8 +13,8 @@ ONLY_IN_FLOATS = {"astype", "nextafter", "spacing", "isnan", "isinf", "isfinite"
 ON_INTEGERS = {"ldexp", "gcd", "lcm", "invert", "left_shift", "right_shift"}
 CALLS = [
     f"{op.name}({', '.join(['x', 'y', '2'][: op.arity])})"
-    for op in OPERATORS.values()
-    if op.kind == "elementwise" and op.name not in ONLY_IN_FLOATS | ON_INTEGERS and "bitwise" not in op.name
+    for op in ELEMENTWISE
+    if op.name not in ONLY_IN_FLOATS | ON_INTEGERS and "bitwise" not in op.name
 ]
 OTHERS = [
     "where(((x > 0) ^ (y > 0)) | ~(x < y), x, y)",

@@ -18,7 +18,7 @@ from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, FLOAT64, INT64, Node, checked_dtype
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.numpy import layout, operands
+from algsimp.read.numpy import layout, linalg, operands
 from algsimp.read.numpy.operands import array, binary, operand
 
 Function = Callable[..., Any]
@@ -86,7 +86,7 @@ def _typed_scalar(name: str) -> Function:
 for _op in OPERATORS.values():
     if _op.kind == "reduction":
         FUNCTIONS[_op.name] = _reduction(_op.name)
-    elif _op.kind in ("elementwise", "contraction"):
+    elif _op.kind == "elementwise" and not _op.variadic:
         FUNCTIONS[_op.name] = functools.partial(_apply, _op.name)
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -98,8 +98,6 @@ FUNCTIONS |= {
     "astype": lambda x, dtype, *, copy=True: build.cast(array(x), checked_dtype(dtype)),
     "power": lambda x1, x2: operands.power(operand(x1), operand(x2)),
     "positive": operands.positive,
-    "real": array,
-    "conjugate": lambda x: _apply("square", x).args[0],
     "fabs": lambda x: _apply("absolute", _floating(x)),
     "float_power": lambda x1, x2: _apply("power", *[build.cast(operand(x), FLOAT64) for x in (x1, x2)]),
     "divmod": lambda x1, x2: (_apply("floor_divide", x1, x2), _apply("remainder", x1, x2)),
@@ -109,7 +107,6 @@ FUNCTIONS |= {
     "logical_not": lambda x: _apply("invert", _truth(x)),
     "isposinf": lambda x: _apply("equal", x, math.inf),
     "isneginf": lambda x: _apply("equal", x, -math.inf),
-    "outer": lambda a, b: _apply("multiply", layout.reshape(a, (-1, 1)), layout.reshape(b, (1, -1))),
 }
 
 
@@ -214,16 +211,6 @@ def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> 
     return _apply("sqrt", _var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
-@_named("dot")
-def _dot(a: Any, b: Any) -> Node:
-    left, right = array(a), array(b)
-    if not left.shape or not right.shape:
-        return _apply("multiply", left, right)
-    if operands.rank(right) > 2 and operands.rank(left) > 1:
-        raise AlgsimpError("dot over more than two axes is not supported: write @")
-    return _apply("matmul", left, right)
-
-
 @_named("diff")
 def _diff(a: Any, n: int = 1, axis: int = -1) -> Node:
     if not 0 <= n <= 1000:
@@ -253,18 +240,6 @@ def _sinc(x: Any) -> Node:
     return _apply("divide", _apply("sin", angle), angle)
 
 
-@_named("norm")
-def _norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Node:
-    """`np.linalg.norm` along one axis. With none, NumPy takes a dot product in memory order."""
-    vector = array(x)
-    vector = vector if vector.dtype.kind == "f" else build.cast(vector, FLOAT64)
-    if axis is None and not keepdims and operands.rank(vector) == 1:
-        return _apply("sqrt", _dot(vector, vector))
-    if not isinstance(axis, int):
-        raise AlgsimpError("norm takes a vector, or one axis")
-    return _apply("sqrt", build.reduce("sum", _apply("square", vector), axis, keepdims))
-
-
 @_named("ndtr")
 def _ndtr(x: Any) -> Node:
     """The normal distribution function, as `scipy.special` computes it."""
@@ -292,14 +267,9 @@ def _single(x: Any) -> Node:
     return node
 
 
-_ALIASES = {
-    "abs": "absolute", "acos": "arccos", "acosh": "arccosh", "amax": "max", "amin": "min", "asin": "arcsin",
-    "asinh": "arcsinh", "atan": "arctan", "atan2": "arctan2", "atanh": "arctanh", "bitwise_invert": "invert",
-    "bitwise_left_shift": "left_shift", "bitwise_not": "invert", "bitwise_right_shift": "right_shift",
-    "concat": "concatenate", "conj": "conjugate", "degrees": "rad2deg", "expit": "sigmoid", "fix": "trunc",
-    "mod": "remainder", "permute_dims": "transpose", "pow": "power", "radians": "deg2rad",
-    "true_divide": "divide", "asarray": "array", "asanyarray": "array",
-}  # fmt: skip
+FUNCTIONS |= linalg.FUNCTIONS
+_ALIASES = {alias: op.name for op in OPERATORS.values() for alias in op.aliases}
+_ALIASES |= {"asarray": "array", "asanyarray": "array"}
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 
 ATTRIBUTES: dict[str, Callable[[Node], Any]] = {

@@ -1,0 +1,1 @@
+"""Operator records, one family a file. `algsimp.ir.operators` gathers them."""

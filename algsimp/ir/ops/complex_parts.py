@@ -1,0 +1,18 @@
+"""The parts of a complex number."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from algsimp.ir.ops.record import EXACT, Traits, named, record, ufunc
+
+_PART: Traits = {**EXACT, "complex_only": True}
+
+RECORDS = (
+    # NumPy's `real` and `imag` give views. These copy, so that no elementwise result shares memory.
+    record("real", lambda x: np.real(x).copy(), _PART, named("real"), returns="real", sympy="re"),
+    record("imag", lambda x: np.imag(x).copy(), _PART, named("imag"), returns="real", sympy="im"),
+    ufunc("conjugate", _PART, named("conj"), aliases=("conj",), sympy="conjugate"),
+    record("angle", np.angle, complex_only=True, cost=24, rounds=True, returns="real", expansion="arctan2(imag(x), real(x))",
+           sympy="arg", aten=("angle",)),
+)  # fmt: skip

@@ -1,0 +1,81 @@
+"""Calls of pure library functions that have no record of their own.
+
+Their attributes are plain data, so they hash, print and pickle as they are:
+
+- `function`: the dotted name, such as "scipy.special.jv";
+- `arguments`: the text between the call's brackets, with `_0`, `_1` and so on for the operands and Python
+  literals for the rest, such as "[_0, _1], axis=-1";
+- `item`: which result to take of a function that returns several, or None;
+- `dtype`, and for an `array_call` also `result_shape`.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from algsimp.ir.ops.record import Traits, record
+
+_ATTRIBUTES = ("arguments", "dtype", "function", "item")
+# Nothing is known of the function, so it may jump. The cost is that of a slow special function.
+_UNKNOWN: Traits = {"variadic": True, "returns": "attribute", "step": True, "rounds": True, "cost": 100}
+
+
+@functools.cache
+def resolve(function: str) -> Callable[..., Any]:
+    found: Callable[..., Any] = pkgutil.resolve_name(function)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(arguments: str) -> ast.Call:
+    call = ast.parse(f"f({arguments})", mode="eval").body
+    assert isinstance(call, ast.Call)
+    return call
+
+
+def _value(syntax: ast.expr, operands: Sequence[Any]) -> Any:
+    if isinstance(syntax, ast.Name):
+        return operands[int(syntax.id[1:])]
+    if isinstance(syntax, ast.List | ast.Tuple):
+        items = [_value(item, operands) for item in syntax.elts]
+        return items if isinstance(syntax, ast.List) else tuple(items)
+    return ast.literal_eval(syntax)
+
+
+def bind_arguments(arguments: str, operands: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The positional and keyword arguments of the call, with `operands` in their places."""
+    call = _parsed(arguments)
+    keywords = {str(keyword.arg): _value(keyword.value, operands) for keyword in call.keywords}
+    return [_value(argument, operands) for argument in call.args], keywords
+
+
+def spell_arguments(arguments: str, operands: Sequence[str]) -> str:
+    """The text between the call's brackets, with the operands' texts in their places."""
+    source = f"f({arguments})".encode()  # `ast` counts columns in bytes
+    names = [x for argument in ast.iter_child_nodes(_parsed(arguments)) for x in ast.walk(argument)]
+    holes = [x for x in names if isinstance(x, ast.Name) and x.col_offset]
+    for hole in sorted(holes, key=lambda x: -x.col_offset):
+        source = source[: hole.col_offset] + _value(hole, operands).encode() + source[hole.end_col_offset :]
+    return source.decode()[2:-1]
+
+
+def _call(*operands: Any, arguments: str, dtype: Any, function: str, item: int | None, **_: object) -> Any:
+    args, keywords = bind_arguments(arguments, operands)
+    result = resolve(function)(*args, **keywords)
+    array = np.asarray(result if item is None else result[item])
+    # Copied if need be, so that no stage has to know whether the function returns a view.
+    shared = any(np.may_share_memory(array, operand) for operand in operands)
+    return array.astype(dtype, copy=shared or not array.flags.writeable)
+
+
+RECORDS = (
+    record("elementwise_call", _call, _UNKNOWN, attributes=_ATTRIBUTES),
+    record("array_call", _call, _UNKNOWN, kind="opaque", attributes=(*_ATTRIBUTES, "result_shape"),
+           shape=lambda *operands, result_shape, **_: result_shape),
+)  # fmt: skip
