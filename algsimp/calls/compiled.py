@@ -6,23 +6,28 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from algsimp.analysis.edges import margins
 from algsimp.analysis.facts import FactTable
 from algsimp.answer import Answer
+from algsimp.contract.guard import Guard
 from algsimp.contract.protect import mark_differences
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, make, transform, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.kernel.call.runner import Runner, compile_program
+from algsimp.kernel.runtime.errstate import errors_are_trapped as errors_are_trapped
 from algsimp.options import Options
 from algsimp.rewrite.cost import kernel_cost, total_cost
 from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.ruleset import RuleSet
+
+T = TypeVar("T")
 
 PROGRAMS_KEPT = 256
 MISSES_FORGIVEN = 8
@@ -171,21 +176,50 @@ def with_named_extents(program: Program) -> Program:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Key:
-    inputs: tuple[tuple[str, Spec], ...]
-    outputs: tuple[Node, ...]
-    returns_tuple: bool
-    settings: str
-    """The options as text, since `rules` need not be hashable."""
-    options: Options = dataclasses.field(compare=False)
+class _Request:
+    """What is wanted, and how to make it if the cache lacks it."""
+
+    key: Hashable
+    make: Callable[[], Any] = dataclasses.field(compare=False)
 
 
 @functools.lru_cache(maxsize=PROGRAMS_KEPT)
-def _cached(key: _Key) -> Compiled:
-    return Compiled(Program(dict(key.inputs), key.outputs, key.returns_tuple), key.options)
+def _serve(request: _Request) -> Any:
+    return request.make()
+
+
+def _cached(make: Callable[[], T], *key: Hashable) -> T:
+    made: T = _serve(_Request(key, make))
+    return made
+
+
+def _identity(program: Program) -> Hashable:
+    return tuple(program.inputs.items()), program.outputs, program.returns_tuple
+
+
+def _settings(options: Options) -> Hashable:
+    """Rules count by their content, since a file may change. The rest need not be hashable."""
+    return options.rules is None or RuleSet.of(options.rules), repr(dataclasses.replace(options, rules=None))
+
+
+def compiled_for_shapes(program: Program, options: Options) -> Compiled:
+    """For a program over concrete shapes. Where it can, the result serves other lengths too."""
+    return compiled(with_named_extents(program), options)
 
 
 def compiled(program: Program, options: Options) -> Compiled:
     """The same object for the same program, whoever asks."""
-    inputs = tuple(program.inputs.items())
-    return _cached(_Key(inputs, program.outputs, program.returns_tuple, repr(options), options))
+    return _cached(lambda: Compiled(program, options), Compiled, _identity(program), _settings(options))
+
+
+def searched(program: Program, options: Options) -> Answer:
+    """The simplified program, for another library to run. No ranges are guessed."""
+    return _cached(lambda: search(program, options), Answer, _identity(program), _settings(options))
+
+
+def runner_for(program: Program, guard: Guard | None, exact: bool) -> Runner:
+    """Runs a program that has been simplified already, perhaps by another process."""
+    checks = guard and (_identity(guard.fallback), guard.conditions)
+    return _cached(
+        lambda: compile_program(program, guard, exact=exact), Runner, _identity(program), checks, exact
+    )

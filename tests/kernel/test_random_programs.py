@@ -13,7 +13,7 @@ from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.program import Program
 from algsimp.kernel.call.runner import compile_program
-from algsimp.kernel.codegen.lanes import Target
+from algsimp.kernel.runtime.target import Target
 
 HOST = Target.host()
 TARGETS = [HOST, HOST]

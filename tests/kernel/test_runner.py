@@ -13,8 +13,8 @@ from algsimp.ir.interpret import interpret
 from algsimp.ir.node import make
 from algsimp.kernel.call.plan import Kernel, Plan
 from algsimp.kernel.call.runner import compile_program
-from algsimp.kernel.codegen.lanes import Target
-from algsimp.kernel.runtime import entry, machine, subset
+from algsimp.kernel.runtime import abi, entry, machine, subset
+from algsimp.kernel.runtime.target import Target
 from algsimp.read.text.reader import read_text
 
 ARM = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
@@ -215,5 +215,5 @@ def test_the_runtime_compiles_for_aarch64():
 
 
 def test_other_platforms_run_in_numpy(monkeypatch):
-    monkeypatch.setattr(machine, "SUPPORTED", False)
+    monkeypatch.setattr(abi, "is_supported", lambda: False)
     assert_same_bits("exp(x) * x + 1", x=uniform(99))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from algsimp.kernel.call.plan import Kernel, Plan, passing
-from algsimp.kernel.codegen.lanes import Target
 from algsimp.kernel.runtime import machine, records
 from algsimp.kernel.runtime.start import builtin
+from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.geometry import ShapeMismatch
 
 MOST_PLANS = 64
@@ -26,10 +26,18 @@ class Native:
     """
 
     def __init__(
-        self, kernel: Kernel, target: Target, returns_tuple: bool, retreat: Function, on_range_miss: Function
+        self,
+        kernel: Kernel,
+        target: Target,
+        returns_tuple: bool,
+        retreat: Function,
+        on_range_miss: Function,
+        heeds_errstate: bool = False,
     ) -> None:
         self._kernel, self._target = kernel, target
-        self._entry = records.Entry(0, len(kernel.inputs), returns_tuple, id(retreat), id(on_range_miss))
+        self._entry = records.Entry(
+            0, len(kernel.inputs), returns_tuple, id(retreat), id(on_range_miss), heeds_errstate
+        )
         self._entry.callbacks = retreat, on_range_miss
         self._entry.plans = []
         self.fast = builtin(self._entry)

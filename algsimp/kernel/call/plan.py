@@ -11,9 +11,10 @@ import numpy as np
 
 from algsimp.ir.node import DType, Node, walk
 from algsimp.kernel.codegen import loops
-from algsimp.kernel.codegen.lanes import Target
 from algsimp.kernel.runtime import machine, records
-from algsimp.kernel.runtime.records import C_CONTIGUOUS, F_CONTIGUOUS, Passing
+from algsimp.kernel.runtime.abi import C_CONTIGUOUS, F_CONTIGUOUS
+from algsimp.kernel.runtime.records import Passing
+from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.checks import Check
 from algsimp.kernel.schedule.geometry import Geometry, describe
 from algsimp.kernel.schedule.graph import Lowering, Result, address_of

@@ -15,16 +15,17 @@ import numpy as np
 
 from algsimp.analysis.steps import pinned
 from algsimp.contract.guard import Guard
-from algsimp.ir.interpret import interpret
+from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.program import Program
 from algsimp.kernel.call.native import Function, Native
 from algsimp.kernel.call.plan import Kernel
 from algsimp.kernel.call.relay import Relay, give_up
-from algsimp.kernel.codegen.lanes import Target
 from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, fusable_nodes, inexact_nodes
-from algsimp.kernel.runtime import machine
-from algsimp.kernel.runtime.records import OVERFLOW, UNDERFLOW, ZERO_DIVISION
+from algsimp.kernel.runtime import abi
+from algsimp.kernel.runtime.abi import OVERFLOW, UNDERFLOW, ZERO_DIVISION
+from algsimp.kernel.runtime.errstate import errors_are_trapped
+from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.checks import edge_checks, guard_checks
 from algsimp.kernel.schedule.graph import contractible
 
@@ -57,7 +58,10 @@ class Runner:
         """
 
     def __call__(self, *values: Any) -> tuple[Array, ...]:
-        result = self._way(*values) if all(map(np.size, values)) else _in_numpy(self._when_empty, *values)
+        if errors_are_trapped() or not all(map(np.size, values)):
+            result = _in_numpy(self._when_empty, *values)
+        else:
+            result = self._way(*values)
         return tuple(map(np.asarray, result)) if type(result) is tuple else (np.asarray(result),)
 
     @property
@@ -100,7 +104,7 @@ class _Way:
         self._in_numpy = functools.partial(_in_numpy, written)
         self._native: Function = _declines
         self.fast: Function = _declines
-        if not machine.SUPPORTED:
+        if not abi.is_supported():
             return
         nodes = program.nodes()
         own_bits = pinned(nodes)
@@ -135,7 +139,7 @@ class _Way:
                 errors: dict[str, Any] = dict.fromkeys(_FLAGS if guard else (), "raise")
                 relay = np.errstate(all="ignore", **errors)(relay)
             kernel, retreat = Kernel(inputs), _in_relay(relay, _returns_tuple(program), retreat)
-        self._native = native = Native(kernel, target, _returns_tuple(program), retreat, misses)
+        self._native = native = Native(kernel, target, _returns_tuple(program), retreat, misses, True)
         self.fast = native.fast
 
     def __call__(self, *values: Any) -> Any:
@@ -178,5 +182,10 @@ def _in_relay(relay: Function, as_tuple: bool, retreat: Function) -> Function:
 
 
 def _in_numpy(program: Program, *values: Any) -> Any:
-    outputs = interpret(program, dict(zip(program.inputs, values, strict=True)))
-    return _packed(list(map(np.array, outputs)), _returns_tuple(program))
+    """Floating-point errors are silent, unless the caller traps some."""
+    arrays = dict(zip(program.inputs, values, strict=True))
+    extents = bind_extents(program, arrays)
+    leaves = {x: np.asarray(arrays[x.name], x.dtype) for x in map(program.input_node, arrays)}
+    with np.errstate(all=None if errors_are_trapped() else "ignore"):
+        known = evaluate_nodes(program.outputs, functools.partial(compute, extents=extents), leaves)
+    return _packed([np.array(known[x]) for x in program.outputs], _returns_tuple(program))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from algsimp.ir.node import BOOL
 from algsimp.kernel.codegen.access import Span, Word, advanced, arithmetic, smaller, splat
 from algsimp.kernel.codegen.body import Body
-from algsimp.kernel.codegen.lanes import Emitter, Target, Vec, where
+from algsimp.kernel.codegen.lanes import Emitter, Vec, where
 from algsimp.kernel.codegen.tiles import transpose_square
 from algsimp.kernel.codegen.totals import (
     Carried,
@@ -19,6 +19,7 @@ from algsimp.kernel.codegen.totals import (
     identity,
     is_inexact_sum,
 )
+from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.graph import View
 from algsimp.kernel.schedule.phases import Nest, Phase
 from algsimp.kernel.schedule.sizes import Frame, Size, is_modest, nominal, product, total

@@ -9,7 +9,7 @@ import numpy as np
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
 from algsimp.kernel.codegen import maths
-from algsimp.kernel.codegen.lanes import Target
+from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.geometry import adds_unit_axes
 
 LARGEST_KERNEL = 3000
@@ -25,7 +25,7 @@ def bulk(node: Node) -> int:
 
 def is_fusable(node: Node, target: Target, pinned: bool, exact: bool) -> bool:
     """A `pinned` node needs NumPy's own bits. With `exact`, so do all but transcendental functions."""
-    if 0 in node.shape or any(0 in arg.shape for arg in node.args):
+    if node.is_complex or 0 in node.shape or any(0 in arg.shape for arg in node.args):
         return False
     kind = node.operator.kind
     if kind == "elementwise":

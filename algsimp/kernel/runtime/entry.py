@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from algsimp.kernel.runtime import memory
-from algsimp.kernel.runtime.memory import store
-from algsimp.kernel.runtime.pool import MAX_RANK, now, pool, run_tasks
-from algsimp.kernel.runtime.records import (
+from algsimp.kernel.runtime.abi import (
     NDARRAY,
     NOT_IMPLEMENTED,
-    UNBOUND,
-    Operation,
-    Passing,
+    SWAPPED,
     PyArray_NewFromDescr,
     PyArray_Return,
     PyDataMem_SetHandler,
-    Status,
     python,
 )
+from algsimp.kernel.runtime.errstate import trapped_errors
+from algsimp.kernel.runtime.memory import store
+from algsimp.kernel.runtime.pool import MAX_RANK, now, pool, run_tasks
+from algsimp.kernel.runtime.records import UNBOUND, Operation, Passing, Status
 from algsimp.kernel.runtime.subset import Word, address_of, c_int, double_to_single, int_to_double, stack
 
-SWAPPED = ord(">")
 LARGE_OUTPUT = 1 << 15
 STACK_SCRATCH = 1 << 13
 SURELY_SMALL, LARGEST = 1 << 30, 1 << 60
@@ -31,6 +29,8 @@ BETWEEN_SIGNAL_CHECKS = 100_000_000  # nanoseconds
 def call(self: Word, values: Word, count: Word) -> Word:
     entry = self.payload
     plan = entry.first_plan
+    if entry.heeds_errstate and trapped_errors():
+        plan = 0
     while plan and count == entry.n_arguments:
         frame = stack(plan.frame_size)
         if _bind(plan, frame, values, count):

@@ -5,32 +5,20 @@ from __future__ import annotations
 import collections
 import functools
 import os
-import platform
-import sys
-import sysconfig
 import threading
 import weakref
 from typing import Any
 
 from llvmlite import binding
 
-from algsimp.kernel.codegen.lanes import Target
-
-SUPPORTED = (
-    os.name == "posix"
-    and platform.machine() in ("x86_64", "amd64", "aarch64", "arm64")
-    and sys.implementation.name == "cpython"
-    and sys.maxsize > 2**32
-    and not sysconfig.get_config_var("Py_GIL_DISABLED")
-)
-"""Elsewhere, programs run in NumPy."""
+from algsimp.kernel.runtime.target import Target
 
 lock = threading.RLock()
 """Held while LLVM works, and across a fork, so that a child never inherits half a compilation."""
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
-if SUPPORTED:
+if os.name == "posix":
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 _loaded: weakref.WeakValueDictionary[tuple[str, Target], Code] = weakref.WeakValueDictionary()

@@ -6,7 +6,8 @@ All of this runs under the GIL.
 
 from __future__ import annotations
 
-from algsimp.kernel.runtime.records import Store, immortal, libc
+from algsimp.kernel.runtime.abi import immortal, libc
+from algsimp.kernel.runtime.records import Store
 from algsimp.kernel.runtime.subset import Word
 
 SPARE_BYTES = 128 << 20

@@ -9,7 +9,8 @@ from __future__ import annotations
 import ctypes
 import time
 
-from algsimp.kernel.runtime.records import Pool, Status, Worker, immortal, libc, python
+from algsimp.kernel.runtime.abi import immortal, libc, python
+from algsimp.kernel.runtime.records import Pool, Status, Worker
 from algsimp.kernel.runtime.subset import (
     Word,
     address_of,

@@ -8,21 +8,20 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from algsimp.kernel.codegen.lanes import Target
 from algsimp.kernel.runtime import entry, machine, memory, subset, threads
-from algsimp.kernel.runtime.pool import pool, retire_workers
-from algsimp.kernel.runtime.records import (
-    DEFAULT_HANDLER,
+from algsimp.kernel.runtime.abi import (
+    HANDLER_NAME,
     Allocator,
     Handler,
     Method,
-    capsule_pointer,
+    default_handler,
     immortal,
     python,
 )
+from algsimp.kernel.runtime.pool import pool, retire_workers
+from algsimp.kernel.runtime.target import Target
 
 _METH_FASTCALL = 0x80
-_CAPSULE_NAME = immortal(b"mem_handler")
 _ALLOCATOR = (memory.take, memory.take_zeros, memory.resize, memory.give_back)
 
 
@@ -49,8 +48,8 @@ def _start() -> Any:
 def _install_allocator(allocator: Any) -> None:
     handler = immortal(Handler(b"algsimp", 1, allocator))
     wrap = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
-    memory.store.handler = wrap(("PyCapsule_New", python))(ctypes.addressof(handler), _CAPSULE_NAME, None)
-    memory.store.numpy_allocator = capsule_pointer(DEFAULT_HANDLER, _CAPSULE_NAME) + Handler._allocator.offset
+    memory.store.handler = wrap(("PyCapsule_New", python))(ctypes.addressof(handler), HANDLER_NAME, None)
+    memory.store.numpy_allocator = default_handler() + Handler._allocator.offset
 
 
 def _forget_workers() -> None:

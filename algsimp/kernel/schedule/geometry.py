@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node
-from algsimp.kernel.codegen.lanes import Target
 from algsimp.kernel.runtime.records import Operation
+from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.sizes import Formula, Size, Sizes, Symbol, dense_strides, is_modest, product
 
 SHORT = 8

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from algsimp.ir.node import DType
-from algsimp.kernel.codegen.lanes import Target
 from algsimp.kernel.runtime.memory import LINE
 from algsimp.kernel.runtime.records import Operation
+from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.geometry import SHORT
 from algsimp.kernel.schedule.graph import Buffer, Edge, Value, View, whole
 from algsimp.kernel.schedule.sizes import (

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Sequence
 import numpy as np
 
 from algsimp.ir.node import Node, make
-from algsimp.kernel.codegen.lanes import Target, Vec, where
+from algsimp.kernel.codegen.lanes import Vec, where
 from algsimp.kernel.codegen.maths import (
     division,
     error_function,
@@ -22,6 +22,7 @@ from algsimp.kernel.codegen.maths import (
     trigonometric,
 )
 from algsimp.kernel.codegen.maths.casts import FLOAT16, FLOAT32, cast
+from algsimp.kernel.runtime.target import Target
 
 __all__ = ["apply", "cast", "has_form", "vector_form"]
 

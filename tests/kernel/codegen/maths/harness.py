@@ -11,7 +11,8 @@ from llvmlite import binding
 from algsimp.ir import build
 from algsimp.ir.node import BOOL, variable, walk
 from algsimp.kernel.codegen import maths
-from algsimp.kernel.codegen.lanes import Emitter, Target, Vec
+from algsimp.kernel.codegen.lanes import Emitter, Vec
+from algsimp.kernel.runtime.target import Target
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()

@@ -1,0 +1,33 @@
+"""Whether the caller has asked NumPy to act on floating-point errors, which kernels cannot do."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from algsimp.kernel.runtime import abi
+from algsimp.kernel.runtime.abi import ERROR_STATE_NAME, ERROR_STATE_VARIABLE, TRAPPING, python
+from algsimp.kernel.runtime.subset import Word, stack
+
+_STATES_KEPT = 16
+"""A program seldom has more `np.errstate` blocks open at once."""
+
+
+def errors_are_trapped() -> bool:
+    """Whether `np.errstate` or `np.seterr` makes an error raise, call, print or log."""
+    return _traps(abi.ERROR_STATE.get() if abi.ERROR_STATE else object())
+
+
+@functools.lru_cache(maxsize=_STATES_KEPT)
+def _traps(state: object) -> bool:
+    return not {"ignore", "warn"}.issuperset(np.geterr().values())
+
+
+def trapped_errors() -> Word:
+    """`errors_are_trapped`, for compiled code."""
+    state = stack(1)
+    python.PyContextVar_Get(ERROR_STATE_VARIABLE, 0, state)
+    modes = python.PyCapsule_GetPointer(state[0], ERROR_STATE_NAME).error_modes
+    python.Py_DecRef(state[0])
+    return modes & TRAPPING
