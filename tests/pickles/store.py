@@ -23,8 +23,8 @@ def examples():
         "lambda": algsimp.simplify(lambda x: x * 2 * 3, {"x": (4,)}),
         "matrix": algsimp.simplify(sp.Matrix([[x * y + x, sp.log(1 + y)]])),
         "options": algsimp.simplify(
-            "sin(x)/cos(x)",
-            rules=["default,-trig", "real mine: sin(x)/cos(x) -> tan(x)"],
+            "tanh(x)*cosh(x)",
+            rules=["default,-trig", "real mine: tanh(x)*cosh(x) -> sinh(x)"],
             cost=functions.unit_cost,
             extractor=research.ilp,
         ),

@@ -59,8 +59,8 @@ def test_other_results(opened):
 
 def test_a_results_rules_cost_and_extractor(opened):
     result = opened("options")
-    assert str(result) == "tan(x)" and "mine" in [rule.name for rule in result.options.rules.rules]
-    assert_allclose(result(X), np.tan(X))
+    assert str(result) == "sinh(x)" and "mine" in [rule.name for rule in result.options.rules.rules]
+    assert_allclose(result(X), np.sinh(X))
     assert result.options.extractor is research.ilp
 
 
