@@ -34,7 +34,7 @@ _HOMES = {
     "lambdify": "algsimp.compat.lambdify",
     "simplify": "algsimp.pipeline",
 }
-_SUBPACKAGES = ("onnx", "research", "testing")
+_SUBPACKAGES = ("jax", "onnx", "research", "testing")
 
 __all__ = sorted(_HOMES)
 
