@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from algsimp.analysis.domain import Domain
 from algsimp.analysis.facts import FactTable
 from algsimp.budget import Budget
 from algsimp.ir.node import Node, walk
@@ -28,7 +29,9 @@ class Context:
     fixed: set[Node] = field(default_factory=set)
     """Taken as they are, with all that feeds them."""
     paid: set[Node] = field(default_factory=set)
-    """The fixed nodes and all that feeds them."""
+    """Fixed nodes that lie outside the part being rewritten, so that their cost is not its concern."""
+    domain: Domain = field(default_factory=lambda: Domain((), FactTable({})))
+    """What the program's own domain adds to `facts`."""
     as_written: set[Node] = field(default_factory=set)
     """Operations that the accuracy check took back. Their operands may still change."""
     observer: Callable[[str, Any], None] | None = None

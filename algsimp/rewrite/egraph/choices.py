@@ -215,7 +215,7 @@ class _Table:
                 if changes_axes and not _fits(choice, args, allowed.get(entry[0])):  # type: ignore[arg-type]
                     continue
                 example = choice.example = choice.build(args)  # type: ignore[arg-type]
-                choice.cost = 0 if example in context.paid or example in args else context.price(example)
+                choice.cost = 0 if example in context.fixed or example in args else context.price(example)
                 ready.append(entry)
             for owner, choice in sorted(ready, key=lambda entry: entry[1].place):
                 known, example = smallest.get(owner), choice.example

@@ -167,7 +167,7 @@ class Encoding:
                 query.append(f"(= {names[node]} {_forms(node, names, mark)[0]})")
         if any(code_dtype(node) != BOOL or node.op == "astype" for node in order if node.op != "input"):
             # A join, not a comparison: egglog 13.2 can offer a deleted row, with no valid dtype.
-            query.append(f"(Kind t {_KINDS.index(rule.kinds)})")
+            query.append(f"(Kind t {_KINDS.index(rule.kinds.rstrip('c'))})")
         assumed = [c for c in rule.conditions if rule.tier == "partial" and c.predicate.assumable]
         required = self._required(rule)
         subjects = dict.fromkeys(names[c.subject] for group in (required, *rule.exceptions) for c in group)
@@ -238,7 +238,12 @@ def _forms(part: Node, names: dict[Node, str], mark: str) -> list[str]:
 @functools.lru_cache(maxsize=16)
 def encode(rules: RuleSet, mode: str) -> Encoding:
     def fits(rule: Rule) -> bool:
-        return rule.family != STABLE and (mode != "exact" or rule.tier == "exact" or rule.kinds != "f")
+        return (
+            rule.family != STABLE
+            and not rule.is_tensor
+            and not any(p.is_complex for p in rule.parts)
+            and (mode != "exact" or rule.tier == "exact" or rule.kinds != "f")
+        )
 
     chosen = list(filter(fits, rules.rules))
     if mode == "exact":  # integer arithmetic is exact whatever the tier

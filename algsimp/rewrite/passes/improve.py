@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from algsimp.contract.protect import max_shifts
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.saturate import saturated
@@ -18,6 +19,8 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break
+        if context.mode == "fast":
+            context.as_written |= max_shifts(best.outputs)
         candidates = _candidates(best.outputs, context, propose=count == 0 or context.budget.thorough)
         if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
             candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]

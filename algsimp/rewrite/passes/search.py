@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import margins
 from algsimp.analysis.facts import FactTable
 from algsimp.answer import Answer
@@ -29,21 +28,9 @@ from algsimp.rewrite.passes.tidy import Tidier, share_reductions
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
 
 _MOST_RETRIES = 4
+"""Searches after a failed accuracy check. Each takes back one layer of faults, and few answers have more."""
 
 
-@contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A search makes many objects and few cycles, so collecting them is a third of its time, wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_garbage_collection()
 @np.errstate(all="ignore")
 def search(program: Program, options: Options) -> Answer:
     context = Context(
@@ -106,7 +93,8 @@ def _protected(outputs: tuple[Node, ...], context: Context) -> tuple[Node, ...]:
         context.fixed = protect.fixed_nodes(outputs, context.facts)
     else:
         context.fixed = {node for node in walk(outputs) if node.op == "keep"}
-    context.paid = set(walk(context.fixed))
+    has_guard = context.mode != "exact" and not context.unconditional
+    context.domain = Domain(outputs if has_guard else (), context.facts)
     return outputs
 
 

@@ -13,31 +13,15 @@ from algsimp.rewrite.passes.direct import DirectPass
 from algsimp.rewrite.passes.ranges import decided
 from algsimp.rewrite.rulebook.fold import as_fill, fit, rebuilt
 from algsimp.rewrite.rulebook.match import Matcher
-from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 _MOST_STEPS = 8
-
-
-def _weight(pattern: Node, rule: Rule) -> float:
-    """Its cost, without what folds."""
-    constants = {
-        subject for predicate, subject in rule.conditions if predicate.name in ("constant", "power_of_two")
-    }
-    varying: set[Node] = set()
-    for node in walk([pattern]):
-        if (node.op == "input" and node not in constants) or not varying.isdisjoint(node.args):
-            varying.add(node)
-    return sum(node.operator.cost for node in varying)
+"""Rewrites of one node. Each gains, so only a user's rules could need more."""
 
 
 @functools.lru_cache(maxsize=16)
 def _matcher(rules: RuleSet) -> Matcher:
-    return Matcher(
-        rule
-        for rule in rules.rules
-        if rule.tier == "exact" and _weight(rule.right, rule) < _weight(rule.left, rule)
-    )
+    return Matcher(rule for rule in rules.rules if rule.tier == "exact" and rule.gain > 0)
 
 
 class Tidier(DirectPass):

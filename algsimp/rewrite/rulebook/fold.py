@@ -13,6 +13,7 @@ from algsimp.ir.node import Node, constant, make
 
 BROADCASTS = ("broadcast_to", "broadcast_like")
 _SMALL_CONSTANT = 64
+"""A folded constant of this many elements costs nothing to store, even where its operands were smaller."""
 
 
 def canonical(node: Node) -> Node:
@@ -20,7 +21,7 @@ def canonical(node: Node) -> Node:
     op, args = node.op, node.args
     if op == "multiply" and args[0] is args[1]:
         return make("square", args[:1])
-    if op == "multiply" and -1 in (numbers := [arg.number for arg in args]):
+    if op == "multiply" and node.dtype.kind != "c" and -1 in (numbers := [arg.number for arg in args]):
         return make("negative", (args[1 - numbers.index(-1)],))
     if op == "reciprocal" and node.dtype.kind == "f":
         return make("divide", (constant(1, node.dtype), args[0]))

@@ -1,31 +1,52 @@
-"""Applies a rule directly to a node, for the passes that do not search."""
+"""Matches a rule's left side against nodes, and builds its right side."""
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from algsimp.analysis.facts import FactTable, limits
-from algsimp.ir.node import BOOL, DType, Node, constant, make, transform, walk
+from algsimp.analysis.sums import SUMS
+from algsimp.ir import shapes
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import BOOL, DType, Node, constant, make, real_dtype, walk
 from algsimp.rewrite.rulebook.fold import fit
-from algsimp.rewrite.rulebook.rule import Condition, Rule
+from algsimp.rewrite.rulebook.rule import Condition, Rule, reduces_any_axes
 
 Bindings = dict[Node, Node]
 """Each part of a pattern, and the node that it matched."""
 
 
-def literal(value: float, dtype: DType) -> Node:
+def literal(value: complex, dtype: DType) -> Node:
     """A rule's literal in `dtype`. A finite one stays finite."""
     if dtype.kind == "f":
-        top = limits(dtype).max
-        return constant(max(-top, min(value, top)) if abs(value) < np.inf else value, dtype)
+        number, top = value.real, limits(dtype).max
+        return constant(max(-top, min(number, top)) if abs(number) < np.inf else number, dtype)
     return constant(np.asarray(value).astype(dtype), dtype)
 
 
+def dtype_of(part: Node, dtype: DType) -> DType:
+    """The dtype of a pattern's part, where the pattern's float64 (or int64) stands for `dtype`."""
+    if part.dtype.kind == "c":
+        return np.result_type(dtype, np.complex64)
+    return BOOL if part.dtype == BOOL else dtype
+
+
+@functools.lru_cache(maxsize=4096)
+def matching_literal(part: Node, dtype: DType) -> Node | None:
+    """The constant of `dtype` that a literal in a pattern matches, if there is one."""
+    if (part.dtype == BOOL) != (dtype == BOOL) or (part.dtype.kind == "c" and dtype.kind != "c"):
+        return None
+    with np.errstate(all="ignore"):
+        node = literal(part.number, dtype)
+    return node if dtype.kind in "fc" or node.number == part.number else None
+
+
 def matches(pattern: Node, node: Node) -> Iterator[Bindings]:
-    """Every way to match, with commuted operands too."""
+    """Every way to match operators and literals, with commuted operands too. See also `is_well_typed`."""
     attempts: list[tuple[Bindings, list[tuple[Node, Node]]]] = [({}, [(pattern, node)])]
     while attempts:
         bound, goals = attempts.pop()
@@ -35,12 +56,9 @@ def matches(pattern: Node, node: Node) -> Iterator[Bindings]:
                 if bound[part] is target:
                     continue
                 break
-            if (part.dtype == BOOL) != (target.dtype == BOOL):
+            if part.op != "input" and (part.op != target.op or len(part.args) != len(target.args)):
                 break
-            if part.op == "constant":
-                if target.number is None or target is not _as_written(part, target.dtype):
-                    break
-            elif part.op != "input" and part.op != target.op:
+            if part.op == "constant" and target is not matching_literal(part, target.dtype):
                 break
             bound[part] = target
             if part.args:
@@ -51,82 +69,152 @@ def matches(pattern: Node, node: Node) -> Iterator[Bindings]:
             yield bound
 
 
-def _as_written(part: Node, dtype: DType) -> Node | None:
-    node = literal(part.number, dtype)
-    return node if dtype.kind == "f" or node.number == part.number else None
-
-
 def _dtype(bound: Bindings) -> DType | None:
-    """The one dtype that stands for the pattern's numbers."""
-    dtypes = {node.dtype for node in bound.values()} - {BOOL}
-    return None if len(dtypes) > 1 else dtypes.pop() if dtypes else BOOL
+    """The one dtype that the pattern's numbers stand for. None if the matched nodes do not agree on one."""
+    found = None
+    for part, node in bound.items():
+        kind, dtype = part.dtype.kind, node.dtype
+        if (kind == "b") != (dtype.kind == "b") or (kind == "c" and dtype.kind != "c"):
+            return None
+        if kind != "b":
+            dtype = real_dtype(dtype) if kind == "c" else dtype
+            if found is not None and found != dtype:
+                return None
+            found = dtype
+    return BOOL if found is None else found
+
+
+def is_well_typed(rule: Rule, bound: Bindings) -> bool:
+    """Whether the matched nodes have the dtypes, axes and attributes that the rule speaks of."""
+    dtype = _dtype(bound)
+    if dtype is None or (dtype != BOOL and dtype.kind not in rule.kinds):
+        return False
+    if rule.is_tensor:
+        return all(_has_same_axes(part, node) for part, node in bound.items())
+    axes = set()
+    for part, node in bound.items():
+        if part.operator.kind == "reduction":
+            axes.add(node.attrs)
+        elif part.attrs != node.attrs and part.args and part.op not in ("astype", "power", *SUMS):
+            return False
+    return len(axes) < 2
+
+
+def _has_same_axes(part: Node, node: Node) -> bool:
+    if not shapes.has_rank(node.shape) or len(node.shape) != len(part.shape):
+        return False
+    if part.operator.kind == "elementwise":  # the checker stretches no axis
+        return all(arg.shape == node.shape[len(node.shape) - len(arg.shape) :] for arg in node.args)
+    return not part.args or part.attrs == node.attrs
+
+
+@functools.lru_cache(maxsize=4096)
+def _order(pattern: Node) -> list[Node]:
+    return walk([pattern])
 
 
 def instantiate(pattern: Node, bound: Bindings, settle: Callable[[Node], Node] = lambda node: node) -> Node:
-    """`settle` sees each new inner node. A sum is protected if a matched one was."""
+    """Builds `pattern` on the matched nodes. A sum is protected if a matched one was.
+
+    `settle` sees each new inner node. Raises `AlgsimpError` if the shapes do not agree.
+    """
     dtype = _dtype(bound)
     assert dtype is not None
-    matched = [node for part, node in bound.items() if part.args]
-    reduction = next((node for node in matched if node.operator.kind == "reduction"), None)
-    protection = max((node.attrs for node in matched if node.op in ("add", "subtract")), default=())
+    built: Bindings = {}
+    for part in _order(pattern):
+        if part in bound and (part is not pattern or not part.args):
+            built[part] = bound[part]
+        elif part.op == "constant":
+            built[part] = literal(part.number, dtype_of(part, dtype))
+        else:
+            node = _applied(part, tuple([built[arg] for arg in part.args]), bound, dtype)
+            built[part] = node if part is pattern else settle(node)
+    return built[pattern]
 
-    def visit(part: Node, args: tuple[Node, ...]) -> Node:
-        if (part in bound and part is not pattern) or part.op == "input":
-            return bound[part]
-        if part.op == "constant":
-            return part if part.dtype == BOOL else literal(part.number, dtype)
-        attrs = protection if part.op in ("add", "subtract") else ()
-        if part.op == "astype":
-            attrs = (("dtype", BOOL if part.dtype == BOOL else dtype),)
-        elif reduction and part.operator.kind == "reduction":
-            args = (fit(args[0], reduction.args[0]),)
-            attrs = (reduction.attrs[0], ("keepdims", reduction.attr("keepdims") or part.attr("keepdims")))
-        node = make(part.op, args, attrs)
-        return node if part is pattern else settle(node)
 
-    return transform([pattern], visit)[0]
+def _applied(part: Node, args: tuple[Node, ...], bound: Bindings, dtype: DType) -> Node:
+    attrs = part.attrs
+    if part.op in SUMS:
+        attrs = max([node.attrs for old, node in bound.items() if old.op in SUMS], default=())
+    elif part.op == "astype":
+        attrs = (("dtype", dtype_of(part, dtype)),)
+    elif part.op == "power":
+        attrs = ()
+    elif reduces_any_axes(part) and (like := [node for old, node in bound.items() if reduces_any_axes(old)]):
+        args = (fit(args[0], like[0].args[0]),)
+        attrs = (like[0].attrs[0], ("keepdims", like[0].attr("keepdims") or part.attr("keepdims")))
+    return make(part.op, args, attrs)
+
+
+def subject_of(condition: Condition, bound: Bindings, settle: Callable[[Node], Node]) -> Node | None:
+    """The node that a condition is about. None if its shapes do not agree."""
+    if condition.subject in bound:
+        return bound[condition.subject]
+    try:
+        return settle(instantiate(condition.subject, bound, settle))
+    except AlgsimpError:
+        return None
+
+
+def is_smaller(node: Node, matched: Node) -> bool:
+    return shapes.nominal_size(node.shape) < shapes.nominal_size(matched.shape)
 
 
 class Matcher:
-    """Finds the first of some rules that applies to a node, with all its conditions proved."""
+    """Finds the rules whose left side a node has, as it is written."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        self._by_root: dict[str, list[tuple[frozenset[str], Rule]]] = defaultdict(list)
+        self._by_root: dict[str, list[Rule]] = defaultdict(list)
+        self._by_operands: dict[tuple[str, ...], list[Rule]] = {}
         self._operators: set[frozenset[str]] = set()
         for rule in rules:
-            self._operators.add(
-                frozenset(node.op for node in walk([rule.left]) if node.args) - {"add", "subtract"}
-            )
-            needs = frozenset(arg.op for arg in rule.left.args) - {"input"}
-            self._by_root[rule.left.op].append((needs, rule))
+            self._operators.add(frozenset(node.op for node in rule.left_parts if node.args).difference(SUMS))
+            self._by_root[rule.left.op].append(rule)
         self.roots = frozenset(self._by_root)
 
     def can_match(self, present: set[str]) -> bool:
         """Whether some rule's operators, sums aside, are all there."""
         return any(needs <= present for needs in self._operators)
 
+    def candidates(self, *operators: str) -> list[Rule]:
+        """The rules that could match the first operator, applied to results of the others."""
+        if (rules := self._by_operands.get(operators)) is None:
+            rules = [rule for rule in self._by_root.get(operators[0], ()) if _takes(rule.left, operators[1:])]
+            self._by_operands[operators] = rules
+        return rules
+
+    def matching(self, node: Node) -> Iterator[tuple[Rule, Bindings]]:
+        """Each match, whether or not its conditions hold."""
+        for rule in self.candidates(node.op, *[arg.op for arg in node.args]):
+            for bound in matches(rule.left, node):
+                if is_well_typed(rule, bound):
+                    yield rule, bound
+
     def first(self, node: Node, facts: FactTable) -> tuple[Rule, Bindings] | None:
         return next(self.all(node, facts), None) if node.op in self.roots else None
 
     def all(self, node: Node, facts: FactTable) -> Iterator[tuple[Rule, Bindings]]:
-        has = {arg.op for arg in node.args}
-        for needs, rule in self._by_root.get(node.op, ()):
-            if needs <= has:
-                yield from (
-                    (rule, bound) for bound in matches(rule.left, node) if _applies(rule, bound, facts)
-                )
+        """The matches whose conditions are all proved."""
+        return (match for match in self.matching(node) if _applies(*match, facts))
+
+
+def _takes(pattern: Node, operators: tuple[str, ...]) -> bool:
+    orders = (operators, operators[::-1]) if pattern.operator.commutative else (operators,)
+    return len(operators) == len(pattern.args) and any(
+        all(arg.op in ("input", op) for arg, op in zip(pattern.args, order, strict=True)) for order in orders
+    )
 
 
 def _applies(rule: Rule, bound: Bindings, facts: FactTable) -> bool:
-    def proved(conditions: Iterable[Condition]) -> bool:
-        return all(predicate.holds(bound[subject], facts) for predicate, subject in conditions)
+    def holds(condition: Condition) -> bool:
+        subject = subject_of(condition, bound, lambda node: node)
+        if subject is not None and condition.predicate.name == "smaller":
+            return is_smaller(subject, bound[rule.left])
+        return subject is not None and condition.predicate.holds(subject, facts)
 
-    dtype = _dtype(bound)
-    reductions = {node.attrs for part, node in bound.items() if part.operator.kind == "reduction"}
-    return (
-        dtype is not None
-        and dtype.kind in rule.kinds + "b"
-        and len(reductions) < 2
-        and proved(rule.conditions)
-        and not any(map(proved, rule.exceptions))
-    )
+    if not all(map(holds, rule.conditions)) or any(all(map(holds, group)) for group in rule.exceptions):
+        return False
+    try:
+        return not rule.is_tensor or instantiate(rule.right, bound).shape == bound[rule.left].shape
+    except AlgsimpError:
+        return False

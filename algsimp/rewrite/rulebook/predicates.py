@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 from algsimp.analysis.facts import Facts, FactTable, is_max_shifted, limits
-from algsimp.ir.node import Node, constant, make
+from algsimp.ir.node import BOOL, Node, constant, make
 
 
 def _root_of_max(node: Node) -> float:
@@ -24,9 +25,18 @@ def _is_power_of_two(node: Node, facts: Facts) -> bool:
 
 
 def _is_usual(node: Node, facts: Facts) -> bool:
-    if node.dtype.kind != "f":
+    if node.dtype.kind in "biu":
         return True
-    return facts.above < limits(node.dtype).octaves or facts.greatest < limits(node.dtype).max / 4
+    _, _, top, octaves = limits(node.dtype)
+    return facts.above < octaves or (node.dtype.kind == "f" and facts.greatest < top / 4)
+
+
+def _is_in_range(node: Node, facts: Facts) -> bool:
+    return _is_usual(node, facts) and (node.dtype.kind in "biu" or facts.below < limits(node.dtype).octaves)
+
+
+def _is_multiple(facts: Facts, step: int) -> bool:
+    return facts.low == facts.high and facts.low % step == 0
 
 
 def _is_exponential(node: Node) -> bool:
@@ -48,15 +58,23 @@ PROPERTIES: dict[str, Callable[[Node, Facts], bool]] = {
     "sizable": lambda node, facts: facts.least * _root_of_max(node) > 1,
     "moderate": lambda node, facts: facts.greatest < math.log(_root_of_max(node) or 1),
     "usual": _is_usual,
+    "in_range": _is_in_range,
+    "whole": lambda node, facts: _is_multiple(facts, 1),
+    "even": lambda node, facts: _is_multiple(facts, 2),
+    "smaller": lambda node, facts: True,  # it compares with the matched value: see `match.is_smaller`
     "shifted": lambda node, facts: is_max_shifted(node),
     "exponential": lambda node, facts: _is_exponential(node),
 }
-RANGE_PROPERTIES = ("usual", "bounded", "sizable", "moderate")
+RANGE_PROPERTIES = ("usual", "in_range", "bounded", "sizable", "moderate")
 """They only keep intermediates in range, so `fast` mode takes them for granted."""
 STRUCTURAL_PROPERTIES = ("shifted", "exponential")
 """They look at a node's operands as well as its facts."""
 DTYPE_PROPERTIES = {"integer": "iu", "number": "iuf"}
 """They choose the dtype kinds that a rule applies to, which are otherwise the floats."""
+
+TYPE_PROPERTIES = ("complex", "vector")
+"""They give a variable its type in the pattern."""
+_MEANINGFUL_FOR_COMPLEX = ("constant", "scalar", "smaller", "usual", "in_range")
 
 COMPARISONS = {">": "greater", ">=": "greater_equal", "<": "less", "<=": "less_equal", "!=": "not_equal"}
 _ABOVE, _BELOW = {">": operator.gt, ">=": operator.ge}, {"<": operator.lt, "<=": operator.le}
@@ -71,18 +89,14 @@ class Predicate(NamedTuple):
 
     def test(self) -> Callable[[Node, Facts], bool]:
         """A function that says whether the facts prove it. Unknown means false."""
-        name, bound, of_magnitude = self
-        if name in PROPERTIES:
-            return PROPERTIES[name]
-        if name == "!=":
-            return lambda node, facts: not facts.low <= bound <= facts.high
-        compare = _ABOVE.get(name) or _BELOW[name]
-        end = ("least", "greatest") if of_magnitude else ("low", "high")
-        read = operator.attrgetter(end[name in _BELOW])
-        return lambda node, facts: compare(read(facts), bound)
+        return _test(self)
 
     def holds(self, node: Node, facts: FactTable) -> bool:
-        return self.test()(node, facts[node])
+        if node.dtype.kind == "c" and self.name not in _MEANINGFUL_FOR_COMPLEX:
+            return False
+        if self == TRUE and node.op in COMPARISONS.values():
+            return is_always_true(node, facts)
+        return _test(self)(node, facts[node])
 
     @property
     def assumable(self) -> bool:
@@ -90,11 +104,40 @@ class Predicate(NamedTuple):
         return self.name == "finite" or self.name in COMPARISONS
 
     def as_node(self, subject: Node) -> Node:
+        """The boolean node by which a guard checks it."""
         if self.name == "finite":
             return make("isfinite", (subject,))
+        if self == TRUE and subject.dtype == BOOL:
+            return subject
         if self.of_magnitude:
             subject = make("absolute", (subject,))
         return make(COMPARISONS[self.name], (subject, constant(self.bound, subject.dtype)))
 
 
 FINITE, NON_ZERO, NOT_NEGATIVE = Predicate("finite"), Predicate("!="), Predicate(">=")
+TRUE = Predicate(">")
+"""Of a boolean. A condition between two values is this predicate, with their comparison as its subject."""
+
+
+@functools.lru_cache(maxsize=1024)
+def _test(predicate: Predicate) -> Callable[[Node, Facts], bool]:
+    name, bound, of_magnitude = predicate
+    if name in PROPERTIES:
+        return PROPERTIES[name]
+    if name == "!=":
+        return lambda node, facts: not facts.low <= bound <= facts.high
+    compare = _ABOVE.get(name) or _BELOW[name]
+    end = ("least", "greatest") if of_magnitude else ("low", "high")
+    read = operator.attrgetter(end[name in _BELOW])
+    return lambda node, facts: compare(read(facts), bound)
+
+
+def is_always_true(comparison: Node, facts: FactTable) -> bool:
+    """Whether the ranges of a comparison's operands lie apart, in its order, and neither can be NaN."""
+    first, second = (facts[arg] for arg in comparison.args)
+    if first.nan or second.nan:
+        return False
+    if comparison.op == "not_equal":
+        return first.high < second.low or second.high < first.low
+    small, large = (first, second) if comparison.op.startswith("less") else (second, first)
+    return small.high <= large.low if comparison.op.endswith("equal") else small.high < large.low

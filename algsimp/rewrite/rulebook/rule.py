@@ -6,23 +6,41 @@ import difflib
 import functools
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from algsimp.analysis.sums import SUMS
+from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, FLOAT64, INT64, Node, constant, transform, walk
+from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, Node, constant, transform, walk
 from algsimp.ir.program import Spec
 from algsimp.read.text.reader import read_text
 from algsimp.rewrite.rulebook.fold import canonical
-from algsimp.rewrite.rulebook.predicates import COMPARISONS, DTYPE_PROPERTIES, PROPERTIES, Predicate
+from algsimp.rewrite.rulebook.predicates import (
+    COMPARISONS,
+    DTYPE_PROPERTIES,
+    PROPERTIES,
+    TRUE,
+    TYPE_PROPERTIES,
+    Predicate,
+)
 
 TIERS = ("exact", "real", "partial")
 BOOLEAN_VARIABLES = ("p", "q")
 MAX_PATTERN = 40
+"""A larger side is a query whose joins egglog cannot plan in useful time."""
+EXTENT = "n"
+"""Every extent in the patterns of a tensor rule. It stands for any extent, not for one shared extent."""
 _LINE = re.compile(r"(?P<tier>\w+)\s+(?P<name>\w+)\s*:(?P<left>.*?)(?P<arrow><->|->)(?P<rest>.*)")
+_ALSO_COMPLEX = re.compile(r"\balso\s+complex\s*$")
 _HUGE = re.compile(r"\bhuge\b")
+_NAME = re.compile(r"(?<![\w.])([^\W\d]\w*)(?!\w|\s*\(|=[^=])")
+_NOT_VARIABLES = frozenset(
+    "huge pi inf nan True False None float64 int64 complex128 bool np numpy math scipy special linalg".split()
+)
 _PROPERTY = re.compile(r"(?P<name>\w+)\((?P<subject>.*)\)")
 _COMPARISON = re.compile(
     rf"(?P<subject>.*?)(?P<name>{'|'.join(sorted(COMPARISONS)[::-1])})(?P<bound>[^<>=]*)"
@@ -32,7 +50,7 @@ _COMPARISON = re.compile(
 class Condition(NamedTuple):
     predicate: Predicate
     subject: Node
-    """A part of the left side."""
+    """An expression in the variables of the left side."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +71,49 @@ class Rule:
     place: str
 
     @functools.cached_property
+    def left_parts(self) -> list[Node]:
+        """The nodes of the left side, operands first."""
+        return walk([self.left])
+
+    @functools.cached_property
+    def parts(self) -> list[Node]:
+        """The nodes of both sides and of the conditions' subjects, operands first."""
+        return walk([self.left, self.right, *(subject for _, subject in self.conditions)])
+
+    @functools.cached_property
     def reads_differences(self) -> bool:
         """Whether it may match a protected sum: it cannot split one, or makes it vanish."""
-        left, right = (
-            [n for n in walk([side]) if n.op in ("add", "subtract")] for side in (self.left, self.right)
-        )
+        left, right = ([n for n in walk([side]) if n.op in SUMS] for side in (self.left, self.right))
         return self.tier == "exact" or not right or left == [self.left]
+
+    @functools.cached_property
+    def is_tensor(self) -> bool:
+        """Whether it speaks of axes. Its variables then have ranks, and its operators attributes."""
+        return _speaks_of_axes(self.parts)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether its sides are one term, as in `x + y -> y + x`, so that it can never add anything."""
+        return self.left is self.right
+
+    @functools.cached_property
+    def only_respells(self) -> bool:
+        """Whether its right side is another spelling of its left, as in `x - y -> x + -y`."""
+        return _canonical(self.right) is self.left
+
+    @functools.cached_property
+    def gain(self) -> float:
+        """The cost per element of the left side less that of the right, without what folds."""
+        constants = {s for p, s in self.conditions if p.name in ("constant", "power_of_two", "whole", "even")}
+
+        def cost(side: Node) -> float:
+            varying: set[Node] = set()
+            for node in walk([side]):
+                if (node.op == "input" and node not in constants) or not varying.isdisjoint(node.args):
+                    varying.add(node)
+            return sum(node.operator.cost for node in varying)
+
+        return cost(self.left) - cost(self.right)
 
 
 def parse_rules(text: str, filename: str = "<rules>", family: str = "user") -> list[Rule]:
@@ -75,7 +130,8 @@ def parse_rules(text: str, filename: str = "<rules>", family: str = "user") -> l
 
 
 def _parse_line(line: str, family: str, place: str) -> list[Rule]:
-    if not (parts := _LINE.fullmatch(line)):
+    body, also_complex = _ALSO_COMPLEX.subn("", line)
+    if not (parts := _LINE.fullmatch(body)):
         raise AlgsimpError(f"expected 'TIER NAME: LEFT -> RIGHT [if CONDITIONS]', not {line!r}")
     if parts["tier"] not in TIERS:
         raise AlgsimpError(f"unknown tier {parts['tier']!r}; use one of {', '.join(TIERS)}")
@@ -83,15 +139,20 @@ def _parse_line(line: str, family: str, place: str) -> list[Rule]:
     written = list(zip(clauses[::2], clauses[1::2], strict=True))
     required = [c.strip() for word, group in written if word == "if" for c in re.split(r"\band\b", group)]
     excepted = [c for word, group in written if word == "unless" for c in re.split(r"\bor\b", group)]
-    choosers = [c for c in required if c.partition("(")[0] in DTYPE_PROPERTIES]
-    kinds = min((DTYPE_PROPERTIES[c.partition("(")[0]] for c in choosers), key=len, default="f")
-    sides = _alike(_pattern(parts["left"], kinds), _pattern(right_text, kinds))
+    reader = _PatternReader(required)
+    sides = reader.sides(parts["left"], right_text)
+    kinds = reader.kinds + "c" * also_complex
+    if also_complex and any(node.is_complex for node in walk(sides)):
+        raise AlgsimpError("a rule that has complex parts of its own cannot say 'also complex'")
+    tests = [c for c in required if c.partition("(")[0] not in (*DTYPE_PROPERTIES, *TYPE_PROPERTIES)]
     rules = []
-    for left, right in (sides, sides[::-1])[: 1 + (parts["arrow"] == "<->")]:
+    for as_matched, as_made in (sides, sides[::-1])[: 1 + (parts["arrow"] == "<->")]:
+        left = _canonical(as_matched)
+        right = as_made if (right := _canonical(as_made)) is left else right
         _check_sides(left, right)
-        conditions = tuple(_condition(c, left, kinds) for c in required if c not in choosers)
+        conditions = tuple(reader.condition(c, left) for c in tests)
         exceptions = tuple(
-            tuple(_condition(c.strip(), left, kinds) for c in re.split(r"\band\b", group))
+            tuple(reader.condition(c.strip(), left) for c in re.split(r"\band\b", group))
             for group in excepted
         )
         rules.append(
@@ -102,42 +163,91 @@ def _parse_line(line: str, family: str, place: str) -> list[Rule]:
     return rules
 
 
-def _pattern(text: str, kinds: str) -> Node:
-    number = Spec(None, FLOAT64 if "f" in kinds else INT64)
-    names = (
-        read_text(_HUGE.sub(repr(sys.float_info.max), text).strip(), _variables(text, number)).outputs
-        if text.strip()
-        else ()
+class _PatternReader:
+    """Reads the expressions of one rule, whose `if` clauses give its variables their types."""
+
+    def __init__(self, clauses: list[str]) -> None:
+        self._marks = {(c["name"], c["subject"].strip()) for c in map(_PROPERTY.fullmatch, clauses) if c}
+        chosen = [DTYPE_PROPERTIES[name] for name, _ in self._marks if name in DTYPE_PROPERTIES]
+        self.kinds = min(chosen, key=len, default="f")
+        self._number = FLOAT64 if "f" in self.kinds else INT64
+        self._ranked = False
+
+    def sides(self, left: str, right: str) -> tuple[Node, Node]:
+        """As written. Variables get ranks only where the rule cannot be read without them."""
+        try:
+            sides = self._read(left), self._read(right)
+            if not _speaks_of_axes(walk(sides)):
+                return _alike(*sides)
+        except AlgsimpError:
+            pass  # it is raised again below, unless ranks were all that it lacked
+        self._ranked = True
+        sides = _alike(self._read(left), self._read(right))
+        if any(EXTENT in str(node.attr("shape", "")) for node in walk(sides)):
+            raise AlgsimpError("a rule cannot reshape or broadcast to the shape of a variable")
+        return sides
+
+    def _spec(self, name: str) -> Spec:
+        is_complex = ("complex", name) in self._marks
+        dtype = BOOL if name in BOOLEAN_VARIABLES else COMPLEX128 if is_complex else self._number
+        rank = 0 if ("scalar", name) in self._marks else 1 if ("vector", name) in self._marks else 2
+        return Spec((EXTENT,) * rank if self._ranked else None, dtype)
+
+    def _read(self, text: str) -> Node:
+        names = {name: self._spec(name) for name in _NAME.findall(text) if name not in _NOT_VARIABLES}
+        text = _HUGE.sub(repr(sys.float_info.max), text).strip()
+        outputs = read_text(text, names).outputs if text else ()
+        if len(outputs) != 1:
+            raise AlgsimpError("each side of a rule is one expression")
+        order = walk(outputs)
+        if len(order) > MAX_PATTERN:
+            raise AlgsimpError(f"a side of a rule may have at most {MAX_PATTERN} parts")
+        for node in order:
+            if node.op == "constant" and node.shape:
+                raise AlgsimpError("an array cannot stand in a rule: its literals are numbers")
+            if node.args and node.dtype not in (self._number, BOOL, COMPLEX128):
+                raise AlgsimpError(f"{node.op} gives {node.dtype} here, but a rule holds one dtype and bool")
+        return outputs[0]
+
+    def condition(self, clause: str, left: Node) -> Condition:
+        if comparison := _COMPARISON.fullmatch(clause):
+            name = comparison["name"]
+            subject, bound = (_canonical(self._read(comparison[side])) for side in ("subject", "bound"))
+            if subject.dtype.kind == "c" and name != "!=":
+                raise AlgsimpError(f"the condition {clause!r} orders complex values")
+            if bound.number is None:
+                predicate, subject = TRUE, build.apply(COMPARISONS[name], subject, bound)
+            else:
+                of_magnitude = subject.op == "absolute" and name != "!=" and not subject.is_complex
+                predicate = Predicate(name, float(bound.number.real), of_magnitude)
+                subject = subject.args[0] if of_magnitude else subject
+        elif (call := _PROPERTY.fullmatch(clause)) and call["name"] in PROPERTIES:
+            predicate, subject = Predicate(call["name"]), _canonical(self._read(call["subject"]))
+        else:
+            known = [*PROPERTIES, *DTYPE_PROPERTIES, *TYPE_PROPERTIES]
+            near = difflib.get_close_matches(clause.partition("(")[0], known, 1) or known
+            raise AlgsimpError(f"unknown condition {clause!r}; use a comparison, or {', '.join(near)}")
+        variables = {node for node in walk([subject]) if node.op == "input"}
+        if not variables or not variables.issubset(walk([left])):
+            raise AlgsimpError(f"the condition {clause!r} is not about a part of the side that is matched")
+        return Condition(predicate, subject)
+
+
+def _canonical(pattern: Node) -> Node:
+    return transform([pattern], lambda node, args: canonical(node.with_args(args)))[0]
+
+
+def _speaks_of_axes(parts: Iterable[Node]) -> bool:
+    return any(
+        node.attr("axis") is not None or node.operator.kind not in ("leaf", "elementwise", "reduction")
+        for node in parts
     )
-    if len(names) != 1:
-        raise AlgsimpError("each side of a rule is one expression")
-    order = walk(names)
-    if len(order) > MAX_PATTERN:
-        raise AlgsimpError(f"a side of a rule may have at most {MAX_PATTERN} parts")
-    for node in order:
-        if node.operator.kind in ("layout", "contraction") or (node.op == "constant" and node.shape):
-            raise AlgsimpError(f"{node.op} cannot stand in a rule: use elementwise operators and reductions")
-        if node.attr("axis") is not None:
-            raise AlgsimpError(f"{node.op} takes no axis in a rule, where it stands for any axes")
-        if node.args and node.dtype not in (number.dtype, BOOL):
-            raise AlgsimpError(f"{node.op} gives {node.dtype} here, but a rule holds one dtype and bool")
-    return transform(names, lambda node, args: canonical(node.with_args(args)))[0]
-
-
-def _variables(text: str, number: Spec) -> dict[str, Spec]:
-    names = re.findall(r"(?<![\w.])([^\W\d]\w*)(?!\w|\s*[(.]|=[^=])", text)
-    built_in = ("huge", "pi", "inf", "nan", "True", "False", "float64", "int64", "bool")
-    return {
-        name: Spec(None, BOOL) if name in BOOLEAN_VARIABLES else number
-        for name in names
-        if name not in built_in
-    }
 
 
 @np.errstate(invalid="ignore")
 def _alike(left: Node, right: Node) -> tuple[Node, Node]:
     """A bare literal takes the other side's dtype."""
-    if right.number is not None and left.dtype != BOOL != right.dtype:
+    if right.number is not None and left.dtype != BOOL != right.dtype and right.dtype.kind != "c":
         right = constant(right.value.astype(left.dtype))
     if left.dtype != right.dtype:
         raise AlgsimpError(f"the left side is {left.dtype} and the right side is {right.dtype}")
@@ -151,29 +261,13 @@ def _check_sides(left: Node, right: Node) -> None:
     for node in needed:
         if node.op == "input" and node not in bound:
             raise AlgsimpError(f"the variable {node.name} is unbound: it is not on the side that is matched")
-    reduces = [any(node.operator.kind == "reduction" for node in side) for side in (bound, needed)]
+    reduces = [any(map(reduces_any_axes, side)) for side in (bound, needed)]
     if reduces[1] and not reduces[0]:
         raise AlgsimpError("a reduction takes its axes from one on the side that is matched")
     if all(node.dtype == BOOL for node in bound) and any(node.dtype != BOOL for node in needed):
         raise AlgsimpError("the side that is matched has no number to take a dtype from")
 
 
-def _condition(clause: str, left: Node, kinds: str) -> Condition:
-    if comparison := _COMPARISON.fullmatch(clause):
-        subject, bound = _pattern(comparison["subject"], kinds), _pattern(comparison["bound"], kinds).number
-        if bound is None:
-            raise AlgsimpError(f"the condition {clause!r} must compare with a number")
-        of_magnitude = subject.op == "absolute" and comparison["name"] != "!="
-        predicate = Predicate(comparison["name"], float(bound), of_magnitude)
-        subject = subject.args[0] if of_magnitude else subject
-    elif (call := _PROPERTY.fullmatch(clause)) and call["name"] in PROPERTIES:
-        predicate, subject = Predicate(call["name"]), _pattern(call["subject"], kinds)
-    else:
-        known = [*PROPERTIES, *DTYPE_PROPERTIES]
-        near = difflib.get_close_matches(clause.partition("(")[0], known, 1) or known
-        raise AlgsimpError(
-            f"unknown condition {clause!r}; use a comparison with a number, or {', '.join(near)}"
-        )
-    if subject not in walk([left]):
-        raise AlgsimpError(f"the condition {clause!r} is not about a part of the side that is matched")
-    return Condition(predicate, subject)
+def reduces_any_axes(part: Node) -> bool:
+    """Whether it is a reduction in a rule without ranks, where it stands for one over any axes."""
+    return part.operator.kind == "reduction" and not shapes.has_rank(part.args[0].shape)

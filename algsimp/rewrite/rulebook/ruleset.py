@@ -20,6 +20,8 @@ STEPS = {
     "decide_by_ranges": "settle comparisons, maxima, minima and clips whose operands' ranges do not overlap",
     "simplify_layout": "broadcast last, slice first, and merge casts, reshapes and transposes",
     "collect_terms": "flatten sums and products, merge like terms and factors, order operands by shape",
+    "merge_chains": "merge powers of one base, and logarithms, along a product or a sum",
+    "clear_fractions": "put a sum over one denominator",
     "pull_scales": "move factors and broadcasts out of reductions, and reduce where the data is smallest",
     "distribute_scales": "move small factors into or out of sums",
     "pull_factors": "take common factors out of sums, which gives Horner forms",
