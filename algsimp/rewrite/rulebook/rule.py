@@ -38,8 +38,19 @@ _LINE = re.compile(r"(?P<tier>\w+)\s+(?P<name>\w+)\s*:(?P<left>.*?)(?P<arrow><->
 _ALSO_COMPLEX = re.compile(r"\balso\s+complex\s*$")
 _HUGE = re.compile(r"\bhuge\b")
 _NAME = re.compile(r"(?<![\w.])([^\W\d]\w*)(?!\w|\s*\(|=[^=])")
-_NOT_VARIABLES = frozenset(
-    "huge pi inf nan True False None float64 int64 complex128 bool np numpy math scipy special linalg".split()
+_NOT_VARIABLES = (
+    "huge",
+    "pi",
+    "inf",
+    "nan",
+    "True",
+    "False",
+    "None",
+    "float64",
+    "int64",
+    "bool",
+    "np",
+    "numpy",
 )
 _PROPERTY = re.compile(r"(?P<name>\w+)\((?P<subject>.*)\)")
 _COMPARISON = re.compile(

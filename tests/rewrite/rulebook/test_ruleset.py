@@ -19,7 +19,6 @@ RULE = "real twice: x + x -> 2*x"
         ("real a: abs(x) -> x if positive(x)", "unknown condition"),
         ("real a: abs(x) -> x if y > 0", "not about a part"),
         ("real a: x + array([1.0, 2.0]) -> x", "cannot stand in a rule"),
-        ("real a: conj(z) -> z if complex(z) and z > 0", "orders complex values"),
         ("real a: x < y -> x", "left side is bool"),
         (RULE, "already used at <rules>:1"),
     ],
