@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from algsimp.ir import shapes
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpIndexError, AlgsimpTypeError, reworded
 from algsimp.ir.node import BOOL, FLOAT64, DType, Node, checked_dtype, constant, make
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import OPERATORS, Operator
 from algsimp.ir.shapes import Shape
 
 
@@ -52,7 +52,7 @@ def cast(operand: Operand, dtype: DType) -> Node:
         with np.errstate(all="ignore"):
             return constant(node.value.astype(dtype) if isinstance(node, Node) else node, dtype)
     except (OverflowError, ValueError) as error:
-        raise AlgsimpError(f"a literal does not fit {dtype}: {error}") from None
+        raise reworded(error, f"a literal does not fit {dtype}: {error}") from None
 
 
 def _kind(operand: Operand) -> Any:
@@ -82,13 +82,20 @@ def _loop(op: str, *kinds: Any) -> tuple[DType, ...]:
     except TypeError:
         names = " and ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
         hint = "; for a power, write x**y" if op == "bitwise_xor" else ""
-        raise AlgsimpError(f"{OPERATORS[op].symbol or op} is not defined on {names}{hint}") from None
+        raise AlgsimpTypeError(f"{OPERATORS[op].symbol or op} is not defined on {names}{hint}") from None
 
 
-def apply(op: str, *operands: Operand) -> Node:
-    """An elementwise operator without attributes, or `matmul`."""
+def apply(op: str | Operator, *operands: Operand) -> Node:
+    """An elementwise operator without attributes, or `matmul`.
+
+    A record from outside the table takes its operands in their common dtype.
+    """
+    if isinstance(op, Operator):
+        if OPERATORS.get(op.name) is not op:
+            return make(op, tuple(cast(x, common_dtype(operands)) for x in operands))
+        op = op.name
     if len(operands) != OPERATORS[op].arity:
-        raise AlgsimpError(f"{op} takes {OPERATORS[op].arity} operands, not {len(operands)}")
+        raise AlgsimpTypeError(f"{op} takes {OPERATORS[op].arity} operands, not {len(operands)}")
     if op == "keep":
         return make(op, (as_node(operands[0]),))
     if OPERATORS[op].complex_only:
@@ -139,7 +146,7 @@ def _integers(values: Any, what: str) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, values if isinstance(values, tuple | list) else (values,)))
     except TypeError:
-        raise AlgsimpError(f"{what} must be an integer or a tuple of integers") from None
+        raise AlgsimpTypeError(f"{what} must be an integer or a tuple of integers") from None
 
 
 def reduce(op: str, x: Node, axis: Any = None, keepdims: bool = False) -> Node:
@@ -153,8 +160,13 @@ def reduce(op: str, x: Node, axis: Any = None, keepdims: bool = False) -> Node:
     if op in ("max", "min"):
         if shapes.has_rank(x.shape) and any(x.shape[k] == 0 for k in axes or ()):
             raise AlgsimpError(f"{op} over an empty axis has no value")
-    elif x.dtype.kind != "f":
-        x = cast(x, FLOAT64 if op == "mean" else np.dtype("uint64" if x.dtype.kind == "u" else "int64"))
+    elif x.dtype.kind in "biu":
+        x = cast(
+            x,
+            FLOAT64
+            if op in ("mean", "logsumexp")
+            else np.dtype("uint64" if x.dtype.kind == "u" else "int64"),
+        )
     return make(op, (x,), (("axis", axes), ("keepdims", bool(keepdims))))
 
 
@@ -187,11 +199,11 @@ def getitem(x: Node, key: Any) -> Node:
     """Basic indexing: integers, slices, None and an ellipsis."""
     index = [_index_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
     if index.count("...") > 1:
-        raise AlgsimpError("an index can hold only one ellipsis")
+        raise AlgsimpIndexError("an index can hold only one ellipsis")
     if shapes.has_rank(x.shape):
         spare = len(x.shape) - sum(entry not in (None, "...") for entry in index)
         if spare < 0:
-            raise AlgsimpError(f"too many indices for shape {shapes.describe(x.shape)}")
+            raise AlgsimpIndexError(f"too many indices for shape {shapes.describe(x.shape)}")
         at = index.index("...") if "..." in index else len(index)
         index[at : at + 1] = [(None, None, None)] * spare
     return make("getitem", (x,), (("index", tuple(index)),))
@@ -202,7 +214,7 @@ def _index_entry(entry: Any) -> Any:
         return entry and "..."
     parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,)
     if not all(part is None or (isinstance(part, int | np.integer) and part is not True) for part in parts):
-        raise AlgsimpError("only basic indexing is supported: integers, slices, None and ...")
+        raise AlgsimpIndexError("only basic indexing is supported: integers, slices, None and ...")
     if not isinstance(entry, slice):
         return int(entry)
     if entry.step == 0:

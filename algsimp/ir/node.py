@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from algsimp.ir import shapes
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpTypeError
 from algsimp.ir.operators import OPERATORS, Operator
 from algsimp.ir.shapes import Shape
 
@@ -70,7 +70,7 @@ class Node:
         return self.dtype.kind == "c" or any(arg.dtype.kind == "c" for arg in self.args)
 
     def with_args(self, args: tuple[Node, ...]) -> Node:
-        return self if args == self.args else make(self.op, args, self.attrs)
+        return self if args == self.args else make(self.operator, args, self.attrs)
 
     def __repr__(self) -> str:
         label = self.name if self.op == "input" else self.op if self.number is None else self.number
@@ -110,9 +110,11 @@ def _find(key: Any) -> Node | None:
     return node
 
 
-def _create(key: Any, op: str, args: tuple[Node, ...], attrs: Attrs, dtype: DType, shape: Shape) -> Node:
-    node = Node()
-    node.op, node.operator, node.args, node.attrs = op, OPERATORS[op], args, attrs
+def _create(
+    key: Any, operator: Operator, args: tuple[Node, ...], attrs: Attrs, dtype: DType, shape: Shape
+) -> Node:
+    node, op = Node(), operator.name
+    node.op, node.operator, node.args, node.attrs = op, operator, args, attrs
     node.dtype, node.shape = dtype, shape
     if op == "constant":
         node.value = np.frombuffer(key[2], dtype).reshape(tuple(map(int, shape)))
@@ -137,15 +139,15 @@ def checked_dtype(dtype: Any) -> DType:
     try:
         given = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
-        raise AlgsimpError(f"{dtype!r} is not a dtype") from None
+        raise AlgsimpTypeError(f"{dtype!r} is not a dtype") from None
     if given.kind not in "biuf" or given.itemsize > 8:
-        raise AlgsimpError(f"{given} is not supported: use bool, an integer, float16, float32 or float64")
+        raise AlgsimpTypeError(f"{given} is not supported: use bool, an integer, float16, float32 or float64")
     return np.dtype(f"{given.kind}{given.itemsize}")
 
 
 def variable(name: str, dtype: DType, shape: Shape) -> Node:
     key = (name, dtype, shape, None)
-    return _find(key) or _create(key, "input", (), (("name", name),), dtype, shape)
+    return _find(key) or _create(key, OPERATORS["input"], (), (("name", name),), dtype, shape)
 
 
 def constant(value: Any, dtype: DType | None = None) -> Node:
@@ -154,18 +156,18 @@ def constant(value: Any, dtype: DType | None = None) -> Node:
     if dtype is None:
         array = array.astype(dtype := checked_dtype(array.dtype), copy=False)
     key = (dtype, array.shape, array.tobytes())
-    return _find(key) or _create(key, "constant", (), (), dtype, array.shape)
+    return _find(key) or _create(key, OPERATORS["constant"], (), (), dtype, array.shape)
 
 
-def make(op: str, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
+def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
     """Applies `op` to operands that need no cast. `attrs` is sorted by name.
 
-    `algsimp.ir.build` promotes and normalises first.
+    `algsimp.ir.build` promotes and normalises first. `op` may be a record from outside the table.
     """
-    operator = OPERATORS[op]
+    operator = OPERATORS[op] if isinstance(op, str) else op
     if operator.commutative and args[0].digest > args[1].digest:
         args = (args[1], args[0])
-    key = (op, args, attrs)
+    key = (operator, args, attrs)
     if (known := _find(key)) is not None:
         return known
     if operator.shape is not None:
@@ -175,7 +177,7 @@ def make(op: str, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
         for arg in args[1:]:
             if arg.shape != shape:
                 shape = shapes.broadcast(shape, arg.shape)
-    return _create(key, op, args, attrs, _result_dtype(operator, args, attrs), shape)
+    return _create(key, operator, args, attrs, _result_dtype(operator, args, attrs), shape)
 
 
 def _result_dtype(operator: Operator, args: tuple[Node, ...], attrs: Attrs) -> DType:

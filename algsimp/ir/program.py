@@ -75,6 +75,8 @@ class Program:
     """In the order of the function's parameters. An input need not be used."""
     outputs: tuple[Node, ...]
     returns_tuple: bool = False
+    output_names: tuple[str, ...] = ()
+    """The keys, if it returns a dict."""
 
     def input_node(self, name: str) -> Node:
         spec = self.inputs[name]
@@ -85,10 +87,10 @@ class Program:
 
     def without_ranges(self) -> Program:
         inputs = {name: Spec(spec.shape, spec.dtype) for name, spec in self.inputs.items()}
-        return Program(inputs, self.outputs, self.returns_tuple)
+        return Program(inputs, self.outputs, self.returns_tuple, self.output_names)
 
     def with_outputs(self, outputs: Iterable[Node]) -> Program:
-        return Program(self.inputs, tuple(outputs), self.returns_tuple)
+        return Program(self.inputs, tuple(outputs), self.returns_tuple, self.output_names)
 
     def extent_source(self, name: str) -> tuple[str, int]:
         """The first input and axis that carry a named extent."""
@@ -103,12 +105,23 @@ class Program:
         ]
         outputs = [place[out] for out in self.outputs]
         return reduced(
-            "Program", inputs=dict(self.inputs), rows=rows, outputs=outputs, returns_tuple=self.returns_tuple
+            "Program",
+            inputs=dict(self.inputs),
+            rows=rows,
+            outputs=outputs,
+            returns_tuple=self.returns_tuple,
+            output_names=self.output_names,
         )
 
 
-def _unpickle(inputs: dict[str, Spec], rows: list[Any], outputs: list[int], returns_tuple: bool) -> Program:
-    empty = Program(inputs, (), returns_tuple)
+def _unpickle(
+    inputs: dict[str, Spec],
+    rows: list[Any],
+    outputs: list[int],
+    returns_tuple: bool,
+    output_names: tuple[str, ...] = (),
+) -> Program:
+    empty = Program(inputs, (), returns_tuple, output_names)
     nodes: list[Node] = []
     for op, data, args in rows:
         if op == "constant":

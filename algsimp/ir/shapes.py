@@ -12,7 +12,7 @@ import math
 import zlib
 from collections.abc import Sequence
 
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpIndexError
 
 Dim = int | str
 Shape = tuple[Dim, ...]
@@ -90,7 +90,7 @@ def checked_axis(axis: int, shape: Shape) -> int:
     if not has_rank(shape):
         return axis
     if not -len(shape) <= axis < len(shape):
-        raise AlgsimpError(f"axis {axis} is out of bounds for shape {describe(shape)}")
+        raise AlgsimpIndexError(f"axis {axis} is out of bounds for shape {describe(shape)}")
     return axis % len(shape)
 
 
@@ -169,7 +169,7 @@ def indexed(operand: Shape, *, index: Index) -> Shape:
         if isinstance(entry, tuple):
             result.append(_sliced(dim, *entry))
         elif isinstance(dim, int) and not -dim <= int(entry) < dim:
-            raise AlgsimpError(f"index {entry} is out of bounds for an axis of extent {dim}")
+            raise AlgsimpIndexError(f"index {entry} is out of bounds for an axis of extent {dim}")
     return tuple(result)
 
 

@@ -13,6 +13,6 @@ RECORDS = (
     record("real", lambda x: np.real(x).copy(), _PART, named("real"), returns="real", sympy="re"),
     record("imag", lambda x: np.imag(x).copy(), _PART, named("imag"), returns="real", sympy="im"),
     ufunc("conjugate", _PART, named("conj"), aliases=("conj",), sympy="conjugate"),
-    record("angle", np.angle, complex_only=True, cost=24, rounds=True, returns="real", expansion="arctan2(imag(x), real(x))",
-           sympy="arg", aten=("angle",)),
+    record("angle", np.angle, complex_only=True, cost=24, rounds=True, returns="real",
+           expansion="arctan2(imag(x), real(x))", sympy="arg", aten=("angle",)),
 )  # fmt: skip

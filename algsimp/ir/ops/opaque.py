@@ -19,6 +19,8 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.ir import shapes
+from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.ops.record import Traits, record
 
 _ATTRIBUTES = ("arguments", "dtype", "function", "item")
@@ -65,10 +67,25 @@ def spell_arguments(arguments: str, operands: Sequence[str]) -> str:
     return source.decode()[2:-1]
 
 
-def _call(*operands: Any, arguments: str, dtype: Any, function: str, item: int | None, **_: object) -> Any:
+def _call(
+    *operands: Any,
+    arguments: str,
+    dtype: np.dtype[Any],
+    function: str,
+    item: int | None,
+    result_shape: shapes.Shape = shapes.UNKNOWN,
+) -> Any:
     args, keywords = bind_arguments(arguments, operands)
     result = resolve(function)(*args, **keywords)
     array = np.asarray(result if item is None else result[item])
+    fits = len(result_shape) == array.ndim and all(
+        isinstance(want, str) or want == have for want, have in zip(result_shape, array.shape, strict=True)
+    )
+    if not np.can_cast(array.dtype, dtype, "same_kind") or (shapes.has_rank(result_shape) and not fits):
+        raise AlgsimpError(
+            f"{function} gave {array.dtype}{list(array.shape)} for these values, where the program expects "
+            f"{dtype}{shapes.describe(result_shape)}"
+        )
     # Copied if need be, so that no stage has to know whether the function returns a view.
     shared = any(np.may_share_memory(array, operand) for operand in operands)
     return array.astype(dtype, copy=shared or not array.flags.writeable)

@@ -130,6 +130,13 @@ class Operator:
         function = scipy_special(self.special) if self.special else getattr(np, self.name, None)
         return function if isinstance(function, np.ufunc) and self.kind != "leaf" else None
 
+    @property
+    def path(self) -> str:
+        """The dotted name of the function that computes it, for an operator that Python spells as a call."""
+        if self.special:
+            return f"scipy.special.{self.special}"
+        return f"numpy.{self.name}" if hasattr(np, self.name) else f"numpy.linalg.{self.name}"
+
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from typing import Any
 
+import numpy as np
+
+from algsimp.ir import shapes
+from algsimp.ir.ops import arithmetic, transcendental
 from algsimp.ir.ops.record import (
+    EVEN,
     IN_RANGE,
     ODD,
     REGULAR,
@@ -17,6 +24,9 @@ from algsimp.ir.ops.record import (
 )  # fmt: skip
 
 _PROBABILITY = (0.0, 1.0)
+_ENTROPY_BOUND = 0.37
+"""Just above 1/e, the greatest value of -x*log(x)."""
+_ALSO_IN_SCIPY = ("cbrt", "expm1", "log1p")
 _TAIL: Traits = {**REGULAR, "zeros": (), "overflows": False}
 """A bounded function that falls towards zero on one side."""
 
@@ -24,7 +34,23 @@ _TAIL: Traits = {**REGULAR, "zeros": (), "overflows": False}
 def _special(name: str, *groups: Traits, **traits: Any) -> Operator:
     special = traits.setdefault("special", name)
     common = {"cost": 16, "rounds": True, "smooth": True}
-    return record(name, lambda *operands: scipy_special(special)(*operands), common, *groups, **traits)
+    evaluate = traits.pop("evaluate", lambda *operands: scipy_special(special)(*operands))
+    return record(name, evaluate, common, *groups, **traits)
+
+
+def _namesake(twin: Operator) -> Operator:
+    """SciPy's own version of one of NumPy's functions. Its last bits can differ."""
+    own = _special(f"scipy_{twin.name}", special=twin.name)
+    formula = f"{twin.name}(x)"
+    return dataclasses.replace(
+        twin, name=own.name, evaluate=own.evaluate, special=own.special, definition=formula,
+        expansion=formula, array_api="", sympy="", onnx="", aten=(), jax="",
+    )  # fmt: skip
+
+
+def _logsumexp(x: Any, axis: shapes.Axes, keepdims: bool) -> Any:
+    total = scipy_special("logsumexp")(x, axis, keepdims=keepdims)
+    return total if np.ndim(x) else np.reshape(total, ())  # SciPy takes a scalar for a vector
 
 
 RECORDS = (
@@ -38,6 +64,13 @@ RECORDS = (
     _special("logit", REGULAR, IN_RANGE, cost=18, kernel_cost=28, slope=1, domain=_PROBABILITY,
              poles=_PROBABILITY, zeros=(0.5,), definition="log(x/(1 - x))",
              expansion="where(x < 0.25, log(x/(1 - x)), log1p((2*x - 1)/(1 - x)))", aten=("logit",)),
+    _special("ndtr", _TAIL, cost=20, kernel_cost=55, slope=1, image=_PROBABILITY,
+             definition="(1 + erf(x/sqrt(2)))/2", expansion="0.5*erfc(x*-sqrt(0.5))"),
+    _special("log_ndtr", REGULAR, cost=40, slope=1, image=(-math.inf, 0.0), zeros=(),
+             definition="log(ndtr(x))", aten=("special_log_ndtr",)),
+    _special("cosm1", REGULAR, overflows=False, kernel_cost=15, image=(-2.0, 0.0), parity=EVEN,
+             keeps_zero=True, definition="cos(x) - 1", expansion="-2*square(sin(0.5*x))"),
+    *[_namesake(op) for op in (*arithmetic.RECORDS, *transcendental.RECORDS) if op.name in _ALSO_IN_SCIPY],
     # These two have a pole at zero and at every negative integer.
     _special("gamma", cost=60, keeps_nan=True, zeros=(), sympy="gamma"),
     _special("gammaln", cost=50, keeps_nan=True, underflows=False, definition="log(abs(gamma(x)))",
@@ -45,4 +78,15 @@ RECORDS = (
     _special("xlogy", arity=2, cost=16, keeps_nan=True, keeps_zero=True, smooth=False,
              definition="where(x == 0, 0, x*log(y))", expansion="x*log(where((x == 0) & (y == y), 1, y))",
              aten=("xlogy",)),
+    _special("xlog1py", arity=2, cost=20, keeps_nan=True, keeps_zero=True, smooth=False,
+             definition="where(x == 0, 0, x*log(1 + y))",
+             expansion="x*log1p(where((x == 0) & (y == y), 0, y))", aten=("special_xlog1py",)),
+    _special("entr", keeps_nan=True, keeps_zero=True, smooth=False, image=(-math.inf, _ENTROPY_BOUND),
+             definition="where(x < 0, -inf, -xlogy(x, x))",
+             expansion="where(x < 0, -inf, 0 - x*log(where(x > 0, x, 1)))", aten=("special_entr",)),
+    # It has no elementwise combiner of the same accuracy, so the search leaves it whole.
+    _special("logsumexp", kind="opaque", evaluate=_logsumexp, shape=shapes.reduced, keeps_nan=True,
+             attributes=("axis", "keepdims"), cost=40, definition="log(sum(exp(x)))",
+             expansion="log1p(sum(exp(where(x < max(x), x - max(x), -inf))) + (sum(x == max(x)) - 1))"
+                       " + max(x)"),
 )  # fmt: skip

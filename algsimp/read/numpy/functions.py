@@ -13,32 +13,82 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from algsimp.ir import build, shapes
+from algsimp.ir import build, composites, shapes
 from algsimp.ir.build import Weak
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
 from algsimp.ir.node import BOOL, FLOAT64, INT64, Node, checked_dtype
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.numpy import layout, linalg, operands
+from algsimp.read.numpy import layout, library, linalg, opaque, operands
 from algsimp.read.numpy.operands import array, binary, operand
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
 FUNCTIONS: dict[str, Function] = {name: getattr(layout, name) for name in layout.__all__}
+"""The lowerings, by bare name; by dotted name where a submodule's function differs from its namesake."""
+_MODULE_NAMES = {"np": "numpy", "linalg": "numpy.linalg", "fft": "numpy.fft"} | {
+    name: f"scipy.{name}" for name in ("special", "stats", "signal", "ndimage", "integrate")
+}
 
 
 def call(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    function = FUNCTIONS[name]
+    """`name` is a key of `FUNCTIONS`, or what `find` gave."""
+    function = FUNCTIONS.get(name)
     try:
-        return function(*args, **keywords)
+        return function(*args, **keywords) if function else opaque.call(name, args, keywords)
+    except AlgsimpError:
+        raise
     except (TypeError, ValueError, IndexError, OverflowError) as error:
-        signature = inspect.signature(function)
+        signature = inspect.signature(function or (lambda *args, **keywords: None))
         try:
             signature.bind(*args, **keywords)
         except TypeError as mismatch:
             parameters = ", ".join(signature.parameters)
-            raise AlgsimpError(f"{name}({parameters}): {mismatch}") from None
-        raise AlgsimpError(f"{name} cannot take these arguments: {error}") from None
+            raise AlgsimpTypeError(f"{name}({parameters}): {mismatch}") from None
+        raise reworded(error, f"{name} cannot take these arguments: {error}") from None
+
+
+def find(written: str) -> str | None:
+    """The name that `call` takes for a function, or None if it is unknown or not pure.
+
+    `written` is a bare name ("jv") or has a module in front ("scipy.special.jv", "np.linalg.norm").
+    """
+    module, _, name = written.rpartition(".")
+    head, dot, rest = module.partition(".")
+    module = _MODULE_NAMES.get(head, head) + dot + rest
+    if not module and name in FUNCTIONS:
+        return name
+    for candidate in [module] if module else library.BARE_MODULES:
+        if (path := f"{candidate}.{name}") in FUNCTIONS:
+            return _ALIASES.get(path, path)
+        if name in FUNCTIONS and _is_lowered(candidate, name):
+            return name
+        if library.is_pure(path):
+            return path
+    return None
+
+
+def name_of(function: object) -> str | None:
+    """The name that `call` takes for one of NumPy's or SciPy's own functions; None for any other."""
+    path = library.path_of(function)
+    return path and find(path)
+
+
+def _is_lowered(module: str, name: str) -> bool:
+    """Whether the function of this name in `module` is the one that `FUNCTIONS` lowers."""
+    if module == "numpy":
+        return True
+    # Where NumPy's top level has the name too, the two differ, as `trace` and `linalg.trace` do.
+    return (
+        module in ("numpy.linalg", "scipy.special")
+        and name not in vars(np)
+        and name in library.names_in(module)
+    )
+
+
+def known_names() -> set[str]:
+    """Every function that may be written with no module."""
+    return {name for name in FUNCTIONS if "." not in name}.union(*map(library.names_in, library.BARE_MODULES))
 
 
 def _named(*names: str) -> Callable[[_F], _F]:
@@ -240,15 +290,19 @@ def _sinc(x: Any) -> Node:
     return _apply("divide", _apply("sin", angle), angle)
 
 
-@_named("ndtr")
-def _ndtr(x: Any) -> Node:
-    """The normal distribution function, as `scipy.special` computes it."""
-    given = _apply("erf", x).args[0]
-    z = _apply("multiply", build.cast(given, FLOAT64), math.sqrt(0.5))
-    centre = _apply("add", 0.5, _apply("multiply", 0.5, _apply("erf", z)))
-    tail = _apply("multiply", 0.5, _apply("erfc", size := _apply("absolute", z)))
-    tail = _apply("where", _apply("greater", z, 0), _apply("subtract", 1, tail), tail)
-    return build.cast(_apply("where", _apply("less", size, math.sqrt(0.5)), centre, tail), given.dtype)
+@_named("logsumexp")
+def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return build.reduce("logsumexp", array(a), axis, keepdims)
+
+
+@_named("softmax")
+def _softmax(x: Any, axis: Any = None) -> Node:
+    return composites.softmax(array(x), axis)
+
+
+@_named("log_softmax")
+def _log_softmax(x: Any, axis: Any = None) -> Node:
+    return composites.log_softmax(array(x), axis)
 
 
 @_named("float")
@@ -269,7 +323,8 @@ def _single(x: Any) -> Node:
 
 FUNCTIONS |= linalg.FUNCTIONS
 _ALIASES = {alias: op.name for op in OPERATORS.values() for alias in op.aliases}
-_ALIASES |= {"asarray": "array", "asanyarray": "array"}
+_ALIASES |= {op.path: op.name for op in OPERATORS.values() if op.special}
+_ALIASES |= {"asarray": "array", "asanyarray": "array", "numpy.linalg.matmul": "matmul"}
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 
 ATTRIBUTES: dict[str, Callable[[Node], Any]] = {

@@ -16,7 +16,7 @@ import numpy as np
 
 from algsimp.ir import build, shapes
 from algsimp.ir.build import Operand, Weak
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpOverflowError, AlgsimpTypeError, reworded
 from algsimp.ir.node import FLOAT64, Node, constant, make
 from algsimp.ir.notation import yields_scalar
 from algsimp.ir.operators import OPERATORS
@@ -66,13 +66,13 @@ def operand(value: Any) -> Operand:
         return _from_sequence(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    raise AlgsimpError(f"expected a real number or a plain NumPy array, not {describe(value)}")
+    raise AlgsimpTypeError(f"expected a real number or a plain NumPy array, not {describe(value)}")
 
 
 def array(value: Any) -> Node:
     """What `np.asarray` makes of an argument."""
     if type(value) is int and not -(2**63) <= value < 2**64:
-        raise AlgsimpError("an integer does not fit 64 bits: write it as a float")
+        raise AlgsimpOverflowError("an integer does not fit 64 bits: write it as a float")
     return value if type(value) is Node else build.as_node(operand(value))
 
 
@@ -142,7 +142,7 @@ def _as_dim(value: Any) -> Dim:
     if isinstance(value, int | np.integer):
         return int(value)
     if not isinstance(value, Weak):
-        raise AlgsimpError(f"an extent must be an integer, not {describe(value)}")
+        raise AlgsimpTypeError(f"an extent must be an integer, not {describe(value)}")
     if value.node.op == "size":
         shape, axis = value.node.args[0].shape, value.node.attr("axis")
         dims = shape if axis is None or not shapes.has_rank(shape) else (shape[axis],)
@@ -197,10 +197,10 @@ def _between_literals(symbol: str, left: Any, right: Any) -> Any:
     try:
         value = IN_PYTHON[symbol](left, right)
     except OverflowError:
-        raise AlgsimpError("this number is too large for a float") from None
+        raise AlgsimpOverflowError("this number is too large for a float") from None
     except (ZeroDivisionError, ValueError, TypeError) as error:
         hint = "; for a power, write x**y" if symbol == "^" else ""
-        raise AlgsimpError(f"{error}{hint}") from None
+        raise reworded(error, f"{error}{hint}") from None
     if isinstance(value, complex):
         raise AlgsimpError("this power is a complex number, which is not supported")
     if isinstance(value, int) and value.bit_length() > MAX_LITERAL_BITS:
@@ -234,7 +234,7 @@ def power(base: Operand, exponent: Operand) -> Node:
 def unary(symbol: str, value: Any) -> Any:
     if type(value) in _NUMBERS:
         if symbol == "~" and isinstance(value, float):
-            raise AlgsimpError("~ is not defined on float")
+            raise AlgsimpTypeError("~ is not defined on float")
         return -value if symbol == "-" else +value if symbol == "+" else ~int(value)
     x = operand(value)
     if symbol == "+":
@@ -245,7 +245,7 @@ def unary(symbol: str, value: Any) -> Any:
 
 def positive(x: Any) -> Node:
     if (node := array(x)).dtype.kind == "b" and "?->?" not in np.positive.types:
-        raise AlgsimpError("+ is not defined on bool")
+        raise AlgsimpTypeError("+ is not defined on bool")
     return node
 
 
@@ -255,10 +255,13 @@ def index(value: Any, key: Any) -> Any:
     return build.getitem(array(value), key)
 
 
-def outputs(value: Any) -> tuple[tuple[Node, ...], bool]:
-    """A program's results, and whether they came as a tuple."""
-    if not isinstance(value, tuple | list):
-        return (array(value),), False
-    if not value or any(isinstance(item, tuple) for item in value):
-        raise AlgsimpError("the result must be an array, or one flat tuple of arrays")
-    return tuple(map(array, value)), True
+def outputs(value: Any) -> tuple[tuple[Node, ...], bool, tuple[str, ...]]:
+    """A program's results, whether there may be several, and their keys if they came as a dict."""
+    if not isinstance(value, tuple | list | dict):
+        return (array(value),), False, ()
+    names, items = (tuple(value), list(value.values())) if isinstance(value, dict) else ((), value)
+    if not all(isinstance(name, str) for name in names):
+        raise AlgsimpTypeError("the keys of a dict of results must be strings")
+    if not items or any(isinstance(item, tuple | dict) for item in items):
+        raise AlgsimpError("the result must be an array, or one flat tuple or dict of arrays")
+    return tuple(map(array, items)), True, names

@@ -163,7 +163,7 @@ def read_sympy(
     if matrix_shape is not None and results:
         dtype = build.common_dtype(results)
         results = [build.cast(result, dtype) for result in results]
-    outputs, _ = operands.outputs(results)
+    outputs = operands.outputs(results)[0]
     return Program(specs, outputs, matrix_shape is not None or isinstance(source, list | tuple | sympy.Tuple))
 
 

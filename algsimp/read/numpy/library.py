@@ -1,0 +1,86 @@
+"""The functions of NumPy and SciPy that a program may call without a lowering: the pure ones."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+_NUMPY_FUNCTIONS = """
+    arange argmax argmin argpartition argsort average bartlett blackman block convolve corrcoef correlate cov
+    cross cumprod cumsum cumulative_prod cumulative_sum delete diagflat digitize dstack ediff1d fliplr flipud
+    geomspace gradient hamming hanning i0 insert interp isclose iscomplex isin isreal kaiser linspace logspace
+    median meshgrid nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
+    nanprod nanquantile nanstd nansum nanvar pad partition percentile polyfit quantile repeat roll rot90
+    searchsorted sort take take_along_axis tile trapezoid tri tril triu unwrap vander vdot
+"""
+"""NumPy's top level also holds functions that write files or their arguments, so these go by name."""
+
+_SUBMODULES = (
+    "numpy.linalg", "scipy.special", "numpy.fft", "scipy.fft", "scipy.integrate", "scipy.linalg",
+    "scipy.ndimage", "scipy.signal",
+)  # fmt: skip
+"""Each function of these computes a value from its arguments, apart from `_SETTINGS`."""
+_SETTINGS = ("set", "get", "register", "skip", "test")
+BARE_MODULES = ("numpy", *_SUBMODULES[:2], "numpy.fft")
+"""Where a name with no module is looked up, in order."""
+
+_DISTRIBUTION_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
+_BROADCASTING = frozenset(
+    [f"numpy.{name}" for name in ("i0", "isclose", "iscomplex", "isreal")]
+    + [f"scipy.special.{name}" for name in ("comb", "factorial", "factorial2", "lambertw", "perm", "zeta")]
+    + [f"scipy.special.{name}" for name in ("polygamma", "softplus", "spherical_jn", "spherical_yn")]
+)
+"""Elementwise functions that are not ufuncs."""
+
+
+@functools.cache
+def names_in(module: str) -> frozenset[str]:
+    """The pure functions of a module. It is imported only if it is one of those that have any."""
+    if module == "numpy":
+        ufuncs = [name for name, value in vars(np).items() if isinstance(value, np.ufunc)]
+        return frozenset([*ufuncs, *_NUMPY_FUNCTIONS.split()])
+    if _is_distribution(module):
+        return frozenset(filter(functools.partial(hasattr, _distribution(module)), _DISTRIBUTION_METHODS))
+    return frozenset(_public_functions(module) if module in _SUBMODULES else ())
+
+
+def _public_functions(module: str) -> Iterator[str]:
+    imported = importlib.import_module(module)
+    for name in imported.__all__:
+        value = vars(imported).get(name)
+        if callable(value) and not isinstance(value, type) and not name.startswith(_SETTINGS):
+            yield name
+
+
+def _is_distribution(module: str) -> bool:
+    return module.rpartition(".")[0] == "scipy.stats"
+
+
+def _distribution(path: str) -> object:
+    stats = importlib.import_module("scipy.stats")
+    found = vars(stats).get(path.rpartition(".")[2])
+    return found if isinstance(found, stats.rv_continuous | stats.rv_discrete) else None
+
+
+def is_pure(path: str) -> bool:
+    module, _, name = path.rpartition(".")
+    return name in names_in(module)
+
+
+def path_of(function: object) -> str | None:
+    """The dotted name of a function that is public in one of the modules, whether or not it is pure."""
+    name = getattr(function, "__name__", "")
+    for module in ("numpy", *_SUBMODULES):
+        if module in sys.modules and vars(sys.modules[module]).get(name) is function:
+            return f"{module}.{name}"
+    return None
+
+
+def is_elementwise(path: str, function: object) -> bool:
+    if isinstance(function, np.ufunc):
+        return function.signature is None
+    return path in _BROADCASTING or _is_distribution(path.rpartition(".")[0])
