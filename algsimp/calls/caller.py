@@ -30,7 +30,10 @@ class UnsupportedArgumentError(AlgsimpError):
 
 
 class Caller:
-    """The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`."""
+    """The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`.
+
+    A `declared` program with no outputs only names the inputs, and every call is read afresh.
+    """
 
     def __init__(self, read: Read, declared: Program, options: Options) -> None:
         self._read_again, self._declared, self._options = read, declared, options
@@ -72,7 +75,7 @@ class Caller:
             outputs = call_foreign(self._outputs, self._read_foreign, values, self._options, must=True)
             return outputs if self._declared.returns_tuple else outputs[0]
         are_scalars = self._takes_arrays and not any(map(np.ndim, values))  # they get a program of their own
-        is_declared = not are_scalars and fits(self._declared, values)
+        is_declared = bool(self._declared.outputs) and not are_scalars and fits(self._declared, values)
         kinds = None if is_declared else tuple(map(_kind, self._names, values))
         latest = self._compiled(kinds)
         if kinds and int in kinds and (narrowed := _narrowed_integers(latest.program)):

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from algsimp.ir.errors import AlgsimpError
-from algsimp.lazy.jitted import Jitted
+from algsimp.calls.caller import Caller
+from algsimp.compat.numexpr_reader import EagerReader, NumexprReader
+from algsimp.ir import build
+from algsimp.ir.errors import AlgsimpError, AlgsimpKeyError, AlgsimpTypeError, reworded
+from algsimp.ir.node import DType, variable
+from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.read.numpy import operands
-from algsimp.read.text.reader import BUILT_IN_VALUES, Function, Reader
+from algsimp.read.text.reader import BUILT_IN_VALUES, Function
 from algsimp.read.text.syntax import Misread, Step, parse
-from algsimp.read.trace import trees
-from algsimp.read.trace.reader import keep
-from algsimp.read.trace.tracers import Traced, operation
 
 EXPRESSIONS_KEPT = 256
-_UNARY: dict[str, Any] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
-_LITERALS = (bool, int, float, tuple, list, str)
-_BESIDE_NUMPY: dict[str, Any] = {
-    "keep": keep,
-    "norm": np.linalg.norm,
-    "float": float,
-    "int": int,
-    "complex": lambda a, b: a + 1j * b,
-}
+_TAKEN_AS_THEY_ARE = frozenset((np.ndarray, float, int, bool))
+_SKIPPING_NAN = {"max": np.fmax, "min": np.fmin}
 
 
 def evaluate(
@@ -40,11 +35,13 @@ def evaluate(
     out: Any = None,
     order: Any = "K",
     casting: Any = "same_kind",
+    sanitize: bool | None = None,
+    _frame_depth: int = 3,
     *,
     mode: str = "safe",
     **variables: Any,
 ) -> Any:
-    """The value of `ex`, with NumPy's dtypes.
+    """The value of `ex`, as numexpr computes it.
 
     Args:
         ex: Program text. A name is sought in `variables`, `local_dict` and `global_dict`, in that order.
@@ -53,46 +50,31 @@ def evaluate(
         out: An array to hold the result. It may overlap the operands.
         order: The memory layout of a new result: "C", "F", or "K" or "A" for whichever is quickest.
         casting: How far the result may be cast to fit `out`, as in `np.copyto`.
+        sanitize: Ignored, since the text is never passed to `eval`.
+        _frame_depth: As in numexpr, 3 is the caller's frame and 4 that of its caller.
     """
     if type(ex) is not str:
-        raise AlgsimpError(f"evaluate takes text, not {operands.describe(ex)}; for a function, use jit")
-    expression, frame = _prepared(ex, mode), sys._getframe(1)
-    scope = frame.f_locals if local_dict is None else local_dict
-    values = []
-    for name in expression.names:
-        if name in variables:
-            value = variables[name]
-        elif name in scope:
-            value = scope[name]
-        else:
-            value = expression.find(name, frame.f_globals if global_dict is None else global_dict)
-        values.append(np.asarray(value) if type(value) in (list, tuple, range) else value)
-    result = expression.jitted(*values)
+        if not isinstance(ex, str):
+            raise AlgsimpTypeError(
+                f"evaluate takes text, not {operands.describe(ex)}; for a function, use jit"
+            )
+        ex = str(ex)
+    expression = _prepared(ex, mode)
+    values = expression.look_up(variables, local_dict, global_dict, sys._getframe(_frame_depth - 2))
+    result = expression.compute(values, rounds=out is None)
     try:
         if out is not None:
             np.copyto(out, result, casting)
             return out
         return result if type(result) is np.ndarray and order == "K" else _in_order(result, order)
     except (TypeError, ValueError) as error:
-        raise AlgsimpError(f"cannot store the result: {error}") from None
+        raise reworded(error, f"cannot store the result: {error}") from None
 
 
 def _in_order(result: Any, order: Any) -> Any:
     if type(result) is tuple:
         return tuple(_in_order(item, order) for item in result)
     return np.asanyarray(result, order=order) if type(result) is np.ndarray or np.isscalar(result) else result
-
-
-def _special(name: str) -> Any:
-    import scipy.special  # slow to import, and most programs do without
-
-    return getattr(scipy.special, "expit" if name == "sigmoid" else name)
-
-
-class UnknownNameError(AlgsimpError, KeyError):
-    """A `KeyError`, as numexpr raises."""
-
-    __str__ = AlgsimpError.__str__
 
 
 @functools.lru_cache(maxsize=EXPRESSIONS_KEPT)
@@ -104,73 +86,143 @@ def _prepared(text: str, mode: str) -> _Expression:
 
 
 class _Expression:
+    """Parsed text, with the programs that it has been compiled to."""
+
     def __init__(self, text: str, steps: list[Step], options: Options) -> None:
         self._text, self._steps = text, steps
-        self.names: dict[str, int] = {}
+        self._names: dict[str, int] = {}
         """The variables that it reads, and the token of each one's first use."""
         assigned = set()
         for kind, name, at in steps:
             if kind == "assign":
                 assigned.add(name)
             elif kind == "name" and name not in assigned:
-                self.names.setdefault(name, at)
-        self.jitted = Jitted(self._run, options, pure=True)
+                self._names.setdefault(name, at)
+        self._returns_tuple = False
+        kind, name, at = steps[0]
+        self._is_extremum = kind == "function" and name in _SKIPPING_NAN and steps[-2][::2] == ("call", at)
+        declared = Program(dict.fromkeys(self._names, Spec(None, "int64")), (), returns_tuple=True)
+        self._rounded, self._unrounded, self._on_device = (
+            Caller(functools.partial(self._read, doubles=doubles, rounds=rounds), declared, options)
+            for doubles, rounds in ((True, True), (True, False), (False, False))
+        )
 
-    def find(self, name: str, scope: Mapping[str, Any]) -> Any:
+    def look_up(
+        self,
+        variables: Mapping[str, Any],
+        local_dict: Mapping[str, Any] | None,
+        global_dict: Mapping[str, Any] | None,
+        frame: FrameType,
+    ) -> list[Any]:
+        """The value of each variable."""
+        scope = frame.f_locals if local_dict is None else local_dict
+        values = []
+        try:
+            for name in self._names:
+                if name in variables:
+                    value = variables[name]
+                elif name in scope:
+                    value = scope[name]
+                else:
+                    value = self._global(name, frame.f_globals if global_dict is None else global_dict)
+                values.append(value if type(value) in _TAKEN_AS_THEY_ARE else _as_operand(value))
+        except TypeError as error:
+            raise AlgsimpTypeError(f"local_dict and global_dict must map names to values: {error}") from None
+        # Before Python 3.13 a function's frame keeps the copy that f_locals made, and with it deleted arrays.
+        # Three references are the frame's, ours and the argument; a fourth is the user's own locals().
+        is_copy = local_dict is None and type(scope) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        if is_copy and isinstance(scope, dict) and sys.getrefcount(scope) == 3:
+            scope.clear()
+        return values
+
+    def _global(self, name: str, scope: Mapping[str, Any]) -> Any:
         for known in (scope, BUILT_IN_VALUES):
             with contextlib.suppress(KeyError):
                 return known[name]
-        raise UnknownNameError(Misread(f"{name} is not defined", self.names[name]).located(self._text, ""))
+        fault = Misread(f"{name} is not defined", self._names[name])
+        raise AlgsimpKeyError(str(fault.located(self._text, "")))
 
-    def _run(self, *values: Any) -> Any:
+    def compute(self, values: Sequence[Any], *, rounds: bool) -> Any:
+        """With `rounds`, a float result is rounded to the dtype that NumPy would give it."""
+        caller = self._rounded if rounds else self._unrounded
         try:
-            result = _OnValues({}, dict(zip(self.names, values, strict=True))).run(self._steps)
+            outputs = caller.latest.fast(*values)
+            if outputs is NotImplemented:
+                with np.errstate(all="ignore"):
+                    outputs = (self._on_device if any(map(_is_device_array, values)) else caller)(*values)
+        except (AlgsimpError, ArithmeticError, IndexError, ValueError):
+            outputs = None  # reading eagerly gives the value, or the place of a real fault
+        if outputs is None or (self._is_extremum and _holds_nan(outputs[0])):
+            return self._eagerly(values, rounds)
+        return outputs if self._returns_tuple else outputs[0]
+
+    def _run(self, reader: NumexprReader) -> Any:
+        try:
+            return reader.run(self._steps)
         except Misread as fault:
             raise fault.located(self._text, "") from None
-        return (
-            result.copy() if isinstance(result, np.ndarray) and any(result is x for x in values) else result
+
+    def _read(
+        self,
+        inputs: Mapping[str, Spec],
+        numbers: Mapping[str, build.Weak | int],
+        *,
+        doubles: bool,
+        rounds: bool,
+    ) -> Program:
+        names = {name: variable(name, spec.dtype, spec.shape) for name, spec in inputs.items()} | dict(
+            numbers
         )
+        outputs, self._returns_tuple = self._run(NumexprReader(names, doubles=doubles))[:2]
+        if rounds and any(_is_short_float(spec.dtype) for spec in inputs.values()):
+            numpys = self._run(NumexprReader(names, doubles=False))[0]
+            outputs = [
+                build.cast(node, like.dtype) if _is_short_float(like.dtype) else node
+                for node, like in zip(outputs, numpys, strict=True)
+            ]
+        return Program(inputs, tuple(outputs), returns_tuple=True)
+
+    @np.errstate(all="ignore")
+    def _eagerly(self, values: Sequence[Any], rounds: bool) -> Any:
+        names = {
+            name: np.asarray(x)[()] if type(x) in (bool, int) else x
+            for name, x in zip(self._names, values, strict=True)
+        }
+        reader = _ExtremumReader if self._is_extremum else EagerReader
+        result = self._run(reader(names, doubles=True))
+        if rounds and any(_is_short_float(getattr(x, "dtype", None)) for x in values):
+            dtype = getattr(self._run(reader(names, doubles=False)), "dtype", None)
+            if _is_short_float(dtype):
+                return result.astype(dtype)
+        is_shared = isinstance(result, np.ndarray) and any(result is x or result.base is x for x in values)
+        return result.copy() if is_shared else result
 
 
-class _OnValues(Reader):
-    """Runs the text on arrays or tracers, as Python would run it over NumPy."""
+class _ExtremumReader(EagerReader):
+    """For text that is one call of `max` or `min`, which skip NaN in numexpr."""
 
-    def on_unary(self, symbol: str) -> Any:
-        return _UNARY[symbol](self.stack.pop())
+    def apply(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if self.stack or function.name not in _SKIPPING_NAN:  # only the outermost call finds the stack empty
+            return super().apply(function, args, keywords)
+        keywords = keywords if len(args) > 1 else {"axis": None, **keywords}
+        return _SKIPPING_NAN[function.name].reduce(*args, **keywords)
 
-    def on_binary(self, symbol: str) -> Any:
-        right, left = self.stack.pop(), self.stack.pop()
-        if type(left) in _LITERALS and type(right) in _LITERALS:
-            return operands.binary(symbol, left, right)  # which refuses a huge result
-        try:
-            return operands.IN_PYTHON[symbol](left, right)
-        except TypeError as error:
-            raise AlgsimpError(f"{error}{'; for a power, write x**y' * (symbol == '^')}") from None
 
-    def on_index(self, _: None) -> Any:
-        key = self.stack.pop()
-        return self.stack.pop()[key]
+def _as_operand(value: Any) -> Any:
+    """Anything but an array of some library goes through `np.asarray`, as in numexpr."""
+    is_array = hasattr(value, "__array_ufunc__") or _is_device_array(value)
+    is_argument = value is None or isinstance(value, np.dtype | type | slice)
+    return value if is_array or is_argument or type(value) is complex else np.asarray(value)
 
-    def on_result(self, _: str) -> Any:
-        return self.stack.pop()
 
-    def function(self, name: str) -> Function:
-        is_numpys = name in ("complex", "imag") or isinstance(vars(np).get(name), np.ufunc)
-        return Function(name) if is_numpys else super().function(name)
+def _is_device_array(value: Any) -> bool:
+    """PyTorch's, JAX's or CuPy's, for which float64 may be slow or missing."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
-    def attribute(self, owner: Any, name: str) -> Any:
-        return getattr(owner if hasattr(owner, name) else np.asarray(owner), name)
 
-    def call(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
-        name, owner = function.name, function.owner
-        if owner is not None:
-            return self.attribute(owner, name)(*args, **keywords)
-        real = _BESIDE_NUMPY.get(name) or vars(np).get(name) or _special(name)
-        tracers = [x for x in trees.leaves(args) if isinstance(x, Traced)]
-        if "out" in keywords or (isinstance(real, np.ufunc) and len(args) != real.nin):
-            raise AlgsimpError(
-                f"{name} takes {getattr(real, 'nin', 'only its')} operands; pass out= to evaluate"
-            )
-        if tracers and name not in ("keep", "complex"):
-            return tracers[0].tape.apply(operation(real), args, keywords)
-        return real(*args, **keywords)
+def _holds_nan(result: Any) -> bool:
+    return isinstance(result, np.ndarray | np.generic) and bool(np.isnan(result).any())
+
+
+def _is_short_float(dtype: DType | None) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.str[1:] in ("f2", "f4", "c8")

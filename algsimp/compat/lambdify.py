@@ -9,11 +9,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import sympy
 
 from algsimp.calls.caller import Caller, UnsupportedArgumentError
+from algsimp.calls.compiled import is_plain
 from algsimp.ir import build
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
 from algsimp.ir.notation import fresh_names
 from algsimp.ir.program import Program, Spec
 from algsimp.lazy.jitted import Jitted
@@ -25,21 +27,19 @@ from algsimp.write.matrices import packed
 
 _NUMPY_MODULES, _OTHER_ARRAY_MODULES = {"numpy", "scipy"}, {"numexpr", "torch", "jax", "cupy"}
 _SEQUENCES = (list, tuple, sympy.Tuple)
-# Unpacking by assignment is what keeps a call on scalars under a microsecond. No text of the user's goes in.
+_WHOLE_NUMBER_FUNCTIONS = (sympy.Mod, sympy.floor, sympy.ceiling, sympy.frac)
+# Unpacking by assignment is what keeps a call on arrays under a microsecond. No text of the user's goes in.
 _ENTRY = """
 def entry(*args, **named):
     if named:
         args = this._bound(args, named)
     try:
         {pattern} = args
-    except (TypeError, ValueError):
-        raise AlgsimpError(f"expected a value for each of {{this._parameters}}") from None
+    except (TypeError, ValueError) as error:
+        raise this._mismatch(args, error) from None
     outputs = caller.latest.fast({values})
     if outputs is NotImplemented:
-        try:
-            outputs = caller({values})
-        except UnsupportedArgumentError:
-            return this._sympys(*args)
+        return this._call(args, [{values}])
     return assemble(outputs)
 """
 
@@ -59,38 +59,102 @@ def lambdify(
     """A function that computes SymPy expressions, made and called as by `sympy.lambdify`.
 
     The entries of a matrix broadcast against each other, and a constant against the arguments. SymPy's own
-    code takes over for what programs lack: complex numbers, rare functions, other `modules`, a `printer`.
+    code takes over wherever a program might mean something else: for integer arithmetic, a user's own
+    functions, sparse matrices, other `modules` or a `printer`.
     """
     options = Options(mode, cost="kernel")
-    settings = (modules, printer, use_imps, dummify, cse, docstring_limit)
     wanted = modules if isinstance(modules, list | tuple) else ["numpy" if modules is None else modules]
-    names = {str(getattr(module, "__name__", module)) for module in wanted}
-    if printer is None and names <= _NUMPY_MODULES | _OTHER_ARRAY_MODULES:
+    names = [str(getattr(module, "__name__", module)) for module in wanted]
+    if printer is None and set(names) <= _NUMPY_MODULES | _OTHER_ARRAY_MODULES:
         with contextlib.suppress(AlgsimpError):
-            return Lambdified(args, expr, options)
-    function: Callable[..., Any] = sympy.lambdify(args, expr, *settings)
-    return Jitted(function, options) if printer is None and names <= _NUMPY_MODULES else function
+            return Lambdified(args, expr, options, None if modules is None else names, docstring_limit)
+    function: Callable[..., Any] = sympy.lambdify(
+        args, expr, modules, printer, use_imps, dummify, cse, docstring_limit
+    )
+    return Jitted(function, options) if printer is None and set(names) <= _NUMPY_MODULES else function
 
 
 class Lambdified(functools.partial[Any]):
-    """A `partial`, since that reaches the generated entry with no Python frame between."""
+    """A `partial`, since that reaches the entry function with no Python frame between."""
 
-    def __new__(cls, args: Any, expr: Any, options: Options) -> Lambdified:
+    __name__ = "lambdified"
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Lambdified:
         return super().__new__(cls, print)
 
-    def __init__(self, args: Any, expr: Any, options: Options) -> None:
-        self._given = args, expr, options
+    def __init__(
+        self,
+        args: Any,
+        expr: Any,
+        options: Options,
+        modules: list[str] | None = None,
+        docstring_limit: int | None = 1000,
+    ) -> None:
+        self._args, self._expr, self._options = args, expr, options
+        self._modules, self._docstring_limit = modules, docstring_limit
         self._parameters = _parameters(args)
         leaves: list[Any] = []
-        expressions: list[Any] = []
-        pattern, assemble = _pattern(self._parameters, leaves), _assembler(expr, expressions, whole=True)
-        scope: dict[str, Any] = {error.__name__: error for error in (AlgsimpError, UnsupportedArgumentError)}
-        scope |= {"caller": _caller(leaves, expressions, options), "assemble": assemble, "this": self}
-        values = ", ".join(f"v{k}" for k in range(len(leaves)))
-        exec(_ENTRY.format(pattern=pattern, values=values), scope)
-        self.__doc__ = f"Created with algsimp.lambdify.\n\nSignature: {self.__signature__}"
-        self.__name__ = "lambdified"
-        self.__setstate__((scope["entry"], (), {}, self.__dict__))  # type: ignore[attr-defined]
+        self._expressions: list[Any] = []
+        pattern = _pattern(self._parameters, leaves)
+        self._assemble = _assembler(expr, self._expressions, whole=True)
+        self._caller = _caller(leaves, self._expressions, options)
+        scope = {"caller": self._caller, "assemble": self._assemble, "this": self}
+        exec(_ENTRY.format(pattern=pattern, values=", ".join(f"v{k}" for k in range(len(leaves)))), scope)
+        self._enter_at(scope["entry"])
+
+    def _enter_at(self, entry: Any) -> None:
+        self.__setstate__((entry, (), {}, self.__dict__))  # type: ignore[attr-defined]
+
+    def _call(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
+        """Serves a kind of call that no kernel has been prepared for. `values` are the unpacked `args`."""
+        if any(isinstance(value, sympy.Basic) for value in values):
+            try:
+                return self.__wrapped__(*args)
+            except TypeError:  # NumPy's functions refuse SymPy's numbers
+                values = [float(x) if isinstance(x, sympy.Basic) else x for x in values]
+        if self._needs_integers(values):
+            return self._on_integers(args, values)
+        try:
+            return self._assemble(self._caller(*values))
+        except UnsupportedArgumentError:
+            return self.__wrapped__(*args)
+
+    def _needs_integers(self, values: Sequence[Any]) -> bool:
+        """Whether the result may rest on Python's exact integers, or on where NumPy's wrap around."""
+        if not all(map(is_plain, values)):
+            return False
+        if any(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biu" for x in values):
+            return True
+        whole = [isinstance(value, int) for value in values]
+        return all(whole) or (any(whole) and self._rounds_to_whole_numbers)
+
+    @functools.cached_property
+    def _rounds_to_whole_numbers(self) -> bool:
+        return any(expression.has(*_WHOLE_NUMBER_FUNCTIONS) for expression in self._expressions)
+
+    def _on_integers(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
+        """Computes each entry in SymPy's order of operations, and broadcasts as any other call does."""
+        if not (sizes := [x.shape for x in values if isinstance(x, np.ndarray)]):
+            return self.__wrapped__(*args)
+        outputs = [np.asanyarray(output) for output in self._sympys_entries(*args)]
+        with contextlib.suppress(ValueError):  # the arguments have no common shape
+            common = np.broadcast_shapes(*sizes)
+            pairs = zip(self._expressions, outputs, strict=True)
+            outputs = [x if expression.free_symbols else np.full(common, x) for expression, x in pairs]
+        return self._assemble([x if x.ndim else x[()] for x in outputs])
+
+    @functools.cached_property
+    def _sympys_entries(self) -> Callable[..., Any]:
+        return Jitted(sympy.lambdify(self._args, self._expressions, self._modules), self._options)
+
+    @functools.cached_property
+    def __wrapped__(self) -> Any:
+        """SymPy's own function, whose source `inspect.getsource` then shows."""
+        return sympy.lambdify(self._args, self._expr, self._modules, docstring_limit=self._docstring_limit)
+
+    @property
+    def __doc__(self) -> Any:  # type: ignore[override]
+        return self.__wrapped__.__doc__
 
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:
@@ -107,18 +171,19 @@ class Lambdified(functools.partial[Any]):
         try:
             return self.__signature__.bind(*args, **named).args
         except TypeError as error:
-            raise AlgsimpError(f"the function takes {self.__signature__}: {error}") from None
+            raise AlgsimpTypeError(f"the function takes {self.__signature__}: {error}") from None
+
+    def _mismatch(self, args: Sequence[Any], error: Exception) -> AlgsimpError:
+        message = f"expected a value for each of {self._parameters}"
+        return reworded(error, message) if len(args) == len(self._parameters) else AlgsimpTypeError(message)
 
     def __repr__(self) -> str:
         return f"<lambdified{self.__signature__}>"
 
-    @functools.cached_property
-    def _sympys(self) -> Any:
-        return sympy.lambdify(*self._given[:2])
-
     def __reduce__(self) -> Reduced:
-        args, expr, options = self._given
-        return reduced("Lambdified", args=args, expr=expr, options=options)
+        return reduced(
+            "Lambdified", args=self._args, expr=self._expr, options=self._options, modules=self._modules
+        )
 
 
 def _parameters(args: Any) -> list[Any]:
@@ -144,6 +209,8 @@ def _pattern(parameter: Any, leaves: list[Any]) -> str:
 def _caller(leaves: list[Any], expressions: list[Any], options: Options) -> Caller:
     if any(not isinstance(x, sympy.Expr) or x.is_Matrix or isinstance(x, sympy.IndexedBase) for x in leaves):
         raise AlgsimpError("an argument is no scalar")
+    if _calls_users_function(expressions):
+        raise AlgsimpError("only SymPy's code knows what a user's function means")
     if stand_ins := {x: sympy.Dummy() for x in leaves if not isinstance(x, sympy.Symbol)}:
         leaves, expressions = ([x.xreplace(stand_ins) for x in items] for items in (leaves, expressions))
     origin = Origin(expressions)
@@ -151,6 +218,19 @@ def _caller(leaves: list[Any], expressions: list[Any], options: Options) -> Call
     if len(declared.inputs) != len(leaves):
         raise AlgsimpError("the arguments do not match the symbols one to one")
     return Caller(lambda *kinds: _spread(origin.read_again(*kinds)), _spread(declared), options)
+
+
+def _calls_users_function(expressions: list[Any]) -> bool:
+    """Whether a function has an implementation attached, or a class that is not SymPy's own."""
+    seen, pending = set(), list(expressions)
+    while pending:
+        if (item := pending.pop()) not in seen:
+            seen.add(item)
+            pending += item.args
+    kinds = {type(item) for item in seen if not isinstance(item, sympy.Symbol)}
+    return any(
+        hasattr(kind, "_imp_") or not (kind.__module__ or "sympy").startswith("sympy") for kind in kinds
+    )
 
 
 def _input_names(leaves: Sequence[Any], expressions: list[Any]) -> list[str]:
@@ -171,6 +251,8 @@ def _assembler(expr: Any, expressions: list[Any], *, whole: bool = False) -> Cal
             span = slice(first, len(expressions))
             return kind if whole else lambda outputs: kind(outputs[span])
         return lambda outputs: kind([part(outputs) for part in parts])
+    if isinstance(expr, sympy.matrices.sparse.SparseRepMatrix | bool | sympy.logic.boolalg.BooleanAtom):
+        raise AlgsimpError("SymPy gives this another type than an array")
     items, shape = entries(expr)
     expressions += items
     if shape is None:

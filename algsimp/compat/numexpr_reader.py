@@ -1,0 +1,199 @@
+"""Reads program text with numexpr's arithmetic, either into the IR or directly on arrays.
+
+numexpr computes in six types: bool, int32, int64, float32, float64 and complex128. Smaller inputs are widened,
+a Python float is a float64, and an integer that meets a float32 becomes one.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from algsimp.ir import build
+from algsimp.ir.errors import AlgsimpError, reworded
+from algsimp.ir.node import FLOAT64, DType
+from algsimp.read.numpy import operands
+from algsimp.read.text.reader import Function, Reader
+
+FLOAT32, INT32, INT64 = np.dtype("float32"), np.dtype("int32"), np.dtype("int64")
+_WIDE_INTEGERS = {"i1": INT32, "i2": INT32, "u1": INT32, "u2": INT32, "u4": INT64, "u8": INT64}
+_WIDE_FLOATS = {"f2": FLOAT32, "c8": np.dtype("complex128")}
+_FLOAT_FUNCTIONS = frozenset(("ceil", "conj", "floor", "fmod", "imag", "maximum", "minimum", "real", "trunc"))
+"""Those that take integers in NumPy, and only floats in numexpr."""
+_UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
+_LITERALS = (bool, int, float, tuple, list)
+
+
+def _dtype(value: Any) -> DType | None:
+    """None for a Python number, which takes the other operand's dtype."""
+    dtype = getattr(value, "dtype", None)
+    return dtype if isinstance(dtype, np.dtype) else None
+
+
+def _kind(value: Any) -> str:
+    if (dtype := _dtype(value)) is not None:
+        return dtype.kind
+    return "i" if type(value) is int else "f" if type(value) is float else "?"
+
+
+class NumexprReader(Reader):
+    """Builds nodes. Without `doubles`, floats keep NumPy's promotion and only integers are widened."""
+
+    refuses_ambiguous = False
+
+    def __init__(self, values: dict[str, Any], *, doubles: bool) -> None:
+        self.doubles = doubles
+        super().__init__({}, {name: self._widened(value) for name, value in values.items()})
+
+    def cast(self, value: Any, dtype: DType) -> Any:
+        return build.cast(operands.operand(value), dtype)
+
+    def arithmetic(self, symbol: str, left: Any, right: Any) -> Any:
+        return operands.binary(symbol, left, right)
+
+    def apply(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+        return super().call(function, args, keywords)
+
+    def _widened(self, value: Any) -> Any:
+        if isinstance(value, build.Weak) and (self.doubles or value.node.dtype.kind == "i"):
+            return value.node
+        if (dtype := _dtype(value)) is None:
+            return self._typed(value)
+        wide = (_WIDE_INTEGERS | _WIDE_FLOATS if self.doubles else _WIDE_INTEGERS).get(dtype.str[1:])
+        return value if wide is None else self.cast(value, wide)
+
+    def _typed(self, value: Any) -> Any:
+        return np.asarray(value)[()] if self.doubles and type(value) in (float, complex) else value
+
+    def _promoted(self, values: list[Any]) -> list[Any]:
+        """Casts the operands for which NumPy would pick another type than numexpr does."""
+        values = [np.int64(x) if type(x) is int and 2**31 <= abs(x) < 2**63 else x for x in values]
+        if {_dtype(x) for x in values if _kind(x) in "fc"} - {None} != {FLOAT32}:
+            return values
+        return [self.cast(x, FLOAT32) if _dtype(x) is not None and _kind(x) == "i" else x for x in values]
+
+    def on_literal(self, value: Any) -> Any:
+        return self._typed(super().on_literal(value))
+
+    def on_name(self, name: str) -> Any:
+        return self._typed(super().on_name(name))
+
+    def on_binary(self, symbol: str) -> Any:
+        right, left = self.stack.pop(), self.stack.pop()
+        if type(left) in _LITERALS and type(right) in _LITERALS:
+            return self._typed(operands.binary(symbol, left, right))  # which refuses a huge result
+        left, right = self._promoted([left, right])
+        if symbol in ("//", "%") and "f" in (_kind(left), _kind(right)):
+            # numexpr floors the rounded quotient, so 1 // 0.1 is 10 and not 9.
+            whole = self.apply(Function("floor"), [self.arithmetic("/", left, right)], {})
+            if symbol == "//":
+                return whole
+            return self.apply(
+                Function("keep"), [self.arithmetic("-", left, self.arithmetic("*", whole, right))], {}
+            )
+        return self.arithmetic(symbol, left, right)
+
+    def call(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+        name = function.name if function.owner is None else ""
+        ufunc = vars(np).get(name)
+        if name == "where":
+            args = args[:1] + self._promoted(args[1:])
+        elif name in _FLOAT_FUNCTIONS or (isinstance(ufunc, np.ufunc) and ufunc.types[0][0] in "ef"):
+            args = args if name == "ldexp" else self._as_floats(self._promoted(args))
+        return self._typed(self.apply(function, args, keywords))
+
+    def _as_floats(self, values: list[Any]) -> list[Any]:
+        kinds = set(map(_kind, values))
+        if not kinds <= {"b", "i"}:
+            return values
+        return [self.cast(x, FLOAT64 if "i" in kinds else FLOAT32) for x in values]
+
+
+class EagerReader(NumexprReader):
+    """Computes each step at once, for what programs cannot hold: strings, dates, masks and units."""
+
+    def cast(self, value: Any, dtype: DType) -> Any:
+        return dtype.type(value) if _dtype(value) is None else value.astype(dtype)
+
+    def arithmetic(self, symbol: str, left: Any, right: Any) -> Any:
+        left, right = _as_strings_alike(left, right)
+        if symbol == "**" and _kind(left) == _kind(right) == "i" and type(right) is not int:
+            # NumPy refuses a negative exponent, where numexpr truncates the fraction.
+            fraction = np.where(abs(left) == 1, left ** (right & 1), 0)
+            return np.where(right < 0, fraction, left ** np.maximum(right, 0))
+        try:
+            return operands.IN_PYTHON[symbol](left, right)
+        except TypeError as error:
+            raise reworded(error, f"{error}{'; for a power, write x**y' * (symbol == '^')}") from None
+
+    def apply(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+        name, owner = function.name, function.owner
+        if owner is not None:
+            return self.attribute(owner, name)(*args, **keywords)
+        implementation = _implementation(name)
+        is_ufunc = isinstance(implementation, np.ufunc)
+        if "out" in keywords or (is_ufunc and len(args) != implementation.nin):
+            count = implementation.nin if is_ufunc else "only its"
+            raise AlgsimpError(f"{name} takes {count} operands; pass out= to evaluate")
+        return implementation(*args, **keywords)
+
+    def on_unary(self, symbol: str) -> Any:
+        return _UNARY[symbol](self.stack.pop())
+
+    def on_index(self, _: None) -> Any:
+        key = self.stack.pop()
+        return self.stack.pop()[key]
+
+    def on_result(self, _: str) -> Any:
+        return self.stack.pop()
+
+    def function(self, name: str) -> Function:
+        is_known = name in _BESIDE_NUMPY or isinstance(vars(np).get(name), np.ufunc)
+        return Function(name) if is_known else super().function(name)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        return getattr(owner if hasattr(owner, name) else np.asarray(owner), name)
+
+
+def _as_strings_alike(left: Any, right: Any) -> tuple[Any, Any]:
+    """A quoted literal is bytes in numexpr, unless it meets a Unicode array."""
+    if "U" in (_kind(left), _kind(right)):
+        return left, right
+    left, right = (
+        np.bytes_(x.encode() if type(x) is str else x) if type(x) in (str, bytes) else x
+        for x in (left, right)
+    )
+    return left, right
+
+
+def _contains(haystack: Any, needle: Any) -> Any:
+    return np.strings.find(*_as_strings_alike(haystack, needle)) >= 0
+
+
+def _complex(real: Any, imaginary: Any) -> Any:
+    """`real + 1j*imaginary` would turn an infinite imaginary part into a NaN real part."""
+    result = np.empty(np.broadcast_shapes(np.shape(real), np.shape(imaginary)), complex)
+    result.real, result.imag = real, imaginary
+    return result
+
+
+_BESIDE_NUMPY: dict[str, Callable[..., Any]] = {
+    "complex": _complex,
+    "contains": _contains,
+    "float": float,
+    "imag": np.imag,
+    "int": int,
+    "keep": lambda x: x,
+    "real": np.real,
+}
+
+
+def _implementation(name: str) -> Any:
+    if found := _BESIDE_NUMPY.get(name) or vars(np).get(name) or vars(np.linalg).get(name):
+        return found
+    import scipy.special  # slow to import, and most programs do without
+
+    return getattr(scipy.special, "expit" if name == "sigmoid" else name)
