@@ -2,83 +2,75 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import operator
 import pickle
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from algsimp.analysis.steps import pinned
-from algsimp.answer import Answer
+from algsimp.calls.compiled import runner_for, searched
 from algsimp.contract.guard import Guard
-from algsimp.ir.interpret import bind_extents
-from algsimp.ir.node import Node, make, variable, walk
+from algsimp.ir import interpret
+from algsimp.ir.node import Attrs, Node, make, variable, walk
+from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program, Spec
-from algsimp.kernel.call.runner import Runner, compile_program
+from algsimp.options import Options
 from algsimp.write.array_api import Library, is_native
 
 
-@functools.lru_cache(maxsize=64)
-def _runner(pickled: bytes) -> Runner:
-    program, guard, exact = pickle.loads(pickled)
-    return compile_program(program, guard, exact=exact)
+def run(program: Program, args: Sequence[Any], options: Options, library: Library) -> list[Any]:
+    """Lazy arrays for the program's outputs."""
+    exact = options.mode == "exact"
+    if _is_one_kernel(program):  # simplified for a chunk, and guarded there
+        on_chunks, operands = _for_chunks(program, program.outputs, _leaf_values(program, args))
+        answer = searched(on_chunks, options)
+        return _map_chunks(answer.program, answer.guard, operands, exact)
+    answer = searched(program.without_ranges(), dataclasses.replace(options, unconditional=True))
+    return _run_in_regions(answer.program, args, library, exact)
 
 
-@dataclass(frozen=True)
-class _Kernel:
-    """Travels to the workers as bytes, by which each of them compiles it only once."""
-
-    pickled: bytes
-
-    def __call__(self, *chunks: Any) -> tuple[Any, ...]:
-        return _runner(self.pickled)(*chunks)
-
-
-def is_one_kernel(program: Program) -> bool:
+def _is_one_kernel(program: Program) -> bool:
     """Whether the program is elementwise, with outputs of one shape."""
     kinds = {node.operator.kind for node in program.nodes() if node.op != "broadcast_like"}
     return kinds <= {"leaf", "elementwise"} and len({output.shape for output in program.outputs}) == 1
 
 
-def run_pointwise(
-    program: Program, args: Sequence[Any], search: Callable[[Program], Answer], exact: bool
-) -> list[Any]:
-    """A program that `is_one_kernel`, simplified for a chunk and guarded there."""
-    values = _leaf_values(program, args)
-    on_chunks, operands = _for_chunks(program, program.outputs, values)
-    answer = search(on_chunks)
-    return _map_chunks(answer.program, answer.guard, operands, exact)
-
-
-def run_in_regions(program: Program, args: Sequence[Any], library: Library, exact: bool) -> list[Any]:
+def _run_in_regions(program: Program, args: Sequence[Any], library: Library, exact: bool) -> list[Any]:
     """Dask reduces and rearranges, and a kernel computes each elementwise stretch in between."""
     order, values = program.nodes(), _leaf_values(program, args)
-    fixed, extents = pinned(order), bind_extents(program, dict(zip(program.inputs, args, strict=True)))
+    fixed = pinned(order)
+    extents = interpret.bind_extents(program, dict(zip(program.inputs, args, strict=True)))
 
     def value(node: Node) -> Any:
         if node not in values:
-            region, operands = _for_chunks(
-                program, [make("keep", (node,)) if node in fixed else node], values
-            )
+            root = make("keep", (node,)) if node in fixed else node
+            region, operands = _for_chunks(program, [root], values)
             (values[node],) = _map_chunks(region, None, operands, exact)
         return values[node]
 
     for node in order:
-        if node.operator.kind not in ("leaf", "elementwise"):
+        if node.operator.kind == "opaque":
+            values[node] = _on_whole_arrays(node, list(map(value, node.args)))
+        elif node.operator.kind not in ("leaf", "elementwise"):
             values[node] = library.compute(node, list(map(value, node.args)), extents)
     return [library.adopt(value(node)) for node in program.outputs]
 
 
+def _on_whole_arrays(node: Node, operands: Sequence[Any]) -> Any:
+    """One task that runs NumPy's function, for an operator such as `solve` that chunks do not serve."""
+    import dask.array
+
+    task = dask.delayed(_Operator(node.op, node.attrs), pure=True, traverse=False)(*operands)
+    return dask.array.from_delayed(task, node.shape, meta=np.empty((0,) * len(node.shape), node.dtype))
+
+
 def _leaf_values(program: Program, args: Sequence[Any]) -> dict[Node, Any]:
-    named = dict(zip(program.inputs, args, strict=True))
     values = {node: node.value for node in program.nodes() if node.op == "constant"}
-    for node in map(program.input_node, named):
-        values[node] = (
-            np.asarray(named[node.name], node.dtype) if is_native(named[node.name]) else named[node.name]
-        )
+    for node, arg in zip(map(program.input_node, program.inputs), args, strict=True):
+        values[node] = np.asarray(arg, node.dtype) if is_native(arg) else arg
     return values
 
 
@@ -111,3 +103,24 @@ def _map_chunks(program: Program, guard: Guard | None, operands: Sequence[Any], 
     kernel = _Kernel(pickle.dumps((program, guard, exact)))
     tuples = dask.array.blockwise(kernel, axes, *indexed, meta=metas[0], token="algsimp")
     return [tuples.map_blocks(operator.getitem, k, meta=meta) for k, meta in enumerate(metas)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Kernel:
+    """Travels to the workers as bytes, which also give Dask a name for its tasks that never varies."""
+
+    pickled: bytes
+
+    def __call__(self, *chunks: Any) -> tuple[Any, ...]:
+        return runner_for(*pickle.loads(self.pickled))(*chunks)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Operator:
+    """An operator and its attributes, as a function that travels to the workers."""
+
+    name: str
+    attrs: Attrs
+
+    def __call__(self, *arrays: Any) -> Any:
+        return OPERATORS[self.name].evaluate(*arrays, **dict(self.attrs))

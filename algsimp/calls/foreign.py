@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,26 +10,25 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from algsimp.answer import Answer
-from algsimp.calls import chunked, labelled
+from algsimp.calls import labelled
+from algsimp.calls.devices import run_in_library
+from algsimp.calls.dynamo import hidden_from_dynamo
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import walk
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
-from algsimp.rewrite.passes.search import search
-from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
-from algsimp.write.array_api import Library, is_native
+from algsimp.write.array_api import is_native
 
 Run = Callable[..., Sequence[Any]]
 Read = Callable[[list[Any]], Program]
 _NUMBERS = (bool, int, float)
-_KINKS = ("absolute", "maximum", "minimum", "sign")
 
 
 def is_foreign(value: Any) -> bool:
     return not is_native(value) and (labelled.is_labelled(value) or array_api_compat.is_array_api_obj(value))
 
 
+@hidden_from_dynamo
 def call_foreign(run: Run, read: Read, values: Sequence[Any], options: Options, *, must: bool = False) -> Any:
     """A program's outputs for PyTorch, JAX, CuPy, Dask, pandas or xarray arguments, as a tuple.
 
@@ -73,26 +71,13 @@ class _Call:
             return self._in_pieces(*pieces)
         if any(map(labelled.is_labelled, args)):
             return self._labelled(args)
-        if not (arrays := list(filter(is_foreign, args))):
+        if not any(map(is_foreign, args)):
             return self.run(*args)
-        library, program = Library(arrays), self._program(args)
-        given = [args[k] for k in _input_places(program, args)]
-        if library.name == "dask" and chunked.is_one_kernel(program):
-            return chunked.run_pointwise(program, given, self._search, self.options.mode == "exact")
-        cost = "numpy" if self.options.cost == "kernel" and library.name != "dask" else self.options.cost
-        rules = _smooth(RuleSet.of(self.options.rules))
-        program = self._search(program.without_ranges(), rules=rules, cost=cost, unconditional=True).program
-        if library.name == "dask":
-            return chunked.run_in_regions(program, given, library, self.options.mode == "exact")
-        return library.run(program, given)
+        program = self._program(args)
+        return run_in_library(program, [args[k] for k in _input_places(program, args)], self.options)
 
     def _in_pieces(self, parts: list[list[Any]], join: Callable[[Any], Any]) -> list[Any]:
         return [join(output) for output in zip(*map(self.outputs, parts), strict=True)]
-
-    def _search(self, program: Program, **changes: Any) -> Answer:
-        rules = tuple(self.options.rules) if isinstance(self.options.rules, list) else self.options.rules
-        options = dataclasses.replace(self.options, **{"rules": rules, **changes})
-        return _cached_search(tuple(program.inputs.items()), program.outputs, options)
 
     def _program(self, args: Sequence[Any]) -> Program:
         try:
@@ -132,26 +117,6 @@ class _Call:
             results = self._labelled(needed, jointly=True) if has_labels else self.outputs(needed)
             outputs |= {k: results[k] for k in members}
         return [outputs[k] for k in sorted(outputs)]
-
-
-@functools.lru_cache(maxsize=128)
-def _cached_search(
-    inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...], options: Options
-) -> Answer:
-    return search(Program(dict(inputs), outputs, returns_tuple=True), options)
-
-
-@functools.lru_cache(maxsize=16)
-def _smooth(rules: RuleSet) -> RuleSet:
-    """Without the rules that add a kink, where a library's gradient would be wrong."""
-
-    def has_kink(side: Node) -> bool:
-        return any(node.op in _KINKS for node in walk([side]))
-
-    kept = [
-        rule for rule in rules.rules if rule.family == STABLE or has_kink(rule.left) >= has_kink(rule.right)
-    ]
-    return RuleSet(tuple(kept), rules.steps)
 
 
 def _input_places(program: Program, args: Sequence[Any]) -> list[int]:

@@ -1,0 +1,82 @@
+"""Which operations on other libraries' arrays `jit` records. The library itself runs all the others."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from algsimp.calls.compiled import compiled_for_shapes
+from algsimp.calls.devices import run_in_library
+from algsimp.ir.node import walk
+from algsimp.ir.program import Program
+from algsimp.lazy.libraries import dask_arrays, device_arrays, operands, pandas_objects, xarray_objects
+from algsimp.lazy.libraries.operands import Function
+from algsimp.options import Options
+from algsimp.read.trace import trees
+from algsimp.read.trace.foreign import Unwrapped
+from algsimp.write.array_api import is_native
+
+_LIBRARIES = (pandas_objects, xarray_objects, dask_arrays, device_arrays)
+
+
+def is_array(value: object) -> bool:
+    """Whether some operations on values of this type are recorded."""
+    return any(library.owns(value) for library in _LIBRARIES)
+
+
+def fuses(function: Function) -> bool:
+    """Whether it is another library's function or unbound method, and may be recorded."""
+    is_dasks = "dask.array" in sys.modules and function in dask_arrays.methods()
+    return is_dasks or function in device_arrays.own_functions()
+
+
+def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Unwrapped | None:
+    """The call in NumPy's terms. None if it may mean something else, so that the library must run it."""
+    leaves = trees.leaves((tuple(args), dict(keywords)))
+    owners = [library for library in _LIBRARIES if any(map(library.owns, leaves))]
+    if len(owners) != 1:
+        return None
+    if (owner := owners[0]) in (dask_arrays, device_arrays):
+        unwrapped: Unwrapped | None = owner.unwrap(function, args, keywords)
+    elif keywords or not any(map(owner.owns, args)):
+        unwrapped = None
+    elif function is np.where and len(args) == 3:  # it ignores labels, and gives a NumPy array
+        data = [owner.data_of(x) if owner.owns(x) else x for x in args]
+        is_known = all(operands.is_number(x) or operands.is_numpy(x) or operands.is_pending(x) for x in data)
+        unwrapped = Unwrapped(function, data, {}, None) if is_known else None
+    else:
+        unwrapped = owner.unwrap(function, args) if operands.is_elementwise(function) else None
+    return unwrapped
+
+
+def run(program: Program, values: Sequence[Any], options: Options) -> list[Any]:
+    """The outputs of a recorded program, each computed by the library whose arrays it reads."""
+    named = dict(zip(program.inputs, values, strict=True))
+    homes: dict[object, object] = {}
+    for node in program.nodes():
+        own = _home(named[node.name]) if node.op == "input" else None
+        homes[node] = own or next(filter(None, [homes[arg] for arg in node.args]), None)
+    groups: dict[object, list[int]] = {}
+    for k, output in enumerate(program.outputs):
+        groups.setdefault(homes[output], []).append(k)
+    results: dict[int, Any] = {}
+    for home, members in groups.items():
+        outputs = tuple(program.outputs[k] for k in members)
+        read = {node.name for node in walk(outputs) if node.op == "input"}
+        part = Program({name: spec for name, spec in program.inputs.items() if name in read}, outputs, True)
+        given = [named[name] for name in part.inputs]
+        computed = (
+            run_in_library(part, given, options) if home else compiled_for_shapes(part, options)(*given)
+        )
+        results.update(zip(members, computed, strict=True))
+    return [results[k] for k in sorted(results)]
+
+
+def _home(value: object) -> object:
+    """What tells apart arrays that cannot be mixed. None for NumPy's, which mix with all."""
+    if is_native(value):
+        return None
+    return "dask" if dask_arrays.owns(value) else device_arrays.home_of(value)

@@ -1,0 +1,77 @@
+"""The operations on Dask's arrays that mean what NumPy's mean."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from algsimp.lazy.libraries import operands
+from algsimp.lazy.libraries.operands import Function
+from algsimp.read.trace.foreign import Foreign, Unwrapped
+
+_REDUCTIONS = ("sum", "mean", "prod", "max", "min")
+_REDUCTION_KEYWORDS = {"axis", "keepdims"}
+_OF_ARRAYS = (operator.matmul, np.matmul, np.where, np.clip, np.outer, np.trace)
+"""Functions that are recorded when they are given arrays and numbers alone."""
+
+
+class Chunked:
+    """Marks a pending value as a Dask array."""
+
+    is_timed = False  # a call only builds a graph
+
+    @property
+    def kind(self) -> type:
+        kind: type = sys.modules["dask.array"].Array
+        return kind
+
+    def wrap(self, array: Any) -> object:
+        return array
+
+
+_CHUNKED = Chunked()
+
+
+def owns(value: object) -> bool:
+    """Whether it is a Dask array, pending or not."""
+    dask = sys.modules.get("dask.array")
+    return (dask is not None and type(value) is dask.Array) or operands.wrapper_of(value) is _CHUNKED
+
+
+def is_plain(array: Any) -> bool:
+    """Whether it is a Dask array of known shape, whose chunks are plain NumPy arrays of real numbers."""
+    return owns(array) and operands.is_numpy(array._meta) and all(type(n) is int for n in array.shape)
+
+
+def operand(array: Any) -> Foreign:
+    return Foreign(array, array.shape, array.dtype)
+
+
+def methods() -> dict[Function, Function]:
+    """NumPy's function for each method that is recorded."""
+    return {getattr(_CHUNKED.kind, name): getattr(np, name) for name in _REDUCTIONS}
+
+
+def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Unwrapped | None:
+    function = methods().get(function, function)
+    if function in methods().values():
+        arrays, is_known = args[:1], len(args) <= 2 and keywords.keys() <= _REDUCTION_KEYWORDS
+    else:
+        arrays, is_known = (
+            args,
+            not keywords and (operands.is_elementwise(function) or function in _OF_ARRAYS),
+        )
+    if not is_known or not all(map(_is_operand, arrays)) or (function is np.where and len(args) != 3):
+        return None
+    data = [operand(x) if owns(x) and not operands.is_pending(x) else x for x in arrays]
+    return Unwrapped(function, [*data, *args[len(arrays) :]], keywords, _CHUNKED)
+
+
+def _is_operand(value: object) -> bool:
+    if owns(value):
+        return operands.is_pending(value) or is_plain(value)
+    return operands.is_number(value) or operands.is_numpy(value)

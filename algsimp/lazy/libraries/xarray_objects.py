@@ -1,0 +1,182 @@
+"""The operations on xarray's DataArrays that mean what NumPy's mean on their data, once axes are matched."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from algsimp.lazy.libraries import dask_arrays, operands
+from algsimp.lazy.libraries.operands import Function
+from algsimp.read.trace.foreign import Aligned, Unwrapped
+
+Attributes = Mapping[Hashable, Any]
+_SIMPLE_VALUES = (str, int, float, np.number)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labels:
+    """All of a DataArray but its data."""
+
+    sizes: Mapping[Hashable, int]
+    """The dimensions, in order."""
+    coordinates: Mapping[Hashable, Any]
+    """Each coordinate's `Variable`."""
+    sources: tuple[Any, ...]
+    """DataArrays that hold those coordinates between them, with their indexes."""
+    name: Hashable
+    attrs: Attributes
+    is_chunked: bool
+
+    @property
+    def kind(self) -> type:
+        return type(self.sources[0])
+
+    @property
+    def is_timed(self) -> bool:
+        return not self.is_chunked
+
+    def wrap(self, array: Any) -> object:
+        first, *others = self.sources
+        if tuple(self.sizes) == first.dims:  # several times quicker than the constructor
+            result = first.copy(deep=False, data=array)
+            result.encoding = {}
+        else:
+            result, others = self.kind(array, dims=tuple(self.sizes)), [first, *others]
+        for source in others:
+            result = result.assign_coords(source.coords)
+        result.name, result.attrs = self.name, dict(self.attrs)
+        return result
+
+
+def owns(value: object) -> bool:
+    """Whether it is a DataArray, pending or not. A subclass may give its operators any meaning."""
+    xarray = sys.modules.get("xarray")
+    is_real = xarray is not None and type(value) is xarray.DataArray
+    return is_real or isinstance(operands.wrapper_of(value), Labels)
+
+
+def data_of(value: Any) -> Any:
+    """A pending value itself, or a real one's NumPy array. None for any other kind of data."""
+    if operands.is_pending(value):
+        return None if _labels(value).is_chunked else value
+    return value.data if operands.is_numpy(value.data) else None
+
+
+def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
+    """The elementwise `function` on the operands' data, unless xarray would align them or drop a label."""
+    labels = [_labels(x) for x in args if owns(x)]
+    result = _joined(labels[0], labels[-1]) if len(labels) <= 2 else None
+    if result is None:
+        return None
+    if result.attrs or any(variable.attrs for variable in result.coordinates.values()):
+        option = sys.modules["xarray"].get_options()["keep_attrs"]
+        keeps = _keeps_attributes(isinstance(function, np.ufunc), len(args), option)
+        if keeps is None:
+            return None
+        result = result if keeps else dataclasses.replace(result, attrs={})
+    shape = tuple(result.sizes.values())
+    data = [_aligned(x, tuple(result.sizes)) if owns(x) else _plain(x, shape) for x in args]
+    return None if any(x is None for x in data) else Unwrapped(function, data, {}, result)
+
+
+def _labels(value: Any) -> Labels:
+    if isinstance(wrapper := operands.wrapper_of(value), Labels):
+        return wrapper
+    sizes, is_chunked = dict(zip(value.dims, value.shape, strict=True)), value.chunks is not None
+    return Labels(sizes, dict(value.coords.variables), (value,), value.name, value.attrs, is_chunked)
+
+
+def _joined(left: Labels, right: Labels) -> Labels | None:
+    """The result's labels, if the operands agree on every dimension and coordinate that they share."""
+    if left is right:
+        return left
+    if left.sizes != right.sizes and not sys.modules["xarray"].get_options().get(
+        "arithmetic_broadcast", True
+    ):
+        return None
+    if any(left.sizes.get(dim, size) != size for dim, size in right.sizes.items()):
+        return None
+    sizes, added = {**left.sizes, **right.sizes}, right.coordinates.keys() - left.coordinates.keys()
+    for name, variable in (*left.coordinates.items(), *right.coordinates.items()):
+        if name in sizes and variable.dims != (name,):  # one operand has selected along the other's dimension
+            return None
+    if not all(_is_same(x, right.coordinates.get(name, x)) for name, x in left.coordinates.items()):
+        return None
+    if (attrs := _without_conflicts(left.attrs, right.attrs)) is None:
+        return None
+    return Labels(
+        sizes,
+        {**right.coordinates, **left.coordinates},
+        left.sources + right.sources if added else left.sources,
+        left.name if left.name == right.name else None,
+        attrs,
+        left.is_chunked or right.is_chunked,
+    )
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) and one.dtype == other.dtype and one.identical(other))
+
+
+def _without_conflicts(left: Attributes, right: Attributes) -> Attributes | None:
+    """The attributes of both, but for those on which they differ. None where only xarray can compare them."""
+    merged = {**left, **right}
+    for key in left.keys() & right.keys():
+        one, other = left[key], right[key]
+        if one is other:
+            continue
+        if not all(isinstance(x, _SIMPLE_VALUES) and x == x for x in (one, other)):
+            return None
+        if one != other:
+            del merged[key]
+    return merged
+
+
+@functools.cache
+def _keeps_attributes(is_ufunc: bool, arity: int, option: bool | str) -> bool | None:
+    """Asks xarray, whose answer depends on its release and on its `keep_attrs` option.
+
+    True if it keeps the attributes that do not conflict, False if it keeps only the coordinates', else None.
+    """
+    xarray = sys.modules["xarray"]
+    coordinates = {"x": ("x", [0], {"axis": "X"})}
+    left, right = (xarray.DataArray([1.0], coordinates, attrs={key: 0, "both": key}) for key in "ab")
+    if arity == 1:
+        cases = [((np.exp if is_ufunc else operator.neg)(left), left.attrs)]
+    else:
+        add: Function = np.add if is_ufunc else operator.add
+        cases = [(add(left, right), {"a": 0, "b": 0}), (add(left, 1), left.attrs), (add(1, left), left.attrs)]
+    if not all(result["x"].attrs for result, _ in cases):
+        return None
+    if all(result.attrs == kept for result, kept in cases):
+        return True
+    return None if any(result.attrs for result, _ in cases) else False
+
+
+def _aligned(value: Any, dims: tuple[Hashable, ...]) -> object | None:
+    """The operand's data, with its axes where `dims` has them."""
+    own = tuple(_labels(value).sizes) if operands.is_pending(value) else value.dims
+    if len(set(own)) < len(own):
+        return None
+    is_in_place = own == dims[len(dims) - len(own) :]
+    axes = tuple(own.index(dim) if dim in own else None for dim in dims)
+    if operands.is_pending(value):
+        return value if is_in_place else Aligned(value, axes)
+    if not (operands.is_numpy(data := value.data) or dask_arrays.is_plain(data)):
+        return None
+    if not is_in_place:
+        data = data.transpose([axis for axis in axes if axis is not None])
+        data = data[tuple(None if axis is None else slice(None) for axis in axes)]
+    return data if operands.is_numpy(data) else dask_arrays.operand(data)
+
+
+def _plain(value: object, shape: tuple[int, ...]) -> object | None:
+    """An operand without labels, which runs along the last axes."""
+    fits = operands.is_number(value) or (operands.is_numpy(value) and operands.stretches_to(value, shape))
+    return value if fits else None
