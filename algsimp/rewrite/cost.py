@@ -12,21 +12,28 @@ from algsimp.ir.node import Node, walk
 
 CostModel = Callable[[Node], float]
 
-# Time per element in a fused loop, in additions, from float64 kernels whose data is in cache.
-_KERNEL_WEIGHTS = {
-    "negative": 0.5, "divide": 5, "reciprocal": 5, "sqrt": 10, "cbrt": 23, "hypot": 11, "power": 50,
-    "exp": 9, "exp2": 9, "expm1": 21, "log": 13, "log2": 13, "log10": 13, "log1p": 21, "logaddexp": 42,
-    "sin": 12, "cos": 12, "tan": 25, "arcsin": 18, "arccos": 18, "arctan": 28, "arctan2": 35,
-    "sinh": 22, "cosh": 18, "tanh": 14, "arcsinh": 52, "sigmoid": 12, "erf": 37, "erfc": 53,
-}  # fmt: skip
+_SIZE_PER_DIGIT = 1 / 16
+"""Breaks ties toward short numbers: `x/3` before `0.3333333333333333*x`."""
+
+
+def multiply_adds(node: Node) -> int:
+    """Of a contraction or a linear solve; 0 for other nodes."""
+    size, operands = shapes.nominal_size, [arg.shape for arg in node.args]
+    if node.op == "einsum":
+        letters = node.attr("subscripts").split("->")[0].replace(",", "")
+        extents = dict(zip(letters, (dim for shape in operands for dim in shape), strict=True))
+        return size(tuple(extents.values())) * max(1, len(operands) - 1)
+    if node.op in ("solve", "inv"):
+        return (size(operands[0]) // 3 + size(node.shape)) * size(operands[0][-1:])
+    return size(node.shape) * size(operands[0][-1:]) if node.operator.kind == "contraction" else 0
 
 
 def elements(node: Node) -> int:
     """How many elements the operation touches."""
     kind = node.operator.kind
-    if kind == "contraction":
-        return shapes.nominal_size(node.shape) * shapes.nominal_size(node.args[0].shape[-1:])
-    return shapes.nominal_size(node.args[0].shape if kind == "reduction" else node.shape)
+    return multiply_adds(node) or shapes.nominal_size(
+        node.args[0].shape if kind == "reduction" else node.shape
+    )
 
 
 def numpy_cost(node: Node) -> float:
@@ -34,10 +41,17 @@ def numpy_cost(node: Node) -> float:
 
 
 def kernel_cost(node: Node) -> float:
-    return _KERNEL_WEIGHTS.get(node.op, node.operator.cost) * elements(node)
+    weight = node.operator.kernel_cost
+    return (node.operator.cost if weight is None else weight) * elements(node)
 
 
-MODELS: dict[str, CostModel] = {"numpy": numpy_cost, "kernel": kernel_cost}
+def size_cost(node: Node) -> float:
+    """The length of the node's text, counted in operands, whatever their shapes."""
+    numbers = [arg.number for arg in node.args if arg.number is not None]
+    return len(node.args) + _SIZE_PER_DIGIT * sum(len(repr(number).removesuffix(".0")) for number in numbers)
+
+
+MODELS: dict[str, CostModel] = {"numpy": numpy_cost, "kernel": kernel_cost, "size": size_cost}
 
 
 def as_cost_model(cost: Any) -> CostModel:

@@ -1,0 +1,50 @@
+"""Builds linear algebra nodes, with their attributes in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from algsimp.ir import build
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import DType, Node, constant, make
+from algsimp.ir.ops.linalg import LETTERS
+from algsimp.ir.shapes import Dim
+
+
+def einsum(
+    operands: Sequence[Node],
+    sources: Sequence[Sequence[Hashable]],
+    result: Sequence[Hashable],
+    optimize: bool | str = False,
+) -> Node:
+    """A sum of products over operands of one dtype, whose axes carry the labels in `sources`."""
+    labels = dict.fromkeys(label for source in sources for label in source)
+    if len(labels) > len(LETTERS):
+        raise AlgsimpError(f"einsum takes {len(LETTERS)} indices at most")
+    letter = dict(zip(labels, LETTERS, strict=False))
+    *left, right = ("".join(letter[label] for label in axes) for axes in (*sources, result))
+    subscripts = ("subscripts", f"{','.join(left)}->{right}")
+    return make(
+        "einsum", tuple(operands), (("optimize", optimize), subscripts) if optimize else (subscripts,)
+    )
+
+
+def diagonal(x: Node, first: int = -2, second: int = -1) -> Node:
+    """The diagonal of two axes, which becomes the last axis."""
+    rank = len(x.shape)
+    pair = [first % rank, second % rank]
+    order = [k for k in range(rank) if k not in pair] + pair
+    moved = x if order == sorted(order) else build.transpose(x, order)
+    return make("diagonal", (moved,), () if rank == 2 else (("axis1", -2), ("axis2", -1)))
+
+
+def ones(extent: Dim, dtype: DType) -> Node:
+    return build.broadcast_to(constant(1, dtype), (extent,))
+
+
+def eye(extent: Dim, dtype: DType) -> Node:
+    return make("diag", (ones(extent, dtype),))
+
+
+def is_eye(node: Node) -> bool:
+    return node.op == "diag" and node.args[0].op == "broadcast_to" and node.args[0].args[0].number == 1
