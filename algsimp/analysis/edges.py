@@ -3,81 +3,110 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.steps import is_step
 from algsimp.analysis.sums import SUMS, can_cancel, is_float_sum
 from algsimp.ir.node import Node, constant, make, walk
+from algsimp.ir.ops.record import REALS
 
-_LOGARITHMS = ("log", "log2", "log10")
-_VANISH_WITH_OPERANDS = frozenset((
-    "add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "cbrt", "hypot",
-    "expm1", "log1p", "sin", "tan", "arcsin", "arctan", "sinh", "tanh", "arcsinh", "arctanh", "erf",
-    "deg2rad", "rad2deg", "astype", "maximum", "minimum", "clip", "max", "min", "sum", "mean", "prod",
-    "broadcast_to", "reshape", "transpose", "getitem", "concatenate",
-))  # fmt: skip
-_NEVER_NEGATIVE = ("square", "absolute", "sqrt", "hypot", "exp")
-_CLAMPS = ("clip", "maximum", "minimum")
+_MARGIN_POWER = 0.75
+"""A kernel stays `eps**0.75` away from an edge: far above its own rounding, and seldom met by data."""
+_FIRST_ZERO_OF_SINE = 3.0
+"""Just below pi. For smaller angles, a sine or a tangent is zero only where the angle is."""
 
 
-def near_edges(order: Sequence[Node], facts: FactTable) -> Iterator[tuple[Node, float]]:
-    """Each such value with its edge, which is NaN for an exponent that must stay whole."""
-    is_pole: dict[Node, bool] = {}  # the values whose zero is critical; False where only their sign is
-    for node in reversed(order):
-        if node.dtype.kind != "f" or not node.args:
-            continue
+class Edges:
+    """Works back from each pole and domain edge in `order` to the values that decide whether it is met."""
+
+    def __init__(self, order: Sequence[Node], facts: FactTable) -> None:
+        self._facts = facts
+        self.critical_zeros: dict[Node, bool] = {}
+        """The values whose sign matters, each with whether being zero matters too."""
+        self.near: list[tuple[Node, float]] = []
+        """The values that another rounding could move across an edge, each with that edge.
+
+        The edge is NaN for an exponent that must stay whole.
+        """
+        for node in reversed(order):
+            if node.dtype.kind == "f" and node.args and not node.is_complex:
+                self._visit(node)
+
+    def _visit(self, node: Node) -> None:
+        facts, zeros = self._facts, self.critical_zeros
         if node.op == "power" and facts[node.args[0]].low < 0:
-            yield node.args[1], math.nan
-        for operand, edge, pole in (*_own_edges(node, facts), *_passed_on(node, is_pole)):
+            self.near.append((node.args[1], math.nan))
+        if node.op in ("gamma", "gammaln") and facts[node.args[0]].low <= -1:
+            self.near.append((node.args[0], math.nan))  # a pole at each negative integer
+        edges = own_edges(node, facts)
+        if node in zeros:
+            edges += _zeros_of(node, zeros[node])
+            if _is_zero_by_rounding(node, facts):
+                self.near.append((node, 0.0))
+        for operand, edge, is_pole in edges:
             low, high = facts[operand][:2]
-            held_inside = edge in (low, high) and (
-                operand.op in _CLAMPS or (not edge and operand.op in _NEVER_NEGATIVE)
-            )
-            if not low <= edge <= high or (held_inside and not pole):
+            if not low <= edge <= high or (edge in (low, high) and not is_pole and _is_held(operand, edge)):
                 continue
             if edge:
-                yield operand, edge
+                self.near.append((operand, edge))
             else:
-                is_pole[operand] = pole or is_pole.get(operand, False)
-        if node in is_pole and _is_zero_by_rounding(node, facts):
-            yield node, 0.0
+                zeros[operand] = is_pole or zeros.get(operand, False)
 
 
-def _own_edges(node: Node, facts: FactTable) -> Iterator[tuple[Node, float, bool]]:
-    """(operand, critical value, whether meeting it matters as well as passing it)"""
-    op, args = node.op, node.args
-    if op in ("divide", "reciprocal"):
-        yield args[-1], 0.0, True
-    elif op == "arctan2" and facts[args[1]].low <= 0:
-        yield args[0], 0.0, True
-    elif op == "power":
+def near_edges(order: Sequence[Node], facts: FactTable) -> list[tuple[Node, float]]:
+    return Edges(order, facts).near
+
+
+Edge = tuple[Node, float, bool]
+"""An operand, its critical value, and whether meeting that value matters as well as passing it."""
+
+
+def own_edges(node: Node, facts: FactTable) -> list[Edge]:
+    """The poles of a real operation, and the ends of its domain."""
+    operator, args = node.operator, node.args
+    edges = [(args[0], pole, True) for pole in operator.poles]
+    if operator.domain != REALS:
+        edges += [(args[0], end, False) for end in operator.domain if math.isfinite(end)]
+    if operator.divisor is not None:
+        edges.append((args[operator.divisor], 0.0, True))
+    elif node.op == "power":
         exponent = facts[args[1]]
         if exponent.low <= 0 or not (exponent.low == exponent.high and exponent.low.is_integer()):
-            yield args[0], 0.0, exponent.low <= 0
-    for edge in filter(math.isfinite, node.operator.domain):
-        yield args[0], edge, op in (*_LOGARITHMS, "log1p", "arctanh")
+            edges.append((args[0], 0.0, exponent.low <= 0))
+    elif node.op == "arctan2":
+        edges += [(args[0], 0.0, True)] if facts[args[1]].low <= 0 else []
+    elif node.op == "xlogy":
+        edges += [(arg, 0.0, True) for arg in args] if facts[args[1]].low <= 0 else []
+    elif node.op in ("gamma", "gammaln"):
+        edges.append((args[0], 0.0, True))
+    return edges
 
 
-def _passed_on(node: Node, is_pole: dict[Node, bool]) -> Iterator[tuple[Node, float, bool]]:
-    """The operands' values that make a critical node zero."""
-    if node not in is_pole:
-        return
-    if node.op in (*_LOGARITHMS, "arccos", "arccosh"):
-        yield node.args[0], 1.0, True
-    elif node.op in ("power", "where"):
-        yield from (
-            (arg, 0.0, is_pole[node]) for arg in (node.args[1:] if node.op == "where" else node.args[:1])
-        )
-    elif node.op in _VANISH_WITH_OPERANDS:
-        yield from ((arg, 0.0, is_pole[node]) for arg in node.args)
+def _zeros_of(node: Node, is_pole: bool) -> list[Edge]:
+    """The operands' values that make the node zero."""
+    operator = node.operator
+    if operator.zeros is not None:
+        return [(node.args[0], zero, is_pole or bool(zero)) for zero in operator.zeros]
+    if node.op == "power":
+        return [(node.args[0], 0.0, is_pole)]
+    if (operator.keeps_zero or operator.linear_in) and operator.kind != "contraction":
+        return [(arg, 0.0, is_pole) for arg in node.args if arg.dtype.kind == "f"]
+    return []
+
+
+def _is_held(node: Node, bound: float) -> bool:
+    """Whether its own operator keeps it on one side of `bound`, however its operands round."""
+    operator = node.operator
+    is_clamp = operator.kind == "elementwise" and operator.selects[:2] == (0, 1)
+    return is_clamp or bound == operator.image[0] == 0
 
 
 def _is_zero_by_rounding(node: Node, facts: FactTable) -> bool:
     if node.op in (*SUMS, "multiply") and any(arg.number == 0 for arg in node.args):
         return True  # dropping the zero would change the sign of a zero result
     if node.op in ("sin", "cos", "tan"):
-        return node.op == "cos" or facts[node.args[0]].greatest > 3
+        return node.op == "cos" or facts[node.args[0]].greatest > _FIRST_ZERO_OF_SINE
     return node.op in SUMS and can_cancel(node, facts)
 
 
@@ -101,7 +130,7 @@ def margins(outputs: Sequence[Node], facts: FactTable) -> list[Node]:
 
 
 def _margin(node: Node, edge: float) -> Node:
-    slack = constant(limits(node.dtype).eps ** 0.75, node.dtype)
+    slack = constant(limits(node.dtype).eps ** _MARGIN_POWER, node.dtype)
     if edge:
         nearest = constant(edge, node.dtype) if edge == edge else make("rint", (node,))
         return make("greater", (make("absolute", (make("subtract", (node, nearest)),)), slack))

@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from algsimp.analysis.edges import near_edges
+from algsimp.analysis.domain import Domain
+from algsimp.analysis.edges import near_edges, own_edges
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import SUMS
 from algsimp.contract.accuracy import AccuracyCheck
@@ -19,17 +20,28 @@ from algsimp.rewrite.passes.tidy import Tidier
 
 
 def _critical_operands(outputs: Sequence[Node], facts: FactTable) -> dict[Node, None]:
-    """The operands of each sum that must not reach zero, and the exponents that must stay whole."""
+    """The values for which a more accurate form could take a finite result away.
+
+    These are the operands of each sum that must not reach zero, the exponents that must stay whole, and
+    whatever can round onto a pole whose infinity is made finite again, as in `exp(-1/log(1 + x))`.
+    """
+    order, domain = walk(outputs), Domain(outputs, facts)
     operands: list[Node] = []
-    for node, edge in near_edges(walk(outputs), facts):
+    for node, edge in near_edges(order, facts):
         if math.isnan(edge):
             operands.append(node)
         elif node.op in SUMS and not edge:
             operands += node.args
+    for node in order:
+        for operand, edge, is_pole in own_edges(node, facts) if node.dtype.kind == "f" and node.args else ():
+            is_met = is_pole and operand.args and facts[operand].low <= edge <= facts[operand].high
+            if is_met and not domain.is_strict(node):
+                operands.append(operand)
     return dict.fromkeys(operands)
 
 
 def lands_on_a_pole(plain: Sequence[Node], stable: Sequence[Node], facts: FactTable) -> bool:
+    """Whether the `stable` program is not finite at some probe where the `plain` one is."""
     if plain == stable or _critical_operands(stable, facts).keys() <= _critical_operands(plain, facts).keys():
         return False
     check = AccuracyCheck(plain, {node: facts[node] for node in walk(plain) if node.op == "input"})

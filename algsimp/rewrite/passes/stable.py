@@ -1,49 +1,75 @@
-"""Applies the `stable` family, whatever it costs, and finds its patterns inside longer sums."""
+"""Applies the `stable` family of rules, whatever they cost."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from algsimp.analysis.facts import FactTable, reduced_count
+from algsimp.analysis.edges import own_edges
+from algsimp.analysis.facts import FactTable, limits, reduced_count
 from algsimp.analysis.steps import is_step
-from algsimp.analysis.sums import is_float_sum
-from algsimp.contract.protect import is_guard_term
-from algsimp.ir import build
-from algsimp.ir.node import Node, make, walk
+from algsimp.ir import build, composites
+from algsimp.ir.node import Node, constant, make, substitute, walk
+from algsimp.ir.ops.record import NOT_NEGATIVE
+from algsimp.rewrite.context import Context
+from algsimp.rewrite.passes import stable_patterns as patterns
 from algsimp.rewrite.passes.direct import DirectPass
-from algsimp.rewrite.rulebook.fold import canonical
-from algsimp.rewrite.rulebook.match import Matcher
+from algsimp.rewrite.rulebook.fold import fit
+from algsimp.rewrite.rulebook.match import Bindings, Matcher
+from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 
 _MOST_PASSES = 130
-_FINITE_AT_AN_EDGE = ("sqrt", "power", "arcsin", "arccos", "arccosh")
+"""A pass turns one term of `log(exp(a) + exp(b) + ...)` into a `logaddexp`, and the condition `exponential`
+accepts sums of up to 128 terms. The limit also stops a user's rules from looping."""
+_NEAR_ONE = 0.5
+"""`log1p` serves a logarithm whose operand is above this. Below it, `1 + x` has cancelled and is exact."""
 
 
 @functools.lru_cache(maxsize=16)
-def _matcher(rules: RuleSet) -> Matcher:
-    return Matcher(rule for rule in rules.rules if rule.family == STABLE)
+def _matcher(rules: RuleSet, differentiable: bool) -> Matcher:
+    """A rule that masks out zero weights gives those weights no gradient."""
+
+    def masks(rule: Rule) -> bool:
+        return any(node.op == "not_equal" for node in walk([rule.right]))
+
+    return Matcher(
+        rule for rule in rules.rules if rule.family == STABLE and not (differentiable and masks(rule))
+    )
 
 
 class Stabiliser(DirectPass):
+    """With `may_assume`, a stable form can rest on `conditions`. Otherwise it tests them itself."""
+
+    def __init__(self, context: Context, facts: FactTable, *, may_assume: bool = False) -> None:
+        super().__init__(context, facts)
+        self._rules = _matcher(context.rules, context.unconditional)
+        self._may_assume = may_assume
+        self.conditions: list[Node] = []
+
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
         """What feeds a step or a `keep` stays as written."""
-        self._stable = _matcher(self._context.rules)
         outputs = tuple(outputs)
         for _ in range(_MOST_PASSES):  # a rule's right side may hold more to do
             order = walk(outputs)
-            if not self._stable.can_match({node.op for node in order}):
+            present = {node.op for node in order}
+            if not self._rules.can_match(present | {"absolute"}):  # `_log_of_gammas` brings its own
                 break
+            if not present.isdisjoint(("fmax", "fmin")):  # these give a NaN a meaning
+                self._may_assume = False
             new: dict[Node, Node] = {}
             for node in order:
                 if not node.args or is_step(node) or _is_two_sided_log(node):
                     new[node] = node
-                else:
-                    args = tuple([new[arg] for arg in node.args])
-                    if args[0] is not node.args[0] and node.op in _FINITE_AT_AN_EDGE:
-                        args = (self._inside_domain(node, args[0]), *args[1:])
-                    new[node] = self._stabilised(node.with_args(args))
+                    continue
+                if node.op == "log" and node.args[0].op == "divide" and (whole := self._by_rule(node)):
+                    new[node] = whole  # a stable quotient could still underflow
+                    continue
+                args = tuple([new[arg] for arg in node.args])
+                if args[0] is not node.args[0] and _is_finite_at_an_edge(node):
+                    args = (self._inside_domain(node, args[0]), *args[1:])
+                new[node] = self._stabilised(node.with_args(args))
             before, outputs = outputs, tuple(new[output] for output in outputs)
             if outputs == before:
                 break
@@ -54,42 +80,160 @@ class Stabiliser(DirectPass):
 
         For a tiny x > 0, NumPy gives sqrt(1 - exp(x)) as 0, while -expm1(x) is negative.
         """
-        start, end = (0.0, math.inf) if reader.op == "power" else reader.operator.domain
+        start, end = NOT_NEGATIVE if reader.op == "power" else reader.operator.domain
         facts, exponent = self._facts[stable], reader.args[-1].number
-        if (start <= facts.low and facts.high <= end) or (exponent is not None and not exponent % 1):
+        low = 0.0 if facts.low < 0 and _signs_pair_off(stable, self._facts) else facts.low
+        if (start <= low and facts.high <= end) or (exponent is not None and not exponent % 1):
             return stable
         size = stable if end == math.inf else make("absolute", (stable,))
         outside = build.apply("less", size, start) if end == math.inf else build.apply("greater", size, end)
         return build.apply("where", outside, make("keep", (reader.args[0],)), stable)
 
     def _stabilised(self, node: Node) -> Node:
-        if node.op not in self._stable.roots:
+        if node.op not in self._rules.roots or node.is_complex:
             return node
-        if found := self._stable.first(node, self._facts):
-            sums = [part for part in found[1].values() if part.operator.kind == "reduction"]
-            return (
-                node if 0 in map(reduced_count, sums) else self._applied(node, *found)
-            )  # nothing has no maximum
-        if node.op == "log" and (split := _without_unit(node.args[0], self._facts)):
-            return self._stable_log(node, *split)
-        for pair, rest in _exponential_pairs(node):
-            if found := self._stable.first(pair, self._facts):
-                self._tell("collect_terms", node, make(rest[0], (pair, rest[1])))
-                return make(rest[0], (self._applied(pair, *found), rest[1]))
+        if node.op == "divide":
+            return self._quotient(node) or node
+        if stable := self._by_rule(node):
+            return stable
+        if node.op == "log":
+            return self._log_of_sum(node) or self._log_of_reduction(node) or self._log_of_gammas(node) or node
+        for pair, op, rest in patterns.exponential_pairs(node):
+            if found := self._rules.first(pair, self._facts):
+                self._tell("collect_terms", node, make(op, (pair, rest)))
+                return make(op, (self._applied(pair, *found), rest))
         return node
 
-    def _stable_log(self, node: Node, partner: Node, rest: Node) -> Node:
+    def _by_rule(self, node: Node) -> Node | None:
+        """What the first rule that matches makes of the node."""
+        if not (found := self._rules.first(node, self._facts)):
+            return None
+        rule, bound = found
+        reduction = next(
+            (part for pattern, part in bound.items() if pattern.operator.kind == "reduction"), None
+        )
+        if any(part.op in ("max", "maximum") for part in walk([rule.right])):
+            exponents = [part.args[0] for pattern, part in bound.items() if pattern.op == "exp"]
+            # One shift is enough, and an empty axis has no maximum.
+            if any(map(patterns.is_shifted, exponents)) or (reduction and reduced_count(reduction) == 0):
+                return None
+        new = self._applied(node, rule, bound)
+        return _with_one_maximum(new, reduction, bound) if reduction else new
+
+    def _quotient(self, node: Node) -> Node | None:
+        """A softmax of finite values needs no clip on its shift, and then prints by its name."""
+        top, total = node.args[0], patterns.with_kept_axes(node.args[1])
+        if (regrouped := node.with_args((top, total))) is not node:
+            if not self._rules.first(regrouped, self._facts):
+                return None
+            self._tell("simplify_layout", node, regrouped)
+        stable = self._by_rule(regrouped)
+        is_softmax = stable and top.op == "exp" and total.op == "sum" and patterns.lines_up(total)
+        if stable and is_softmax and total.args[0] is top and _is_never_infinite(top.args[0], self._facts):
+            named = composites.softmax(top.args[0], total.attr("axis"))
+            self._tell("simplify_layout", stable, named)
+            return named
+        return stable
+
+    def _log_of_sum(self, node: Node) -> Node | None:
         """log(1 + x + y). Where 1 + x can cancel, its value as written serves the far side."""
+        if not (split := patterns.without_unit(node.args[0], self._facts)):
+            return None
+        partner, rest = split
         regrouped = make("log", (build.apply("add", rest, 1),))
-        if not (found := self._stable.first(regrouped, self._facts)):
-            return node
+        if not (found := self._rules.first(regrouped, self._facts)):
+            return None
         self._tell("collect_terms", node, regrouped)
         near_one = self._applied(regrouped, *found)
-        if self._facts[partner].low >= -0.5:
+        if self._facts[partner].low >= _NEAR_ONE - 1:
             return near_one
-        two_sided = build.apply("where", build.apply("less", node.args[0], 0.5), node, near_one)
+        two_sided = build.apply("where", build.apply("less", node.args[0], _NEAR_ONE), node, near_one)
         self._tell(found[0].name, node, two_sided)
         return two_sided
+
+    def _log_of_reduction(self, node: Node) -> Node | None:
+        """log(sum(w*exp(x)/s)), whose exponential lies inside a longer product."""
+        [total] = node.args
+        if total.operator.kind != "reduction":
+            return None
+        regrouped = make("log", (total.with_args((patterns.with_exponential_last(total.args[0]),)),))
+        if regrouped is node or not self._rules.first(regrouped, self._facts):
+            return None
+        self._tell("collect_terms", node, regrouped)
+        return self._by_rule(regrouped)
+
+    def _log_of_gammas(self, node: Node) -> Node | None:
+        """The logarithm of a product with gamma functions among its factors, as a sum of `gammaln`.
+
+        The sum is that of the magnitudes. It is right wherever the logarithm is defined, but it has a value
+        for a negative product too, which the conditions rule out.
+        """
+        of_magnitude = node.args[0].op == "absolute"
+        parts = patterns.factors(node.args[0].args[0] if of_magnitude else node.args[0])
+        gammas = sorted((part for part in parts if part.node.op == "gamma"), key=lambda part: part.divides)
+        example = make("log", (make("gamma", (constant(2, node.dtype),)),))
+        if not gammas or not (found := self._rules.first(example, self._facts)):
+            return None
+        terms = [(make("gammaln", part.node.args), part.divides) for part in gammas]
+        subjects = [part.node.args[0] for part in gammas]
+        if others := [part for part in parts if part not in gammas]:
+            subjects.append(rest := self._context.settle(patterns.product(others, node)))
+            size = make("absolute", (rest,)) if self._facts[rest].low < 0 else rest
+            terms.insert(0, (self._context.settle(make("log", (size,))), False))
+        total = make("negative", terms[0][:1]) if terms[0][1] else terms[0][0]
+        for term, subtracted in terms[1:]:
+            total = make("subtract" if subtracted else "add", (total, term))
+        signed = [] if of_magnitude else [x for x in dict.fromkeys(subjects) if self._facts[x].low < 0]
+        conditions = [build.apply("greater", subject, 0) for subject in signed]
+        if conditions and self._context.unconditional:
+            return None
+        if self._may_assume:
+            self.conditions += conditions
+        elif conditions:
+            holds = functools.reduce(functools.partial(build.apply, "bitwise_and"), conditions)
+            total = build.apply("where", holds, total, make("log", (make("keep", node.args),)))
+        return self._noted(found[0].name, node, fit(total, node))
+
+
+def _is_never_infinite(root: Node, facts: FactTable) -> bool:
+    """For finite inputs of usual magnitude."""
+    edges = (edge for node in walk([root]) if node.args for edge in own_edges(node, facts))
+    meets_pole = any(is_pole and facts[x].low <= value <= facts[x].high for x, value, is_pole in edges)
+    return not meets_pole and facts[root].above < limits(root.dtype).octaves
+
+
+def _with_one_maximum(new: Node, reduction: Node, bound: Bindings) -> Node:
+    """Drops `keepdims` from a new maximum over the leading axes, which broadcasts the same without it."""
+    if reduction.attr("keepdims") or not patterns.lines_up(reduction):
+        return new
+    matched = set(bound.values())
+    maxima = (node for node in walk([new], stop=matched) if node.op == "max" and node not in matched)
+    dropped = {node: make("max", node.args, reduction.attrs) for node in maxima}
+    return substitute([new], {node: node for node in matched} | dropped)[0]
+
+
+def _is_finite_at_an_edge(node: Node) -> bool:
+    """Whether its first operand has a domain with a closed end, as that of `sqrt` has."""
+    operator = node.operator
+    ends = (end for end in operator.domain if math.isfinite(end))
+    return not node.is_complex and (node.op == "power" or any(end not in operator.poles for end in ends))
+
+
+def _signs_pair_off(node: Node, facts: FactTable) -> bool:
+    """Whether a product is never negative because its factors change sign in pairs: `expm1(2*x)/x`."""
+    unpaired: set[Node] = set()
+    negative = False
+    parts = [part.node for part in patterns.factors(node)]
+    for part in parts:  # grows as it goes
+        operator = part.operator
+        if facts[part].low >= 0 or facts[part].high <= 0:
+            negative ^= facts[part].low < 0
+        elif operator.slope and operator.zeros == (0.0,) and len(parts) < patterns.MOST_PARTS:
+            negative ^= operator.slope < 0
+            parts += [inner.node for inner in patterns.factors(part.args[0])]
+        else:
+            unpaired ^= {part}
+    return not (unpaired or negative)
 
 
 def _is_two_sided_log(node: Node) -> bool:
@@ -98,56 +242,3 @@ def _is_two_sided_log(node: Node) -> bool:
         return False
     tests = node.args[0].args if node.args[0].op == "bitwise_and" else node.args[:1]
     return all(test.op in ("less", "greater") and test.args[1].number is not None for test in tests)
-
-
-def _paths(root: Node, most: int = 64) -> Iterator[tuple[Node, bool, list[tuple[Node, int]]]]:
-    """The terms of a sum: each with whether it is added, and the (sum, operand) steps that lead to it."""
-    paths: list[tuple[Node, bool, list[tuple[Node, int]]]] = [(root, True, [])]
-    for node, added, steps in paths:  # grows as it goes
-        if not is_float_sum(node):
-            yield node, added, steps
-        elif len(paths) < most:
-            for k, arg in enumerate(node.args):
-                paths.append((arg, added != (k == 1 and node.op == "subtract"), [*steps, (node, k)]))
-
-
-def _removed(steps: list[tuple[Node, int]]) -> Node:
-    """The sum without the term at the end of `steps`."""
-    holder, k = steps[-1]
-    rest = holder.args[1 - k]
-    if holder.op == "subtract" and k == 0:
-        rest = make("negative", (rest,))
-    for holder, k in reversed(steps[:-1]):
-        rest = canonical(holder.with_args((rest, holder.args[1]) if k == 0 else (holder.args[0], rest)))
-    return rest
-
-
-def _without_unit(total: Node, facts: FactTable) -> tuple[Node, Node] | None:
-    """For a longer sum that adds 1: what the 1 is added to, and the sum without it."""
-    terms = list(_paths(total))
-    if any(is_guard_term(term, facts) for term, _, _ in terms):
-        return None
-    for term, added, steps in terms:
-        if term.number == 1 and added and len(steps) > 1:
-            return _removed(steps[-1:]), _removed(steps)
-    return None
-
-
-def _exponential_pairs(node: Node) -> Iterator[tuple[Node, tuple[str, Node]]]:
-    """Regroups a longer sum so that an exponential meets a 1 of the other sign.
-
-    Yields the pair, and the operator and operand that complete the sum. A difference that already
-    holds the 1 stays whole.
-    """
-    if not is_float_sum(node) or not any(arg.op == "exp" or arg.number == 1 for arg in node.args):
-        return
-    terms = list(_paths(node))
-    for outer, outer_added, outer_steps in terms:
-        for inner, added, steps in terms:
-            if len(outer_steps) > 1 or len(steps) < 2 or added == outer_added:
-                continue
-            unit_is_free = inner.number == 1 and steps[-1][0].op == "add"
-            if (outer.number == 1 and inner.op == "exp") or (outer.op == "exp" and unit_is_free):
-                pair = make("subtract", (outer, inner) if outer_added else (inner, outer))
-                subtracted = node.op == "subtract" and steps[0][1] == 1
-                yield pair, ("subtract" if subtracted else "add", _removed(steps[1:]))
