@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
 from algsimp.analysis.facts import FactTable
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
 
 MOST_ROUTES = 512
-
-_BROADCASTS = ("broadcast_to", "broadcast_like")
-_MOVES = ("sum", "mean", "prod", "max", "min", "getitem", "transpose", "reshape")
+"""Stacked reductions and views can multiply the routes without limit. Any beyond these count as lost."""
 
 
 class Routes:
@@ -27,15 +24,15 @@ class Routes:
         self.bits = {node: 1 << k for k, node in enumerate(origins)}
         self.lost = 0
         """Routes that went where they cannot be followed."""
-        self._routes: list[tuple[int, tuple[Any, ...]]] = [(bit, ()) for bit in self.bits.values()]
-        self._numbers: dict[tuple[int, tuple[Any, ...]], int] = {}
+        self._routes: list[tuple[int, tuple[Hashable, ...]]] = [(bit, ()) for bit in self.bits.values()]
+        self._numbers: dict[tuple[int, tuple[Hashable, ...]], int] = {}
         self._limit = len(origins) + MOST_ROUTES
 
     def origins(self, routes: int) -> int:
         return union(self._routes[k][0] for k in _members(routes))
 
     def moved(self, routes: int, node: Node) -> int:
-        if node.op not in _MOVES or len(self._routes) > self._limit:
+        if not _moves(node) or len(self._routes) > self._limit:
             self.lost |= routes
             return routes
         move, result = _move(node), 0
@@ -61,7 +58,7 @@ class Reach:
             may = must = 0
             if node.args and node not in leaves:
                 may, must = union(self.may[arg] for arg in node.args), _carried_nans(node, self.must, facts)
-                if node.operator.kind != "elementwise" and node.op not in _BROADCASTS:
+                if node.operator.kind != "elementwise" and not _broadcasts(node):
                     may, must = routes.moved(may, node), routes.moved(must, node)
             own = routes.bits.get(node, 0)
             self.may[node], self.must[node] = may | own, must | own if node.dtype.kind == "f" else 0
@@ -71,11 +68,23 @@ def union(sets: Iterable[int]) -> int:
     return functools.reduce(int.__or__, sets, 0)
 
 
+def _broadcasts(node: Node) -> bool:
+    return node.op in ("broadcast_to", "broadcast_like")
+
+
+def _moves(node: Node) -> bool:
+    """Whether its attributes alone say where each element of its one operand goes, NaN included."""
+    operator = node.operator
+    return operator.keeps_nan and (
+        operator.kind == "reduction" or (operator.kind == "layout" and operator.view)
+    )
+
+
 def _members(routes: int) -> list[int]:
     return [k for k, digit in enumerate(reversed(f"{routes:b}")) if digit == "1"]
 
 
-def _move(node: Node) -> Any:
+def _move(node: Node) -> Hashable:
     """Equal moves take an element to the same places. Broadcasting counts axes from the back."""
     shape, axes = node.args[0].shape, node.attr("axis")
     if axes is not None and shapes.has_rank(shape):
@@ -86,7 +95,7 @@ def _move(node: Node) -> Any:
 def _carried_nans(node: Node, must: Mapping[Node, int], facts: FactTable) -> int:
     """Of the sources whose NaN must reach some operand, those whose NaN must reach the result."""
     reaching = [must[arg] for arg in node.args]
-    if node.op in _BROADCASTS or node.op in _MOVES:
+    if _broadcasts(node) or _moves(node):
         return reaching[0]
     if node.op == "power":  # nan**0 and 1**nan are 1
         base, exponent = facts[node.args[0]], facts[node.args[1]]
@@ -94,6 +103,8 @@ def _carried_nans(node: Node, must: Mapping[Node, int], facts: FactTable) -> int
         return reaching[0] * by_base | reaching[1] * by_exponent | reaching[0] & reaching[1]
     if node.op == "hypot" and all(facts[arg].greatest < math.inf for arg in node.args):
         return union(reaching)
-    if node.op in ("where", "fmax", "fmin", "hypot"):
-        return reaching[-2] & reaching[-1]
+    if node.op == "hypot":
+        return reaching[0] & reaching[1]
+    if node.operator.selects and not node.operator.keeps_nan:
+        return functools.reduce(int.__and__, [reaching[k] for k in node.operator.selects])
     return union(reaching) if node.operator.kind == "elementwise" and node.operator.keeps_nan else 0

@@ -8,7 +8,18 @@ from algsimp.ir.node import Node, walk
 
 
 def is_step(node: Node) -> bool:
-    return node.operator.step or (node.op == "astype" and node.dtype.kind != "f")
+    if node.operator.step or (node.op == "astype" and node.dtype.kind in "biu"):
+        return True
+    return bool(node.args) and node.args[-1].dtype.kind == "c" and _has_cut(node)
+
+
+def _has_cut(node: Node) -> bool:
+    """On a branch cut, even the sign of a zero picks the side."""
+    operator = node.operator
+    if node.op == "power":
+        exponent = node.args[1].number
+        return exponent is None or exponent.imag != 0 or not exponent.real.is_integer()
+    return not (operator.continuous or operator.linear_in or operator.kind == "layout")
 
 
 def pinned(order: Iterable[Node]) -> set[Node]:

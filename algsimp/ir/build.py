@@ -19,12 +19,12 @@ from algsimp.ir.shapes import Shape
 
 @dataclass(frozen=True)
 class Weak:
-    """A Python int or float whose value is unknown until the call. It promotes as a literal does."""
+    """A Python number whose value is unknown until the call. It promotes as a literal does."""
 
     node: Node
 
 
-Operand = Node | Weak | bool | int | float
+Operand = Node | Weak | bool | int | float | complex
 
 _ON_BOOLEANS = {
     "add": "bitwise_or",
@@ -51,7 +51,7 @@ def cast(operand: Operand, dtype: DType) -> Node:
     try:
         with np.errstate(all="ignore"):
             return constant(node.value.astype(dtype) if isinstance(node, Node) else node, dtype)
-    except (OverflowError, ValueError) as error:
+    except (OverflowError, ValueError, TypeError) as error:
         raise reworded(error, f"a literal does not fit {dtype}: {error}") from None
 
 
@@ -60,7 +60,7 @@ def _kind(operand: Operand) -> Any:
     if isinstance(operand, Node):
         return operand.dtype
     if isinstance(operand, Weak):
-        return float if operand.node.dtype.kind == "f" else int
+        return {"f": float, "c": complex}.get(operand.node.dtype.kind, int)
     return BOOL if isinstance(operand, bool) else type(operand)
 
 
@@ -104,7 +104,7 @@ def apply(op: str | Operator, *operands: Operand) -> Node:
         dtype = common_dtype(operands[1:])
         # Unlike a ufunc, `where` wraps a literal that is out of range.
         branches = [
-            cast(as_node(x) if type(x) is int and dtype.kind != "f" else x, dtype) for x in operands[1:]
+            cast(as_node(x) if type(x) is int and dtype.kind in "biu" else x, dtype) for x in operands[1:]
         ]
         return make(op, (cast(operands[0], BOOL), *branches))
     if op == "clip":

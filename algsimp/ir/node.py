@@ -140,8 +140,8 @@ def checked_dtype(dtype: Any) -> DType:
         given = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise AlgsimpTypeError(f"{dtype!r} is not a dtype") from None
-    if given.kind not in "biuf" or given.itemsize > 8:
-        raise AlgsimpTypeError(f"{given} is not supported: use bool, an integer, float16, float32 or float64")
+    if given.kind not in "biufc" or real_dtype(given).itemsize > 8:
+        raise AlgsimpTypeError(f"{given} is not supported: use bool, an integer, or floats of up to 64 bits")
     return np.dtype(f"{given.kind}{given.itemsize}")
 
 
@@ -165,7 +165,7 @@ def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
     `algsimp.ir.build` promotes and normalises first. `op` may be a record from outside the table.
     """
     operator = OPERATORS[op] if isinstance(op, str) else op
-    if operator.commutative and args[0].digest > args[1].digest:
+    if operator.commutative and args[0].digest > args[1].digest and commutes(operator, args[0].dtype):
         args = (args[1], args[0])
     key = (operator, args, attrs)
     if (known := _find(key)) is not None:
@@ -178,6 +178,11 @@ def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
             if arg.shape != shape:
                 shape = shapes.broadcast(shape, arg.shape)
     return _create(key, operator, args, attrs, _result_dtype(operator, args, attrs), shape)
+
+
+def commutes(operator: Operator, dtype: DType) -> bool:
+    """Whether swapping the operands keeps the bits. NumPy's complex product uses a fused multiply-add."""
+    return operator.commutative and (dtype.kind != "c" or operator.name != "multiply")
 
 
 def _result_dtype(operator: Operator, args: tuple[Node, ...], attrs: Attrs) -> DType:

@@ -37,6 +37,8 @@ class Spec:
         object.__setattr__(self, "shape", _checked_shape(shape))
         object.__setattr__(self, "dtype", checked_dtype(dtype))
         object.__setattr__(self, "range", None if range is None else _checked_range(range))
+        if range is not None and self.dtype.kind == "c":
+            raise AlgsimpError("complex numbers have no order, so they cannot be given a range")
 
     __reduce__ = reduced_record
 

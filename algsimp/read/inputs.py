@@ -25,7 +25,7 @@ def as_spec(value: Any) -> Spec:
     if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
         example = value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
         return Spec(example.shape, example.dtype)
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | int | float | complex):
         return Spec((), type(value))
     raise AlgsimpError(f"expected a Spec, an example array or a shape, not {operands.describe(value)}")
 

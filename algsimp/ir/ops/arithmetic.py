@@ -21,7 +21,7 @@ from algsimp.ir.ops.record import (
     ufunc,
 )  # fmt: skip
 
-_SMOOTH: Traits = {**REGULAR, "smooth": True}
+_SMOOTH: Traits = {**REGULAR, "smooth": True, "continuous": True}
 _SUM: Traits = {**_SMOOTH, "arity": 2, "attributes": ("protected",), "keeps_zero": True, "underflows": False}
 _SCALING: Traits = {**_SMOOTH, **THROUGH_ZERO, "parity": ODD, "linear_in": (0,)}
 
@@ -41,7 +41,7 @@ RECORDS = (
     record("keep", lambda x: x, _SMOOTH, EXACT, THROUGH_ZERO, cost=0, step=True, slope=1, selects=(0,),
            view=True, definition="x", expansion="x"),
     record("astype", lambda x, dtype: np.asarray(x).astype(dtype), REGULAR, attributes=("dtype",),
-           returns="attribute", keeps_zero=True, array_api="astype", jax="convert_element_type"),
+           returns="attribute", keeps_zero=True, continuous=True, array_api="astype", jax="convert_element_type"),
     # A sum marked `protected` keeps its cancellation: it is not regrouped or fused.
     record("add", lambda a, b, protected=False: np.add(a, b), _SUM, named("add"), symbol="+",
            commutative=True, onnx="Add"),
@@ -54,13 +54,13 @@ RECORDS = (
     ufunc("negative", _SCALING, EXACT, named("neg"), kernel_cost=0.5, symbol="-", slope=-1,
           array_api="negative", onnx="Neg"),
     ufunc("absolute", REGULAR, EXACT, THROUGH_ZERO, named("abs"), returns="real", parity=EVEN,
-          image=NOT_NEGATIVE, aliases=("abs",), sympy="Abs", onnx="Abs"),
+          continuous=True, image=NOT_NEGATIVE, aliases=("abs",), sympy="Abs", onnx="Abs"),
     ufunc("square", _SMOOTH, THROUGH_ZERO, named("square"), parity=EVEN, image=NOT_NEGATIVE,
           definition="x*x", expansion="x*x"),
     ufunc("reciprocal", _SMOOTH, cost=4, kernel_cost=5, divisor=0, poles=(0.0,), zeros=(), parity=ODD,
           definition="1/x", expansion="1/x", array_api="reciprocal", aten=("reciprocal",), onnx="Reciprocal"),
     ufunc("sqrt", _SMOOTH, IN_RANGE, THROUGH_ZERO, named("sqrt"), cost=4, kernel_cost=10, slope=1,
-          domain=NOT_NEGATIVE, image=NOT_NEGATIVE, sympy="sqrt", onnx="Sqrt"),
+          domain=NOT_NEGATIVE, image=NOT_NEGATIVE, continuous=False, sympy="sqrt", onnx="Sqrt"),
     ufunc("cbrt", REGULAR, IN_RANGE, THROUGH_ZERO, cost=16, kernel_cost=23, rounds=True, slope=1, parity=ODD,
           definition="sign(x)*abs(x)**(1/3)", jax="cbrt"),
     record("power", _power, named("pow"), arity=2, attributes=("scalar",), cost=36, kernel_cost=50,

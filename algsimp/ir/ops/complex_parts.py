@@ -6,7 +6,7 @@ import numpy as np
 
 from algsimp.ir.ops.record import EXACT, Traits, named, record, ufunc
 
-_PART: Traits = {**EXACT, "complex_only": True}
+_PART: Traits = {**EXACT, "complex_only": True, "continuous": True}
 
 RECORDS = (
     # NumPy's `real` and `imag` give views. These copy, so that no elementwise result shares memory.

@@ -67,8 +67,8 @@ RECORDS = (
     ufunc("gcd", _BITS, cost=16, commutative=True, aten=("gcd",)),
     ufunc("lcm", _BITS, cost=20, aten=("lcm",)),
     # Operand order decides between 0.0 and -0.0, so no selection is commutative.
-    record("where", np.where, _SELECTION, arity=3, selects=(1, 2), array_api="where", onnx="Where",
-           aten=("where",)),
+    record("where", np.where, _SELECTION, arity=3, selects=(1, 2), continuous=True, array_api="where",
+           onnx="Where", aten=("where",)),
     ufunc("maximum", _SELECTION, named("maximum"), keeps_nan=True, sympy="Max", onnx="Max", jax="max"),
     ufunc("minimum", _SELECTION, named("minimum"), keeps_nan=True, sympy="Min", onnx="Min", jax="min"),
     ufunc("fmax", _SELECTION, definition="maximum(x, y)", expansion="where(isnan(y) | (x > y), x, y)",

@@ -30,7 +30,8 @@ OPERAND_NAMES = ("x", "y", "z")
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """Traits describe real operands. For complex ones, only names, shapes, types and `linear_in` hold."""
+    """Traits describe real operands. For complex ones, only names, types, `linear_in` and
+    `continuous` hold."""
 
     name: str
     """NumPy's or SciPy's name, which is also the name in program text."""
@@ -67,6 +68,8 @@ class Operator:
     """1 or -1 for a unary function that never falls, or never rises, over its whole domain."""
     smooth: bool = False
     """It has a derivative everywhere inside its domain, poles aside."""
+    continuous: bool = False
+    """Over complex numbers it has no branch cut or other jump, poles aside."""
     combiner: str = ""
     """For a reduction, the elementwise operator that joins two elements."""
     selects: tuple[int, ...] = ()

@@ -16,7 +16,7 @@ import numpy as np
 from algsimp.ir import build, composites, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
-from algsimp.ir.node import BOOL, FLOAT64, INT64, Node, checked_dtype
+from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, checked_dtype
 from algsimp.ir.operators import OPERATORS
 from algsimp.read.numpy import layout, library, linalg, opaque, operands
 from algsimp.read.numpy.operands import array, binary, operand
@@ -112,6 +112,16 @@ def _floating(x: Any) -> Node:
     return _apply("sqrt", x).args[0]
 
 
+def _real_only(x: Any) -> Any:
+    if array(x).dtype.kind == "c":
+        raise AlgsimpTypeError("this function is not defined on complex numbers")
+    return x
+
+
+def _widest(*values: Any) -> DType:
+    return COMPLEX128 if build.common_dtype(map(operand, values)).kind == "c" else FLOAT64
+
+
 def _reduction(op: str) -> Function:
     def extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
         if isinstance(axis, Node | float):
@@ -122,7 +132,7 @@ def _reduction(op: str) -> Function:
         if dtype is None:
             return build.reduce(op, array(a), axis, keepdims)
         dtype = checked_dtype(dtype)
-        if op == "mean" and (dtype.kind != "f" or dtype.itemsize < 4):
+        if op == "mean" and (dtype.kind in "biu" or dtype.itemsize < 4):
             raise AlgsimpError(f"mean with dtype={dtype} is not supported")
         return build.cast(build.reduce(op, build.cast(array(a), dtype), axis, keepdims), dtype)
 
@@ -141,22 +151,35 @@ for _op in OPERATORS.values():
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = {
-    name: np.dtype(name) for name in ("bool", "bool_", "float16", "float32", "float64", "intp", *_INTEGERS)
+    name: np.dtype(name)
+    for name in (
+        "bool",
+        "bool_",
+        "float16",
+        "float32",
+        "float64",
+        "complex64",
+        "complex128",
+        "intp",
+        *_INTEGERS,
+    )
 }
 FUNCTIONS |= {name: _typed_scalar(name) for name in DTYPES}
 FUNCTIONS |= {
     "astype": lambda x, dtype, *, copy=True: build.cast(array(x), checked_dtype(dtype)),
     "power": lambda x1, x2: operands.power(operand(x1), operand(x2)),
     "positive": operands.positive,
-    "fabs": lambda x: _apply("absolute", _floating(x)),
-    "float_power": lambda x1, x2: _apply("power", *[build.cast(operand(x), FLOAT64) for x in (x1, x2)]),
+    "fabs": lambda x: _apply("absolute", _floating(_real_only(x))),
+    "float_power": lambda x1, x2: _apply(
+        "power", *[build.cast(operand(x), _widest(x1, x2)) for x in (x1, x2)]
+    ),
     "divmod": lambda x1, x2: (_apply("floor_divide", x1, x2), _apply("remainder", x1, x2)),
     "logical_and": lambda x1, x2: _apply("bitwise_and", _truth(x1), _truth(x2)),
     "logical_or": lambda x1, x2: _apply("bitwise_or", _truth(x1), _truth(x2)),
     "logical_xor": lambda x1, x2: _apply("bitwise_xor", _truth(x1), _truth(x2)),
     "logical_not": lambda x: _apply("invert", _truth(x)),
-    "isposinf": lambda x: _apply("equal", x, math.inf),
-    "isneginf": lambda x: _apply("equal", x, -math.inf),
+    "isposinf": lambda x: _apply("equal", _real_only(x), math.inf),
+    "isneginf": lambda x: _apply("equal", _real_only(x), -math.inf),
 }
 
 
@@ -172,10 +195,12 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 @_named("round", "around")
-def _round(a: Any, decimals: int = 0) -> Node:
+def _round(a: Any, decimals: int = 0) -> Any:
     x = array(a)
     if x.dtype.kind in "iu" and decimals >= 0:
         return x
+    if x.dtype.kind == "c":
+        return opaque.call("numpy.round", (x, decimals), {})
     if decimals == 0:
         return _apply("rint", x)
     if x.dtype == BOOL:
@@ -198,8 +223,10 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Node:
 
 
 @_named("nan_to_num")
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Node:
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     result = x = array(x)
+    if x.dtype.kind == "c":
+        return opaque.call("numpy.nan_to_num", (x,), {"nan": nan, "posinf": posinf, "neginf": neginf})
     if x.dtype.kind != "f":
         return result
     largest = float(np.finfo(x.dtype).max)
@@ -249,11 +276,14 @@ def _average(x: Node, axis: Any, keepdims: bool, ddof: Any = 0) -> Node:
 @_named("var")
 def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Node:
     x = array(a)
-    x = x if x.dtype.kind == "f" else build.cast(x, FLOAT64)
+    x = x if x.dtype.kind in "fc" else build.cast(x, FLOAT64)
     deviation = _apply(
         "subtract", x, _average(x, axis, keepdims=axis is not None or not shapes.has_rank(x.shape))
     )
-    return _average(_apply("square", deviation), axis, keepdims, ddof)
+    squares = [
+        _apply("square", _apply(part, deviation)) for part in ("real", "imag")[: 1 + (x.dtype.kind == "c")]
+    ]
+    return _average(functools.reduce(functools.partial(_apply, "add"), squares), axis, keepdims, ddof)
 
 
 @_named("std")
@@ -315,8 +345,17 @@ def _int(x: Any) -> int | Weak:
     return int(x) if isinstance(x, int | float) else Weak(build.cast(_single(x), INT64))
 
 
+@_named("complex")
+def _complex(real: Any = 0, imag: Any = 0) -> Any:
+    if isinstance(real, int | float | complex) and isinstance(imag, int | float):
+        return complex(real, imag)
+    return binary("+", real, binary("*", 1j, imag))
+
+
 def _single(x: Any) -> Node:
-    if (node := array(x)).shape:
+    if (node := array(x)).dtype.kind == "c":
+        raise AlgsimpTypeError("a complex number does not convert to a real one: write real(z) or abs(z)")
+    if node.shape:
         raise AlgsimpError("only a scalar converts to a Python number: for an array, write astype(x, dtype)")
     return node
 
@@ -331,7 +370,7 @@ ATTRIBUTES: dict[str, Callable[[Node], Any]] = {
     "T": build.transpose,
     "mT": layout.matrix_transpose,
     "dtype": lambda x: x.dtype,
-    **{name: FUNCTIONS[name] for name in ("ndim", "real", "shape", "size")},
+    **{name: FUNCTIONS[name] for name in ("imag", "ndim", "real", "shape", "size")},
 }
 METHODS = {
     "flatten": "ravel",

@@ -28,7 +28,7 @@ def array(object: Any, dtype: Any = None) -> Node:
     dtype = checked_dtype(dtype)
     if isinstance(object, list | tuple):
         cells = np.array(object, dtype=np.object_).ravel()
-        if all(isinstance(cell, int | float) for cell in cells):
+        if all(isinstance(cell, int | float | complex) for cell in cells):
             with np.errstate(over="ignore"):
                 return constant(object, dtype)  # directly, since float64 would round large integers
     return build.cast(operands.operand(object), dtype)
@@ -39,7 +39,7 @@ def copy(a: Any) -> Node:
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
-    value = array(array(fill_value) if type(fill_value) is float else fill_value, dtype)
+    value = array(array(fill_value) if type(fill_value) in (float, complex) else fill_value, dtype)
     return operands.broadcast_to(value, shape)
 
 
@@ -53,7 +53,9 @@ def ones(shape: Any, dtype: Any = None) -> Node:
 
 def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Node:
     like = array(a)
-    value = array(array(fill_value) if type(fill_value) is float else fill_value, dtype or like.dtype)
+    value = array(
+        array(fill_value) if type(fill_value) in (float, complex) else fill_value, dtype or like.dtype
+    )
     shapes.broadcast_to(value.shape, shape=like.shape)
     return build.broadcast_like(value, like)
 

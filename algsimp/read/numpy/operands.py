@@ -33,7 +33,7 @@ IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "^": operator.xor, "<<": operator.lshift, ">>": operator.rshift, "<": operator.lt, "<=": operator.le,
     ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
 }  # fmt: skip
-_NUMBERS = (bool, int, float)
+_NUMBERS = (bool, int, float, complex)
 _OPERANDS = frozenset((Node, Weak, *_NUMBERS))
 _SHORTCUTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}
 
@@ -64,9 +64,10 @@ def operand(value: Any) -> Operand:
         return constant(value)
     if isinstance(value, list | tuple | range):
         return _from_sequence(value)
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
-    raise AlgsimpTypeError(f"expected a real number or a plain NumPy array, not {describe(value)}")
+    for kind in (int, float, complex):
+        if isinstance(value, kind):
+            return kind(value)
+    raise AlgsimpTypeError(f"expected a number or a plain NumPy array, not {describe(value)}")
 
 
 def array(value: Any) -> Node:
@@ -175,7 +176,7 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     if type(left) is Node or type(right) is Node:
         return _power(left, right) if symbol == "**" else build.apply(BINARY[symbol], left, right)
     if symbol == "**" and not (type(right) is int and right >= 0):
-        left = Weak(build.cast(left, FLOAT64))
+        left = Weak(build.cast(left, np.result_type(build.common_dtype([left]), FLOAT64)))
     node = _power(left, right) if symbol == "**" else build.apply(BINARY[symbol], left, right)
     return node if node.dtype.kind == "b" else Weak(node)
 
@@ -201,8 +202,6 @@ def _between_literals(symbol: str, left: Any, right: Any) -> Any:
     except (ZeroDivisionError, ValueError, TypeError) as error:
         hint = "; for a power, write x**y" if symbol == "^" else ""
         raise reworded(error, f"{error}{hint}") from None
-    if isinstance(value, complex):
-        raise AlgsimpError("this power is a complex number, which is not supported")
     if isinstance(value, int) and value.bit_length() > MAX_LITERAL_BITS:
         raise AlgsimpError(too_large)
     return value
@@ -216,10 +215,10 @@ def _power(base: Operand, exponent: Operand) -> Node:
     """`**`, which is not always `np.power`."""
     if _is_scalar(base) and _is_scalar(exponent):
         node = power(base, exponent)
-        return make("power", node.args, (("scalar", True),)) if node.dtype.kind == "f" else node
+        return make("power", node.args, (("scalar", True),)) if node.dtype.kind in "fc" else node
     if isinstance(base, Node) and isinstance(exponent, int | float):
         shortcut = _SHORTCUTS.get((type(exponent), exponent))
-        if shortcut == "square" or (shortcut and base.dtype.kind == "f"):
+        if shortcut == "square" or (shortcut and base.dtype.kind in "fc"):
             return build.apply(shortcut, base)
     return power(base, exponent)
 
@@ -233,8 +232,8 @@ def power(base: Operand, exponent: Operand) -> Node:
 
 def unary(symbol: str, value: Any) -> Any:
     if type(value) in _NUMBERS:
-        if symbol == "~" and isinstance(value, float):
-            raise AlgsimpTypeError("~ is not defined on float")
+        if symbol == "~" and not isinstance(value, int):
+            raise AlgsimpTypeError(f"~ is not defined on {type(value).__name__}")
         return -value if symbol == "-" else +value if symbol == "+" else ~int(value)
     x = operand(value)
     if symbol == "+":

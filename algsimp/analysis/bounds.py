@@ -1,0 +1,77 @@
+"""The form that facts take: an interval, whether NaN can occur, and how far magnitudes can stray from 1."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from algsimp.ir.node import DType
+
+INF = math.inf
+_SAFE_RATIO = 1.125
+"""If one magnitude is this many times another, their difference keeps all but about three bits."""
+
+
+class Limits(NamedTuple):
+    eps: float
+    tiny: float
+    max: float
+    octaves: float
+    """How far from 1 a normal number can be, in powers of two."""
+
+
+@functools.cache
+def limits(dtype: DType) -> Limits:
+    info = np.finfo(dtype)
+    return Limits(float(info.eps), float(info.tiny), float(info.max), -info.minexp - 1)
+
+
+class Facts(NamedTuple):
+    low: float
+    high: float
+    """Bounds on every value that is not NaN, wide enough for another order of rounding."""
+    nan: bool = True
+    below: float = INF
+    above: float = INF
+    """How many powers of two a non-zero value can lie below and above 1, for inputs of usual magnitude."""
+
+    @property
+    def finite(self) -> bool:
+        return not self.nan and self.greatest < INF
+
+    @property
+    def least(self) -> float:
+        """The smallest magnitude."""
+        return max(self.low, -self.high, 0.0)
+
+    @property
+    def greatest(self) -> float:
+        return max(-self.low, self.high)
+
+    @property
+    def octaves(self) -> float:
+        return max(self.below, self.above)
+
+    def negated(self) -> Facts:
+        return Facts(-self.high, -self.low, self.nan, self.below, self.above)
+
+
+UNKNOWN = Facts(-INF, INF)
+
+
+def may_cancel(first: Facts, second: Facts) -> bool:
+    """Whether adding them can lose more than three bits."""
+    if (first.low >= 0 and second.low >= 0) or (first.high <= 0 and second.high <= 0):
+        return False
+    return not (first.least >= _SAFE_RATIO * second.greatest or second.least >= _SAFE_RATIO * first.greatest)
+
+
+def tightened(low: float, high: float, nan: bool, below: float, above: float) -> Facts:
+    """Facts whose magnitudes are narrowed to what the interval allows."""
+    least, greatest = max(low, -high), max(-low, high)
+    if least > 0:
+        below = min(below, -math.log2(min(least, 1)))
+    return Facts(low, high, nan, below, min(above, math.log2(max(greatest, 1))))
