@@ -5,6 +5,7 @@ An operator needs one here only where the traits in its record say too little.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -229,6 +230,10 @@ def _matmul(node: Node, a: Facts, b: Facts) -> Facts:
     return _summed(node, _multiply(node, a, b), inner if isinstance(inner, int) else None)
 
 
+def _einsum(node: Node, *args: Facts) -> Facts:
+    return _summed(node, functools.reduce(functools.partial(_multiply, node), args), None)
+
+
 def _either(node: Node, *args: Facts) -> Facts:
     low, high, nan, below, above = zip(*args, strict=True)
     return Facts(min(low), max(high), any(nan), max(below), max(above))
@@ -263,6 +268,9 @@ FIELD_RULES: dict[str, Rule] = RING_RULES | {
     "sum": lambda node, a: _summed(node, a, reduced_count(node)),
     "mean": _mean,
     "matmul": _matmul,
+    "vecdot": _matmul,
+    "einsum": _einsum,
+    "diag": lambda node, a: _either(node, a, Facts(0.0, 0.0, False, 0.0, 0.0)),
 }
 """What these say of magnitudes holds for complex numbers too."""
 _RULES: dict[str, Rule] = FIELD_RULES | {

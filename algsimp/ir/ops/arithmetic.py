@@ -41,7 +41,8 @@ RECORDS = (
     record("keep", lambda x: x, _SMOOTH, EXACT, THROUGH_ZERO, cost=0, step=True, slope=1, selects=(0,),
            view=True, definition="x", expansion="x"),
     record("astype", lambda x, dtype: np.asarray(x).astype(dtype), REGULAR, attributes=("dtype",),
-           returns="attribute", keeps_zero=True, continuous=True, array_api="astype", jax="convert_element_type"),
+           returns="attribute", keeps_zero=True, continuous=True, array_api="astype",
+           jax="convert_element_type"),
     # A sum marked `protected` keeps its cancellation: it is not regrouped or fused.
     record("add", lambda a, b, protected=False: np.add(a, b), _SUM, named("add"), symbol="+",
            commutative=True, onnx="Add"),

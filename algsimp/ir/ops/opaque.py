@@ -6,7 +6,7 @@ Their attributes are plain data, so they hash, print and pickle as they are:
 - `arguments`: the text between the call's brackets, with `_0`, `_1` and so on for the operands and Python
   literals for the rest, such as "[_0, _1], axis=-1";
 - `item`: which result to take of a function that returns several, or None;
-- `dtype`, and for an `array_call` also `result_shape`.
+- `dtype`, and unless it is elementwise also `result_shape`.
 """
 
 from __future__ import annotations
@@ -26,6 +26,12 @@ from algsimp.ir.ops.record import Traits, record
 _ATTRIBUTES = ("arguments", "dtype", "function", "item")
 # Nothing is known of the function, so it may jump. The cost is that of a slow special function.
 _UNKNOWN: Traits = {"variadic": True, "returns": "attribute", "step": True, "rounds": True, "cost": 100}
+_ON_ARRAYS: Traits = {
+    **_UNKNOWN,
+    "kind": "opaque",
+    "attributes": (*_ATTRIBUTES, "result_shape"),
+    "shape": lambda *operands, result_shape, **_: result_shape,
+}
 
 
 @functools.cache
@@ -93,6 +99,6 @@ def _call(
 
 RECORDS = (
     record("elementwise_call", _call, _UNKNOWN, attributes=_ATTRIBUTES),
-    record("array_call", _call, _UNKNOWN, kind="opaque", attributes=(*_ATTRIBUTES, "result_shape"),
-           shape=lambda *operands, result_shape, **_: result_shape),
+    record("array_call", _call, _ON_ARRAYS),
+    record("continuous_call", _call, _ON_ARRAYS, step=False),  # for a function that is known not to jump
 )  # fmt: skip

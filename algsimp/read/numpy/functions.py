@@ -59,8 +59,9 @@ def find(written: str) -> str | None:
     if not module and name in FUNCTIONS:
         return name
     for candidate in [module] if module else library.BARE_MODULES:
-        if (path := f"{candidate}.{name}") in FUNCTIONS:
-            return _ALIASES.get(path, path)
+        path = f"{candidate}.{name}"
+        if (key := path.removeprefix("numpy.")) in FUNCTIONS:
+            return _ALIASES.get(key, key)
         if name in FUNCTIONS and _is_lowered(candidate, name):
             return name
         if library.is_pure(path):
@@ -76,8 +77,6 @@ def name_of(function: object) -> str | None:
 
 def _is_lowered(module: str, name: str) -> bool:
     """Whether the function of this name in `module` is the one that `FUNCTIONS` lowers."""
-    if module == "numpy":
-        return True
     # Where NumPy's top level has the name too, the two differ, as `trace` and `linalg.trace` do.
     return (
         module in ("numpy.linalg", "scipy.special")
@@ -363,7 +362,10 @@ def _single(x: Any) -> Node:
 FUNCTIONS |= linalg.FUNCTIONS
 _ALIASES = {alias: op.name for op in OPERATORS.values() for alias in op.aliases}
 _ALIASES |= {op.path: op.name for op in OPERATORS.values() if op.special}
-_ALIASES |= {"asarray": "array", "asanyarray": "array", "numpy.linalg.matmul": "matmul"}
+_ALIASES |= {"asarray": "array", "asanyarray": "array"}
+_ALIASES |= {
+    f"linalg.{name}": name for name in ("matmul", "matrix_transpose", "outer", "tensordot", "vecdot")
+}
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 
 ATTRIBUTES: dict[str, Callable[[Node], Any]] = {

@@ -9,13 +9,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-_NUMPY_FUNCTIONS = """
-    arange argmax argmin argpartition argsort average bartlett blackman block convolve corrcoef correlate cov
-    cross cumprod cumsum cumulative_prod cumulative_sum delete diagflat digitize dstack ediff1d fliplr flipud
-    geomspace gradient hamming hanning i0 insert interp isclose iscomplex isin isreal kaiser linspace logspace
-    median meshgrid nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
-    nanprod nanquantile nanstd nansum nanvar pad partition percentile polyfit quantile repeat roll rot90
-    searchsorted sort take take_along_axis tile trapezoid tri tril triu unwrap vander vdot
+_CONTINUOUS = """
+    convolve correlate cov cross cumprod cumsum cumulative_prod cumulative_sum dstack ediff1d gradient median
+    nanmax nanmean nanmin nansum pad partition roll sort tile trapezoid tril triu
+"""
+"""These never jump, raise on values or return a view."""
+_NUMPY_FUNCTIONS = f"""{_CONTINUOUS}
+    arange argmax argmin argpartition argsort average bartlett blackman block corrcoef delete diagflat
+    digitize fliplr flipud geomspace hamming hanning i0 insert interp isclose iscomplex isin isreal kaiser
+    linspace logspace meshgrid nanargmax nanargmin nancumprod nancumsum nanmedian nanpercentile nanprod
+    nanquantile nanstd nanvar percentile polyfit quantile repeat rot90 searchsorted take take_along_axis tri
+    unwrap vander vdot
 """
 """NumPy's top level also holds functions that write files or their arguments, so these go by name."""
 
@@ -84,3 +88,8 @@ def is_elementwise(path: str, function: object) -> bool:
     if isinstance(function, np.ufunc):
         return function.signature is None
     return path in _BROADCASTING or _is_distribution(path.rpartition(".")[0])
+
+
+def is_continuous(path: str) -> bool:
+    module, _, name = path.rpartition(".")
+    return module == "numpy.fft" or (module == "numpy" and name in _CONTINUOUS.split())

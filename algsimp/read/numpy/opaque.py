@@ -55,13 +55,13 @@ def call(path: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Node | 
         return results[0] if None in values else tuple(results)
     kinds = tuple(_trial_operand(node, elementwise) for node in nodes)
     found = _results(path, arguments, kinds)
-    results = []
+    op, results = "continuous_call" if library.is_continuous(path) else "array_call", []
     for item, dtype, shape in found:
         attrs = (("arguments", arguments), ("dtype", dtype), ("function", path), ("item", item))
         if elementwise:
             results.append(make("elementwise_call", tuple(nodes), attrs))
         else:
-            results.append(make("array_call", tuple(nodes), (*attrs, ("result_shape", shape))))
+            results.append(make(op, tuple(nodes), (*attrs, ("result_shape", shape))))
     return results[0] if found[0].item is None else tuple(results)
 
 
