@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 import sys
@@ -16,7 +17,7 @@ class ReleasedRecord:
 def result_parts(answer: Any, options: Any, origin: Any) -> tuple[Any, Any, Any]:
     """Converts the arguments with which a pickle of 0.1.0 calls `Result`."""
     fields = {name: value for name, value in vars(answer).items() if name != "guard"}
-    return _make("Answer", **fields), _options(options), origin
+    return _make("Answer", **fields), _options(options), dataclasses.replace(origin, released=True)
 
 
 def _make(kind: str, **fields: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from algsimp import migration
 from algsimp.answer import Answer
-from algsimp.ir.errors import AlgsimpError, needs_extra
+from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
 from algsimp.ir.printer import program_text
 from algsimp.ir.program import Program
 from algsimp.options import Options
@@ -65,8 +65,10 @@ class Result:
             outputs = caller.latest.fast(*args)
             if outputs is NotImplemented:
                 outputs = caller(*args)
+        except AlgsimpError:
+            raise
         except (IndexError, ValueError) as error:  # NumPy's, where only the call shows an extent or a sign
-            raise AlgsimpError(f"the program cannot run on these arguments: {error}") from error
+            raise reworded(error, f"the program cannot run on these arguments: {error}") from error
         return outputs if self._matrix_shape is None else packed(outputs, self._matrix_shape)
 
     def _first_caller(self) -> Caller:

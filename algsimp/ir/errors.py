@@ -1,6 +1,7 @@
 """The exceptions that users see.
 
-Each is an `AlgsimpError`, and also the built-in exception that NumPy, numexpr or SymPy raises for that fault.
+Each is an `AlgsimpError`, which is a `ValueError`. Where NumPy, numexpr or SymPy raises another built-in
+exception for the fault, it is one of those too.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class AlgsimpError(Exception):
+class AlgsimpError(ValueError):
     """A problem with a program, a rule or an argument. The message names the cause and the place."""
 
 
@@ -27,8 +28,8 @@ class AlgsimpIndexError(AlgsimpError, IndexError):
     """An index or an axis that is out of bounds."""
 
 
-class AlgsimpSyntaxError(AlgsimpError, SyntaxError):
-    """Text that does not parse."""
+class AlgsimpSyntaxError(SyntaxError, AlgsimpError):
+    """Text that does not parse. `SyntaxError` comes first, since only its constructor sets its message."""
 
 
 class AlgsimpZeroDivisionError(AlgsimpError, ZeroDivisionError):

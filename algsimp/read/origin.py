@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import pickle
 import sys
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from algsimp.ir.build import Weak
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.program import Program, Spec
 from algsimp.pickling import Reduced, reduced_record
 from algsimp.read.text.reader import read_text
@@ -22,6 +23,8 @@ class Origin:
     """Text, a function over NumPy or SymPy expressions. None for a function that did not survive pickling."""
     constants: Mapping[str, Any] | None = None
     filename: str = ""
+    released: bool = False
+    """Text that 0.1.0 stored, which keeps the meaning that it had there."""
 
     def read(self, inputs: Mapping[str, Any] | None) -> Program:
         return self._read(inputs, self.constants)
@@ -34,11 +37,11 @@ class Origin:
             )
         arrays = {name: spec for name, spec in inputs.items() if name not in numbers}
         program = self._read(arrays, {**(self.constants or {}), **numbers})
-        return Program(inputs, program.outputs, program.returns_tuple)
+        return dataclasses.replace(program, inputs=inputs)
 
     def _read(self, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None) -> Program:
         if isinstance(self.source, str):
-            return read_text(self.source, inputs, constants, self.filename)
+            return read_text(self.source, inputs, constants, self.filename, released=self.released)
         if self.is_sympy:
             from algsimp.read.sympy.reader import read_sympy
 
@@ -47,7 +50,7 @@ class Origin:
             from algsimp.read.trace.reader import trace
 
             return trace(self.source, inputs, constants)
-        raise AlgsimpError(
+        raise AlgsimpTypeError(
             f"expected program text, a function or SymPy expressions, not {type(self.source).__name__}"
         )
 

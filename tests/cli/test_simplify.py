@@ -67,7 +67,7 @@ def test_declarations(text, spec):
     ("arguments", "message"),
     [
         (["x +* y"], "^"),
-        (["sqr(x)"], "did you mean sqrt"),
+        (["sqtr(x)"], "did you mean sqrt"),
         (["x^2"], "x**y"),
         (["x + y", "-i", "x:[2]", "-i", "y:[3]"], "do not broadcast"),
         (["x", "-i", "x"], "expected NAME:DTYPE"),

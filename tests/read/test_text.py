@@ -1,3 +1,4 @@
+import ast
 import contextlib
 import random
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from algsimp import AlgsimpError, Spec
 from algsimp.ir.interpret import interpret
-from algsimp.read.text import syntax
+from algsimp.read.text import tokens
 from algsimp.read.text.reader import read_text
 
 
@@ -48,10 +49,13 @@ def test_precedence_is_pythons(text):
     try:
         program = read_text(text, arrays)
     except AlgsimpError as error:
-        assert any(cause in str(error) for cause in ("chain", "by zero", "bool"))
+        assert any(cause in str(error) for cause in ("binds", "by zero", "bool", "exclusive"))
         return
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(interpret(program, arrays)[0], eval(text, dict(arrays)), strict=True)
+        if not any(len(getattr(part, "ops", ())) > 1 for part in ast.walk(ast.parse(text))):  # no chain
+            np.testing.assert_array_equal(
+                interpret(program, arrays)[0], eval(text, dict(arrays)), strict=True
+            )
 
 
 def test_inputs_are_the_declared_ones_and_then_the_others():
@@ -107,16 +111,16 @@ def test_long_programs():
 def test_limits(monkeypatch):
     with pytest.raises(AlgsimpError, match="nest"):
         read_text("(" * 60_000)
-    monkeypatch.setattr(syntax, "MAX_TOKENS", 100)
+    monkeypatch.setattr(tokens, "MAX_TOKENS", 100)
     with pytest.raises(AlgsimpError, match="100 tokens"):
         read_text("x+" * 60 + "x")
 
 
 def test_an_error_points_at_its_place():
     with pytest.raises(AlgsimpError) as caught:
-        read_text("t = x\r\n  t + sqr(t)", filename="f.txt")
+        read_text("t = x\r\n  t + sqtr(t)", filename="f.txt")
     assert str(caught.value) == (
-        "f.txt, line 2, column 7: sqr is not a known function; did you mean sqrt?\n    t + sqr(t)\n        ^"
+        "f.txt, line 2, column 7: sqtr is not a known function; did you mean sqrt?\n    t + sqtr(t)\n        ^"
     )
 
 
@@ -124,14 +128,17 @@ def test_an_error_points_at_its_place():
     ("text", "message"),
     [
         ("", "empty"), ("x^2", r"x\*\*y"), ("x + (y", "column 5: this \\( is never closed"), ("x +", "ends"),
-        ("2x", "between a number"), ("2(x)", "product"), ("x(y)", "product"), ("ln(x)", "mean log"),
-        ("x if y else 0", "where"), ("0 < x < 1", "chain"), ("x and y", "&"), ("t = x", "no result"),
-        ("x\ny", "only the last"), ("x + y", "do not broadcast"), ("9**9**9**9", "bits"),
+        ("2x", "between a number"),
+        ("2(x)", "product"), ("x(y)", "product"), ("ln(x)", "write log"),
+        ("x if y else 0", "where"), ("x and y", "&"), ("t = x\nu = y", "no result"),
+        ("x\ny", "only the last"),
+        ("x + y", "do not broadcast"), ("9**9**9**9", "bits"),
         ("1 << 10**9", "bits"),
-        ("t = 10**1000\nt*t*x", "bits"), ("1/0", "zero"), ("(-8)**0.5", "complex"), ("1j*x", "complex"),
+        ("t = 10**1000\nt*t*x", "bits"), ("1/0", "zero"), ("(-8)**0.5", "complex"),
         ("max(x, y)", "maximum"), ("sum(x, axes=0)", "axes"), ("sum(x, axis=3)", "out of bounds"),
-        ("sort(x)", "not supported"), ("math.exp(x)", "no prefix"), ("x.__class__", "no .__class__"),
-        ("lambda*x", "reserves"), ("x²", "x²"), ("x[y]", "basic indexing"), ("'a' + x", "'a'"),
+        ("save(x)", "not supported"), ("torch.exp(x)", "no prefix"), ("x.__class__", "no .__class__"),
+        ("lambda*x", "reserves"),
+        ("x[y]", "basic indexing"), ("'a' + x", "'a'"),
         ("t += 1\nt", "="),
         ("astype(x, 'text')", "dtype"), ("array([[1], [1, 2]])", "one length"), ("int8(300)", "fit"),
         ("t = x\n    - x", "brackets"), ("zeros((10**20,)) + 1", "too large"),
@@ -152,3 +159,73 @@ def test_no_text_raises_anything_else():
         with contextlib.suppress(AlgsimpError):
             program = read_text(" ".join(rng.choices(words, k=rng.randint(1, 8))), {"x": (2, 3), "n": 1})
             assert program.outputs
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ("x² − 2×x", "x**2 - 2*x"), ("-x⁻¹·y÷3", "-x**-1*y/3"), ("2**x³", "2**x**3"), ("1e−3*10²*x", "0.1*x"),
+        ("√x*y + √(x + 1)", "sqrt(x)*y + sqrt(x + 1)"), ("(x ≤ ½) ≠ (y ≥ ∞)", "(x <= 0.5) != (y >= inf)"),
+        ("Aᵀ @ A", "A.T @ A"), ("einsum(“ij,ij”, A, A)", "einsum('ij,ij', A, A)"),
+        ("x\u00a0+\u200by", "x + y"),
+         ("0 < x <= y < 2", "(0 < x) & ((x <= y) & (y < 2))"), ("y = x + 1", "x + 1"),
+        ("t = 2*x\ny = t*t", "2*x*(2*x)"),
+        ("q, r = divmod(x, y)\nq - r", "x // y - x % y"), ("x, y = y, x\nx - y", "y - x"),
+        ("math.exp(x)*math.sqrt(4)*math.e", "exp(x)*2.0*np.e"), ("scipy.special.erf(x)", "erf(x)"),
+        ("np.linalg.norm(A)", "norm(A)"), ("special.jv(0, x)", "jv(0, x)"), ("signal.sum()", "sum(signal)"),
+        ("np.max(A, 0) + A.min(1)", "max(A, axis=0) + min(A, axis=1)"), ("x.astype('\\x66')", "float32(x)"),
+    ],
+)  # fmt: skip
+def test_other_spellings(text, plain):
+    assert outputs(text, {"A": (3, 3)}) == outputs(plain, {"A": (3, 3)})
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("max(x, 0)", "maximum(a, b)"), ("min(1, x)", "minimum(a, b)"), ("max(x, y, 1)", "maximum(a, b)"),
+        ("10^3", "x**y"), ("n^2", "x**y"), ("2^n", "x**y"), ("x.^2", "**"), ("x.*y", "write *"),
+        ("x'*y", "x.T"),
+        ("x ~= y", "!="), ("(x > 0) && (y > 0)", "(a) & (b)"), ("A\\b", "solve(A, b)"), ("% note\nx", "#"),
+        ("Sin[x]", "sin(...)"), ("Log[2]", "log(...)"), ("Max[x, 0]", "maximum(a, b)"), ("2 x", "write *"),
+        (r"\sin(x)", "LaTeX"), (r"2\pi", "LaTeX"), ("x^{2}", "LaTeX"), ("$x$", "LaTeX"), ("|x|", "abs(x)"),
+        ("x!", "gamma(n + 1)"), ("eˣ", "**"), ("x₁", "x1"), ("sin²(x)", "sin(x)**2"), ("v×v", "cross(a, b)"),
+        ("A⁻¹", "inv(A)"), ("n > 0 & n < 9", "(a < b) & (c < d)"), ("x += 1", "x = x + (...)"),
+        ("2i*x", " j "),
+        ("Sqrt(x)", "mean sqrt?"), ("epx(x)", "mean exp?"), ("rsqrt(x)", "1/sqrt(x)"), ("sqr(x)", "x**2"),
+        ("{x, y}", "tuple"), ("{'a': x, 'a': y}", "twice"), ("a, b = x\na", "2 values"),
+    ],
+)  # fmt: skip
+def test_other_notations_get_the_right_spelling(text, hint):
+    with pytest.raises(AlgsimpError) as caught:
+        read_text(text, {"n": Spec(3, int), "v": (3,), "A": (3, 3)})
+    assert hint in str(caught.value).splitlines()[0]
+
+
+@pytest.mark.parametrize("name", ["arccoth", "cummax", "sinhc", "log1mexp", "logdet", "sinpi", "maxabs"])
+def test_no_hint_leads_to_another_function(name):
+    with pytest.raises(AlgsimpError, match="is not a known function\n"):
+        read_text(f"{name}(x)")
+
+
+def test_a_bare_e_is_an_input():
+    program = read_text("a*(1 - e**2) + np.e")
+    assert interpret(program, {"a": 2.0, "e": 0.5})[0] == 1.5 + np.e
+
+
+def test_released_text_keeps_its_meaning():
+    x = np.array([[1.0, 5.0], [3.0, 2.0]])
+    program = read_text("max(x, 0)*e + (10^3)", {"x": x}, released=True)
+    np.testing.assert_array_equal(interpret(program, {"x": x})[0], x.max(0) * np.e + 9)
+    assert "e" in read_text("e + 1", {"e": ()}, released=True).inputs
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [("x +", SyntaxError), ("nope(x)", TypeError), ("exp(x, x)", TypeError), ("x & x", TypeError),
+     ("sum(x, axis=2)", ValueError), ("x[7]", IndexError), ("x + 1/0", ZeroDivisionError)],
+)  # fmt: skip
+def test_an_error_is_also_the_built_in_one(text, kind):
+    with pytest.raises(kind, match="line 1") as caught:
+        read_text(text, {"x": (3,)})
+    assert isinstance(caught.value, AlgsimpError)

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import difflib
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import FLOAT64, INT64, variable
+from algsimp.ir import shapes
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
+from algsimp.ir.node import FLOAT64, INT64, Node, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
 from algsimp.read.numpy import functions, operands
 from algsimp.read.numpy.functions import ATTRIBUTES, DTYPES, FUNCTIONS, METHODS
+from algsimp.read.text import hints, math_module
 from algsimp.read.text.syntax import Misread, Step, parse
 
 BUILT_IN_VALUES: dict[str, Any] = {
-    "e": math.e, "euler_gamma": np.euler_gamma, "inf": math.inf, "nan": math.nan, "newaxis": None,
-    "pi": math.pi, "float": FLOAT64, "int": INT64, **DTYPES,
+    "euler_gamma": np.euler_gamma, "inf": math.inf, "nan": math.nan, "newaxis": None, "pi": math.pi,
+    "float": FLOAT64, "int": INT64, **DTYPES,
 }  # fmt: skip
-_ELSEWHERE = {"ln": "log", "relu": "maximum(x, 0)", "sgn": "sign", "len": "size(x, 0)", "ceiling": "ceil"}
+_MODULE_VALUES = {**BUILT_IN_VALUES, "e": math.e, "tau": math.tau}
+"""A bare `e` or `tau` is an input."""
+_LIKELY_POWERS = range(2, 11)
+"""Beside `^`, these literals are likelier a base or an exponent than a mask of bits."""
 _UNDECLARED = Spec()
 
 
@@ -31,11 +36,19 @@ def read_text(
     inputs: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
     filename: str = "",
+    *,
+    released: bool = False,
 ) -> Program:
-    """The program's inputs are the declared ones, then the others in order of first use."""
+    """The program's inputs are the declared ones, then the others in order of first use.
+
+    With `released`, the text means what it did in 0.1.0: an undeclared `e` is Euler's number, `max(x, 0)`
+    reduces along axis 0, and `10^3` is an exclusive or.
+    """
     try:
         specs, names = declare(inputs, constants)
-        return Program(specs, *Reader(specs, names).run(parse(text)))
+        reader = Reader(specs, {"e": math.e} | names if released else names)
+        reader.refuses_ambiguous = not released
+        return Program(specs, *reader.run(parse(text)))
     except Misread as fault:
         raise fault.located(text, filename) from None
 
@@ -45,24 +58,33 @@ class Function:
     name: str
     owner: Any = None
     """The array whose method it is."""
+    is_bare: bool = False
+    """It was written with no module, so `max` could be Python's."""
 
 
 class Reader:
     """A stack machine, with one method for each kind of step that `parse` emits."""
 
+    refuses_ambiguous = True
+    """Whether to refuse text that Python and mathematics read differently."""
+
     def __init__(self, inputs: dict[str, Spec], names: dict[str, Any]) -> None:
         self.inputs, self.names = inputs, names
         self.stack: list[Any] = []
+        self._known_before = set(names)
 
-    def run(self, steps: list[Step]) -> Any:
+    def run(self, steps: list[Step], values: list[Any] | None = None) -> Any:
+        """The result. Each step's value is appended to `values`, if that is given."""
         stack, actions = self.stack, {kind: getattr(self, f"on_{kind}") for kind in _KINDS}
         for kind, argument, at in steps:
             try:
                 value = actions[kind](argument)
             except (AlgsimpError, ArithmeticError, IndexError, TypeError, ValueError) as error:
-                raise Misread(str(error), at) from None
+                raise Misread(str(error), at, error) from None
             if kind != "assign":
                 stack.append(value)
+            if values is not None:
+                values.append(value)
         return stack.pop()
 
     def _take(self, count: int) -> list[Any]:
@@ -71,10 +93,17 @@ class Reader:
         return taken
 
     def function(self, name: str) -> Function:
-        if name not in FUNCTIONS:
-            problem = "is not supported" if callable(vars(np).get(name)) else "is not a known function"
-            raise AlgsimpError(f"{name} {problem}{_suggestion(name, FUNCTIONS)}")
-        return Function(name)
+        """`name` is bare or has its module in front."""
+        module, _, last = name.rpartition(".")
+        if module == "math" and last in math_module.FUNCTIONS:
+            return Function(name)
+        if found := functions.find(name):
+            return Function(found, is_bare=not module and found == name)
+        if last in vars(math if module == "math" else np) and module in ("", "np", "numpy", "math"):
+            raise AlgsimpTypeError(f"{name} is not supported")
+        raise AlgsimpTypeError(
+            f"{name} is not a known function{hints.for_name(last, functions.known_names())}"
+        )
 
     def attribute(self, owner: Any, name: str) -> Any:
         return ATTRIBUTES[name](operands.array(owner))
@@ -84,8 +113,11 @@ class Reader:
             return self.attribute(owner, name)
         if name in METHODS and not isinstance(owner, str | None):
             return Function(name, owner)
-        hint = f"; write {name} with no prefix" if name in FUNCTIONS or name in BUILT_IN_VALUES else ""
-        raise AlgsimpError(f"there is no .{name} here{hint or _suggestion(name, [*ATTRIBUTES, *METHODS])}")
+        is_built_in = name in FUNCTIONS or name in BUILT_IN_VALUES
+        hint = (
+            f"; write {name} with no prefix" if is_built_in else hints.for_name(name, [*ATTRIBUTES, *METHODS])
+        )
+        raise AlgsimpError(f"there is no .{name} here{hint}")
 
     def on_literal(self, value: Any) -> Any:
         return value
@@ -100,20 +132,26 @@ class Reader:
         return node
 
     def on_function(self, name: str) -> Function:
-        if name not in FUNCTIONS and (name in self.names or name in BUILT_IN_VALUES):
-            raise AlgsimpError(f"{name} is not a function; for a product, write {name}*(...)")
-        return self.function(name)
+        try:
+            return self.function(name)
+        except AlgsimpError:
+            if name not in self.names and name not in BUILT_IN_VALUES and len(name) > 1:
+                raise
+        raise AlgsimpTypeError(
+            f"{name} is not a function; for a product, write {name}*(...), and for an element, {name}[...]"
+        )
 
     def on_qualified(self, path: tuple[str, str, bool]) -> Any:
         module, name, is_called = path
-        if module in self.names and (name in METHODS or name in ATTRIBUTES):
-            return self._member(self.names[module], name)
+        root, *members = [*module.split("."), name]
+        if root in self.names and (members[0] in METHODS or members[0] in ATTRIBUTES):
+            return functools.reduce(self._member, members, self.names[root])
         if is_called:
-            return self.function(name)
-        if name not in BUILT_IN_VALUES:
-            problem = "must be called" if name in FUNCTIONS else "is not supported"
-            raise AlgsimpError(f"{module}.{name} {problem}{_suggestion(name, BUILT_IN_VALUES)}")
-        return BUILT_IN_VALUES[name]
+            return self.function(f"{module}.{name}")
+        if name not in _MODULE_VALUES or module not in ("np", "numpy", "math"):
+            problem = "must be called" if functions.find(f"{module}.{name}") else "is not supported"
+            raise AlgsimpError(f"{module}.{name} {problem}{hints.for_name(name, _MODULE_VALUES)}")
+        return _MODULE_VALUES[name]
 
     def on_attribute(self, name: str) -> Any:
         return self._member(self.stack.pop(), name)
@@ -122,23 +160,63 @@ class Reader:
         return operands.unary(symbol, self.stack.pop())
 
     def on_binary(self, symbol: str) -> Any:
-        right = self.stack.pop()
-        return operands.binary(symbol, self.stack.pop(), right)
+        right, left = self.stack.pop(), self.stack.pop()
+        value = operands.binary(symbol, left, right)
+        if symbol == "^" and self.refuses_ambiguous and _could_be_a_power(left, right):
+            raise AlgsimpError("^ is Python's exclusive or: write x**y for a power, or bitwise_xor(x, y)")
+        return value
+
+    def on_typeset(self, sign: str) -> Any:
+        """One of `PRODUCT_SIGNS`, or "**" for a superscript."""
+        left, right = map(_declared_shape, self.stack[-2:])
+        if sign != "**" and left and right:
+            raise AlgsimpError(
+                f"{sign} between arrays is ambiguous: write * for the elementwise product, @ or cross(a, b)"
+            )
+        if sign == "**" and len(left) == 2 and left[0] == left[1]:
+            raise AlgsimpError(
+                "a superscript on a square matrix is ambiguous: write A**2 for each element, A @ A or inv(A)"
+            )
+        return self.on_binary(sign if sign == "**" else "*")
+
+    def on_chain(self, symbol: str) -> Any:
+        """The first comparison of a chain. Its right operand stays on the stack for the next."""
+        middle = self.stack[-1]
+        self.stack.append(self.on_binary(symbol))
+        return middle
 
     def on_call(self, keywords: list[str]) -> Any:
         function, *values = self._take(len(keywords) + 1)
         if not isinstance(function, Function):
-            raise AlgsimpError("this is not a function; for a product, write * before the bracket")
+            raise AlgsimpTypeError(
+                "this is not a function: write * before the bracket for a product, and sin(x)**2 for a power"
+            )
         count = keywords.count("")
+        if function.is_bare and function.name in ("max", "min") and count > 1 and self.refuses_ambiguous:
+            name = function.name
+            raise AlgsimpError(
+                f"{name} with a second argument is ambiguous: write {name}imum(a, b) to compare two values, "
+                f"or {name}(x, axis=0) along an axis"
+            )
         return self.call(function, values[:count], dict(zip(keywords[count:], values[count:], strict=True)))
 
     def call(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if function.name.startswith("math."):
+            return math_module.call(function.name.removeprefix("math."), args, keywords)
         if function.owner is None:
             return functions.call(function.name, args, keywords)
         return functions.call_method(function.name, function.owner, args, keywords)
 
     def on_index(self, _: None) -> Any:
-        return operands.index(*self._take(2))
+        owner, key = self._take(2)
+        is_undeclared = (
+            isinstance(owner, Node) and owner.op == "input" and owner.name not in self._known_before
+        )
+        if is_undeclared and (call := hints.for_square_brackets(owner.name, FUNCTIONS)):
+            raise AlgsimpError(
+                f"a call has round brackets: write {call}, or declare {owner.name} as an input"
+            )
+        return operands.index(owner, key)
 
     def on_slice(self, count: int) -> slice:
         return slice(*self._take(count))
@@ -149,11 +227,26 @@ class Reader:
     def on_list(self, count: int) -> list[Any]:
         return self._take(count)
 
-    def on_assign(self, name: str) -> None:
+    def on_dict(self, count: int) -> dict[Any, Any]:
+        items = self._take(2 * count)
+        if len(found := dict(zip(items[::2], items[1::2], strict=True))) < count:
+            raise AlgsimpError("this dict has a key twice")
+        return found
+
+    def on_unpack(self, count: int) -> Any:
+        """Leaves each item on the stack, for the assignments that follow."""
+        items = self.stack.pop()
+        if not isinstance(items, tuple | list | operands.ShapeOf) or len(items := list(items)) != count:
+            raise AlgsimpError(f"{count} names need a tuple of {count} values")
+        self.stack += items[:-1]
+        return items[-1]
+
+    def on_assign(self, name: str) -> Any:
         self.names[name] = value = self.stack.pop()
         # Lists that hold each other by name would otherwise grow exponentially.
         if isinstance(value, list | tuple) and operands.is_bulky(value):
             raise AlgsimpError("a named list holds too many items: wrap it in array(...)")
+        return value
 
     def on_result(self, _: str) -> Any:
         return operands.outputs(self.stack.pop())
@@ -162,6 +255,11 @@ class Reader:
 _KINDS = [name.removeprefix("on_") for name in vars(Reader) if name.startswith("on_")]
 
 
-def _suggestion(name: str, known: Iterable[str]) -> str:
-    near = [_ELSEWHERE[name]] if name in _ELSEWHERE else difflib.get_close_matches(name.lower(), known, 1)
-    return f"; did you mean {near[0]}?" if near else ""
+def _could_be_a_power(left: Any, right: Any) -> bool:
+    """Whether `left ^ right` on integers looks like a power."""
+    literals = [x for x in (left, right) if type(x) is int]
+    return len(literals) == 2 or any(x in _LIKELY_POWERS for x in literals)
+
+
+def _declared_shape(value: Any) -> shapes.Shape:
+    return value.shape if isinstance(value, Node) and shapes.has_rank(value.shape) else ()

@@ -5,65 +5,44 @@
 
 from __future__ import annotations
 
-import itertools
 import keyword
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from algsimp.ir.errors import AlgsimpError
+import numpy as np
 
-MAX_CHARACTERS = 16_000_000
-MAX_TOKENS = 2_000_000
+from algsimp.ir.errors import AlgsimpSyntaxError
+from algsimp.read.text import hints
+from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, tokenize
+
+__all__ = ["Misread", "Step", "parse"]
+
 MAX_NESTING = 50_000
 
 Step = tuple[str, Any, int]
 """What to do, with what, and the index of the token to blame."""
 
-_TOKEN = re.compile(
-    r"""(?: [^\S\r\n] | \ufeff | \\\r?\n | \#[^\r\n]* )*+
-    ( [^\W\d][\w\u0300-\u036f]* | \.?\d(?:[\d_.]*[eE][-+]\d)?[\w.]* | \*\* | // | << | >> | [<>=!]= | \.\.\.
-    | '[^'\r\n]*' | "[^"\r\n]*" | \r\n | . | \Z )""",
-    re.VERBOSE | re.DOTALL,
-)
 _COMPARISON, _UNARY, _POWER = 1, 8, 9
-_LEVELS = ("< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // % @", "", "**")
+_LEVELS = (
+    "< <= > >= == !=",
+    "|",
+    "^",
+    "&",
+    "<< >>",
+    "+ -",
+    f"* / // % @ {' '.join(PRODUCT_SIGNS)}",
+    "",
+    "**",
+)
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 1) for symbol in row.split()}
-_LITERALS = {"True": True, "False": False, "None": None, "...": ...}
 _KEYWORDS = frozenset(keyword.kwlist)
-_LINE_ENDS = frozenset(("\n", "\r\n", "\r"))
-_STATEMENT_ENDS = _LINE_ENDS | {";", ""}
-_MODULES = ("np", "numpy")
-_CLOSER = {"(": ")", "[": "]", "call": ")", "index": "]", "line": ""}
-_HINTS = {
-    "and": "write (a) & (b)",
-    "or": "write (a) | (b)",
-    "not": "write ~(a)",
-    "if": "write where(condition, a, b)",
-    "lambda": "Python reserves it, so write lambda_ or λ",
-    "return": "the last line is the result, and needs no `return`",
-    "import": "NumPy's functions need no import",
-    "=": "a line is `name = expression`, and a comparison is ==",
-}
-
-
-class Misread(Exception):
-    """A fault at a token. `located` turns it into a message."""
-
-    def __init__(self, message: str, at: int) -> None:
-        self.message, self.at = message, at
-
-    def located(self, text: str, filename: str) -> AlgsimpError:
-        offset = next(itertools.islice(_TOKEN.finditer(text), self.at, None)).start(1)
-        lines = re.split(r"\r\n?|\n", text[:offset].lstrip("\ufeff"))
-        before = lines[-1].lstrip().expandtabs(1)
-        before = before if len(before) <= 60 else "..." + before[-57:]
-        after = re.split(r"[\r\n]", text[offset : offset + 40])[0]
-        place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
-        return AlgsimpError(
-            f"{filename}{filename and ', '}{place}: {self.message}\n"
-            f"    {before}{after}\n    {' ' * len(before)}^"
-        )
+_STATEMENT_ENDS = LINE_ENDS | {";", ""}
+_MODULES = frozenset(("np", "numpy", "scipy", "math", "linalg"))
+_SUBMODULES = frozenset(("special", "fft", "stats", "signal", "ndimage", "integrate"))
+"""These are also likely names of inputs, so `signal.sum()` is a method."""
+_CLOSER = {"(": ")", "[": "]", "{": "}", "call": ")", "index": "]", "line": ""}
+_MOST_COLONS = {"index": 2, "{": 1}
 
 
 @dataclass(slots=True)
@@ -73,7 +52,7 @@ class _Bracket:
     kind: str
     at: int
     target: str = ""
-    """The name that the current item is assigned to, or its keyword in a call."""
+    """The current item's keyword, in a call."""
     items: list[str] = field(default_factory=list)
     """The keyword of each finished item; empty for a positional one."""
     colons: int = 0
@@ -82,8 +61,8 @@ class _Bracket:
 
 
 def parse(text: str) -> list[Step]:
-    if len(text) > MAX_CHARACTERS or len(tokens := _TOKEN.findall(text)) > MAX_TOKENS:
-        raise AlgsimpError(f"a program may hold {MAX_TOKENS:,} tokens in {MAX_CHARACTERS:,} characters")
+    """The steps that compute the program on a stack. The last is of the kind "result"."""
+    tokens = tokenize(text)
     steps = _Parser(tokens).parse()
     _refuse_dangling_term(text, tokens, steps)
     return steps
@@ -99,11 +78,16 @@ def _refuse_dangling_term(text: str, tokens: list[str], steps: list[Step]) -> No
         raise Misread("to continue an expression on a new line, put it in brackets", at)
 
 
+def _is_module(name: str, member: str) -> bool:
+    is_known = name in _MODULES or (name in _SUBMODULES and not hasattr(np.ndarray, member))
+    return is_known and member.isidentifier()
+
+
 class _Parser:
     """Alternates between reading an operand and reading what follows one."""
 
     def __init__(self, tokens: list[str]) -> None:
-        self.tokens = [*tokens, "", ""]
+        self.tokens = [*tokens, *[""] * 4]  # room to look ahead
         self.steps: list[Step] = []
         self.open: list[_Bracket] = []
 
@@ -115,15 +99,37 @@ class _Parser:
                 continue
             if self.steps and self.steps[-1][0] == "result":
                 raise Misread("only the last line may lack `name =`", self.steps[-1][2])
+            start, targets = at, self._targets(at)
             self.open.append(_Bracket("line", at))
+            at += 2 * len(targets)
             while self.open:
                 at = self._suffixes(self._operand(at))
+            if len(targets) > 1:
+                self.steps.append(("unpack", len(targets), start))
+            self.steps += [("assign", name, start) for name in reversed(targets)] or [("result", "", start)]
         if not self.steps:
-            raise AlgsimpError("the program is empty")
-        kind, name, at = self.steps[-1]
-        if kind != "result":
-            raise Misread(f"the program has no result: end it with an expression, such as {name}", at)
+            raise AlgsimpSyntaxError("the program is empty")
+        if self.steps[-1][0] != "result":
+            self._return_last_name()
         return self.steps
+
+    def _targets(self, at: int) -> list[str]:
+        """The names before the `=` of a line that starts `a = ...` or `a, b = ...`."""
+        names = []
+        while (name := self.tokens[at]).isidentifier() and name not in _KEYWORDS:
+            names.append(name)
+            if self.tokens[at + 1] != ",":
+                return names if self.tokens[at + 1] == "=" else []
+            at += 2
+        return []
+
+    def _return_last_name(self) -> None:
+        """A program that ends with `y = ...` returns `y`, unless that would drop another line."""
+        _, last, at = self.steps[-1]
+        read = {name for kind, name, _ in self.steps if kind == "name"} | {last}
+        if unread := [name for kind, name, _ in self.steps if kind == "assign" and name not in read]:
+            raise Misread(f"the program has no result: end it with one, such as ({unread[0]}, {last})", at)
+        self.steps += [("name", last, at), ("result", "", at)]
 
     def _operand(self, at: int) -> int:
         tokens, emit = self.tokens, self.steps.append
@@ -131,20 +137,22 @@ class _Parser:
             token, bracket = tokens[at], self.open[-1]
             if token.isidentifier() and token not in _KEYWORDS:
                 following = tokens[at + 1]
-                if following == "=" and bracket.kind in ("line", "call") and self._at_item_start(bracket):
+                if following == "=" and bracket.kind == "call" and not (bracket.target or bracket.waiting):
                     bracket.target = token
                     at += 2
                     continue
-                if following == "." and token in _MODULES and tokens[at + 2].isidentifier():
-                    emit(("qualified", (token, tokens[at + 2], tokens[at + 3] == "("), at + 2))
-                    return at + 3
+                if following == "." and _is_module(token, tokens[at + 2]):
+                    return self._qualified(at)
                 emit(("function" if following == "(" else "name", token, at))
                 return at + 1
-            if token in ("(", "["):
+            if token in ("(", "[") or (token == "{" and bracket.kind == "line" and not bracket.waiting):
                 self._enter(token, at)
+            elif token == "√":
+                emit(("function", "sqrt", at))
+                bracket.waiting.append((_UNARY, ("call", [""], at)))
             elif token in ("-", "+", "~"):
                 bracket.waiting.append((_UNARY, ("unary", token, at)))
-            elif token in _LINE_ENDS and bracket.kind != "line":
+            elif token in LINE_ENDS and bracket.kind != "line":
                 pass
             elif bracket.kind == "index" and not bracket.waiting and self._omits_bound(token, bracket):
                 emit(("literal", None, at))
@@ -157,6 +165,17 @@ class _Parser:
                 return at + 1
             at += 1
 
+    def _qualified(self, at: int) -> int:
+        """Reads a name behind its module, such as `np.pi` or `scipy.special.erf`."""
+        tokens, last = self.tokens, at + 2
+        while tokens[last + 1] == "." and tokens[last + 2].isidentifier():
+            last += 2
+        is_called = tokens[last + 1] == "("
+        if not is_called and tokens[at] != "scipy":
+            last = at + 2  # the rest are attributes, as in `np.pi.real`
+        self.steps.append(("qualified", ("".join(tokens[at : last - 1]), tokens[last], is_called), last))
+        return last + 1
+
     def _suffixes(self, at: int) -> int:
         """Reads up to the next operand, or to the end of the statement."""
         while self.open:
@@ -164,8 +183,10 @@ class _Parser:
             if level := _PRECEDENCE.get(token):
                 self._flush(bracket, level + (level in (_POWER, _COMPARISON)))
                 if level == _COMPARISON and bracket.waiting:
-                    raise Misread("comparisons do not chain on arrays: write (a < b) & (b < c)", at)
-                bracket.waiting.append((level, ("binary", token, at)))
+                    self._chain(bracket, at)
+                bracket.waiting.append(
+                    (level, ("typeset" if token in PRODUCT_SIGNS else "binary", token, at))
+                )
                 return at + 1
             if token in ("(", "["):
                 self._enter("call" if token == "(" else "index", at)
@@ -177,21 +198,29 @@ class _Parser:
             elif token == ",":
                 self._end_item(bracket, at)
                 return at + 1
-            elif token == ":" and bracket.kind == "index" and bracket.colons < 2:
+            elif token == ":" and bracket.colons < _MOST_COLONS.get(bracket.kind, 0):
                 self._flush(bracket)
                 bracket.colons += 1
                 return at + 1
             elif token == "." and self.tokens[at + 1].isidentifier():
                 at += 1
                 self.steps.append(("attribute", self.tokens[at], at))
-            elif token not in _LINE_ENDS:
+            elif token == "ᵀ":
+                self.steps.append(("attribute", "T", at))
+            elif (power := exponent(token)) is not None:
+                self.steps += [("literal", power, at), ("typeset", "**", at)]
+            elif token not in LINE_ENDS:
                 raise self._unexpected(at, "an operator")
             at += bool(self.open)
         return at
 
-    @staticmethod
-    def _at_item_start(bracket: _Bracket) -> bool:
-        return not (bracket.target or bracket.waiting or (bracket.kind == "line" and bracket.items))
+    def _chain(self, bracket: _Bracket, at: int) -> None:
+        """Reads `a < b < c` as `(a < b) & (b < c)`."""
+        kind, symbol, symbol_at = self.steps[-1]
+        if kind == "binary" and symbol in "&|^" and self.tokens[at - 1] != ")":
+            raise Misread(f"{symbol} binds before a comparison: write (a < b) {symbol} (c < d)", symbol_at)
+        self.steps.append(("chain", *bracket.waiting.pop()[1][1:]))
+        bracket.waiting.append((_COMPARISON, ("binary", "&", at)))
 
     @staticmethod
     def _omits_bound(token: str, bracket: _Bracket) -> bool:
@@ -204,7 +233,7 @@ class _Parser:
     @staticmethod
     def _may_close_early(bracket: _Bracket) -> bool:
         """After a trailing comma, or with nothing inside."""
-        if bracket.waiting or (bracket.kind == "call" and bracket.target):
+        if bracket.waiting or bracket.colons or bracket.target:
             return False
         return bool(bracket.items) or bracket.kind in ("(", "[", "call")
 
@@ -219,9 +248,11 @@ class _Parser:
 
     def _end_item(self, bracket: _Bracket, at: int) -> None:
         self._flush(bracket)
-        if bracket.colons:
+        if bracket.kind == "{" and not bracket.colons:
+            raise Misread('a dict of outputs is written {"name": value}, and a tuple (a, b)', bracket.at)
+        if bracket.kind == "index" and bracket.colons:
             self.steps.append(("slice", bracket.colons + 1, at))
-            bracket.colons = 0
+        bracket.colons = 0
         if bracket.kind != "call":
             bracket.items.append("")
             return
@@ -238,27 +269,20 @@ class _Parser:
             emit(("call", bracket.items, bracket.at - 1))
         elif bracket.kind == "[":
             emit(("list", len(bracket.items), bracket.at))
+        elif bracket.kind == "{":
+            emit(("dict", len(bracket.items), bracket.at))
         elif is_tuple:
             emit(("tuple", len(bracket.items), bracket.at))
         if bracket.kind == "index":
             emit(("index", None, bracket.at))
-        elif bracket.kind == "line":
-            emit(("assign" if bracket.target else "result", bracket.target, bracket.at))
 
     def _literal(self, at: int) -> Any:
-        token = self.tokens[at]
-        if token in _LITERALS:
-            return _LITERALS[token]
-        if len(token) > 1 and token[0] in "'\"":
-            return token[1:-1]
-        if not token.lstrip(".")[:1].isdecimal():
-            raise self._unexpected(at, "a value")
         try:
-            is_whole = token.replace("_", "").isdecimal() or token[:2].lower() in ("0x", "0o", "0b")
-            return int(token, 0) if is_whole else complex(token) if token[-1] in "jJ" else float(token)
-        except ValueError:
-            hint = "; write * between a number and a name" if token[-1].isalpha() else ""
-            raise Misread(f"{token[:30]} is not a number that can be read{hint}", at) from None
+            return literal(self.tokens[at])
+        except LookupError:
+            raise self._unexpected(at, "a value") from None
+        except ValueError as error:
+            raise Misread(str(error), at) from None
 
     def _unexpected(self, at: int, wanted: str) -> Misread:
         token, bracket = self.tokens[at], self.open[-1]
@@ -266,5 +290,5 @@ class _Parser:
             return Misread(f"this {self.tokens[bracket.at]} is never closed", bracket.at)
         if token in _STATEMENT_ENDS:
             return Misread(f"the line ends where {wanted} should come", at)
-        hint = f": {_HINTS[token]}" if token in _HINTS else ""
-        return Misread(f"expected {wanted}, not {token[:30]!r}{hint}", at)
+        hint = hints.for_token(self.tokens[at - 1], token, self.tokens[at + 1], wanted == "a value")
+        return Misread(f"expected {wanted}, not {token[:30]!r}{hint and ': '}{hint}", at)
