@@ -129,8 +129,7 @@ class _Log:
         if event == "rewrite":
             self.rewrites.append(data)
         elif event == "saturation":
-            encoding, _, saturation, _ = data
-            self._fired |= {rule: None for k, rule in enumerate(encoding.rules) if saturation.matches[str(k)]}
+            self._fired |= dict.fromkeys(data.rules)
         elif event == "chosen":
             self.chosen = data.outputs
         elif event == "candidate":

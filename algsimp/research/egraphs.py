@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +12,12 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.operators import OPERATORS
 from algsimp.ir.printer import expression_text
+from algsimp.research.egg import egg_program
 from algsimp.rewrite.egraph.choices import Choice, Choices
-from algsimp.rewrite.egraph.encoding import OPAQUE, Encoding, Row
 from algsimp.rewrite.egraph.extract import Selection, greedy, reachable
+from algsimp.rewrite.egraph.saturate import Saturation
 from algsimp.rewrite.passes.search import search
 
 _HEIGHT, _PAD, _GAP, _ROW = 26, 6, 44, 96
@@ -36,9 +33,7 @@ _STYLE = f"""
 
 @dataclass(frozen=True)
 class EGraph:
-    encoding: Encoding
-    rows: list[Row]
-    iterations: int
+    saturation: Saturation
     choices: Choices
     """What an extractor is given."""
     selection: Selection
@@ -57,28 +52,7 @@ class EGraph:
 
     def to_egg(self) -> str:
         """An egglog program that loads the same terms and rules, runs them and extracts each output."""
-        encoding, ids = self.encoding, list(self.choices.class_of)
-        loaders = [f"load{code}" for code in sorted({row[0] for row in self.rows})]
-        prelude = [line.strip() for line in encoding.prelude.strip().splitlines()]
-        lines = [
-            "; An e-node is (Operator dtype attribute operands...). Costs here ignore shapes and sharing."
-        ]
-        lines += [line.replace("(Id i64)", "(Id i64 :cost 1000000000)") for line in prelude]
-        for name in (*loaders, *encoding.patterns):
-            lines += [f"; {encoding.rules[int(name[4:])].text}"] if name in encoding.patterns else []
-            lines += map(_with_cost, encoding.rulesets[name])
-        lines = list(dict.fromkeys(lines))
-        for row in self.rows:
-            value = np.format_float_positional(row[7], trim="0")
-            note = f"  ; {_shortened(expression_text(ids[row[1]]))}" if row[0] == OPAQUE else ""
-            lines.append(f"(Row {' '.join(map(str, [*row[:7], value, *row[8:]]))}){note}")
-        lines += [f"(unstable-combined-ruleset load {' '.join(loaders)})", "(run load 1)"]
-        lines += [
-            f"(unstable-combined-ruleset rules {' '.join(encoding.patterns)})",
-            f"(run rules {self.iterations})",
-        ]
-        members = {owner: number for number, owner in enumerate(self.choices.class_of.values())}
-        return "\n".join([*lines, *(f"(extract (Id {members[root]}))" for root in self.choices.roots), ""])
+        return egg_program(self.saturation)
 
     def to_dot(self) -> str:
         """For Graphviz, whose layout suits large e-graphs better than `to_svg`'s."""
@@ -180,8 +154,9 @@ def egraph(result: Any, number: int = 0) -> EGraph:
     search(result.answer.original, options)
     if not -len(seen) <= number < len(seen):
         raise AlgsimpError(f"there is no e-graph number {number}: the search made {len(seen)}")
-    encoding, rows, saturation, choices = seen[number]
-    return EGraph(encoding, rows, len(saturation.sizes) - 1, choices, (options.extractor or greedy)(choices))
+    if (choices := seen[number].choices) is None:
+        raise AlgsimpError(f"e-graph number {number} holds no program of the right shape")
+    return EGraph(seen[number], choices, (options.extractor or greedy)(choices))
 
 
 def _label(choice: Choice) -> str:
@@ -201,8 +176,3 @@ def _shortened(text: str) -> str:
 
 def _rectangle(kind: str, x: int, y: int, width: int, height: int) -> str:
     return f'<rect class="{kind}" x="{x}" y="{y}" width="{width}" height="{height}" rx="6"/>'
-
-
-def _with_cost(command: str) -> str:
-    found = re.match(r"\(constructor (\w+)", command)
-    return f"{command[:-1]} :cost {max(round(OPERATORS[found[1].lower()].cost), 1)})" if found else command

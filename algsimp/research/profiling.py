@@ -30,12 +30,10 @@ class Firings:
             self._direct.add(data[:2])
             self.matches[data[0]] += 1
         elif event == "saturation":
-            encoding, _, saturation, _ = data
-            self.sizes.append(saturation.sizes)
-            for key in filter(str.isdigit, {*saturation.matches, *saturation.seconds}):
-                name = encoding.rules[int(key)].name
-                self.matches[name] += saturation.matches[key]
-                self.seconds[name] += saturation.seconds.get(key, 0)
+            self.sizes.append(data.sizes)
+            self.matches.update(data.matches)
+            for name, seconds in data.seconds.items():
+                self.seconds[name] += seconds
 
 
 @dataclass

@@ -8,6 +8,7 @@ from egglog import bindings
 
 import algsimp
 from algsimp import AlgsimpError, research
+from algsimp.ir.node import constant
 from algsimp.rewrite.egraph.choices import Choice, Choices
 from algsimp.rewrite.egraph.extract import reachable
 
@@ -55,8 +56,9 @@ def random_choices(seed):
             Choice(
                 "op",
                 tuple(generator.sample(pool, min(len(pool), generator.randint(1, 2)))),
-                None,
                 generator.randint(0, 9),
+                constant(0),
+                owner,
             )
             for pool in pools
         ]

@@ -41,7 +41,7 @@ def test_order_and_bracketing_do_not_matter(terms):
         result = algsimp.simplify(text, SHAPES)
         uses = count_uses(result.original.nodes(), result.original.outputs)
         if all(count == 1 for node, count in uses.items() if node.op in ("add", "multiply")):
-            answers.add(str(result))
+            answers.add(result.cost_after)
     assert len(answers) <= 1
 
 

@@ -6,69 +6,75 @@ back-off is ten times slower than a plain run, and panics on rules with conditio
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 from algsimp.ir.node import Node
-from algsimp.rewrite.egraph.encoding import Encoding, Row, Tables, constructor
+from algsimp.rewrite.egraph.encoding import ANYTHING, OPAQUE, Link
+from algsimp.rewrite.egraph.graph import Graph
 
 _TOO_SMALL_TO_EXPLODE = 80
+"""With this many e-nodes or fewer, counting matches takes longer than finding them."""
 
 
 class Census:
-    def __init__(self, encoding: Encoding, tables: Tables, rows: Sequence[Row]) -> None:
-        self._encoding = encoding
-        self._tables = {
-            name: table for name, table in tables.items() if name not in ("Id", "Opaque", "Assume")
-        }
-        self._bits: dict[int, int] = defaultdict(int)
-        for number, owner in tables["Id"]:
-            self._bits[owner] |= rows[number][-1]
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.enodes: dict[tuple[int, int], list[int]] = defaultdict(list)
+        """The first term of each e-node that patterns can see, by its class and symbol."""
+        for term in graph.enodes.values():
+            if graph.symbols[term] != OPAQUE:
+                self.enodes[graph.class_of[term].number, graph.symbols[term]].append(term)
         self._counts: dict[Node, Counter[int]] = {}
 
-    def ready(self) -> list[str]:
+    def ready(self) -> list[int]:
         """The rules that find each of their operations applied to the right kind of operand."""
-        members: dict[int, set[str | float]] = defaultdict(set)
-        for name, table in self._tables.items():
-            for row in table:
-                members[row[-1]].add(row[1] if name == "Number" else name)
-        links: set[tuple[str, str | float | None]] = set()
-        operand_bits: dict[str, int] = defaultdict(int)
-        for name, table in self._tables.items():
-            links.add((name, None))
-            for operand in {operand for row in table for operand in row[2:-1]}:
-                operand_bits[name] |= self._bits[operand]
-                links.update([(name, member) for member in members.get(operand, ())])
-        return [
-            name
-            for name, needs in self._encoding.needs.items()
-            if needs.links <= links and all(operand_bits[op] & bit for op, bit in needs.operand_bits)
-        ]
-
-    def within(self, rulesets: list[str], limit: int) -> list[str]:
-        """Those that cannot match more than `limit` times."""
-        if sum(map(len, self._tables.values())) <= _TOO_SMALL_TO_EXPLODE:
-            return rulesets
-        widest = {
-            name: max(Counter([row[-1] for row in table]).values()) for name, table in self._tables.items()
+        graph = self._graph
+        symbols: dict[int, list[int]] = defaultdict(lambda: [ANYTHING])
+        for owner, symbol in self.enodes:
+            symbols[owner].append(symbol)
+        links: set[Link] = {
+            (symbol, inner)
+            for (_, symbol), terms in self.enodes.items()
+            for term in terms
+            for operand in graph.operands[term]
+            for inner in symbols[graph.class_of[operand].number]
         }
+        return [index for index, needs in enumerate(graph.encoding.needs) if needs <= links]
+
+    def within(self, rules: list[int], limit: int) -> list[int]:
+        """Those that cannot match more than `limit` times."""
+        if len(self._graph.enodes) <= _TOO_SMALL_TO_EXPLODE:
+            return rules
+        by_symbol: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
+        for (owner, symbol), terms in self.enodes.items():
+            for term in terms:
+                operands = [self._graph.class_of[operand].number for operand in self._graph.operands[term]]
+                by_symbol[symbol].append((owner, operands))
+                if self._graph.nodes[term].operator.commutative:
+                    by_symbol[symbol].append((owner, operands[::-1]))
+        widest = {
+            symbol: max(Counter(owner for owner, _ in rows).values()) for symbol, rows in by_symbol.items()
+        }
+        encoding = self._graph.encoding
 
         def fits(parts: list[Node]) -> bool:
-            *inner, root = (constructor(part.op) for part in parts)
-            return (
-                len(self._tables[root]) * math.prod(map(widest.__getitem__, inner)) <= limit
-                or self._matches(parts) <= limit
-            )
+            *inner, root = (encoding.part_symbols[part] for part in parts)
+            rough = len(by_symbol[root])
+            for symbol in inner:
+                rough *= widest[symbol]
+            return rough <= limit or self._matches(parts, by_symbol) <= limit
 
-        return [name for name in rulesets if fits(self._encoding.patterns[name])]
+        return [k for k in rules if fits([part for part in encoding.rules[k].left_parts if part.args])]
 
-    def _matches(self, parts: list[Node]) -> int:
-        """As if the pattern's variables were all different."""
+    def _matches(self, parts: list[Node], by_symbol: dict[int, list[tuple[int, list[int]]]]) -> int:
+        """How often a pattern would match if its variables were all different."""
         for part in parts:
             if part not in self._counts:
                 counts = self._counts[part] = Counter()
-                below = [(k, self._counts[arg]) for k, arg in enumerate(part.args, 2) if arg.args]
-                for row in self._tables[constructor(part.op)]:
-                    counts[row[-1]] += math.prod([ways.get(row[k], 0) for k, ways in below])
+                below = [(k, self._counts[arg]) for k, arg in enumerate(part.args) if arg.args]
+                for owner, operands in by_symbol[self._graph.encoding.part_symbols[part]]:
+                    ways = 1
+                    for k, inner in below:
+                        ways *= inner.get(operands[k], 0) if k < len(operands) else 0
+                    counts[owner] += ways
         return self._counts[parts[-1]].total()

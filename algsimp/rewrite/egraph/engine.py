@@ -1,161 +1,182 @@
-"""Equality saturation in egglog. No other module imports it."""
+"""Congruence closure and e-matching, in egglog. No other module imports it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-import tempfile
 import threading
 import weakref
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from egglog import bindings
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.rewrite.context import Context
-from algsimp.rewrite.egraph.census import Census
-from algsimp.rewrite.egraph.encoding import SAME, Encoding, Row, Tables
+from algsimp.rewrite.egraph.encoding import MOST_OPERANDS, Encoding
+
+Row = tuple[int, int, int, tuple[int, ...]]
+"""A term's number, symbol and label, and its operands' numbers."""
 
 _SPAN = bindings.RustSpan("", 0, 0)
+_BITS = 21
+"""egglog takes about 3 microseconds to read a literal, so each one holds three numbers of this width."""
+MOST_TERMS = (1 << _BITS) - 1
+_NO_OPERAND = MOST_TERMS
+_ROWS_PER_BATCH = 64
+"""The rule that unpacks a batch tries this many places in it, whatever its length."""
 _MOST_WEAR = 200_000
 """Memory creeps in a graph that is used for ever, so one is dropped after about this many rows."""
-_GRAPHS_PER_THREAD = 4
-_ROW_TEXT = "\t".join(["%d"] * 7) + "\t%r\t%d\n"
+_ENGINES_PER_THREAD = 4
+"""A thread seldom alternates between more rule sets and modes than this."""
 _RULE_TIME = re.compile(r'"(\d+)": ([\d.]+)([nµm]?)s')
 """In a report's text. egglog 13 loses a factor of 1000, and the digits with it, in its `timedelta`s."""
 _SECONDS = {"n": 1e-9, "µ": 1e-6, "m": 1e-3, "": 1.0}
+
+
+def _field(word: str, place: int) -> str:
+    return f"(& (>> {word} {place * _BITS}) {MOST_TERMS})"
+
+
+_PRELUDE = f"""
+    (datatype E (Term i64) (Apply i64 i64 E E E))
+    (sort Words (Vec i64))
+    (relation Rows (Words))
+    (relation Unions (Words))
+    (relation Place (i64))
+    {" ".join(f"(Place {2 * k})" for k in range(_ROWS_PER_BATCH))}
+    (ruleset load)
+    (rule ((Rows words) (Place k) (< k (vec-length words)))
+          ((let head (vec-get words k)) (let tail (vec-get words (+ k 1)))
+           (union (Term {_field("head", 0)})
+                  (Apply {_field("head", 1)} {_field("head", 2)}
+                         {" ".join(f"(Term {_field('tail', k)})" for k in range(MOST_OPERANDS))})))
+          :ruleset load)
+    (rule ((Unions words) (Place k) (< k (vec-length words)))
+          ((union (Term (vec-get words k)) (Term (vec-get words (+ k 1)))))
+          :ruleset load)
+    (rule ((Rows words)) ((delete (Rows words))) :ruleset load)
+    (rule ((Unions words)) ((delete (Unions words))) :ruleset load)
+    (ruleset forget)
+    (ruleset clear)
+    (rule ((= e (Term i))) ((delete (Term i))) :ruleset clear)
+    (rule ((= e (Apply s l a b c))) ((delete (Apply s l a b c))) :ruleset clear)
+"""
+
+
+class Engine:
+    """An egglog e-graph for one program after another. Emptying its tables is quicker than push and pop."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self.wear = 0
+        self._encoding = encoding
+        self._graph = bindings.EGraph()
+        self._run(_PRELUDE)
+        self._load, self._forget, self._clear = (
+            self._graph.parse_program(f"(run {name} 1)") for name in ("load", "forget", "clear")
+        )
+        self._widths: set[int] = set()
+        self._declared: set[int] = set()
+        self._schedules: dict[tuple[int, ...], list[Any]] = {}
+        self._first_terms: dict[bindings.Value, int] = {}
+
+    def _run(self, text: str) -> None:
+        self._graph.run_program(*self._graph.parse_program(text))
+
+    def merge(self, rows: Sequence[Row], unions: Sequence[tuple[int, int]]) -> dict[int, int]:
+        """Adds terms and equalities. Returns, for every term so far, one term that stands for its class."""
+        words = []
+        for term, symbol, label, operands in rows:
+            a, b, c = (*operands, _NO_OPERAND, _NO_OPERAND, _NO_OPERAND)[:MOST_OPERANDS]
+            words += (term | symbol << _BITS | label << 2 * _BITS, a | b << _BITS | c << 2 * _BITS)
+        pairs = [term for pair in unions for term in pair]
+        self._graph.run_program(*_batches("Rows", words), *_batches("Unions", pairs), *self._load)
+        self.wear += len(rows)
+        integer, first = self._graph.value_to_i64, dict[bindings.Value, int]()
+        classes = {
+            (term := integer(row.inputs[0])): first.setdefault(row.output, term)
+            for row in self._graph.freeze().functions["Term"].rows
+        }
+        self._first_terms = first
+        return classes
+
+    def match(self, rules: Sequence[int], seconds: dict[int, float] | None) -> list[tuple[int, ...]]:
+        """The matches that are new since each rule last ran: its index, then a term for each part.
+
+        Adds the time that each rule took to `seconds`.
+        """
+        [output] = self._graph.run_program(*self._schedule(tuple(rules)))
+        assert isinstance(output, bindings.RunScheduleOutput)
+        if seconds is not None:
+            for name, number, unit in _RULE_TIME.findall(str(output.report)):
+                seconds[int(name)] = seconds.get(int(name), 0) + float(number) * _SECONDS[unit]
+        if not output.report.updated:
+            return []
+        tables, integer, terms = self._graph.freeze().functions, self._graph.value_to_i64, self._first_terms
+        self._graph.run_program(*self._forget)
+        rows = (row.inputs for width in self._widths for row in tables[f"Match{width}"].rows)
+        return [(integer(index), *[terms[part] for part in parts]) for index, *parts in rows]
+
+    def clear(self) -> None:
+        self._graph.run_program(*self._clear)
+        self.wear += 100  # for the schedules and vectors that stay behind
+
+    def _schedule(self, rules: tuple[int, ...]) -> list[Any]:
+        """The command that runs these rules together, once."""
+        if rules not in self._schedules:
+            for index in set(rules) - self._declared:
+                self._declare(index)
+            name = f"together{len(self._schedules)}"
+            self._run(f"(unstable-combined-ruleset {name} {' '.join(f'rule{index}' for index in rules)})")
+            self._schedules[rules] = self._graph.parse_program(f"(run {name} 1)")
+        return self._schedules[rules]
+
+    def _declare(self, index: int) -> None:
+        width = len(self._encoding.rules[index].left_parts)
+        parts = " ".join(f"v{k}" for k in range(width))
+        if width not in self._widths:
+            self._widths.add(width)
+            self._run(f"(relation Match{width} (i64{' E' * width}))")
+            self._run(
+                f"(rule ((Match{width} k {parts})) ((delete (Match{width} k {parts}))) :ruleset forget)"
+            )
+        self._declared.add(index)
+        self._run(
+            f"(ruleset rule{index}) (rule ({self._encoding.query(index)}) ((Match{width} {index} {parts}))"
+            f' :name "{index}" :ruleset rule{index})'
+        )
+
+
+def _batches(relation: str, words: list[int]) -> Iterator[bindings.ActionCommand]:
+    for start in range(0, len(words), 2 * _ROWS_PER_BATCH):
+        literals = [bindings.Lit(_SPAN, bindings.Int(w)) for w in words[start : start + 2 * _ROWS_PER_BATCH]]
+        call = bindings.Call(_SPAN, relation, [bindings.Call(_SPAN, "vec-of", [*literals])])
+        yield bindings.ActionCommand(bindings.Expr_(_SPAN, call))
+
+
 _local = threading.local()  # egglog panics if a graph crosses threads
-_alive: weakref.WeakSet[_Graph] = weakref.WeakSet()
-_inherited: list[_Graph] = []
+_alive: weakref.WeakSet[Engine] = weakref.WeakSet()
+_inherited: list[Engine] = []
 """A forked child would drop the other threads' graphs, and panic. It keeps them instead."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lambda: _inherited.extend(_alive.copy()), after_in_parent=_inherited.clear)
 
 
-@dataclass
-class Saturation:
-    tables: Tables
-    matches: Counter[str]
-    seconds: dict[str, float]
-    """Matches and search time by egglog rule."""
-    sizes: list[int]
-    """E-nodes at the start and after each iteration."""
-    stop_reason: str
-
-
-class _Graph:
-    """An e-graph for one program after another. Emptying its tables is far quicker than push and pop."""
-
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding, self.wear = encoding, 0
-        _alive.add(self)
-        self.graph = bindings.EGraph()
-        self._run(encoding.prelude)
-        self._declared: set[str] = set()
-        self._schedules: dict[tuple[str, ...], list[Any]] = {}
-
-    def _run(self, text: str) -> list[Any]:
-        return self.graph.run_program(*self.graph.parse_program(text))
-
-    def _schedule(self, rulesets: Iterable[str]) -> list[Any]:
-        """The commands that run them together, once."""
-        if (key := tuple(rulesets)) not in self._schedules:
-            for name in key:
-                for command in self.encoding.rulesets[name]:
-                    if command not in self._declared:
-                        self._declared.add(command)
-                        self._run(command)  # one at a time: the parser copies its input for each token
-            name = f"union{len(self._schedules)}"
-            self._run(f"(unstable-combined-ruleset {name} {' '.join(key)})")
-            self._schedules[key] = self.graph.parse_program(f"(run {name} 1)")
-        return self._schedules[key]
-
-    def saturate(self, rows: Sequence[Row], context: Context) -> Saturation:
-        self._insert(rows)
-        budget = context.budget
-        result = Saturation(self._tables(), Counter(), {}, [], "iteration limit")
-        result.sizes.append(_size(result.tables))
-        held_back = False
-        for _ in range(budget.iterations):
-            if result.sizes[-1] > budget.nodes or context.out_of_time():
-                result.stop_reason = "node limit" if result.sizes[-1] > budget.nodes else "time limit"
-                break
-            census = Census(self.encoding, result.tables, rows)
-            ready = census.ready()
-            allowed = census.within(ready, max(budget.matches, 4 * len(rows)))
-            held_back |= len(allowed) < len(ready)
-            if not (allowed and self._iterate(allowed, result, timed=bool(context.observer))):
-                result.stop_reason = "match limit" if held_back else "saturated"
-                break
-            result.tables = self._tables()
-            result.sizes.append(_size(result.tables))
-        self.graph.run_program(*self._schedule(f"clear{name}" for name in result.tables))
-        self.wear += result.sizes[-1] + 100
-        return result
-
-    def _insert(self, rows: Sequence[Row]) -> None:
-        load = self._schedule(f"load{code}" for code in sorted({row[0] for row in rows}))
-        handle, path = tempfile.mkstemp(suffix=".tsv")  # a file is by far the quickest way in
-        try:
-            with open(handle, "wb") as file:
-                file.write("".join([_ROW_TEXT % row for row in rows]).encode())
-            self.graph.run_program(bindings.Input(_SPAN, "Row", path), *load)
-        finally:
-            os.unlink(path)
-
-    def _iterate(self, rulesets: list[str], result: Saturation, *, timed: bool) -> bool:
-        """Whether anything changed."""
-        report = self.graph.run_program(*self._schedule(rulesets))[0].report  # type: ignore[union-attr]
-        result.matches.update({name: count for name, count in report.num_matches_per_rule.items() if count})
-        for name, number, unit in _RULE_TIME.findall(str(report)) if timed else ():
-            result.seconds[name] = result.seconds.get(name, 0) + float(number) * _SECONDS[unit]
-        return bool(report.updated)
-
-    def _tables(self) -> Tables:
-        functions, integer = self.graph.freeze().functions, self.graph.value_to_i64
-        classes: dict[Any, int] = defaultdict(lambda: len(classes))
-        tables: Tables = {
-            "Id": [(integer(row.inputs[0]), classes[row.output]) for row in functions["Id"].rows]
-        }
-        for name in self.encoding.constructors[1:]:
-            attribute = self.graph.value_to_f64 if name == "Number" else integer
-            for row in functions[name].rows if name in functions else ():
-                dtype, second, *operands = row.inputs
-                decoded = (
-                    integer(dtype),
-                    attribute(second),
-                    *map(classes.__getitem__, operands),
-                    classes[row.output],
-                )
-                tables.setdefault(name, []).append(decoded)
-        return tables
-
-
-def _size(tables: Tables) -> int:
-    return sum(len(rows) for name, rows in tables.items() if name != "Id")
-
-
-def saturate(encoding: Encoding, rows: Sequence[Row], context: Context) -> Saturation:
-    if all(
-        row[0] != SAME for row in rows
-    ):  # with nothing to merge and no rule to fire, it is saturated already
-        tables = encoding.tables(rows)
-        if not Census(encoding, tables, rows).ready():
-            return Saturation(tables, Counter(), {}, [_size(tables)], "saturated")
-    graphs: OrderedDict[Encoding, _Graph] = _local.__dict__.setdefault("graphs", OrderedDict())
+@contextlib.contextmanager
+def empty_engine(encoding: Encoding) -> Iterator[Engine]:
+    """Lends this thread's engine for the rules. One that was interrupted is never lent again."""
+    engines: OrderedDict[Encoding, Engine] = vars(_local).setdefault("engines", OrderedDict())
     try:
-        # Out of the cache while in use, so that an interrupted graph is never seen again.
-        graph = graphs.pop(encoding, None) or _Graph(encoding)
-        result = graph.saturate(rows, context)
+        engine = engines.pop(encoding, None) or Engine(encoding)
+        _alive.add(engine)
+        yield engine
+        engine.clear()
     except BaseException as error:
         if isinstance(error, bindings.EggSmolError) or type(error).__name__ == "PanicException":
             raise AlgsimpError(f"egglog failed on these rules: {error}") from None
         raise
-    if graph.wear < _MOST_WEAR:
-        graphs[encoding] = graph
-        if len(graphs) > _GRAPHS_PER_THREAD:
-            graphs.popitem(last=False)
-    return result
+    if engine.wear < _MOST_WEAR:
+        engines[encoding] = engine
+        if len(engines) > _ENGINES_PER_THREAD:
+            engines.popitem(last=False)

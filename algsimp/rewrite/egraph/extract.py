@@ -6,18 +6,18 @@ import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node
-from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.choices import Choice, Choices
-from algsimp.rewrite.rulebook.fold import fit
 
 Selection = dict[int, Choice]
 Extractor = Callable[[Choices], Selection]
 _MOST_SWEEPS = 4
+"""Local search has nearly always settled after two."""
 _DEEPEST_NEED = 8
+"""How many new classes under a choice are searched for a dear value that other choices need too."""
+_DEAR = 4
+"""A value is worth sharing if it costs this many times as much as the choice that reads it."""
 
 
 def tree(choices: Choices) -> Selection:
@@ -135,7 +135,7 @@ class _LocalSearch:
             for choice in self.choices.classes[owner] if self.readers[owner] else ():
                 new = [child for child in choice.children if not self.readers[child]]
                 for child in new:  # grows as it goes
-                    if self.selection[child].cost >= 4 * choice.cost:
+                    if self.selection[child].cost >= _DEAR * choice.cost:
                         needing[child].setdefault(owner, choice)
                     if len(new) < _DEEPEST_NEED:
                         new += [inner for inner in self.selection[child].children if not self.readers[inner]]
@@ -159,7 +159,7 @@ def reachable(selection: Selection, roots: Iterable[int]) -> list[int]:
     return order
 
 
-def checked(choices: Choices, selection: Any) -> Selection:
+def checked(choices: Choices, selection: object) -> Selection:
     """What a user's extractor returned, if it is a program."""
     if not isinstance(selection, dict):
         raise AlgsimpError(f"an extractor must return a dict, not {type(selection).__name__}")
@@ -174,26 +174,3 @@ def checked(choices: Choices, selection: Any) -> Selection:
         if any(places[child] >= places[owner] for child in selection[owner].children):
             raise AlgsimpError(f"the extractor's picks form a cycle through class {owner}")
     return selection
-
-
-def assemble(choices: Choices, selection: Selection, source: Candidate, context: Context) -> Candidate:
-    """The selected program, as a pass over the outputs of `source`."""
-    built: dict[int, Node] = {}
-    conditions: list[Node] = []
-    wanted = [choices.roots]
-    assumed = []
-    for roots in wanted:  # grows as it goes: a condition is about a value that may itself rest on one
-        for owner in reachable(selection, roots):
-            if owner not in built:
-                choice = selection[owner]
-                built[owner] = choice.build([built[child] for child in choice.children])
-                if choice.assumes:
-                    assumed.append(choice.assumes)
-                    wanted.append([choice.assumes[1]])
-    for predicate, subject in assumed:
-        if not predicate.holds(built[subject], context.facts):
-            conditions.append(predicate.as_node(built[subject]))
-    conditions.sort(key=lambda condition: condition.digest)
-    outputs = [fit(built[owner], old) for owner, old in zip(choices.roots, source.outputs, strict=True)]
-    replaces = {node: built[owner] for node, owner in choices.class_of.items() if owner in built}
-    return context.candidate(outputs, replaces, conditions, ())

@@ -1,138 +1,135 @@
-"""The e-graph's turn: saturates candidates together and extracts the best mix, a region at a time."""
+"""Equality saturation: grows an e-graph from equal forms of one program, within a budget."""
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
+import functools
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node, substitute, walk
+from algsimp.ir.node import Node, count_uses
 from algsimp.rewrite.context import Candidate, Context
-from algsimp.rewrite.egraph.choices import Choices, UnsoundRulesError, explore
-from algsimp.rewrite.egraph.extract import Selection, assemble, checked, greedy, improved, reachable
-from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
-from algsimp.rewrite.rulebook.ruleset import shipped
+from algsimp.rewrite.egraph.apply import Applier, Match
+from algsimp.rewrite.egraph.census import Census
+from algsimp.rewrite.egraph.chains import matches_in_chains
+from algsimp.rewrite.egraph.choices import Choices, choices_of
+from algsimp.rewrite.egraph.encoding import encode
+from algsimp.rewrite.egraph.graph import Equality, Graph, rewritable
+from algsimp.rewrite.rulebook.fold import BROADCASTS
+from algsimp.rewrite.rulebook.rule import Rule
 
-_ARITHMETIC = {"add", "subtract", "multiply", "divide", "negative", "square", "constant", "input", "assume"}
-REGION = 1500
-"""Nodes in one e-graph. Regions follow depth-first order, which keeps related nodes together."""
-
-
-def saturated(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
-    """Something cheaper than the first candidate, if the rules find it. All have the same conditions."""
-    best = candidates[0]
-    order = walk(best.outputs, stop=context.fixed)
-    large = sum(bool(node.args) and node not in context.fixed for node in order) > REGION
-    found = _by_regions(best, order, context) if large else _in_one_graph(candidates, context)
-    if found is None or found.cost >= best.cost:
-        return None
-    replaces = {
-        old: found.replaces[new]
-        for candidate in reversed(candidates)
-        for old, new in candidate.replaces.items()
-        if new in found.replaces
-    }
-    return dataclasses.replace(best.then(found), replaces=replaces)
+_MATCHES_PER_NODE = 4
+"""In a large program a rule may match this often for each node, whatever the budget."""
 
 
-def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
+@dataclass
+class Saturation:
+    """One e-graph and how it grew. An observer gets it with the "saturation" event."""
+
+    outputs: tuple[Node, ...]
+    graph: Graph
+    rules: list[Rule] = field(default_factory=list)
+    """Those that were applied."""
+    matches: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, float] = field(default_factory=dict)
+    """By a rule's name: how often it was applied and, under an observer, egglog's time to match it."""
+    sizes: list[int] = field(default_factory=list)
+    """E-nodes at the start and after each iteration."""
+    stop_reason: str = "saturated"
+
+    @functools.cached_property
+    def choices(self) -> Choices | None:
+        for node in self.outputs:
+            self.graph.add(node)
+        return choices_of(self.graph, self.outputs)
+
+
+def empty_saturation(outputs: tuple[Node, ...], context: Context) -> Saturation:
+    """The normal forms order chains better than associativity rules do, so only one of them runs."""
+    reorders = context.budget.thorough or not context.does("collect_terms")
+    return Saturation(outputs, Graph(encode(context.rules, context.mode, reorders=reorders), context))
+
+
+def saturate(result: Saturation, candidates: Sequence[Candidate]) -> bool:
+    """Fills the e-graph from forms of its outputs, the best first. False if there was nothing to do.
+
+    Until classes merge, e-matching is plain matching. So the first iteration needs no egglog, and most
+    programs end there.
+    """
+    graph = result.graph
+    context, applier = graph.context, Applier(graph)
+    roots = [node for candidate in candidates for node in candidate.outputs]
+    order = rewritable(roots, context)
+    matches = [Match(*found, node) for node in order for found in graph.encoding.matcher.matching(node)]
+    if context.does("match_in_chains") and context.mode != "exact":
+        for candidate in candidates:
+            own = order if len(candidates) == 1 else rewritable(candidate.outputs, context)
+            readers = count_uses(dict.fromkeys([*own, *candidate.outputs]), candidate.outputs)
+            matches += matches_in_chains(own, readers, graph.encoding.chain_matcher, context)
+    matches = list(filter(applier.accepts, matches)) if context.budget.iterations else []
+    mixes = context.budget.thorough and len(candidates) > 1
+    if not (matches or mixes or any(map(_computes_on_a_broadcast, order))):
+        result.sizes.append(len(order))
+        return False
+    for node in roots:
+        graph.add(node)
+    for other in candidates[1:]:
+        _equate_forms(graph, candidates[0], other)
+    result.sizes.append(len(graph.enodes))
     try:
-        choices = explore(candidates, context)
-    except UnsoundRulesError as error:
-        _name_the_rule(error, candidates, context)
-        return None
-    is_merged = len(set(choices.class_of.values())) < len(choices.class_of)
-    if not is_merged and all(len(members) == 1 for members in choices.classes):
-        return None
-    selection = checked(choices, context.extractor(choices)) if context.extractor else greedy(choices)
-    found = assemble(choices, selection, candidates[0], context)
-    if context.extractor is None and context.does("collect_terms") and context.budget.rounds > 1:
-        found = min([found, *_hopeful(choices, selection, candidates[0], context)], key=lambda c: c.cost)
-    if found.conditions and context.unconditional:
-        return None
-    return dataclasses.replace(found, used=_used(choices, candidates, found, context))
+        _iterate(result, applier, matches)
+    finally:
+        result.rules = list(applier.matches)
+        for rule, count in applier.matches.items():
+            result.matches[rule.name] += count
+    return True
 
 
-def _hopeful(choices: Choices, selection: Selection, source: Candidate, context: Context) -> list[Candidate]:
-    """A rule often leaves scales and signs that the normal forms absorb. This extracts as if they would."""
-    prices = {choice: choice.cost for members in choices.classes for choice in members}
-    for choice in prices:
-        if choice.op == "negative" or (
-            choice.op == "multiply" and not all(arg.shape for arg in choice.example.args)
-        ):
-            choice.cost = 0
-        elif choice.op in ("multiply", "divide", "square"):
-            choice.cost *= 0.6
-    hope = improved(choices, selection)
-    for choice, price in prices.items():
-        choice.cost = price
-    old, new = (
-        {s[k] for k in reachable(s, choices.roots) if s[k].op not in _ARITHMETIC} for s in (selection, hope)
-    )
-    if old <= new:
-        return []
-    found = assemble(choices, hope, source, context)
-    return [found.then(form) for form in itertools.islice(normal_forms(found.outputs, context), 1)]
+def _computes_on_a_broadcast(node: Node) -> bool:
+    return node.operator.kind == "elementwise" and any(arg.op in BROADCASTS for arg in node.args)
 
 
-def _used(
-    choices: Choices, candidates: Sequence[Candidate], found: Candidate, context: Context
-) -> tuple[str, ...]:
-    """Of the rules that fired, those whose left side went and whose right side came."""
-    before, after = (set(walk(c.outputs, stop=context.fixed)) for c in (candidates[0], found))
-    gone, came = ({node.op for node in nodes} for nodes in (before - after, after - before))
-    fired = [rule for rule in context.rules.rules if rule.name in choices.fired] if before != after else []
-    return tuple(
-        rule.name
-        for rule in fired
-        if not gone.isdisjoint(node.op for node in walk([rule.left]))
-        and (not rule.right.args or not came.isdisjoint(node.op for node in walk([rule.right]) if node.args))
-    )
+def _equate_forms(graph: Graph, one: Candidate, other: Candidate) -> None:
+    pairs = [(new, other.replaces[old]) for old, new in one.replaces.items() if old in other.replaces]
+    for a, b in (*pairs, *zip(one.outputs, other.outputs, strict=True)):
+        if a in graph.terms and b in graph.terms and graph.terms[a] != graph.terms[b]:
+            graph.equate(Equality(graph.terms[b], graph.terms[a], (*one.used, *other.used)))
 
 
-def _name_the_rule(error: UnsoundRulesError, candidates: Sequence[Candidate], context: Context) -> None:
-    """Raises for a user's rule. Shipped rules only get here by rounding, and their e-graph is dropped."""
-    own = set(shipped().rules)
-    suspects = [rule for rule in context.rules.rules if rule.name in error.suspects and rule not in own]
-    for rule in suspects:
-        try:
-            explore(candidates, dataclasses.replace(context, rules=context.rules - rule.name))
-        except UnsoundRulesError:
-            continue
-        suspects = [rule]
-        break
-    if suspects:
-        raise AlgsimpError(
-            "; ".join(f"{rule.place}: the rule {rule.name} is unsound" for rule in suspects) + f": {error}"
-        )
-    context.stop_reason = f"{error} through {', '.join(error.suspects)}, so that e-graph was dropped"
+def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None:
+    from algsimp.rewrite.egraph.engine import MOST_TERMS, empty_engine  # egglog is slow to import
 
-
-def _by_regions(best: Candidate, order: list[Node], context: Context) -> Candidate:
-    region_of = {node: place // REGION for place, node in enumerate(order)}
-    inner = [node for node in order if node.args and node not in context.fixed]
-    exported = {arg for node in inner for arg in node.args if region_of[arg] != region_of[node]}
-    exported.update(best.outputs)
-    regions: list[list[Node]] = [[] for _ in range(0, len(order), REGION)]
-    for node in inner:
-        regions[region_of[node]].append(node)
-    new: dict[Node, Node] = {}
-    conditions, used = list[Node](), list[str]()
-    for members in context.progress(regions, "regions"):
-        own = set(members)
-        outside = {arg for node in members for arg in node.args if arg not in own}
-        within = dataclasses.replace(context, fixed=outside, paid=outside)
-        roots = [node for node in members if node in exported]
-        found = within.candidate(roots, {node: node for node in members}, (), ())
-        if roots and not context.out_of_time():
-            found = saturated([found], within) or found
-            context.stop_reason = within.stop_reason
-        values = found.replaces | dict(zip(roots, found.outputs, strict=True))
-        restored = substitute(
-            [*values.values(), *found.conditions], {node: new.get(node, node) for node in outside}
-        )
-        new.update(zip(values, restored, strict=False))
-        conditions += restored[len(values) :]
-        used += found.used
-    return context.candidate([new.get(node, node) for node in best.outputs], new, conditions, used)
+    graph = result.graph
+    context, budget = graph.context, graph.context.budget
+    most_matches = max(budget.matches, _MATCHES_PER_NODE * result.sizes[0])
+    seconds: dict[int, float] = {}
+    held_back = False
+    with empty_engine(graph.encoding) as engine:
+        for iteration in range(1, budget.iterations + 2):
+            before = len(graph.merges), len(graph.replacements)
+            for match in matches:
+                if len(graph.nodes) < MOST_TERMS // 2:
+                    applier.apply(match)
+            graph.rebuild(engine)
+            result.sizes.append(len(graph.enodes))
+            if iteration > 1 and before == (len(graph.merges), len(graph.replacements)):
+                result.stop_reason = "match limit" if held_back else "saturated"
+                result.sizes.pop()
+            elif iteration >= budget.iterations:
+                result.stop_reason = "iteration limit"
+            elif result.sizes[-1] > budget.nodes:
+                result.stop_reason = "node limit"
+            elif context.out_of_time():
+                result.stop_reason = "time limit"
+            else:
+                census = Census(graph)
+                ready = census.ready()
+                allowed = census.within(ready, most_matches)
+                held_back |= len(allowed) < len(ready)
+                rows = engine.match(allowed, seconds if context.observer else None) if allowed else []
+                matches = list(filter(applier.accepts, applier.matches_in_classes(rows, census)))
+                continue
+            break
+    for index, spent in seconds.items():
+        name = graph.encoding.rules[index].name
+        result.seconds[name] = result.seconds.get(name, 0) + spent

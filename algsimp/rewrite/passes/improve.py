@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from algsimp.contract.protect import max_shifts
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Candidate, Context
-from algsimp.rewrite.egraph.saturate import saturated
+from algsimp.rewrite.egraph.rewrite import rewritten
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.proposals import proposals
 from algsimp.rewrite.tensor.apply import moved
@@ -24,7 +24,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
         candidates = _candidates(best.outputs, context, propose=count == 0 or context.budget.thorough)
         if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
             candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]
-        found = saturated(candidates, context)
+        found = rewritten(candidates, context)
         latest = found or candidates[0]
         if (shifted := moved(latest.outputs, context)) and shifted.cost <= latest.cost:
             latest = found = latest.then(shifted)
@@ -43,11 +43,16 @@ def _candidates(outputs: Sequence[Node], context: Context, *, propose: bool) -> 
     same = _unchanged(outputs, context)
     most = 1 if context.budget.rounds == 1 else None
 
-    found = [*itertools.islice(normal_forms(outputs, context), most), same]  # a tie goes to a normal form
+    forms = [
+        form
+        for form in itertools.islice(normal_forms(outputs, context), most)
+        if form.outputs != same.outputs
+    ]
+    found = [*forms, same]  # a tie goes to a normal form
     for proposal in proposals(outputs, context) if propose else ():
         found += [proposal, *map(proposal.then, normal_forms(proposal.outputs, context))]
     found = [candidate for candidate in found if not (candidate.conditions and context.unconditional)]
-    found.sort(key=lambda candidate: candidate.cost)
+    found.sort(key=lambda candidate: (candidate.cost, len(candidate.conditions)))
     distinct: dict[tuple[Node, ...], Candidate] = {}
     for candidate in found:
         if set(candidate.conditions) == set(found[0].conditions):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,7 +45,7 @@ def search(program: Program, options: Options) -> Answer:
         observer=options.observer,
         extractor=options.extractor,
     )
-    tidy, stabilise = Tidier(context, context.facts), Stabiliser(context, context.facts)
+    tidy, stabilise = Tidier(context, context.facts), Stabiliser(context, context.facts, may_assume=True)
     safe, exact = context.mode == "safe", context.mode == "exact"
 
     written = protect.keep_intended_rounding(program.outputs) if safe else program.outputs
@@ -52,9 +54,12 @@ def search(program: Program, options: Options) -> Answer:
     if safe and lands_on_a_pole(tidied, stable, context.facts):
         written = with_plain_operands(written, context)
         stabilise.used.clear()
+        stabilise.conditions.clear()
         stable = stabilise.run(tidy.run(written))
     start = _protected(stable, context)
     best = _checked(program.with_outputs(start), context) if safe else improve(start, context)
+    if not _gains(best.outputs, start, context):
+        best = Candidate(start, context.own_cost(start), {})
     if context.observer:
         context.observer("chosen", best)
 
@@ -63,22 +68,39 @@ def search(program: Program, options: Options) -> Answer:
         outputs = protect.share_protected(tidy.run(outputs if exact else stabilise.run(outputs)))
     if context.does("simplify_layout"):
         outputs = share_reductions(outputs)
+    conditions = tuple(dict.fromkeys((*stabilise.conditions, *best.conditions)))
+    used = tuple(dict.fromkeys((*tidy.used, *stabilise.used, *best.used)))
+    if not stabilise.used and not _gains(outputs, written, context):
+        outputs = start = protect.mark_differences(written, context.facts) if safe else written
+        conditions = used = ()
     return Answer(
         original=program,
         program=program.with_outputs(outputs),
         cost_before=total_cost(program.outputs, context.price),
         cost_after=total_cost(outputs, context.price),
-        conditions=() if exact else describe(best.conditions, program.outputs, start, outputs, context.facts),
-        guard=_guard(program.with_outputs(written), outputs, best.conditions, context),
-        rules_used=tuple(dict.fromkeys((*tidy.used, *stabilise.used, *best.used))),
+        conditions=() if exact else describe(conditions, program.outputs, start, outputs, context.facts),
+        guard=_guard(program.with_outputs(written), outputs, conditions, context),
+        rules_used=used,
         stop_reason=context.stop_reason,
     )
+
+
+def _gains(new: Sequence[Node], old: Sequence[Node], context: Context) -> bool:
+    """Whether it is cheaper or, at the same cost, has fewer operations."""
+
+    def measure(outputs: Sequence[Node]) -> tuple[float, int]:
+        operations = [node for node in walk(outputs) if node.args]
+        return math.fsum(map(context.price, operations)), len(operations)
+
+    return new != old and measure(new) < measure(old)
 
 
 @functools.lru_cache(maxsize=64)
 def _trusted(rules: RuleSet, mode: str) -> RuleSet:
     """A user's rules are tested before they are used, except in `fast` mode."""
     own = set(shipped().rules)
+    for message in {f"{rule.place}: the rule {rule.name}" for rule in rules.rules if rule.is_idle}:
+        warnings.warn(f"{message} can never add anything, since its two sides are one term", stacklevel=2)
     if mode == "fast" or own.issuperset(rules.rules):
         return rules
     from algsimp.rewrite.rulebook.soundness import vetted

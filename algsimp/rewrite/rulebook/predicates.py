@@ -115,6 +115,7 @@ class Predicate(NamedTuple):
 
 
 FINITE, NON_ZERO, NOT_NEGATIVE = Predicate("finite"), Predicate("!="), Predicate(">=")
+IN_RANGE = Predicate("in_range")
 TRUE = Predicate(">")
 """Of a boolean. A condition between two values is this predicate, with their comparison as its subject."""
 

@@ -94,8 +94,12 @@ class Rule:
     @functools.cached_property
     def reads_differences(self) -> bool:
         """Whether it may match a protected sum: it cannot split one, or makes it vanish."""
-        left, right = ([n for n in walk([side]) if n.op in SUMS] for side in (self.left, self.right))
-        return self.tier == "exact" or not right or left == [self.left]
+        sums = [part for part in self.left_parts if part.op in SUMS]
+        return self.tier == "exact" or not self.makes_sums or sums == [self.left]
+
+    @functools.cached_property
+    def makes_sums(self) -> bool:
+        return any(part.op in SUMS for part in walk([self.right]))
 
     @functools.cached_property
     def is_tensor(self) -> bool:

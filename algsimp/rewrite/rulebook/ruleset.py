@@ -22,16 +22,20 @@ STEPS = {
     "collect_terms": "flatten sums and products, merge like terms and factors, order operands by shape",
     "merge_chains": "merge powers of one base, and logarithms, along a product or a sum",
     "clear_fractions": "put a sum over one denominator",
+    "match_in_chains": "match a rule's two operands anywhere in one sum or product",
     "pull_scales": "move factors and broadcasts out of reductions, and reduce where the data is smallest",
     "distribute_scales": "move small factors into or out of sums",
     "pull_factors": "take common factors out of sums, which gives Horner forms",
     "share_parts": "share partial sums, partial products and reciprocals",
     "share_exponentials": "compute exp(k*x) as a power of exp(x)",
     "order_contractions": "reorder matrix chains, and move scales to the smallest matrix",
+    "solve_systems": "write inv(A) @ b as solve(A, b), whatever it costs",
     "sympy_proposals": "try SymPy's cancelled and factored forms",
 }
 STABLE = "stable"
 """The family that is applied whatever it costs."""
+REORDER = "reorder"
+"""The family whose work `collect_terms` does on chains of any length."""
 
 
 @dataclass(frozen=True)

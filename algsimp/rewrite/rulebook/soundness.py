@@ -196,7 +196,7 @@ def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side
     """Leaves out the nodes that have no loop for the dtype."""
     sides: dict[Node, _Side] = {}
     yes, no = np.ones((1, 1), bool), np.zeros((1, 1), bool)
-    for node, nudge in zip(walk([rule.left, rule.right]), _nudges(), strict=False):
+    for node, nudge in zip(rule.parts, _nudges(), strict=False):
         dtype = BOOL if node.dtype == BOOL else points.dtype
         if node.op == "input":
             value = points.values[node]

@@ -1,0 +1,186 @@
+"""Judges a rule's match against what is known of the classes, and adds its right side to the e-graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from algsimp.analysis.sums import PROTECTED
+from algsimp.ir import shapes
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Node
+from algsimp.rewrite.egraph.census import Census
+from algsimp.rewrite.egraph.graph import Equality, Graph, is_hidden
+from algsimp.rewrite.rulebook.match import Bindings, instantiate, is_smaller, is_well_typed, subject_of
+from algsimp.rewrite.rulebook.predicates import NON_ZERO, RANGE_PROPERTIES, Predicate
+from algsimp.rewrite.rulebook.rule import Condition, Rule
+
+
+@dataclass(slots=True)
+class Match:
+    """A rule's left side in the program, and what its conditions turned out to rest on."""
+
+    rule: Rule
+    bound: Bindings
+    target: Node
+    """The node that gains an equal: the matched one, unless the match lies across a longer chain."""
+    within: Callable[[Node], Node | None] | None = None
+    """Then this gives the whole chain with the right side in place, or None if it may not be regrouped."""
+    premises: list[tuple[Node, Node]] = field(default_factory=list)
+    conditions: list[Node] = field(default_factory=list)
+    is_assumed: bool = False
+    """Some condition is neither proved nor implied by the program's domain."""
+    result: Node | None = None
+
+
+class Applier:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._context = graph, graph.context
+        self._done: set[tuple[Rule | Node, ...]] = set()
+        self.matches: Counter[Rule] = Counter()
+
+    def accepts(self, match: Match) -> bool:
+        """Whether the rule applies there. If so, fills in its result and what that rests on."""
+        rule, bound, context = match.rule, match.bound, self._context
+        if not all(self._may_read(rule, node) for part, node in bound.items() if part.args):
+            return False
+        if not all(self._is_met(condition, match) for condition in rule.conditions):
+            return False
+        for group in rule.exceptions:
+            if all(self._is_proved(c.predicate, subject_of(c, bound, context.settle), match) for c in group):
+                return False
+        matched = bound[rule.left]
+        try:
+            if rule.only_respells:
+                new = instantiate(rule.right, bound)
+            else:
+                new = context.settle(instantiate(rule.right, bound, context.settle))
+            if matched.shape != (new.shape if rule.is_tensor else shapes.broadcast(new.shape, matched.shape)):
+                return False
+        except AlgsimpError:  # a constant's class can hold values whose shapes never met
+            return False
+        match.result = match.within(new) if match.within else new
+        return match.result is not None
+
+    def apply(self, match: Match) -> None:
+        """Adds an accepted match's result."""
+        graph, rule = self._graph, match.rule
+        assert match.result is not None
+        self.matches[rule] += 1
+        self._done.add((rule, *map(match.bound.__getitem__, rule.left_parts)))
+        first, second = graph.add(match.target), graph.add(match.result)
+        if graph.class_of[first] is graph.class_of[second]:
+            return
+        premises = tuple(
+            [(graph.add(one), graph.add(other)) for one, other in match.premises if one is not other]
+        )
+        equality = Equality(first, second, (rule.name,), premises, tuple(match.conditions))
+        is_unchecked = rule.tier == "partial" and not any(p.assumable for p, _ in rule.conditions)
+        if match.is_assumed or is_unchecked:
+            graph.replacements.append(equality)
+        else:
+            graph.equate(equality)
+
+    def matches_in_classes(self, rows: Iterable[tuple[int, ...]], census: Census) -> list[Match]:
+        """The engine's rows as matches of terms, in an order that does not depend on the engine's."""
+        class_of, rules = self._graph.class_of, self._graph.encoding.rules
+        numbered = sorted({(index, *[class_of[term].number for term in terms]) for index, *terms in rows})
+        found = (self._bind(rules[index], classes, census) for index, *classes in numbered)
+        return [match for match in found if match]
+
+    def _bind(self, rule: Rule, classes: Sequence[int], census: Census) -> Match | None:
+        graph = self._graph
+        class_of, nodes = graph.class_of, graph.nodes
+        owners = dict(zip(rule.left_parts, classes, strict=True))
+        bound: Bindings = {}
+        links: list[tuple[Node, Node]] = []
+        for part, owner in owners.items():
+            if part.op == "input":
+                bound[part] = class_of[owner].best
+                continue
+            wanted = [owners[arg] for arg in part.args]
+            for term in census.enodes[owner, graph.encoding.part_symbols[part]]:
+                have, node = [class_of[operand].number for operand in graph.operands[term]], nodes[term]
+                is_swapped = have != wanted
+                if is_swapped and not (part.operator.commutative and have[::-1] == wanted):
+                    continue
+                if node.attrs != PROTECTED or rule.reads_differences:
+                    bound[part] = node
+                    links += zip(part.args, node.args[::-1] if is_swapped else node.args, strict=True)
+                    break
+            else:
+                return None
+        if rule.is_tensor:  # a class may be smaller than the operand, and here shapes matter
+            bound.update((part, operand) for part, operand in links if part.op == "input")
+            if any(bound[part].shape != operand.shape for part, operand in links):
+                return None
+        if (rule, *bound.values()) in self._done or not is_well_typed(rule, bound):
+            return None
+        if bound[rule.left] in self._context.fixed:
+            return None
+        return Match(rule, bound, bound[rule.left], premises=[(bound[part], arg) for part, arg in links])
+
+    def _may_read(self, rule: Rule, node: Node) -> bool:
+        """Whether the rule's left side may span this operation."""
+        if is_hidden(node, self._context) or (node.attrs == PROTECTED and not rule.reads_differences):
+            return False
+        if node in self._context.fixed:  # it may vanish, but not come back rounded differently
+            return self._graph.reads_through(node) and rule.gain > 0 and not rule.makes_sums
+        return True
+
+    def _is_met(self, condition: Condition, match: Match) -> bool:
+        """Whether it is proved, or implied by the domain, or may be assumed."""
+        context, predicate = self._context, condition.predicate
+        if context.mode == "fast" and predicate.name in RANGE_PROPERTIES:
+            return True
+        subject = subject_of(condition, match.bound, context.settle)
+        if self._is_proved(predicate, subject, match):
+            return True
+        if subject is None or not predicate.assumable or context.unconditional or context.mode == "exact":
+            return False
+        if subject.op == "constant":
+            return False
+        if not self._is_implied(predicate, subject):
+            if match.rule.tier != "partial" or not context.domain.may_assume(match.target):
+                return False
+            if _is_refuted(predicate, subject, self._graph):
+                return False
+            match.is_assumed = True
+        match.conditions.append(predicate.as_node(subject))
+        return True
+
+    def _equals(self, node: Node) -> list[Node]:
+        graph = self._graph
+        term = graph.terms.get(node)
+        return [node] if term is None else [node, *[graph.nodes[k] for k in graph.class_of[term].terms]]
+
+    def _is_proved(self, predicate: Predicate, subject: Node | None, match: Match) -> bool:
+        """Of any term in the subject's class."""
+        if subject is None:
+            return False
+        if predicate.name == "smaller":
+            return is_smaller(subject, match.bound[match.rule.left])
+        facts = self._context.facts
+        if predicate.holds(subject, facts):
+            return True
+        for other in self._equals(subject):
+            if other is not subject and predicate.holds(other, facts):
+                match.premises.append((subject, other))
+                return True
+        return False
+
+    def _is_implied(self, predicate: Predicate, subject: Node) -> bool:
+        """The condition is listed all the same, so what showed it is no premise."""
+        domain = self._context.domain
+        if subject.is_complex:
+            return False
+        if predicate == NON_ZERO:
+            return any(map(domain.is_nonzero, self._equals(subject)))
+        return any(predicate.holds(other, domain.facts) for other in self._equals(subject))
+
+
+def _is_refuted(predicate: Predicate, subject: Node, graph: Graph) -> bool:
+    """Whether the facts show that an assumption could never hold."""
+    opposite = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}.get(predicate.name)
+    return opposite is not None and predicate._replace(name=opposite).holds(subject, graph.context.facts)

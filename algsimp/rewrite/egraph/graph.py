@@ -1,0 +1,231 @@
+"""The e-graph's terms and classes, and what is known of each class.
+
+A term is a node, numbered in order of arrival. Terms are equal up to broadcasting: a class has the smallest
+shape among its terms, and shapes are restored after extraction.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from algsimp.analysis.facts import limits
+from algsimp.analysis.steps import pinned
+from algsimp.ir import shapes
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Node, walk
+from algsimp.rewrite.context import Context
+from algsimp.rewrite.egraph.encoding import MOST_OPERANDS, OPAQUE, Encoding
+from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
+
+if TYPE_CHECKING:
+    from algsimp.rewrite.egraph.engine import Engine, Row
+
+Key = tuple[int, ...]
+"""A label and the operands' classes. Terms with one key are one e-node."""
+
+
+class Equality(NamedTuple):
+    """Two terms that are equal, and why."""
+
+    first: int
+    second: int
+    names: tuple[str, ...] = ()
+    """The rules or steps that showed it."""
+    premises: tuple[tuple[int, int], ...] = ()
+    """Pairs of terms that had to be equal already."""
+    conditions: tuple[Node, ...] = ()
+
+
+class ContradictionError(AlgsimpError):
+    """Two different constants met in one class."""
+
+    def __init__(self, graph: Graph, first: int, second: int) -> None:
+        super().__init__(f"the rules prove {graph.nodes[first].number} == {graph.nodes[second].number}")
+        self.terms = first, second
+
+
+@dataclass(eq=False, slots=True)
+class EClass:
+    number: int
+    """Its first term."""
+    terms: list[int]
+    best: Node
+    """The term with the smallest shape and, among those, the fewest operations: a constant if there is one.
+
+    Right sides are built on it, so shapes, constants and facts carry over to the terms that rules make.
+    """
+
+
+class Graph:
+    def __init__(self, encoding: Encoding, context: Context) -> None:
+        self.encoding, self.context = encoding, context
+        self.nodes: list[Node] = []
+        self.terms: dict[Node, int] = {}
+        """Each node's number. A broadcast has its operand's."""
+        self.operands: list[tuple[int, ...]] = []
+        self.symbols: list[int] = []
+        self.class_of: list[EClass] = []
+        self.examples: list[Node] = []
+        """Each term, rebuilt on the best terms of its operands' classes."""
+        self.enodes: dict[Key, int] = {}
+        """The first term of each e-node."""
+        self.merges: list[Equality] = []
+        self.replacements: list[Equality] = []
+        """The second term may stand for the first, but they are not merged, since a merge is global."""
+        self._labels: list[int] = []
+        self._label_numbers: dict[Hashable, int] = {}
+        self._ranks: list[tuple[int, int, int]] = []
+        self._built_on: list[tuple[Node, ...]] = []
+        self._sent_terms = self._sent_merges = 0
+
+    def add(self, root: Node) -> int:
+        """The node's term. Anything new under it is added too."""
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            args = () if node in self.terms else self._visible_operands(node)
+            if missing := [arg for arg in reversed(args) if arg not in self.terms]:
+                stack += missing
+            elif stack.pop() not in self.terms:
+                is_alias = bool(args) and node.op in BROADCASTS
+                self.terms[node] = self.terms[args[0]] if is_alias else self._new_term(node, args)
+        return self.terms[root]
+
+    def reads_through(self, fixed: Node) -> bool:
+        """Whether it is fixed only for being near a pole, so that a rule may still remove it."""
+        return fixed not in self._sealed and fixed.op not in BROADCASTS
+
+    @functools.cached_property
+    def _sealed(self) -> set[Node]:
+        return pinned(self.context.fixed - self.context.paid) | self.context.paid
+
+    def _visible_operands(self, node: Node) -> tuple[Node, ...]:
+        if node in self.context.fixed and not self.reads_through(node):
+            return ()
+        return node.args[:1] if node.op in BROADCASTS else node.args
+
+    def _new_term(self, node: Node, args: tuple[Node, ...]) -> int:
+        term, context = len(self.nodes), self.context
+        is_opaque = len(args) != len(node.args) or is_hidden(node, context)
+        label: Hashable = node
+        if args and not is_opaque and node not in context.fixed:
+            axes = node.operator.kind != "elementwise" and tuple([arg.shape for arg in args])
+            label = node.operator, node.attrs, axes
+        operands = tuple([self.terms[arg] for arg in args])
+        size = min(sum([self._ranks[operand][2] for operand in operands]) + (node.op != "constant"), 1 << 60)
+        self.nodes.append(node)
+        self.examples.append(node)
+        self.operands.append(operands)
+        self.symbols.append(OPAQUE if is_opaque else self.encoding.symbol(node))
+        self._labels.append(self._label_numbers.setdefault(label, len(self._label_numbers)))
+        self._ranks.append((shapes.nominal_size(node.shape), len(node.shape), size))
+        self._built_on.append(args)
+        twin = self.enodes.setdefault(self.key(term), term)
+        self.class_of.append(EClass(term, [term], node) if twin == term else self.class_of[twin])
+        return term
+
+    def key(self, term: int, classes: Iterable[int] | None = None) -> Key:
+        """`classes` are those of its operands, if they are not the current ones."""
+        numbers = [self.class_of[k].number for k in self.operands[term]] if classes is None else classes
+        return (self._labels[term], *(sorted(numbers) if self.nodes[term].operator.commutative else numbers))
+
+    def classes(self) -> list[EClass]:
+        return list(dict.fromkeys(self.class_of))
+
+    def is_fixed(self, term: int) -> bool:
+        return self.nodes[term] in self.context.fixed
+
+    def equate(self, equality: Equality) -> None:
+        """Merges two classes at the next `rebuild`. A fixed node stays alone in its class, as it is."""
+        if self.is_fixed(equality.second):
+            self.replacements.append(equality)
+        elif not self.is_fixed(equality.first):
+            self.merges.append(equality)
+
+    @property
+    def is_stale(self) -> bool:
+        return self._sent_terms < len(self.nodes) or self._sent_merges < len(self.merges)
+
+    def rebuild(self, engine: Engine) -> None:
+        """Restores congruence, and passes constants and smaller shapes up to the terms that read them."""
+        while self.is_stale:
+            unions = [equality[:2] for equality in self.merges[self._sent_merges :]]
+            rows = self._new_rows()
+            self._sent_terms, self._sent_merges = len(self.nodes), len(self.merges)
+            self._regroup(engine.merge(rows, unions))
+            self._respell()
+
+    def _new_rows(self) -> list[Row]:
+        """Both orders of commutative operands are stored, so that each rule needs only one."""
+        rows = []
+        for term in range(self._sent_terms, len(self.nodes)):
+            operands = self.operands[term] if len(self.operands[term]) <= MOST_OPERANDS else ()
+            rows.append((term, self.symbols[term], self._labels[term], operands))
+            if self.nodes[term].operator.commutative:
+                rows.append((term, self.symbols[term], self._labels[term], operands[::-1]))
+        return rows
+
+    def _regroup(self, leaders: Mapping[int, int]) -> None:
+        groups: dict[int, EClass] = {}
+        for term, node in enumerate(self.nodes):
+            if (group := groups.get(leaders[term])) is None:
+                group = groups[leaders[term]] = EClass(term, [term], node)
+            else:
+                group.terms.append(term)
+                if _are_different_constants(node, group.best):
+                    raise ContradictionError(self, self.terms[group.best], term)
+                if self._ranks[term] < self._ranks[self.terms[group.best]]:
+                    group.best = node
+            self.class_of[term] = group
+        self.enodes = {}
+        for term in range(len(self.nodes)):
+            self.enodes.setdefault(self.key(term), term)
+
+    def _respell(self) -> None:
+        """Adds what an e-node becomes on its operands' best terms, if it folds, shrinks or is respelled."""
+        for term in list(self.enodes.values()):
+            node, operands = self.nodes[term], self.operands[term]
+            best = tuple([self.class_of[operand].best for operand in operands])
+            if best == self._built_on[term] or self.is_fixed(term):
+                continue
+            self._built_on[term] = best
+            try:
+                plain = rebuilt(node, best)
+            except AlgsimpError:  # a constant's class can hold values whose shapes never met
+                continue
+            new = self.examples[term] = self.context.settle(plain)
+            if (new is not plain or new.shape != node.shape) and node not in self.context.as_written:
+                premises = tuple(zip(operands, map(self.terms.__getitem__, best), strict=True))
+                names = ("fold_constants",) if new.op == "constant" else ()
+                self.equate(Equality(term, self.add(new), names, premises))
+
+
+def rewritable(outputs: Iterable[Node], context: Context) -> list[Node]:
+    """The operations that a rule may replace, operands first."""
+    fixed, as_written = context.fixed, context.as_written
+    return [
+        node for node in walk(outputs, stop=fixed) if node.args and not (node in fixed or node in as_written)
+    ]
+
+
+def is_hidden(node: Node, context: Context) -> bool:
+    """Whether rules must leave the operation alone. Its operands may still change."""
+    if node in context.as_written or len(node.args) > MOST_OPERANDS:
+        return True
+    # libm's power is not the ufunc's, and a complex product's bits depend on the order of its operands.
+    return context.mode == "exact" and (
+        (node.op == "power" and bool(node.attrs)) or (node.op == "multiply" and node.is_complex)
+    )
+
+
+def _are_different_constants(first: Node, second: Node) -> bool:
+    """Whether they are constants that rounding cannot reconcile."""
+    a, b = first.number, second.number
+    if a is None or b is None:
+        return False
+    if first.dtype.kind in "biu":
+        return bool(a != b)
+    return bool(abs(a - b) > limits(first.dtype).eps ** 0.5 * max(abs(a), abs(b), 1))  # not if either is inf

@@ -1,0 +1,95 @@
+"""Why two terms of an e-graph are equal, which egglog does not record.
+
+The merges are replayed in order into a forest, whose one path between two terms is their proof (Nieuwenhuis
+and Oliveras). That is how only the rules that led to an answer get credit, and only their conditions count.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from algsimp.ir.node import Node
+from algsimp.rewrite.egraph.graph import Equality, Graph, Key
+
+
+class Proof:
+    """Gathers the names and conditions behind the equalities that it is asked to show."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._edges: dict[int, dict[int, Equality]] = defaultdict(dict)
+        self._used: dict[int, Equality] = {}
+        self._replay()
+
+    @property
+    def names(self) -> list[str]:
+        return [name for equality in self._in_order() for name in equality.names]
+
+    @property
+    def conditions(self) -> list[Node]:
+        return [condition for equality in self._in_order() for condition in equality.conditions]
+
+    def _in_order(self) -> list[Equality]:
+        return sorted(self._used.values(), key=lambda equality: max(equality[:2]))
+
+    def _replay(self) -> None:
+        graph = self._graph
+        leader = list(range(len(graph.nodes)))
+        members = [[term] for term in leader]
+        readers: dict[int, list[int]] = defaultdict(list)
+        enodes: dict[Key, int] = {}
+
+        def congruences(terms: list[int] | range) -> Iterator[Equality]:
+            for term in terms:
+                mine = graph.operands[term]
+                twin = enodes.setdefault(graph.key(term, [leader[operand] for operand in mine]), term)
+                if leader[twin] != leader[term]:
+                    theirs = graph.operands[twin]
+                    if [leader[operand] for operand in mine] != [leader[operand] for operand in theirs]:
+                        theirs = theirs[::-1]
+                    yield Equality(twin, term, premises=tuple(zip(theirs, mine, strict=True)))
+
+        for term, operands in enumerate(graph.operands):
+            for operand in operands:
+                readers[operand].append(term)
+        pending = [*reversed(graph.merges), *congruences(range(len(leader)))]
+        while pending:
+            equality = pending.pop()
+            first, second = equality[:2]
+            if leader[first] != leader[second]:
+                self._edges[first][second] = self._edges[second][first] = equality
+                small, large = sorted((leader[first], leader[second]), key=lambda k: len(members[k]))
+                for term in members[small]:
+                    leader[term] = large
+                members[large] += members[small]
+                pending += congruences([reader for term in members[small] for reader in readers[term]])
+
+    def path(self, start: int, end: int) -> list[int]:
+        """The terms from `start` to `end`, each merged with the next."""
+        toward_end, frontier = {end: end}, [end]
+        for term in frontier:  # grows as it goes
+            if start in toward_end:
+                break
+            for other in self._edges[term].keys() - toward_end.keys():
+                toward_end[other] = term
+                frontier.append(other)
+        path = [start]
+        while path[-1] != end:
+            path.append(toward_end[path[-1]])
+        return path
+
+    def show(self, first: int, second: int) -> None:
+        self.use(Equality(first, second, premises=((first, second),)))
+
+    def use(self, equality: Equality) -> None:
+        """Takes in an equality, and all that its premises rest on."""
+        pending = [equality]
+        while pending:
+            equality = pending.pop()
+            if id(equality) not in self._used:
+                self._used[id(equality)] = equality
+                for pair in equality.premises:
+                    path = self.path(*pair)
+                    pending += [self._edges[one][other] for one, other in itertools.pairwise(path)]

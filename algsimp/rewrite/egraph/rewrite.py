@@ -1,0 +1,150 @@
+"""The e-graph's turn: saturates candidates together and extracts the best mix, a region at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Node, substitute, walk
+from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.egraph.assemble import assemble
+from algsimp.rewrite.egraph.choices import ASSUME, Choices
+from algsimp.rewrite.egraph.encoding import ARITHMETIC
+from algsimp.rewrite.egraph.extract import Selection, checked, greedy, improved, reachable
+from algsimp.rewrite.egraph.graph import ContradictionError, Graph
+from algsimp.rewrite.egraph.proof import Proof
+from algsimp.rewrite.egraph.saturate import empty_saturation, saturate
+from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
+from algsimp.rewrite.rulebook.ruleset import shipped
+
+REGION = 1500
+"""Nodes in one e-graph. Regions follow depth-first order, which keeps related nodes together."""
+PRODUCT_DISCOUNT = 0.6
+"""About what is left of a product's cost once the normal forms have merged and shared its factors."""
+
+
+def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
+    """Something cheaper than the first candidate, if the rules find it. All have the same conditions."""
+    best = candidates[0]
+    order = walk(best.outputs, stop=context.fixed)
+    if len(order) > REGION and sum(bool(node.args) and node not in context.fixed for node in order) > REGION:
+        found: Candidate | None = best.then(_by_regions(best, order, context))
+    else:
+        found = _in_one_graph(candidates, context)
+    return found if found is not None and found.cost < best.cost else None
+
+
+def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
+    best = candidates[0]
+    saturation = empty_saturation(best.outputs, context)
+    graph = saturation.graph
+    try:
+        has_grown = saturate(saturation, candidates)
+    except ContradictionError as error:
+        _name_the_rules(error, graph, context)
+        return None
+    if saturation.stop_reason != "saturated" and context.stop_reason != "time limit":
+        context.stop_reason = saturation.stop_reason
+    if context.observer:
+        context.observer("saturation", saturation)
+    if not has_grown or (choices := saturation.choices) is None:
+        return None
+    # Credit starts from the form that no step made, so that a step which the answer did not need gets none.
+    written = next((form for form in candidates if not form.used), best)
+    if [choices.class_of.get(node) for node in written.outputs] != choices.roots:
+        written = best
+    forms = _extracted(graph, choices, best.outputs, written.outputs)
+    if (found := min(forms, key=lambda form: form.cost, default=None)) is None:
+        return None
+    replaces = {
+        old: found.replaces[new]
+        for candidate in reversed(candidates)
+        for old, new in candidate.replaces.items()
+        if new in found.replaces
+    }
+    return dataclasses.replace(written.then(found), replaces=replaces)
+
+
+def _extracted(
+    graph: Graph, choices: Choices, outputs: Sequence[Node], written: Sequence[Node]
+) -> Iterator[Candidate]:
+    context = graph.context
+    selection = checked(choices, context.extractor(choices)) if context.extractor else greedy(choices)
+    if found := assemble(graph, choices, selection, outputs, written):
+        yield found
+    if context.extractor or not context.does("collect_terms") or context.budget.rounds < 2:
+        return
+    discounted = _extract_with_discount(choices, selection)
+    if discounted and (found := assemble(graph, choices, discounted, outputs, written)):
+        for form in itertools.islice(normal_forms(found.outputs, context), 1):
+            if not (form.conditions and context.unconditional):
+                yield found.then(form)
+
+
+def _extract_with_discount(choices: Choices, selection: Selection) -> Selection | None:
+    """Extracts again with signs and scalar factors free, and products cheaper.
+
+    A rule often leaves such operations behind, and the normal forms absorb them. None unless this brings
+    in some other operation.
+    """
+    prices = {choice: choice.cost for members in choices.classes for choice in members}
+    for choice in prices:
+        has_scalar = not all(arg.shape for arg in choice.example.args)
+        if choice.op == "negative" or (choice.op == "multiply" and has_scalar):
+            choice.cost = 0
+        elif choice.op in ("multiply", "divide", "square"):
+            choice.cost *= PRODUCT_DISCOUNT
+    discounted = improved(choices, selection)
+    for choice, price in prices.items():
+        choice.cost = price
+    old, new = (
+        {
+            picks[k]
+            for k in reachable(picks, choices.roots)
+            if picks[k].children and picks[k].op not in ARITHMETIC and picks[k].op != ASSUME
+        }
+        for picks in (selection, discounted)
+    )
+    return None if old <= new else discounted
+
+
+def _name_the_rules(error: ContradictionError, graph: Graph, context: Context) -> None:
+    """Raises for a user's rule. Shipped rules only get here by rounding, and their e-graph is dropped."""
+    proof = Proof(graph)
+    proof.show(*error.terms)
+    names, own = dict.fromkeys(proof.names), set(shipped().rules)
+    if suspects := {r.name: r.place for r in context.rules.rules if r.name in names and r not in own}:
+        blame = "; ".join(f"{place}: the rule {name} is unsound" for name, place in suspects.items())
+        raise AlgsimpError(f"{blame}: {error}") from None
+    context.stop_reason = f"{error} through {', '.join(names)}, so that e-graph was dropped"
+
+
+def _by_regions(best: Candidate, order: list[Node], context: Context) -> Candidate:
+    region_of = {node: place // REGION for place, node in enumerate(order)}
+    inner = [node for node in order if node.args and node not in context.fixed]
+    exported = {arg for node in inner for arg in node.args if region_of[arg] != region_of[node]}
+    exported.update(best.outputs)
+    regions: list[list[Node]] = [[] for _ in range(0, len(order), REGION)]
+    for node in inner:
+        regions[region_of[node]].append(node)
+    new: dict[Node, Node] = {}
+    conditions, used = list[Node](), list[str]()
+    for members in context.progress(regions, "regions"):
+        own = set(members)
+        outside = {arg for node in members for arg in node.args if arg not in own}
+        within = dataclasses.replace(context, fixed=outside, paid=outside)
+        roots = [node for node in members if node in exported]
+        found = within.candidate(roots, {node: node for node in members}, (), ())
+        if roots and not context.out_of_time():
+            found = rewritten([found], within) or found
+            context.stop_reason = within.stop_reason
+        values = found.replaces | dict(zip(roots, found.outputs, strict=True))
+        restored = substitute(
+            [*values.values(), *found.conditions], {node: new.get(node, node) for node in outside}
+        )
+        new.update(zip(values, restored, strict=False))
+        conditions += restored[len(values) :]
+        used += found.used
+    return context.candidate([new.get(node, node) for node in best.outputs], new, conditions, used)
