@@ -40,7 +40,8 @@ def keep_intended_rounding(outputs: Sequence[Node]) -> tuple[Node, ...]:
             elif node.op == "subtract" and second.number == 1 and first in logged and first.op == "add":
                 kept.add(first)  # u - 1 measures how u = 1 + x was rounded, to correct log(u)
         else:
-            linear[node] = (node.digest if node.number is None else _literal_hash(node.number)) % _PRIME
+            is_literal = node.number is not None and not node.is_complex
+            linear[node] = (_literal_hash(node.number) if is_literal else node.digest) % _PRIME
     uses = count_uses(order, outputs) if vanishing else {}
     for node in vanishing:
         if _shares_a_partial_sum(node, uses):
@@ -92,10 +93,14 @@ def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, .
         if node.op in ("multiply", "divide", "negative"):
             minus = signs % 2 == 1
         else:
-            minus = signs == 2 if node.op in SUMS else node.op == "constant" and facts[node].low < 0
+            minus = signs == 2 if node.op in SUMS else node.op == "constant" and _has_minus_sign(node)
         if minus:
             negative.add(node)
-        if is_float_sum(node) and not node.attrs:
+        if node.op in SUMS and node.is_complex:  # facts know nothing of complex signs
+            is_difference = signs == 1 or any(arg.op == "constant" for arg in node.args)
+            if is_difference or _adds_guard_term(node, facts):
+                return make(node.op, args, PROTECTED)
+        elif is_float_sum(node) and not node.attrs:
             subtracts_literal = node.op == "subtract" and node.args[1].op == "constant"
             difference = (signs == 1 or subtracts_literal) and can_cancel(node, facts)
             if (
@@ -107,6 +112,10 @@ def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, .
         return node.with_args(args)
 
     return transform(outputs, mark)
+
+
+def _has_minus_sign(literal: Node) -> bool:
+    return bool((literal.value.real < 0).any() or (literal.value.imag < 0).any())
 
 
 def _long_sums(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
@@ -200,6 +209,6 @@ def fixed_nodes(outputs: Sequence[Node], facts: FactTable) -> set[Node]:
     kept = walk(node for node in order if node.op == "keep")
     near = (node for node, _ in near_edges(order, facts))
     steps = (
-        node for node in order if is_step(node) and any(a.args and a.dtype.kind == "f" for a in node.args)
+        node for node in order if is_step(node) and any(a.args and a.dtype.kind in "fc" for a in node.args)
     )
     return {node for node in (*kept, *steps, *near) if node.args}

@@ -7,7 +7,9 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 
+from algsimp.ir.node import Node, constant, make, variable
 from algsimp.ir.shapes import Shape, broadcast, nominal_size
+from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.polynomial.chains.terms import Term
 
 Merges = tuple[tuple[Shape, Shape], ...]
@@ -73,3 +75,12 @@ def _term_cost(scaled: bool, factors: tuple[tuple[Shape, float], ...]) -> int:
     alone = len(factors) + scaled == sum(exponent < 0 for _, exponent in factors)
     divided = {cell for cell, exponent in factors if exponent < 0}
     return cost + sum(map(nominal_size, divided)) * (_DIVISION - (not alone))
+
+
+def powers_are_cheap(price: CostModel, like: Node) -> bool:
+    """Whether a cube costs no more as a power than as products, as when a program's length is its cost."""
+    x = variable("x", like.dtype, like.shape)
+    square = make("square", (x,))
+    return price(make("power", (x, constant(3, x.dtype)))) < price(square) + price(
+        make("multiply", (x, square))
+    )

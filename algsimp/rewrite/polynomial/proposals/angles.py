@@ -1,0 +1,105 @@
+"""Finds how the operands of trigonometric functions, or of exponentials, are made from a few base angles."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from algsimp.ir.node import Node
+
+TRIGONOMETRIC = ("sin", "cos", "tan")
+EXPONENTIAL = ("exp", "expm1", "sinh", "cosh", "tanh", "sigmoid")
+
+_MOST_MULTIPLE = 6
+"""A higher multiple of an angle expands into a polynomial that costs more than the function it replaces."""
+_MOST_PARTS = 12
+"""A larger expression counts as one atom."""
+_RATIO_TOLERANCE = 1e-15
+"""`x/3` and `2*x/3` are multiples of each other, though their coefficients were rounded apart."""
+
+Monomial = tuple[Node, ...]
+Vector = dict[Monomial, float]
+"""An angle as a sum of products of atoms."""
+
+
+class Basis(NamedTuple):
+    bases: list[Node]
+    multiples: dict[Node, dict[Node, int]]
+    """Each angle as a sum of whole multiples of bases."""
+    atoms: list[Node]
+    """Independent values from which all the angles are computed."""
+
+
+def as_vector(angle: Node) -> Vector:
+    """Multiplies out a short angle."""
+    pending: list[tuple[float, Monomial, tuple[Node, ...]]] = [(1.0, (), (angle,))]
+    vector: Vector = {}
+    for scale, atoms, factors in pending:  # grows as it goes
+        if len(pending) > 3 * _MOST_PARTS or not 0 < abs(scale) < math.inf:
+            return {(angle,): 1.0}
+        if not factors:
+            monomial = tuple(sorted(atoms, key=lambda atom: atom.digest))
+            vector[monomial] = vector.get(monomial, 0.0) + scale
+            continue
+        node, rest = factors[0], factors[1:]
+        if node.number is not None:
+            pending.append((scale * node.number, atoms, rest))
+        elif node.op in ("add", "subtract"):
+            pending.append((scale, atoms, (node.args[0], *rest)))
+            pending.append((scale if node.op == "add" else -scale, atoms, (node.args[1], *rest)))
+        elif node.op == "multiply":
+            pending.append((scale, atoms, (*node.args, *rest)))
+        elif node.op == "negative":
+            pending.append((-scale, atoms, (*node.args, *rest)))
+        elif node.op == "divide" and node.args[1].number:
+            pending.append((scale / node.args[1].number, atoms, (node.args[0], *rest)))
+        else:
+            pending.append((scale, (*atoms, node), rest))
+    return {monomial: scale for monomial, scale in vector.items() if scale} or {(angle,): 1.0}
+
+
+def find_basis(angles: Iterable[Node]) -> Basis:
+    """The simplest angles become bases, and the others are expressed in one or two of those if they can be."""
+    vectors = {angle: as_vector(angle) for angle in angles}
+    for one, other in itertools.combinations(list(vectors.values()), 2):  # x + y and x - y need x and y
+        if len(one) == 2 and one.keys() == other.keys() and all(len(monomial) == 1 for monomial in one):
+            if not _combination(one, [other]) and not _combination(other, [one]):
+                vectors |= {atom: {(atom,): 1.0} for (atom,) in one}
+
+    def simplest_first(angle: Node) -> tuple[int, float, bool, int]:
+        scales = vectors[angle].values()
+        return len(scales), max(map(abs, scales)), max(scales) < 0, angle.digest
+
+    bases: list[Node] = []
+    multiples: dict[Node, dict[Node, int]] = {}
+    for angle in sorted(vectors, key=simplest_first):
+        for chosen in itertools.chain(itertools.combinations(bases, 1), itertools.combinations(bases, 2)):
+            if counts := _combination(vectors[angle], [vectors[base] for base in chosen]):
+                multiples[angle] = dict(zip(chosen, counts, strict=True))
+                break
+        else:
+            bases.append(angle)
+            multiples[angle] = {angle: 1}
+    atoms = (atom for vector in vectors.values() for monomial in vector for atom in monomial)
+    return Basis(bases, multiples, list(dict.fromkeys(atoms)))
+
+
+def _combination(target: Vector, parts: Sequence[Vector]) -> list[int] | None:
+    """Whole multiples of `parts`, none of them zero, that add up to `target`."""
+    if target.keys() != functools.reduce(set.union, map(set, parts)):
+        return None
+    counts = []
+    for part in parts:
+        own = [key for key in part if sum(key in other for other in parts) == 1]
+        if not own or not 0.5 < abs(ratio := target[own[0]] / part[own[0]]) <= _MOST_MULTIPLE:
+            return None
+        counts.append(round(ratio))
+    totals = {key: sum(k * part.get(key, 0) for k, part in zip(counts, parts, strict=True)) for key in target}
+    return (
+        counts
+        if all(math.isclose(totals[key], target[key], rel_tol=_RATIO_TOLERANCE) for key in target)
+        else None
+    )

@@ -1,0 +1,106 @@
+"""Tests a proposed form against the part that it would replace.
+
+Expanding opens written differences and makes new denominators, which the later check of the whole program
+is too lenient to judge.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Container, Mapping, Sequence
+
+import numpy as np
+
+from algsimp.analysis.facts import Facts, FactTable, limits
+from algsimp.contract.accuracy import AccuracyCheck
+from algsimp.ir.interpret import compute, evaluate_nodes
+from algsimp.ir.node import Array, Node, walk
+
+_STARTS = 24
+_MOST_SECANT_STEPS = 60
+"""Enough for the slow approach to a double root."""
+_NEIGHBOURS = 3
+"""The floats on each side of a root that are tried with it."""
+_START_REACH = 8.0
+"""The search for roots starts within this of zero, where the ranges allow."""
+
+
+def stays_in_range(form: Node, written: Container[Node], facts: FactTable) -> bool:
+    """Whether no new operand of a product can overflow or underflow, for inputs of usual magnitude."""
+    most = limits(form.dtype).octaves
+    for node in walk([form], stop=written):
+        if node in written or node is form:
+            continue
+        if node.op in ("multiply", "divide", "square", "power") and facts[node].octaves > most:
+            return False
+    return True
+
+
+def is_accurate(
+    root: Node, form: Node, leaves: Mapping[Node, Facts], *, strict: bool, non_finite: bool
+) -> bool:
+    """A `strict` check takes the leaves as exact, so a difference that is exact as written must stay as good."""
+    check = AccuracyCheck([root], leaves, exact_inputs=strict, non_finite=non_finite)
+    return not check.failures(root, form).any()
+
+
+def has_no_new_pole(root: Node, form: Node, divisor: Node, leaves: Mapping[Node, Facts]) -> bool:
+    """Whether `form` is finite wherever `root` is, at the floats around the zeros of a new `divisor`."""
+    read = [node for node in walk([divisor], stop=leaves) if node in leaves]
+    for moving in read:
+        points = _points(leaves)
+        low, high = leaves[moving][:2]
+        points[moving] = _around(_zeros(divisor, moving, points))
+        old, new = _values([root, form], points)
+        if (np.isfinite(old) & ~np.isfinite(new) & (low <= points[moving]) & (points[moving] <= high)).any():
+            return False
+    return True
+
+
+def is_finite_at_zeros(root: Node, form: Node, zeros: Sequence[Node], leaves: Mapping[Node, Facts]) -> bool:
+    """Whether `form` is finite wherever `root` is, with each pair of the leaves in `zeros` made zero."""
+    for pair in itertools.combinations(zeros, 2):
+        points = _points(leaves) | {leaf: np.zeros((), leaf.dtype) for leaf in pair}
+        old, new = _values([root, form], points)
+        if (np.isfinite(old) & ~np.isfinite(new)).any():
+            return False
+    return True
+
+
+def _points(leaves: Mapping[Node, Facts]) -> dict[Node, Array]:
+    return {node: _starts(k, *facts[:2]).astype(node.dtype) for k, (node, facts) in enumerate(leaves.items())}
+
+
+@functools.lru_cache(maxsize=256)
+def _starts(seed: int, low: float, high: float) -> Array:
+    low, high = max(low, min(high, 0) - _START_REACH), min(high, max(low, 0) + _START_REACH)
+    return np.random.default_rng(seed).uniform(low, high, _STARTS)
+
+
+def _zeros(node: Node, moving: Node, points: Mapping[Node, Array]) -> Array:
+    """Values of `moving` at which the node is zero, by the secant method. Elsewhere, where it stopped."""
+    previous = points[moving]
+    current = previous + previous.dtype.type(0.25)
+    [previous_value] = _values([node], points)
+    for _ in range(_MOST_SECANT_STEPS):
+        [value] = _values([node], {**points, moving: current})
+        step = value * ((current - previous) / (value - previous_value))
+        step = np.where(np.isfinite(step), step, 0)
+        if not step.any():
+            break
+        previous, previous_value, current = current, value, current - step
+    return current
+
+
+def _around(values: Array) -> Array:
+    """One row for each neighbouring float."""
+    rows = [values]
+    for _ in range(_NEIGHBOURS):
+        rows = [np.nextafter(rows[0], -np.inf), *rows, np.nextafter(rows[-1], np.inf)]
+    return np.array(rows)
+
+
+def _values(roots: Sequence[Node], points: Mapping[Node, Array]) -> list[Array]:
+    values = evaluate_nodes(roots, compute, dict(points), keep=True)
+    return [values[root] for root in roots]

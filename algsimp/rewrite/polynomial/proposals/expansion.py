@@ -1,0 +1,66 @@
+"""A part as one quotient of polynomials, with a record of how the author wrote it."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from algsimp.analysis.sums import SUMS
+from algsimp.ir.interpret import evaluate_nodes
+from algsimp.ir.node import Node
+from algsimp.rewrite.polynomial.proposals.generators import Generators
+from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, number
+
+_LARGEST_DENOMINATOR = 1000
+"""A constant that is such a fraction, rounded, is taken for that fraction."""
+
+
+class Expansion:
+    """Raises `TooLargeError`, or `ZeroDivisionError` for a divisor that is zero on paper."""
+
+    def __init__(self, root: Node, generators: Generators) -> None:
+        self._root, self._generators = root, generators
+        self.written: dict[Polynomial, tuple[Node, Polynomial]] = {}
+        """Monic polynomials that the program already computes, each with that node and its exact value."""
+        self.divisors: dict[Node, Quotient] = {}
+        self.terms_cancel = False
+        for node, value in generators.values.items():
+            self._record(node, value)
+        self.values = evaluate_nodes([root], self._value, dict(generators.values), keep=True)
+        self.quotient = self.values[root]
+
+    def _record(self, node: Node, value: Quotient) -> None:
+        if not value.below and len(value.top) > 1 and node is not self._root:
+            self.written.setdefault(value.top.monic(), (node, value.top))
+
+    def _value(self, node: Node, operands: list[Quotient]) -> Quotient:
+        if node.op == "constant":
+            return Quotient.of(number(self._generators.ring, _as_fraction(node)))
+        if node.op == "negative":
+            return operands[0].negated()
+        if node.op in SUMS:
+            total, cancels = operands[0].plus(operands[1] if node.op == "add" else operands[1].negated())
+            self.terms_cancel |= cancels
+            self._record(node, total)
+            return total
+        if node.op == "multiply":
+            return operands[0].times(operands[1])
+        if node.op == "divide":
+            return operands[0].times(self._inverse(node.args[1], operands[1]))
+        exponent = 2 if node.op == "square" else int(node.args[1].number)
+        base = self._inverse(node.args[0], operands[0]) if exponent < 0 else operands[0]
+        return base.raised(abs(exponent))
+
+    def _inverse(self, node: Node, value: Quotient) -> Quotient:
+        self.divisors[node] = value
+        if node.op in SUMS and not value.below and len(value.top) > 1:
+            self.written[value.top.monic()] = node, value.top  # a divisor keeps its own rounding
+            return value.inverse()
+        return value.inverse(sorted(self.written, key=len, reverse=True))
+
+
+def _as_fraction(node: Node) -> Fraction:
+    written = Fraction(str(node.value))
+    if written.denominator <= _LARGEST_DENOMINATOR:
+        return written
+    simple = written.limit_denominator(_LARGEST_DENOMINATOR)
+    return simple if node.dtype.itemsize > 2 and node.dtype.type(simple) == node.value else written

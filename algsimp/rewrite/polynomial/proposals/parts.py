@@ -1,0 +1,157 @@
+"""Finds the parts of a program that are worth asking SymPy about."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from algsimp.analysis.sums import SUMS
+from algsimp.ir.node import Node, walk
+from algsimp.rewrite.context import Context
+from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, TRIGONOMETRIC, as_vector
+
+MOST_DEGREE = 16
+MOST_TERMS = 60
+"""Bounds on every polynomial that is formed. They keep a proposal to a few milliseconds."""
+_MOST_VARIABLES, _MOST_VARIABLES_IF_THOROUGH = 6, 10
+_MOST_EXPANDED_TERMS = 16 * MOST_TERMS
+"""Before like terms merge."""
+_FEW_VARIABLES = 2
+"""In so few, most terms of an expansion merge."""
+_RATIONAL = frozenset((*SUMS, "multiply", "divide", "negative", "square", "power"))
+_LARGEST_CONSTANT = 1e300
+"""An exact coefficient must convert back to a float."""
+
+
+class Part(NamedTuple):
+    """A rational function of `variables`, which are inputs or results of other operators."""
+
+    root: Node
+    variables: list[Node]
+
+
+class _Summary(NamedTuple):
+    """What a rational expression holds. The sets are bit masks."""
+
+    variables: int = 0
+    sources: int = 0
+    """The variables, and for a function of an angle, the atoms of that angle."""
+    terms: int = 1
+    """A bound on the terms of its numerator and its denominator."""
+    sums: int = 0
+    has_divisor: bool = False
+    repeats: bool = False
+    """Some variable occurs twice, or some trigonometric function is squared."""
+    is_promising: bool = False
+    """At this very node, something could cancel, factor or go over one denominator."""
+
+
+def find_parts(outputs: Sequence[Node], context: Context) -> list[Part]:
+    """The largest promising parts. One may hold fixed nodes, but is not itself fixed."""
+    order = walk(outputs)
+    finder = _Finder(context, set(walk(node for node in order if node.op == "keep")))
+    for node in order:
+        finder.summarise(node)
+    parts, wanted = [], set(outputs)
+    for node in reversed(order):
+        if node not in wanted or node in context.fixed:
+            continue
+        if finder.summaries[node].is_promising:
+            variables = [inner for inner in walk([node], stop=finder.variables) if inner in finder.variables]
+            parts.append(Part(node, sorted(variables, key=lambda variable: variable.digest)))
+            wanted.update(variables)
+        else:
+            wanted.update(node.args)
+    return parts[::-1]
+
+
+class _Finder:
+    def __init__(self, context: Context, kept: set[Node]) -> None:
+        self._context, self._kept = context, kept
+        self._most = _MOST_VARIABLES_IF_THOROUGH if context.budget.thorough else _MOST_VARIABLES
+        self._bits: dict[object, int] = {}
+        self._functions = 0
+        """The variables that are functions of an angle, or square roots."""
+        self._waves = 0
+        """The sines, cosines and tangents."""
+        self._products = 0
+        """Of those, the ones that are more than a sine, a cosine or an exponential of a plain atom."""
+        self.summaries: dict[Node, _Summary] = {}
+        self.variables: set[Node] = set()
+
+    def summarise(self, node: Node) -> None:
+        if node.dtype.kind == "f" and node.number is not None and abs(node.number) < _LARGEST_CONSTANT:
+            self.summaries[node] = _Summary()
+        elif self._is_rational(node) and (summary := self._combined(node)):
+            self.summaries[node] = summary
+        else:
+            self.variables.add(node)
+            self.summaries[node] = self._of_variable(node)
+
+    def _is_rational(self, node: Node) -> bool:
+        if node.op not in _RATIONAL or node.dtype.kind != "f":
+            return False
+        if node in self._kept or node in self._context.as_written:
+            return False
+        return node.op != "power" or node.args[1].number in range(-MOST_DEGREE, MOST_DEGREE + 1)
+
+    def _bit(self, key: object) -> int:
+        return self._bits.setdefault(key, 1 << len(self._bits))
+
+    def _of_variable(self, node: Node) -> _Summary:
+        own = sources = self._bit(node)
+        if node.dtype.kind != "f" or node in self._kept or node in self._context.as_written:
+            return _Summary(own, sources)
+        if node.op == "sqrt" and node.args[0] in self.variables:
+            sources |= self._bit(node.args[0])
+        elif node.op in TRIGONOMETRIC or node.op in EXPONENTIAL:
+            vector = as_vector(node.args[0])
+            for atoms in vector:
+                sources |= self._bit((node.op in TRIGONOMETRIC, atoms)) if atoms else 0
+            self._waves |= own if node.op in TRIGONOMETRIC else 0
+            is_plain = node.op in ("sin", "cos") and node.args[0] in self.variables
+            self._products |= 0 if is_plain or node.op == "exp" else own
+        self._functions |= own if sources != own else 0
+        return _Summary(own, sources)
+
+    def _combined(self, node: Node) -> _Summary | None:
+        """None if the expression would be too large."""
+        first, last = self.summaries[node.args[0]], self.summaries[node.args[-1]]
+        if node.op == "negative":
+            return first
+        if node.op in ("square", "power"):
+            exponent = 2 if node.op == "square" else int(node.args[1].number)
+            terms = _capped(first.terms ** min(abs(exponent), 3), first.variables)
+            is_wave = bool(first.variables) and not first.variables & ~self._waves
+            summary = first._replace(
+                terms=terms, has_divisor=first.has_divisor or exponent < 0, repeats=first.repeats or is_wave
+            )
+            return summary if terms <= _MOST_EXPANDED_TERMS else None
+        variables, is_sum = first.variables | last.variables, node.op in SUMS
+        fractions = first.has_divisor + last.has_divisor
+        terms = first.terms + last.terms if is_sum and not fractions else first.terms * last.terms + is_sum
+        terms = _capped(terms, variables)
+        if variables.bit_count() > self._most or terms > _MOST_EXPANDED_TERMS:
+            return None
+        sums = min(first.sums + last.sums + is_sum, 2)
+        divides = node.op == "divide" and bool(last.variables)
+        shared = first.sources & last.sources
+        repeats = first.repeats or last.repeats or bool(shared)
+        all_waves = not variables & ~self._waves
+        if not first.variables or not last.variables:  # a constant meets the rest
+            is_promising = first.is_promising or last.is_promising
+            is_promising |= is_sum and (repeats or fractions > 0) and (sums > 1 or all_waves)
+        elif shared:
+            related = variables & self._functions
+            by_identity = related.bit_count() > 1 or shared & ~(first.variables & last.variables)
+            is_promising = sums + divides > 1 or (all_waves and sums > 0)
+            is_promising |= bool(by_identity and (sums or related & self._products))
+        else:
+            is_promising = is_sum and fractions == 2
+        is_promising = is_promising or (divides and last.has_divisor and last.sums > 0)
+        sources = first.sources | last.sources
+        return _Summary(variables, sources, terms, sums, bool(fractions) or divides, repeats, is_promising)
+
+
+def _capped(terms: int, variables: int) -> int:
+    return min(terms, MOST_TERMS) if variables.bit_count() <= _FEW_VARIABLES else terms

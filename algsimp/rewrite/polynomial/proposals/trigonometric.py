@@ -1,0 +1,78 @@
+"""Polynomials in sines and cosines: reduced by Pythagoras' identity, or written as sums of harmonics."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from algsimp.rewrite.polynomial.proposals.generators import Angle
+from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, number
+
+Harmonic = tuple[str, tuple[int, ...]]
+""""sin" or "cos", and the multiple of each base angle in its operand."""
+
+
+def reductions(quotient: Quotient, angles: Sequence[Angle]) -> Iterator[Quotient]:
+    """The quotient with squares of sines eliminated, with those of cosines, and with the shortest mix."""
+    shortest = quotient
+    for angle in angles:
+        options = (_reduced(shortest, *order) for order in (angle[1:], angle[:0:-1]))
+        shortest = min([shortest, *options], key=_size)
+    yield shortest
+    for uniform in ([angle[1:] for angle in angles], [angle[:0:-1] for angle in angles]):
+        yield functools.reduce(lambda reduced, order: _reduced(reduced, *order), uniform, quotient)
+
+
+def _size(quotient: Quotient) -> int:
+    return len(quotient.top) + sum(map(len, quotient.below))
+
+
+def _reduced(quotient: Quotient, square: int, other: int) -> Quotient:
+    """With the square of generator `square` replaced by one minus the square of `other`."""
+    total = Quotient.of(_without_square(quotient.top, square, other))
+    for factor, count in quotient.below.items():
+        reduced = _without_square(factor, square, other)
+        total = total.times(Quotient.of(reduced).inverse().raised(count))
+    return total
+
+
+def _without_square(polynomial: Polynomial, square: int, other: int) -> Polynomial:
+    if all(exponents[square] < 2 for exponents in polynomial):
+        return polynomial
+    terms: dict[tuple[int, ...], Fraction] = defaultdict(int)  # type: ignore[arg-type]
+    for exponents, coefficient in polynomial.items():
+        pairs, odd = divmod(exponents[square], 2)
+        for k in range(pairs + 1):
+            new = list(exponents)
+            new[square], new[other] = odd, exponents[other] + 2 * k
+            terms[tuple(new)] += coefficient * math.comb(pairs, k) * (-1) ** k
+    return polynomial.ring.from_dict(terms)
+
+
+def harmonics(polynomial: Polynomial, angles: Sequence[Angle]) -> dict[Harmonic, Polynomial]:
+    """The polynomial's Fourier series in the angles. The coefficients are polynomials in the rest."""
+    ring, series = polynomial.ring, defaultdict(lambda: polynomial.ring.zero)
+    for exponents, coefficient in polynomial.items():
+        powers = [(exponents[angle.sine], exponents[angle.cosine]) for angle in angles]
+        rest = ring.term_new((0,) * 2 * len(angles) + exponents[2 * len(angles) :], coefficient)
+        sines = sum(sine for sine, _ in powers)
+        scale = Fraction((-1) ** (sines // 2), 2 ** sum(map(sum, powers)))
+        for choice in itertools.product(*(_laurent(*power).items() for power in powers)):
+            multiples, counts = zip(*choice, strict=True)
+            if multiples >= (0,) * len(angles):  # the term of the opposite multiples doubles it
+                weight = scale * math.prod(counts) * (2 if any(multiples) else 1)
+                series["sin" if sines % 2 else "cos", multiples] += rest * number(ring, weight)
+    return {key: part for key, part in series.items() if part and (key[0] == "cos" or any(key[1]))}
+
+
+@functools.cache
+def _laurent(sines: int, cosines: int) -> dict[int, int]:
+    """The coefficient of each power of z in (z - 1/z)**sines * (z + 1/z)**cosines."""
+    terms: Counter[int] = Counter()
+    for j, k in itertools.product(range(sines + 1), range(cosines + 1)):
+        terms[sines + cosines - 2 * (j + k)] += (-1) ** j * math.comb(sines, j) * math.comb(cosines, k)
+    return {power: count for power, count in terms.items() if count}
