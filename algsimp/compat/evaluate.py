@@ -99,6 +99,7 @@ class _Expression:
             elif kind == "name" and name not in assigned:
                 self._names.setdefault(name, at)
         self._returns_tuple = False
+        self._keys: Sequence[str] = ()
         kind, name, at = steps[0]
         self._is_extremum = kind == "function" and name in _SKIPPING_NAN and steps[-2][::2] == ("call", at)
         declared = Program(dict.fromkeys(self._names, Spec(None, "int64")), (), returns_tuple=True)
@@ -154,6 +155,8 @@ class _Expression:
             outputs = None  # reading eagerly gives the value, or the place of a real fault
         if outputs is None or (self._is_extremum and _holds_nan(outputs[0])):
             return self._eagerly(values, rounds)
+        if self._keys:
+            return dict(zip(self._keys, outputs, strict=True))
         return outputs if self._returns_tuple else outputs[0]
 
     def _run(self, reader: NumexprReader) -> Any:
@@ -173,7 +176,8 @@ class _Expression:
         names = {name: variable(name, spec.dtype, spec.shape) for name, spec in inputs.items()} | dict(
             numbers
         )
-        outputs, self._returns_tuple = self._run(NumexprReader(names, doubles=doubles))[:2]
+        outputs, self._returns_tuple, *keys = self._run(NumexprReader(names, doubles=doubles))
+        self._keys = keys[0] if keys else ()
         if rounds and any(_is_short_float(spec.dtype) for spec in inputs.values()):
             numpys = self._run(NumexprReader(names, doubles=False))[0]
             outputs = [

@@ -1,6 +1,6 @@
 """Reads program text with numexpr's arithmetic, either into the IR or directly on arrays.
 
-numexpr computes in six types: bool, int32, int64, float32, float64 and complex128. Smaller inputs are widened,
+numexpr has six types: bool, int32, int64, float32, float64 and complex128. Smaller inputs are widened,
 a Python float is a float64, and an integer that meets a float32 becomes one.
 """
 
@@ -15,12 +15,22 @@ import numpy as np
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, reworded
 from algsimp.ir.node import FLOAT64, DType
+from algsimp.ir.operators import OPERATORS
+from algsimp.ir.ops import opaque
+from algsimp.ir.ops.record import scipy_special
 from algsimp.read.numpy import operands
 from algsimp.read.text.reader import Function, Reader
 
 FLOAT32, INT32, INT64 = np.dtype("float32"), np.dtype("int32"), np.dtype("int64")
-_WIDE_INTEGERS = {"i1": INT32, "i2": INT32, "u1": INT32, "u2": INT32, "u4": INT64, "u8": INT64}
-_WIDE_FLOATS = {"f2": FLOAT32, "c8": np.dtype("complex128")}
+_WIDE_INTEGERS: dict[str, DType] = {
+    "i1": INT32,
+    "i2": INT32,
+    "u1": INT32,
+    "u2": INT32,
+    "u4": INT64,
+    "u8": INT64,
+}
+_WIDE_FLOATS: dict[str, DType] = {"f2": FLOAT32, "c8": np.dtype("complex128")}
 _FLOAT_FUNCTIONS = frozenset(("ceil", "conj", "floor", "fmod", "imag", "maximum", "minimum", "real", "trunc"))
 """Those that take integers in NumPy, and only floats in numexpr."""
 _UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
@@ -77,6 +87,9 @@ class NumexprReader(Reader):
 
     def on_literal(self, value: Any) -> Any:
         return self._typed(super().on_literal(value))
+
+    def on_qualified(self, path: tuple[str, str, bool]) -> Any:
+        return self._typed(super().on_qualified(path))
 
     def on_name(self, name: str) -> Any:
         return self._typed(super().on_name(name))
@@ -147,12 +160,16 @@ class EagerReader(NumexprReader):
         key = self.stack.pop()
         return self.stack.pop()[key]
 
+    def on_attribute(self, name: str) -> Any:
+        return (
+            self.attribute(self.stack.pop(), name) if name in ("real", "imag") else super().on_attribute(name)
+        )
+
     def on_result(self, _: str) -> Any:
         return self.stack.pop()
 
     def function(self, name: str) -> Function:
-        is_known = name in _BESIDE_NUMPY or isinstance(vars(np).get(name), np.ufunc)
-        return Function(name) if is_known else super().function(name)
+        return Function(name) if name in _BESIDE_NUMPY else super().function(name)
 
     def attribute(self, owner: Any, name: str) -> Any:
         return getattr(owner if hasattr(owner, name) else np.asarray(owner), name)
@@ -192,8 +209,8 @@ _BESIDE_NUMPY: dict[str, Callable[..., Any]] = {
 
 
 def _implementation(name: str) -> Any:
+    if "." in name:
+        return opaque.resolve(f"numpy.{name}" if name.startswith("linalg.") else name)
     if found := _BESIDE_NUMPY.get(name) or vars(np).get(name) or vars(np.linalg).get(name):
         return found
-    import scipy.special  # slow to import, and most programs do without
-
-    return getattr(scipy.special, "expit" if name == "sigmoid" else name)
+    return scipy_special(OPERATORS[name].special if name in OPERATORS else name)

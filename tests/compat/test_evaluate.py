@@ -1,3 +1,8 @@
+import array
+import random
+import weakref
+
+import numexpr
 import numpy as np
 import pytest
 
@@ -18,10 +23,10 @@ def test_names_are_sought_as_numexpr_seeks_them():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint16", "bool", "complex64"])
-def test_dtypes_are_numpys(dtype):
+def test_float_results_have_numpys_dtype(dtype):
     x = X.astype(dtype)
     for _ in range(2):
-        np.testing.assert_allclose(evaluate("x*2.5 + k", x=x, k=3), x * 2.5 + 3, rtol=2e-3, strict=True)
+        np.testing.assert_allclose(evaluate("x*2.5 + k", x=x, k=3.0), x * 2.5 + 3, rtol=2e-3, strict=True)
 
 
 def test_out_may_overlap():
@@ -58,7 +63,7 @@ def test_a_mask_survives():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("X^2", r"x\*\*y"), ("sqr(X)", "did you mean sqrt"), ("X + X[1:]", "broadcast"), ("X +", "line ends"),
+        ("X^2", r"x\*\*y"), ("sqtr(X)", "did you mean sqrt"), ("X + X[1:]", "broadcast"), ("X +", "line ends"),
         ("9**9**9**9", "bits"), ("X.__class__", "no .__class__"), ("open('f')", "not a known function"),
         ("exp(X, X)", "operands"), ("[0] * 10**12", "lists"),
     ],
@@ -66,3 +71,111 @@ def test_a_mask_survives():
 def test_errors(text, message):
     with pytest.raises(AlgsimpError, match=message):
         evaluate(text)
+
+
+OPERANDS = {
+    "u": np.array([200, 100, 250, 0], "uint8"),
+    "h": np.array([-300, 20000, 7, 1], "int16"),
+    "w": np.array([4_000_000_000, 1, 2, 3], "uint32"),
+    "q": np.array([1, 2, 3, 9], "uint64"),
+    "i": np.array([3, -2, 0, 1], "int32"),
+    "f": np.array([0.1, np.nan, -2.5, 1e20], "float32"),
+    "x": np.array([1.0, 0.3, -2.5, 0.0]),
+    "g": np.array([[1.0, np.nan], [np.nan, np.nan], [2.0, 3.0]]),
+    "b": np.array([True, False, True, False]),
+    "z": np.array([1 + 2j, -1, 1j, 3], "complex64"),
+    "s": np.array([b"ab", b"c", b"", b"ca"]),
+    "n": -3,
+    "r": 0.0,
+    "t": True,
+    "word": b"ab",
+    "items": array.array("d", [1, 2, 3, 4]),
+}
+
+
+def assert_as_numexpr(text):
+    want = numexpr.evaluate(text, OPERANDS)
+    for _ in range(2):
+        have = evaluate(text, OPERANDS, out=np.empty(want.shape, np.result_type(want, float)))
+        np.testing.assert_allclose(
+            have, want, rtol=2e-6 if "f" in text or "b" in text else 1e-13, err_msg=text
+        )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sum(u**2)", "u - 201", "h*h", "w + w", "q - 5", "-u", "~u", "i + 3000000000", "i*n*1000000000",
+        "sin(u)", "sin(b)", "b + b", "maximum(h, 0)*h*h", "fmod(h, i)", "h**i", "2**i", "h // i", "h % i",
+        "x // 0.1", "x % 0.1", "f > 0.1", "f*f*1.0", "(f + 1e-9) - f", "f*u", "x*(1/r)", "n/r",
+        "where(~(r > 0), x, -x)", "~t", "max(x, 0)", "10^3", "max(f)", "min(g, axis=1)", "max(g*2, 0)",
+        "z.imag*x", "real(z*z)", "conj(z)/3", "imag(complex(x, 1/x))", "s == 'ab'", "s < word",
+        "contains(s, b'a')", "contains('abc', s)", "items*2", "ones_like(x) + copy(x)", "round(x)",
+    ],
+)  # fmt: skip
+def test_values_are_numexprs(text):
+    assert_as_numexpr(text)
+
+
+def test_random_expressions_give_numexprs_values():
+    draw = random.Random(0)
+
+    def expression(depth):
+        if not depth:
+            return draw.choice([*"uhixbn", "2", "0.5", "7"])
+        a, b = expression(depth - 1), expression(draw.randrange(depth))
+        if draw.random() < 0.7:
+            return f"({a} {draw.choice(['+', '-', '*', '/', '//', '%', '<', '=='])} {b})"
+        return draw.choice(
+            ["abs({})", "floor({})", "minimum({}, {})", "where(b, {}, {})", "tanh({})"]
+        ).format(a, b)
+
+    compared = 0
+    for text in (expression(2) for _ in range(60)):
+        try:
+            numexpr.evaluate(text, OPERANDS)
+        except (NotImplementedError, TypeError, ZeroDivisionError):
+            continue
+        assert_as_numexpr(text)
+        compared += 1
+    assert compared > 30
+
+
+def test_a_float32_result_is_numexprs_value_rounded():
+    have = evaluate("(f + 1e-9) - f", OPERANDS)
+    np.testing.assert_array_equal(
+        have, numexpr.evaluate("(f + 1e-9) - f", OPERANDS).astype("f4"), strict=True
+    )
+
+
+def test_a_plain_expression_runs_a_kernel(monkeypatch):
+    monkeypatch.setattr("algsimp.compat.evaluate.EagerReader", None)
+    np.testing.assert_allclose(
+        evaluate("u*0.5 + sqrt(X)[:4]", u=OPERANDS["u"]), OPERANDS["u"] / 2 + X[:4] ** 0.5
+    )
+
+
+def test_comparisons_chain_and_dates_compare():
+    days = np.array(["2020-01-01", "2021-01-01"], "M8[D]")
+    assert evaluate("d < c", d=days, c=days[1]).tolist() == [True, False]
+    assert evaluate("1 < a <= 3", a=np.arange(5)).tolist() == [False, False, True, True, False]
+
+
+def test_the_callers_locals_are_neither_kept_nor_lost():
+    a = np.ones(3)
+    alive = weakref.ref(a)
+    evaluate("a + 1")
+    del a
+    assert alive() is None
+    c = 2
+    mine = locals()
+    assert evaluate("c + 1") == 3 and mine["c"] == c
+
+
+def test_errors_are_also_numexprs():
+    with pytest.raises(ValueError, match="axis"):
+        evaluate("sum(X, axis=2)")
+    with pytest.raises(TypeError, match="local_dict"):
+        evaluate("X", local_dict=3)
+    with pytest.raises(ValueError, match="negative"):
+        evaluate("i**-1", OPERANDS)

@@ -1,9 +1,13 @@
+import inspect
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
 import sympy as sp
 from scipy.optimize import curve_fit
+from scipy.sparse import issparse
+from sympy.utilities.lambdify import implemented_function
 
 import algsimp
 
@@ -11,6 +15,10 @@ x, y, t = sp.symbols("x y t")
 u = sp.Function("u")(t)
 XS = np.linspace(0.5, 2, 4)
 A = sp.MatrixSymbol("A", 2, 2)
+
+
+class sigmoid(sp.Function):
+    _imp_ = staticmethod(lambda x: x / (1 + abs(x)))
 
 
 @pytest.mark.parametrize(
@@ -35,6 +43,13 @@ A = sp.MatrixSymbol("A", 2, 2)
         (A, A * A, [np.ones((2, 2))]),
         (x, x**30, [10]),
         (x, "x + 1", [XS]),
+        ((x, y), x * y / 3 + x**2, [np.array([200, 100], "uint8")] * 2),
+        ((x, y), sp.Mod(x**20, 7) * y, [13, XS]),
+        ((x, y), x**2 - y**2, [2**40 + 1, 2**40]),
+        (x, x ** sp.Rational(1, 3), [-8.0]),
+        (x, x / 2, [Fraction(1, 3)]),
+        (x, sigmoid(x), [XS]),
+        (x, implemented_function("erf", np.cos)(x), [XS]),
     ],
     ids=str,
 )
@@ -82,3 +97,19 @@ def test_keywords_signature_and_pickling():
 def test_the_wrong_arguments(values):
     with pytest.raises(algsimp.AlgsimpError, match="expected a value for each"):
         algsimp.lambdify((t, [x, y]), x + y)(*values)
+
+
+def test_a_missing_argument_is_a_type_error():
+    with pytest.raises(TypeError):
+        algsimp.lambdify((x, y), x + y)(1.0)
+
+
+def test_sparse_matrices_and_sympys_numbers():
+    assert issparse(algsimp.lambdify(x, sp.SparseMatrix([[x, 0], [0, 1]]))(2.0))
+    assert algsimp.lambdify(x, x**2)(sp.Rational(1, 3)) == sp.Rational(1, 9)
+    assert algsimp.lambdify(x, sp.exp(x))(sp.Integer(3)) == pytest.approx(np.exp(3))
+
+
+def test_its_source_and_docstring_are_sympys():
+    ours, sympys = algsimp.lambdify(x, x**2), sp.lambdify(x, x**2)
+    assert (inspect.getsource(ours), ours.__doc__) == (inspect.getsource(sympys), sympys.__doc__)
