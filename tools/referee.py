@@ -18,17 +18,14 @@ from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.read.text.reader import read_text
-from algsimp.testing.equivalence import Arrays, Judge, as_outputs, describe_arrays, difference
+from algsimp.testing.equivalence import Judge, describe_arrays, difference
 from algsimp.testing.generate import Example
 from algsimp.testing.rounding import SLACK, ProgramRounding, same_bits
-from algsimp.testing.strategies import LAYOUTS, ORDINARY, concrete_shapes, extremes, limits
+from algsimp.testing.samples import LAYOUTS, ORDINARY, Arrays, concrete_shapes, extremes, limits
+from algsimp.testing.sides import as_outputs
 
-_NUMPY = {name: getattr(np, name) for name in np.__all__} | {
-    "erf": scipy.special.erf,
-    "erfc": scipy.special.erfc,
-    "sigmoid": scipy.special.expit,
-    "keep": lambda x: x,
-}
+_NUMPY = {name: getattr(module, name) for module in (scipy.special, np.linalg, np) for name in module.__all__}
+_NUMPY |= {"np": np, "scipy": scipy, "sigmoid": scipy.special.expit, "keep": lambda x: x}
 WITHIN_CONDITIONS = ("plain", "tied", "wide")
 ANY_DATA = ("speckled", "hostile")
 

@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
-import inspect
+import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from random import Random
 from typing import Any
 
-import hypothesis
 import numpy as np
-from hypothesis.errors import NoSuchExample
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Array
-from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import as_specs
-from algsimp.read.origin import Origin
-from algsimp.result import Result
-from algsimp.testing.rounding import ProgramRounding, Rounding, same_bits, ulps_apart
-from algsimp.testing.strategies import arguments
+from algsimp.testing.rounding import NUDGES, ProgramRounding, Rounding, leaves_range, same_bits, ulps_apart
+from algsimp.testing.samples import Arrays, Sampler, is_ordinary
+from algsimp.testing.shrink import Shrinker
+from algsimp.testing.sides import ChangedArgumentError, Side, as_side
 
-Arrays = Mapping[str, Array]
 Judge = Callable[[int, Array], Array]
 """Takes an output's place and its values, and says which of them are right."""
 
 
-@dataclass(frozen=True)
-class _Side:
-    run: Callable[[Arrays], Sequence[Array]]
-    inputs: Mapping[str, Spec]
-    program: Program | None
-    """None for a function that cannot be traced."""
+class NothingComparedError(AlgsimpError, AssertionError):
+    """The first side never gave a value to compare with."""
 
 
 def assert_equivalent(
@@ -44,75 +33,182 @@ def assert_equivalent(
     *,
     ulps: float | None = None,
     any_data: bool = False,
+    check_dtype: bool = True,
     examples: int = 300,
     seed: int = 0,
 ) -> None:
     """Raises AssertionError, with a small counterexample, unless `other` can stand in for `one`.
 
     Shapes, dtypes, integers and booleans must be equal. Wherever a float of `one` is finite, that of `other`
-    must be within 32 times what rounding can do to `one`, as in the `safe` contract.
+    must be within 32 times what rounding can do to `one`, as in the `safe` contract. Neither side may change
+    an argument, and each output of `one` must be finite somewhere.
 
     Args:
-        one: Program text, a function over NumPy, SymPy expressions or a `Result`. So is `other`.
+        one: Program text, SymPy expressions, a `Result`, or a function over NumPy, PyTorch or JAX. So is
+            `other`. A function may return tuples, lists and dicts of arrays.
         inputs: As in `simplify`. By default, those of `one`.
         ulps: A fixed tolerance instead. 0 asks for the same bits, down to the sign of zero.
         any_data: Also draw NaN, infinities, extreme magnitudes and values outside the declared ranges, and
             compare the results that are not finite too.
+        check_dtype: False lets the outputs' dtypes differ, and judges at the lower of the two precisions.
     """
-    declared = as_specs(inputs)
-    first = _side(one, declared)
-    second = _side(other, declared or first.inputs)
-    specs = {**second.inputs, **first.inputs, **declared}
-    literals = {
-        node.number: None
-        for side in (first, second)
-        for node in (side.program.nodes() if side.program else ())
-        if node.number is not None
-    }
-
-    def fault(arrays: Arrays) -> str:
-        rounding = (
-            ProgramRounding(first.run, arrays, first.program)
-            if first.program
-            else Rounding(first.run, arrays)
+    if not (isinstance(examples, int) and examples > 0 and isinstance(seed, int)):
+        raise AlgsimpError(
+            f"examples must be a positive integer and seed an integer, not {examples!r}, {seed!r}"
         )
-        try:
-            got = second.run(arrays)
-        except Exception as error:
-            return f"the second raises {type(error).__name__}: {error}"
+    declared = as_specs(inputs)
+    first = as_side(one, declared)
+    second = as_side(other, declared or first.inputs)
+    specs = {**second.inputs, **first.inputs, **declared}
+    literals = {x: None for given, side in ((one, first), (other, second)) for x in _literals(given, side)}
+    comparison = _Comparison(first, second, ulps, any_data, check_dtype)
+    sampler = Sampler(specs, any_data=any_data, near=literals, every_decade=comparison.sees_range_errors)
+    for count in range(examples):
+        arrays = sampler.draw(abs(seed) * examples + count)
+        if comparison.fault(arrays):
+            # Fewer trial runs make shrinking quick, and the full number has the last word.
+            shrinker = Shrinker(specs, sampler.bounds, lambda x: bool(comparison.fault(x, NUDGES[:-1])))
+            for example in (shrinker.shrunk(arrays), arrays):
+                if fault := comparison.fault(example):
+                    raise AssertionError(f"not equivalent: {fault}\n{describe_arrays(example)}")
+            raise AssertionError(
+                f"not equivalent: the results change from call to call\n{describe_arrays(arrays)}"
+            )
+    comparison.require_evidence()
+
+
+def _literals(given: Any, side: Side) -> list[float]:
+    """The numbers that a side mentions."""
+    if side.program:
+        return [node.number for node in side.program.nodes() if node.number is not None]
+    constants = getattr(getattr(given, "__code__", None), "co_consts", ())
+    return [x for x in (*constants, *(getattr(given, "__defaults__", None) or ())) if type(x) is float]
+
+
+class _Comparison:
+    """Compares two sides on one set of arrays after another, and counts what it could compare."""
+
+    def __init__(
+        self, first: Side, second: Side, ulps: float | None, any_data: bool, check_dtype: bool
+    ) -> None:
+        self._first, self._second = first, second
+        self._ulps, self._any_data, self._check_dtype = ulps, any_data, check_dtype
+        self.sees_range_errors = first.is_numpy and second.is_numpy
+        self._compared: Counter[str] = Counter()
+        self._refusal: Exception | None = None
+
+    def fault(self, arrays: Arrays, nudges: Sequence[int] = NUDGES) -> str:
+        """How the sides differ on these arrays, or the empty string."""
+        range_errors: list[str] = []
+        outputs = []
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with np.errstate(over="call", under="call", call=lambda kind, _: range_errors.append(kind)):
+                for label, side in (("first", self._first), ("second", self._second)):
+                    try:
+                        outputs.append(side.run(arrays))
+                    except ChangedArgumentError as error:
+                        return f"the {label} changes its argument {error}"
+                    except Exception as error:
+                        if side is self._second:
+                            return f"the second raises {type(error).__name__}: {error}"
+                        self._refusal = error  # these arguments are outside its domain
+                        return ""
+            wanted, got = outputs
+            if len(wanted) == len(got) and wanted.keys() != got.keys():
+                return f"the first has the outputs {', '.join(wanted)}, and the second has {', '.join(got)}"
+            have = [got.get(place, x) for place, x in zip(wanted, got.values(), strict=False)]
+            have += list(got.values())[len(wanted) :]
+            fault = self._difference(arrays, wanted, have, nudges)
+        is_strict = self._any_data or self._ulps is not None
+        if (
+            fault
+            and not is_strict
+            and not is_ordinary(arrays)
+            and (range_errors or self._leaves_range(arrays))
+        ):
+            return (
+                ""  # beyond the ordinary magnitudes, the order of a product may decide whether it overflows
+            )
+        for place, x in wanted.items():
+            is_compared = self._any_data or x.dtype.kind not in "fc" or not x.size or np.isfinite(x).any()
+            self._compared[place] += bool(is_compared)
+        return fault
+
+    def _leaves_range(self, arrays: Arrays) -> bool:
+        """Whether a program overflows or underflows. Kernels and the interpreter do not say so themselves."""
+        programs = [side.program for side in (self._first, self._second) if side.program]
+        return any(leaves_range(program, arrays) for program in programs)
+
+    def _difference(
+        self, arrays: Arrays, wanted: Mapping[str, Array], got: Sequence[Array], nudges: Sequence[int]
+    ) -> str:
+        program, outputs = self._first.program, list(wanted.values())
+
+        def run(moved: Arrays) -> list[Array]:
+            return outputs if moved is arrays else list(self._first.run(moved).values())
+
+        is_traced = program and len(program.outputs) == len(outputs)
+        rounding = ProgramRounding(run, arrays, program) if program and is_traced else Rounding(run, arrays)
+        rounding.nudges, rounding.flushes_subnormals = nudges, not self.sees_range_errors
+        if not self._check_dtype:
+            pairs = list(zip(outputs, got, strict=False))
+            got = [*[have.astype(_coarser(want, have)) for want, have in pairs], *got[len(pairs) :]]
+            outputs_as_compared = [want.astype(_coarser(want, have)) for want, have in pairs]
+            rounding.least_eps = max(
+                (float(np.finfo(x.dtype).eps) for x in got if x.dtype.kind in "fc"), default=0
+            )
+        compared = outputs if self._check_dtype else outputs_as_compared + outputs[len(got) :]
 
         def judge(output: int, have: Array) -> Array:
-            want = rounding.wanted[output]
-            if ulps is None:
+            want = compared[output]
+            if self._ulps is None:
                 right = rounding.explains(output, have)
             else:
-                right = ulps_apart(want, have) <= ulps if ulps else same_bits(want, have)
-            return right if any_data else right | ~np.isfinite(want)
+                right = ulps_apart(want, have) <= self._ulps if self._ulps else same_bits(want, have)
+            return right if self._any_data else right | ~np.isfinite(want)
 
-        return difference(rounding.wanted, got, judge)
+        return difference(compared, got, judge, list(wanted))
 
-    settings = hypothesis.settings(max_examples=examples, database=None, deadline=None)
-    strategy = arguments(specs, any_data=any_data, near=literals)
-    try:
-        smallest = hypothesis.find(strategy, lambda x: bool(fault(x)), settings=settings, random=Random(seed))
-    except NoSuchExample:
-        return
-    raise AssertionError(f"not equivalent: {fault(smallest)}\n{describe_arrays(smallest)}")
+    def require_evidence(self) -> None:
+        """Raises unless some value of each output has been compared."""
+        if not self._compared:
+            cause = f": it raises {type(self._refusal).__name__}: {self._refusal}" if self._refusal else ""
+            raise NothingComparedError(
+                f"nothing was compared, as the first gave no result{cause}"
+            ) from self._refusal
+        for place, count in self._compared.items():
+            if not count:
+                raise NothingComparedError(
+                    f"nothing was compared: output {place} of the first is NaN or infinite on every example; "
+                    "declare ranges on which it is defined"
+                )
 
 
-def difference(wanted: Sequence[Array], got: Sequence[Array], judge: Judge) -> str:
-    """How `got` first falls short, or the empty string. `judge` is asked about floats alone."""
+def _coarser(want: Array, have: Array) -> np.dtype[Any]:
+    """The dtype in which to compare two outputs: complex if either is, at the lower precision."""
+    common = np.result_type(want, have)
+    if not (floats := [np.finfo(x.dtype).dtype for x in (want, have) if x.dtype.kind in "fc"]):
+        return common
+    real = min(floats, key=lambda dtype: dtype.itemsize)
+    return np.result_type(real, np.complex64) if common.kind == "c" else real
+
+
+def difference(
+    wanted: Sequence[Array], got: Sequence[Array], judge: Judge, places: Sequence[str] = ()
+) -> str:
+    """How `got` first falls short, or the empty string. `judge` is asked about inexact dtypes alone."""
     if len(wanted) != len(got):
         return f"the first has {len(wanted)} outputs, and the second has {len(got)}"
     for output, (want, have) in enumerate(zip(wanted, got, strict=True)):
+        place = places[output] if places else output
         if (want.dtype, want.shape) != (have.dtype, have.shape):
-            return f"output {output} is {_type_of(want)} in the first, and {_type_of(have)} in the second"
-        wrong = ~judge(output, have) if want.dtype.kind == "f" else np.asarray(want != have)
+            return f"output {place} is {_type_of(want)} in the first, and {_type_of(have)} in the second"
+        wrong = ~judge(output, have) if want.dtype.kind in "fc" else np.asarray(want != have)
         if wrong.any():
             at = np.unravel_index(wrong.argmax(), wrong.shape)
-            gap = f", {ulps_apart(want[at], have[at]):.4g} ULPs apart" if want.dtype.kind == "f" else ""
+            gap = f", {ulps_apart(want[at], have[at]):.4g} ULPs apart" if want.dtype.kind in "fc" else ""
             return (
-                f"output {output}, {_type_of(want)}, differs in {wrong.sum()} of {wrong.size} elements\n"
+                f"output {place}, {_type_of(want)}, differs in {wrong.sum()} of {wrong.size} elements\n"
                 f"at {list(map(int, at))} the first gives {want[at]!s} and the second {have[at]!s}{gap}"
             )
     return ""
@@ -130,49 +226,3 @@ def describe_arrays(arrays: Arrays) -> str:
 
 def _type_of(x: Array) -> str:
     return f"{x.dtype}{shapes.describe(x.shape)}"
-
-
-def as_outputs(returned: Any) -> list[Array]:
-    return [np.asarray(x) for x in (returned if isinstance(returned, tuple | list) else [returned])]
-
-
-def _side(given: Any, declared: Mapping[str, Spec]) -> _Side:
-    if isinstance(given, Result):
-        return _Side(_calling(given, [], list(given.original.inputs)), given.original.inputs, given.original)
-    if not callable(given) or hasattr(given, "free_symbols"):
-        read = Origin(given, None).read(declared)
-        return _Side(lambda arrays: interpret(read, arrays), read.inputs, read)
-    positional, named = _parameters(given, declared)
-    inputs, program = {name: declared.get(name, Spec()) for name in positional + named}, None
-    with contextlib.suppress(AlgsimpError):  # it is run as it is, so tracing only refines the tolerance
-        program = Origin(given, None).read(inputs)
-    return _Side(_calling(given, positional, named), inputs, program)
-
-
-def _parameters(function: Callable[..., Any], declared: Mapping[str, Spec]) -> tuple[list[str], list[str]]:
-    """The inputs to pass by position and by name. If its names are others, it gets them all in order."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return list(declared), []
-    fixed = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    taken = [p for p in fixed if p.name in declared or p.default is p.empty]
-    if not taken or (declared and any(p.name not in declared for p in taken)):
-        return list(declared), []
-    positional = [p.name for p in taken if p.kind == p.POSITIONAL_ONLY]
-    return positional, [p.name for p in taken[len(positional) :]]
-
-
-def _calling(function: Any, positional: list[str], named: list[str]) -> Callable[[Arrays], list[Array]]:
-    def run(arrays: Arrays) -> list[Array]:
-        # A function may write to its arguments. Passing copies would lose their strides.
-        saved = {name: x.copy() for name, x in arrays.items()}
-        try:
-            with np.errstate(all="ignore"):
-                returned = function(*[arrays[x] for x in positional], **{x: arrays[x] for x in named})
-            return [x.copy() for x in as_outputs(returned)]
-        finally:
-            for name, x in saved.items():
-                arrays[name][...] = x
-
-    return run

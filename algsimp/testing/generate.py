@@ -24,7 +24,11 @@ DTYPES = (
 _EXTENTS: tuple[Dim, ...] = (3, 5, 8, 17, 37, 70, "N")
 _SHORT_EXTENTS: tuple[Dim, ...] = (*(2, 3, 4, 5) * 6, 1, 1, "M", 0)
 _RANGES = ((0.5, 2), (0, 1), (-1, 1), (-5, 5), (1, 100), (0, None), (100, 101), (-8, -1), (0.001, 1000))
-_KINDS = {"A": "f", "B": "f", "C": "f", "I": "iu", "J": "iu", "P": "b", "Q": "b", "X": "biuf", "Y": "biuf"}
+_KINDS = {"Z": "c"} | {
+    slot: kinds
+    for slots, kinds in (("ABC", "fc"), ("IJ", "iu"), ("PQ", "b"), ("XY", "biufc"))
+    for slot in slots
+}
 _SLOT = re.compile(r" AXES|(?<![.\w])[A-Z]\b")
 _ATTEMPTS = 12
 
@@ -50,7 +54,7 @@ def random_specs(random: Random, names: Sequence[str], dtypes: Sequence[Any] = D
             shape = [random.choice((dim, dim, 1)) for dim in full[random.randint(0, len(full)) :]]
         dtype = np.dtype(random.choice(dtypes) if random.randrange(6) == 5 else usual)
         bounds = random.choice(_RANGES) if random.randrange(4) >= 4 - ranged else None
-        if dtype.kind == "b" or (dtype.kind == "u" and bounds and bounds[0] < 0):
+        if dtype.kind in "bc" or (dtype.kind == "u" and bounds and bounds[0] < 0):
             bounds = None
         specs[name] = Spec(None if unknown_rank else shape, dtype, bounds)
     return specs

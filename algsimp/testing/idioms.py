@@ -1,13 +1,13 @@
 """The pieces that random programs are made of. Most invite a rewrite, and many punish a careless one.
 
-Capitals are slots: A, B, C for float arrays; I, J for integer ones; P, Q for boolean ones; X, Y for any of
-them; K, L for literals; N, M for small positive integers; T for an input's dtype; R for a reduction; and
-AXES for its arguments.
+Capitals are slots: A, B, C for float or complex arrays; Z for complex ones; I, J for integer ones; P, Q for
+boolean ones; X, Y for any of them; K, L for literals; N, M for small positive integers; T for an input's
+dtype; R for a reduction; and AXES for its arguments.
 """
 
 from __future__ import annotations
 
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import ELEMENTWISE
 
 _ARITHMETIC = """
 A + B; A - B; A*B; A/B; -A; A + K; K - A; A - K; K*A; A/K; K/A; A**N; A**K; A*B + C; A*I; A*P; A + X; abs(A)
@@ -37,6 +37,14 @@ cos(-A); cos(A - B); sin(A)*cos(B) - cos(A)*sin(B); cos(A)**2 - sin(A)**2; arcsi
 tan(arctan(A)); cosh(A)**2 - sinh(A)**2; sinh(A)/cosh(A); 1 - tanh(A)**2; tanh(-A); sin(A + pi)
 cos(arctan2(A, B))
 """
+_SPECIAL = """
+log(gamma(A)); exp(gammaln(A)); gamma(A + 1)/gamma(A); gammaln(A + 1) - gammaln(A); A*gamma(A); A*log(B)
+xlogy(A, B) + xlogy(C, B); xlogy(A, exp(B)); 1 - ndtr(A); log(ndtr(A)); ndtr(A) + ndtr(-A); 1 + erf(A)
+logit(sigmoid(A)); sigmoid(logit(A)); logit(1 - A); sigmoid(A)/(1 - sigmoid(A)); log(cosh(A)); softmax(A AXES)
+logsumexp(A AXES); log(softmax(A AXES)); log(sum(B*exp(A) AXES)); log(mean(exp(A) AXES)); j0(A)*B + j0(A)*C
+sort(A*K); cumsum(A)/K; real(Z); imag(Z*A); conj(Z)*Z; abs(Z)**2; angle(Z); conj(conj(Z)*A); exp(1j*Z)
+real(Z)**2 + imag(Z)**2; log(Z*A) - log(A); sqrt(Z*Z); abs(exp(Z)); Z + conj(Z); (Z**K)**L; log(exp(Z))
+"""
 _STEPS = """
 A < B; A > K; A == B; A*K >= B*K; A - B > 0; A + K < L; exp(A) > exp(B); -A < -B; A != A; A*A >= 0; ~(A < B)
 floor(A/K); floor(floor(A)); A % K; A // K * K + A % K; rint(A*K)/K; sign(A*B); isnan(A - A)
@@ -63,6 +71,8 @@ exp(A)/sum(exp(A) AXES); sqrt(sum(A*A AXES)); R(ones_like(X)*Y AXES); R(X.T AXES
 A @ B.T @ C; A @ C.T + B @ C.T; (A @ B.T)*C; (A.T @ B).T; I @ J.T; X.T; X.T.T; (A.T*B.T).T; X[..., ::-1]; X[0]
 (A*B)[..., :1]; X[None]; X[..., None]; A[1:] - A[:-1]; reshape(X, -1); reshape(reshape(A, -1)*K, A.shape)
 concatenate([X, Y]); concatenate([A*K, B*K], axis=-1); broadcast_to(X, Y.shape); broadcast_to(A, B.shape)*C
+vecdot(A, B); diag(A @ B.T); trace(A.T @ B); diag(A) @ B; outer(A, B) @ C; einsum('ij,ij->j', X, Y); norm(A)**2
+inv(A @ A.T + eye(A.shape[0])) @ A; solve(diag(1 + A*A), B); any(P AXES); all(P AXES)
 """
 
 
@@ -73,15 +83,15 @@ def _listed(text: str) -> list[str]:
 def _every_operator() -> list[str]:
     return [
         f"{op.name}({', '.join(slots[: op.arity])})"
-        for op in OPERATORS.values()
+        for op in ELEMENTWISE
         for slots in ("ABC", "XYX")
-        if op.kind == "elementwise" and op.name not in ("astype", "power")
+        if op.name != "power"
     ] + ["A**B"]
 
 
 FAMILIES: tuple[list[str], ...] = (
     *map(_listed, (_ARITHMETIC, _ARITHMETIC, _CANCELLING, _CANCELLING, _CANCELLING)),
-    *map(_listed, (_EXPONENTIAL, _EXPONENTIAL, _STEPS, _INTEGER, _TENSOR)),
+    *map(_listed, (_EXPONENTIAL, _EXPONENTIAL, _SPECIAL, _STEPS, _INTEGER, _TENSOR)),
     _every_operator(),
 )
 """A family that is listed twice is drawn twice as often."""

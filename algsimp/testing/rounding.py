@@ -5,22 +5,21 @@ It shares no code with the simplifier's own accuracy check, so that each can cat
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from algsimp.ir.interpret import bind_extents, compute
+from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, DType, Node
 from algsimp.ir.program import Program
 
 SLACK = 32
-_NUDGES = (0, 4, 12, 100)
+NUDGES = (0, 4, 12, 100)
 """Most answers pass on few runs. A failure is believed only after all of them."""
 _WIDE = np.longdouble
-_CAN_OVERFLOW = ("exp", "exp2", "expm1", "sinh", "cosh", "power", "multiply", "square", "prod")
-_CAN_UNDERFLOW = ("exp", "exp2", "erfc", "sigmoid", "power", "multiply", "square", "divide", "prod")
 
 Values = dict[Node, Any]
 
@@ -30,6 +29,11 @@ class Rounding:
 
     Only the inputs of an opaque function can be moved; `ProgramRounding` knows more.
     """
+
+    nudges: Sequence[int] = NUDGES
+    least_eps = 0.0
+    """Values are moved as if they had at most this precision."""
+    flushes_subnormals = False
 
     def __init__(self, function: Callable[..., Sequence[Array]], arrays: Mapping[str, Array]) -> None:
         self.function, self.arrays = function, arrays
@@ -41,6 +45,7 @@ class Rounding:
     def explains(self, output: int, have: Array, slack: float = SLACK) -> Array:
         """Where `have` is NumPy's value, or as near the true one as `slack` times what rounding can do."""
         want, info = self.wanted[output], np.finfo(have.dtype)
+        floor = info.tiny if self.flushes_subnormals else info.smallest_subnormal
         right = same_values(want, have)
         if right.all():
             return right
@@ -49,14 +54,15 @@ class Rounding:
         right |= may_be & (truth.astype(have.dtype) == have)
         truth = np.where(np.isfinite(truth), truth, want)
         # At the very end of the range, a rounding error overflows.
-        right |= abs(np.clip(have, -info.max, info.max) / truth - 1) <= slack * info.eps
-        for count in _NUDGES:
+        if have.dtype.kind == "f":
+            right |= abs(np.clip(have, -info.max, info.max) / truth - 1) <= slack * info.eps
+        for count in self.nudges:
             self._runs += [self._nudged_run() for _ in range(len(self._runs), count)]
-            drifts = abs(np.array([want, *[run[output] for run in self._runs]], _WIDE) - truth)
+            drifts = abs(_widened(np.array([want, *[run[output] for run in self._runs]])) - truth)
             drift = np.max(drifts, axis=0, where=np.isfinite(drifts), initial=0)
-            allowed = slack * (drift + info.eps * abs(truth) + info.smallest_subnormal)
+            allowed = slack * (drift + info.eps * abs(truth) + floor)
             right |= np.isfinite(truth) & (abs(have - truth) <= allowed)
-            if count == _NUDGES[1] and not right.all():
+            if count == NUDGES[1] and not right.all():
                 right |= may_be & self._beyond_reference(output)
             if right.all():
                 break
@@ -69,24 +75,36 @@ class Rounding:
 
     @functools.cached_property
     def _truths(self) -> Sequence[Array]:
-        return self.wanted
+        """The function's values in double precision, if it takes that."""
+        doubles = {name: _widened(x, np.float64) for name, x in self.arrays.items()}
+        is_widened = any(doubles[name].dtype != x.dtype for name, x in self.arrays.items())
+        return self._outputs_on(doubles) if is_widened else self.wanted
 
     def _nudged_run(self) -> Sequence[Array]:
-        return self.function(
+        return self._outputs_on(
             {name: self._nudged(x, x.dtype).astype(x.dtype) for name, x in self.arrays.items()}
         )
+
+    def _outputs_on(self, arrays: Mapping[str, Array]) -> Sequence[Array]:
+        with contextlib.suppress(Exception):  # a user's function may refuse what is just outside its domain
+            outputs = self.function(arrays)
+            if [x.shape for x in outputs] == [x.shape for x in self.wanted]:
+                return outputs
+        return self.wanted
 
     def _beyond_reference(self, output: int) -> Any:
         return False
 
     def _nudged(self, x: Any, dtype: DType) -> Any:
         """Each nonzero float, moved by one to two ulps of `dtype`."""
-        if dtype.kind != "f":
+        if dtype.kind not in "fc":
             return x
         info = np.finfo(dtype)
-        steps = self._random.uniform(-1, 1, np.shape(x))
+        steps: Array = self._random.uniform(-1, 1, np.shape(x))
         steps += np.sign(steps)
-        ulp = np.maximum(abs(x) * info.eps, info.smallest_subnormal)
+        if dtype.kind == "c":
+            steps = steps * np.exp(2j * np.pi * self._random.random(np.shape(x)))
+        ulp = np.maximum(abs(x) * max(info.eps, self.least_eps), info.smallest_subnormal)
         return np.where(np.isfinite(x) & (x != 0), x + steps * ulp, x)
 
 
@@ -101,14 +119,11 @@ class ProgramRounding(Rounding):
     ) -> None:
         super().__init__(function, arrays)
         self.program = program
-        self._nodes, self._extents = program.nodes(), bind_extents(program, arrays)
+        self._extents = bind_extents(program, arrays)
 
+    @np.errstate(all="ignore")
     def _evaluate(self, value: Callable[[Node, list[Any]], Any]) -> Values:
-        values: Values = {}
-        with np.errstate(all="ignore"):
-            for node in self._nodes:
-                values[node] = np.asarray(value(node, [values[arg] for arg in node.args]))
-        return values
+        return evaluate_nodes(self.program.outputs, lambda *args: np.asarray(value(*args)), keep=True)
 
     def _compute(self, node: Node, operands: list[Any]) -> Any:
         return self.arrays[node.name] if node.op == "input" else compute(node, operands, self._extents)
@@ -118,17 +133,21 @@ class ProgramRounding(Rounding):
         return self._evaluate(self._compute)
 
     def _compute_wide(self, node: Node, operands: list[Any]) -> Any:
-        if node.dtype.kind != "f":
+        if node.dtype.kind not in "fc":
             return self._as_written[node]
-        if node.operator.step or all(arg.dtype.kind != "f" for arg in node.args):
-            return self._as_written[node].astype(_WIDE)
+        is_call = node.attr("function") is not None
+        if (node.operator.step and not is_call) or all(arg.dtype.kind not in "fc" for arg in node.args):
+            return _widened(self._as_written[node])
         if node.op == "astype":
-            return operands[0].astype(_WIDE)
+            return _widened(operands[0].real if node.dtype.kind == "f" else operands[0] + 0j)
         if node.op == "subtract" and not any(arg.args for arg in node.args):
-            operands = [self._as_written[arg].astype(_WIDE) for arg in node.args]
-        if node.op in ("erf", "erfc"):  # SciPy has no long double loops for them
-            operands = [operands[0].astype(float)]
-        return np.asarray(self._compute(node, operands), _WIDE)
+            operands = [_widened(self._as_written[arg]) for arg in node.args]
+        if is_call or node.operator.special or node.operator.kind == "opaque":  # these lack long double loops
+            operands = [_widened(x, np.float64) for x in operands]
+        try:
+            return _widened(self._compute(node, operands))
+        except np.linalg.LinAlgError:  # the moved matrix is singular
+            return _widened(self._as_written[node])
 
     @functools.cached_property
     def _wide(self) -> Values:
@@ -154,7 +173,11 @@ class ProgramRounding(Rounding):
 
     def _left_range(self, node: Node) -> Any:
         value, operands = self._wide[node], [self._wide[arg] for arg in node.args]
-        lost = (np.isinf(value) & (node.op in _CAN_OVERFLOW)) | ((value == 0) & (node.op in _CAN_UNDERFLOW))
+        record = node.operator
+        scales = record.kind in ("elementwise", "reduction") and "add" not in (record.name, record.combiner)
+        lost = (np.isinf(value) & (scales and record.overflows)) | (
+            (value == 0) & (scales and record.underflows)
+        )
         for x in operands:
             regular = np.isfinite(x) & (x != 0)
             lost = lost & (regular if node.operator.kind == "elementwise" else regular.all())
@@ -173,14 +196,16 @@ class ProgramRounding(Rounding):
 
         def marks(node: Node, operands: list[Any]) -> Any:
             clean = np.zeros(self._wide[node].shape)
-            if not node.args or node.dtype.kind != "f":
+            if not node.args or node.dtype.kind not in "fc":
                 return clean
             if node.op == "where":
                 spread = np.where(self._as_written[node.args[0]], *operands[1:])
+            elif node.operator.kind == "elementwise":
+                spread = sum(operands)
+            elif node.operator.kind == "opaque":
+                spread = sum(map(np.sum, operands))
             else:
-                spread = (
-                    sum(operands) if node.operator.kind == "elementwise" else self._compute(node, operands)
-                )
+                spread = self._compute(node, operands)
             return np.where(fault(node), np.nan, spread * clean)
 
         values = self._evaluate(marks)
@@ -191,17 +216,50 @@ class ProgramRounding(Rounding):
         return [~marked for marked in self._reached_by(lambda node: ~np.isfinite(self._as_written[node]))]
 
 
+def leaves_range(program: Program, arrays: Mapping[str, Array]) -> bool:
+    """Whether an operation overflows or underflows when NumPy runs the program."""
+    extents = bind_extents(program, arrays)
+    try:
+        with np.errstate(all="ignore", over="raise", under="raise"):
+            evaluate_nodes(
+                program.outputs,
+                lambda node, operands: (
+                    arrays[node.name] if node.op == "input" else compute(node, operands, extents)
+                ),
+            )
+    except FloatingPointError:
+        return True
+    return False
+
+
+def _widened(x: Any, real: type[np.floating[Any]] = _WIDE) -> Array:
+    """Floats and complex numbers at another precision. Other dtypes stay."""
+    array = np.asarray(x)
+    if array.dtype.kind not in "fc":
+        return array
+    return array.astype(real if array.dtype.kind == "f" else np.result_type(real, np.complex64))
+
+
 def same_values(want: Array, have: Array) -> Array:
     return np.asarray((want == have) | ((want != want) & (have != have)))
 
 
 def same_bits(want: Array, have: Array) -> Array:
     """But for the payload of NaN."""
+    if want.dtype.kind == "c":
+        return np.asarray(same_bits(want.real, have.real) & same_bits(want.imag, have.imag))
     return np.asarray(same_values(want, have) & ((want != 0) | (np.signbit(want) == np.signbit(have))))
 
 
 def ulps_apart(want: Array, have: Array) -> Array:
-    """How many floats lie between the two; inf between NaN and a number."""
+    """How many floats lie between the two; inf between NaN and a number.
+
+    Complex numbers are as far apart as their distance, in units of the last place of `want`'s modulus.
+    """
+    if want.dtype.kind == "c":
+        with np.errstate(all="ignore"):
+            distance = np.nan_to_num(abs(want - have) / np.spacing(abs(want)), nan=np.inf, posinf=np.inf)
+        return np.where(same_values(want, have), 0, distance)
 
     def rank(x: Array) -> Array:
         size = np.asarray(abs(x)).view(f"i{x.itemsize}").astype(object)

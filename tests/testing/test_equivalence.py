@@ -79,8 +79,87 @@ def test_any_data_compares_what_is_not_finite():
     assert "the first gives nan" in complaint("x*0", "zeros_like(x)", any_data=True)
 
 
-def test_a_function_may_write_to_its_argument():
-    assert_equivalent("2*x", lambda x: np.multiply(x, 2, out=x), ulps=0, examples=20)
+def test_a_changed_argument_is_a_fault():
+    def doubles_in_place(x):
+        return np.multiply(x, 2, out=x)
+
+    assert "the second changes its argument x" in complaint("2*x", doubles_in_place)
+    assert "the first changes its argument x" in complaint(doubles_in_place, "2*x")
+
+
+def test_comparing_nothing_is_an_error():
+    assert "output 1 of the first is NaN or infinite" in complaint("a, sqrt(-1 - a*a)", "a, a", examples=20)
+    assert "raises IndexError" in complaint(lambda a: a[9], "a", PAIR, examples=5)
+
+
+def test_arguments_that_the_first_refuses_are_skipped():
+    def checked_root(a):
+        if (a < 0).any():
+            raise ValueError("negative")
+        return np.sqrt(a)
+
+    assert_equivalent(checked_root, "sqrt(abs(a))", PAIR, examples=50)
+    assert complaint(checked_root, "a", PAIR)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("log(sum(exp(a - max(a, axis=1, keepdims=True)), axis=1)) + max(a, axis=1)",
+         "log(sum(exp(a - max(a)), axis=1)) + max(a)"),
+        ("a/(sqrt(p) + 1e-10)", "a/sqrt(p + 1e-20)"),
+        ("a/sqrt(p + 1e-12)", "a/(sqrt(p) + 1e-12)"),
+        ("where(p < 1e-25, 0, a)", "where(p == 0, 0, a)"),
+        ("clip(a, -250, 250)", "clip(a, -250, 251)"),
+        ("a - mean(a, axis=0)", "a - a[0]"),
+    ],
+)  # fmt: skip
+def test_subtle_faults_are_found(one, other):
+    assert complaint(one, other, {"a": PAIR["a"], "p": Spec((3,), "float32", range=(0, 1))})
+
+
+def test_products_may_be_regrouped_over_a_whole_range():
+    inputs = dict.fromkeys("abc", Spec((8,), "float32", range=(0, 1)))
+    assert_equivalent("a*b/(c + 1e-30)", "a/(c + 1e-30)*b", inputs)
+
+
+def test_complex_values():
+    z = {"z": Spec((5,), "complex64")}
+    assert_equivalent(lambda a: np.exp(1j * a), lambda a: np.cos(a) + 1j * np.sin(a), PAIR, examples=50)
+    assert_equivalent(lambda z: z * np.conj(z), lambda z: abs(z) ** 2 + 0j, z, examples=50)
+    assert "ULPs apart" in complaint(lambda z: np.sqrt(z * z), lambda z: z, z)
+
+
+def test_dicts_are_compared_by_key():
+    def one(a, b):
+        return {"sum": a + b, "parts": (a * 2, b)}
+
+    assert_equivalent(one, lambda a, b: {"parts": (a + a, b), "sum": b + a}, PAIR, examples=20)
+    assert "output 'parts'[1]" in complaint(one, lambda a, b: {"parts": (a + a, -b), "sum": b + a}, PAIR)
+    assert "has the outputs" in complaint(one, lambda a, b: {"parts": (a + a, b), "total": b + a}, PAIR)
+
+
+def test_an_oracle_of_higher_precision():
+    def oracle(a):
+        return np.tanh(a.astype(float)) / 3 + 1
+
+    assert "float64[4, 3] in the first" in complaint(oracle, "tanh(a)/3 + 1", PAIR)
+    assert_equivalent(oracle, "tanh(a)/3 + 1", PAIR, check_dtype=False, examples=50)
+    assert complaint(oracle, "tanh(a)*0.3333 + 1", PAIR, check_dtype=False)
+
+
+def test_pytorch_functions():
+    torch = pytest.importorskip("torch")
+    assert_equivalent("var(a, axis=1, ddof=1)", lambda a: torch.var(a, 1), PAIR, examples=50)
+    assert_equivalent(lambda a: a.sigmoid(), "1/(1 + exp(-a))", PAIR, examples=50)
+    assert complaint("var(a, axis=1)", lambda a: torch.var(a, 1), PAIR)
+    assert "changes its argument" in complaint("maximum(a, 0)", torch.nn.ReLU(inplace=True), {"a": (4,)})
+
+
+def test_jax_functions():
+    jax = pytest.importorskip("jax")
+    assert_equivalent("logaddexp(x, 0)", lambda x: jax.nn.softplus(x), {"x": (5,)}, examples=50)
+    assert complaint("x", lambda x: x.at[2].set(0), {"x": (5,)})
 
 
 def test_ulps_cross_zero():

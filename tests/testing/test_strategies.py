@@ -9,7 +9,7 @@ from algsimp import AlgsimpError, Spec
 from algsimp.ir.operators import OPERATORS
 from algsimp.read.text.reader import read_text
 from algsimp.testing import arguments, arrays, programs, specs
-from algsimp.testing.generate import random_program, random_specs
+from algsimp.testing.generate import DTYPES, random_program, random_specs
 
 quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 
@@ -36,7 +36,8 @@ def test_programs_use_the_given_inputs(example):
 def test_programs_reach_every_operator():
     seen = set()
     for random in map(Random, range(2000)):
-        seen |= {node.op for node in read_text(*random_program(random, random_specs(random, "xyz"))).nodes()}
+        inputs = random_specs(random, "xyz", (*DTYPES, *["complex128"] * 3))
+        seen |= {node.op for node in read_text(*random_program(random, inputs)).nodes()}
     assert set(OPERATORS) - seen <= {"size"}
 
 
@@ -52,6 +53,25 @@ def test_programs_reach_every_operator():
 def test_any_data_is_awkward(awkward):
     strategy = arrays(Spec((2, 2), "float32", range=(0, 1)), any_data=True)
     assert awkward(find(strategy, awkward, settings=settings(quick, max_examples=2000)))
+
+
+def test_arrays_are_varied_and_reach_every_decade():
+    drawn = []
+
+    @settings(quick, max_examples=100)
+    @given(arrays(Spec((4, 16), "float32", range=(0, 1))))
+    def collect(x):
+        drawn.append(x)
+
+    collect()
+    assert np.median([len(np.unique(x)) for x in drawn]) > 32
+    values = np.concatenate(drawn, axis=None)
+    assert set(range(-37, 0)) <= set(np.floor(np.log10(values[values > 0])))
+
+
+def test_a_large_array_still_shrinks():
+    found = find(arrays(Spec((50, 50))), lambda x: x.max() > 5, settings=settings(quick, max_examples=300))
+    assert len(np.unique(found)) < found.size / 10
 
 
 def test_a_range_without_values_is_an_error():
