@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algsimp.analysis.facts import Facts
-from algsimp.ir.node import BOOL, Array, DType, Node, constant, walk
+from algsimp.ir.node import BOOL, Array, DType, Node, constant, real_dtype, walk
+from algsimp.rewrite.rulebook.match import dtype_of
 from algsimp.rewrite.rulebook.predicates import Predicate
 from algsimp.rewrite.rulebook.rule import Rule
 
@@ -61,6 +62,25 @@ class Sample(NamedTuple):
     """The points at which no variable of the right side is infinite, which a call's guard would notice."""
 
 
+class Trial(NamedTuple):
+    """Both sides of a rule on one sample. The masks have one entry for each point."""
+
+    sample: Sample
+    left: Array
+    right: Array
+    tested: Array
+    wrong: Array
+    hidden: Array
+    """The rule turns what is not a number into one. No tier but `exact` speaks of these points."""
+
+
+def same_bits(first: Array, second: Array) -> Array:
+    """Where two arrays agree down to the sign of zero. Any NaN equals any other."""
+    same = (first == second) & (np.signbit(first.real) == np.signbit(second.real))
+    same &= np.signbit(first.imag) == np.signbit(second.imag)
+    return np.asarray(same | ((first != first) & (second != second)))
+
+
 def layouts(rule: Rule) -> list[Layout]:
     reduces = any(node.operator.kind == "reduction" for node in walk([rule.left]))
     return [Layout(2, True), Layout(2, False), Layout(3, True)] if reduces else [Layout()]
@@ -70,8 +90,12 @@ def admits(predicate: Predicate, values: Array) -> Array:
     """Which values a node may take once the predicate is proved of it. Bounds say nothing of NaN."""
     if predicate.name in ("shifted", "exponential"):
         return ~(values > 0 if predicate.name == "shifted" else values <= 0)
+    if values.dtype.kind == "c":
+        if predicate.name == "!=":
+            return np.asarray(values != predicate.bound)
+        return admits(predicate, abs(values))
     test, node = predicate.test(), constant(1, values.dtype)
-    of_nan = predicate.name not in ("finite", "power_of_two")
+    of_nan = predicate.name not in ("finite", "power_of_two", "whole", "even")
     verdicts = [test(node, Facts(x, x, False, 0, 0)) if x == x else of_nan for x in values.ravel().tolist()]
     return np.array(verdicts, bool).reshape(values.shape)
 
@@ -83,6 +107,9 @@ def _pool(
     """A variable's values, simplest first. `landmarks` are the numbers in the rule."""
     if dtype == BOOL:
         return np.array([True, False])
+    if dtype.kind == "c":
+        values = _complex_pool(_pool(real_dtype(dtype), landmarks, (), zeros=zeros))
+        return _admitted(values, predicates)
     near = [
         x * scale + shift
         for x in landmarks
@@ -121,6 +148,20 @@ def _pool(
         whole = [int(sign * x) for x in (*_SIMPLE, *numbers) if math.isfinite(x) for sign in (1, -1)]
         ordered = dict.fromkeys([*whole[:12], *edges, *whole])
         values = np.array([x for x in ordered if low <= x <= high], dtype)
+    return _admitted(values, predicates)
+
+
+def _complex_pool(reals: Array) -> Array:
+    """Points in every quadrant, on both sides of each axis where cuts lie, and more than one turn from it."""
+    near_origin = [(x, y) for y in (1, -1, 2, -0.5, 4, -7) for x in (1, -1, -2, 0.5)]
+    on_cuts = [(x, side) for x in (-1, 2, -2, 0.5, 1, 0) for side in (0.0, -0.0, 1e-9, -1e-9)]
+    pairs = [pair for both in zip(near_origin, on_cuts, strict=True) for pair in both]
+    pairs += [(y, x) for x, y in on_cuts]
+    pairs += zip(reals, np.random.default_rng(2).permutation(reals), strict=True)
+    return np.array(pairs, reals.dtype).view(np.result_type(reals, np.complex64))[:, 0]
+
+
+def _admitted(values: Array, predicates: tuple[Predicate, ...]) -> Array:
     for predicate in predicates:
         values = values[admits(predicate, values)]
     return values
@@ -141,7 +182,7 @@ def sample(rule: Rule, dtype: DType, layout: Layout) -> Sample:
     """Each variable meets the conditions that are about it alone."""
     parts = walk([rule.left, rule.right])
     variables = [node for node in parts if node.op == "input"]
-    numbers = [float(node.number) for node in parts if node.op == "constant"]
+    numbers = [float(abs(node.number)) for node in parts if node.op == "constant"]
     bounds = [predicate.bound for predicate, _ in rule.conditions]
     landmarks = tuple(sorted({abs(x) for x in (*numbers, *bounds) if math.isfinite(x)} - {0, 1, 2}))
     side = 0 if layout.extent else int(_GRID ** (1 / max(len(variables), 1)))
@@ -151,9 +192,7 @@ def sample(rule: Rule, dtype: DType, layout: Layout) -> Sample:
     values, complexity, unguarded = {}, np.zeros(count), np.ones(count, bool)
     for k, variable in enumerate(variables):
         predicates = tuple(predicate for predicate, subject in rule.conditions if subject is variable)
-        pool = _pool(
-            BOOL if variable.dtype == BOOL else dtype, landmarks, predicates, zeros=rule.tier == "exact"
-        )
+        pool = _pool(dtype_of(variable, dtype), landmarks, predicates, zeros=rule.tier == "exact")
         if not len(pool):
             return Sample({}, dtype, layout, 0, complexity[:0], unguarded[:0])
         index = (draws[k] * len(pool)).astype(int)

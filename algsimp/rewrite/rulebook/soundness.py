@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from algsimp.analysis.sums import SUMS
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, FLOAT64, Array, DType, Node, checked_dtype, walk
-from algsimp.rewrite.rulebook.match import literal
+from algsimp.ir.interpret import compute
+from algsimp.ir.node import BOOL, COMPLEX128, Array, DType, Node, checked_dtype, walk
+from algsimp.rewrite.rulebook.match import dtype_of, literal
 from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, Predicate
 from algsimp.rewrite.rulebook.rule import Condition, Rule
-from algsimp.rewrite.rulebook.samples import Layout, Sample, admits, layouts, sample
+from algsimp.rewrite.rulebook.samples import Layout, Sample, Trial, admits, layouts, same_bits, sample
+from algsimp.rewrite.rulebook.tensor_trials import tensor_trials
 
-_DTYPES: tuple[DType, ...] = tuple(map(checked_dtype, "dfebBhHiIqQ"))
-"""Floats from the widest, then integers from the narrowest: the first counterexample is the plainest."""
+_DTYPES: tuple[DType, ...] = (*map(checked_dtype, "dfebBhHiIqQ"), COMPLEX128)
+"""Floats from the widest, integers from the narrowest, then complex: the first counterexample is plainest."""
 _NUDGE = 2.0**-44
 """Each rounded value is moved by up to this fraction, to learn how much rounding can explain."""
 _SLACK = 16
-_ARITHMETIC = ("add", "subtract", "multiply", "divide", "square", "sqrt", "deg2rad", "rad2deg")
-_POLES = {"log": [0.0], "log2": [0.0], "log10": [0.0], "log1p": [-1.0], "arctanh": [-1.0, 1.0]}
-_QUOTIENTS = ("divide", "floor_divide", "remainder", "fmod")
-_NEVER_ZERO = ("exp", "exp2", "erfc", "sigmoid")
-_ZERO_WITH_AN_OPERAND = ("multiply", "divide", "square", "power", "prod", "logaddexp", "logaddexp2")
+_MOST_PHASE_DRIFT = 0.01
+"""Where rounding moves its operand further, a function that rises and falls may take any value."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,6 @@ class _Side(NamedTuple):
     """No operation on the way left its domain."""
     blurred: Array
     """Something on the way overflowed or underflowed, so the real value is unknown."""
-
-
-class _Trial(NamedTuple):
-    sample: Sample
-    left: Array
-    right: Array
-    tested: Array
-    wrong: Array
-    hidden: Array
-    """The rule turns what is not a number into one. No tier but `exact` speaks of these points."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -99,7 +89,7 @@ def vetted(rule: Rule) -> Rule:
     return _requiring(rule, added)
 
 
-def _hidden(rule: Rule) -> _Trial | None:
+def _hidden(rule: Rule) -> Trial | None:
     return next((trial for trial in _trials(rule) if trial.hidden.any()), None)
 
 
@@ -115,20 +105,24 @@ def _domain(pattern: Node) -> Iterator[Condition]:
     for node in parts:
         low, high = node.operator.domain
         found = [Predicate(name, end) for name, end in ((">=", low), ("<=", high)) if abs(end) < np.inf]
-        found += [Predicate("!=", pole) for pole in _POLES.get(node.op, ())]
+        found += [Predicate("!=", pole) for pole in node.operator.poles]
         if node.op == "power":
             found += [NOT_NEGATIVE, NON_ZERO]
         yield from (Condition(predicate, node.args[0]) for predicate in found if node.args[0] in parts)
-        if node.op in _QUOTIENTS and node.args[1] in parts:
-            yield Condition(NON_ZERO, node.args[1])
+        if (divisor := node.operator.divisor) is not None and node.args[divisor] in parts:
+            yield Condition(NON_ZERO, node.args[divisor])
     yield from (Condition(FINITE, node) for node in parts if node.dtype != BOOL and node is not pattern)
 
 
-def _trials(rule: Rule) -> Iterator[_Trial]:
+def _trials(rule: Rule) -> Iterator[Trial]:
     """Integers are held to their bits at every tier."""
     for dtype in _DTYPES:
-        over_reals = dtype.kind == "f" and rule.tier != "exact"
-        if dtype.kind in rule.kinds and (dtype == FLOAT64 or not over_reals):
+        over_reals = dtype.kind in "fc" and rule.tier != "exact"
+        if dtype.kind not in rule.kinds or (over_reals and dtype.char not in "dD"):
+            continue
+        if rule.is_tensor:
+            yield from tensor_trials(rule, dtype, over_reals)
+        else:
             for layout in layouts(rule):
                 with np.errstate(all="ignore"):
                     trial = _trial(rule, sample(rule, dtype, layout), over_reals)
@@ -136,12 +130,12 @@ def _trials(rule: Rule) -> Iterator[_Trial]:
                     yield trial
 
 
-def _trial(rule: Rule, points: Sample, over_reals: bool) -> _Trial | None:
+def _trial(rule: Rule, points: Sample, over_reals: bool) -> Trial | None:
     """None if the left side cannot occur in this dtype."""
     sides = _evaluated(rule, points, over_reals) if points.size else {}
     literals = [node.number for node in walk([rule.left]) if node.op == "constant" and node.dtype != BOOL]
     if rule.left not in sides or (
-        points.dtype.kind != "f"
+        points.dtype.kind in "iu"
         and any(literal(number, points.dtype).number != number for number in literals)
     ):
         return None
@@ -153,19 +147,18 @@ def _trial(rule: Rule, points: Sample, over_reals: bool) -> _Trial | None:
                 allowed &= ~fold(~admits(predicate, sides[part].value[..., :1, :]))
     if (right := sides.get(rule.right)) is None:
         missing = np.full(left.value.shape, f"not defined on {points.dtype}")
-        return _Trial(points, left.value, missing, allowed, allowed, allowed)
+        return Trial(points, left.value, missing, allowed, allowed, allowed)
     if over_reals:
         tested, wrong, hidden = _over_reals(left, right, points, both_ways=rule.tier == "real")
     else:
         tested = ~fold(~left.defined)
-        same = (left.value == right.value) & (np.signbit(left.value) == np.signbit(right.value))
-        same |= (left.value != left.value) & (right.value != right.value)
+        same = same_bits(left.value, right.value)
         wrong, hidden = tested & fold(~(same & right.defined)), np.zeros((), bool)
-    return _Trial(points, left.value, right.value, tested & allowed, wrong & allowed, hidden & allowed)
+    return Trial(points, left.value, right.value, tested & allowed, wrong & allowed, hidden & allowed)
 
 
 def _over_reals(left: _Side, right: _Side, points: Sample, *, both_ways: bool) -> tuple[Array, Array, Array]:
-    first, second = (side.value[..., :1, :].astype(float) for side in (left, right))
+    first, second = (side.value[..., :1, :] + 0.0 for side in (left, right))
     allowance, unsure = np.zeros(()), left.blurred | right.blurred
     for value, plain in ((left.value, first), (right.value, second)):
         drift = abs(value - plain).max(-2, keepdims=True)
@@ -197,14 +190,14 @@ def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side
     sides: dict[Node, _Side] = {}
     yes, no = np.ones((1, 1), bool), np.zeros((1, 1), bool)
     for node, nudge in zip(rule.parts, _nudges(), strict=False):
-        dtype = BOOL if node.dtype == BOOL else points.dtype
+        dtype = dtype_of(node, points.dtype)
         if node.op == "input":
             value = points.values[node]
             sides[node] = _Side(value, np.isfinite(value) if over_reals else yes, no)
         elif node.op == "constant":
             value = literal(node.number, dtype).value.reshape(1, 1)
             is_rounded = over_reals and not _is_short(value).all() and abs(node.number) < 1e300
-            sides[node] = _Side(value * nudge if is_rounded else value, yes, no)
+            sides[node] = _Side(_moved(value, nudge - 1) if is_rounded else value, yes, no)
         elif all(arg in sides for arg in node.args):
             operands = [sides[arg] for arg in node.args]
             try:
@@ -225,13 +218,13 @@ def _applied(node: Node, operands: list[_Side], dtype: DType, layout: Layout) ->
         return _Side(
             reduce(node.operator.evaluate, values[0]), reduce(np.all, defined), reduce(np.any, blurred)
         )
-    if node.op == "where" and dtype.kind == "f":
+    if node.op == "where" and dtype.kind in "fc":
         defined = operands[0].defined & np.where(
             values[0][..., :1, :], operands[1].defined, operands[2].defined
         )
     elif node.op == "power" and dtype.kind == "i":  # NumPy raises on a negative exponent
         defined, values[1] = defined & (values[1] >= 0), np.maximum(values[1], 0)
-    value = values[0].astype(dtype) if node.op == "astype" else node.operator.evaluate(*values)
+    value = values[0].astype(dtype) if node.op == "astype" else compute(node, values)
     return _Side(value, defined, blurred)
 
 
@@ -239,7 +232,8 @@ def _as_real(node: Node, side: _Side, operands: list[_Side], nudge: Array) -> _S
     """Tells a pole from an overflow and a zero from an underflow, and nudges what was rounded."""
     value, defined, blurred = side
     plain = value[..., :1, :]
-    if not (node.operator.rounds or node.op in _ARITHMETIC):
+    record = node.operator
+    if not _is_rounded(node):
         return (
             side
             if node.operator.kind != "elementwise"
@@ -251,17 +245,49 @@ def _as_real(node: Node, side: _Side, operands: list[_Side], nudge: Array) -> _S
         lost = (size == np.inf) & defined | ((size < 1e-290) & (node.op == "prod"))
     else:
         ordinary = functools.reduce(np.logical_and, [np.isfinite(arg) & (arg != 0) for arg in args])
-        for pole in _POLES.get(node.op, ()):
+        for pole in node.operator.poles:
             ordinary = ordinary & (args[0] != pole)
-        can_underflow = node.op in _NEVER_ZERO or node.op in _ZERO_WITH_AN_OPERAND
+        can_underflow = record.underflows and (record.zeros is None or not record.zeros or record.keeps_zero)
+        can_underflow &= node.op not in SUMS
         lost = ordinary & ((size > 1e290) | (size < 1e-290) & ((size > 0) | can_underflow))
+        lost = lost | _has_lost_its_operand(node, operands)
     # Elements round apart, or a difference of two of them would seem exact.
     apart = np.resize([1, -1, -0.5, 0.7, -0.8], (*value.shape[:-2], 1, 1))
-    nudged = value * (1 + (nudge - 1) * apart)
-    if node.op in _ARITHMETIC:
+    nudged = _moved(value, (nudge - 1) * apart)
+    if not record.rounds:
         is_exact = functools.reduce(np.logical_and, map(_is_short, (plain, *args)))
         nudged = np.where(is_exact, value, nudged)
     return _Side(nudged, defined & np.isfinite(plain), blurred | lost)
+
+
+def _is_rounded(node: Node) -> bool:
+    record = node.operator
+    is_arithmetic = record.kind == "elementwise" and not record.step and node.dtype != BOOL
+    return record.rounds or (is_arithmetic and (not record.exact or node.is_complex) and node.op != "astype")
+
+
+def _has_lost_its_operand(node: Node, operands: list[_Side]) -> Array:
+    """Where rounding has left too few digits of a divisor, or of a phase, to say anything of the result."""
+    record = node.operator
+    value = operands[record.divisor or 0].value
+    drift = abs(value - value[..., :1, :]).max(-2, keepdims=True)
+    if record.divisor is not None:
+        return np.asarray((drift > abs(value[..., :1, :]) / 2) & (value[..., :1, :] != 0))
+    return np.asarray(
+        (record.rounds and record.arity == 1 and (node.is_complex or not record.slope))
+        & (drift > _MOST_PHASE_DRIFT)
+    )
+
+
+def _moved(value: Array, fraction: Array) -> Array:
+    """A complex value also turns, unless it lies on an axis, where the sign of zero picks a side of a cut."""
+    if value.dtype.kind != "c":
+        return np.asarray(value * (1 + fraction))
+    scaled = np.empty(np.broadcast_shapes(value.shape, fraction.shape), value.dtype)
+    scaled.real, scaled.imag = value.real * (1 + fraction), value.imag * (1 + fraction)
+    return np.where(
+        (value.real == 0) | (value.imag == 0) | (fraction == 0), scaled, scaled * (1 + 1j * fraction)
+    )
 
 
 def _is_number(node: Node, value: Array) -> Array:
@@ -273,7 +299,7 @@ def _is_short(value: Array) -> Array:
     return np.asarray((np.rint(value * 64) == value * 64) & (abs(value) < 1e6))
 
 
-def _simplest(trial: _Trial, rule: Rule) -> Counterexample:
+def _simplest(trial: Trial, rule: Rule) -> Counterexample:
     points = trial.sample
     at = int(np.argmin(np.where(trial.wrong, points.complexity, np.inf)))
 
@@ -285,6 +311,6 @@ def _simplest(trial: _Trial, rule: Rule) -> Counterexample:
         for node, value in sorted(points.values.items(), key=lambda item: item[0].name)
     }
     note = str(points.layout)
-    if points.dtype.kind != "f" and rule.tier != "exact":
+    if points.dtype.kind in "iu" and rule.tier != "exact":
         note = "; ".join(filter(None, [note, "integers must be exact at every tier"]))
     return Counterexample(inputs, points.dtype.name, shown(trial.left), shown(trial.right), note)

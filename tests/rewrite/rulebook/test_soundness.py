@@ -93,3 +93,38 @@ def test_vetting_names_a_false_rule():
 def test_vetting_adds_the_conditions_that_keep_a_nan(tier, text, new_tier, conditions):
     safe = vetted(rule(tier, text))
     assert (safe.tier, [predicate.name for predicate, _ in safe.conditions]) == (new_tier, conditions)
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_true"),
+    [
+        ("real r: (a @ b).T -> b.T @ a.T", True),
+        ("real r: (a @ b).T -> a.T @ b.T", False),
+        ("real r: a @ b -> b @ a", False),
+        ("real r: trace(a @ b) -> sum(a*b.T, axis=(0, 1))", True),
+        ("real r: trace(a @ b) -> sum(a*b, axis=(0, 1))", False),
+        ("real r: mean(a, axis=0) @ v -> sum(a, axis=0) @ v/2 if vector(v)", False),
+        ("real r: inv(a @ b) -> inv(b) @ inv(a)", True),
+        ("real r: inv(a + b) -> inv(a) + inv(b)", False),
+        ("real r: a[::-1].T -> a.T", False),
+        ("real r: abs(a @ b) -> a @ b if a > 0 and b > 0", True),
+        ("real r: abs(a @ b) -> a @ b if a > 0", False),
+        ("real r: exp(x)*exp(y) -> exp(x + y) also complex", True),
+        ("real r: log(exp(x)) -> x also complex", False),
+        ("partial r: sqrt(x)*sqrt(y) -> sqrt(x*y) also complex", False),
+        ("partial r: log(1/x) -> -log(x)", True),
+        ("real r: sin(x)**2 + cos(x)**2 -> 1 also complex", True),
+        ("real r: real(z*conj(z)) -> abs(z)**2 if complex(z)", True),
+        ("real r: real(z*z) -> abs(z)**2 if complex(z)", False),
+        ("real r: angle(z*w) -> angle(z) + angle(w) if complex(z) and complex(w)", False),
+        ("real r: abs(x - y) -> x - y if x > y", True),
+        ("real r: abs(x - y) -> y - x if x > y", False),
+        ("real r: -1/tan(x) -> tan(x + pi/2)", True),
+        ("real r: tan(x + pi) -> tan(x)", True),
+        ("real r: tan(x + pi/2) -> 1/tan(x)", False),
+        ("real r: 1/(x*0.1*10 + 1 - x) -> 1", True),
+    ],
+)
+def test_tensors_complex_values_and_lost_digits(rule, is_true):
+    (parsed,) = parse_rules(rule)
+    assert points_tested(parsed) and (refute(parsed) is None) == is_true, refute(parsed)
