@@ -267,3 +267,21 @@ def test_duplicates_merge_where_types_are_unknown():
     g = Graph()
     x = g.Mystery(g.input(3), domain="custom")
     assert operators(algsimp.onnx.simplify(g.model(g.Add(g.Elu(x), g.Elu(x)))))["Elu"] == 1
+
+
+def test_a_clips_bounds_keep_their_rank():
+    g = Graph()
+    clipped = g.Clip(g.Transpose(g.input(4, 5)), np.float32([-0.5]), np.float32([0.5]))
+    assert "Clip" in left(g, g.Transpose(clipped))
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
+def test_a_backward_slice_to_the_largest_integer_has_the_runtimes_length(end):
+    g = Graph()
+    length = g.Shape(g.Slice(g.input(6), [4], [end], [0], [-2]))
+    assert "Slice" in left(g, length)
+
+
+def test_an_error_function_stays_one_node():
+    g = Graph()
+    assert left(g, g.Mul(g.Add(g.Erf(g.input(50)), np.float32(1)), g.input(50))).count("Erf") == 1

@@ -153,7 +153,11 @@ class Facts:
         steps = self.integers(node, "steps", 4, [1] * len(axes))
         if starts is None or ends is None or steps is None:
             return {axis % rank: None for axis in axes}
-        return {axis % rank: slice(*bounds) for axis, *bounds in zip(axes, starts, ends, steps, strict=False)}
+        return {
+            # Going backward to the largest integer, the standard takes nothing and ONNX Runtime takes all.
+            axis % rank: None if step < 0 and end >= np.iinfo(np.int32).max else slice(start, end, step)
+            for axis, start, end, step in zip(axes, starts, ends, steps, strict=False)
+        }
 
     def permutation(self, node: ir.Node) -> tuple[int, ...] | None:
         if "perm" in node.attributes:

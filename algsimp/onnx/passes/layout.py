@@ -130,6 +130,8 @@ def cancel_views(editor: Editor, fixed: set[ir.Node]) -> None:
 
     def link(node: ir.Node) -> Shape | None:
         is_movable = editor.op(node) in kinds.ELEMENTWISE and node not in fixed
+        if node.op_type == "Clip":  # its bounds do not broadcast, so they must keep their rank
+            is_movable &= all(editor.shapes[bound] == () for bound in operands(node)[1:])
         return editor.shapes[node.outputs[0]] if is_movable and editor.rank(node.outputs[0]) else None
 
     for cluster in editor.clusters(link):

@@ -23,6 +23,7 @@ from algsimp.onnx.graph.facts import attribute, operands
 from algsimp.onnx.passes.context import Context
 from algsimp.onnx.passes.lift import LIFTED, lift, literal
 from algsimp.options import Options
+from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write.onnx.forms import Term
 from algsimp.write.onnx.nodes import InexpressibleError, NodeWriter
 
@@ -149,7 +150,8 @@ class Regions:
         if (before, unconditional) not in self._answers:
             leaves = {name: region.nodes[value] for name, value in region.inputs.items()}
             program = Program({name: Spec(x.shape, x.dtype) for name, x in leaves.items()}, before, True)
-            options = dataclasses.replace(self._options, unconditional=unconditional)
+            rules = _expressible(RuleSet.of(self._options.rules))
+            options = dataclasses.replace(self._options, rules=rules, unconditional=unconditional)
             self._answers[before, unconditional] = search(program, options)
         answer = self._answers[before, unconditional]
         before, after = _bare(before), _bare(answer.program.outputs)
@@ -241,10 +243,22 @@ def _has_prospects(editor: Editor, cluster: list[ir.Node]) -> bool:
     return len(cluster) > 1 and not (counts <= Counter(MatMul=1, Add=2, Relu=1) and len(biases) < 2)
 
 
+@functools.lru_cache(maxsize=8)
+def _expressible(rules: RuleSet) -> RuleSet:
+    """Without the stable forms that bring in a special function which ONNX lacks.
+
+    `erfc` would take dozens of nodes, and hide the `1 + erf(x)` by which runtimes recognise a GELU.
+    """
+    kept = [
+        rule
+        for rule in rules.rules
+        if rule.family != STABLE or all(x.operator.onnx or not x.operator.special for x in walk([rule.right]))
+    ]
+    return dataclasses.replace(rules, rules=tuple(kept))
+
+
 def _is_stabilised(answer: Answer, options: Options) -> bool:
     """Whether it has a stable form, which is worth a higher price."""
-    from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
-
     stable = {rule.name for rule in RuleSet.of(options.rules).rules if rule.family == STABLE}
     return not stable.isdisjoint(answer.rules_used)
 
