@@ -1,4 +1,7 @@
-"""The programs that an experiment runs on."""
+"""The programs that an experiment runs on.
+
+A corpus carries no version, so its text keeps the meaning that it had in 0.1.0.
+"""
 
 from __future__ import annotations
 
@@ -120,7 +123,7 @@ def _from_file(path: Path) -> Iterator[tuple[str, Case | str]]:
                     raise AlgsimpError(f"{path}:{number}: {error}") from None
                 yield case.id, case
     else:
-        yield path.stem, Case(path.stem, read_text(text, filename=str(path)))
+        yield path.stem, Case(path.stem, read_text(text, filename=str(path), released=True))
 
 
 def _from_record(record: Any, default_id: str) -> Case:
@@ -129,7 +132,7 @@ def _from_record(record: Any, default_id: str) -> Case:
     if not isinstance(inputs := record.get("inputs") or {}, Mapping):
         raise AlgsimpError('"inputs" must be an object, keyed by name')
     specs = {name: _spec(name, declared) for name, declared in inputs.items()}
-    program = read_text(record["program"], specs, record.get("constants"))
+    program = read_text(record["program"], specs, record.get("constants"), released=True)
     return Case(str(record.get("id", default_id)), program, Options(record.get("mode") or "safe").mode)
 
 
@@ -141,6 +144,8 @@ def _spec(name: str, declared: Any) -> Any:
             raise AlgsimpError(f"input {name}: unknown key {key!r}; did you mean {near[0]!r}?")
     try:
         shape = np.shape(declared["value"]) if "value" in declared else None
-        return Spec(declared.get("shape", shape), declared.get("dtype", "float64"), declared.get("range"))
+        if isinstance(shape := declared.get("shape", shape), list):  # spreadsheets quote numbers
+            shape = [int(dim) if isinstance(dim, str) and dim.strip().isdecimal() else dim for dim in shape]
+        return Spec(shape, declared.get("dtype", "float64"), declared.get("range"))
     except (AlgsimpError, ValueError) as error:
         raise AlgsimpError(f"input {name}: {error}") from None

@@ -19,6 +19,8 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, DType, Node, constant, variable
 from algsimp.ir.program import Program, Spec
+from algsimp.read.text.reader import Reader
+from algsimp.read.text.syntax import parse
 from algsimp.rewrite.rulebook.fold import folded
 
 Scope = dict[str, Node]
@@ -26,7 +28,7 @@ Task = Generator[tuple[Any, Scope, DType], Node, Node]
 """Yields each expression whose value it needs, so that nesting takes no recursion."""
 
 _TOKEN = re.compile(r';[^\n]*|"(?:[^"\\]|\\.)*"|[()\[\]"]|[^\s()\[\]";]+', re.DOTALL)
-_NUMBER = re.compile(r"[-+]?\.?\d.*")
+_NUMBER = re.compile(r"(#[ei])?[-+]?\.?\d.*")
 _MOST_STEPS = 500_000
 _PRECISIONS = {
     "binary16": "float16",
@@ -64,6 +66,14 @@ _ORDERS = {
     "==": "equal",
     "!=": "not_equal",
 }
+_COMPENSATED_SUM = """
+x_high = x*splitter - (x*splitter - x); x_low = x - x_high
+y_high = y*splitter - (y*splitter - y); y_low = y - y_high
+product = x*y; total = product + z; z_part = total - product
+error = x_high*y_high - product + x_high*y_low + x_low*y_high + x_low*y_low
+error = error + ((product - (total - z_part)) + (z - z_part))
+keep(where(isfinite(error), total + error, total))
+"""
 
 
 def read_fpcore(text: str, filename: str) -> Iterator[tuple[str, Program | str]]:
@@ -123,6 +133,7 @@ def _precision(properties: dict[str, Any], outer: DType) -> DType:
 
 
 def _number(token: str) -> float:
+    token = re.sub("^#[ei]", "", token)  # Racket's marks for exact and inexact, which Herbie's files carry
     if "x" in token.lower():
         return float.fromhex(token)
     return float(Fraction(token)) if "/" in token else float(token)
@@ -139,9 +150,17 @@ def _round(x: Node) -> Node:
     return _apply("where", is_far, _apply("add", whole, _apply("sign", x)), whole)
 
 
+def _fused_multiply_add(x: Node, y: Node, z: Node) -> Node:
+    """`x*y + z` with the rounding errors of the product (Dekker) and of the sum (Knuth) added back."""
+    dtype = build.common_dtype((x, y, z))
+    splitter = 2.0 ** ((np.finfo(dtype).nmant + 2) // 2) + 1
+    values = {"x": x, "y": y, "z": z, "splitter": splitter}
+    return Reader({}, values).run(parse(_COMPENSATED_SUM))[0][0]  # type: ignore[no-any-return]
+
+
 _COMPOSITES: dict[str, Callable[..., Node]] = {
     "cast": lambda x: x,
-    "fma": lambda x, y, z: _apply("add", _apply("multiply", x, y), z),
+    "fma": _fused_multiply_add,
     "fdim": lambda x, y: _apply("maximum", _apply("subtract", x, y), 0),
     "round": _round,
 }

@@ -102,3 +102,15 @@ def test_fpcore_calls_earlier_cores_and_skips_what_it_cannot_read(tmp_path):
     assert interpret(corpus.cases[1].program, {"y": 1.0})[0] == 2 * np.sin(1.0)
     assert "a.fpcore:2: lgamma is not supported" in corpus.skipped["gamma"]
     assert "depends on the arguments" in corpus.skipped["loop"]
+
+
+def test_fpcore_fma_rounds_once(tmp_path):
+    program = core(tmp_path, "(FPCore (x y) (fma x y #e-1))")
+    (value,) = interpret(program, {"x": np.array([1 + 2.0**-40, 1e308]), "y": np.array([1 - 2.0**-40, 0.5])})
+    assert value.tolist() == [-(2.0**-80), 5e307]
+
+
+def test_a_corpus_of_the_first_release_keeps_its_meaning(tmp_path):
+    line = {"program": "max(a, 0)*e", "inputs": {"a": {"shape": ["2", 3]}}}
+    (case,) = corpus_of(tmp_path, "old.jsonl", json.dumps(line))
+    assert interpret(case.program, {"a": np.ones((2, 3))})[0].tolist() == [np.e] * 3
