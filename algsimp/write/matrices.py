@@ -9,19 +9,43 @@ from typing import Any
 import numpy as np
 
 from algsimp.ir import build
+from algsimp.ir.node import Node, constant
+from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program
 
 _SCALARS = frozenset(np.sctypeDict.values())
 
 
+def packed_program(program: Program, packing: Packing) -> Program:
+    """The program that returns each matrix whole."""
+    groups = packing.split(program.outputs)
+    outputs = tuple(cells[0] if shape is None else _stacked(cells, shape) for cells, shape in groups)
+    return Program(program.inputs, outputs, packing.returns_tuple, packing.names)
+
+
+def packed_values(entries: Sequence[Any], packing: Packing) -> Any:
+    """What `packed_program` returns, from the values of the entries."""
+    if not packing.returns_tuple:
+        return packed(entries, packing.shapes[0] or ())
+    results = tuple(
+        cells[0] if shape is None else packed(cells, shape) for cells, shape in packing.split(entries)
+    )
+    return dict(zip(packing.names, results, strict=True)) if packing.names else results
+
+
 def stacked(program: Program, shape: tuple[int, ...]) -> Program:
-    """The program that returns the whole matrix."""
-    likes = {node.shape: node for node in program.outputs}.values()
-    items = [functools.reduce(build.broadcast_like, likes, node) for node in program.outputs]
+    return Program(program.inputs, (_stacked(program.outputs, shape),))
+
+
+def _stacked(entries: Sequence[Node], shape: tuple[int, ...]) -> Node:
+    if not entries:
+        return constant(np.zeros(shape))
+    likes = {node.shape: node for node in entries}.values()
+    items = [functools.reduce(build.broadcast_like, likes, node) for node in entries]
     for extent in reversed(shape):
         rows = [build.getitem(item, None) for item in items]
         items = [build.concatenate(rows[k : k + extent]) for k in range(0, len(rows), extent)]
-    return Program(program.inputs, tuple(items))
+    return items[0]
 
 
 def packed(entries: Sequence[Any], shape: tuple[int, ...]) -> Any:

@@ -86,12 +86,14 @@ def test_constants_by_symbol():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (sp.gamma(x), "gamma is not supported"),
-        (sp.Function("sin")(x), "sin is not supported"),
-        (sp.I * x, "not a real number"),
+        (sp.Integral(sp.exp(x * y), (y, 0, 1)), "Integral is not supported.*doit"),
+        (sp.Sum(x**y, (y, 0, z)), "Sum is not supported.*doit"),
+        (sp.Sum(x**y, (y, 0, 10**9)), "100,000 terms"),
+        (sp.sin(x).series(x), "removeO"),
+        (x * sp.zoo, "division by zero"),
         (x + sp.Symbol("x", real=True), "two symbols"),
-        ([x, [y]], "flat list"),
-        (sp.MatrixSymbol("A", 2, 2), "not supported"),
+        ([x, [y, [z]]], "rows of one length"),
+        (sp.MatrixSymbol("A", 2, x + 1), "an integer or a plain symbol"),
     ],
 )
 def test_what_cannot_be_read(source, message):

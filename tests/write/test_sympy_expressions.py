@@ -6,7 +6,7 @@ import algsimp
 from algsimp.ir.interpret import interpret
 from algsimp.ir.operators import ELEMENTWISE
 from algsimp.read.text.reader import read_text
-from algsimp.write.sympy_expressions import to_sympy
+from algsimp.write.sympy.expressions import to_sympy
 
 x, y = sp.symbols("x y")
 ONLY_IN_FLOATS = {"astype", "nextafter", "spacing", "isnan", "isinf", "isfinite", "signbit", "where"}

@@ -2,7 +2,8 @@
 
 Their attributes are plain data, so they hash, print and pickle as they are:
 
-- `function`: the dotted name, such as "scipy.special.jv";
+- `function`: the dotted name, such as "scipy.special.jv". One of SymPy's is computed an element at a time,
+  and is NaN where its value is not real;
 - `arguments`: the text between the call's brackets, with `_0`, `_1` and so on for the operands and Python
   literals for the rest, such as "[_0, _1], axis=-1";
 - `item`: which result to take of a function that returns several, or None;
@@ -37,7 +38,18 @@ _ON_ARRAYS: Traits = {
 @functools.cache
 def resolve(function: str) -> Callable[..., Any]:
     found: Callable[..., Any] = pkgutil.resolve_name(function)
-    return found
+    return _on_arrays(found) if function.startswith("sympy.") else found
+
+
+def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    return np.vectorize(lambda *x: float(y) if (y := function(*x).evalf()).is_Number else np.nan, "d")
+
+
+def callable_source(function: str) -> str:
+    """Source for what `resolve` gives, which needs the function's module, and NumPy as `np`."""
+    if not function.startswith("sympy."):
+        return function
+    return f'np.vectorize(lambda *x: float(y) if (y := {function}(*x).evalf()).is_Number else np.nan, "d")'
 
 
 @functools.lru_cache(maxsize=1024)

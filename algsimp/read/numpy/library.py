@@ -47,6 +47,10 @@ def names_in(module: str) -> frozenset[str]:
     if module == "numpy":
         ufuncs = [name for name, value in vars(np).items() if isinstance(value, np.ufunc)]
         return frozenset([*ufuncs, *_NUMPY_FUNCTIONS.split()])
+    if module == "sympy":
+        sympy = importlib.import_module(module)
+        classes = {name: x for name, x in vars(sympy).items() if isinstance(x, sympy.FunctionClass)}
+        return frozenset(name for name, x in classes.items() if x.__module__.startswith("sympy.functions."))
     if _is_distribution(module):
         return frozenset(filter(functools.partial(hasattr, _distribution(module)), _DISTRIBUTION_METHODS))
     return frozenset(_public_functions(module) if module in _SUBMODULES else ())

@@ -17,7 +17,7 @@ import numpy as np
 from algsimp.ir import build, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
-from algsimp.ir.node import Array, DType, Node, checked_dtype, constant, make, variable
+from algsimp.ir.node import FLOAT64, Array, DType, Node, checked_dtype, constant, make, variable
 from algsimp.ir.ops.opaque import bind_arguments, resolve
 from algsimp.ir.shapes import Dim, Shape
 from algsimp.read.numpy import library, operands
@@ -43,6 +43,7 @@ def call(path: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Node | 
     """A call of the function with this dotted name, for which `library.is_pure` holds."""
     function = resolve(path)
     _refuse_writes(path, function, args, keywords)
+    symbolic = path.startswith("sympy.")
     elementwise = library.is_elementwise(path, function)
     if isinstance(function, np.ufunc):
         args = _with_weak_cast(list(map(operands.operand, args)))
@@ -54,7 +55,12 @@ def call(path: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Node | 
         results = [constant(value) for value in values.values()]
         return results[0] if None in values else tuple(results)
     kinds = tuple(_trial_operand(node, elementwise) for node in nodes)
-    found = _results(path, arguments, kinds)
+    if symbolic:  # too slow for trials, and for probes, which leave an array call alone
+        if any(node.dtype.kind == "c" for node in nodes):
+            raise AlgsimpTypeError(f"{path} is supported for real arguments only")
+        found = [_Result(None, FLOAT64, functools.reduce(shapes.broadcast, [node.shape for node in nodes]))]
+    else:
+        found = _results(path, arguments, kinds)
     op, results = "continuous_call" if library.is_continuous(path) else "array_call", []
     for item, dtype, shape in found:
         attrs = (("arguments", arguments), ("dtype", dtype), ("function", path), ("item", item))

@@ -128,7 +128,7 @@ class NodeWriter:
         dtype = typed[0].dtype
         terms = [x if isinstance(x, Term) else self.constant(x, dtype) for x in operands]
         operator = OPERATORS[op]
-        returns = np.dtype(operator.returns) if operator.returns else dtype
+        returns = dtype if operator.returns in ("", "real") else np.dtype(operator.returns)
         if (shortcut := self._shortcut(op, terms)) is not None:
             return shortcut
         if op == "sign" and dtype == np.float16:  # the runtime's loses NaN

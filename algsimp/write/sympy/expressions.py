@@ -1,0 +1,190 @@
+"""Nodes into scalar SymPy expressions, each of which describes one element."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from algsimp.ir.formulas import evaluate_formula
+from algsimp.ir.node import Array, Node, count_uses, walk
+from algsimp.ir.operators import OPERATORS, Operator
+from algsimp.ir.ops.opaque import bind_arguments
+from algsimp.read.sympy.functions import COUNTERPARTS
+from algsimp.write.sympy.numbers import Numbers
+
+Form = Callable[..., Any]
+
+_SYNTAX: dict[str, Form] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "power": operator.pow,
+    "where": lambda test, x, y: sympy.Piecewise((x, test), (y, True)),
+    "gammaln": lambda x: sympy.loggamma(x) if x.is_positive else _defined(OPERATORS["gammaln"], [x]),
+}
+"""The operators that SymPy does not write as one function of the same operands."""
+_LOGIC: dict[str, Form] = {
+    "bitwise_and": sympy.And,
+    "bitwise_or": sympy.Or,
+    "bitwise_xor": sympy.Xor,
+    "invert": sympy.Not,
+    "where": sympy.ITE,
+    "equal": sympy.Equivalent,
+    "not_equal": sympy.Xor,
+}
+_CHAINS = {"add": sympy.Add, "subtract": sympy.Add, "multiply": sympy.Mul}
+_SYMPY_NAMES = {(f"scipy.special.{x.name}", x.item, count): name for (name, count), x in COUNTERPARTS.items()}
+_SCIPY_FORMS: dict[str, Form] = {
+    "scipy.special.gammainc": lambda a, x: sympy.lowergamma(a, x) / sympy.gamma(a),
+    "scipy.special.gammaincc": lambda a, x: sympy.uppergamma(a, x) / sympy.gamma(a),
+    "scipy.special.lpmv": lambda m, n, x: sympy.assoc_legendre(n, m, x),
+    "scipy.special.hyp0f1": lambda b, x: sympy.hyper((), (b,), x),
+    "scipy.special.hyp1f1": lambda a, b, x: sympy.hyper((a,), (b,), x),
+    "scipy.special.hyp2f1": lambda a, b, c, x: sympy.hyper((a, b), (c,), x),
+    "scipy.special.digamma": sympy.digamma,
+    **{
+        f"scipy.special.{letter}{n}": functools.partial(getattr(sympy, f"bessel{letter}"), n)
+        for letter in "jyik"
+        for n in (0, 1)
+    },
+}
+
+
+class ScalarWriter:
+    """What SymPy lacks, such as a reduction, becomes an undefined function.
+
+    Args:
+        symbols: What stands for each input; by default a symbol with no assumptions.
+        forms: Functions to write for some operators, in place of the usual ones.
+    """
+
+    def __init__(
+        self, symbols: Mapping[str, Any], numbers: Numbers, forms: Mapping[str, Form] | None = None
+    ) -> None:
+        self.symbols, self.numbers, self._forms = symbols, numbers, forms or {}
+
+    def write(self, nodes: Sequence[Node]) -> list[Any]:
+        order = walk(nodes)
+        uses = count_uses(order, nodes)
+        pointwise = all(map(is_pointwise, order))
+        values: dict[Node, Any] = {}
+        chains: dict[Node, list[Any]] = {}  # SymPy takes quadratic time to build a long sum a term at a time
+
+        def value(node: Node) -> Any:
+            if node not in values:
+                values[node] = _CHAINS[node.op](*chains[node])
+            return values[node]
+
+        def links(node: Node, parent: Node) -> list[Any]:
+            continues = uses[node] == 1 and _CHAINS.get(node.op) is _CHAINS[parent.op]
+            return chains.pop(node) if continues else [value(node)]
+
+        for node in order:
+            if node.op in _CHAINS:
+                left = links(node.args[0], node)
+                right = [-value(node.args[1])] if node.op == "subtract" else links(node.args[1], node)
+                shorter, chains[node] = sorted((left, right), key=len)
+                chains[node] += shorter
+            elif pointwise and node.op.startswith("broadcast"):
+                values[node] = value(node.args[0])
+            else:
+                values[node] = self.applied(node, list(map(value, node.args)))
+        return list(map(value, nodes))
+
+    def applied(self, node: Node, operands: list[Any]) -> Any:
+        """One node, from the expressions of its operands."""
+        if node.op == "input":
+            return self.symbols[node.name] if node.name in self.symbols else sympy.Symbol(node.name)
+        if node.op == "constant":
+            return self._constant(node.value)
+        if node.op == "astype":
+            return _cast(operands[0], node.args[0].dtype.kind, node.dtype.kind)
+        if node.op == "getitem" and isinstance(operands[0], sympy.IndexedBase):
+            if all(isinstance(k, int) for k in node.attr("index")):
+                return operands[0][node.attr("index")]
+        elif node.args[-1].dtype.kind == "b" and node.op != "keep":
+            if node.op in _LOGIC:
+                return _LOGIC[node.op](*operands)
+            operands = [
+                _cast(x, arg.dtype.kind, "i") if arg.dtype.kind == "b" else x
+                for x, arg in zip(operands, node.args, strict=True)
+            ]
+        if node.op == "power" and operands[1].is_Float and (8 * float(operands[1])).is_integer():
+            operands[1] = sympy.Rational(operands[1])
+        if "function" in node.operator.attributes:
+            return _opaque(node, operands)
+        if node.operator.kind == "elementwise" and (form := self._forms.get(node.op) or _form(node.operator)):
+            return form(*operands)
+        return _undefined(node, node.op, operands, {key: x for key, x in node.attrs if x is not False})
+
+    def _constant(self, value: Array) -> Any:
+        if value.ndim:
+            return sympy.Function("array")(*[self._constant(np.asarray(item)) for item in value])
+        return self.numbers.write(value[()])
+
+
+def to_sympy(
+    nodes: Sequence[Node], symbols: Mapping[str, Any] | None = None, *, rational: bool = False
+) -> list[Any]:
+    """An expression for each node. With `rational`, every float is the fraction that its digits spell."""
+    return ScalarWriter(symbols or {}, Numbers(as_spelled=rational)).write(nodes)
+
+
+def _form(record: Operator) -> Form | None:
+    if record.name in _SYNTAX or record.sympy:
+        return _SYNTAX.get(record.name) or getattr(sympy, record.sympy)
+    return (lambda *operands: _defined(record, operands)) if record.definition else None
+
+
+def _defined(record: Operator, operands: Sequence[Any]) -> Any:
+    def apply(op: str, values: list[Any]) -> Any:
+        form = _form(OPERATORS[op])
+        assert form is not None
+        return form(*values)
+
+    return evaluate_formula(record.definition, operands, apply, _number)
+
+
+def _number(text: str) -> Any:
+    return {"pi": sympy.pi, "inf": sympy.oo}.get(text) or sympy.Rational(text)
+
+
+def _opaque(node: Node, operands: list[Any]) -> Any:
+    path, item = node.attr("function"), node.attr("item")
+    args, keywords = bind_arguments(node.attr("arguments"), operands)
+    module, _, name = path.rpartition(".")
+    counterpart = name if module == "sympy" else _SYMPY_NAMES.get((path, item, len(args)))
+    if not keywords and (counterpart or path in _SCIPY_FORMS):
+        form = getattr(sympy, counterpart) if counterpart else _SCIPY_FORMS[path]
+        return form(*map(sympy.sympify, args))
+    is_expression = [isinstance(arg, sympy.Basic | int | float) for arg in args]
+    if not all(is_expression) or any(isinstance(x, sympy.Basic | list | tuple) for x in keywords.values()):
+        args, keywords = operands, {"arguments": node.attr("arguments")}
+    return _undefined(node, name, args, keywords if item is None else keywords | {"item": item})
+
+
+def _undefined(node: Node, name: str, operands: Sequence[Any], attributes: Mapping[str, object]) -> Any:
+    unknown = sympy.Function(name)(*operands, *[sympy.Symbol(f"{key}={x}") for key, x in attributes.items()])
+    return sympy.Ne(unknown, 0) if node.dtype.kind == "b" else unknown
+
+
+def _cast(x: Any, source: str, target: str) -> Any:
+    if source == "b":
+        return sympy.Piecewise((1, x), (0, True))
+    if target == "b":
+        return sympy.Ne(x, 0)
+    x = sympy.re(x) if source == "c" and target != "c" else x
+    return _defined(OPERATORS["trunc"], [x]) if source in "fc" and target in "iu" else x
+
+
+def is_pointwise(node: Node) -> bool:
+    if node.operator.kind in ("leaf", "elementwise") or node.op.startswith("broadcast"):
+        return True
+    return str(node.attr("function")).startswith("sympy.")

@@ -1,0 +1,103 @@
+"""Floats into SymPy numbers, exact where the float stands for an exact number."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy
+
+from algsimp.ir.closed_forms import ClosedForm, closed_form, short_decimal
+
+_ULPS = 4
+"""How far folding a few constants may have moved a float from the number that it stands for."""
+_LARGEST_RATIO = 10**6
+"""Of numerator times denominator, beside irrational factors. A chance match is then very rare in float64."""
+_MOST_FACTORS = 12
+"""How many of the source's irrational numbers are tried in pairs."""
+
+
+class Numbers:
+    """Writes constants. It knows the usual closed forms, and the numbers of the source that it is given.
+
+    With `exact`, a short decimal such as 0.25 becomes a fraction. With `as_spelled`, every float becomes the
+    fraction that its digits spell, as proofs need.
+    """
+
+    def __init__(self, given: Iterable[Any] = (), *, exact: bool = False, as_spelled: bool = False) -> None:
+        self._exact, self._as_spelled = exact, as_spelled
+        self._given: dict[float, Any] = {}
+        for number in given:
+            value = complex(number)
+            if not value.imag and 0 < abs(value.real) < math.inf:
+                self._given.setdefault(abs(value.real), number if value.real > 0 else -number)
+
+    def write(self, value: np.generic) -> Any:
+        if isinstance(value, np.complexfloating):
+            return self.write(value.real) + sympy.I * self.write(value.imag)
+        if not isinstance(value, np.floating) or not np.isfinite(value):
+            return sympy.sympify(value.item())
+        if value.is_integer() and abs(float(value)) < 2**53:
+            return sympy.Integer(int(value))
+        return self._positive(value) if value > 0 else -self._positive(-value)
+
+    def _positive(self, value: np.floating[Any]) -> Any:
+        digits = np.format_float_scientific(value, trim="0")
+        if float(value) in self._given:
+            return self._given[float(value)]
+        if self._as_spelled:
+            named = {type(value)(math.pi): sympy.pi, type(value)(math.e): sympy.E}
+            return named.get(value) or sympy.Rational(digits)
+        if (decimal := short_decimal(value, _ULPS)) is not None:
+            return sympy.Rational(repr(decimal)) if self._exact else sympy.Float(decimal)
+        if (form := closed_form(value, _ULPS)) is not None:
+            return _exact_form(form)
+        return self._from_given(value) or sympy.Float(digits)
+
+    def _from_given(self, value: np.floating[Any]) -> Any:
+        """A simple fraction times or plus irrational numbers of the source, or None."""
+        number, tolerance = float(value), _ULPS * float(np.spacing(value))
+        largest = _LARGEST_RATIO if value.itemsize == 8 else 1
+        for scale, factors in self._products:
+            ratio = (
+                Fraction(number / scale).limit_denominator(largest) if 0 < number / scale <= largest else 0
+            )
+            if (
+                ratio
+                and math.prod(ratio.as_integer_ratio()) <= largest
+                and abs(ratio * scale - number) <= tolerance
+            ):
+                return sympy.Rational(ratio) * sympy.Mul(*[x**power for x, power in factors])
+        for (size, term), sign in itertools.product(self._irrational, (1, -1)):
+            rest = Fraction(number - sign * size).limit_denominator(math.isqrt(largest))
+            if abs(rest.numerator) <= math.isqrt(largest) and abs(rest + sign * size - number) <= tolerance:
+                return sympy.Rational(rest) + sign * term
+        return None
+
+    @functools.cached_property
+    def _irrational(self) -> list[tuple[float, Any]]:
+        exact = [
+            pair for pair in self._given.items() if not pair[1].is_Rational and not pair[1].has(sympy.Float)
+        ]
+        return exact[:_MOST_FACTORS]
+
+    @functools.cached_property
+    def _products(self) -> list[tuple[float, tuple[tuple[Any, int], ...]]]:
+        """Products of one or two irrational numbers and their reciprocals, each with its value."""
+        singles = [(size**power, ((x, power),)) for size, x in self._irrational for power in (1, -1)]
+        pairs = [(a * b, x + y) for (a, x), (b, y) in itertools.combinations_with_replacement(singles, 2)]
+        return [product for product in singles + pairs if 0 < product[0] < math.inf]
+
+
+def _exact_form(form: ClosedForm) -> Any:
+    if form.factor is None:
+        return sympy.Rational(form.ratio)
+    function, multiple, base = form.factor
+    factor = multiple * {"": sympy.S.One, "pi": sympy.pi, "e": sympy.E}[base]
+    factor = factor**2 if function == "square" else getattr(sympy, function)(factor) if function else factor
+    return sympy.Rational(form.ratio) * (1 / factor if form.divides else factor)
