@@ -21,5 +21,7 @@ class Answer:
     """What a call checks. None where `program` is right on any data, and in `fast` mode."""
     rules_used: tuple[str, ...] = ()
     stop_reason: str = "saturated"
+    with_definitions: Program | None = None
+    """For people: `program` with the operators that the rules define, if it uses any."""
 
     __reduce__ = reduced_record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -40,6 +41,9 @@ def simplify(
     """
     rules = None if rules is None else RuleSet.of(rules)  # read once, since calls search again
     options = Options(mode, rules, "numpy" if cost is None else cost, as_budget(budget), extractor=extractor)
-    original = Origin(program, constants).read(inputs)
-    origin = Origin(program, copy.deepcopy(constants))  # later changes to the arrays must not reach calls
+    origin = Origin(program, constants, definitions=rules.definitions if rules else ())
+    original = origin.read(inputs)
+    origin = dataclasses.replace(
+        origin, constants=copy.deepcopy(constants)
+    )  # later changes must not reach calls
     return Result(search(original, options), options, origin, "kernel" if cost is None else cost)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from algsimp import migration
 from algsimp.answer import Answer
+from algsimp.ir.defined import inlined
 from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
 from algsimp.ir.printer import program_text
 from algsimp.ir.program import Program
@@ -80,7 +81,7 @@ class Result:
 
     def __str__(self) -> str:
         """Program text that `simplify` reads back."""
-        return program_text(self.program)
+        return program_text(self._whole(self.answer.with_definitions or self.answer.program))
 
     def __repr__(self) -> str:
         return "\n".join([*(f"# assumes {condition}" for condition in self.conditions), str(self)])
@@ -133,7 +134,9 @@ class Result:
         return to_onnx(self.program)
 
     def __reduce__(self) -> Reduced:
-        answer = dataclasses.replace(self.answer, guard=None)  # a call searches again, and gets its own
+        original = self.answer.original.with_outputs(inlined(self.answer.original.outputs))
+        # A call searches again, and gets its own guard.
+        answer = dataclasses.replace(self.answer, original=original, guard=None, with_definitions=None)
         return reduced(
             "Result", answer=answer, options=self.options, origin=self._origin, call_cost=self._call_cost
         )

@@ -60,10 +60,12 @@ def run(arguments: argparse.Namespace) -> int:
     from algsimp.read.origin import Origin
     from algsimp.result import Result
     from algsimp.rewrite.passes.search import search
+    from algsimp.rewrite.rulebook.ruleset import RuleSet
     from algsimp.write.report import summary
 
-    origin = Origin(*_program(arguments.program))
-    options = Options(arguments.mode, arguments.rules, budget=arguments.budget)
+    rules = RuleSet.of(arguments.rules)
+    origin = Origin(*_program(arguments.program), definitions=rules.definitions)
+    options = Options(arguments.mode, rules, budget=arguments.budget)
     result = Result(search(origin.read(declarations(arguments.input)), options), options, origin)
     if arguments.json:
         written = {"text": str(result), "source": result.source()}

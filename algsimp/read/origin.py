@@ -14,6 +14,7 @@ from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.program import Program, Spec
 from algsimp.pickling import Reduced, reduced_record
+from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import read_text
 
 
@@ -25,6 +26,8 @@ class Origin:
     filename: str = ""
     released: bool = False
     """Text that 0.1.0 stored, which keeps the meaning that it had there."""
+    definitions: tuple[str, ...] = ()
+    """The `define` lines of the rules, whose functions the text may call."""
 
     def read(self, inputs: Mapping[str, Any] | None) -> Program:
         return self._read(inputs, self.constants)
@@ -41,7 +44,10 @@ class Origin:
 
     def _read(self, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None) -> Program:
         if isinstance(self.source, str):
-            return read_text(self.source, inputs, constants, self.filename, released=self.released)
+            defined = read_definitions(self.definitions)
+            return read_text(
+                self.source, inputs, constants, self.filename, released=self.released, defined=defined
+            )
         if self.is_sympy:
             from algsimp.read.sympy.reader import read_sympy
 

@@ -50,7 +50,7 @@ def explanation(answer: Answer, mode: str) -> str:
     sections = {
         "Inputs": "\n".join(f"{name}: {spec}" for name, spec in facts["inputs"].items()) or "none",
         "Before": program_text(answer.original, typed=True),
-        "After": program_text(answer.program, typed=True),
+        "After": program_text(answer.with_definitions or answer.program, typed=True),
     }
     lines = [f"{title}\n{indent(text, '  ')}" for title, text in sections.items()]
     lines += ["", f"{'':20}{'before':>15}{'after':>15}"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,9 @@ _LIKELY_POWERS = range(2, 11)
 """Beside `^`, these literals are likelier a base or an exponent than a mask of bits."""
 _UNDECLARED = Spec()
 
+Defined = Mapping[str, Callable[..., Node]]
+"""The functions that a rule file defines."""
+
 
 def read_text(
     text: str,
@@ -38,6 +41,7 @@ def read_text(
     filename: str = "",
     *,
     released: bool = False,
+    defined: Defined | None = None,
 ) -> Program:
     """The program's inputs are the declared ones, then the others in order of first use.
 
@@ -47,7 +51,7 @@ def read_text(
     try:
         specs, names = declare(inputs, constants)
         reader = Reader(specs, {"e": math.e} | names if released else names)
-        reader.refuses_ambiguous = not released
+        reader.refuses_ambiguous, reader.defined = not released, defined or {}
         return Program(specs, *reader.run(parse(text)))
     except Misread as fault:
         raise fault.located(text, filename) from None
@@ -71,6 +75,7 @@ class Reader:
     def __init__(self, inputs: dict[str, Spec], names: dict[str, Any]) -> None:
         self.inputs, self.names = inputs, names
         self.stack: list[Any] = []
+        self.defined: Defined = {}
         self._known_before = set(names)
 
     def run(self, steps: list[Step], values: list[Any] | None = None) -> Any:
@@ -132,6 +137,8 @@ class Reader:
         return node
 
     def on_function(self, name: str) -> Function:
+        if name in self.defined:
+            return Function(name)
         try:
             return self.function(name)
         except AlgsimpError:
@@ -201,6 +208,8 @@ class Reader:
         return self.call(function, values[:count], dict(zip(keywords[count:], values[count:], strict=True)))
 
     def call(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if function.name in self.defined and function.owner is None:
+            return self.defined[function.name](*args, **keywords)
         if function.name.startswith("math."):
             return math_module.call(function.name.removeprefix("math."), args, keywords)
         if function.owner is None:

@@ -1,0 +1,131 @@
+"""Reads `define cube(x) = x*x*x`, a line of a rule file, into a function that program text can call."""
+
+from __future__ import annotations
+
+import functools
+import keyword
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from algsimp.ir import build
+from algsimp.ir.build import Operand
+from algsimp.ir.defined import DefinedOperator, inlined
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
+from algsimp.ir.interpret import compute, evaluate_nodes
+from algsimp.ir.node import FLOAT64, Array, DType, Node, make, variable, walk
+from algsimp.ir.operators import OPERATORS
+from algsimp.ir.ops.record import REALS
+from algsimp.ir.program import Spec
+from algsimp.read.numpy import functions
+from algsimp.read.text.reader import Reader, read_text
+from algsimp.read.text.syntax import Misread, parse
+
+_NAME = r"[^\W\d]\w*"
+_LINE = re.compile(
+    rf"define\s+(?P<name>{_NAME})\s*\((?P<parameters>\s*{_NAME}\s*(,\s*{_NAME}\s*)*)\)\s*=(?P<body>.+)"
+)
+
+
+class Definition:
+    """A call is one node where its operands and its value have one dtype, and its body is elementwise.
+
+    Any other call is read as its body, which is what a call always means.
+    """
+
+    def __init__(
+        self, name: str, parameters: tuple[str, ...], text: str, known: Mapping[str, Definition]
+    ) -> None:
+        self.name, self._parameters, self._known = name, parameters, known
+        program = read_text(text, dict.fromkeys(parameters, Spec()), defined=known)
+        if unbound := [name for name in program.inputs if name not in parameters]:
+            raise AlgsimpError(f"the variable {unbound[0]} is unbound: it is not a parameter of {name}")
+        if program.returns_tuple:
+            raise AlgsimpError(f"the body of {name} is one expression")
+        self._steps = parse(text)
+        self._typed_bodies: dict[DType, Node] = {}
+        order = walk(inlined(program.outputs))
+        parts = [node.operator for node in order if node.args]
+        is_elementwise = all(part.kind == "elementwise" for part in parts) and not any(
+            node.shape for node in order if node.op == "constant"
+        )
+        self._operator = None
+        if is_elementwise and sum(node.op == "input" for node in order) == len(parameters):
+            self._operator = DefinedOperator(
+                name,
+                self._evaluate,
+                arity=len(parameters),
+                cost=sum(part.cost for part in parts),
+                kernel_cost=sum(
+                    part.cost if part.kernel_cost is None else part.kernel_cost for part in parts
+                ),
+                singular=any(p.singular or p.divisor is not None or p.domain != REALS for p in parts),
+                step=any(part.step for part in parts),
+                rounds=True,
+                keeps_nan=all(part.keeps_nan for part in parts),
+                body=self._body,
+            )
+
+    def __call__(self, *operands: Operand) -> Node:
+        if len(operands) != len(self._parameters):
+            raise AlgsimpTypeError(f"{self.name} takes {len(self._parameters)} operands, not {len(operands)}")
+        body = self._body(*operands)
+        if self._operator is None or not any(isinstance(x, Node) for x in operands):
+            return body
+        if any(isinstance(x, Node) and x.dtype != body.dtype for x in operands):
+            return body
+        return make(self._operator, tuple(build.cast(x, body.dtype) for x in operands))
+
+    def _body(self, *operands: Operand) -> Node:
+        reader = Reader({}, dict(zip(self._parameters, operands, strict=True)))
+        reader.defined = self._known
+        try:
+            body: Node = reader.run(self._steps)[0][0]
+        except Misread as fault:
+            raise AlgsimpTypeError(f"in {self.name}: {fault}") from None
+        return body
+
+    def _evaluate(self, *values: Array) -> Array:
+        """Also takes long doubles, for the accuracy check."""
+        dtype = np.result_type(*values)
+        dtype = FLOAT64 if dtype == np.longdouble else dtype
+        variables = [variable(name, dtype, ()) for name in self._parameters]
+        if dtype not in self._typed_bodies:
+            self._typed_bodies[dtype] = self._body(*variables)
+
+        def visit(node: Node, operands: list[Array]) -> Array:
+            if node.operator.special:  # SciPy has no long double loops
+                operands = [np.asarray(x, arg.dtype) for x, arg in zip(operands, node.args, strict=True)]
+            return np.asarray(compute(node, operands)) if node.args else node.value
+
+        body = self._typed_bodies[dtype]
+        return evaluate_nodes([body], visit, dict(zip(variables, values, strict=True)), keep=True)[body]
+
+
+def read_definitions(lines: Iterable[str]) -> dict[str, Definition]:
+    """Each line may use the earlier ones. Equal lines give the same operator."""
+    known: dict[str, Definition] = {}
+    for line in lines:
+        if not (parts := _LINE.fullmatch(line)):
+            raise AlgsimpError(f"expected 'define NAME(PARAMETERS) = EXPRESSION', not {line!r}")
+        name, text = parts["name"], parts["body"].strip()
+        parameters = tuple(parameter.strip() for parameter in parts["parameters"].split(","))
+        if name in OPERATORS or keyword.iskeyword(name) or functions.find(name):
+            raise AlgsimpError(f"{name} is built in, and cannot be defined")
+        if len(set(parameters)) < len(parameters):
+            raise AlgsimpError(f"{name} names a parameter twice")
+        used = tuple(
+            known[word] for word in dict.fromkeys(re.findall(rf"({_NAME})\s*\(", text)) if word in known
+        )
+        definition = _definition(name, parameters, text, used)
+        if known.setdefault(name, definition) is not definition:
+            raise AlgsimpError(f"{name} is already defined differently")
+    return known
+
+
+@functools.cache
+def _definition(
+    name: str, parameters: tuple[str, ...], text: str, used: tuple[Definition, ...]
+) -> Definition:
+    return Definition(name, parameters, text, {definition.name: definition for definition in used})
