@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from algsimp.rewrite.rulebook.fold import canonical, folded
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 T = TypeVar("T")
+_SUMMING_NOISE = 1e-13
+"""Costs this close are the same prices, added in another order."""
 
 
 @dataclass
@@ -64,6 +67,13 @@ class Context:
         """Without what is computed in any case."""
         price, paid = self.price, self.paid
         return sum([price(node) for node in walk(outputs, stop=paid) if node not in paid])
+
+    def gains(self, new: Candidate, old: Candidate) -> bool:
+        """Whether it is cheaper or, at the same cost, has fewer operations."""
+        if not math.isclose(new.cost, old.cost, rel_tol=_SUMMING_NOISE):
+            return new.cost < old.cost
+        counts = [sum(bool(node.args) for node in walk(form.outputs)) for form in (new, old)]
+        return counts[0] < counts[1]
 
     def candidate(
         self,

@@ -43,7 +43,7 @@ class Applier:
     def accepts(self, match: Match) -> bool:
         """Whether the rule applies there. If so, fills in its result and what that rests on."""
         rule, bound, context = match.rule, match.bound, self._context
-        if not all(self._may_read(rule, node) for part, node in bound.items() if part.args):
+        if not all(self._may_read(rule, part, node) for part, node in bound.items() if part.args):
             return False
         if not all(self._is_met(condition, match) for condition in rule.conditions):
             return False
@@ -105,7 +105,7 @@ class Applier:
                 is_swapped = have != wanted
                 if is_swapped and not (part.operator.commutative and have[::-1] == wanted):
                     continue
-                if node.attrs != PROTECTED or rule.reads_differences:
+                if node.attrs != PROTECTED or part not in rule.splits:
                     bound[part] = node
                     links += zip(part.args, node.args[::-1] if is_swapped else node.args, strict=True)
                     break
@@ -121,9 +121,9 @@ class Applier:
             return None
         return Match(rule, bound, bound[rule.left], premises=[(bound[part], arg) for part, arg in links])
 
-    def _may_read(self, rule: Rule, node: Node) -> bool:
+    def _may_read(self, rule: Rule, part: Node, node: Node) -> bool:
         """Whether the rule's left side may span this operation."""
-        if is_hidden(node, self._context) or (node.attrs == PROTECTED and not rule.reads_differences):
+        if is_hidden(node, self._context) or (node.attrs == PROTECTED and part in rule.splits):
             return False
         if node in self._context.fixed:  # it may vanish, but not come back rounded differently
             return self._graph.reads_through(node) and rule.gain > 0 and not rule.makes_sums

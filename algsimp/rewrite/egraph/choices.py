@@ -13,6 +13,8 @@ from algsimp.rewrite.egraph.graph import Equality, Graph
 
 ASSUME = "assume"
 """The operator of a choice that takes another class's value, under conditions."""
+_TIE_BREAK = 2.0**-20
+"""The price of a free operation, such as a view, so that of two equal costs the shorter program wins."""
 
 
 @dataclass(eq=False, slots=True)
@@ -80,7 +82,7 @@ def _offers(graph: Graph) -> list[tuple[int, Choice]]:
         owner, example = class_of[term], graph.examples[term]
         children = tuple([class_of[operand].number for operand in graph.operands[term]])
         if owner.number not in children and _fits(example.shape, owner.best.shape):
-            cost = context.price(example) if children else 0.0
+            cost = (context.price(example) or _TIE_BREAK) if children and example.args else 0.0
             offers.append((owner.number, Choice(graph.nodes[term].op, children, cost, example, term)))
     seen = set()
     for equality in sorted(graph.replacements, key=lambda equality: len(equality.conditions)):

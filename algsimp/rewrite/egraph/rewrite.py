@@ -33,7 +33,7 @@ def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | 
         found: Candidate | None = best.then(_by_regions(best, order, context))
     else:
         found = _in_one_graph(candidates, context)
-    return found if found is not None and found.cost < best.cost else None
+    return found if found is not None and context.gains(found, best) else None
 
 
 def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidate | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import math
 import warnings
 from collections.abc import Sequence
 
@@ -18,11 +18,12 @@ from algsimp.contract import protect
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.contract.conditions import describe
 from algsimp.contract.guard import Guard
+from algsimp.ir.defined import inlined
 from algsimp.ir.node import Array, Node, make, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
 from algsimp.rewrite.context import Candidate, Context
-from algsimp.rewrite.cost import as_cost_model, total_cost
+from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.passes.improve import improve
 from algsimp.rewrite.passes.poles import lands_on_a_pole, with_plain_operands
 from algsimp.rewrite.passes.stable import Stabiliser
@@ -58,8 +59,8 @@ def search(program: Program, options: Options) -> Answer:
         stable = stabilise.run(tidy.run(written))
     start = _protected(stable, context)
     best = _checked(program.with_outputs(start), context) if safe else improve(start, context)
-    if not _gains(best.outputs, start, context):
-        best = Candidate(start, context.own_cost(start), {})
+    if not context.gains(best, unchanged := Candidate(start, context.own_cost(start), {})):
+        best = unchanged
     if context.observer:
         context.observer("chosen", best)
 
@@ -70,29 +71,26 @@ def search(program: Program, options: Options) -> Answer:
         outputs = share_reductions(outputs)
     conditions = tuple(dict.fromkeys((*stabilise.conditions, *best.conditions)))
     used = tuple(dict.fromkeys((*tidy.used, *stabilise.used, *best.used)))
-    if not stabilise.used and not _gains(outputs, written, context):
+    before, after = (Candidate(form, context.own_cost(form), {}) for form in (written, outputs))
+    if not stabilise.used and not context.gains(after, before):
+        after = before
         outputs = start = protect.mark_differences(written, context.facts) if safe else written
         conditions = used = ()
+    plain = inlined(outputs) if context.rules.definitions else outputs
+    if context.rules.definitions:
+        written, conditions = inlined(written), inlined(conditions)
+        plain = protect.mark_differences(plain, context.facts) if safe and plain != outputs else plain
     return Answer(
         original=program,
-        program=program.with_outputs(outputs),
-        cost_before=total_cost(program.outputs, context.price),
-        cost_after=total_cost(outputs, context.price),
+        program=program.with_outputs(plain),
+        with_definitions=None if plain == outputs else program.with_outputs(outputs),
+        cost_before=before.cost if written == program.outputs else context.own_cost(program.outputs),
+        cost_after=after.cost,
         conditions=() if exact else describe(conditions, program.outputs, start, outputs, context.facts),
-        guard=_guard(program.with_outputs(written), outputs, conditions, context),
+        guard=_guard(program.with_outputs(written), plain, conditions, context),
         rules_used=used,
         stop_reason=context.stop_reason,
     )
-
-
-def _gains(new: Sequence[Node], old: Sequence[Node], context: Context) -> bool:
-    """Whether it is cheaper or, at the same cost, has fewer operations."""
-
-    def measure(outputs: Sequence[Node]) -> tuple[float, int]:
-        operations = [node for node in walk(outputs) if node.args]
-        return math.fsum(map(context.price, operations)), len(operations)
-
-    return new != old and measure(new) < measure(old)
 
 
 @functools.lru_cache(maxsize=64)
@@ -105,7 +103,7 @@ def _trusted(rules: RuleSet, mode: str) -> RuleSet:
         return rules
     from algsimp.rewrite.rulebook.soundness import vetted
 
-    return RuleSet(tuple(rule if rule in own else vetted(rule) for rule in rules.rules), rules.steps)
+    return dataclasses.replace(rules, rules=tuple(r if r in own else vetted(r) for r in rules.rules))
 
 
 def _protected(outputs: tuple[Node, ...], context: Context) -> tuple[Node, ...]:

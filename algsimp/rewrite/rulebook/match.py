@@ -56,7 +56,9 @@ def matches(pattern: Node, node: Node) -> Iterator[Bindings]:
                 if bound[part] is target:
                     continue
                 break
-            if part.op != "input" and (part.op != target.op or len(part.args) != len(target.args)):
+            if part.op != "input" and (
+                part.operator is not target.operator or len(part.args) != len(target.args)
+            ):
                 break
             if part.op == "constant" and target is not matching_literal(part, target.dtype):
                 break
@@ -143,7 +145,7 @@ def _applied(part: Node, args: tuple[Node, ...], bound: Bindings, dtype: DType) 
     elif reduces_any_axes(part) and (like := [node for old, node in bound.items() if reduces_any_axes(old)]):
         args = (fit(args[0], like[0].args[0]),)
         attrs = (like[0].attrs[0], ("keepdims", like[0].attr("keepdims") or part.attr("keepdims")))
-    return make(part.op, args, attrs)
+    return make(part.operator, args, attrs)
 
 
 def subject_of(condition: Condition, bound: Bindings, settle: Callable[[Node], Node]) -> Node | None:

@@ -17,7 +17,8 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, Node, constant, transform, walk
 from algsimp.ir.program import Spec
-from algsimp.read.text.reader import read_text
+from algsimp.read.text.definitions import read_definitions
+from algsimp.read.text.reader import Defined, read_text
 from algsimp.rewrite.rulebook.fold import canonical
 from algsimp.rewrite.rulebook.predicates import (
     COMPARISONS,
@@ -92,14 +93,19 @@ class Rule:
         return walk([self.left, self.right, *(subject for _, subject in self.conditions)])
 
     @functools.cached_property
-    def reads_differences(self) -> bool:
-        """Whether it may match a protected sum: it cannot split one, or makes it vanish."""
-        sums = [part for part in self.left_parts if part.op in SUMS]
-        return self.tier == "exact" or not self.makes_sums or sums == [self.left]
+    def splits(self) -> frozenset[Node]:
+        """The sums of the left side that it may regroup or expand, and which cannot match a protected one.
+
+        The others vanish, or come back whole, or are the whole side and its only sum that changes.
+        """
+        kept = walk([self.right])
+        changed = [part for part in self.left_parts if part.op in SUMS and part not in kept]
+        is_harmless = self.tier == "exact" or not self.makes_sums or changed == [self.left]
+        return frozenset(() if is_harmless else changed)
 
     @functools.cached_property
     def makes_sums(self) -> bool:
-        return any(part.op in SUMS for part in walk([self.right]))
+        return any(part.op in SUMS and part not in self.left_parts for part in walk([self.right]))
 
     @functools.cached_property
     def is_tensor(self) -> bool:
@@ -133,18 +139,29 @@ class Rule:
 
 def parse_rules(text: str, filename: str = "<rules>", family: str = "user") -> list[Rule]:
     """A rule written with `<->` comes back twice, once in each direction."""
+    return parse_file(text, filename, family)[0]
+
+
+def parse_file(text: str, filename: str, family: str) -> tuple[list[Rule], list[str]]:
+    """Its rules, and its `define` lines."""
     rules: list[Rule] = []
+    definitions: list[str] = []
+    defined: Defined = {}
     for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
         if line := line.partition("#")[0].strip():
             place = f"{filename}:{number}"
             try:
-                rules += _parse_line(line, family, place)
+                if line.split()[0] == "define":
+                    definitions.append(line)
+                    defined = read_definitions(definitions)
+                else:
+                    rules += parse_line(line, family, place, defined)
             except AlgsimpError as error:
                 raise AlgsimpError(f"{place}: {error}") from None
-    return rules
+    return rules, definitions
 
 
-def _parse_line(line: str, family: str, place: str) -> list[Rule]:
+def parse_line(line: str, family: str, place: str, defined: Defined) -> list[Rule]:
     body, also_complex = _ALSO_COMPLEX.subn("", line)
     if not (parts := _LINE.fullmatch(body)):
         raise AlgsimpError(f"expected 'TIER NAME: LEFT -> RIGHT [if CONDITIONS]', not {line!r}")
@@ -154,7 +171,7 @@ def _parse_line(line: str, family: str, place: str) -> list[Rule]:
     written = list(zip(clauses[::2], clauses[1::2], strict=True))
     required = [c.strip() for word, group in written if word == "if" for c in re.split(r"\band\b", group)]
     excepted = [c for word, group in written if word == "unless" for c in re.split(r"\bor\b", group)]
-    reader = _PatternReader(required)
+    reader = _PatternReader(required, defined)
     sides = reader.sides(parts["left"], right_text)
     kinds = reader.kinds + "c" * also_complex
     if also_complex and any(node.is_complex for node in walk(sides)):
@@ -181,7 +198,8 @@ def _parse_line(line: str, family: str, place: str) -> list[Rule]:
 class _PatternReader:
     """Reads the expressions of one rule, whose `if` clauses give its variables their types."""
 
-    def __init__(self, clauses: list[str]) -> None:
+    def __init__(self, clauses: list[str], defined: Defined) -> None:
+        self._defined = defined
         self._marks = {(c["name"], c["subject"].strip()) for c in map(_PROPERTY.fullmatch, clauses) if c}
         chosen = [DTYPE_PROPERTIES[name] for name, _ in self._marks if name in DTYPE_PROPERTIES]
         self.kinds = min(chosen, key=len, default="f")
@@ -211,7 +229,8 @@ class _PatternReader:
     def _read(self, text: str) -> Node:
         names = {name: self._spec(name) for name in _NAME.findall(text) if name not in _NOT_VARIABLES}
         text = _HUGE.sub(repr(sys.float_info.max), text).strip()
-        outputs = read_text(text, names).outputs if text else ()
+        reads_xor = self._number == INT64  # where `x ^ 3` is no mistyped power
+        outputs = read_text(text, names, released=reads_xor, defined=self._defined).outputs if text else ()
         if len(outputs) != 1:
             raise AlgsimpError("each side of a rule is one expression")
         order = walk(outputs)

@@ -13,7 +13,8 @@ from typing import Any
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.pickling import Reduced, reduced
-from algsimp.rewrite.rulebook.rule import Rule, parse_rules
+from algsimp.read.text.definitions import read_definitions
+from algsimp.rewrite.rulebook.rule import Rule, parse_file, parse_line
 
 STEPS = {
     "fold_constants": "compute what depends on constants alone",
@@ -44,6 +45,8 @@ class RuleSet:
 
     rules: tuple[Rule, ...] = ()
     steps: frozenset[str] = frozenset()
+    definitions: tuple[str, ...] = ()
+    """The `define` lines, whose operators programs may use too."""
 
     @staticmethod
     def of(source: Any = None) -> RuleSet:
@@ -54,7 +57,7 @@ class RuleSet:
             return source
         if isinstance(source, os.PathLike):
             return _from_file(Path(source))
-        if isinstance(source, str) and re.search("->|\n|^\\s*#", source):
+        if isinstance(source, str) and re.search(r"->|\n|^\s*(#|define\s.*=)", source):
             return _from_text(source, "<rules>", "user")
         if isinstance(source, str):
             source = [source] if os.path.isfile(source) else filter(None, map(str.strip, source.split(",")))
@@ -62,7 +65,9 @@ class RuleSet:
             raise AlgsimpError(f"rules must be a file, rule text, names or a list of these, not {source!r}")
         total = RuleSet()
         for count, item in enumerate(source):
-            if not isinstance(item, str) or (re.search("->|[\n,]", item) and not os.path.isfile(item)):
+            if not isinstance(item, str) or (
+                re.search(r"->|[\n,]|^\s*define\s.*=", item) and not os.path.isfile(item)
+            ):
                 total += item
             elif item.startswith(("+", "-")):
                 total = total if count else shipped()
@@ -75,15 +80,17 @@ class RuleSet:
         added = RuleSet.of(other)
         mine = {(rule.name, rule.text) for rule in self.rules}
         new = [rule for rule in added.rules if (rule.name, rule.text) not in mine]
-        return RuleSet(_distinct([*self.rules, *new]), self.steps | added.steps)
+        rules = _without_shadowed([*self.rules, *new])
+        definitions = tuple(dict.fromkeys(self.definitions + added.definitions))
+        read_definitions(definitions)  # raises if a name has two
+        return RuleSet(_distinct(rules), self.steps | added.steps, definitions)
 
     def __sub__(self, other: Any) -> RuleSet:
         is_name = isinstance(other, str) and other.isidentifier()
         removed = _named(other, self) if is_name else RuleSet.of(other)
         names = {rule.name for rule in removed.rules}
-        return RuleSet(
-            tuple(rule for rule in self.rules if rule.name not in names), self.steps - removed.steps
-        )
+        rules = tuple(rule for rule in self.rules if rule.name not in names)
+        return RuleSet(rules, self.steps - removed.steps, self.definitions)
 
     def __hash__(self) -> int:
         return hash((len(self.rules), self.rules[:1], self.rules[-1:], self.steps))  # cheap: it keys caches
@@ -94,20 +101,22 @@ class RuleSet:
 
     def __reduce__(self) -> Reduced:
         lines = dict.fromkeys((rule.text, rule.place, rule.family) for rule in self.rules)
-        return reduced("RuleSet", lines=tuple(lines), steps=self.steps)
+        return reduced("RuleSet", lines=tuple(lines), steps=self.steps, definitions=self.definitions)
 
 
 @functools.lru_cache(maxsize=32)
-def _from_lines(lines: tuple[tuple[str, str, str], ...], steps: frozenset[str]) -> RuleSet:
+def _from_lines(
+    lines: tuple[tuple[str, str, str], ...], steps: frozenset[str], definitions: tuple[str, ...] = ()
+) -> RuleSet:
     known = {(rule.text, rule.family) for rule in shipped().rules}
+    defined = read_definitions(definitions)
     rules: list[Rule] = []
     for text, place, family in lines:
         if (text, family) in known:
             rules += [rule for rule in shipped().rules if rule.text == text]
         else:
-            filename, _, number = place.rpartition(":")
-            rules += parse_rules("\n" * (int(number) - 1) + text, filename, family)
-    return RuleSet(tuple(rules), steps)
+            rules += parse_line(text, family, place, defined)
+    return RuleSet(tuple(rules), steps, definitions)
 
 
 @functools.cache
@@ -150,7 +159,15 @@ def _from_file(path: Path, label: str = "") -> RuleSet:
 
 @functools.lru_cache(maxsize=64)
 def _from_text(text: str, filename: str, family: str) -> RuleSet:
-    return RuleSet(_distinct(parse_rules(text, filename, family)))
+    rules, definitions = parse_file(text, filename, family)
+    return RuleSet(_distinct(rules), definitions=tuple(definitions))
+
+
+def _without_shadowed(rules: list[Rule]) -> list[Rule]:
+    """A user's rule takes the place of a shipped one of its name, which may be newer than the user's file."""
+    own = {(rule.name, rule.text) for rule in shipped().rules}
+    taken = {rule.name for rule in rules if (rule.name, rule.text) not in own}
+    return [rule for rule in rules if rule.name not in taken or (rule.name, rule.text) not in own]
 
 
 def _distinct(rules: list[Rule]) -> tuple[Rule, ...]:
