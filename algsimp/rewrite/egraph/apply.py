@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from algsimp.analysis.sums import PROTECTED
@@ -35,8 +35,9 @@ class Match:
 
 
 class Applier:
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._context = graph, graph.context
+    def __init__(self, graph: Graph, given: Container[Node]) -> None:
+        """`given` holds the nodes that the e-graph starts from, whether or not they are in it yet."""
+        self._graph, self._context, self._given = graph, graph.context, given
         self._done: set[tuple[Rule | Node, ...]] = set()
         self.matches: Counter[Rule] = Counter()
 
@@ -126,7 +127,11 @@ class Applier:
         if is_hidden(node, self._context) or (node.attrs == PROTECTED and part in rule.splits):
             return False
         if node in self._context.fixed:  # it may vanish, but not come back rounded differently
-            return self._graph.reads_through(node) and rule.gain > 0 and not rule.makes_sums
+            return (
+                self._graph.reads_through(node)
+                and rule.gain > 0
+                and not (rule.makes_sums and rule.makes_poles)
+            )
         return True
 
     def _is_met(self, condition: Condition, match: Match) -> bool:
@@ -161,6 +166,8 @@ class Applier:
             return False
         if predicate.name == "smaller":
             return is_smaller(subject, match.bound[match.rule.left])
+        if predicate.name == "computed":
+            return subject in self._given or subject in self._graph.terms
         facts = self._context.facts
         if predicate.holds(subject, facts):
             return True

@@ -43,12 +43,10 @@ def matches_in_chains(
         ops = SUMS if root.op in SUMS else PRODUCTS
         parts, operands = [_Operand(root, True, ())], []
         for node, is_direct, path in parts:  # grows as it goes
-            if node.op in ops and node in free and (node is root or readers[node] == 1):
+            if node.op in (*ops, "negative") and node in free and (node is root or readers[node] == 1):
                 inner.add(node)
                 for k, arg in enumerate(node.args if len(parts) < 2 * _MOST_OPERANDS else ()):
-                    parts.append(
-                        _Operand(arg, is_direct != (k == 1 and node.op == ops[1]), (*path, (node, k)))
-                    )
+                    parts.append(_Operand(arg, is_direct != _inverts(node, k, ops), (*path, (node, k))))
             else:
                 operands.append(_Operand(node, is_direct, path))
         for kept, dropped in itertools.permutations(operands, 2) if len(operands) > 2 else ():
@@ -63,6 +61,10 @@ def matches_in_chains(
                 yield from (Match(rule, bound, root, within) for rule, bound in matcher.matching(pair))
 
 
+def _inverts(node: Node, k: int, ops: tuple[str, str]) -> bool:
+    return ops is SUMS if node.op == "negative" else k == 1 and node.op == ops[1]
+
+
 def _may_regroup(kept: _Operand, dropped: _Operand) -> bool:
     """The only protected differences that may change are those that the pair takes away."""
     apart = {node for node, _ in kept.path} ^ {node for node, _ in dropped.path[:-1]}
@@ -71,29 +73,27 @@ def _may_regroup(kept: _Operand, dropped: _Operand) -> bool:
 
 def _regrouped(kept: _Operand, dropped: _Operand, context: Context, combined: Node) -> Node | None:
     """The chain with `combined` in place of one operand, and without the other."""
-    new: dict[tuple[Node, int], Node | None] = {kept.path[-1]: combined, dropped.path[-1]: None}
-    depths = {
+    root = kept.path[0][0]
+    unit = constant(root.op in PRODUCTS, root.dtype)
+    new = {kept.path[-1]: combined, dropped.path[-1]: unit}
+    places = {
         node: (k, path[k - 1]) for path in (kept.path, dropped.path) for k, (node, _) in enumerate(path)
     }
-    for node, (depth, place) in sorted(depths.items(), key=lambda item: -item[1][0]):
-        first, second = (new.get((node, k), arg) for k, arg in enumerate(node.args))
-        if first is None and second is not None and node.op == "subtract":
-            result = make("negative", (second,))
-        elif first is None and second is not None and node.op == "divide":
-            result = make("divide", (constant(1, node.dtype), second))
-        elif first is None or second is None:
-            result = first or second or node
+    for node, (_, place) in sorted(places.items(), key=lambda item: -item[1][0]):  # the root comes last
+        args = tuple(new.get((node, k), arg) for k, arg in enumerate(node.args))
+        if args[-1] is unit and (len(args) == 2 or root.op in SUMS):
+            result = args[0]
+        elif args[0] is unit and node.op in ("add", "subtract", "multiply"):
+            result = make("negative", args[1:]) if node.op == "subtract" else args[1]
+        elif node.op in PRODUCTS and not _stays_in_range(node, args, context):
+            return None
         else:
-            if node.op in PRODUCTS and not _stays_in_range(node, (first, second), context):
-                return None
-            result = make(node.op, (first, second), node.attrs)
-        if not depth:
-            return context.settle(result)
-        new[place] = context.settle(result)
-    return None
+            result = node.with_args(args)
+        new[place] = result = context.settle(result)
+    return result
 
 
-def _stays_in_range(node: Node, args: tuple[Node, Node], context: Context) -> bool:
+def _stays_in_range(node: Node, args: tuple[Node, ...], context: Context) -> bool:
     """Whether no new operand of a product can overflow or underflow where the product does not."""
     if context.mode == "fast":
         return True

@@ -96,7 +96,9 @@ class Graph:
 
     def reads_through(self, fixed: Node) -> bool:
         """Whether it is fixed only for being near a pole, so that a rule may still remove it."""
-        return fixed not in self._sealed and fixed.op not in BROADCASTS
+        if fixed.op in BROADCASTS:
+            return not fixed.args[0].args
+        return fixed not in self._sealed
 
     @functools.cached_property
     def _sealed(self) -> set[Node]:

@@ -23,6 +23,8 @@ REGION = 1500
 """Nodes in one e-graph. Regions follow depth-first order, which keeps related nodes together."""
 PRODUCT_DISCOUNT = 0.6
 """About what is left of a product's cost once the normal forms have merged and shared its factors."""
+POWER_DISCOUNT = 0.15
+"""A small power becomes a few products and perhaps a root, which cost about this share of `power`."""
 
 
 def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
@@ -96,6 +98,8 @@ def _extract_with_discount(choices: Choices, selection: Selection) -> Selection 
             choice.cost = 0
         elif choice.op in ("multiply", "divide", "square"):
             choice.cost *= PRODUCT_DISCOUNT
+        elif choice.example.op == "power" and _is_small_half_integer(choice.example.args[1].number):
+            choice.cost *= POWER_DISCOUNT
     discounted = improved(choices, selection)
     for choice, price in prices.items():
         choice.cost = price
@@ -108,6 +112,10 @@ def _extract_with_discount(choices: Choices, selection: Selection) -> Selection 
         for picks in (selection, discounted)
     )
     return None if old <= new else discounted
+
+
+def _is_small_half_integer(number: complex | None) -> bool:
+    return isinstance(number, float) and abs(number) <= 16 and number % 0.5 == 0
 
 
 def _name_the_rules(error: ContradictionError, graph: Graph, context: Context) -> None:

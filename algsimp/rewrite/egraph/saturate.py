@@ -57,9 +57,10 @@ def saturate(result: Saturation, candidates: Sequence[Candidate]) -> bool:
     programs end there.
     """
     graph = result.graph
-    context, applier = graph.context, Applier(graph)
+    context = graph.context
     roots = [node for candidate in candidates for node in candidate.outputs]
     order = rewritable(roots, context)
+    applier = Applier(graph, {*order, *context.fixed})
     matches = [Match(*found, node) for node in order for found in graph.encoding.matcher.matching(node)]
     if context.does("match_in_chains") and context.mode != "exact":
         for candidate in candidates:

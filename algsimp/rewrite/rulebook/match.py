@@ -14,7 +14,7 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, DType, Node, constant, make, real_dtype, walk
 from algsimp.rewrite.rulebook.fold import fit
-from algsimp.rewrite.rulebook.rule import Condition, Rule, reduces_any_axes
+from algsimp.rewrite.rulebook.rule import NARROW, Condition, Rule, reduces_any_axes
 
 Bindings = dict[Node, Node]
 """Each part of a pattern, and the node that it matched."""
@@ -73,17 +73,21 @@ def matches(pattern: Node, node: Node) -> Iterator[Bindings]:
 
 def _dtype(bound: Bindings) -> DType | None:
     """The one dtype that the pattern's numbers stand for. None if the matched nodes do not agree on one."""
-    found = None
+    found, narrow = None, []
     for part, node in bound.items():
         kind, dtype = part.dtype.kind, node.dtype
         if (kind == "b") != (dtype.kind == "b") or (kind == "c" and dtype.kind != "c"):
             return None
-        if kind != "b":
+        if part.dtype == NARROW:
+            narrow.append(dtype)
+        elif kind != "b":
             dtype = real_dtype(dtype) if kind == "c" else dtype
             if found is not None and found != dtype:
                 return None
             found = dtype
-    return BOOL if found is None else found
+    if found is None:
+        return None if narrow else BOOL
+    return found if all(dtype.kind == "f" and dtype.itemsize < found.itemsize for dtype in narrow) else None
 
 
 def is_well_typed(rule: Rule, bound: Bindings) -> bool:

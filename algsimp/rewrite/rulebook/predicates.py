@@ -61,20 +61,21 @@ PROPERTIES: dict[str, Callable[[Node, Facts], bool]] = {
     "in_range": _is_in_range,
     "whole": lambda node, facts: _is_multiple(facts, 1),
     "even": lambda node, facts: _is_multiple(facts, 2),
-    "smaller": lambda node, facts: True,  # it compares with the matched value: see `match.is_smaller`
+    "smaller": lambda node, facts: True,
+    "computed": lambda node, facts: True,
     "shifted": lambda node, facts: is_max_shifted(node),
     "exponential": lambda node, facts: _is_exponential(node),
 }
 RANGE_PROPERTIES = ("usual", "in_range", "bounded", "sizable", "moderate")
 """They only keep intermediates in range, so `fast` mode takes them for granted."""
-STRUCTURAL_PROPERTIES = ("shifted", "exponential")
-"""They look at a node's operands as well as its facts."""
+PROFIT_PROPERTIES = ("smaller", "computed")
+"""They say where a rule can pay, and nothing of values. Whoever applies the rule judges them."""
 DTYPE_PROPERTIES = {"integer": "iu", "number": "iuf"}
 """They choose the dtype kinds that a rule applies to, which are otherwise the floats."""
 
-TYPE_PROPERTIES = ("complex", "vector")
+TYPE_PROPERTIES = ("complex", "narrow", "vector")
 """They give a variable its type in the pattern."""
-_MEANINGFUL_FOR_COMPLEX = ("constant", "scalar", "smaller", "usual", "in_range")
+_MEANINGFUL_FOR_COMPLEX = ("constant", "scalar", "usual", "in_range")
 
 COMPARISONS = {">": "greater", ">=": "greater_equal", "<": "less", "<=": "less_equal", "!=": "not_equal"}
 _ABOVE, _BELOW = {">": operator.gt, ">=": operator.ge}, {"<": operator.lt, "<=": operator.le}

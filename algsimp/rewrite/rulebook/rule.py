@@ -16,6 +16,7 @@ from algsimp.analysis.sums import SUMS
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, Node, constant, transform, walk
+from algsimp.ir.ops.record import REALS
 from algsimp.ir.program import Spec
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import Defined, read_text
@@ -33,6 +34,8 @@ TIERS = ("exact", "real", "partial")
 BOOLEAN_VARIABLES = ("p", "q")
 MAX_PATTERN = 40
 """A larger side is a query whose joins egglog cannot plan in useful time."""
+NARROW = np.dtype(np.float32)
+"""In a pattern, any float dtype that is narrower than the rule's."""
 EXTENT = "n"
 """Every extent in the patterns of a tensor rule. It stands for any extent, not for one shared extent."""
 _LINE = re.compile(r"(?P<tier>\w+)\s+(?P<name>\w+)\s*:(?P<left>.*?)(?P<arrow><->|->)(?P<rest>.*)")
@@ -98,14 +101,20 @@ class Rule:
 
         The others vanish, or come back whole, or are the whole side and its only sum that changes.
         """
-        kept = walk([self.right])
-        changed = [part for part in self.left_parts if part.op in SUMS and part not in kept]
+        kept = _sums(self.right)
+        changed = [part for operands, part in _sums(self.left).items() if operands not in kept]
         is_harmless = self.tier == "exact" or not self.makes_sums or changed == [self.left]
         return frozenset(() if is_harmless else changed)
 
     @functools.cached_property
     def makes_sums(self) -> bool:
-        return any(part.op in SUMS and part not in self.left_parts for part in walk([self.right]))
+        return not _sums(self.right).keys() <= _sums(self.left).keys()
+
+    @functools.cached_property
+    def makes_poles(self) -> bool:
+        """Whether its right side brings in an operation with a pole, or with an edge to its domain."""
+        operators = [part.operator for part in walk([self.right]) if part not in self.left_parts]
+        return any(op.name == "power" or op.divisor is not None or op.domain != REALS for op in operators)
 
     @functools.cached_property
     def is_tensor(self) -> bool:
@@ -204,6 +213,7 @@ class _PatternReader:
         chosen = [DTYPE_PROPERTIES[name] for name, _ in self._marks if name in DTYPE_PROPERTIES]
         self.kinds = min(chosen, key=len, default="f")
         self._number = FLOAT64 if "f" in self.kinds else INT64
+        self._narrow = [NARROW for name, _ in self._marks if name == "narrow"]
         self._ranked = False
 
     def sides(self, left: str, right: str) -> tuple[Node, Node]:
@@ -223,6 +233,7 @@ class _PatternReader:
     def _spec(self, name: str) -> Spec:
         is_complex = ("complex", name) in self._marks
         dtype = BOOL if name in BOOLEAN_VARIABLES else COMPLEX128 if is_complex else self._number
+        dtype = NARROW if ("narrow", name) in self._marks else dtype
         rank = 0 if ("scalar", name) in self._marks else 1 if ("vector", name) in self._marks else 2
         return Spec((EXTENT,) * rank if self._ranked else None, dtype)
 
@@ -237,9 +248,11 @@ class _PatternReader:
         if len(order) > MAX_PATTERN:
             raise AlgsimpError(f"a side of a rule may have at most {MAX_PATTERN} parts")
         for node in order:
+            if node.op == "constant" and node.dtype == NARROW:
+                raise AlgsimpError("a literal cannot meet a narrow variable")
             if node.op == "constant" and node.shape:
                 raise AlgsimpError("an array cannot stand in a rule: its literals are numbers")
-            if node.args and node.dtype not in (self._number, BOOL, COMPLEX128):
+            if node.args and node.dtype not in {self._number, BOOL, COMPLEX128, *self._narrow}:
                 raise AlgsimpError(f"{node.op} gives {node.dtype} here, but a rule holds one dtype and bool")
         return outputs[0]
 
@@ -265,6 +278,11 @@ class _PatternReader:
         if not variables or not variables.issubset(walk([left])):
             raise AlgsimpError(f"the condition {clause!r} is not about a part of the side that is matched")
         return Condition(predicate, subject)
+
+
+def _sums(side: Node) -> dict[tuple[str, frozenset[Node]], Node]:
+    """By operator and operands. `y - x` cancels just as `x - y` does."""
+    return {(part.op, frozenset(part.args)): part for part in walk([side]) if part.op in SUMS}
 
 
 def _canonical(pattern: Node) -> Node:
