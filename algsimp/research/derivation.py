@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.analysis.domain import Domain
 from algsimp.analysis.facts import FactTable
 from algsimp.budget import as_budget
 from algsimp.ir.node import Node, walk
@@ -23,9 +24,9 @@ from algsimp.research.closure import Closure, Edge, Reason, condition_text, plai
 from algsimp.research.proof_order import rewrites
 from algsimp.rewrite.context import Candidate
 from algsimp.rewrite.passes.search import search
-from algsimp.rewrite.rulebook.fold import fit, rebuilt, unbroadcast
-from algsimp.rewrite.rulebook.match import Bindings, matches
-from algsimp.rewrite.rulebook.predicates import RANGE_PROPERTIES
+from algsimp.rewrite.rulebook.fold import canonical, fit, rebuilt, unbroadcast
+from algsimp.rewrite.rulebook.match import Bindings, matches, subject_of
+from algsimp.rewrite.rulebook.predicates import PROFIT_PROPERTIES, RANGE_PROPERTIES
 from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
@@ -159,6 +160,7 @@ class _Prover:
     def __init__(self, original: Program, options: Options) -> None:
         self._options, self._rules = options, RuleSet.of(options.rules)
         self._facts = FactTable(original.inputs)
+        self._domain = Domain(original.outputs, self._facts)
 
     def _stage(self, before: Outputs, after: Outputs) -> Stage:
         closure = Closure(self._judge, folds="fold_constants" in self._rules.steps)
@@ -168,11 +170,18 @@ class _Prover:
 
     def _judge(self, closure: Closure, rule: Rule, bound: Bindings) -> Reason | None:
         proved, assumed = [], []
-        for predicate, part in rule.conditions:
-            text = condition_text(predicate, bound[part])
-            if any(predicate.holds(member, self._facts) for member in closure.members(bound[part])):
+        for condition in rule.conditions:
+            predicate = condition.predicate
+            if predicate.name in PROFIT_PROPERTIES:
+                continue
+            if (subject := subject_of(condition, bound, canonical)) is None:
+                return None
+            text = condition_text(predicate, subject)
+            if any(predicate.holds(member, self._facts) for member in closure.members(subject)):
                 proved.append(text)
-            elif rule.tier == "partial" and predicate.assumable:
+            elif predicate.assumable and (
+                rule.tier == "partial" or predicate.is_implied(subject, self._domain)
+            ):
                 assumed.append(text)
             elif not (self._options.mode == "fast" and predicate.name in RANGE_PROPERTIES):
                 return None

@@ -13,7 +13,7 @@ from algsimp.ir.node import Node
 from algsimp.rewrite.egraph.census import Census
 from algsimp.rewrite.egraph.graph import Equality, Graph, is_hidden
 from algsimp.rewrite.rulebook.match import Bindings, instantiate, is_smaller, is_well_typed, subject_of
-from algsimp.rewrite.rulebook.predicates import NON_ZERO, RANGE_PROPERTIES, Predicate
+from algsimp.rewrite.rulebook.predicates import RANGE_PROPERTIES, Predicate
 from algsimp.rewrite.rulebook.rule import Condition, Rule
 
 
@@ -146,7 +146,8 @@ class Applier:
             return False
         if subject.op == "constant":
             return False
-        if not self._is_implied(predicate, subject):
+        # The condition is listed all the same, so the equal term that shows it is no premise.
+        if not any(predicate.is_implied(other, context.domain) for other in self._equals(subject)):
             if match.rule.tier != "partial" or not context.domain.may_assume(match.target):
                 return False
             if _is_refuted(predicate, subject, self._graph):
@@ -176,15 +177,6 @@ class Applier:
                 match.premises.append((subject, other))
                 return True
         return False
-
-    def _is_implied(self, predicate: Predicate, subject: Node) -> bool:
-        """The condition is listed all the same, so what showed it is no premise."""
-        domain = self._context.domain
-        if subject.is_complex:
-            return False
-        if predicate == NON_ZERO:
-            return any(map(domain.is_nonzero, self._equals(subject)))
-        return any(predicate.holds(other, domain.facts) for other in self._equals(subject))
 
 
 def _is_refuted(predicate: Predicate, subject: Node, graph: Graph) -> bool:

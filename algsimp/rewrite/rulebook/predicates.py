@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+from algsimp.analysis.domain import Domain
 from algsimp.analysis.facts import Facts, FactTable, is_max_shifted, limits
 from algsimp.ir.node import BOOL, Node, constant, make
 
@@ -98,6 +99,12 @@ class Predicate(NamedTuple):
         if self == TRUE and node.op in COMPARISONS.values():
             return is_always_true(node, facts)
         return _test(self)(node, facts[node])
+
+    def is_implied(self, node: Node, domain: Domain) -> bool:
+        """Whether it holds wherever the program's result is finite."""
+        if node.is_complex:
+            return False
+        return domain.is_nonzero(node) if self == NON_ZERO else self.holds(node, domain.facts)
 
     @property
     def assumable(self) -> bool:
