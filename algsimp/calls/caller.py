@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from algsimp.calls.compiled import Compiled, compiled, fits, is_plain
+from algsimp.calls.dynamo import hidden_from_dynamo
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
@@ -63,6 +64,7 @@ class Caller:
         problem = problems[0] if problems else f"{len(args)} arguments were given"
         raise AlgsimpError(f"the inputs are ({', '.join(self._names)}), but {problem}")
 
+    @hidden_from_dynamo
     def __call__(self, *args: Any) -> Any:
         for known in self._recent:
             if (outputs := known.fast(*args)) is not NotImplemented:
@@ -113,10 +115,10 @@ class Caller:
             inputs[name] = Spec(given.shape, given.dtype, declared.range)
             if isinstance(kind, int):
                 numbers[name] = kind
-            elif kind in (int, float):
+            elif kind in (int, float, complex):
                 node = variable(name, given.dtype, ())
                 # Python's integers never wrap around, so one that stands for a float is taken as a float.
-                is_float = declared.dtype.kind == "f" and not has_integer_array
+                is_float = kind is int and declared.dtype.kind in "fc" and not has_integer_array
                 numbers[name] = build.Weak(build.cast(node, FLOAT64) if is_float else node)
         return self._read_again(inputs, numbers)
 
@@ -142,7 +144,7 @@ def _value(name: str, arg: Any) -> Any:
 
 def _kind(name: str, value: Any) -> Kind:
     try:
-        return type(value) if type(value) in (bool, int, float) else Spec(value.shape, value.dtype)
+        return type(value) if type(value) in (bool, int, float, complex) else Spec(value.shape, value.dtype)
     except AlgsimpError as error:
         raise UnsupportedArgumentError(f"{name}: {error}") from None
 

@@ -1,125 +1,145 @@
-"""The one cache of compiled programs, and the guesses about their data that stand in for declared ranges."""
+"""The one cache of programs: simplified, and compiled for the data that they meet."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-from collections import Counter
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from algsimp.analysis.edges import margins
-from algsimp.analysis.facts import FactTable
 from algsimp.answer import Answer
+from algsimp.calls import guesses
+from algsimp.calls.extents import with_named_extents as with_named_extents
+from algsimp.calls.version import Version
 from algsimp.contract.guard import Guard
-from algsimp.contract.protect import mark_differences
 from algsimp.ir import shapes
-from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node, make, transform, variable
-from algsimp.ir.program import Program, Spec
+from algsimp.ir.interpret import bind_extents
+from algsimp.ir.node import Array
+from algsimp.ir.program import Program
 from algsimp.kernel.call.runner import Runner, compile_program
 from algsimp.kernel.runtime.errstate import errors_are_trapped as errors_are_trapped
 from algsimp.options import Options
-from algsimp.rewrite.cost import kernel_cost, total_cost
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 T = TypeVar("T")
+Function = Callable[..., Any]
 
 PROGRAMS_KEPT = 256
-MISSES_FORGIVEN = 8
-_SAMPLE = 1 << 16
-_Range = tuple[float, float] | None
+"""Each holds its machine code, some tens of kilobytes."""
+MOST_SIGN_VERSIONS = 4
+"""Scalars that have shown this many patterns of signs will show more, and each costs a compilation."""
+_SHAPES_KEPT = 1024
+"""For one program. Finding the plan for other shapes takes about a millisecond."""
 
 
-def _decline(*values: Any) -> Any:
+def plan_key(program: Program, extents: dict[str, int]) -> Hashable:
+    return None
+
+
+def _decline(*values: object) -> object:
     return NotImplemented
 
 
 class Compiled:
     """A program that is simplified and compiled when it is first called.
 
-    In safe mode, an input with no declared range gets one guessed from the data: first its sign and size,
-    then its sign alone, then none. The guard keeps a wrong guess right, and a few misses drop it.
+    It has a version for each best order of its contractions, and for each pattern of signs among the
+    scalars whose signs matter.
     """
 
     def __init__(self, program: Program, options: Options) -> None:
         self.program, self.options = program, options
-        self.answer: Answer | None = None
-        self.fast: Callable[..., Any] = _decline
-        """Native. Takes calls like one that has been served, and gives NotImplemented for the others."""
-        self._runner: Runner | None = None
-        self._misses = 0
+        self.fast: Function = _decline
+        """Takes calls like one that has been served, and gives NotImplemented for the others."""
+        self._versions: dict[tuple[Hashable, Hashable], Version] = {}
+        self._latest: Version | None = None
+        self._plans: dict[Hashable, Hashable] = {}
+        self._by_shapes: dict[Hashable, Function] = {}
+        self._array_places = [k for k, spec in enumerate(program.inputs.values()) if spec.shape]
+        self._has_plans = True
+        self._signed: list[str] | None = None
+
+    @property
+    def answer(self) -> Answer | None:
+        """What the latest call that had to look for a version ran."""
+        return self._latest and self._latest.answer
+
+    @property
+    def is_stabilized(self) -> bool:
+        """Whether a call has used a stable form, and so may be more accurate than NumPy."""
+        return any(version.is_stabilized for version in self._versions.values())
+
+    @property
+    def native_calls(self) -> int:
+        """How many calls have gone through compiled code."""
+        return sum(version.native_calls for version in self._versions.values())
 
     def __call__(self, *values: Any) -> Any:
         """What the program returns, or NotImplemented if the values do not fit its inputs."""
         if not fits(self.program, values):
             return NotImplemented
-        runner = self._runner or self._compile(values)
-        self.fast = runner.fast
+        named = dict(zip(self.program.inputs, values, strict=True))
+        sizes = tuple([np.shape(values[k]) for k in self._array_places])
+        self._latest = version = self._version(named, sizes)
+        runner = version.runner(named)
+        if self._has_plans:
+            self._by_shapes[sizes] = runner.fast
+        self.fast = (
+            functools.partial(_by_shapes, self._by_shapes, self._array_places)
+            if self._has_plans
+            else runner.fast
+        )
         outputs = tuple([x if x.ndim else x[()] for x in runner(*values)])
         return outputs if self.program.returns_tuple or len(outputs) > 1 else outputs[0]
 
-    def _compile(self, values: Sequence[Any]) -> Runner:
-        inputs = dict(self.program.inputs)
-        for (name, spec), value in zip(self.program.inputs.items(), values, strict=True):
-            # A scalar is a parameter, whose next value may be anything.
-            if self.options.mode == "safe" and spec.range is None and spec.shape and spec.dtype.kind == "f":
-                bounds = _guess(value)
-                if self.answer is not None:
-                    bounds = _loosened(self.answer.original.inputs[name].range, bounds)
-                inputs[name] = Spec(spec.shape, spec.dtype, bounds)
-        answer = search(dataclasses.replace(self.program, inputs=inputs), self.options)
-        exact = self.options.mode == "exact"
-        if self.options.cost == "kernel" and not exact:
-            answer = _unless_idle(answer)
-        runner = compile_program(answer.program, answer.guard, exact=exact, when_empty=self.program)
-        if inputs != self.program.inputs:
-            runner.on_range_miss = self._count_miss
-        self.answer, self._runner, self._misses = answer, runner, 0
-        return runner
+    def _version(self, values: dict[str, Array], sizes: Hashable) -> Version:
+        extents = bind_extents(self.program, values)
+        if self._has_plans and sizes not in self._plans:
+            if len(self._plans) >= _SHAPES_KEPT:
+                self._plans.clear()
+                self._by_shapes.clear()
+            self._plans[sizes] = plan = plan_key(self.program, extents)
+            self._has_plans = plan is not None
+        plan, signs = self._plans.get(sizes), self._signs(values)
+        known = {pattern for _, pattern in self._versions}
+        if len(known) >= MOST_SIGN_VERSIONS and tuple(signs.items()) not in known:
+            self._signed, signs = [], {}
+        if (key := (plan, tuple(signs.items()))) not in self._versions:
+            lengths = tuple(sorted(extents.items()))
+            options = dataclasses.replace(
+                self.options, extents=lengths if self._has_plans else (), guarded=True
+            )
+            self._versions[key] = Version(self.program, options, signs, _weakly(self._forget_fast_paths))
+        return self._versions[key]
 
-    def _count_miss(self) -> None:
-        self._misses += 1
-        if self._misses > MISSES_FORGIVEN:
-            self._runner, self.fast = None, _decline
+    def _signs(self, values: dict[str, Array]) -> guesses.Ranges:
+        if self._signed is None:
+            self._signed = (
+                guesses.decisive_scalars(self.program, values) if self.options.mode == "safe" else []
+            )
+        return guesses.sign_ranges(self.program, self._signed, values)
 
-
-def _unless_idle(answer: Answer) -> Answer:
-    """The program as written, if the rewrites gain nothing and it needs no guard itself."""
-    if answer.guard is None:
-        return answer
-    written = answer.guard.fallback
-    if (cost := total_cost(written.outputs, kernel_cost)) > answer.cost_after:
-        return answer
-    facts = FactTable(written.inputs)
-    program = written.with_outputs(mark_differences(written.outputs, facts))
-    if margins(program.outputs, facts):
-        return answer
-    return Answer(answer.original, program, answer.cost_before, cost, stop_reason=answer.stop_reason)
+    def _forget_fast_paths(self) -> None:
+        self.fast = _decline
+        self._by_shapes.clear()
 
 
-def _guess(array: Any) -> _Range:
-    """A generous range around a sample of the finite elements."""
-    step = math.ceil((array.size / _SAMPLE) ** (1 / max(array.ndim, 1))) | 1
-    sample = array[(slice(None, None, step),) * array.ndim]
-    if not (sample := sample[np.isfinite(sample)]).size:
-        return None
-    low, high = float(sample.min()), float(sample.max())
-    if (largest := max(-low, high, 1.0)) > 1e30:
-        return None
-    reach = 2.0 ** math.ceil(math.log2(largest) + 1)
-    return (low and 2.0 ** math.floor(math.log2(low) - 20) if low >= 0 else -reach), reach
+def _by_shapes(functions: dict[Hashable, Function], places: Sequence[int], *values: Any) -> object:
+    try:
+        function = functions[tuple([values[k].shape for k in places])]
+    except (AttributeError, LookupError, TypeError):
+        return NotImplemented
+    return function(*values)
 
 
-def _loosened(old: _Range, new: _Range) -> _Range:
-    """Keeps no more than the sign, and at the second try not even that."""
-    if old is None or new is None or old[1] == math.inf or min(old[0], new[0]) < 0:
-        return None
-    return 0.0, math.inf
+def _weakly(method: Callable[[], None]) -> Callable[[], None]:
+    """So that machine code is freed as soon as its program leaves the cache, with no cycle to collect."""
+    reference = weakref.WeakMethod(method)
+    return lambda: (bound := reference()) and bound()
 
 
 def fits(program: Program, values: Sequence[Any]) -> bool:
@@ -144,35 +164,9 @@ def fits(program: Program, values: Sequence[Any]) -> bool:
 
 def is_plain(value: Any) -> bool:
     """A number, or an array with no mask, unit or label."""
-    return type(value) in (np.ndarray, np.memmap, bool, int, float) or issubclass(
+    return type(value) in (np.ndarray, np.memmap, bool, int, float, complex) or issubclass(
         type(value), np.number | np.bool_
     )
-
-
-def with_named_extents(program: Program) -> Program:
-    """A program over concrete shapes, made to serve other lengths: equal extents share a name, but for 1."""
-    counts = Counter(dim for spec in program.inputs.values() for dim in spec.shape if dim != 1)
-    names: dict[Any, Any] = {dim: f"n{k}" for k, dim in enumerate(counts)}
-    inputs = {
-        name: Spec([names.get(dim, dim) for dim in spec.shape], spec.dtype, spec.range)
-        for name, spec in program.inputs.items()
-    }
-
-    def rename(node: Node, args: tuple[Node, ...]) -> Node:
-        if node.op == "input":
-            return variable(node.name, node.dtype, inputs[node.name].shape)
-        if (shape := node.attr("shape")) is None:
-            return node.with_args(args)
-        shape = [names.get(dim, dim) for dim in shape]
-        others = [k for k, dim in enumerate(shape) if isinstance(dim, int) and dim > 1]
-        if node.op == "reshape" and others and 0 not in node.shape:
-            shape[max(others, key=shape.__getitem__)] = -1
-        return make(node.op, args, (("shape", tuple(shape)),))
-
-    try:
-        return Program(inputs, transform(program.outputs, rename), program.returns_tuple)
-    except AlgsimpError:  # it relies on two extents that merely happen to agree
-        return program
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The native way in: arguments, memory, threads, signals and fork."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -16,7 +17,7 @@ from algsimp import AlgsimpError, Spec
 from algsimp.contract.guard import Guard
 from algsimp.kernel.call import native
 from algsimp.kernel.call.runner import compile_program
-from algsimp.kernel.runtime import machine
+from algsimp.kernel.runtime import abi, machine
 from algsimp.read.text.reader import read_text
 
 ROW = Spec(("n",))
@@ -205,3 +206,37 @@ def test_bad_thread_counts(count):
 def test_thread_count_follows_openmp():
     command = [sys.executable, "-c", "import algsimp; print(algsimp.get_num_threads())"]
     assert subprocess.check_output(command, env={**os.environ, "OMP_NUM_THREADS": "3,1"}).strip() == b"3"
+
+
+def test_this_process_has_the_layouts_that_compiled_code_reads():
+    assert abi.is_supported()
+
+
+@pytest.mark.parametrize(
+    ("layout", "fields"),
+    [
+        ("NDArray", ["data", "shape", "ndim", "strides", "dtype", "flags"]),
+        ("Object", ["payload", "type"]),
+        ("Descr", ["byteorder"]),
+        ("ErrorState", ["buffer_size", "error_modes"]),
+    ],
+)
+def test_another_layout_is_noticed(monkeypatch, layout, fields):
+    other = type(layout, (ctypes.Structure,), {"_fields_": [(name, ctypes.c_int64) for name in fields]})
+    monkeypatch.setattr(abi, layout, other)
+    assert not abi.is_supported.__wrapped__()
+
+
+@pytest.mark.parametrize("text", ["log(x) + 1", "log(x[1:]) + 1"])
+def test_trapped_errors_come_as_in_numpy(text):
+    runner, x = runner_of(text, x=ROW), np.zeros(5)
+    runner(x)
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError, match="divide by zero"):
+        runner(x)
+    seen = []
+    with np.errstate(divide="call", call=lambda kind, _: seen.append(kind)):
+        assert runner.fast(x) is NotImplemented
+        assert runner(x)[0][0] == -np.inf
+    assert seen == ["divide by zero"]
+    with np.errstate(all="ignore"):
+        assert runner.fast(x)[0] == -np.inf

@@ -6,6 +6,7 @@ import pytest
 from algsimp import Spec
 from algsimp.contract.guard import Guard
 from algsimp.ir.interpret import interpret
+from algsimp.ir.operators import OPERATORS
 from algsimp.kernel.call.runner import compile_program
 from algsimp.read.text.reader import read_text
 
@@ -28,7 +29,7 @@ def fell_back(text, x, *others, spec=ONE, conditions=()):
     """Runs `text` against a fallback that is larger by 1000."""
     specs = {"x": spec} | {name: Spec(y.shape, y.dtype) for name, y in zip("yz", others, strict=False)}
     (result,) = guarded(text, f"({text}) + 1000", specs, conditions)(x, *others)
-    return bool(np.nanmedian(result) > 500)
+    return bool(np.nanmax(result) > 500)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i2", "u1"])
@@ -69,8 +70,8 @@ def test_a_bound_that_the_dtype_cannot_hold_is_not_widened():
 )
 def test_what_breaks_the_guard(text, value):
     assert not fell_back(text, np.ones(N))
-    runner = guarded(text, "x*0 + 1000", {"x": ONE})
-    assert runner(spoiled(value))[0][0] == 1000
+    runner = guarded(text, "where(x == x, 1000.0, 1000.0)", {"x": ONE})
+    assert runner(spoiled(value))[0][-1] == 1000
 
 
 def test_a_hazard_that_where_masks_passes():
@@ -179,7 +180,7 @@ def test_a_shared_matrix_product_stands_in_for_its_operands():
 def test_range_misses_are_counted_and_reported():
     runner = guarded("x * 2", "x + x", {"x": Spec(("n",), range=(0, 2))})
     reports = []
-    runner.on_range_miss = lambda: reports.append(runner.range_misses)
+    runner.range_misses.listener = lambda: reports.append(runner.range_misses.count)
     for value in (1, np.nan, 3, -1):
         runner(spoiled(value))
     assert reports == [1, 2]
@@ -192,3 +193,77 @@ def test_flags_left_by_other_code_are_no_alarm():
     huge = float(x[0]) * 1e308
     assert huge * 10 == np.inf
     assert runner.fast(x)[0] == 1
+
+
+def redone(text, **arrays):
+    """Which elements come from a fallback that is larger by 1000. Negative inputs break the guard."""
+    specs = {
+        name: Spec([f"n{n}" if n > 1 else n for n in x.shape], range=(0, 2)) for name, x in arrays.items()
+    }
+    (result,) = guarded(text, f"({text}) + 1000", specs)(*arrays.values())
+    (want,) = interpret(read_text(text, specs), arrays)
+    np.testing.assert_allclose(np.where(result > 500, result - 1000, result), want, atol=1e-9)
+    return result > 500
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (601, 500), (40_003, 3), (70, 80, 90)])
+@pytest.mark.parametrize("text", ["exp(x)*w + 1", "x / (3 + max(x*w, axis=-1, keepdims=True))"])
+def test_only_the_blocks_that_fail_are_redone(text, shape):
+    x, w = np.random.default_rng(0).random(shape), np.ones(shape[1:][-1:])
+    for places in ([0], [x.size - 1], [x.size // 3, x.size // 2 + 17]):
+        y = x.copy()
+        y.flat[places] = -1
+        marked = redone(text, x=y, w=w)
+        assert marked.flat[places].all()
+        assert marked.mean() < 0.3 or (len(shape) == 1 and "max" in text)
+
+
+@pytest.mark.parametrize(
+    "text", ["x*w", "x*w + w[:, None]", "x - mean(x, axis=0)*w", "x*w - mean(x, axis=1)", "x*w / size(x, 0)"]
+)
+@pytest.mark.parametrize("bad", ["x", "w"])
+def test_a_failure_that_reaches_other_rows_redoes_them(text, bad):
+    arrays = {"x": np.random.default_rng(0).random((600, 600)), "w": np.linspace(0, 1, 600)}
+    arrays[bad][7] = -1
+    marked = redone(text, **arrays)
+    assert marked.all() if bad == "w" or "mean" in text else marked[7].all()
+
+
+def test_failures_in_most_blocks_redo_the_whole_call():
+    x = np.ones(300_000)
+    x[:200_000:1000] = -1
+    assert redone("x * 2", x=x).all()
+
+
+def test_the_fallback_reuses_a_shared_matrix_product(monkeypatch):
+    calls = []
+    matmul = OPERATORS["matmul"]
+    monkeypatch.setitem(vars(matmul), "evaluate", lambda a, b: calls.append(1) or a @ b)
+    specs, x = dict.fromkeys("xw", Spec((8, 8))), np.full((8, 8), 10.0)
+    (result,) = guarded("exp(-(x @ w))", "exp(-(x @ w)) + 1000", specs)(x, x)
+    assert (result.min(), len(calls)) == (1000, 1)
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (3, 40)])
+@pytest.mark.parametrize(
+    ("value", "falls_back"),
+    [(1, False), (0, False), (np.nan, True), (np.inf, True), (1e200, True), (1e-200, True)],
+)
+def test_a_new_matrix_product_is_checked(shape, value, falls_back):
+    specs = {"a": Spec(shape), "b": Spec(shape[::-1]), "s": Spec(())}
+    a, b = np.ones(shape), np.ones(shape[::-1])
+    a[0], b[:, 0] = value, value
+    (result,) = guarded("(a @ b) * s", "(a * s) @ b + 1000", specs)(a, b, 1.0)
+    assert (result[-1, -1] > 500) == falls_back
+
+
+def test_an_input_is_not_scanned_beyond_the_slice_that_matters():
+    specs, a = dict.fromkeys("ab", Spec((4, 4))), np.ones((4, 4))
+    a[3] = np.nan
+    assert guarded("a[0] @ b", "(a @ b)[0] + 1000", specs)(a, np.ones((4, 4)))[0].max() == 4
+    assert np.isnan(guarded("a[0] + b", "(a + sum(a) - sum(a))[0] + b", specs)(a, np.ones((4, 4)))[0]).all()
+
+
+def test_a_singular_system_that_only_the_answer_solves():
+    specs = {"a": Spec((2, 2)), "b": Spec((2,))}
+    assert guarded("solve(a, b)", "b + 1000", specs)(np.ones((2, 2)), np.ones(2))[0][0] == 1001

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,32 +15,48 @@ from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.geometry import ShapeMismatch
 
 MOST_PLANS = 64
+"""For one kernel. A call tries them in turn, and each holds its machine code."""
 
 Function = Callable[..., Any]
+
+
+class GivenUp(FloatingPointError):
+    """The call must go another way. NumPy raises the base class at a watched flag."""
+
+
+class Handlers(NamedTuple):
+    """What a kernel calls when a check fails."""
+
+    retreat: Function
+    """Computes the result another way, from the arguments. A kernel with nothing to do always calls it."""
+    on_range_miss: Callable[[], None]
+    repair: Function | None = None
+    """Takes the plan, the result, a bit for each block that failed, and the arguments. Returns the result."""
 
 
 class Native:
     """`fast` serves the kinds of call that the object has seen, and returns NotImplemented for others.
 
-    A call that a kernel gives up goes to `retreat`, as does every call of a kernel with nothing to do.
+    With `heeds_errstate`, it also declines while the caller traps floating-point errors.
     """
 
     def __init__(
-        self,
-        kernel: Kernel,
-        target: Target,
-        returns_tuple: bool,
-        retreat: Function,
-        on_range_miss: Function,
-        heeds_errstate: bool = False,
+        self, kernel: Kernel, target: Target, handlers: Handlers, *, returns_tuple: bool, heeds_errstate: bool
     ) -> None:
         self._kernel, self._target = kernel, target
         self._entry = records.Entry(
-            0, len(kernel.inputs), returns_tuple, id(retreat), id(on_range_miss), heeds_errstate
+            n_arguments=len(kernel.inputs),
+            returns_tuple=returns_tuple,
+            heeds_errstate=heeds_errstate,
+            **{name: id(function) for name, function in handlers._asdict().items()},
         )
-        self._entry.callbacks = retreat, on_range_miss
-        self._entry.plans = []
+        self._entry.handlers, self._entry.plans = handlers, []
         self.fast = builtin(self._entry)
+
+    @property
+    def calls(self) -> int:
+        """How many calls a plan has taken."""
+        return int(self._entry.n_calls)
 
     def __call__(self, *values: Any) -> Any:
         """As `fast`, but compiles if need be. NotImplemented for arrays that are empty or do not fit."""
@@ -55,7 +71,7 @@ class Native:
         if not all(map(np.size, values)):
             return NotImplemented
         try:
-            plan = Plan(self._kernel, values, self._target)
+            plan = Plan(self._kernel, values, self._target, by_blocks=bool(self._entry.handlers.repair))
         except ShapeMismatch:
             return NotImplemented
         with machine.lock:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.contract.checks import Check
 from algsimp.ir.node import DType, Node, walk
+from algsimp.kernel.call.blocks import row_layout
 from algsimp.kernel.codegen import loops
 from algsimp.kernel.runtime import machine, records
 from algsimp.kernel.runtime.abi import C_CONTIGUOUS, F_CONTIGUOUS
 from algsimp.kernel.runtime.records import Passing
 from algsimp.kernel.runtime.target import Target
-from algsimp.kernel.schedule.checks import Check
 from algsimp.kernel.schedule.geometry import Geometry, describe
 from algsimp.kernel.schedule.graph import Lowering, Result, address_of
 from algsimp.kernel.schedule.phases import Phase, schedule
@@ -45,6 +46,7 @@ _NUMBERS: dict[tuple[type, str], Passing] = {
     (float, "f"): Passing.FLOAT_AS_SINGLE,
     (int, "d"): Passing.INT_AS_DOUBLE,
     (int, "f"): Passing.INT_AS_SINGLE,
+    (complex, "D"): Passing.SCALAR,
     (bool, "?"): Passing.INT,
     **{(int, char): Passing.INT for char in np.typecodes["AllInteger"]},
 }
@@ -68,7 +70,10 @@ def _integers(dtype: DType) -> range:
 class Plan:
     """Owns a `records.Plan`, and all that it points at."""
 
-    def __init__(self, kernel: Kernel, values: Sequence[Any], target: Target) -> None:
+    def __init__(
+        self, kernel: Kernel, values: Sequence[Any], target: Target, by_blocks: bool = False
+    ) -> None:
+        """With `by_blocks`, a check that fails in the last phase may spoil only some rows of the outputs."""
         self._kept: list[Any] = [kernel]
         self._frame = frame = Frame()
         arguments = dict(zip(kernel.inputs, values, strict=True))
@@ -80,7 +85,12 @@ class Plan:
             frame.place(requirement)
         self.text = loops.module(steps.phases, frame, target)
         self._phases = [(self._phase(phase), len(phase.nests)) for phase in steps.phases]
+        failures_at = frame.reserve(ctypes.sizeof(records.Failures) // 8)
+        self.rows = row_layout(kernel.inputs, geometry, steps.phases) if by_blocks else None
+        if self.rows:
+            self._phases[-1][0].notes_failures_at = failures_at
         self.record = records.Plan(
+            failures_at=failures_at,
             owner=id(self),
             arguments=self._records(self._argument(*each, geometry) for each in arguments.items()),
             outputs=self._records(map(self._output, graph.results)),
@@ -97,6 +107,10 @@ class Plan:
         self.record.frame, self.record.frame_size = self._words(frame.words), len(frame.words)
         self.record.formulas, self.record.n_formulas = self._words(frame.formulas), len(frame.formulas) // 4
         self._target = target
+
+    def stop_at_first_failure(self) -> None:
+        """For a program whose rows turn out to depend on each other."""
+        self._phases[-1][0].notes_failures_at = 0
 
     def load(self) -> None:
         """Compiles `text` for the host, and points the phases at the code."""

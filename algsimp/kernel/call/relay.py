@@ -1,137 +1,161 @@
-"""Runs a program that is not one kernel: kernels and NumPy take turns."""
+"""Runs a program that is not one kernel: kernels and NumPy take turns, in generated straight-line code."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Container, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
+from algsimp.contract.checks import Check, ProductCheck
 from algsimp.ir import shapes
 from algsimp.ir.interpret import bind_extents, compute
-from algsimp.ir.node import Node
-from algsimp.ir.operators import numpy_index
+from algsimp.ir.node import Array, Node
+from algsimp.ir.ops.arrays import numpy_index
 from algsimp.ir.program import Program
-from algsimp.kernel.call.native import Function, Native
+from algsimp.kernel.call.native import Function, GivenUp, Native
 from algsimp.kernel.call.plan import Kernel
+from algsimp.kernel.call.products import checked_product
 from algsimp.kernel.partition.split import groups, needs_copy
-from algsimp.kernel.schedule.checks import Check
 
 
-class GivenUp(FloatingPointError):
-    """The call must go another way. NumPy raises the base class at a watched flag."""
-
-
-def give_up(*values: Any) -> Any:
+def give_up(*values: object) -> NoReturn:
     raise GivenUp
 
 
-class _Step(NamedTuple):
-    function: Function
-    read: Callable[[list[Any]], Sequence[Any]]
-    write: int | slice
-    spent: list[int]
-
-
+@dataclass(frozen=True)
 class Relay:
-    """Calling it returns the outputs, or raises FloatingPointError."""
+    program: Program
+    whole: Kernel
+    fusable: Container[Node]
+    products: Mapping[Node, ProductCheck]
+    native: Callable[[Kernel], Native]
+    keeps_layout: bool
+    """A kernel's outputs must lie in memory as NumPy's would."""
+    saved: Container[Node] = ()
 
-    def __init__(
-        self,
-        program: Program,
-        whole: Kernel,
-        fusable: Container[Node],
-        native: Callable[[Kernel], Native],
-        keep_layout: bool,
-    ) -> None:
-        """With `keep_layout`, a kernel's outputs must lie in memory as NumPy's would."""
-        order = whole.nodes()
-        constants = [node for node in order if node.op == "constant"]
-        self._dtypes = [node.dtype for node in whole.inputs]
-        self._places = {node: k for k, node in enumerate([*whole.inputs, *constants])}
-        self._steps: list[_Step] = []
-        parts = groups(order, fusable)
+    def function(self) -> Function:
+        """Takes a dict and the inputs. Returns a tuple of the outputs, or raises FloatingPointError.
+
+        The dict receives the value of each `saved` node as soon as it is known.
+        """
+        whole, order, code = self.whole, self.whole.nodes(), _Code()
+        parts = groups(order, self.fusable)
         last_use = {arg: k for k, group in enumerate(parts) for node in group for arg in node.args}
         last_use.update(dict.fromkeys(whole.outputs, len(parts)))
-        checks_on: dict[Node, list[Check]] = {}
+        checks_on = defaultdict[Node, list[Check]](list)
         for check in whole.checks:
-            checks_on.setdefault(check.node, []).append(check)
+            checks_on[check.node].append(check)
+        in_numpy = {arg for node in order if node not in self.fusable for arg in node.args}.union(
+            whole.outputs
+        )
+        for node in in_numpy.intersection(whole.inputs):
+            if not (node.shape and shapes.has_rank(node.shape)):  # it may be a Python number
+                code.assign(node, functools.partial(np.asarray, dtype=node.dtype), [node])
         for k, group in enumerate(parts):
             members = set(group)
-            reads = list(dict.fromkeys(x for node in group for x in node.args if x not in members))
-            spent = [node for node in reads if last_use[node] == k]
+            reads = [x for x in dict.fromkeys(x for node in group for x in node.args) if x not in members]
             checks = [check for node in group for check in checks_on.get(node, ())]
-            if group[0] in fusable:
-                reads = [node for node in reads if node.op != "constant"]
+            if group[0] in self.fusable:
                 writes = [node for node in group if last_use.get(node, k) > k]
-                kernel = native(Kernel(reads, writes, checks, whole.contracted, whole.watched))
-                self._add(_kernel_step(kernel, keep_layout), reads, writes, spent)
-            elif shapes.is_concrete(group[0].attr("shape", ())):
-                self._add(_numpy_step(group[0], checks), group[0].args, group[0], spent)
+                operands = [node for node in reads if node.op != "constant"]
+                self._add_kernel(code, replace(whole, inputs=operands, outputs=writes, checks=checks))
             else:
-                step = functools.partial(_with_named_extents, program, group[0])
-                self._add(step, [*group[0].args, *whole.inputs], group[0], spent)
-        self._rest: list[Any] = [node.value for node in constants]
-        self._rest += [None] * (len(self._places) - len(whole.inputs) - len(constants))
-        self._outputs = self._reader(whole.outputs)
-        self._copied = [k for k, copied in enumerate(needs_copy(whole.outputs, fusable)) if copied]
+                self._add_numpy_step(code, group[0], checks)
+            code.free([node for node in reads if node.args and last_use[node] == k])
+        copied = needs_copy(whole.outputs, self.fusable)
+        results = [
+            f"{code.hold(np.array) * copy}({code.name(node)}),"
+            for node, copy in zip(whole.outputs, copied, strict=True)
+        ]
+        return code.function(whole.inputs, f"return ({''.join(results)})")
 
-    def _add(
-        self, step: Function, reads: Sequence[Node], writes: Node | list[Node], spent: list[Node]
-    ) -> None:
-        first = len(self._places)
-        for node in writes if isinstance(writes, list) else [writes]:
-            self._places[node] = len(self._places)
-        place = slice(first, len(self._places)) if isinstance(writes, list) else first
-        freed = [self._places[node] for node in spent if node.args]
-        self._steps.append(_Step(step, self._reader(reads), place, freed))
+    def _add_kernel(self, code: _Code, kernel: Kernel) -> None:
+        native, operands = self.native(kernel), code.names(kernel.inputs)
+        if self.keeps_layout:
+            code.lines.append(f"{code.hold(_require_c_order)}({operands})")
+        code.lines += [
+            f"results = {code.hold(native.fast)}({operands})",
+            "if results is NotImplemented:",
+            f"    results = {code.hold(functools.partial(_first_call, native))}({operands})",
+            f"[{code.names(kernel.outputs)}] = results; del results",
+        ]
 
-    def _reader(self, nodes: Sequence[Node]) -> Callable[[list[Any]], Sequence[Any]]:
-        places = [self._places[node] for node in nodes]
-        if len(places) > 1:
-            return operator.itemgetter(*places)
-        return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
-
-    def __call__(self, *arguments: Any) -> Sequence[Any]:
-        values: list[Any] = [*map(np.asarray, arguments, self._dtypes), *self._rest]
-        for function, read, write, spent in self._steps:
-            values[write] = function(*read(values))
-            for place in spent:
-                values[place] = None
-        outputs = list(self._outputs(values))
-        for k in self._copied:
-            outputs[k] = np.array(outputs[k])
-        return outputs
+    def _add_numpy_step(self, code: _Code, node: Node, checks: Sequence[Check]) -> None:
+        if not shapes.is_concrete(node.attr("shape", ())):
+            step = functools.partial(_with_named_extents, self.program, node)
+            return code.assign(node, step, [*node.args, *self.whole.inputs])
+        function = _numpy_function(node, checks)
+        if node in self.products:
+            function = checked_product(function, self.products[node], node.dtype)
+        code.assign(node, function, node.args)
+        if node in self.saved:
+            code.lines.append(f"saved[{code.hold(node)}] = {code.name(node)}")
 
 
-def _kernel_step(kernel: Native, keep_layout: bool) -> Function:
-    fast = kernel.fast
+class _Code:
+    """The body of a Python function. All its names are made up, so no text of the user's goes in."""
 
-    def step(*operands: Any) -> Any:
-        if keep_layout and not all(map(_in_c_order, operands)):
-            raise GivenUp
-        results = fast(*operands)
-        if results is NotImplemented and (results := kernel(*operands)) is NotImplemented:
-            raise GivenUp
-        return results
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._scope: dict[str, Any] = {}
+        self._names: dict[Node, str] = {}
 
-    return step
+    def hold(self, value: object) -> str:
+        """The name of a new global."""
+        self._scope[name := f"g{len(self._scope)}"] = value
+        return name
+
+    def name(self, node: Node) -> str:
+        if node not in self._names:
+            self._names[node] = self.hold(node.value) if node.op == "constant" else f"v{len(self._names)}"
+        return self._names[node]
+
+    def names(self, nodes: Iterable[Node]) -> str:
+        return ", ".join(map(self.name, nodes))
+
+    def assign(self, target: Node, function: Function, operands: Iterable[Node]) -> None:
+        self.lines.append(f"{self.name(target)} = {self.hold(function)}({self.names(operands)})")
+
+    def free(self, nodes: Sequence[Node]) -> None:
+        if nodes:
+            self.lines.append(f"del {self.names(nodes)}")
+
+    def function(self, inputs: Iterable[Node], last_line: str) -> Function:
+        exec("\n    ".join([f"def relay(saved, {self.names(inputs)}):", *self.lines, last_line]), self._scope)
+        relay: Function = self._scope.pop("relay")  # so that it and its globals form no cycle
+        return relay
 
 
-def _in_c_order(array: Any) -> bool:
-    steps = [abs(stride) for stride, n in zip(array.strides, array.shape, strict=True) if stride and n > 1]
-    return steps == sorted(steps, reverse=True)
+def _first_call(kernel: Native, *operands: Array) -> object:
+    results = kernel(*operands)
+    return give_up() if results is NotImplemented else results
 
 
-def _numpy_step(node: Node, checks: Sequence[Check]) -> Function:
+def _require_c_order(*arrays: Array) -> None:
+    for array in map(np.asarray, arrays):
+        steps = [abs(step) for step, n in zip(array.strides, array.shape, strict=True) if step and n > 1]
+        if steps != sorted(steps, reverse=True):
+            give_up()
+
+
+def _numpy_function(node: Node, checks: Sequence[Check]) -> Function:
     if checks:  # on an empty array, or a dtype that the CPU has no vectors for
         return lambda x: x if all(check.holds(x) for check in checks) else give_up()
     if node.op == "getitem":
         return operator.itemgetter(numpy_index(node.attr("index")))
-    return functools.partial(node.operator.evaluate, **dict(node.attrs))
+    if node.op == "transpose":
+        return operator.methodcaller("transpose", node.attr("axes"))
+    return (
+        functools.partial(node.operator.evaluate, **dict(node.attrs))
+        if node.attrs
+        else node.operator.evaluate
+    )
 
 
-def _with_named_extents(program: Program, node: Node, operand: Any, *inputs: Any) -> Any:
+def _with_named_extents(program: Program, node: Node, operand: Array, *inputs: Array) -> object:
     return compute(node, [operand], bind_extents(program, dict(zip(program.inputs, inputs, strict=True))))

@@ -1,6 +1,6 @@
 """Turns a program into something to call.
 
-A call tries up to three ways, each compiled when it is first needed: the program under its guard; the
+A call makes up to three attempts, each compiled when it is first needed: the program under its guard; the
 program as written, without fused multiply-adds; and NumPy, one operator at a time.
 """
 
@@ -13,69 +13,72 @@ from typing import Any
 
 import numpy as np
 
-from algsimp.analysis.steps import pinned
+from algsimp.contract.checks import is_library_call
 from algsimp.contract.guard import Guard
 from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
-from algsimp.ir.node import Array, Node, walk
-from algsimp.ir.program import Program
-from algsimp.kernel.call.native import Function, Native
-from algsimp.kernel.call.plan import Kernel
+from algsimp.ir.node import Array, Node, substitute, variable, walk
+from algsimp.ir.program import Program, Spec
+from algsimp.kernel.call import blocks
+from algsimp.kernel.call.native import Function, Handlers, Native
+from algsimp.kernel.call.plan import Kernel, Plan
+from algsimp.kernel.call.prepare import Prepared, prepare
 from algsimp.kernel.call.relay import Relay, give_up
-from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, fusable_nodes, inexact_nodes
+from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, needs_copy
 from algsimp.kernel.runtime import abi
-from algsimp.kernel.runtime.abi import OVERFLOW, UNDERFLOW, ZERO_DIVISION
 from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.kernel.runtime.target import Target
-from algsimp.kernel.schedule.checks import edge_checks, guard_checks
-from algsimp.kernel.schedule.graph import contractible
-
-_FLAGS = {"over": OVERFLOW, "under": UNDERFLOW, "divide": ZERO_DIVISION}
 
 
 @dataclass
-class _RangeMisses:
+class Counter:
+    """Counts an event, and tells a listener of each."""
+
     count: int = 0
-    callback: Callable[[], None] | None = None
+    listener: Callable[[], None] | None = None
 
     def __call__(self) -> None:
         self.count += 1
-        if self.callback:
-            self.callback()
+        if self.listener:
+            self.listener()
+
+
+@dataclass(frozen=True)
+class _Settings:
+    exact: bool
+    target: Target
+    range_misses: Counter
 
 
 class Runner:
     """Takes values in the order of `program.inputs`, and returns a tuple of fresh arrays."""
 
     def __init__(
-        self, program: Program, guard: Guard | None, exact: bool, target: Target, when_empty: Program
+        self, program: Program, guard: Guard | None, exact: bool, target: Target, as_written: Program
     ) -> None:
-        self._misses, self._when_empty = _RangeMisses(), when_empty
-        self._way = _Way(program, guard, exact, not exact, target, self._misses)
-        self.fast = self._way.fast
-        """Serves, without running any Python, calls like one that the runner has seen.
+        self._as_written = as_written
+        self.range_misses = Counter()
+        """Calls with an input outside its declared range. NaN is in every range."""
+        self.fallbacks = Counter()
+        """Calls that were redone from the start, for any reason."""
+        settings = _Settings(exact, target, self.range_misses)
+        self._first = _Attempt(program, guard, settings, fma=not exact, on_fallback=self.fallbacks)
+        self.fast = self._first.fast
+        """Serves calls like one that the runner has seen. A single kernel runs no Python.
 
         It returns what the program does, with NumPy scalars for 0-d arrays, and else NotImplemented.
         """
 
     def __call__(self, *values: Any) -> tuple[Array, ...]:
         if errors_are_trapped() or not all(map(np.size, values)):
-            result = _in_numpy(self._when_empty, *values)
+            result = _in_numpy(self._as_written, *values)
         else:
-            result = self._way(*values)
+            result = self._first(*values)
         return tuple(map(np.asarray, result)) if type(result) is tuple else (np.asarray(result),)
 
     @property
-    def range_misses(self) -> int:
-        """How many calls had an input outside its declared range. NaN is in every range."""
-        return self._misses.count
-
-    @property
-    def on_range_miss(self) -> Callable[[], None] | None:
-        return self._misses.callback
-
-    @on_range_miss.setter
-    def on_range_miss(self, callback: Callable[[], None] | None) -> None:
-        self._misses.callback = callback
+    def native_calls(self) -> int:
+        """How many calls have gone through compiled code."""
+        return self._first.native.calls if self._first.native else 0
 
 
 def compile_program(
@@ -84,108 +87,167 @@ def compile_program(
     *,
     exact: bool = False,
     target: Target | None = None,
-    when_empty: Program | None = None,
+    as_written: Program | None = None,
 ) -> Runner:
     """`target` may name a CPU whose code the host can also run.
 
-    Empty arrays go to `when_empty`, since a stable log-sum-exp needs a maximum.
+    NumPy runs `as_written` where the caller traps floating-point errors, and on empty arrays, for which
+    a stable log-sum-exp has no maximum.
     """
-    when_empty = when_empty or (guard.fallback if guard else program)
-    return Runner(program, guard, exact, target or Target.host(), when_empty)
+    as_written = as_written or (guard.fallback if guard else program)
+    return Runner(program, guard, exact, target or Target.host(), as_written)
 
 
-class _Way:
-    """One way to run a program. It refers only to later ways, so its code is freed when it is dropped."""
+class _Attempt:
+    """One way to run a program. It refers only to later attempts, so its code is freed when it is dropped."""
 
     def __init__(
-        self, program: Program, guard: Guard | None, exact: bool, fma: bool, target: Target, misses: Function
+        self,
+        program: Program,
+        guard: Guard | None,
+        settings: _Settings,
+        fma: bool = False,
+        on_fallback: Callable[[], None] = lambda: None,
     ) -> None:
         written = guard.fallback if guard else program
         self._in_numpy = functools.partial(_in_numpy, written)
-        self._native: Function = _declines
-        self.fast: Function = _declines
+        self.native: Native | None = None
+        self.fast: Function = _decline
         if not abi.is_supported():
             return
-        nodes = program.nodes()
-        own_bits = pinned(nodes)
-        products = frozenset(contractible(nodes, program.outputs, own_bits) if fma and target.fma else ())
-        if guard:
-            checks = guard_checks(program, guard)
+        prepared = prepare(program, guard, settings.target, exact=settings.exact, fma=fma)
+        kernel = prepared.kernel
+        fallback = _second_attempt(written, settings) if guard or kernel.contracted else self._in_numpy
+        if prepared.in_numpy or sum(map(bulk, prepared.fusable)) > LARGEST_KERNEL:
+            relay = _relay(program, guard, prepared, settings, fallback, on_fallback)
+            kernel, handlers = Kernel(kernel.inputs), Handlers(relay, settings.range_misses)
         else:
-            inexact = inexact_nodes(fusable_nodes(nodes, target, own_bits, exact), products, target)
-            checks = edge_checks(program, inexact)
-        order = walk([*program.outputs, *[check.node for check in checks]])
-        fusable = fusable_nodes(order, target, own_bits, exact)
-        contracted = products & contractible(order, program.outputs, own_bits)
-        retreat: Function = self._in_numpy
-        if guard or contracted:
-            retreat = _lazy(functools.partial(_Way, written, None, exact, False, target, misses))
-        # A sum in another order, or a product that is not rounded, can overflow where NumPy's does not.
-        reorders = contracted or any(x.op in ("sum", "mean") and x.dtype.kind == "f" for x in fusable)
-        watched = sum(_FLAGS.values()) if guard else OVERFLOW if reorders else 0
-        inputs = list(map(program.input_node, program.inputs))
-        kernel = Kernel(inputs, program.outputs, checks, contracted, watched)
-        in_numpy = [node for node in order if node.args and node not in fusable]
-        if in_numpy or sum(map(bulk, fusable)) > LARGEST_KERNEL:
-            keep_layout = any(_depends_on_layout(x) and (exact or x in own_bits) for x in in_numpy)
-            relay: Function = Relay(
-                program,
-                kernel,
-                fusable,
-                lambda part: Native(part, target, True, give_up, misses),
-                keep_layout,
+            retreat = functools.partial(_retreat, on_fallback, fallback)
+            repair = functools.partial(_repair, (*kernel.outputs, *written.outputs), fallback, retreat)
+            handlers = Handlers(
+                retreat, settings.range_misses, repair if kernel.checks or kernel.watched else None
             )
-            if any(node.operator.kind != "layout" for node in in_numpy):
-                errors: dict[str, Any] = dict.fromkeys(_FLAGS if guard else (), "raise")
-                relay = np.errstate(all="ignore", **errors)(relay)
-            kernel, retreat = Kernel(inputs), _in_relay(relay, _returns_tuple(program), retreat)
-        self._native = native = Native(kernel, target, _returns_tuple(program), retreat, misses, True)
-        self.fast = native.fast
+        self.native = Native(
+            kernel, settings.target, handlers, returns_tuple=_returns_tuple(program), heeds_errstate=True
+        )
+        self.fast = self.native.fast
 
     def __call__(self, *values: Any) -> Any:
-        result = self._native(*values)
+        result = self.native(*values) if self.native else NotImplemented
         return self._in_numpy(*values) if result is NotImplemented else result
 
 
-def _declines(*values: Any) -> Any:
+def _decline(*values: object) -> object:
     return NotImplemented
 
 
-def _lazy(make: Callable[[], Function]) -> Function:
-    made = functools.cache(make)
+def _second_attempt(written: Program, settings: _Settings) -> Function:
+    made = functools.cache(lambda: _Attempt(written, None, settings))
     return lambda *values: made()(*values)
 
 
+def _retreat(on_fallback: Callable[[], None], fallback: Function, *values: Any) -> object:
+    on_fallback()
+    return fallback(*values)
+
+
+def _repair(
+    outputs: Sequence[Node],
+    fallback: Function,
+    retreat: Function,
+    plan: Plan,
+    result: blocks.Outputs,
+    failed: int,
+    *values: Any,
+) -> object:
+    assert plan.rows
+    plan.rows.is_cut = is_cut = plan.rows.is_cut or blocks.find_cut(plan.rows, outputs)
+    if not is_cut:
+        plan.stop_at_first_failure()
+        return retreat(*values)
+    blocks.redo(result, failed, values, is_cut, fallback)
+    return result
+
+
+def _relay(
+    program: Program,
+    guard: Guard | None,
+    prepared: Prepared,
+    settings: _Settings,
+    fallback: Function,
+    on_fallback: Callable[[], None],
+) -> Function:
+    """Runs the program in several steps. If it falls back, it keeps the costly values that it has got."""
+    handlers, as_tuple = Handlers(give_up, settings.range_misses), _returns_tuple(program)
+    native = functools.partial(
+        Native, target=settings.target, handlers=handlers, returns_tuple=True, heeds_errstate=False
+    )
+    keeps_layout = any(
+        _depends_on_layout(x) and (settings.exact or x in prepared.pinned) for x in prepared.in_numpy
+    )
+    reused = _reusable(prepared.in_numpy, guard) if guard else []
+    resume = _second_attempt(_given(guard.fallback, reused), settings) if guard and reused else fallback
+    steps = Relay(
+        program, prepared.kernel, prepared.fusable, prepared.checks.products, native, keeps_layout, reused
+    ).function()
+    arithmetic = [node for node in prepared.in_numpy if node.operator.kind != "layout"]
+    if arithmetic:
+        is_watched = guard and any(not is_library_call(x) or x.dtype.kind == "c" for x in arithmetic)
+        errors: dict[str, Any] = dict.fromkeys(prepared.checks.flags if is_watched else (), "raise")
+        steps = np.errstate(all="ignore", **errors)(steps)
+    # A rewrite may solve another system than the written program does.
+    failures = (FloatingPointError, np.linalg.LinAlgError) if guard else (FloatingPointError,)
+
+    def call(*values: Any) -> object:
+        saved: dict[Node, Array] = {}
+        try:
+            return _packed(steps(saved, *values), as_tuple)
+        except failures:
+            pass  # its traceback holds the temporaries, so leave the handler first
+        on_fallback()
+        if len(saved) < len(reused):
+            return fallback(*values)
+        return resume(*values, *map(saved.get, reused))
+
+    return call
+
+
+def _reusable(in_numpy: Sequence[Node], guard: Guard) -> list[Node]:
+    """The last library calls that both programs share, if the guard tests nothing that leads to them."""
+    shared = set(filter(is_library_call, in_numpy))
+    last = [node for node in walk(guard.fallback.outputs, stop=shared) if node in shared]
+    earlier = {node for node in walk(arg for node in last for arg in node.args) if node.args}
+    return last if earlier.isdisjoint(walk(guard.conditions, stop=shared)) else []
+
+
+def _given(program: Program, nodes: Sequence[Node]) -> Program:
+    """The program with these nodes as further inputs."""
+    new = {node: variable(f"saved {k}", node.dtype, node.shape) for k, node in enumerate(nodes)}
+    inputs = {**program.inputs, **{x.name: Spec(x.shape, x.dtype) for x in new.values()}}
+    return Program(inputs, substitute(program.outputs, new), program.returns_tuple)
+
+
 def _depends_on_layout(node: Node) -> bool:
-    return node.operator.kind in ("reduction", "contraction") and node.dtype.kind == "f"
+    return node.operator.kind in ("reduction", "contraction", "opaque") and node.dtype.kind in "fc"
 
 
 def _returns_tuple(program: Program) -> bool:
     return program.returns_tuple or len(program.outputs) != 1
 
 
-def _packed(outputs: Sequence[Any], as_tuple: bool) -> Any:
+def _packed(outputs: Sequence[Array], as_tuple: bool) -> object:
     if as_tuple:
         return tuple([output if output.ndim else output[()] for output in outputs])
     return outputs[0] if outputs[0].ndim else outputs[0][()]
 
 
-def _in_relay(relay: Function, as_tuple: bool, retreat: Function) -> Function:
-    def call(*values: Any) -> Any:
-        try:
-            return _packed(relay(*values), as_tuple)
-        except FloatingPointError:
-            pass  # its traceback holds the temporaries, so leave the handler first
-        return retreat(*values)
-
-    return call
-
-
 def _in_numpy(program: Program, *values: Any) -> Any:
     """Floating-point errors are silent, unless the caller traps some."""
     arrays = dict(zip(program.inputs, values, strict=True))
-    extents = bind_extents(program, arrays)
     leaves = {x: np.asarray(arrays[x.name], x.dtype) for x in map(program.input_node, arrays)}
+    visit = functools.partial(compute, extents=bind_extents(program, arrays))
     with np.errstate(all=None if errors_are_trapped() else "ignore"):
-        known = evaluate_nodes(program.outputs, functools.partial(compute, extents=extents), leaves)
-    return _packed([np.array(known[x]) for x in program.outputs], _returns_tuple(program))
+        known = evaluate_nodes(program.outputs, visit, leaves)
+    copied = needs_copy(program.outputs, ())
+    outputs = [np.array(known[x], copy=copy or None) for x, copy in zip(program.outputs, copied, strict=True)]
+    return _packed(outputs, _returns_tuple(program))

@@ -110,8 +110,11 @@ class Span:
         if dtype == BOOL:
             return self.store(pointer, stride, [part.convert("zext", BYTE) for part in parts])
         if stride == 0:
-            first = e.emit(f"extractelement {e.type(dtype)} {parts[0].registers[0]}, i32 0")
-            return e.lines.append(f"store {element_type(dtype)} {first}, ptr {pointer}, align 1")
+            for k, part in enumerate(parts):
+                first = e.emit(f"extractelement {e.type(dtype)} {part.registers[0]}, i32 0")
+                at = advanced(e, pointer, k, dtype.itemsize)
+                e.lines.append(f"store {element_type(dtype)} {first}, ptr {at}, align 1")
+            return None
         for k in range(self.ways):
             registers = [part.registers[k % len(part.registers)] for part in parts]
             place = (advanced(e, pointer, k * e.lanes, stride), stride, dtype, registers)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algsimp.contract.checks import Test
 from algsimp.ir.node import DType, Node
 from algsimp.kernel.codegen import maths
 from algsimp.kernel.codegen.access import Span, Word, splat, typed
 from algsimp.kernel.codegen.lanes import Emitter, Vec, element_type, fma, where
 from algsimp.kernel.codegen.totals import combine
 from algsimp.kernel.runtime.records import Status
-from algsimp.kernel.schedule.checks import Test
 from algsimp.kernel.schedule.graph import Edge, Kind, Value, View
 from algsimp.kernel.schedule.phases import Nest
 from algsimp.kernel.schedule.sizes import Size
@@ -146,7 +146,13 @@ def _share_marks(nest: Nest) -> dict[Value, _Mark]:
     marks = {}
     for value in nest.body:
         if check := value.check:
-            kind = _Mark(check.test, check.bound, check.status, value.dtype, 0)
+            kind = _Mark(
+                check.test,
+                check.bound,
+                Status.OUT_OF_RANGE if check.is_range else Status.UNTRUSTED,
+                value.dtype,
+                0,
+            )
             marks[value] = kind._replace(number=counts[kind] // sharers)
             counts[kind] += 1
     return marks

@@ -13,21 +13,19 @@ from algsimp.kernel.codegen.access import shuffle
 from algsimp.kernel.codegen.lanes import Emitter, Vec, where
 from algsimp.kernel.schedule.graph import Value
 
-_COMBINER = {"sum": "add", "mean": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-
 Carried = list[Vec]
 """What one iteration of a loop passes to the next."""
 
 
 def combine(reduction: Value, a: Vec, b: Vec) -> Vec:
-    op = _COMBINER[reduction.node.op]
+    op = reduction.node.operator.combiner
     if reduction.dtype == BOOL:
         return a | b if op == "maximum" else a & b
     return maths.apply(op, a, b)
 
 
 def is_inexact_sum(reduction: Value) -> bool:
-    return reduction.node.op in ("sum", "mean") and reduction.dtype.kind == "f"
+    return reduction.node.operator.combiner == "add" and reduction.dtype.kind == "f"
 
 
 def identity(reduction: Value) -> float:

@@ -2,60 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 
+from algsimp.analysis.steps import is_step
 from algsimp.ir import shapes
-from algsimp.ir.node import Node
-from algsimp.kernel.codegen import maths
-from algsimp.kernel.runtime.target import Target
-from algsimp.kernel.schedule.geometry import adds_unit_axes
+from algsimp.ir.node import Node, walk
+from algsimp.kernel.partition.complex_pairs import JOIN, PARTS
+
+HasForm = Callable[[Node, bool], bool]
+"""Whether an elementwise node has a vector form; if the flag is set, one with NumPy's own bits."""
 
 LARGEST_KERNEL = 3000
 """In `bulk`. LLVM's time grows faster than the code, and it cannot be interrupted."""
+_BULK_OF_A_REDUCTION = 100
+"""It brings loops of its own."""
+WHOLE = (None, None, None)
+"""The index `:`."""
 
 _ALGEBRAIC = ("hypot", "cbrt")
 
 
 def bulk(node: Node) -> int:
-    """What it adds to the time to compile, in simple operations. A reduction brings loops of its own."""
-    return 100 if node.operator.kind == "reduction" else 1
+    """What it adds to the time to compile, in simple operations."""
+    return _BULK_OF_A_REDUCTION if node.operator.kind == "reduction" else 1
 
 
-def is_fusable(node: Node, target: Target, pinned: bool, exact: bool) -> bool:
-    """A `pinned` node needs NumPy's own bits. With `exact`, so do all but transcendental functions."""
-    if node.is_complex or 0 in node.shape or any(0 in arg.shape for arg in node.args):
+def adds_unit_axes(node: Node) -> bool:
+    """Whether a layout operator does nothing but add or drop axes of extent 1."""
+    if node.op == "getitem":
+        return all(entry in (None, WHOLE, "...") for entry in node.attr("index"))
+    if node.op != "reshape" or not shapes.is_concrete(node.shape + node.args[0].shape):
         return False
+    return [n for n in node.shape if n != 1] == [n for n in node.args[0].shape if n != 1]
+
+
+def numpy_bits(order: Sequence[Node]) -> set[Node]:
+    """The nodes that must have NumPy's own bits. A branch cut needs them only of its operands."""
+    steps = list(filter(is_step, order))
+    cuts = {
+        node
+        for node in steps
+        if node.is_complex
+        and node.operator.kind == "elementwise"
+        and not node.operator.step
+        and node.op != "astype"
+    }
+    return set(walk(x for node in steps for x in (node.args if node in cuts else [node])))
+
+
+def is_fusable(node: Node, has_form: HasForm, pinned: bool, exact: bool) -> bool:
+    """A `pinned` node needs NumPy's own bits. With `exact`, so do all but transcendental functions."""
+    if 0 in node.shape or any(0 in arg.shape for arg in node.args):
+        return False
+    if node.is_complex:
+        return node.operator is JOIN or (node.op in PARTS and node.args[0].op != "constant")
     kind = node.operator.kind
     if kind == "elementwise":
         algebraic = node.op in _ALGEBRAIC or (node.op == "power" and node.args[1].number is not None)
-        return maths.has_form(node, target, pinned or (exact and (algebraic or not node.operator.rounds)))
+        return has_form(node, pinned or (exact and (algebraic or not node.operator.rounds)))
     if kind == "reduction":
         # Whether a product overflows on the way depends on its order.
-        return node.dtype.kind != "f" or not (
-            pinned or exact or node.op == "prod" or node.dtype == np.float16
+        return bool(node.operator.combiner) and (
+            node.dtype.kind != "f" or not (pinned or exact or node.op == "prod" or node.dtype == np.float16)
         )
     if node.op in ("broadcast_to", "broadcast_like"):
         return node.op == "broadcast_like" or shapes.is_concrete(node.shape)
     return node.op == "size" or adds_unit_axes(node)
 
 
-def fusable_nodes(order: Sequence[Node], target: Target, pinned: Container[Node], exact: bool) -> set[Node]:
-    fusable = {node for node in order if node.args and is_fusable(node, target, node in pinned, exact)}
+def fusable_nodes(
+    order: Sequence[Node], has_form: HasForm, pinned: Container[Node], exact: bool
+) -> set[Node]:
+    fusable = {node for node in order if node.args and is_fusable(node, has_form, node in pinned, exact)}
     for node in reversed(order):
         if node not in fusable:  # a view costs NumPy nothing
             fusable.difference_update(arg for arg in node.args if arg.operator.kind == "layout")
     return fusable
 
 
-def inexact_nodes(fusable: Iterable[Node], contracted: Container[Node], target: Target) -> set[Node]:
+def inexact_nodes(fusable: Iterable[Node], contracted: Container[Node], has_form: HasForm) -> set[Node]:
     """Those that a kernel may round unlike NumPy."""
     return {
         node
         for node in fusable
         if any(arg in contracted for arg in node.args)
-        or (node.operator.rounds and node.dtype.kind == "f" and not maths.has_form(node, target, exact=True))
+        or (node.operator.rounds and node.dtype.kind == "f" and not has_form(node, True))
     }
 
 
@@ -89,9 +122,7 @@ def needs_copy(outputs: Sequence[Node], fusable: Container[Node]) -> list[bool]:
     for node in outputs:
         while node.op in ("reshape", "transpose", "keep") and node not in fusable:
             node = node.args[0]
-        is_view = (
-            node.operator.kind in ("leaf", "layout") and node.op != "concatenate" and node not in fusable
-        )
+        is_view = not node.args or (node.operator.view and node not in fusable)
         answers.append(is_view or node in taken)
         taken.add(node)
     return answers

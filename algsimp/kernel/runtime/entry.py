@@ -128,6 +128,7 @@ def _work_out(plan: Word, frame: Word) -> Word:
 
 
 def _run(entry: Word, plan: Word, frame: Word, values: Word) -> Word:
+    entry.n_calls += 1
     if not plan.n_phases:
         return python.PyObject_Vectorcall(entry.retreat, values, entry.n_arguments, 0)
     outputs = stack(plan.n_outputs)
@@ -135,18 +136,39 @@ def _run(entry: Word, plan: Word, frame: Word, values: Word) -> Word:
     status = Status.RAISED
     if made == plan.n_outputs:
         status = _run_in_scratch(plan, frame)
-    if not status:
+    failures = address_of(frame[plan.failures_at])
+    if not status and not failures.failed_blocks:
         return _pack(entry, outputs, made)
+    if not status & Status.RAISED and (status | failures.reasons) & Status.OUT_OF_RANGE:
+        noted = python.PyObject_CallNoArgs(entry.on_range_miss)
+        python.Py_DecRef(noted)
+        if not noted:
+            status = Status.RAISED
+    if not status:
+        return _repair(entry, plan, _pack(entry, outputs, made), failures.failed_blocks, values)
     for k in range(made):
         python.Py_DecRef(outputs[k])
     if status & Status.RAISED:
         return 0
-    if status & Status.OUT_OF_RANGE:
-        noted = python.PyObject_CallNoArgs(entry.on_range_miss)
-        if not noted:
-            return 0
-        python.Py_DecRef(noted)
     return python.PyObject_Vectorcall(entry.retreat, values, entry.n_arguments, 0)
+
+
+def _repair(entry: Word, plan: Word, result: Word, failed_blocks: Word, values: Word) -> Word:
+    """Calls `entry.repair(plan.owner, result, failed_blocks, *values)`, and gives up `result`."""
+    if not result:
+        return 0
+    arguments = stack(3 + entry.n_arguments)
+    arguments[0] = plan.owner
+    arguments[1] = result
+    arguments[2] = python.PyLong_FromUnsignedLongLong(failed_blocks)
+    for k in range(entry.n_arguments):
+        arguments[3 + k] = values[k]
+    repaired = 0
+    if arguments[2]:
+        repaired = python.PyObject_Vectorcall(entry.repair, arguments, 3 + entry.n_arguments, 0)
+    python.Py_DecRef(arguments[2])
+    python.Py_DecRef(result)
+    return repaired
 
 
 def _allocate_outputs(plan: Word, frame: Word, outputs: Word) -> Word:

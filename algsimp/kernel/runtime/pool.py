@@ -10,10 +10,11 @@ import ctypes
 import time
 
 from algsimp.kernel.runtime.abi import immortal, libc, python
-from algsimp.kernel.runtime.records import Pool, Status, Worker
+from algsimp.kernel.runtime.records import BLOCKS, Pool, Status, Worker
 from algsimp.kernel.runtime.subset import (
     Word,
     address_of,
+    bit_count,
     c_int,
     exchange,
     fetch_add,
@@ -33,6 +34,9 @@ AWAKE_FOR = 300_000
 PATIENCE = 100_000
 PENALTY = 2
 """After waiting for a worker that lost its core, the caller works alone for this many times as long."""
+
+MOST_FAILED_BLOCKS = BLOCKS // 3
+"""With more, redoing all of the call is about as quick, and needs no copies."""
 
 MAX_RANK = 64
 WORKER_BYTES = ctypes.sizeof(Worker)
@@ -82,6 +86,31 @@ def _run_task(phase: Word, frame: Word, watched: Word, task: Word) -> Word:
         box[k] = index * chunk
         box[k + 1] = min(index * chunk + chunk, frame[phase.grid_at[k]])
         box[k + 2] = index
+    if not phase.notes_failures_at:
+        return _run_box(phase, frame, watched, box)
+    failures = address_of(frame[phase.notes_failures_at])
+    if observe(failures.failed_blocks) and not _blocks_of(phase, frame, box) & ~observe(
+        failures.failed_blocks
+    ):
+        return 0  # it will be redone anyway
+    status = _run_box(phase, frame, watched, box)
+    if not status:
+        return 0
+    _clear_flags(watched)
+    fetch_or(failures.reasons, status)
+    fetch_or(failures.failed_blocks, _blocks_of(phase, frame, box))
+    if bit_count(observe(failures.failed_blocks)) > MOST_FAILED_BLOCKS:
+        return observe(failures.reasons)
+    return 0
+
+
+def _blocks_of(phase: Word, frame: Word, box: Word) -> Word:
+    """A bit for each block that the box touches."""
+    extent = frame[phase.grid_at[0]]
+    return (2 << (box[1] - 1) * BLOCKS // extent) - (1 << box[0] * BLOCKS // extent)
+
+
+def _run_box(phase: Word, frame: Word, watched: Word, box: Word) -> Word:
     for k in range(phase.n_stages):
         status = phase.stages[k](frame, box)
         if status:

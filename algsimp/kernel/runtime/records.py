@@ -24,18 +24,21 @@ def record(name: str, *fields: str | tuple[str, Any]) -> Any:
 
 # A call's sizes and addresses lie in a frame of words. Fields that end in `_at` are indexes into it.
 Entry = record(
-    "Entry", "first_plan", "n_arguments", "returns_tuple", "retreat", "on_range_miss", "heeds_errstate"
-)
+    "Entry", "first_plan", "n_arguments", "returns_tuple", "heeds_errstate", "retreat", "repair",
+    "on_range_miss", "n_calls",
+)  # fmt: skip
 Plan = record(
     "Plan", "next_plan", "owner", "arguments", "frame", "frame_size", "formulas", "n_formulas",
-    "outputs", "n_outputs", "phases", "n_phases", "scratch_at", "scratch_size_at", "watched",
+    "outputs", "n_outputs", "phases", "n_phases", "scratch_at", "scratch_size_at", "watched", "failures_at",
 )  # fmt: skip
 Argument = record(
     "Argument", "python_type", "passing", "dtype_class", "rank", "flag_mask", "flag_bits",
     "extents_at", "steps_at", "address_at", "value_at", "lowest", "highest",
 )  # fmt: skip
 Output = record("Output", "descr", "output_rank", "layout_at", "bytes_at", "data_at")
-Phase = record("Phase", "stages", "n_stages", "grid_at", "grid_rank", "tasks_at", "weight_at")
+Phase = record(
+    "Phase", "stages", "n_stages", "grid_at", "grid_rank", "tasks_at", "weight_at", "notes_failures_at"
+)
 
 # Threads. Padding keeps words that different threads write on different cache lines.
 _PADDING = ("_padding", c_char * 128)
@@ -80,4 +83,9 @@ class Status(enum.IntEnum):
     RAISED = 4
 
 
+Failures = record("Failures", "failed_blocks", "reasons")
+"""A bit for each block of the last phase's outer loop in which a check failed, and the `Status` bits."""
+
+BLOCKS = 64
+"""One for each bit of a word."""
 UNBOUND = -(2**63)

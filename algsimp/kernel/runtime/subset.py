@@ -21,7 +21,7 @@ Word = Any
 
 _OPCODES = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem",
-    ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitAnd: "and", ast.BitOr: "or", ast.LShift: "shl",
 }  # fmt: skip
 _PREDICATES = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge"}
 
@@ -44,6 +44,7 @@ exchange = Primitive(("atomicrmw xchg ptr {0}, i64 {1} seq_cst",), in_place=True
 observe = Primitive(("load atomic i64, ptr {0} seq_cst, align 8",), in_place=True)
 address_of = Primitive(("ptrtoint ptr {0} to i64",), in_place=True)
 stack = Primitive(("alloca i64, i64 {0}, align 64", "ptrtoint ptr {_} to i64"))
+bit_count = Primitive(("call i64 @llvm.ctpop.i64(i64 {0})",))
 c_int = Primitive(("trunc i64 {0} to i32", "sext i32 {_} to i64"))
 int_to_double = Primitive(("sitofp i64 {0} to double", "bitcast double {_} to i64"))
 double_to_single = Primitive(
@@ -58,7 +59,9 @@ _BUILTINS = {
     "min": Primitive(("call i64 @llvm.smin.i64(i64 {0}, i64 {1})",)),
     "max": Primitive(("call i64 @llvm.smax.i64(i64 {0}, i64 {1})",)),
 }
-_DECLARATIONS = "declare i64 @llvm.smin.i64(i64, i64)\ndeclare i64 @llvm.smax.i64(i64, i64)"
+_DECLARATIONS = """declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
+declare i64 @llvm.ctpop.i64(i64)"""
 
 
 def translate(roots: Iterable[Callable[..., Any]]) -> str:
@@ -191,6 +194,8 @@ class _Function:
                 return str(int(number))
             case ast.UnaryOp(ast.USub(), operand):
                 return self._emit(f"sub i64 0, {self._value(operand)}")
+            case ast.UnaryOp(ast.Invert(), operand):
+                return self._emit(f"xor i64 -1, {self._value(operand)}")
             case ast.BinOp(left, op, right):
                 return self._emit(f"{_OPCODES[type(op)]} i64 {self._value(left)}, {self._value(right)}")
             case ast.Call(callee, arguments):

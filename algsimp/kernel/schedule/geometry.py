@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node
+from algsimp.kernel.partition.split import WHOLE
 from algsimp.kernel.runtime.records import Operation
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.sizes import Formula, Size, Sizes, Symbol, dense_strides, is_modest, product
@@ -26,8 +27,6 @@ MOST_UNROLLED = 4000
 """Operations in all."""
 WORTH_UNROLLING = 2048
 """Elements."""
-
-_WHOLE = (None, None, None)
 
 
 class ShapeMismatch(Exception):
@@ -49,15 +48,6 @@ class Geometry:
         return _memory_order(shape, self.ranks)
 
 
-def adds_unit_axes(node: Node) -> bool:
-    """Whether a layout operator does nothing but add or drop axes of extent 1."""
-    if node.op == "getitem":
-        return all(entry in (None, _WHOLE, "...") for entry in node.attr("index"))
-    if node.op != "reshape" or not shapes.is_concrete(node.shape + node.args[0].shape):
-        return False
-    return [n for n in node.shape if n != 1] == [n for n in node.args[0].shape if n != 1]
-
-
 def reduced_axes(node: Node, rank: int) -> tuple[int, ...]:
     """Those that a reduction or `size` runs along."""
     written = node.attr("axis")
@@ -75,10 +65,10 @@ def describe(order: Sequence[Node], arrays: Mapping[Node, Array], target: Target
     values: dict[Size, int] = {}
     try:
         given = _by_name(arrays, values)
-        inferred = _infer(order, given)
+        inferred = infer_shapes(order, given)
     except ShapeMismatch:
         given = _by_value(order, arrays, values)
-        inferred = _infer(order, given)
+        inferred = infer_shapes(order, given)
     ranks = _memory_ranks(arrays.values())
     awkward = [inferred[node] for node, array in arrays.items() if not array.flags.forc]
     for node in order:
@@ -88,7 +78,7 @@ def describe(order: Sequence[Node], arrays: Mapping[Node, Array], target: Target
     assumed, requirements = _short_axes(dict.fromkeys(awkward), ranks, values, short)
     if any(isinstance(extent, Symbol) for extent in assumed):
         given = {node: tuple(assumed.get(n, n) for n in shape) for node, shape in given.items()}
-        inferred = _infer(order, given)
+        inferred = infer_shapes(order, given)
     unrolled = _affordable({n for n in assumed.values() if isinstance(n, int) and n > 1}, inferred.values())
     strides = {node: _strides(node, given[node], array) for node, array in arrays.items()}
     return Geometry(inferred, strides, ranks, unrolled, requirements)
@@ -119,7 +109,8 @@ def _reduces(node: Node) -> bool:
     return node.operator.kind == "reduction"
 
 
-def _infer(order: Sequence[Node], given: Mapping[Node, Sizes]) -> dict[Node, Sizes]:
+def infer_shapes(order: Sequence[Node], given: Mapping[Node, Sizes]) -> dict[Node, Sizes]:
+    """For nodes that a kernel can compute. Raises ShapeMismatch."""
     inferred = dict(given)
     for node in order:
         if node in given:
@@ -156,12 +147,12 @@ def _broadcast(a: Sizes, b: Sizes) -> Sizes:
 
 
 def _with_new_axes(shape: Sizes, index: shapes.Index) -> Sizes:
-    spare = len(shape) - index.count(_WHOLE)
+    spare = len(shape) - index.count(WHOLE)
     if spare < 0:
         raise ShapeMismatch
     at = index.index("...") if "..." in index else len(index)
     extents = iter(shape)
-    return tuple(next(extents) if k else 1 for k in (*index[:at], *[_WHOLE] * spare, *index[at + 1 :]))
+    return tuple(next(extents) if k else 1 for k in (*index[:at], *[WHOLE] * spare, *index[at + 1 :]))
 
 
 def _memory_ranks(arrays: Iterable[Array]) -> dict[int, int]:

@@ -13,8 +13,9 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from algsimp.contract.checks import Check
 from algsimp.ir.node import DType, Node, constant
-from algsimp.kernel.schedule.checks import Check
+from algsimp.kernel.partition.complex_pairs import PARTS
 from algsimp.kernel.schedule.geometry import Geometry, reduced_axes
 from algsimp.kernel.schedule.sizes import Size, Sizes, Symbol, dense_strides, product, total
 
@@ -157,8 +158,12 @@ class Lowering:
     def _lower(self, node: Node) -> Iterator[tuple[Index, Value]]:
         axes = self._axes(node)
         for index in axes.indexes:
-            if not node.args or node in self._geometry.strides:
+            if node.dtype.kind == "c":
+                return  # only its parts are values
+            if self._is_leaf(node):
                 yield index, self._leaf(node, index)
+            elif node.op in PARTS:
+                yield index, self._complex_part(node, node.args[0], PARTS.index(node.op), index)
             elif node.operator.kind == "reduction":
                 yield index, self._reduction(node, index)
             elif node.op == "size":
@@ -173,6 +178,18 @@ class Lowering:
             else:
                 edges = tuple([self._edge(node, index, arg) for arg in node.args])
                 yield index, self._fused(Value(Kind.FORM, node, axes.space, edges))
+
+    def _is_leaf(self, node: Node) -> bool:
+        return not node.args or node in self._geometry.strides
+
+    def _complex_part(self, reader: Node, number: Node, which: int, index: Index) -> Value:
+        """The real or the imaginary part of `number`, whose shape `reader` has."""
+        if not self._is_leaf(number):
+            part = number.args[which]
+            return _copy(part, self._axes(reader).space, self._edge(reader, index, part))
+        view = self._view(number, index, Buffer(address_of(number)), self._geometry.strides[number])
+        view = view._replace(offset=total(view.offset, which * reader.dtype.itemsize))
+        return Value(Kind.LOAD, reader, self._axes(reader).space, view=view)
 
     def _leaf(self, node: Node, index: Index) -> Value:
         if node.number is not None:
@@ -250,11 +267,14 @@ class Lowering:
         runs: dict[Index, list[Value]] = {}
         for index in sorted(indexes, key=lambda index: [index[k] for k in inner]):
             start = tuple(0 if k in inner else i for k, i in enumerate(index))
-            runs.setdefault(start, []).append(self._parts[node][index])
+            if node.dtype.kind == "c":
+                runs.setdefault(start, []).extend(self._complex_part(node, node, k, index) for k in (0, 1))
+            else:
+                runs.setdefault(start, []).append(self._parts[node][index])
         for start, parts in runs.items():
             sink = parts[0]
             if len(parts) > 1 or sink.view or sink.kind == Kind.LITERAL:
-                sink = Value(Kind.STORE, node, space, tuple(map(whole, parts)))
+                sink = Value(Kind.STORE, sink.node, space, tuple(map(whole, parts)))
             sink.view = self._view(node, start, buffer, result.strides)
             graph.sinks.append(sink)
 

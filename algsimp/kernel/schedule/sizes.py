@@ -97,6 +97,11 @@ class Frame:
             self._places[size] = place
         return self._places[size]
 
+    def reserve(self, count: int) -> int:
+        """The first of so many new words, which are 0 at the start of each call."""
+        self.words += [0] * count
+        return len(self.words) - count
+
     def _append(self, word: int) -> int:
         self.words.append(word)
         return len(self.words) - 1

@@ -1,0 +1,46 @@
+"""Names the extents of a program over concrete shapes, so that one compilation serves other lengths."""
+
+from __future__ import annotations
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Node, make, transform, variable
+from algsimp.ir.program import Program, Spec
+from algsimp.ir.shapes import Dim
+from algsimp.kernel.partition.split import adds_unit_axes
+
+
+def with_named_extents(program: Program) -> Program:
+    """Equal extents share a name, but for 1. A program that needs its numbers is returned as it is."""
+    order = program.nodes()
+    if _needs_numbers(order):
+        return program
+    extents = dict.fromkeys(dim for spec in program.inputs.values() for dim in spec.shape if dim != 1)
+    names: dict[Dim, Dim] = {dim: f"n{k}" for k, dim in enumerate(extents)}
+    inputs = {
+        name: Spec([names.get(dim, dim) for dim in spec.shape], spec.dtype, spec.range)
+        for name, spec in program.inputs.items()
+    }
+
+    def rename(node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op == "input":
+            return variable(node.name, node.dtype, inputs[node.name].shape)
+        if (shape := node.attr("shape")) is None:
+            return node.with_args(args)
+        shape = [names.get(dim, dim) for dim in shape]
+        others = [k for k, dim in enumerate(shape) if isinstance(dim, int) and dim > 1]
+        if node.op == "reshape" and others and 0 not in node.shape:
+            shape[max(others, key=lambda k: int(shape[k]))] = -1
+        return make(node.op, args, (("shape", tuple(shape)),))
+
+    try:
+        return Program(inputs, transform(program.outputs, rename), program.returns_tuple)
+    except AlgsimpError:  # it relies on two extents that merely happen to agree
+        return program
+
+
+def _needs_numbers(order: list[Node]) -> bool:
+    """An opaque call's shape is stored, and a contraction is reordered through a reshape only by its numbers."""
+    if any("result_shape" in node.operator.attributes for node in order):
+        return True
+    regroups = any(node.op == "reshape" and not adds_unit_axes(node) for node in order)
+    return regroups and any(node.operator.kind == "contraction" for node in order)

@@ -1,0 +1,117 @@
+"""Guesses about a call's data, which stand in for declared ranges. The guard keeps a wrong guess right."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from algsimp.analysis.edges import near_edges
+from algsimp.analysis.facts import FactTable, limits
+from algsimp.analysis.sums import SUMS
+from algsimp.contract.checks import is_library_call
+from algsimp.ir.node import Array, DType, Node, walk
+from algsimp.ir.ops.record import Bounds
+from algsimp.ir.program import Program, Spec
+
+Ranges = dict[str, Bounds]
+
+_SAMPLE = 1 << 16
+"""About how many elements of an array are looked at."""
+_LARGEST_GUESSED = 1e30
+_OCTAVES_BELOW = 20
+"""How far under its least sample a positive array may go. A minimum varies more than a maximum does."""
+_SMALL_SHARE = 50
+"""An input is cheap to check if the program does this many operations for each of its elements."""
+
+
+def with_ranges(program: Program, ranges: Mapping[str, Bounds]) -> Program:
+    guessed = {
+        name: Spec(program.inputs[name].shape, program.inputs[name].dtype, ranges[name]) for name in ranges
+    }
+    return dataclasses.replace(program, inputs={**program.inputs, **guessed})
+
+
+def array_ranges(program: Program, values: Mapping[str, Array], work: float) -> Ranges:
+    """A generous range for each float array that has none. `work` is the program's cost on these values.
+
+    Where BLAS does the work, a large input that is only added and multiplied gets none: to check it would
+    take a pass of its own.
+    """
+    order = program.nodes()
+    library_calls = set(filter(is_library_call, order))
+    curved = (
+        walk((x for x in order if not _is_multilinear(x)), stop=library_calls) if library_calls else order
+    )
+    wanted = {node.name for node in curved if node.op == "input"}
+    guesses = {
+        name: _around(values[name])
+        for name, spec in program.inputs.items()
+        if spec.shape and _is_open(spec) and (name in wanted or np.size(values[name]) * _SMALL_SHARE <= work)
+    }
+    return {name: bounds for name, bounds in guesses.items() if bounds}
+
+
+def _is_open(spec: Spec) -> bool:
+    return spec.range is None and spec.dtype.kind == "f"
+
+
+def _is_multilinear(node: Node) -> bool:
+    return (
+        node.operator.kind != "elementwise" or node.op in (*SUMS, "square") or bool(node.operator.linear_in)
+    )
+
+
+def _around(array: Array) -> Bounds | None:
+    """A range around a sample of the finite elements."""
+    array = np.asarray(array)
+    step = math.ceil((array.size / _SAMPLE) ** (1 / max(array.ndim, 1))) | 1
+    sample = array[(slice(None, None, step),) * array.ndim]
+    if not (sample := sample[np.isfinite(sample)]).size:
+        return None
+    low, high = float(sample.min()), float(sample.max())
+    if (largest := max(-low, high, 1.0)) > _LARGEST_GUESSED:
+        return None
+    reach = 2.0 ** math.ceil(math.log2(largest) + 1)
+    return (low and 2.0 ** math.floor(math.log2(low) - _OCTAVES_BELOW) if low >= 0 else -reach), reach
+
+
+def loosened(old: Ranges, new: Ranges) -> Ranges:
+    """Keeps no more than that an array is never negative, and at the second try not even that."""
+    kept = [name for name in old if name in new and old[name][1] < math.inf]
+    return {name: (0.0, math.inf) for name in kept if min(old[name][0], new[name][0]) >= 0}
+
+
+def sign_ranges(program: Program, names: Sequence[str], values: Mapping[str, Array]) -> Ranges:
+    """For each of these scalars, whether it is negative, between 0 and 1, or at least 1."""
+    classes = {name: _sign_class(float(values[name]), program.inputs[name].dtype) for name in names}
+    return {name: bounds for name, bounds in classes.items() if bounds}
+
+
+def _sign_class(value: float, dtype: DType) -> Bounds | None:
+    """The classes stop at the cube roots of the dtype's limits, so that short products stay in range."""
+    small, large = limits(dtype).tiny ** (1 / 3), limits(dtype).max ** (1 / 3)
+    classes = (-large, -small), (small, 1 - 8 * limits(dtype).eps), (1.0, large)
+    return next(((low, high) for low, high in classes if low <= value <= high), None)
+
+
+def decisive_scalars(program: Program, values: Mapping[str, Array]) -> list[str]:
+    """The scalars whose present signs keep some array clear of a pole or of a domain's edge.
+
+    With `0 < b < 1` and `v >= 0`, the sum `b*v + (1 - b)*g**2` cannot cancel, and its root needs no check.
+    Any other scalar is a parameter whose next value may be anything.
+    """
+    scalars = [name for name, spec in program.inputs.items() if not spec.shape and _is_open(spec)]
+    if not scalars or not _arrays_near_edges(program):
+        return []
+    program = with_ranges(program, array_ranges(program, values, work=0))
+    risky = _arrays_near_edges(program)
+    cleared = risky - _arrays_near_edges(with_ranges(program, sign_ranges(program, scalars, values)))
+    read = {node.name for node in walk(cleared) if node.op == "input"}
+    return [name for name in scalars if name in read]
+
+
+def _arrays_near_edges(program: Program) -> set[Node]:
+    return {node for node, _ in near_edges(program.nodes(), FactTable(program.inputs)) if node.shape}

@@ -1,0 +1,114 @@
+"""One simplification of a program, compiled for what has been guessed of its data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+from algsimp.answer import Answer
+from algsimp.calls import guesses
+from algsimp.contract.checks import guard_checks
+from algsimp.contract.guard import unguarded
+from algsimp.ir.node import Array, make
+from algsimp.ir.program import Program
+from algsimp.kernel.call.runner import Runner, compile_program
+from algsimp.options import Options
+from algsimp.rewrite.cost import CostModel, as_cost_model, total_cost
+from algsimp.rewrite.passes.search import search
+
+MISSES_FORGIVEN = 8
+"""A few odd calls cost less in the fallback than a new search and compilation would."""
+_CHECK_COST = 1.5
+"""In additions. A running minimum or maximum competes with products for the same ports, and takes a register."""
+
+
+def price(options: Options) -> CostModel:
+    """What a node costs a call, at the real extents."""
+    return as_cost_model("kernel")
+
+
+class Version:
+    """It corrects itself: guesses that keep missing are loosened, and a guard that keeps failing is dropped."""
+
+    def __init__(self, program: Program, options: Options, signs: guesses.Ranges, on_change: Callable[[], None]) -> None:
+        """`on_change` is called when the next call should ask for its runner again."""
+        self._program, self._options, self._signs, self._on_change = program, options, signs, on_change
+        self._ranges: guesses.Ranges | None = None
+        self._runner: Runner | None = None
+        self._earlier_calls = 0
+        self.answer: Answer | None = None
+        self.is_stabilized = False
+
+    @property
+    def native_calls(self) -> int:
+        return self._earlier_calls + (self._runner.native_calls if self._runner else 0)
+
+    def runner(self, values: Mapping[str, Array]) -> Runner:
+        runner, answer = self._runner, self.answer
+        if runner and answer and not self._guesses_fail(runner):
+            return self._compile(_as_written(answer, self._options)) if self._guard_fails(runner) else runner
+        if all(output.op == "keep" for output in self._program.outputs):  # no rewrite may touch it
+            cost = total_cost(self._program.outputs, price(self._options))
+            return self._compile(Answer(self._program, self._program, cost, cost))
+        if self._options.mode == "safe":
+            self._guess(values)
+        answer = search(guesses.with_ranges(self._program, {**(self._ranges or {}), **self._signs}), self._options)
+        self.is_stabilized = bool(answer.guard and answer.guard.is_stabilized)
+        return self._compile(cheapest_to_run(answer, self._options))
+
+    def _guess(self, values: Mapping[str, Array]) -> None:
+        work = total_cost(self._program.outputs, price(self._options))
+        ranges = guesses.array_ranges(self._program, values, work)
+        if self._ranges is not None:
+            ranges, self._signs = guesses.loosened(self._ranges, ranges), {}
+        self._ranges = ranges
+
+    def _compile(self, answer: Answer) -> Runner:
+        exact = self._options.mode == "exact"
+        runner = compile_program(answer.program, answer.guard, exact=exact, as_written=self._program)
+        if self._ranges or self._signs:
+            runner.range_misses.listener = self._on_change
+        self._saving = _saving(answer, self._options)
+        if self._saving is not None:
+            runner.fallbacks.listener = self._on_change
+        self._earlier_calls, self.answer, self._runner = self.native_calls, answer, runner
+        return runner
+
+    def _guesses_fail(self, runner: Runner) -> bool:
+        return bool(self._ranges or self._signs) and runner.range_misses.count > MISSES_FORGIVEN
+
+    def _guard_fails(self, runner: Runner) -> bool:
+        """Whether the failed attempts have cost more than the others saved, by several calls' worth."""
+        if self._saving is None:
+            return False
+        failed = runner.fallbacks.count - (runner.range_misses.count if self._ranges or self._signs else 0)
+        return failed * (1 - self._saving) - (runner.native_calls - failed) * self._saving > MISSES_FORGIVEN
+
+
+def _saving(answer: Answer, options: Options) -> float | None:
+    """The share of the fallback's cost that the answer saves. None if the guard is not to be dropped."""
+    if answer.guard is None or options.mode == "exact":
+        return None
+    ours, theirs = (total_cost(x.outputs, price(options)) for x in (answer.program, answer.guard.fallback))
+    return max(0.0, 1 - ours / theirs) if theirs else 0.0
+
+
+def cheapest_to_run(answer: Answer, options: Options) -> Answer:
+    """The program as written, if the rewrites gain no more than their guard costs."""
+    if answer.guard is None or options.cost != "kernel" or options.mode == "exact":
+        return answer
+    cost = price(options)
+    written = total_cost(answer.guard.fallback.outputs, cost)
+    if written > total_cost(answer.program.outputs, cost):
+        tested = [check.node for check in guard_checks(answer.program, answer.guard).values]
+        updates = sum(cost(make("absolute", (node,))) for node in tested)
+        if written > total_cost([*answer.program.outputs, *tested], cost) + _CHECK_COST * updates:
+            return answer
+    return _as_written(answer, options)
+
+
+def _as_written(answer: Answer, options: Options) -> Answer:
+    assert answer.guard
+    program = unguarded(answer.guard.fallback)
+    cost = total_cost(program.outputs, as_cost_model(options.cost))
+    return dataclasses.replace(answer, program=program, cost_after=cost, conditions=(), guard=None, rules_used=())

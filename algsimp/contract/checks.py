@@ -1,0 +1,394 @@
+"""Every check that a call makes before it trusts a kernel. Kernels only carry them out.
+
+Most checks are bounds, which cost a kernel one `min` or `max` a vector and let NaN pass. Missing values are
+common, so an input's NaN is refused only if it might not make the same outputs NaN in both programs.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from algsimp.analysis.facts import FactTable, limits
+from algsimp.analysis.missing import Reach, Routes, union
+from algsimp.analysis.sums import SUMS
+from algsimp.contract.guard import Guard
+from algsimp.ir.build import apply, cast
+from algsimp.ir.node import FLOAT64, Array, Node, constant, make, walk
+from algsimp.ir.ops.record import REALS, Bounds
+from algsimp.ir.program import Program
+
+_ABOVE_ZERO = math.ulp(0.0)
+_VIEWS = ("getitem", "transpose", "reshape", "diagonal")
+"""Those that are never larger than their operand."""
+_ALWAYS_FINITE = ("tan", "arctan2")
+"""No float is one of their poles."""
+_MOST_TERMS = 2.0**32
+"""A bound on the length of a contraction."""
+
+FLAGS = ("over", "under", "divide")
+"""The floating-point errors that break a guard, as `np.errstate` names them."""
+
+
+class Test(enum.Enum):
+    TRUE = enum.auto()
+    FINITE = enum.auto()
+    AT_LEAST = enum.auto()
+    AT_MOST = enum.auto()
+
+
+class Check(NamedTuple):
+    """Every element of `node` must pass `test`."""
+
+    node: Node
+    test: Test
+    bound: float = 0.0
+    is_range: bool = False
+    """It tests a declared or guessed range."""
+
+    def holds(self, value: Array) -> bool:
+        if self.test in (Test.TRUE, Test.FINITE):
+            return bool(np.all(value if self.test == Test.TRUE else np.isfinite(value)))
+        return not np.any(value < self.bound if self.test == Test.AT_LEAST else value > self.bound)
+
+
+class ProductCheck(NamedTuple):
+    """A contraction that the written program lacks must not overflow or underflow.
+
+    The flags of BLAS's threads cannot be read. So either its result or all its operands, whichever is
+    quicker to read, must be finite and within one of these bounds on magnitude.
+    """
+
+    result: Bounds
+    operands: Bounds
+    """Zeros pass too."""
+
+
+class Checks(NamedTuple):
+    values: Sequence[Check] = ()
+    flags: tuple[str, ...] = ()
+    """Those of `FLAGS` that must stay clear."""
+    products: Mapping[Node, ProductCheck] = MappingProxyType({})
+
+
+def guard_checks(program: Program, guard: Guard) -> Checks:
+    """All that the guard asks.
+
+    With finite inputs and clear flags, an output is finite unless an operation left its domain. So the
+    operands of the few that can are checked, rather than the outputs.
+    """
+    roots = [*program.outputs, *guard.conditions]
+    sources = _sources(walk(roots), guard.fallback.nodes())
+    order, written = walk(roots, stop=sources), walk(guard.fallback.outputs, stop=sources)
+    inputs = [node for node in dict.fromkeys([*order, *written]) if node in sources]
+    computed = [node for node in order if node not in sources]
+    facts = FactTable(program.inputs)
+    products = _product_checks(computed)
+    hazards = {x: own for x in computed if x not in products and (own := list(_domain_checks(x, facts)))}
+    routes = Routes([*inputs, *hazards])
+    ours, theirs = Reach(order, routes, sources, facts), Reach(written, routes, sources, facts)
+    unlike = routes.lost
+    for new, old in zip(program.outputs, guard.fallback.outputs, strict=True):
+        unlike |= (ours.may[new] | theirs.may[old]) & ~(ours.must[new] & theirs.must[old])
+    bits, harmless = routes.bits, ~routes.origins(unlike)
+
+    def missing(among: int) -> list[Node]:
+        return [apply("isnan", x) for x in inputs if bits[x] & among & harmless and x.dtype.kind == "f"]
+
+    checks: list[Check] = []
+    known_finite, unread = _shown_finite(products, computed), _sliced_away(order, written, guard, sources)
+    for node in [node for node in inputs if node not in unread]:
+        bounds = _assumed_range(node, program, facts)
+        if bounds or node not in known_finite:
+            checks += _range_checks(node, bounds)
+        if node not in known_finite and (node.dtype.kind == "c" or not bits[node] & harmless):
+            checks += _finite(node)
+    for condition in _conjuncts(guard.conditions):
+        checks += _as_bounds(condition) or [_unless(missing(ours.may[condition]), condition)]
+    tested = union(ours.may[condition] for condition in guard.conditions)
+    checks += _hazard_checks(hazards, program.outputs, tested, routes, ours, lambda x: missing(ours.must[x]))
+    return Checks(_placed(checks), FLAGS, products)
+
+
+def _product_checks(computed: Sequence[Node]) -> dict[Node, ProductCheck]:
+    """An underflow does no harm in a product that is only returned."""
+    operands = {arg for node in computed for arg in node.args}
+    checks = {}
+    for node in computed:
+        if node.operator.kind == "contraction" and node.dtype.char in "fd":
+            tiny, top = limits(node.dtype).tiny, limits(node.dtype).max
+            least, share = tiny if node in operands else 0.0, 1 / len(node.args)
+            checks[node] = ProductCheck((least, top), (least**share, (top / _MOST_TERMS) ** share))
+    return checks
+
+
+def _shown_finite(products: Container[Node], computed: Sequence[Node]) -> set[Node]:
+    """The nodes whose NaN or infinity, in any element, would fail the check of one of these products."""
+    shown: set[Node] = set()
+    for node in reversed(computed):
+        operator = node.operator
+        if (node in products or node in shown) and operator.keeps_nan:
+            if node.op == "einsum":  # a repeated letter reads only a diagonal
+                indices = node.attr("subscripts").split("->")[0].split(",")
+                shown.update(x for x, k in zip(node.args, indices, strict=True) if len(set(k)) == len(k))
+            elif operator.kind == "contraction" or node.op in (*SUMS, "square", "concatenate"):
+                shown.update(node.args)
+            elif node.op in ("transpose", "reshape") or not operator.view:
+                shown.update(node.args[k] for k in operator.linear_in)
+    return shown
+
+
+def _sliced_away(
+    order: Sequence[Node], written: Sequence[Node], guard: Guard, sources: Container[Node]
+) -> set[Node]:
+    """Inputs that need no check as a whole, since the answer's slices of them are all that matters.
+
+    That is so where the written program takes an input to its outputs by one route. With two, the answer
+    may read less because one of them cancelled, as in `(x + sum(x) - sum(x))[0]`.
+    """
+    parts = {_viewed(node) for node in order if node in sources}.difference(order)
+    if not parts:
+        return parts
+    routes: dict[Node, set[Hashable]] = defaultdict(set)
+    for place, output in enumerate(guard.fallback.outputs):
+        routes[output].add(place)
+    for node in reversed(written):
+        is_in_place = node.operator.kind == "elementwise" or len(routes[node]) > 1
+        for place, arg in enumerate(() if node in sources else node.args):
+            if len(routes[arg]) < 2:
+                routes[arg] |= routes[node] if is_in_place else {(node, place)}
+    reads = Counter(_viewed(node) for node in written if node in sources for _ in routes[node])
+    return {
+        node for node in written if node in sources and _viewed(node) in parts and reads[_viewed(node)] == 1
+    } - set(order)
+
+
+def _viewed(source: Node) -> Node:
+    while source.op in _VIEWS:
+        source = source.args[0]
+    return source
+
+
+def magnitude_checks(node: Node, bounds: Bounds, allows_zero: bool) -> list[Check]:
+    """One side of a `ProductCheck`."""
+    size = apply("absolute", node)
+    nonzero = apply("where", apply("equal", node, 0), 1, size) if allows_zero else size
+    checks = [*_finite(node), *(_within(nonzero, bounds[0], math.inf) if bounds[0] else ())]
+    return _placed(
+        checks + (_within(size, -math.inf, bounds[1]) if bounds[1] < limits(node.dtype).max else [])
+    )
+
+
+def split_complex_checks(results: Iterable[Node], squared_magnitudes: Iterable[Node]) -> list[Check]:
+    """For complex arithmetic that runs on real and imaginary parts, by formulas with no special cases."""
+    checks = [check for node in results for check in _finite(node)]
+    for node in squared_magnitudes:
+        checks += _within(node, limits(node.dtype).tiny / limits(node.dtype).eps, limits(node.dtype).max)
+    return _placed(checks)
+
+
+def edge_checks(program: Program, inexact: Container[Node], reordered: bool) -> Checks:
+    """For a program with no guard, in which the nodes in `inexact` may round unlike NumPy.
+
+    A last bit can carry an operand onto a pole or over a domain's edge, where NumPy's result is finite.
+    And where a sum is `reordered`, or a product is not rounded, it can overflow where NumPy's does not.
+    """
+    order, facts = program.nodes(), FactTable({})
+    tainted: set[Node] = set()
+    hazards: dict[Node, list[Check]] = {}
+    for node in order:
+        if node in inexact or any(arg in tainted for arg in node.args):
+            tainted.add(node)
+        if node.operator.kind == "elementwise" and node.dtype.kind == "f" and not node.is_complex:
+            divisor = node.operator.divisor
+            operand = node.args[divisor or 0]
+            if operand in tainted and (
+                own := [*_domain_checks(node, facts)] if divisor is None else _nonzero(operand, facts)
+            ):
+                hazards[node] = own
+    inputs = [node for node in order if node.op == "input" and node.dtype.kind == "f"]
+    routes = Routes([*inputs, *hazards])
+    reach = Reach(order, routes, (), facts)
+
+    def excuses(output: Node) -> list[Node]:
+        in_place = reach.may[output] & ~routes.lost
+        return [apply("invert", apply("isfinite", x)) for x in inputs if routes.bits[x] & in_place]
+
+    checks = _hazard_checks(hazards, program.outputs, 0, routes, reach, excuses)
+    return Checks(_placed(checks), ("over",) * reordered)
+
+
+def _hazard_checks(
+    hazards: Mapping[Node, list[Check]],
+    outputs: Sequence[Node],
+    exposed: int,
+    routes: Routes,
+    reach: Reach,
+    excuses: Callable[[Node], list[Node]],
+) -> Iterator[Check]:
+    """A hazard that a `where` may mask, and that is not `exposed`, is left to a test of the outputs."""
+    exposed, masked = routes.origins(exposed | union(reach.must[output] for output in outputs)), 0
+    for node, own in hazards.items():
+        if node.op != "constant" and (routes.bits[node] & exposed or not _is_followed(node)):
+            yield from own
+        else:
+            masked |= routes.bits[node]
+    for output in outputs:
+        if masked and masked & routes.origins(reach.may[output]):
+            is_real = output.dtype.kind == "f"
+            yield from [_unless(excuses(output), apply("isfinite", output))] if is_real else _finite(output)
+
+
+def _is_followed(node: Node) -> bool:
+    """Whether `Reach` can tell where its NaN goes."""
+    return node.operator.kind == "elementwise" and not node.is_complex
+
+
+def _unless(excuses: Iterable[Node], truth: Node) -> Check:
+    smallest_first = sorted(excuses, key=lambda x: len(x.shape))
+    return Check(
+        functools.reduce(functools.partial(apply, "bitwise_or"), [*smallest_first, truth]), Test.TRUE
+    )
+
+
+def _placed(checks: Iterable[Check]) -> list[Check]:
+    """`keep` gives every check an operation, which places it in a kernel."""
+    return [check._replace(node=apply("keep", check.node)) for check in dict.fromkeys(checks)]
+
+
+def _sources(order: Sequence[Node], written: Sequence[Node]) -> set[Node]:
+    """Where the checks on inputs are made: on the views that are really read, and not in a pass of their own.
+
+    A matrix product or an opaque call that both programs share counts as an input too, so its operands are
+    read only once.
+    """
+    sources = {node for node in order if is_library_call(node)}.intersection(written)
+    for node in (*order, *written):
+        if node.op == "input" or (node.op in _VIEWS and node.args[0] in sources):
+            sources.add(node)
+    return sources
+
+
+def is_library_call(node: Node) -> bool:
+    """Whether it is costly work that BLAS, LAPACK or an unknown function does, out of the flags' sight."""
+    return node.operator.kind in ("contraction", "opaque") or "function" in node.operator.attributes
+
+
+def _finite(node: Node) -> list[Check]:
+    if node.dtype.kind == "c":
+        return [Check(make(part, (node,)), Test.FINITE) for part in ("real", "imag")]
+    return [Check(_widened(node), Test.FINITE)] if node.dtype.kind == "f" else []
+
+
+def _widened(node: Node) -> Node:
+    return cast(node, np.dtype(np.float32)) if node.dtype == np.float16 else node
+
+
+def _within(node: Node, low: float, high: float, is_range: bool = False) -> list[Check]:
+    node = _widened(node)
+    if low == -high and high < math.inf:
+        node, low = apply("absolute", node), -math.inf
+    sides = (Test.AT_LEAST, low, math.inf), (Test.AT_MOST, high, -math.inf)
+    return [
+        Check(node, test, _inward(x, node, inside), is_range) for test, x, inside in sides if x != -inside
+    ]
+
+
+@np.errstate(all="ignore")
+def _inward(bound: float, node: Node, inside: float) -> float:
+    """The nearest value of the node's dtype that lies within the bound."""
+    rounded = node.dtype.type(bound)
+    if float(rounded) != bound and (float(rounded) < bound) == (inside > 0):
+        rounded = np.nextafter(rounded, node.dtype.type(inside))
+    return float(rounded)
+
+
+def _assumed_range(source: Node, program: Program, facts: FactTable) -> Bounds | None:
+    source = _viewed(source)
+    if source.op == "input":
+        return program.inputs[source.name].range
+    bounds = facts[source].low, facts[source].high
+    return None if bounds == REALS or source.dtype.kind == "b" else bounds
+
+
+def _range_checks(node: Node, bounds: Bounds | None) -> list[Check]:
+    low, high = bounds or (-math.inf, math.inf)
+    if node.dtype.kind == "c":
+        return []
+    if node.dtype.kind == "f":
+        top = limits(node.dtype).max
+        return _within(node, max(low, -top), min(high, top), is_range=bool(bounds))
+    # Bounds are floats, and so is the comparison where they do not fit the dtype.
+    tests = [
+        apply(op, node, whole(bound) if abs(bound) < 2**63 else constant(bound, FLOAT64))
+        for op, whole, bound in (("greater_equal", math.ceil, low), ("less_equal", math.floor, high))
+        if bounds
+    ]
+    return [Check(test, Test.TRUE, is_range=True) for test in tests]
+
+
+def _domain_checks(node: Node, facts: FactTable) -> Iterator[Check]:
+    """What keeps finite operands from giving NaN or infinity without raising a flag."""
+    operator = node.operator
+    if node.dtype.kind not in "fc" or node.op == "input":
+        return
+    if node.op == "constant":
+        yield from () if np.isfinite(node.value).all() else _finite(node)
+    elif is_library_call(node):
+        yield from _finite(node)
+    elif node.is_complex:
+        if operator.divisor is not None or operator.poles or node.op == "power":
+            yield from _finite(node)
+    elif operator.divisor is not None:
+        # Unless it is 0/0, a plain division by zero raises a flag.
+        if operator.step or (operator.divisor and not facts[node.args[0]].least):
+            yield from _nonzero(node.args[operator.divisor], facts)
+    elif node.op == "power":
+        base, exponent = node.args[0], node.args[1].number
+        if exponent is None or not float(exponent).is_integer():
+            yield from _unless_known(
+                base, 0.0 if facts[node.args[1]].low >= 0 else _ABOVE_ZERO, math.inf, facts
+            )
+        elif exponent < 0:
+            yield from _nonzero(base, facts)
+    elif (operator.singular and node.op not in _ALWAYS_FINITE) or (operator.special and operator.overflows):
+        yield from _finite(node)  # SciPy's functions raise no flags
+    elif operator.domain != REALS:
+        start, end = operator.domain
+        low = math.nextafter(start, end) if start in operator.poles else start
+        high = math.nextafter(end, start) if end in operator.poles else end
+        yield from _unless_known(node.args[0], low, high, facts)
+
+
+def _nonzero(node: Node, facts: FactTable) -> list[Check]:
+    return [] if facts[node].least else _within(apply("absolute", node), _ABOVE_ZERO, math.inf)
+
+
+def _unless_known(node: Node, low: float, high: float, facts: FactTable) -> list[Check]:
+    known = facts[node]
+    return _within(node, low if known.low < low else -math.inf, high if known.high > high else math.inf)
+
+
+def _conjuncts(conditions: Sequence[Node]) -> list[Node]:
+    leaves = {node for node in walk(conditions) if node.op != "bitwise_and"}
+    return [node for node in walk(conditions, stop=leaves) if node in leaves]
+
+
+def _as_bounds(condition: Node) -> list[Check]:
+    """A comparison of floats, as a bound on their difference, which is zero only if they are equal."""
+    op = condition.op
+    if op not in ("greater", "greater_equal", "less", "less_equal", "not_equal"):
+        return []
+    a, b = condition.args[::-1] if op.startswith("less") else condition.args
+    if a.dtype.kind != "f" or any(x.number is not None and not math.isfinite(x.number) for x in (a, b)):
+        return []
+    gap = a if b.number == 0 else apply("negative", b) if a.number == 0 else apply("subtract", a, b)
+    gap = apply("absolute", gap) if op == "not_equal" else gap
+    return _within(gap, 0.0 if op in ("greater_equal", "less_equal") else _ABOVE_ZERO, math.inf)

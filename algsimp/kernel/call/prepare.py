@@ -1,0 +1,55 @@
+"""Settles, before any arguments are seen, what kernels compute of a program and what they check."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from algsimp.contract.checks import Checks, edge_checks, guard_checks
+from algsimp.contract.guard import Guard
+from algsimp.ir.node import Node, walk
+from algsimp.ir.program import Program
+from algsimp.kernel.call.plan import Kernel
+from algsimp.kernel.codegen import maths
+from algsimp.kernel.partition.expand import Expanded, expand
+from algsimp.kernel.partition.split import fusable_nodes, inexact_nodes, numpy_bits
+from algsimp.kernel.runtime.abi import OVERFLOW, UNDERFLOW, ZERO_DIVISION
+from algsimp.kernel.runtime.target import Target
+from algsimp.kernel.schedule.graph import contractible
+
+_FLAGS = {"over": OVERFLOW, "under": UNDERFLOW, "divide": ZERO_DIVISION}
+
+
+class Prepared(NamedTuple):
+    kernel: Kernel
+    """The whole program, as if it were one kernel."""
+    checks: Checks
+    fusable: set[Node]
+    in_numpy: list[Node]
+    pinned: set[Node]
+
+
+def prepare(program: Program, guard: Guard | None, target: Target, *, exact: bool, fma: bool) -> Prepared:
+    """With `fma`, products are fused into sums wherever the contract allows."""
+
+    def has_form(node: Node, same_bits: bool) -> bool:
+        return maths.has_form(node, target, same_bits)
+
+    own_bits = numpy_bits(program.nodes())
+    program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits)
+    nodes = program.nodes()
+    products = frozenset(contractible(nodes, program.outputs, own_bits) if fma and target.fma else ())
+    if guard:
+        checks = guard_checks(program, guard)
+    else:
+        fusable = fusable_nodes(nodes, has_form, own_bits, exact)
+        sums = any(node.operator.combiner == "add" and node.dtype.kind == "f" for node in fusable)
+        checks = edge_checks(
+            program, inexact_nodes(fusable, products, has_form), reordered=sums or bool(products)
+        )
+    values = [*checks.values, *extra]
+    order = walk([*program.outputs, *[check.node for check in values]])
+    fusable = fusable_nodes(order, has_form, own_bits, exact)
+    contracted = products & contractible(order, program.outputs, own_bits)
+    inputs = list(map(program.input_node, program.inputs))
+    kernel = Kernel(inputs, program.outputs, values, contracted, sum(map(_FLAGS.__getitem__, checks.flags)))
+    return Prepared(kernel, checks, fusable, [x for x in order if x.args and x not in fusable], own_bits)

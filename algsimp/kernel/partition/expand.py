@@ -1,0 +1,54 @@
+"""Rewrites the operators that kernels lack in terms of those that they have."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Container
+from typing import NamedTuple
+
+from algsimp.contract.checks import Check, split_complex_checks
+from algsimp.contract.guard import Guard
+from algsimp.ir.formulas import can_expand, expanded
+from algsimp.ir.node import Node, transform, walk
+from algsimp.ir.program import Program
+from algsimp.kernel.partition.complex_pairs import JOIN, Splitter
+from algsimp.kernel.partition.split import adds_unit_axes
+
+
+class Expanded(NamedTuple):
+    program: Program
+    guard: Guard | None
+    checks: list[Check]
+    """What the new forms need, beside the guard."""
+
+
+def expand(program: Program, guard: Guard | None, pinned: Container[Node]) -> Expanded:
+    """Splits complex arithmetic, and writes out reductions such as `logsumexp`. `pinned` nodes stay."""
+    roots = (*program.outputs, *(guard.conditions if guard else ()))
+    order = walk(roots)
+    wanted = {x for x in order if x.args and x not in pinned and (x.is_complex or _is_composite(x))}
+    if not wanted:
+        return Expanded(program, guard, [])
+    splitter = Splitter(order, _is_movable)
+
+    def visit(old: Node, args: tuple[Node, ...]) -> Node:
+        node = old.with_args(args)
+        if old not in wanted:
+            return node
+        return splitter.split(node) if node.is_complex else expanded(node)
+
+    roots, count = transform(roots, visit), len(program.outputs)
+    joined = [part for node in walk(roots) if node.operator is JOIN for part in node.args]
+    return Expanded(
+        program.with_outputs(roots[:count]),
+        guard and dataclasses.replace(guard, conditions=roots[count:]),
+        split_complex_checks([*joined, *splitter.results], splitter.squared_magnitudes),
+    )
+
+
+def _is_composite(node: Node) -> bool:
+    return node.operator.kind == "opaque" and can_expand(node) and 0 not in node.args[0].shape
+
+
+def _is_movable(node: Node) -> bool:
+    return node.operator.combiner == "add" or node.op.startswith("broadcast") or adds_unit_axes(node)
