@@ -66,7 +66,7 @@ class Compiled:
     @property
     def answer(self) -> Answer | None:
         """What the latest call that had to look for a version ran."""
-        return self._latest and self._latest.answer
+        return self._latest.answer if self._latest else None
 
     @property
     def is_stabilized(self) -> bool:

@@ -200,7 +200,7 @@ class Splitter:
         if node.args[0].op == "constant" and is_step(node):
             pairs[0] = Pair(*[Part(constant(getattr(node.args[0].value, part))) for part in PARTS])
         if node.op == "power":
-            return self._power(*pairs, exponent=_whole_exponent(node))
+            return self._power(pairs[0], pairs[1], _whole_exponent(node))
         return self._formulas[node.op](*pairs) if node.op in self._formulas else None
 
     def _moved(self, node: Node) -> Pair | None:
