@@ -77,13 +77,14 @@ def expanded(node: Node) -> Node:
             return build.reduce(op, build.cast(operands[0], node.dtype), node.attr("axis"), keepdims=True)
         return build.apply(op, *operands)
 
-    result = build.as_node(evaluate_formula(node.operator.expansion, node.args, apply, _float))
+    result = build.as_node(evaluate_formula(node.operator.expansion, node.args, apply, python_number))
     if node.attr("keepdims") is False:
         result = build.reduce("sum", result, node.attr("axis"))  # over extents of 1
     return build.cast(result, node.dtype)
 
 
-def _float(text: str) -> Operand:
+def python_number(text: str) -> float:
+    """A formula's number as a float."""
     return math.pi if text == "pi" else float(text)
 
 

@@ -1,5 +1,6 @@
 import itertools
 
+import mpmath
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,9 +12,10 @@ from algsimp.ir.interpret import interpret
 from algsimp.ir.node import constant
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program
+from algsimp.read.text.reader import read_text
 from algsimp.write.onnx.model import to_onnx
 
-INEXPRESSIBLE = ("gcd", "lcm", "nextafter", "spacing")
+INEXPRESSIBLE = ("gcd", "lcm", "nextafter", "spacing", "gamma", "gammaln", "log_ndtr")
 ELEMENTWISE = [op.name for op in operators.ELEMENTWISE if op.name not in INEXPRESSIBLE]
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "uint64", "float16", "float32", "float64"]
 FLOATS = [0.0, -0.0, 1e-30, 1e-10, -1e-5, 0.1, 0.5, -0.75, 0.999, 1, -1, 1.5, 2.5, -3, 7.25, -9, 25, 80, 1e20]
@@ -71,7 +73,8 @@ def test_elementwise_operators_mean_what_numpy_means(op):
             continue
         # ONNX Runtime's own sigmoid and sine are accurate next to 1, not next to their result.
         floor = 2 if op in ("sigmoid", "sin", "cos", "logaddexp", "logaddexp2") else 0
-        compare(lambda *nodes: build.apply(op, *nodes), arrays, ulps=8 * operator.rounds + 1, floor=floor)
+        ulps = 33 if op == "ndtr" else 8 * operator.rounds + 1  # SciPy's own error at -9
+        compare(lambda *nodes: build.apply(op, *nodes), arrays, ulps=ulps, floor=floor)
         compared += 1
     assert compared
 
@@ -79,7 +82,7 @@ def test_elementwise_operators_mean_what_numpy_means(op):
 @pytest.mark.parametrize("op", INEXPRESSIBLE)
 def test_what_onnx_cannot_express_is_named(op):
     x = np.ones(2, "int64" if op in ("gcd", "lcm") else "float32")
-    with pytest.raises(AlgsimpError, match=f"ONNX cannot express {op}"):
+    with pytest.raises(AlgsimpError, match=f"ONNX cannot express {op.replace('spacing', 'nextafter')}"):
         compare(lambda x: build.apply(op, *[x] * OPERATORS[op].arity), {"x": x})
 
 
@@ -169,3 +172,49 @@ def test_logarithms_of_powers_are_whole(base, dtype):
         None, {"x": (base**exponents).astype(dtype)}
     )
     np.testing.assert_array_equal(got, exponents)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_erfc_is_accurate_into_its_tail(dtype):
+    x = np.linspace(-6, 9 if dtype == "float32" else 26, 401).astype(dtype)
+    with mpmath.workdps(40):
+        want = np.array([float(mpmath.erfc(float(point))) for point in x])
+    model = to_onnx(read_text("erfc(x)", {"x": x}))
+    [got] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(got, want, rtol=6 * np.finfo(dtype).eps)
+
+
+LINEAR_ALGEBRA = """(
+    vecdot(A, v), vecdot(T, T), einsum("ij,bjk,k->bi", A, T, v), einsum("bii,j->jb", T, v), trace(A),
+    diagonal(A[:2]), diagonal(A[:, 1:]), diagonal(T, 0, 1, 2), diag(v), eye(3, dtype=A.dtype), kron(A, A),
+)"""
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "uint64", "float32", "float64"])
+def test_linear_algebra(dtype):
+    large = 2**55 + 1 if "int64" in dtype else 1  # where float64 would round
+    shapes = {"A": (3, 3), "T": (2, 3, 3), "v": (3,)}
+    rng = np.random.default_rng(0)
+    arrays = {name: (rng.integers(0, 9, shape) * large).astype(dtype) for name, shape in shapes.items()}
+    compare(lambda *_: list(read_text(LINEAR_ALGEBRA, arrays).outputs), arrays, ulps=2)
+
+
+def test_a_diagonal_matrix_of_any_length_keeps_nan_in_place():
+    specs = {"v": Spec(("N",))}
+    compare(lambda _: list(read_text("diag(v)", specs).outputs), {"v": np.array([1, np.nan, np.inf])}, specs)
+
+
+def test_logsumexp_of_extreme_values():
+    x = np.array(list(itertools.product([0, -40, 1000, -np.inf, np.inf, np.nan], repeat=2)))
+    compare(lambda x: build.reduce("logsumexp", x, 1), {"x": x}, ulps=4)
+
+
+def test_the_keys_of_a_dict_name_the_outputs():
+    x = read_text("x", {"x": (2,)})
+    program = Program(x.inputs, x.outputs * 3, True, ("t_0", "x", "total"))
+    assert [value.name for value in to_onnx(program).graph.output] == ["t_0", "output_1", "total"]
+
+
+def test_an_opaque_call_is_named():
+    with pytest.raises(AlgsimpError, match=r"cannot express scipy\.special\.jv"):
+        to_onnx(read_text("jv(0, x)"))

@@ -1,77 +1,33 @@
-"""NumPy's operators that ONNX lacks, or lacks for some dtypes, in terms of those that it has."""
+"""NumPy's operators that ONNX lacks, or lacks for some dtypes, where the record's `expansion` will not do."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
-import onnx_ir as ir
 
 from algsimp.ir.node import FLOAT64, DType
+from algsimp.write.onnx.coefficients import ERFC, ERFC_CENTRE
+from algsimp.write.onnx.terms import FLOAT32, UINT64, Form, Term, emit, f
 
-FLOAT32: DType = np.dtype(np.float32)
-UINT64: DType = np.dtype(np.uint64)
+__all__ = ["Term", "form_of"]
 
-Form = Callable[..., "Term"]
-
-
-def _operator(op: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
-    return lambda x, y: _apply(op, y, x) if reflected else _apply(op, x, y)
-
-
-@dataclass(frozen=True, eq=False)
-class Term:
-    """A value in the making: computing with it adds nodes to its writer."""
-
-    writer: Any
-    value: ir.Value
-    dtype: DType
-    number: Any = None
-    """The Python value of a scalar constant."""
-
-    __add__ = __radd__ = _operator("add")
-    __mul__ = __rmul__ = _operator("multiply")
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __lt__, __gt__ = _operator("less"), _operator("greater")
-    __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
-
-    def __neg__(self) -> Term:
-        return _apply("negative", self)
-
-    def __invert__(self) -> Term:
-        return _apply("invert", self)
-
-    def __abs__(self) -> Term:
-        return _apply("absolute", self)
-
-    def astype(self, dtype: DType) -> Term:
-        result: Term = self.writer.cast(self, dtype)
-        return result
-
-
-def _apply(op: str, *operands: Any) -> Term:
-    result: Term = next(x for x in operands if isinstance(x, Term)).writer.apply(op, *operands)
-    return result
-
-
-def _emit(op_type: str, x: Term, *others: Term, **attributes: Any) -> Term:
-    result: Term = x.writer.emit(op_type, x, *others, **attributes)
-    return result
-
-
-class _Functions:
-    """NumPy's functions by name, on terms."""
-
-    def __getattr__(self, op: str) -> Form:
-        return functools.partial(_apply, op)
-
-
-f = _Functions()
+_TINY, _HUGE = 1e-18, 1e9
+"""Beside 1, the first is lost in float64, and so is the square of the second's reciprocal."""
+_NEAR_ZERO = 0.7
+"""About log(2). Beyond it, exp(x) - 1 loses no digits."""
+_ONE_SIDED = 20
+"""Beyond it, exp(-x) is lost beside exp(x)."""
+_FLAT_ARCTAN = 1e30
+"""arctan is pi/2 from well below here, and float32 still holds it."""
+_ERFC_END = 30
+"""erfc is zero from here in every dtype."""
+_ERF_TERMS = 18
+"""Of Taylor's series, for float64 up to 1."""
+_WIDEST_SCALING = 3000
+"""More powers of two than lie between the smallest and the largest float64."""
 
 
 def _minus_one_if(condition: Term, dtype: DType) -> Term:
@@ -93,14 +49,14 @@ def _log1p(x: Term) -> Term:
 
 def _expm1(x: Term) -> Term:
     half = f.tanh(x * 0.5)
-    return f.where(abs(x) < 1e-18, x, f.where(abs(x) < 0.7, 2 * half / (1 - half), f.exp(x) - 1))
+    return f.where(abs(x) < _TINY, x, f.where(abs(x) < _NEAR_ZERO, 2 * half / (1 - half), f.exp(x) - 1))
 
 
 def _logaddexp(x: Term, y: Term, unit: float = 1) -> Term:
     gap = f.where(f.equal(x, y), 0, abs(x - y))  # equal infinities have no difference
     if unit != 1:
         return f.maximum(x, y) + f.log1p(f.exp2(-gap)) / unit
-    return f.maximum(x, y) + (f.log1p(f.exp(-gap)) if x.dtype == FLOAT64 else _emit("Softplus", -gap))
+    return f.maximum(x, y) + (f.log1p(f.exp(-gap)) if x.dtype == FLOAT64 else emit("Softplus", -gap))
 
 
 def _cbrt(x: Term) -> Term:
@@ -117,7 +73,7 @@ def _hypot(x: Term, y: Term) -> Term:
 
 def _arctan(x: Term) -> Term:
     """Single precision, then one correction, whose error is cubic."""
-    x = f.clip(x, -1e30, 1e30)
+    x = f.clip(x, -_FLAT_ARCTAN, _FLAT_ARCTAN)
     guess = f.arctan(x.astype(FLOAT32)).astype(x.dtype)
     sin, cos = f.sin(guess), f.cos(guess)
     return guess + (x * cos - sin) / (cos + x * sin)
@@ -136,7 +92,7 @@ def _half_exp(x: Term) -> Term:
 
 def _sinh(x: Term) -> Term:
     grown = f.expm1(abs(x))
-    return f.copysign(f.where(abs(x) < 20, 0.5 * (grown + grown / (grown + 1)), _half_exp(x)), x)
+    return f.copysign(f.where(abs(x) < _ONE_SIDED, 0.5 * (grown + grown / (grown + 1)), _half_exp(x)), x)
 
 
 def _cosh(x: Term) -> Term:
@@ -147,11 +103,11 @@ def _cosh(x: Term) -> Term:
 def _arcsinh(x: Term) -> Term:
     size = abs(x)
     near = f.log1p(size + x * x / (1 + f.sqrt(1 + x * x)))
-    return f.copysign(f.where(size < 1e9, near, f.log(size) + math.log(2)), x)
+    return f.copysign(f.where(size < _HUGE, near, f.log(size) + math.log(2)), x)
 
 
 def _arccosh(x: Term) -> Term:
-    return f.where(x < 1e9, f.log1p((x - 1) + f.sqrt(x - 1) * f.sqrt(x + 1)), f.log(x) + math.log(2))
+    return f.where(x < _HUGE, f.log1p((x - 1) + f.sqrt(x - 1) * f.sqrt(x + 1)), f.log(x) + math.log(2))
 
 
 def _horner(x: Term, highest_first: Iterable[float]) -> Term:
@@ -159,31 +115,19 @@ def _horner(x: Term, highest_first: Iterable[float]) -> Term:
     return functools.reduce(lambda total, coefficient: total * x + coefficient, rest, x * first + second)
 
 
-@functools.cache
-def _erfcx_polynomial(degree: int) -> Any:
-    """(x + 3) exp(x**2) erfc(x) in powers of (x - 3) / (x + 3), which covers all x >= 0."""
-    import scipy.special
-
-    def curve(t: Any) -> Any:
-        x = 3 * (1 + t) / (1 - t)
-        return (x + 3) * scipy.special.erfcx(x)
-
-    points = np.cos(np.pi * (np.arange(400) + 0.5) / 400)
-    chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebfit(points, curve(points), degree))[::-1]
-
-
 def _erfc(x: Term) -> Term:
-    size = f.minimum(abs(x), 30)
-    polynomial = _erfcx_polynomial(24 if x.dtype == FLOAT64 else 10)
+    size = f.minimum(abs(x), _ERFC_END)
     coarse = f.floor(size * 64) / 64  # its square is exact
     decay = f.exp(coarse * -coarse) * f.exp((coarse - size) * (coarse + size))
-    tail = _horner((size - 3) / (size + 3), polynomial) / (size + 3) * decay
+    shifted = size + ERFC_CENTRE
+    tail = _horner((size - ERFC_CENTRE) / shifted, ERFC[x.dtype.itemsize]) / shifted * decay
     return f.where(x < 0, 2 - tail, tail)
 
 
 def _erf(x: Term) -> Term:
-    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(18)]
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(_ERF_TERMS)
+    ]
     return f.where(abs(x) < 1, x * _horner(x * x, series[::-1]), f.copysign(1 - f.erfc(abs(x)), x))
 
 
@@ -203,26 +147,26 @@ def _floor_divide(x: Term, y: Term) -> Term:
     return f.where(f.equal(y, 0), x / y, f.rint(quotient))
 
 
-def _harmless(y: Term) -> Term:
+def _safe_divisor(y: Term) -> Term:
     """1 in place of the divisors that can trap."""
     return f.where(f.equal(y, 0) | f.equal(y, -1) if y.dtype.kind == "i" else f.equal(y, 0), 1, y)
 
 
 def _integer_fmod(x: Term, y: Term) -> Term:
-    y = _harmless(y)
-    return x - _emit("Div", x, y) * y
+    y = _safe_divisor(y)
+    return x - emit("Div", x, y) * y
 
 
 def _integer_floor_divide(x: Term, y: Term) -> Term:
-    divisor = _harmless(y)
-    quotient = _emit("Div", x, divisor)
+    divisor = _safe_divisor(y)
+    quotient = emit("Div", x, divisor)
     quotient = quotient - _wraps(x - quotient * divisor, divisor).astype(x.dtype)
     return f.where(f.equal(divisor, y), quotient, x * y)
 
 
 def _integer_power(x: Term, exponent: Term) -> Term:
     """By squaring, since ONNX Runtime's Pow goes through float64."""
-    known = exponent.number
+    known = None if exponent.number is None else int(exponent.number)
     result = x * 0 + 1
     for bit in range(np.iinfo(x.dtype).max.bit_length() if known is None else known.bit_length()):
         x = x * x if bit else x
@@ -235,7 +179,7 @@ def _integer_power(x: Term, exponent: Term) -> Term:
 
 def _shift(x: Term, count: Term, direction: str) -> Term:
     count = count.astype(UINT64)
-    shifted = _emit("BitShift", x.astype(UINT64), count & 63, direction=direction)
+    shifted = emit("BitShift", x.astype(UINT64), count & 63, direction=direction)
     return (shifted * (count < 64).astype(UINT64)).astype(x.dtype)
 
 
@@ -248,13 +192,13 @@ def _bitwise_count(x: Term) -> Term:
     bits = f.where(x < 0, 0 - x.astype(UINT64), x.astype(UINT64))
     for width in (1, 2, 4, 8, 16, 32):
         mask = (2**64 - 1) // (2**width + 1)
-        moved = _emit("BitShift", bits, x.writer.constant(width, UINT64), direction="RIGHT")
+        moved = emit("BitShift", bits, x.writer.constant(width, UINT64), direction="RIGHT")
         bits = (bits & mask) + (moved & mask)
     return bits
 
 
 def _ldexp(x: Term, exponent: Term) -> Term:
-    total = f.clip(exponent.astype(FLOAT64), -3000, 3000)
+    total = f.clip(exponent.astype(FLOAT64), -_WIDEST_SCALING, _WIDEST_SCALING)
     third = f.trunc(total / 3)  # a power of two for the whole exponent may not exist
     return x.astype(FLOAT64) * f.exp2(third) * f.exp2(third) * f.exp2(total - 2 * third)
 
@@ -264,47 +208,33 @@ def _same(x: Term) -> Term:
 
 
 _ANY: dict[str, Form] = {
-    "square": lambda x: x * x,
     "not_equal": lambda x, y: ~f.equal(x, y),
     "less_equal": lambda x, y: (x < y) | f.equal(x, y),
     "greater_equal": lambda x, y: (x > y) | f.equal(x, y),
-    "clip": lambda x, low, high: f.minimum(f.maximum(x, low), high),
     "remainder": _remainder,
 }
 _FLOAT: dict[str, Form] = {
     "cbrt": _cbrt,
     "hypot": _hypot,
-    "exp2": lambda x: f.power(2, x),
     "expm1": _expm1,
     "log2": lambda x: _log(x, 2),
     "log10": lambda x: _log(x, 10),
     "log1p": _log1p,
     "logaddexp": _logaddexp,
     "logaddexp2": lambda x, y: _logaddexp(x, y, math.log(2)),
-    "tan": lambda x: f.sin(x) / f.cos(x),
-    "arcsin": lambda x: f.arctan(x / f.sqrt((1 - x) * (1 + x))),
-    "arccos": lambda x: 2 * f.arctan(f.sqrt((1 - x) / (1 + x))),
     "arctan": _arctan,
     "arctan2": _arctan2,
     "sinh": _sinh,
     "cosh": _cosh,
     "arcsinh": _arcsinh,
     "arccosh": _arccosh,
-    "arctanh": lambda x: f.copysign(0.5 * f.log1p(2 * abs(x) / (1 - abs(x))), x),
-    "deg2rad": lambda x: x * (math.pi / 180),
-    "rad2deg": lambda x: x * (180 / math.pi),
     "erf": _erf,
     "erfc": _erfc,
-    "trunc": lambda x: f.copysign(f.floor(abs(x)), x),
     "floor_divide": _floor_divide,
-    "fmod": lambda x, y: _emit("Mod", x, y, fmod=1),
+    "fmod": lambda x, y: emit("Mod", x, y, fmod=1),
     "signbit": lambda x: (x < 0) | (1 / x < 0),
     "copysign": lambda x, y: abs(x) * _minus_one_if(f.signbit(y), x.dtype),
-    "heaviside": lambda x, at_zero: f.where(f.equal(x, 0), at_zero, f.maximum(f.sign(x), 0)),
     "ldexp": _ldexp,
-    "isfinite": lambda x: abs(x) < math.inf,
-    "fmax": lambda x, y: f.where(f.isnan(y) | (x > y), x, y),
-    "fmin": lambda x, y: f.where(f.isnan(y) | (x < y), x, y),
 }
 _WHOLE: dict[str, Form] = {
     **dict.fromkeys(("floor", "ceil", "trunc"), _same),
@@ -318,10 +248,10 @@ _INTEGER: dict[str, Form] = {
     "power": _integer_power,
     "floor_divide": _integer_floor_divide,
     "fmod": _integer_fmod,
-    "bitwise_and": functools.partial(_emit, "BitwiseAnd"),
-    "bitwise_or": functools.partial(_emit, "BitwiseOr"),
-    "bitwise_xor": functools.partial(_emit, "BitwiseXor"),
-    "invert": functools.partial(_emit, "BitwiseNot"),
+    "bitwise_and": functools.partial(emit, "BitwiseAnd"),
+    "bitwise_or": functools.partial(emit, "BitwiseOr"),
+    "bitwise_xor": functools.partial(emit, "BitwiseXor"),
+    "invert": functools.partial(emit, "BitwiseNot"),
     "left_shift": lambda x, count: _shift(x, count, "LEFT"),
     "right_shift": _right_shift,
     "bitwise_count": _bitwise_count,
@@ -330,10 +260,10 @@ _INTEGER: dict[str, Form] = {
 }
 _BOOLEAN: dict[str, Form] = {
     "absolute": _same,
-    "bitwise_and": functools.partial(_emit, "And"),
-    "bitwise_or": functools.partial(_emit, "Or"),
-    "bitwise_xor": functools.partial(_emit, "Xor"),
-    "invert": functools.partial(_emit, "Not"),
+    "bitwise_and": functools.partial(emit, "And"),
+    "bitwise_or": functools.partial(emit, "Or"),
+    "bitwise_xor": functools.partial(emit, "Xor"),
+    "invert": functools.partial(emit, "Not"),
     "fmax": f.bitwise_or,
     "fmin": f.bitwise_and,
 }

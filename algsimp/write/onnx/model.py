@@ -17,14 +17,19 @@ _OPSET, _IR_VERSION = 20, 9
 
 
 def to_onnx(program: Program) -> onnx.ModelProto:
-    """Inputs keep their names. The outputs are `output`, or `output_0`, `output_1` and so on for a tuple."""
+    """Inputs keep their names. The outputs are `output`, or `output_0`, `output_1` and so on for a tuple.
+
+    The keys of a dict name its outputs, unless one is empty or is the name of an input.
+    """
 
     def extent_source(extent: str) -> tuple[Node, int]:
         name, axis = program.extent_source(extent)
         return program.input_node(name), axis
 
+    taken = {*program.inputs, *program.output_names}
+
     def names(stem: str) -> Iterator[str]:
-        return (name for k in itertools.count() if (name := f"{stem}_{k}") not in program.inputs)
+        return (name for k in itertools.count() if (name := f"{stem}_{k}") not in taken)
 
     inputs = {program.input_node(name): ir.Value(name=name) for name in program.inputs}
     writer = NodeWriter(_OPSET, inputs, extent_source)
@@ -40,6 +45,8 @@ def to_onnx(program: Program) -> onnx.ModelProto:
         value.name = name
     if not program.returns_tuple and len(outputs) == 1 and "output" not in program.inputs:
         outputs[0].name = "output"
+    for value, name in zip(outputs, program.output_names, strict=False):
+        value.name = name if name and name not in program.inputs else value.name
     for node, value in [*inputs.items(), *zip(program.outputs, outputs, strict=True)]:
         _declare(value, node)
     graph = ir.Graph(

@@ -13,12 +13,17 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.formulas import can_expand, evaluate_formula, expanded, python_number
 from algsimp.ir.node import BOOL, INT64, DType, Node, walk
 from algsimp.ir.operators import OPERATORS
-from algsimp.write.onnx.forms import FLOAT32, UINT64, Term, form_of
+from algsimp.write.onnx import linalg
+from algsimp.write.onnx.forms import form_of
+from algsimp.write.onnx.terms import FLOAT32, UINT64, Term
 
+_EXACT_PIECE = 22
+"""Bits. float64 adds two billion such pieces exactly."""
 _FAR = np.iinfo(np.int64).max
-_KEEP_BITS = ("Where", "MatMul", "Expand", "Equal")
+_KEEP_BITS = ("Where", "MatMul", "Expand", "Equal", "Einsum")
 _COMPARISONS = {operator.onnx for operator in OPERATORS.values() if operator.returns == "bool"}
 
 
@@ -135,13 +140,26 @@ class NodeWriter:
             return self.apply(op, terms[0].astype(FLOAT32)).astype(dtype)
         native = operator.onnx and not (op == "power" and dtype.kind != "f")
         form = form_of(op, dtype)
-        if native and (form is None or runs(operator.onnx, dtype, self.opset)):
+        has_other_way = form is not None or (operator.expansion and dtype.kind == "f")
+        if native and (not has_other_way or runs(operator.onnx, dtype, self.opset)):
             return self.emit(operator.onnx, *terms, returns=returns)
+        if form is None and operator.expansion:
+            form = functools.partial(self._expansion, operator.expansion)
         if form is None:
             raise InexpressibleError(f"ONNX cannot express {op} on {dtype}")
         if dtype == np.float16:  # as NumPy does
             terms = [x.astype(FLOAT32) if x.dtype == dtype else x for x in terms]
         return form(*terms).astype(returns)
+
+    def _expansion(self, formula: str, *operands: Term) -> Term:
+        def apply(op: str, values: list[Term | float]) -> Term | float:
+            if any(isinstance(value, Term) for value in values):
+                return self.apply(op, *values)
+            return float(OPERATORS[op].evaluate(*values))
+
+        result = evaluate_formula(formula, operands, apply, python_number)
+        assert isinstance(result, Term)
+        return result
 
     def _shortcut(self, op: str, terms: list[Term]) -> Term | None:
         """The activations that runtimes know by name."""
@@ -149,7 +167,8 @@ class NodeWriter:
         name = {"maximum": "Relu", "logaddexp": "Softplus"}.get(op)
         if name and 0 in numbers and x.dtype.kind == "f" and runs(name, x.dtype, self.opset):
             return self.emit(name, terms[numbers[0] == 0])
-        if op == "clip" and x.dtype.kind == "f" and None not in numbers[1:] and numbers[1] <= numbers[2]:
+        bounds = [number for number in numbers[1:] if number is not None]
+        if op == "clip" and x.dtype.kind == "f" and len(bounds) == 2 and bounds[0] <= bounds[1]:
             if self.opset < 11 and x.dtype == FLOAT32:
                 return self.emit("Clip", x, min=numbers[1], max=numbers[2])
             return self.emit("Clip", *terms) if self.opset >= 11 else None
@@ -157,6 +176,8 @@ class NodeWriter:
 
     def _write(self, node: Node) -> Term:
         operands = [self._terms[arg] for arg in node.args]
+        if node.is_complex or "function" in node.operator.attributes:
+            raise InexpressibleError(f"ONNX cannot express {node.attr('function', 'complex numbers')}")
         if node.op == "constant":
             return self.constant(node.value, node.dtype)
         if node.op in ("keep", "astype"):
@@ -165,9 +186,40 @@ class NodeWriter:
             return self.apply(node.op, *operands)
         if node.operator.kind == "reduction":
             return self.reduction(node, operands[0])
-        if node.op == "matmul":
-            return self.emit("MatMul", *operands)
-        return self._layout(node, *operands)
+        if can_expand(node):
+            return self._written(expanded(node))
+        return self._linear_algebra(node, *operands) or self._layout(node, *operands)
+
+    def _written(self, node: Node) -> Term:
+        self.write([node])
+        return self._terms[node]
+
+    def _linear_algebra(self, node: Node, x: Term, *others: Term) -> Term | None:
+        match node.op:
+            case "matmul":
+                return self.emit("MatMul", x, *others)
+            case "vecdot":
+                return self._written(linalg.vecdot_as_matmul(node))
+            case "einsum" if node.dtype.kind == "f":
+                return self.emit("Einsum", x, *others, equation=node.attr("subscripts"))
+            case "einsum":
+                return self._written(linalg.einsum_as_sum(node))
+            case "diagonal":
+                return self._diagonal(node, x)
+            case "diag":
+                count = self.emit("Size", x, returns=INT64)
+                places = self.emit("Range", self._integers(0), count, self._integers(1))
+                on_diagonal = self.apply("equal", self._with_axes("Unsqueeze", places, [1]), places)
+                return self.apply("where", on_diagonal, x, 0)
+        return None
+
+    def _diagonal(self, node: Node, x: Term) -> Term:
+        *batch, rows, columns = node.args[0].shape
+        if rows != columns:
+            extents = self.emit("Gather", self._shape_of(x), self._integers([len(batch), len(batch) + 1]))
+            shorter = self.emit("Expand", self.emit("ReduceMin", extents), self._integers([2]))
+            x = self.emit("Slice", x, self._integers([0, 0]), shorter, self._integers([-2, -1]))
+        return self.emit("Einsum", x, equation="...ii->...i")
 
     def _integers(self, values: Any) -> Term:
         return self.constant(values, INT64)
@@ -203,10 +255,10 @@ class NodeWriter:
         return self._with_axes(op_type, x, axes, keepdims=keepdims)
 
     def _exact_sum(self, x: Term, node: Node) -> Term:
-        """In pieces of 22 bits, of which float64 adds two billion exactly."""
-        total = self.reduce("ReduceSum", x & (2**22 - 1), node)
-        for shift in (22, 44):
-            piece = self.emit("Div", x & -(2**shift), self._integers(2**shift)) & (2**22 - 1)
+        mask = 2**_EXACT_PIECE - 1
+        total = self.reduce("ReduceSum", x & mask, node)
+        for shift in range(_EXACT_PIECE, 64, _EXACT_PIECE):
+            piece = self.emit("Div", x & -(2**shift), self._integers(2**shift)) & mask
             total = total + self.reduce("ReduceSum", piece, node) * 2**shift
         return total
 

@@ -1,0 +1,79 @@
+"""Terms: ONNX values with Python's operators, so that a formula on them writes its own nodes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import onnx_ir as ir
+
+from algsimp.ir.node import DType
+
+FLOAT32: DType = np.dtype(np.float32)
+UINT64: DType = np.dtype(np.uint64)
+
+Form = Callable[..., "Term"]
+
+
+class Writer(Protocol):
+    def apply(self, op: str, *operands: Term | float) -> Term: ...
+    def cast(self, x: Term, dtype: DType) -> Term: ...
+    def constant(self, value: Any, dtype: DType) -> Term: ...
+    def emit(
+        self, op_type: str, *operands: Term, returns: DType | None = None, **attributes: Any
+    ) -> Term: ...
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[[Term, Term | float], Term]:
+    return lambda x, y: _apply(op, y, x) if reflected else _apply(op, x, y)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A value in the making: computing with it adds nodes to its writer."""
+
+    writer: Writer
+    value: ir.Value
+    dtype: DType
+    number: float | None = None
+    """The Python value of a scalar constant."""
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+    __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
+
+    def __neg__(self) -> Term:
+        return _apply("negative", self)
+
+    def __invert__(self) -> Term:
+        return _apply("invert", self)
+
+    def __abs__(self) -> Term:
+        return _apply("absolute", self)
+
+    def astype(self, dtype: DType) -> Term:
+        return self.writer.cast(self, dtype)
+
+
+def _apply(op: str, *operands: Term | float) -> Term:
+    return next(x for x in operands if isinstance(x, Term)).writer.apply(op, *operands)
+
+
+def emit(op_type: str, x: Term, *others: Term, **attributes: Any) -> Term:
+    return x.writer.emit(op_type, x, *others, **attributes)
+
+
+class _Functions:
+    """NumPy's functions by name, on terms."""
+
+    def __getattr__(self, op: str) -> Form:
+        return functools.partial(_apply, op)
+
+
+f = _Functions()
