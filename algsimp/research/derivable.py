@@ -11,7 +11,9 @@ from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.research.closure import RESPELL, Closure, Reason, plain
 from algsimp.rewrite.passes.search import search
-from algsimp.rewrite.rulebook.match import Bindings
+from algsimp.rewrite.rulebook.fold import canonical
+from algsimp.rewrite.rulebook.match import Bindings, subject_of
+from algsimp.rewrite.rulebook.predicates import PROFIT_PROPERTIES
 from algsimp.rewrite.rulebook.rule import TIERS, Rule
 from algsimp.rewrite.rulebook.ruleset import STABLE, STEPS, RuleSet
 
@@ -33,14 +35,16 @@ def derived_by(rule: Rule, others: Iterable[Rule]) -> tuple[str, ...]:
         and set(other.kinds) >= set(rule.kinds)
         and (other.family == STABLE) == (rule.family == STABLE)
         and not other.exceptions
+        and not any(predicate.name in PROFIT_PROPERTIES for predicate, _ in other.conditions)
     ]
     facts = FactTable(declared_inputs(rule))
 
     def judge(closure: Closure, other: Rule, bound: Bindings) -> Reason | None:
-        for predicate, part in other.conditions:
+        for condition in other.conditions:
+            predicate, subject = condition.predicate, subject_of(condition, bound, canonical)
             if predicate.assumable and rule.tier == "partial" != other.tier:  # one may assume, the other not
                 return None
-            members = closure.members(bound[part])
+            members = closure.members(subject) if subject else []
             if not any(
                 (predicate, node) in rule.conditions or predicate.holds(node, facts) for node in members
             ):

@@ -10,16 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from algsimp.analysis.domain import Domain
-from algsimp.analysis.edges import margins
 from algsimp.analysis.facts import FactTable
 from algsimp.answer import Answer
 from algsimp.budget import as_budget
 from algsimp.contract import protect
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.contract.conditions import describe
-from algsimp.contract.guard import Guard
+from algsimp.contract.guard import Guard, build_guard
 from algsimp.ir.defined import inlined
-from algsimp.ir.node import Array, Node, make, walk
+from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
 from algsimp.rewrite.context import Candidate, Context
@@ -175,16 +174,5 @@ def _guard(
     if context.mode == "exact":
         assumes_nothing = not has_ranges or tidied.outputs == tuple(outputs)
         return None if assumes_nothing else Guard(tidied)
-    stable = map(_where_finite, Stabiliser(context, facts).run(tidied.outputs), tidied.outputs)
-    return Guard(tidied.with_outputs(stable), (*conditions, *margins(outputs, context.facts)))
-
-
-def _where_finite(stable: Node, written: Node) -> Node:
-    """Else what NumPy gives, which rounds onto an edge where a stable form is just outside its domain.
-
-    `isfinite` would be a step, and tie both forms to NumPy's own bits.
-    """
-    if stable is written or stable.dtype.kind != "f":
-        return written
-    finite_or_nan = make("subtract", (stable, make("subtract", (stable, stable))))
-    return make("fmax", (finite_or_nan, make("fmin", (written, finite_or_nan))))
+    stable = Stabiliser(context, facts).run(tidied.outputs)
+    return build_guard(tidied, stable, outputs, conditions, context.facts)
