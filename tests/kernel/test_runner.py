@@ -11,7 +11,8 @@ from algsimp import Spec
 from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import make
-from algsimp.kernel.call.plan import Kernel, Plan
+from algsimp.kernel.call.kernel import Kernel
+from algsimp.kernel.call.plan import Plan
 from algsimp.kernel.call.runner import compile_program
 from algsimp.kernel.runtime import abi, entry, machine, subset
 from algsimp.kernel.runtime.target import Target

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algsimp.kernel.call.plan import Kernel, Plan, passing
+from algsimp.kernel.call.kernel import Kernel
+from algsimp.kernel.call.plan import Plan, passing
 from algsimp.kernel.runtime import machine, records
 from algsimp.kernel.runtime.start import builtin
 from algsimp.kernel.runtime.target import Target

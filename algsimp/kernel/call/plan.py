@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from algsimp.contract.checks import Check
-from algsimp.ir.node import DType, Node, walk
+from algsimp.ir.node import DType, Node
 from algsimp.kernel.call.blocks import row_layout
+from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.codegen import loops
 from algsimp.kernel.runtime import machine, records
 from algsimp.kernel.runtime.abi import C_CONTIGUOUS, F_CONTIGUOUS
@@ -22,24 +21,6 @@ from algsimp.kernel.schedule.graph import Lowering, Result, address_of
 from algsimp.kernel.schedule.phases import Phase, schedule
 from algsimp.kernel.schedule.sizes import Frame, Size, Symbol, product
 from algsimp.kernel.schedule.stages import SCRATCH, form_stages
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """Nodes that all have vector forms."""
-
-    inputs: Sequence[Node]
-    """They need not be the program's: NumPy or another kernel may have computed them."""
-    outputs: Sequence[Node] = ()
-    checks: Sequence[Check] = ()
-    contracted: frozenset[Node] = frozenset()
-    """Products to fuse into the sums that read them."""
-    watched: int = 0
-    """The floating-point flags at which the call is given up."""
-
-    def nodes(self) -> list[Node]:
-        return walk([*self.outputs, *[check.node for check in self.checks]], stop=set(self.inputs))
-
 
 _NUMBERS: dict[tuple[type, str], Passing] = {
     (float, "d"): Passing.SCALAR,
@@ -74,7 +55,7 @@ class Plan:
         self, kernel: Kernel, values: Sequence[Any], target: Target, by_blocks: bool = False
     ) -> None:
         """With `by_blocks`, a check that fails in the last phase may spoil only some rows of the outputs."""
-        self._kept: list[Any] = [kernel]
+        self._kept = records.Keeper([kernel])
         self._frame = frame = Frame()
         arguments = dict(zip(kernel.inputs, values, strict=True))
         order = kernel.nodes()
@@ -92,10 +73,10 @@ class Plan:
         self.record = records.Plan(
             failures_at=failures_at,
             owner=id(self),
-            arguments=self._records(self._argument(*each, geometry) for each in arguments.items()),
-            outputs=self._records(map(self._output, graph.results)),
+            arguments=self._kept.records(self._argument(*each, geometry) for each in arguments.items()),
+            outputs=self._kept.records(map(self._output, graph.results)),
             n_outputs=len(graph.results),
-            phases=self._records(phase for phase, _ in self._phases),
+            phases=self._kept.records(phase for phase, _ in self._phases),
             n_phases=len(steps.phases),
             scratch_at=frame.place(SCRATCH),
             scratch_size_at=frame.place(steps.scratch_bytes),
@@ -104,9 +85,12 @@ class Plan:
         for node in order:
             if node.op == "constant" and node.shape:
                 frame.words[frame.place(address_of(node))] = node.value.ctypes.data
-        self.record.frame, self.record.frame_size = self._words(frame.words), len(frame.words)
-        self.record.formulas, self.record.n_formulas = self._words(frame.formulas), len(frame.formulas) // 4
-        self._target = target
+        self.record.frame, self.record.frame_size = self._kept.words(frame.words), len(frame.words)
+        self.record.formulas, self.record.n_formulas = (
+            self._kept.words(frame.formulas),
+            len(frame.formulas) // 4,
+        )
+        self._target, self._results = target, graph.results
 
     def stop_at_first_failure(self) -> None:
         """For a program whose rows turn out to depend on each other."""
@@ -120,19 +104,18 @@ class Plan:
         self._kept.append(code)
         done = 0
         for phase, count in self._phases:
-            phase.stages = self._words([code.address(f"stage{done + k}") for k in range(count)])
+            phase.stages = self._kept.words([code.address(f"stage{done + k}") for k in range(count)])
             done += count
 
-    def _words(self, words: Sequence[int]) -> int:
-        self._kept.append(array := (ctypes.c_int64 * len(words))(*words))
-        return ctypes.addressof(array)
-
-    def _records(self, items: Iterable[Any]) -> int:
-        self._kept.append(listed := list(items))
-        return self._words([ctypes.addressof(item) for item in listed])
+    def bound_to(self, addresses: Mapping[Node, int]) -> Any:
+        """For a kernel on scalars: a `records.Step` that reads and writes each node at its address."""
+        self._kept.append(code := machine.load(self.text, self._target))
+        places: dict[Size, int] = {address_of(node): at for node, at in addresses.items()}
+        places |= {result.buffer.address: addresses[result.node] for result in self._results}
+        return records.Step(code.address("stage0"), self._kept.words(self._frame.filled(places)))
 
     def _places(self, sizes: Iterable[Size]) -> int:
-        return self._words([self._frame.place(size) for size in sizes])
+        return self._kept.words([self._frame.place(size) for size in sizes])
 
     def _argument(self, node: Node, value: Any, geometry: Geometry) -> Any:
         how = passing(value, node.dtype)

@@ -8,7 +8,7 @@ from algsimp.contract.checks import Checks, edge_checks, guard_checks
 from algsimp.contract.guard import Guard
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
-from algsimp.kernel.call.plan import Kernel
+from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.codegen import maths
 from algsimp.kernel.partition.expand import Expanded, expand
 from algsimp.kernel.partition.split import fusable_nodes, inexact_nodes, numpy_bits

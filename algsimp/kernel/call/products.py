@@ -9,8 +9,8 @@ from algsimp.contract.checks import ProductCheck, magnitude_checks
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, DType, variable
 from algsimp.ir.ops.record import Bounds
+from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.native import GivenUp, Handlers, Native
-from algsimp.kernel.call.plan import Kernel
 from algsimp.kernel.runtime.target import Target
 
 

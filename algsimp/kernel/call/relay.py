@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,10 +16,10 @@ from algsimp.ir.interpret import bind_extents, compute
 from algsimp.ir.node import Array, Node
 from algsimp.ir.ops.arrays import numpy_index
 from algsimp.ir.program import Program
+from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.native import Function, GivenUp, Native
-from algsimp.kernel.call.plan import Kernel
 from algsimp.kernel.call.products import checked_product
-from algsimp.kernel.partition.split import groups, needs_copy
+from algsimp.kernel.partition.split import needs_copy
 
 
 def give_up(*values: object) -> NoReturn:
@@ -44,29 +43,18 @@ class Relay:
         The dict receives the value of each `saved` node as soon as it is known.
         """
         whole, order, code = self.whole, self.whole.nodes(), _Code()
-        parts = groups(order, self.fusable)
-        last_use = {arg: k for k, group in enumerate(parts) for node in group for arg in node.args}
-        last_use.update(dict.fromkeys(whole.outputs, len(parts)))
-        checks_on = defaultdict[Node, list[Check]](list)
-        for check in whole.checks:
-            checks_on[check.node].append(check)
         in_numpy = {arg for node in order if node not in self.fusable for arg in node.args}.union(
             whole.outputs
         )
         for node in in_numpy.intersection(whole.inputs):
             if not (node.shape and shapes.has_rank(node.shape)):  # it may be a Python number
                 code.assign(node, functools.partial(np.asarray, dtype=node.dtype), [node])
-        for k, group in enumerate(parts):
-            members = set(group)
-            reads = [x for x in dict.fromkeys(x for node in group for x in node.args) if x not in members]
-            checks = [check for node in group for check in checks_on.get(node, ())]
-            if group[0] in self.fusable:
-                writes = [node for node in group if last_use.get(node, k) > k]
-                operands = [node for node in reads if node.op != "constant"]
-                self._add_kernel(code, replace(whole, inputs=operands, outputs=writes, checks=checks))
+        for part in whole.parts(self.fusable):
+            if part.node is None:
+                self._add_kernel(code, part.kernel)
             else:
-                self._add_numpy_step(code, group[0], checks)
-            code.free([node for node in reads if node.args and last_use[node] == k])
+                self._add_numpy_step(code, part.node, part.kernel.checks)
+            code.free(part.spent)
         copied = needs_copy(whole.outputs, self.fusable)
         results = [
             f"{code.hold(np.array) * copy}({code.name(node)}),"

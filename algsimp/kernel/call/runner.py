@@ -19,8 +19,9 @@ from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, substitute, variable, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.kernel.call import blocks
+from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.native import Function, Handlers, Native
-from algsimp.kernel.call.plan import Kernel, Plan
+from algsimp.kernel.call.plan import Plan
 from algsimp.kernel.call.prepare import Prepared, prepare
 from algsimp.kernel.call.relay import Relay, give_up
 from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, needs_copy

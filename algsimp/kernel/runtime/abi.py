@@ -62,6 +62,7 @@ _API = (
     if _numpy._get_ndarray_c_version() == _NUMPY_ABI
     else [0] * _API_LENGTH
 )
+PyArray_Scalar: Any = _API[60]
 PyArray_Return: Any = _API[76]
 PyArray_NewFromDescr: Any = _API[94]
 PyDataMem_SetHandler: Any = _API[304]

@@ -53,7 +53,7 @@ def run_tasks(phase: Word, frame: Word, watched: Word, first: Word, stop: Word) 
         status = _share_out(phase, frame, watched, first, stop, n_shares)
         exchange(pool.taken, 0)
         return status
-    _clear_flags(watched)
+    clear_flags(watched)
     for task in range(first, stop):
         status = _run_task(phase, frame, watched, task)
         if status:
@@ -67,7 +67,7 @@ def now() -> Word:
     return reading[0] * 1_000_000_000 + reading[1]
 
 
-def _clear_flags(watched: Word) -> None:
+def clear_flags(watched: Word) -> None:
     if watched and c_int(libc.fetestexcept(watched)):
         libc.feclearexcept(watched)
 
@@ -96,7 +96,7 @@ def _run_task(phase: Word, frame: Word, watched: Word, task: Word) -> Word:
     status = _run_box(phase, frame, watched, box)
     if not status:
         return 0
-    _clear_flags(watched)
+    clear_flags(watched)
     fetch_or(failures.reasons, status)
     fetch_or(failures.failed_blocks, _blocks_of(phase, frame, box))
     if bit_count(observe(failures.failed_blocks)) > MOST_FAILED_BLOCKS:
@@ -153,7 +153,7 @@ def _share_out(phase: Word, frame: Word, watched: Word, first: Word, stop: Word,
 
 
 def _drain(job: Word, own: Word) -> None:
-    _clear_flags(job.job_watched)
+    clear_flags(job.job_watched)
     for k in range(own, own + job.n_shares):
         share = job.shares + 8 * SHARE_WORDS * (k % job.n_shares)
         while observe(share[0]) < share[1] and not observe(job.status):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+from collections.abc import Iterable
 from ctypes import c_char, c_int64
 from typing import Any
 
@@ -40,6 +41,14 @@ Phase = record(
     "Phase", "stages", "n_stages", "grid_at", "grid_rank", "tasks_at", "weight_at", "notes_failures_at"
 )
 
+# A call on scalars. Its arguments, intermediate values and outputs lie in `slots`, one to a word.
+ScalarEntry = record(
+    "ScalarEntry", "n_parameters", "lengths", "takes_integers", "slots", "steps", "n_steps", "scalar_watched",
+    "output_slots", "n_output_slots", "template", "otherwise", "is_building",
+)  # fmt: skip
+Step = record("Step", "stage", "step_frame")
+Template = record("Template", "builds", "n_items", "items", "block_rank", "block_shape")
+
 # Threads. Padding keeps words that different threads write on different cache lines.
 _PADDING = ("_padding", c_char * 128)
 Job = record("Job", "phase", "job_frame", "job_watched", "n_shares", "shares", "status")
@@ -75,6 +84,15 @@ class Operation(enum.IntEnum):
     REQUIRE_BELOW = 5
 
 
+class Builds(enum.IntEnum):
+    """What a template makes. The items of a list or tuple are templates, and else addresses of floats."""
+
+    SCALAR = 0
+    ARRAY = 1
+    LIST = 2
+    TUPLE = 3
+
+
 class Status(enum.IntEnum):
     """Why a call was given up."""
 
@@ -88,4 +106,22 @@ Failures = record("Failures", "failed_blocks", "reasons")
 
 BLOCKS = 64
 """One for each bit of a word."""
+NOT_A_VECTOR = -1
+"""The length of a scalar parameter."""
 UNBOUND = -(2**63)
+
+
+class Keeper(list[object]):
+    """Owns what a record points at."""
+
+    def address(self, item: Any) -> int:
+        self.append(item)
+        return ctypes.addressof(item)
+
+    def words(self, words: Iterable[int]) -> int:
+        listed = list(words)
+        return self.address((c_int64 * len(listed))(*listed))
+
+    def records(self, items: Iterable[Any]) -> int:
+        """The address of a list of their addresses."""
+        return self.words(map(self.address, items))

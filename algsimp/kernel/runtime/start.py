@@ -19,19 +19,37 @@ from algsimp.kernel.runtime.abi import (
     python,
 )
 from algsimp.kernel.runtime.pool import pool, retire_workers
+from algsimp.kernel.runtime.scalar_entry import call_on_scalars
 from algsimp.kernel.runtime.target import Target
 
-_METH_FASTCALL = 0x80
+_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
 _ALLOCATOR = (memory.take, memory.take_zeros, memory.resize, memory.give_back)
 
 
 def builtin(record: Any) -> Callable[..., Any]:
     """`entry.call`, with an `Entry` as its `self`."""
+    return _bound(_start, record)
+
+
+def scalar_builtin(record: Any) -> Callable[..., Any]:
+    """`scalar_entry.call_on_scalars`, with a `ScalarEntry` as its `self`."""
+    return _bound(_start_scalars, record)
+
+
+def _bound(start: Callable[[], Any], record: Any) -> Callable[..., Any]:
     with machine.lock:
-        method = _start()
+        method = start()
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     function: Callable[..., Any] = new(("PyCFunction_NewEx", python))(ctypes.addressof(method), record, None)
     return function
+
+
+@functools.cache
+def _start_scalars() -> Any:
+    code = immortal(machine.load(subset.translate([call_on_scalars]), Target.host(), tidy=True))
+    return immortal(
+        Method(b"kernel", code.address(call_on_scalars.__name__), _METH_FASTCALL | _METH_KEYWORDS)
+    )
 
 
 @functools.cache

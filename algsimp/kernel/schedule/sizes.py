@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from algsimp.kernel.runtime.records import UNBOUND, Operation
@@ -96,6 +97,13 @@ class Frame:
                 place = self._append(size if isinstance(size, int) else UNBOUND)
             self._places[size] = place
         return self._places[size]
+
+    def filled(self, known: Mapping[Size, int]) -> list[int]:
+        """The words, with those sizes in their places that have one."""
+        words = list(self.words)
+        for size in known.keys() & self._places.keys():
+            words[self._places[size]] = known[size]
+        return words
 
     def reserve(self, count: int) -> int:
         """The first of so many new words, which are 0 at the start of each call."""

@@ -1,0 +1,54 @@
+"""What one kernel computes and checks, and how a larger one is cut into parts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from algsimp.contract.checks import Check
+from algsimp.ir.node import Node, walk
+from algsimp.kernel.partition.split import groups
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Nodes that all have vector forms."""
+
+    inputs: Sequence[Node]
+    """They need not be the program's: NumPy or another kernel may have computed them."""
+    outputs: Sequence[Node] = ()
+    checks: Sequence[Check] = ()
+    contracted: frozenset[Node] = frozenset()
+    """Products to fuse into the sums that read them."""
+    watched: int = 0
+    """The floating-point flags at which the call is given up."""
+
+    def nodes(self) -> list[Node]:
+        return walk([*self.outputs, *[check.node for check in self.checks]], stop=set(self.inputs))
+
+    def parts(self, fusable: Container[Node]) -> Iterator[Part]:
+        """Smaller kernels, and a step of NumPy's for each node that is not `fusable`, in running order."""
+        parts = groups(self.nodes(), fusable)
+        last_use = {arg: k for k, group in enumerate(parts) for node in group for arg in node.args}
+        last_use.update(dict.fromkeys(self.outputs, len(parts)))
+        checks_on = defaultdict[Node, list[Check]](list)
+        for check in self.checks:
+            checks_on[check.node].append(check)
+        for k, group in enumerate(parts):
+            members, operands = set(group), dict.fromkeys(arg for node in group for arg in node.args)
+            reads = [node for node in operands if node not in members and node.op != "constant"]
+            writes = [node for node in group if last_use.get(node, k) > k]
+            checks = [check for node in group for check in checks_on.get(node, ())]
+            spent = [node for node in reads if node.args and last_use[node] == k]
+            kernel = replace(self, inputs=reads, outputs=writes, checks=checks)
+            yield Part(kernel, None if group[0] in fusable else group[0], spent)
+
+
+class Part(NamedTuple):
+    kernel: Kernel
+    node: Node | None
+    """What NumPy computes in place of the kernel."""
+    spent: list[Node]
+    """Intermediate values that no later part reads."""
