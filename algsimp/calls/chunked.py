@@ -13,7 +13,7 @@ import numpy as np
 from algsimp.analysis.steps import pinned
 from algsimp.calls.compiled import runner_for, searched
 from algsimp.contract.guard import Guard
-from algsimp.ir import interpret
+from algsimp.ir import formulas, interpret
 from algsimp.ir.node import Attrs, Node, make, variable, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program, Spec
@@ -29,7 +29,9 @@ def run(program: Program, args: Sequence[Any], options: Options, library: Librar
         answer = searched(on_chunks, options)
         return _map_chunks(answer.program, answer.guard, operands, exact)
     answer = searched(program.without_ranges(), dataclasses.replace(options, unconditional=True))
-    return _run_in_regions(answer.program, args, library, exact)
+    by_chunks = {name for name, record in OPERATORS.items() if record.kind != "opaque"}
+    outputs = formulas.expand_missing(answer.program.outputs, by_chunks)
+    return _run_in_regions(answer.program.with_outputs(outputs), args, library, exact)
 
 
 def _is_one_kernel(program: Program) -> bool:

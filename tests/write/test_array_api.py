@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from algsimp import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.operators import ELEMENTWISE, OPERATORS
 from algsimp.ir.program import Spec
@@ -16,7 +17,9 @@ TEXTS = [
     "(sum(x, axis=0), mean(x, keepdims=True), prod(x, axis=(0, 1)), max(x, axis=1), min(x), sum(x, axis=()))",
     "(x[::-1, None, 2:0:-2], x[-1], x[5:], x.T.reshape(-1), concatenate([x, ones((1, 3), float32)]))",
     "(x, x, zeros_like(y), broadcast_to(x[0], (2, 3)), x*array([1, 2, 3], float32), x/x.size)",
-    "(~x.astype(int32) << 1 ^ 5, floor((x > 0) & (y > 0)), where(x > 0, x, 0.5))",
+    "(einsum('ij,kj->ki', x, y), vecdot(x, y[0]), diag(x), diag(x[1]), trace(y), logsumexp(x[::2], axis=1))",
+    "(solve(x[::2, :2], y[0, :2]), inv(x[::2, :2]), cumsum(x, axis=1), sort(y[0]), i0(x[0]))",
+    "(bitwise_xor(~x.astype(int32) << 1, 5), floor((x > 0) & (y > 0)), where(x > 0, x, 0.5))",
 ]
 
 
@@ -31,11 +34,16 @@ def test_values_and_dtypes_are_numpys(xp):
     arrays = {"x": x, "y": x.T[::-1] + np.float32(0.125)}
     given = [xp.asarray(array) for array in arrays.values()]
     for text in TEXTS:
-        if "erf" in text and xp.__name__ == "array_api_strict":
-            continue
         program = read_text(
             text, dict.fromkeys(arrays, Spec(("N", 3) if "size" in text else (3, 3), "float32"))
         )
         for have, want in zip(Library(given).run(program, given), interpret(program, arrays), strict=True):
             assert all(have is not array for array in given)
             np.testing.assert_allclose(np.from_dlpack(have), want, 1e-5, 1e-7, err_msg=text, strict=True)
+
+
+def test_a_function_that_only_numpy_has_never_drops_a_gradient():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(3, dtype=torch.float64, requires_grad=True)
+    with pytest.raises(AlgsimpError, match="torch has no gamma"):
+        Library([x]).run(read_text("gamma(x)", {"x": Spec((3,))}), [x])

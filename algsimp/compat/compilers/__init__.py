@@ -1,0 +1,1 @@
+"""The simplifier in front of PyTorch's and JAX's compilers."""

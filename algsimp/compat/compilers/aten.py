@@ -1,0 +1,255 @@
+"""Reads PyTorch's graphs of ATen operations, as they are after Inductor's decompositions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
+
+from algsimp.compat.compilers import lowered
+from algsimp.compat.compilers.graph import Graph, Operation, UnreadableError, read_with
+from algsimp.ir import build, linalg
+from algsimp.ir.node import Node, constant, make
+from algsimp.ir.operators import OPERATORS
+from algsimp.ir.program import Spec
+
+_DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
+_RECORDS = {name: record for record in OPERATORS.values() for name in record.aten}
+_FUSED_CALLS = re.compile("softmax|attention|gelu|(layer|batch|group|rms)_norm")
+"""Operations that Inductor takes apart and may put together again."""
+_DEPEND_ON_BITS = re.compile("as_strided|histc|histogram")
+"""Operations on floats that give floats, and have no record to say that they jump or read raw memory."""
+_MOST_MULTIPLIED = 32
+"""Inductor computes smaller integer powers by multiplication."""
+
+Scalar = bool | int | float
+
+
+def read_graph(graph: fx.Graph) -> Graph[fx.Node]:
+    calls = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
+    updated = {_storage(x) for node in calls if _updates_in_place(node) for x in _updated_operands(node)}
+    operations = []
+    for node in calls:
+        is_readable = _is_movable(node) and not (
+            updated and updated & set(map(_storage, node.all_input_nodes))
+        )
+        read = functools.partial(_read, node) if is_readable else None
+        operands = node.all_input_nodes
+        operations.append(Operation(operands, [node], read, operands if _is_step(node) else ()))
+    return Graph(operations, graph.output_node().all_input_nodes, functools.cache(_spec))
+
+
+def _name(node: fx.Node) -> str:
+    """The name of one of PyTorch's own operations, without its overload. Empty for anything else."""
+    is_own = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace in ("aten", "prims")
+    return node.target.overloadpacket.__name__ if is_own else ""
+
+
+def _spec(node: fx.Node) -> Spec | None:
+    tensor = node.meta.get("val")
+    if not isinstance(tensor, torch.Tensor) or tensor.dtype not in _DTYPES or tensor.layout != torch.strided:
+        return None
+    if 0 in (shape := list(map(_extent, tensor.shape))):
+        return None
+    return Spec(shape, _DTYPES[tensor.dtype])
+
+
+def _extent(size: int | torch.SymInt) -> int | str:
+    """A symbolic size gets a name that only equal sizes share."""
+    if isinstance(size, int):
+        return size
+    text = str(size)
+    return int(text) if text.isdigit() else re.sub(r"\W", lambda match: f"_{ord(match[0])}_", f"n{text}")
+
+
+def _storage(node: fx.Node) -> StorageWeakRef | fx.Node:
+    tensor = node.meta.get("val")
+    return StorageWeakRef(tensor.untyped_storage()) if _spec(node) else node
+
+
+def _updates_in_place(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _updated_operands(node: fx.Node) -> Sequence[fx.Node]:
+    return node.all_input_nodes[:1] if _name(node) == "copy_" else node.all_input_nodes
+
+
+def _is_movable(node: fx.Node) -> bool:
+    """Whether only its value matters: it is in no fused call, checkpoint or fixed half of the graph."""
+    is_placed = "recompute" in node.meta or str(node.meta.get("partitioner_tag")).startswith("must")
+    return not (is_placed or _FUSED_CALLS.search(str(node.meta.get("original_aten"))))
+
+
+def _is_step(node: fx.Node) -> bool:
+    def are_floats(value: object) -> list[bool]:
+        return [
+            isinstance(x, torch.Tensor) and x.is_floating_point() for x in tree_leaves(value) if x is not None
+        ]
+
+    name = _name(node)
+    if node.target is operator.getitem or name.startswith("sym_"):
+        return False
+    if not any(are_floats([operand.meta.get("val") for operand in node.all_input_nodes])):
+        return False
+    if not name or _DEPEND_ON_BITS.match(name) or torch.Tag.nondeterministic_seeded in node.target.tags:
+        return True
+    is_rounded = (name in _RECORDS and _RECORDS[name].step) or node.kwargs.get("rounding_mode") is not None
+    return is_rounded or not all(are_floats(node.meta.get("val")))
+
+
+def _read(node: fx.Node, node_of: Callable[[fx.Node], Node]) -> list[Node]:
+    if node.op == "get_attr":
+        return [_stored_scalar(node)]
+    reader, result = _reader(_name(node)), _spec(node)
+    if reader is None or result is None:
+        raise UnreadableError
+
+    def operand(value: fx.Node) -> Node | None:
+        if reader in (_reshape, _expand) and isinstance(value.meta.get("val"), torch.SymInt):
+            return None  # these take their extents from the result
+        read = node_of(value)
+        if value.meta["val"].device != node.meta["val"].device and read.number is None:
+            raise UnreadableError
+        return read
+
+    args, keywords = fx.node.map_arg((node.args, node.kwargs), operand)
+    return [read_with(reader, result, args, keywords)]
+
+
+def _stored_scalar(node: fx.Node) -> Node:
+    """A number that tracing turned into a tensor. Parameters and buffers are inputs, never attributes."""
+    tensor = getattr(node.graph.owning_module, str(node.target), None)
+    if type(tensor) is not torch.Tensor or tensor.ndim or tensor.dtype not in _DTYPES:
+        raise UnreadableError
+    if not all(_name(user) == "lift_fresh_copy" for user in node.users):
+        raise UnreadableError
+    with torch.utils._python_dispatch._disable_current_modes():
+        return constant(tensor.item(), _DTYPES[tensor.dtype])
+
+
+@functools.cache
+def _reader(name: str) -> Callable[..., Node] | None:
+    record = _RECORDS.get(name)
+    if name in _READERS or record is None:
+        return _READERS.get(name)
+    if record.kind == "reduction":
+        return functools.partial(_reduce, record.name)
+    is_plain = record.kind == "elementwise" and not (record.step or record.complex_only) and record.arity <= 2
+    return functools.partial(_elementwise, record.name) if is_plain else None
+
+
+def _as_node(value: Node | Scalar, result: Spec) -> Node:
+    if not isinstance(value, Node | Scalar):
+        raise UnreadableError
+    return value if isinstance(value, Node) else build.cast(value, result.dtype)
+
+
+def _elementwise(op: str, result: Spec, *operands: Node | Scalar, alpha: Scalar = 1) -> Node:
+    args = [_as_node(x, result) for x in operands]
+    if alpha != 1:
+        args[1] = _scaled(args[1], alpha, result)
+    return lowered.elementwise(op, args, result)
+
+
+def _scaled(x: Node, factor: Scalar, result: Spec) -> Node:
+    return x if factor == 1 else _elementwise("multiply", Spec(x.shape, result.dtype), x, factor)
+
+
+def _power(result: Spec, base: Node | Scalar, exponent: Node | Scalar) -> Node:
+    if isinstance(base, Node) and isinstance(exponent, Scalar):
+        if exponent % 1 == 0 and abs(exponent) < _MOST_MULTIPLIED:
+            return lowered.integer_power(lowered.converted(base, result.dtype), int(exponent))
+        if abs(exponent) == 0.5:
+            root = _elementwise("sqrt", result, base)
+            return root if exponent > 0 else _elementwise("reciprocal", result, root)
+    return _elementwise("power", result, base, exponent)
+
+
+def _reduce(
+    op: str, result: Spec, x: Node, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Node:
+    x = lowered.converted(x, result.dtype)
+    axes = None if dim is None or dim == [] else dim
+    return build.reduce(op, x, axes, keepdim) if x.shape else x
+
+
+def _product(result: Spec, left: Node, right: Node) -> Node:
+    return build.apply("matmul", left, right)
+
+
+def _add_product(
+    result: Spec, x: Node, left: Node, right: Node, *, beta: Scalar = 1, alpha: Scalar = 1
+) -> Node:
+    if beta == 0 or alpha == 0:  # PyTorch then ignores that term's NaN
+        raise UnreadableError
+    return _elementwise("add", result, _scaled(x, beta, result), _product(result, left, right), alpha=alpha)
+
+
+def _reshape(result: Spec, x: Node, shape_or_axes: object = None) -> Node:
+    return lowered.reshaped(x, result.shape)
+
+
+def _expand(result: Spec, x: Node, size: object) -> Node:
+    return lowered.stretched(x, result.shape)
+
+
+def _slice(result: Spec, x: Node, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Node:
+    return x if x.shape == result.shape else lowered.sliced(x, dim, slice(start, end, step))
+
+
+def _diagonal(result: Spec, x: Node, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Node:
+    if offset or x.shape[dim1] != x.shape[dim2]:
+        raise UnreadableError
+    return linalg.diagonal(x, dim1 % len(x.shape), dim2 % len(x.shape))
+
+
+def _diagonal_scatter(result: Spec, base: Node, values: Node, offset: int = 0, *dims: int) -> Node:
+    if offset or len(values.shape) != 1 or not lowered.is_zero(base):
+        raise UnreadableError
+    return make("diag", (values,))
+
+
+def _full(result: Spec, size: object, value: Scalar, **placement: object) -> Node:
+    return lowered.stretched(_as_node(value, result), result.shape)
+
+
+def _iota(result: Spec, length: int, *, start: int, step: int, **placement: object) -> Node:
+    if (start, step) != (0, 1):
+        raise UnreadableError
+    return lowered.positions(result.shape, 0, result.dtype)
+
+
+def _equal(result: Spec, one: Node, other: Node | Scalar) -> Node:
+    return lowered.same_position(one, _as_node(other, result), result.shape)
+
+
+_READERS: dict[str, Callable[..., Node]] = {
+    **dict.fromkeys(("view", "reshape", "_unsafe_view", "unsqueeze", "squeeze"), _reshape),
+    **dict.fromkeys(("alias", "clone", "lift_fresh_copy"), lambda result, x, *, memory_format=None: x),
+    **dict.fromkeys(("mm", "bmm"), _product),
+    **dict.fromkeys(("addmm", "baddbmm"), _add_product),
+    "expand": _expand,
+    "permute": lambda result, x, dims: lowered.permuted(x, dims),
+    "select": lambda result, x, dim, index: lowered.sliced(x, dim, index),
+    "slice": _slice,
+    "diagonal": _diagonal,
+    "diagonal_scatter": _diagonal_scatter,
+    "convert_element_type": lambda result, x, dtype: lowered.converted(x, result.dtype),
+    "full": _full,
+    "scalar_tensor": lambda result, value, **placement: _full(result, (), value),
+    "iota": _iota,
+    "eq": _equal,
+    "where": lambda result, condition, x, y: lowered.selected(condition, x, y, result),
+    "pow": _power,
+    "rsqrt": lambda result, x: _power(result, x, -0.5),
+}
+"""Operations that need more than a record. Each reader takes the result's spec, then their arguments."""

@@ -1,0 +1,65 @@
+"""Finds softmaxes and layer norms, which compilers recognise by their exact form and run as one call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from algsimp.ir import shapes
+from algsimp.ir.node import Node
+
+
+def behind_views(node: Node) -> Node:
+    """The first node under `node` that is not a view of its operand."""
+    while node.operator.view:
+        node = node.args[0]
+    return node
+
+
+def pattern_nodes(order: Sequence[Node]) -> set[Node]:
+    """The nodes of `order`, which is a `walk`, that belong to such a pattern."""
+    found: set[Node] = set()
+    statistics: set[Node] = set()  # computed from reductions, and not yet broadcast back
+    scales: set[Node] = set()  # statistics that have been through `sqrt(... + eps)`
+    for node in order:
+        if node.op == "divide":
+            found.update(_softmax(node))
+        sources = [arg for arg in node.args if arg in statistics]
+        is_small = any(_size(arg) == _size(node) for arg in sources) and node.op != "broadcast_to"
+        if node.operator.kind == "reduction" or is_small or (sources and node.operator.view):
+            statistics.add(node)
+        if sources and node.op == "sqrt" and _adds_epsilon(behind_views(node.args[0])):
+            found.update(_statistics_under(node, statistics))
+            scales.add(node)
+        elif not scales.isdisjoint(node.args):
+            found.add(node)
+            if node in statistics and (
+                node.operator.view or all(a in scales or not a.shape for a in node.args)
+            ):
+                scales.add(node)
+    return found
+
+
+def _size(node: Node) -> int:
+    return shapes.nominal_size(node.shape)
+
+
+def _softmax(quotient: Node) -> list[Node]:
+    """The parts of `e/sum(e)` with `e = exp(x - shift)`, if `quotient` is that."""
+    weights, total = map(behind_views, quotient.args)
+    if weights.op != "exp" or total.op != "sum" or behind_views(total.args[0]) is not weights:
+        return []
+    return [quotient, total, weights, weights.args[0]] if weights.args[0].op == "subtract" else []
+
+
+def _adds_epsilon(node: Node) -> bool:
+    return node.op == "add" and any(0 < (arg.number or 0) < 1 for arg in node.args)
+
+
+def _statistics_under(root: Node, statistics: set[Node]) -> set[Node]:
+    """`root`, and all that leads to it from the nearest reductions."""
+    found, pending = {root}, [root]
+    while pending:
+        if (node := pending.pop()).operator.kind != "reduction":
+            pending += [arg for arg in node.args if arg in statistics and arg not in found]
+            found.update(pending)
+    return found

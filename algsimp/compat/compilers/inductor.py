@@ -1,0 +1,149 @@
+"""The `torch.compile` backend: Inductor, with one more pass over the joint forward and backward graph."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._inductor import config, list_mode_options
+from torch._inductor.compile_fx import compile_fx
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.decomposition import select_decomp_table
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import algsimp
+from algsimp.compat.compilers.aten import read_graph
+from algsimp.compat.compilers.regions import Region, Settings, improved_regions
+from algsimp.compat.compilers.writer import traced_outputs
+from algsimp.ir.errors import AlgsimpError
+
+_OWN_OPTIONS = tuple(inspect.signature(Settings.of).parameters)
+_INHERITED = ("custom", "nn_module_stack", "partitioner_tag", "seq_nr", "stack_trace")
+"""What a new node takes from the one that it replaces: its place in the model and in the graph."""
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Compiles a graph that Dynamo captured.
+
+    Args:
+        mode: One of `torch.compile`'s own modes, such as "max-autotune".
+        options: algsimp's `mode`, `rules`, `budget` and `report`. Any others are Inductor's.
+    """
+    others = {name.replace("-", "_"): value for name, value in (options or {}).items()}
+    settings = Settings.of(**{name: others.pop(name) for name in _OWN_OPTIONS if name in others})
+    if unknown := others.keys() - config.get_config_copy().keys():
+        raise AlgsimpError(
+            f"{min(unknown)} is neither an option of Inductor's nor one of {', '.join(_OWN_OPTIONS)}"
+        )
+    patches = {**(list_mode_options(mode) if mode else {}), **others}
+    earlier = patches.get("joint_custom_post_pass", config.joint_custom_post_pass)
+    patches["joint_custom_post_pass"] = _Pass(settings, earlier)
+    compiled: Callable[..., Any] = compile_fx(module, example_inputs, config_patches=patches)
+    return compiled
+
+
+class _Pass(CustomGraphPass):  # type: ignore[misc]
+    """Runs after Inductor's patterns, so that attention has already become one call."""
+
+    def __init__(self, settings: Settings, earlier: Any) -> None:
+        self._settings = settings
+        self._earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier] if earlier else []
+
+    def __call__(self, graph: fx.Graph) -> None:
+        for users_pass in self._earlier:
+            users_pass(graph)
+        simplify_graph(graph, self._settings)
+
+    def uuid(self) -> bytes | None:
+        """The key in Inductor's caches. None keeps out of them, since a cached graph is not seen again."""
+        if self._earlier or self._settings.report:
+            return None
+        options = self._settings.options
+        rules = [(rule.name, rule.left.digest, rule.right.digest) for rule in options.rules.rules]
+        return (
+            _source_digest()
+            + repr((options.mode, options.budget, rules, sorted(options.rules.steps))).encode()
+        )
+
+    def __deepcopy__(self, memo: object) -> _Pass:
+        return self  # Inductor copies its configuration, and `report` must stay the user's own object
+
+
+@functools.cache
+def _source_digest() -> bytes:
+    files = sorted(Path(algsimp.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
+    """Replaces each region of an ATen graph that has a better form, in place."""
+    replaced = False
+    for region in list(improved_regions(read_graph(graph), settings.options)):
+        if region.makes_products_of_sums and _rounds_products_coarsely(region):
+            continue
+        try:
+            traced = _trace(region)
+        except AlgsimpError:  # PyTorch lacks one of the new operators
+            continue
+        _splice(graph, region, traced)
+        settings.tell(region.answer)
+        replaced = True
+    if replaced:
+        graph.eliminate_dead_code()
+
+
+def _rounds_products_coarsely(region: Region[fx.Node]) -> bool:
+    """Whether the user has allowed TensorFloat-32 or bfloat16 for the region's matrix products."""
+    tensors = [node.meta["val"] for node in region.inputs]
+    library = torch.backends.cuda if tensors[0].is_cuda else torch.backends.mkldnn
+    return library.matmul.fp32_precision not in ("none", "ieee") and torch.float32 in {
+        x.dtype for x in tensors
+    }
+
+
+def _trace(region: Region[fx.Node]) -> fx.Graph:
+    """The region's new program, in the operations that Inductor takes at this stage."""
+    tensors, originals = ([node.meta["val"] for node in nodes] for nodes in (region.inputs, region.outputs))
+
+    def outputs(*tracers: torch.Tensor) -> list[torch.Tensor]:
+        return list(map(_laid_out_as, traced_outputs(region.answer.program, tracers), originals))
+
+    no_autocast = torch.autocast(tensors[0].device.type, enabled=False)
+    with tensors[0].fake_mode, enable_python_dispatcher(), torch.no_grad(), no_autocast:
+        return make_fx(outputs, select_decomp_table())(*[tensor.detach() for tensor in tensors]).graph
+
+
+def _laid_out_as(tensor: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
+    """A copy, with the original's order of axes in memory. Inductor drops it if nothing is shared."""
+    strides = [stride if isinstance(stride, int) else stride.node.hint or 0 for stride in original.stride()]
+    order = sorted(range(original.ndim), key=lambda axis: -strides[axis])
+    if order == sorted(order):
+        return tensor.clone(memory_format=torch.contiguous_format)
+    copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)
+    return copy.permute([order.index(axis) for axis in range(original.ndim)])
+
+
+def _splice(graph: fx.Graph, region: Region[fx.Node], traced: fx.Graph) -> None:
+    """Puts each output's new operations where its old one stands, and redirects its users."""
+    copies = dict(zip(traced.find_nodes(op="placeholder"), region.inputs, strict=True))
+    remaining = (node for node in traced.nodes if node.op != "placeholder")
+    for old, new in zip(region.outputs, traced.output_node().args[0], strict=True):
+        with graph.inserting_before(old):
+            while new not in copies:
+                node = next(remaining)
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+                copies[node].meta.update({key: old.meta[key] for key in _INHERITED if key in old.meta})
+        old.replace_all_uses_with(copies[new])

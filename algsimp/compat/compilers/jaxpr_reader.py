@@ -1,0 +1,243 @@
+"""Reads JAX's graphs of primitives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from algsimp.compat.compilers import lowered
+from algsimp.compat.compilers.graph import Graph, Operation, UnreadableError, read_with
+from algsimp.ir import build, linalg
+from algsimp.ir.node import Node, constant, make
+from algsimp.ir.operators import OPERATORS
+from algsimp.ir.program import Spec
+
+_DTYPES = (*lowered.FLOATS, np.dtype(np.int32), np.dtype(np.int64), np.dtype(bool))
+_RECORDS = {record.jax: record for record in OPERATORS.values() if record.jax}
+_DEPEND_ON_BITS = ("ffi_call", "io_callback", "pure_callback", "reduce_precision", "sort")
+"""Primitives on floats that may give floats, and have no record to say that they jump."""
+HIGHEST = (jax.lax.Precision.HIGHEST,) * 2
+
+
+def read_graph(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> Graph[core.Var]:
+    operations = [
+        Operation(variables(x.invars), x.outvars, functools.partial(_read, x), _step_operands(x))
+        for x in equations
+    ]
+    return Graph(operations, variables(outputs), lambda variable: spec_of(variable.aval))
+
+
+def variables(atoms: Sequence[Any]) -> list[core.Var]:
+    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+
+
+def nested(equations: Sequence[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
+    """The equations, and those of the functions, branches and loops that they hold."""
+    pending, seen = list(equations), set()
+    while pending:
+        yield (equation := pending.pop())
+        for inner in core.jaxprs_in_params(equation.params):
+            if inner not in seen:
+                seen.add(inner)
+                pending += inner.eqns
+
+
+@functools.lru_cache(maxsize=1024)
+def spec_of(aval: Any) -> Spec | None:
+    """None also for an array whose type says that it is split over devices, which JAX must follow itself."""
+    if not isinstance(aval, jax.core.ShapedArray) or aval.dtype not in _DTYPES:
+        return None
+    if any(aval.sharding.spec) or aval.sharding.mesh.manual_axes:
+        return None
+    return Spec(aval.shape, aval.dtype) if all(type(n) is int and n for n in aval.shape) else None
+
+
+def is_elementwise(equation: core.JaxprEqn) -> bool:
+    """Whether XLA can compute it inside the loop of whatever reads it."""
+    name = equation.primitive.name
+    if name in _RECORDS:
+        return _RECORDS[name].kind in ("elementwise", "layout")
+    return name in _READERS and name != "dot_general"
+
+
+def _step_operands(equation: core.JaxprEqn) -> list[core.Var]:
+    if equation.primitive.name != "jit":
+        return variables(equation.invars) if any(map(_is_step, nested([equation]))) else []
+    body = equation.params["jaxpr"].jaxpr
+    sources = read_graph(body.eqns, body.outvars).step_sources()
+    return variables([x for x, inner in zip(equation.invars, body.invars, strict=True) if inner in sources])
+
+
+def _is_step(equation: core.JaxprEqn) -> bool:
+    def are_floats(atoms: Sequence[Any]) -> list[bool]:
+        return [jax.dtypes.issubdtype(getattr(x.aval, "dtype", bool), np.inexact) for x in atoms]
+
+    name = equation.primitive.name
+    if not any(are_floats(equation.invars)) or any(core.jaxprs_in_params(equation.params)):
+        return False
+    if name == "ne" and equation.invars[0] is equation.invars[1]:  # a test for NaN, which no rewrite hides
+        return False
+    return (
+        name in _DEPEND_ON_BITS
+        or (name in _RECORDS and _RECORDS[name].step)
+        or not all(are_floats(equation.outvars))
+    )
+
+
+def _read(equation: core.JaxprEqn, node_of: Callable[[core.Var], Node]) -> list[Node]:
+    name = equation.primitive.name
+    if equation.effects or equation.ctx.compute_type or equation.ctx.xla_metadata:
+        raise UnreadableError
+    if name == "jit":
+        return _read_call(equation, _nodes(equation.invars, node_of))
+    reader, result = _reader(name), spec_of(equation.outvars[0].aval) if equation.outvars else None
+    if reader is None or result is None:
+        raise UnreadableError
+    given = {key: value for key, value in equation.params.items() if value is not None}
+    return [read_with(reader, result, _nodes(equation.invars, node_of), given)]
+
+
+def _nodes(atoms: Sequence[Any], node_of: Callable[[core.Var], Node]) -> list[Node]:
+    if any(isinstance(x, core.Literal) and (x.aval.shape or spec_of(x.aval) is None) for x in atoms):
+        raise UnreadableError
+    return [constant(x.val, x.aval.dtype) if isinstance(x, core.Literal) else node_of(x) for x in atoms]
+
+
+def _read_call(equation: core.JaxprEqn, args: Sequence[Node]) -> list[Node]:
+    """A jitted function is read if all of it can be, and it asks for no placement."""
+    params, body = equation.params, equation.params["jaxpr"]
+    shardings = (*params["in_shardings"], *params["out_shardings"])
+    if any(isinstance(x, jax.sharding.Sharding) for x in shardings) or any(
+        (*params["in_layouts"], *params["out_layouts"])
+    ):
+        raise UnreadableError
+    if params["name"] in _LINEAR_ALGEBRA:
+        function, read = _LINEAR_ALGEBRA[params["name"]]
+        if _is_call_of(function, equation):
+            return [read(*args)]
+    if body.consts or params["compiler_options_kvs"]:
+        raise UnreadableError
+    nodes = dict(zip(body.jaxpr.invars, args, strict=True))
+    for inner in body.jaxpr.eqns:
+        nodes.update(zip(inner.outvars, _read(inner, nodes.__getitem__), strict=True))
+    return _nodes(body.jaxpr.outvars, nodes.__getitem__)
+
+
+def _is_call_of(function: Callable[..., Any], equation: core.JaxprEqn) -> bool:
+    """Whether the body is that of JAX's own function with default arguments, and not of a namesake."""
+    try:
+        (own,) = jax.make_jaxpr(function)(*[atom.aval for atom in equation.invars]).eqns
+    except (TypeError, ValueError):
+        return False
+    return own.params.get("jaxpr") is equation.params["jaxpr"]
+
+
+def _diagonal(x: Node) -> Node:
+    if len(x.shape) != 2 or x.shape[0] != x.shape[1]:
+        raise UnreadableError
+    return linalg.diagonal(x, 0, 1)
+
+
+def _solve(matrix: Node, values: Node) -> Node:
+    return make("solve", (matrix, lowered.converted(values, matrix.dtype)))
+
+
+_LINEAR_ALGEBRA: dict[str, tuple[Callable[..., Any], Callable[..., Node]]] = {
+    "diagonal": (jax.numpy.diagonal, _diagonal),
+    "inv": (jax.numpy.linalg.inv, lambda matrix: make("inv", (matrix,))),
+    "solve": (jax.numpy.linalg.solve, _solve),
+}
+"""JAX's functions that are one operator here, by the name of their call."""
+
+
+@functools.cache
+def _reader(name: str) -> Callable[..., Node] | None:
+    record = _RECORDS.get(name)
+    if name in _READERS or record is None:
+        return _READERS.get(name)
+    if record.kind == "reduction":
+        return lambda result, x, axes: build.reduce(record.name, x, axes)
+    is_plain = record.kind == "elementwise" and not (record.step or record.complex_only)
+    return (lambda result, *args: lowered.elementwise(record.name, args, result)) if is_plain else None
+
+
+def _add(result: Spec, left: Node, right: Node) -> Node:
+    if result.dtype.kind == "i" and lowered.is_zero(right):  # the offset of a main diagonal
+        return left
+    return lowered.elementwise("add", (left, right), result)
+
+
+def _broadcast(result: Spec, x: Node, shape: Sequence[int], broadcast_dimensions: Sequence[int]) -> Node:
+    source = lowered.unstretched(x)
+    axes = broadcast_dimensions[len(x.shape) - len(source.shape) :]
+    extents = dict(zip(axes, source.shape, strict=True))
+    aligned = tuple(extents.get(k, 1) for k in range(min(axes, default=len(shape)), len(shape)))
+    if all(extents.get(k, 1) == extent for k, extent in enumerate(shape)):
+        return lowered.reshaped(source, result.shape)
+    return lowered.stretched(lowered.reshaped(source, aligned), result.shape)
+
+
+def _reshape(result: Spec, x: Node, new_sizes: Sequence[int], dimensions: Sequence[int] = ()) -> Node:
+    return lowered.reshaped(lowered.permuted(x, dimensions) if dimensions else x, result.shape)
+
+
+def _slice(result: Spec, x: Node, start_indices: Any, limit_indices: Any, strides: Any = None) -> Node:
+    for axis, part in enumerate(map(slice, start_indices, limit_indices, strides or [1] * len(x.shape))):
+        x = lowered.sliced(x, axis, part)
+    return x
+
+
+def _pad(result: Spec, x: Node, value: Node, padding_config: Sequence[Sequence[int]]) -> Node:
+    if any(map(any, padding_config)):
+        raise UnreadableError
+    return x
+
+
+def _select(result: Spec, condition: Node, *cases: Node) -> Node:
+    if condition.dtype.kind != "b" or len(cases) != 2:
+        raise UnreadableError
+    return lowered.selected(condition, cases[1], cases[0], result)
+
+
+def _dot(
+    result: Spec,
+    left: Node,
+    right: Node,
+    dimension_numbers: Any,
+    precision: object = HIGHEST,
+    preferred_element_type: object = None,
+) -> Node:
+    """A product with a precision of its own stays as it is, unless that is the highest."""
+    if precision != HIGHEST or not left.dtype == right.dtype == result.dtype:
+        raise UnreadableError
+    (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
+    own = list(range(len(left.shape)))
+    shared = dict(zip((*right_summed, *right_batch), (*left_summed, *left_batch), strict=True))
+    other = [shared.get(k, len(own) + k) for k in range(len(right.shape))]
+    free = [k for k in (*own, *other) if k not in shared.values()]
+    return linalg.einsum([left, right], [own, other], [*left_batch, *free], True)
+
+
+_READERS: dict[str, Callable[..., Node]] = {
+    "add": _add,
+    "add_any": _add,
+    "broadcast_in_dim": _broadcast,
+    "reshape": _reshape,
+    "squeeze": lambda result, x, dimensions: lowered.reshaped(x, result.shape),
+    "transpose": lambda result, x, permutation: lowered.permuted(x, permutation),
+    "slice": _slice,
+    "pad": _pad,
+    "convert_element_type": lambda result, x, new_dtype, weak_type: lowered.converted(x, result.dtype),
+    "iota": lambda result, dtype, shape, dimension: lowered.positions(result.shape, dimension, result.dtype),
+    "eq": lambda result, one, other: lowered.same_position(one, other, result.shape),
+    "select_n": _select,
+    "integer_pow": lambda result, x, y: lowered.integer_power(x, y),
+    "rsqrt": lambda result, x: build.apply("reciprocal", lowered.elementwise("sqrt", [x], result)),
+    "dot_general": _dot,
+}
+"""Primitives that need more than a record. Each reader takes the result's spec, then their arguments."""

@@ -1,0 +1,29 @@
+"""Runs a simplified program on a compiler's tracers, which writes it in the compiler's own operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from algsimp.compat.compilers.graph import UnreadableError
+from algsimp.ir.interpret import bind_extents, evaluate_nodes
+from algsimp.ir.node import Node
+from algsimp.ir.program import Program
+from algsimp.write.array_api import Library
+
+
+def traced_outputs(program: Program, tracers: Sequence[Any]) -> Iterator[Any]:
+    """Each output in turn, with no operation traced before the first output that needs it."""
+    library = Library(tracers)
+    extents = bind_extents(program, dict(zip(program.inputs, tracers, strict=True)))
+    values = dict(zip(map(program.input_node, program.inputs), tracers, strict=True))
+
+    def trace(node: Node, operands: list[Any]) -> Any:
+        if node.op != "constant":
+            return library.compute(node, operands, extents)
+        if node.shape:  # it would have to be stored with the compiled code
+            raise UnreadableError
+        return library.adopt(node.value)
+
+    for output in program.outputs:
+        yield evaluate_nodes([output], trace, values, keep=True)[output]

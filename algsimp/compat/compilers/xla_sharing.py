@@ -1,0 +1,52 @@
+"""Makes XLA compute each sine and cosine once on a CPU, as the cost model assumes.
+
+XLA takes these functions to be cheap, and copies them into the loop of every value that needs them. On a CPU
+they cost more than all the arithmetic around them. XLA never copies a division, so dividing by ones that it
+cannot see through leaves the value as it is, and has it stored.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from algsimp.compat.compilers.jaxpr_reader import is_elementwise, spec_of
+
+_COPIED = ("sin", "cos")
+_FEWEST_ELEMENTS = 256
+"""On fewer, starting one more loop costs about as much as a copy."""
+
+
+def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> list[core.JaxprEqn]:
+    """The equations, with a division after each sine or cosine that XLA might compute more than once."""
+    if jax.default_backend() != "cpu":
+        return list(equations)
+    is_one_loop = len(outputs) == 1 and all(map(is_elementwise, equations))
+    result, divisions = [], dict[object, core.JaxprEqn]()
+    for equation in equations:
+        if not _is_dear(equation) or (is_one_loop and equation.outvars[0].aval == outputs[0].aval):
+            result.append(equation)
+            continue
+        aval = equation.outvars[0].aval
+        if aval not in divisions:  # with the same ones, XLA can still merge equal sines
+            *ones, divisions[aval] = jax.make_jaxpr(_over_ones)(aval).eqns
+            result += ones
+        sine, division = core.Var(aval), divisions[aval]
+        result.append(equation.replace(outvars=[sine]))
+        result.append(division.replace(invars=[sine, division.invars[1]], outvars=equation.outvars))
+    return result
+
+
+def _is_dear(equation: core.JaxprEqn) -> bool:
+    if equation.primitive.name not in _COPIED:
+        return False
+    aval = equation.outvars[0].aval
+    return spec_of(aval) is not None and not aval.weak_type and math.prod(aval.shape) >= _FEWEST_ELEMENTS
+
+
+def _over_ones(x: jax.Array) -> jax.Array:
+    return jax.lax.div(x, jax.lax.optimization_barrier(jax.numpy.ones(x.shape, x.dtype)))

@@ -1,0 +1,116 @@
+"""The simplifier in front of JAX's compiler: `jax.jit(algsimp.jax.simplify(function))`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from algsimp.budget import Budget
+from algsimp.compat.compilers.regions import Change, Settings
+from algsimp.ir.errors import AlgsimpTypeError, needs_extra
+
+with needs_extra("jax"):
+    import jax
+    from jax.custom_derivatives import SymbolicZero
+    from jax.extend import core
+
+    from algsimp.compat.compilers.jaxpr_writer import simplified
+
+__all__ = ["simplify"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def simplify(
+    function: Callable[P, T],
+    *,
+    mode: str = "safe",
+    rules: Any = None,
+    budget: Budget | str | None = None,
+    report: Callable[[Change], object] | None = None,
+) -> Callable[P, T]:
+    """A function that computes what `function` does, with its jaxpr simplified.
+
+    Arrays in the arguments are traced, in pytrees too, and all else reaches `function` as it is. The
+    derivatives are those of `function`, simplified in their turn.
+
+    Args:
+        mode, rules, budget: As for `algsimp.simplify`.
+        report: Is called with each region that changes. `print` shows it before and after, with its cost.
+    """
+    if not callable(function):
+        raise AlgsimpTypeError(f"simplify takes a function, not {type(function).__name__}")
+    settings = Settings.of(mode, rules, budget, report)
+
+    @functools.wraps(function, updated=())
+    def call(*args: P.args, **keywords: P.kwargs) -> T:
+        arrays, with_arrays = _split((args, keywords))
+        with_results = []
+
+        def on_arrays(*tracers: jax.Array) -> list[jax.Array]:
+            given, named = with_arrays(tracers)
+            results, rebuild = _split(function(*given, **named))
+            with_results.append(rebuild)
+            return results
+
+        original = jax.make_jaxpr(on_arrays)(*arrays)
+        result: T = with_results[-1](_run(original, arrays, settings))
+        return result
+
+    return call
+
+
+def _split(tree: Any) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
+    """The JAX arrays in a pytree, and a function that builds the tree again with others in their places."""
+    leaves, structure = jax.tree.flatten(tree)
+
+    def rebuild(arrays: Sequence[Any]) -> Any:
+        remaining = iter(arrays)
+        return structure.unflatten([next(remaining) if _is_array(leaf) else leaf for leaf in leaves])
+
+    return list(filter(_is_array, leaves)), rebuild
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, jax.Array) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
+
+
+def _run(original: core.ClosedJaxpr, arrays: Sequence[Any], settings: Settings) -> Sequence[jax.Array]:
+    """Computes the values by the simplified jaxpr, and leaves the derivatives to the original.
+
+    A form with the same values may have a kink, or a derivative that cancels, where the original has none.
+    """
+    better = simplified(original, settings)
+    if better is original:
+        return _evaluate(original, *original.consts, *arrays)
+
+    def derivatives(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        varied = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+
+        def pushed_forward(primals: Sequence[Any], tangents: list[Any]) -> Any:
+            def of_varied(*values: Any) -> Sequence[jax.Array]:
+                given = dict(zip(varied, values, strict=True))
+                return _evaluate(original, *[given.get(k, primal) for k, primal in enumerate(primals)])
+
+            return jax.jvp(of_varied, [primals[k] for k in varied], tangents)
+
+        operands = [*primals, *[tangents[k] for k in varied]]
+        traced = jax.make_jaxpr(pushed_forward)(primals, operands[len(primals) :])
+        results = core.jaxpr_as_fun(simplified(traced, settings))(*operands)
+        return results[: len(results) // 2], results[len(results) // 2 :]
+
+    values = jax.custom_jvp(lambda *operands: _evaluate(better, *operands))
+    values.defjvp(derivatives, symbolic_zeros=True)
+    outputs: Sequence[jax.Array] = values(*original.consts, *arrays)
+    return outputs
+
+
+def _evaluate(closed: core.ClosedJaxpr, *operands: Any) -> Sequence[jax.Array]:
+    """The jaxpr's outputs. `operands` starts with its constants, which may be an outer function's tracers."""
+    count = len(closed.consts)
+    outputs: Sequence[jax.Array] = jax.core.eval_jaxpr(closed.jaxpr, operands[:count], *operands[count:])
+    return outputs

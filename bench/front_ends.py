@@ -1,0 +1,195 @@
+"""Times `torch.compile` and `jax.jit` with algsimp in front of them, and alone, on a GPU if there is one."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import measure, models
+from bench.cases import NUMPY, Case, Function, as_tuple, read_cases, workloads
+from bench.measure import Call, Row
+from bench.tables import Table
+
+ALONE, IN_FRONT = "alone", "with algsimp"
+_SLOWER = 0.9
+_TRAINING_STEPS = 20
+_ROUNDS = 9
+Prepare = Callable[[bool], Call]
+"""Makes the compiled call, with algsimp in front or without."""
+
+
+class Jax:
+    def __init__(self) -> None:
+        import jax
+        import jax.scipy.special
+
+        jax.config.update("jax_enable_x64", True)
+        self._jax, self.device = jax, jax.devices()[0].device_kind
+        self._names = vars(jax.numpy) | vars(jax.numpy.linalg) | vars(jax.scipy.special)
+        self._names |= {"sigmoid": jax.nn.sigmoid, "trace": jax.numpy.trace, "outer": jax.numpy.outer}
+
+    def _compiled(self, function: Function, in_front: bool) -> Function:
+        import algsimp.jax
+
+        return self._jax.jit(algsimp.jax.simplify(function) if in_front else functools.partial(function))
+
+    def formula(self, case: Case, with_gradients: bool, in_front: bool) -> Call:
+        jax, written = self._jax, case.folded().function(self._names)
+        arrays = list(map(jax.device_put, case.sample()))
+
+        def with_derivatives(weights: Any, *arrays: Any) -> Any:
+            values, pull_back = jax.vjp(lambda *xs: as_tuple(written(*xs)), *arrays)
+            return values, [x for x in pull_back(weights) if x.dtype != jax.float0]
+
+        if with_gradients:
+            shapes = as_tuple(jax.eval_shape(written, *arrays))
+            arrays.insert(0, tuple(jax.numpy.ones(x.shape, x.dtype) for x in shapes))
+        function = self._compiled(with_derivatives if with_gradients else written, in_front)
+        return lambda: jax.block_until_ready(function(*arrays))
+
+    def training(self, model: models.Model, in_front: bool) -> Call:
+        jax = self._jax
+        loss = functools.partial(model.loss, models.jax_layers())
+
+        def step(weights: Any, batch: Any) -> Any:
+            value, gradients = jax.value_and_grad(loss)(weights, *batch)
+            return value, [w - models.LEARNING_RATE * g for w, g in zip(weights, gradients, strict=True)]
+
+        function, (weights, batch) = self._compiled(step, in_front), jax.device_put(model.sample())
+
+        def call() -> float:
+            value, weights[:] = function(weights, batch)
+            return float(value)
+
+        return call
+
+    def leaves(self, result: Any) -> list[Any]:
+        return [np.asarray(x) for x in self._jax.tree.leaves(result)]
+
+
+class Torch:
+    def __init__(self) -> None:
+        import torch
+
+        self._torch, self._place = torch, "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = torch.cuda.get_device_name() if self._place == "cuda" else "cpu"
+        self._names = {name: value for name, value in vars(torch).items() if name in NUMPY}
+        self._names |= {"max": torch.amax, "min": torch.amin, "power": torch.pow}
+        self._names |= {"maximum": torch.clamp_min, "minimum": torch.clamp_max}
+
+    def _compiled(self, function: Function, in_front: bool) -> Function:
+        if not in_front:
+            self._torch.compiler.reset()
+        return self._torch.compile(function, backend="algsimp" if in_front else "inductor", dynamic=False)
+
+    def formula(self, case: Case, with_gradients: bool, in_front: bool) -> Call:
+        torch = self._torch
+        tensors = [torch.tensor(x, device=self._place) for x in case.sample()]
+        varied = [x.requires_grad_() for x in tensors if with_gradients and x.is_floating_point()]
+        written = case.folded().function(self._names)
+        weights = [torch.ones_like(x) for x in as_tuple(written(*tensors))]
+        function = self._compiled(written, in_front)
+
+        def call() -> Any:
+            values = as_tuple(function(*tensors))
+            gradients = torch.autograd.grad(values, varied, weights, materialize_grads=True) if varied else ()
+            if self._place == "cuda":
+                torch.cuda.synchronize()
+            return *values, *gradients
+
+        return call
+
+    def training(self, model: models.Model, in_front: bool) -> Call:
+        torch = self._torch
+        weights, batch = ([torch.tensor(x, device=self._place) for x in part] for part in model.sample())
+        optimizer = torch.optim.SGD([w.requires_grad_() for w in weights], models.LEARNING_RATE)
+        function = self._compiled(functools.partial(model.loss, models.torch_layers()), in_front)
+
+        def call() -> float:
+            optimizer.zero_grad()
+            (value := function(weights, *batch)).backward()
+            optimizer.step()
+            return float(value.detach())
+
+        return call
+
+    def leaves(self, result: Any) -> list[Any]:
+        return [x.detach().cpu().numpy() for x in result]
+
+
+def _compared(name: str, prepare: Prepare, results: Callable[[Call], Sequence[Any]]) -> Row:
+    """Times the first calls, which compile, and then the later ones. The two sides' results must agree."""
+    calls = {side: prepare(side == IN_FRONT) for side in (ALONE, IN_FRONT)}
+    first = {f"first call {side}": measure.seconds(call) for side, call in calls.items()}
+    difference = max(map(_difference, results(calls[IN_FRONT]), results(calls[ALONE])))
+    if not difference < 1:
+        measure.faults.append(name)
+    times = measure.race(calls, _ROUNDS)
+    return {"case": name, **times, "gain": times[ALONE] / times[IN_FRONT], **first, "difference": difference}
+
+
+def _difference(have: Any, want: Any) -> float:
+    """The largest difference where `want` is finite, in units of the square root of the dtype's epsilon."""
+    if want.dtype.kind != "f":
+        return float(not np.array_equal(have, want))
+    finite = np.isfinite(want)
+    scale = np.abs(want[finite]).max(initial=1e-6) * np.sqrt(np.finfo(want.dtype).eps)
+    return float(np.abs(have[finite] - want[finite]).max(initial=0) / scale)
+
+
+def _loss_curve(step: Call) -> list[Any]:
+    return [np.array([step() for _ in range(_TRAINING_STEPS)], np.float32)]
+
+
+def _rows(library: Jax | Torch, task: str, cases: Sequence[Case]) -> Iterator[Row]:
+    if task == "training":
+        for model in models.MODELS:
+            yield _compared(model.name, functools.partial(library.training, model), _loss_curve)
+        return
+    for case in measure.each(cases):
+        prepare = functools.partial(library.formula, case, task == "gradients")
+        if measure.attempt(case.name, functools.partial(prepare, False)):
+            yield _compared(case.name, prepare, lambda call: library.leaves(call()))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m bench.front_ends", description=__doc__)
+    parser.add_argument("library", choices=("jax", "torch"))
+    parser.add_argument("task", choices=("values", "gradients", "training"))
+    parser.add_argument("--cases", type=Path, help="JSON Lines, in place of bench/workloads.toml")
+    parser.add_argument("--only", default="", help="take the cases whose name holds this text")
+    parser.add_argument("--every", type=int, default=1, help="take every Nth case")
+    options = parser.parse_args()
+    cases = read_cases(options.cases) if options.cases else workloads().values()
+    cases = [case for case in cases if options.only in case.name][:: options.every]
+
+    measure.keep_freed_memory()
+    library = Jax() if options.library == "jax" else Torch()
+    warm_up = next(iter(workloads().values()))  # so that no case pays for imports
+    for in_front in (False, True):
+        library.formula(warm_up.reshaped(8), False, in_front)()
+    rows = list(_rows(library, options.task, cases))
+    summary = {
+        "cases": len(rows),
+        "gain": measure.gain(rows, ALONE, IN_FRONT),
+        "slower": sum(row["gain"] < _SLOWER for row in rows),
+        "first call, with over without": measure.gain(rows, f"first call {IN_FRONT}", f"first call {ALONE}"),
+    }
+    print(
+        Table(f"{options.library} on {library.device}: {options.task}", rows),
+        Table("In all", [summary]),
+        sep="\n",
+    )
+    for fault in measure.faults:
+        print(f"differs from the compiler alone: {fault}", file=sys.stderr)
+    return int(bool(measure.faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,232 @@
+"""`algsimp.jax.simplify` against JAX without it, on JAX's default device."""
+
+import functools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import algsimp
+from tests.compat.compilers import random_programs
+from tests.compat.compilers.random_programs import ELEMENTWISE, TENSOR, assert_close
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+
+@pytest.fixture(autouse=True)
+def double_precision():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def changes():
+    return []
+
+
+@pytest.fixture
+def simplify(changes):
+    return functools.partial(algsimp.jax.simplify, report=changes.append)
+
+
+def array(*shape, seed=0, dtype=float):
+    return jnp.asarray(np.random.default_rng([seed, *shape]).uniform(0.5, 1.5, shape), dtype)
+
+
+def assert_same(ours, theirs, *args):
+    """Compiled as one, which is quicker."""
+    have, want = jax.jit(lambda *args: (ours(*args), theirs(*args)))(*args)
+    jax.tree.map(assert_close, have, want)
+
+
+def primitives(function, *args):
+    from algsimp.compat.compilers.jaxpr_reader import nested
+
+    return list(nested(jax.make_jaxpr(function)(*args).eqns))
+
+
+def count(name, function, *args):
+    return sum(equation.primitive.name == name for equation in primitives(function, *args))
+
+
+def wasteful(x, y):
+    return jnp.exp(x / 3 / 5) * y / 7
+
+
+def with_gradients(function):
+    def total(*args):
+        outputs = function(*args)
+        return sum((x * jnp.linspace(1, 2, x.shape[-1], dtype=x.dtype)).sum() for x in outputs), outputs
+
+    return jax.grad(total, (0, 1, 2, 3), has_aux=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs_and_their_gradients(simplify, seed):
+    text = random_programs.program(seed, ELEMENTWISE + TENSOR)
+    function = functools.partial(random_programs.define(text), jnp)
+    ours = with_gradients(simplify(function)) if seed % 2 else simplify(with_gradients(function))
+    with jax.default_matmul_precision("highest"):
+        arrays = random_programs.arguments(seed, "float32" if seed % 3 == 2 else "float64")
+        assert_same(ours, with_gradients(function), *arrays)
+
+
+def test_no_nan_or_infinity_is_hidden(simplify, changes):
+    def f(x, y):
+        z = wasteful(y, y)
+        return z * x / x, z + (x - x), z + 0 * x, z + jnp.exp(jnp.log(x)), wasteful(x, y)
+
+    assert_same(simplify(f), f, jnp.array([0, -1, np.nan, np.inf, 2]), array(5))
+    assert changes
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: jax.jit(lambda x: jnp.cumsum(wasteful(x, x)))(x),
+        lambda x: jax.lax.scan(lambda carry, row: (wasteful(carry, row) / 9, carry), x[0] / 9, x),
+        lambda x: jax.lax.cond(x[0, 0] > 0, lambda: wasteful(x, x), lambda: x),
+        lambda x: jax.checkpoint(wasteful)(x, x),
+        lambda x: jax.lax.fori_loop(0, x[0, 0].astype(int) + 2, lambda _, x: wasteful(x, x) / 9, x / 9),
+    ],
+    ids=["jit", "scan", "cond", "checkpoint", "while"],
+)
+def test_inside_calls_branches_and_loops(simplify, f):
+    assert_same(simplify(f), f, x := array(3, 4))
+    assert count("div", simplify(f), x) <= count("div", f, x) - 3
+
+
+def test_composes_with_other_transformations(simplify):
+    def f(x):
+        return jax.lax.scan(lambda total, row: (total + wasteful(row, row).sum(), None), 0.0, x)[0]
+
+    for transform in (jax.grad, jax.jacfwd, jax.hessian):
+        assert_same(transform(simplify(f)), transform(f), array(2, 3))
+    assert_same(jax.vmap(jax.grad(simplify(f))), jax.vmap(jax.grad(f)), array(4, 2, 3))
+
+
+def test_gradients_are_the_originals_where_a_stable_form_would_lose_them(simplify, changes):
+    def f(x):
+        return (jnp.exp(x) - 1).sum() + (1 / (1 + jnp.exp(x))).sum() * 3
+
+    x = jnp.array([-50.0, 0.0])
+    np.testing.assert_allclose(jax.grad(simplify(f))(x), jax.grad(f)(x), rtol=1e-13)
+    assert changes
+
+
+def test_custom_derivatives_and_stopped_gradients_are_kept(simplify, changes):
+    @jax.custom_vjp
+    def doubled(x):
+        return wasteful(x, x)
+
+    doubled.defvjp(lambda x: (x, None), lambda _, g: (2 * g,))
+    halved = jax.custom_jvp(lambda x: wasteful(x, x))
+    halved.defjvps(lambda t, *_: t / 2)
+
+    def f(x):
+        return wasteful(doubled(x) / 9, halved(jax.lax.stop_gradient(x) * x) / 9).sum()
+
+    assert_same(jax.grad(simplify(f)), jax.grad(f), array(4))
+    assert changes
+
+
+def test_pytrees_closures_and_static_arguments(simplify, changes):
+    def outer(wrap, weight):
+        def f(tree, *, name, steps):
+            return {
+                name: [wasteful(tree["x"][:steps], weight), None],
+                "label": "text",
+                "count": tree["n"] + 1,
+            }
+
+        return wrap(f)({"x": array(5), "n": jnp.arange(2)}, name="y", steps=3)
+
+    assert outer(simplify, 2.0)["label"] == "text"
+    assert_same(*[jax.grad(lambda w, x=x: outer(x, w)["y"][0].sum()) for x in (simplify, lambda f: f)], 2.0)
+    assert changes
+
+
+def test_weak_types_survive(simplify, changes):
+    with jax.enable_x64(False):
+        result = jax.jit(simplify(wasteful))(0.5, 0.25)
+        assert result.weak_type and result.dtype == np.float32 and changes
+
+
+def test_effects_and_random_numbers_pass_through(simplify, changes):
+    seen = []
+
+    def f(x, key):
+        jax.debug.callback(seen.append, x)
+        return wasteful(x, jax.random.uniform(key, x.shape))
+
+    assert_same(simplify(f), f, array(4), jax.random.key(0))
+    jax.effects_barrier()
+    assert len(seen) == 2 and changes
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: jnp.floor(wasteful(x, x)),
+        lambda x: jax.jit(jnp.argmax)(wasteful(x, x)),
+        lambda x: jax.lax.while_loop(lambda x: x[0] < 9, lambda x: x + wasteful(x, x), x),
+        lambda x: wasteful(*[x.astype(jnp.bfloat16)] * 2),
+        lambda x: wasteful(x * 1j, x * 1j),
+    ],
+    ids=["floor", "argmax", "loop", "bfloat16", "complex"],
+)
+def test_steps_and_other_dtypes_are_left_alone(simplify, changes, f):
+    assert count("div", simplify(f), array(4)) == 3 and not changes
+
+
+def test_softmax_and_layer_norm_keep_their_form(simplify, changes):
+    def f(x, w):
+        centred = x - x.mean(-1, keepdims=True)
+        normed = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
+        return jax.nn.softmax(x) @ w, normed @ w
+
+    x, w = array(8, 256), array(256, 1)
+    assert str(jax.make_jaxpr(simplify(f))(x, w)) == str(jax.make_jaxpr(f)(x, w))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only there is a sine dear")
+def test_a_shared_sine_is_computed_once(simplify):
+    def f(x, y):
+        return jnp.sin(x) * y, jnp.sin(x) + y, jnp.sin(x) - y
+
+    def g(x, y):
+        sine = jnp.sin(x)
+        return sine * y, sine + y, sine - y
+
+    x = array(2048)
+    jax.tree.map(np.testing.assert_array_equal, jax.jit(simplify(g))(x, x), jax.jit(g)(x, x))
+    for function in (f, g):
+        assert jax.jit(simplify(function)).lower(x, x).compile().as_text().count(" sine(") == 1
+
+
+def test_sharded_arrays():
+    script = """
+import jax, jax.numpy as jnp, numpy as np, algsimp
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+def f(x):
+    return jnp.exp(x/3/5)/7
+for kind in (AxisType.Auto, AxisType.Explicit):
+    mesh, changes = jax.make_mesh((2,), ("rows",), (kind,)), []
+    x = jax.device_put(jnp.ones((4, 3)), NamedSharding(mesh, PartitionSpec("rows")))
+    with jax.set_mesh(mesh):
+        have, want = jax.jit(algsimp.jax.simplify(f, report=changes.append))(x), f(x)
+    np.testing.assert_allclose(have, want, rtol=1e-5)
+    assert have.sharding.is_equivalent_to(want.sharding, 2) and bool(changes) == (kind == AxisType.Auto)
+"""
+    two_devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | two_devices)
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(algsimp.AlgsimpError, match="takes a function"):
+        algsimp.jax.simplify("x + 1")
+    with pytest.raises(algsimp.AlgsimpError, match="mode must be"):
+        algsimp.jax.simplify(wasteful, mode="quick")
