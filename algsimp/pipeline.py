@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from algsimp.budget import Budget, as_budget
-from algsimp.options import Options
+from algsimp.options import Cost, Options, Rules
 from algsimp.read.origin import Origin
 from algsimp.result import Result
 from algsimp.rewrite.passes.search import search
@@ -17,12 +17,12 @@ from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 def simplify(
     program: Any,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[Any, Any] | None = None,
     *,
     mode: str = "safe",
-    constants: Mapping[str, Any] | None = None,
-    rules: Any = None,
-    cost: Any = None,
+    constants: Mapping[Any, Any] | None = None,
+    rules: Rules | None = None,
+    cost: Cost | None = None,
     budget: Budget | str | None = None,
     extractor: Callable[[Any], Any] | None = None,
 ) -> Result:
@@ -34,16 +34,24 @@ def simplify(
             shared, unknown shape.
         constants: Values for some inputs, which are then folded.
         rules: A rule file, rule text, names such as "default,-trig", or a list of these.
-        cost: "numpy", "kernel" or a function from a node to its price. By default the text and the source
-            are priced for NumPy, and calls for kernels.
+        cost: "numpy", "kernel", "size" for the shortest text, or a function from a node to its price.
+            By default the text and the source are priced for NumPy, and calls for kernels.
         budget: "low", "default", "high" or a `Budget`.
         extractor: Picks a program from a saturated e-graph, as `algsimp.research.ilp` does.
     """
-    rules = None if rules is None else RuleSet.of(rules)  # read once, since calls search again
     options = Options(mode, rules, "numpy" if cost is None else cost, as_budget(budget), extractor=extractor)
-    origin = Origin(program, constants, definitions=rules.definitions if rules else ())
+    call_cost = "kernel" if cost is None or cost == "size" else cost
+    return simplified(Origin(program, constants), inputs, options, call_cost)
+
+
+def simplified(
+    origin: Origin, inputs: Mapping[Any, Any] | None, options: Options, call_cost: Cost = "kernel"
+) -> Result:
+    """Reads and searches. Calls do both again, so the result keeps its own copy of rules and constants."""
+    if options.rules is not None:
+        rules = RuleSet.of(options.rules)
+        options = dataclasses.replace(options, rules=rules)
+        origin = dataclasses.replace(origin, definitions=rules.definitions)
     original = origin.read(inputs)
-    origin = dataclasses.replace(
-        origin, constants=copy.deepcopy(constants)
-    )  # later changes must not reach calls
-    return Result(search(original, options), options, origin, "kernel" if cost is None else cost)
+    origin = dataclasses.replace(origin, constants=copy.deepcopy(origin.constants))
+    return Result(search(original, options), options, origin, call_cost)

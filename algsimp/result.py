@@ -2,47 +2,62 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import textwrap
 from typing import TYPE_CHECKING, Any
 
 from algsimp import migration
 from algsimp.answer import Answer
+from algsimp.ir import shapes
 from algsimp.ir.defined import inlined
 from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
-from algsimp.ir.printer import program_text
-from algsimp.ir.program import Program
-from algsimp.options import Options
+from algsimp.ir.printer import name_all_work, name_if_shorter
+from algsimp.ir.program import Program, Spec
+from algsimp.ir.spelling.wording import Wording
+from algsimp.options import Cost, Options
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.origin import Origin
-from algsimp.write import report
-from algsimp.write.matrices import packed, stacked
-from algsimp.write.source.module import numpy_source
+from algsimp.rewrite.passes.search import search
+from algsimp.write.matrices import packed_program, packed_values
+from algsimp.write.readable.constants import with_short_constants
+from algsimp.write.readable.text import answer_text
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from algsimp.calls.caller import Caller
 
 
 class Result:
     """A simplified program: print it, write it out, or call it with arrays, by position or by name."""
 
-    def __init__(self, answer: Answer, options: Options, origin: Origin, call_cost: Any = "kernel") -> None:
+    def __init__(self, answer: Answer, options: Options, origin: Origin, call_cost: Cost = "kernel") -> None:
         if isinstance(answer, migration.ReleasedRecord):
             answer, options, origin = migration.result_parts(answer, options, origin)
         self.answer, self.options = answer, options
-        self._origin, self._call_cost, self._matrix_shape = origin, call_cost, origin.matrix_shape
+        self._origin, self._call_cost, self._packing = origin, call_cost, origin.packing
         self._caller: Caller | None = None
 
-    @property
+    @functools.cached_property
     def program(self) -> Program:
-        return self._whole(self.answer.program)
+        return self._presented(self.answer.program)
 
-    @property
+    @functools.cached_property
     def original(self) -> Program:
         return self._whole(self.answer.original)
 
     def _whole(self, program: Program) -> Program:
-        return program if self._matrix_shape is None else stacked(program, self._matrix_shape)
+        return program if self._packing is None else packed_program(program, self._packing)
+
+    def _presented(self, program: Program) -> Program:
+        is_exact = self.options.mode == "exact"
+        return self._whole(program if is_exact else with_short_constants(program, self.answer.original))
+
+    @functools.cached_property
+    def _wording(self) -> Wording:
+        return self._origin.wording(self.answer.original)
 
     @property
     def conditions(self) -> tuple[str, ...]:
@@ -70,7 +85,10 @@ class Result:
             raise
         except (IndexError, ValueError) as error:  # NumPy's, where only the call shows an extent or a sign
             raise reworded(error, f"the program cannot run on these arguments: {error}") from error
-        return outputs if self._matrix_shape is None else packed(outputs, self._matrix_shape)
+        if self._packing is not None:
+            return packed_values(outputs, self._packing)
+        keys = self.answer.original.output_names
+        return dict(zip(keys, outputs, strict=True)) if keys else outputs
 
     def _first_caller(self) -> Caller:
         from algsimp.calls.caller import Caller
@@ -81,21 +99,60 @@ class Result:
 
     def __str__(self) -> str:
         """Program text that `simplify` reads back."""
-        return program_text(self._whole(self.answer.with_definitions or self.answer.program))
+        return self._text(self._with_definitions())
 
     def __repr__(self) -> str:
         return "\n".join([*(f"# assumes {condition}" for condition in self.conditions), str(self)])
 
+    def _with_definitions(self) -> Program:
+        return self._presented(self.answer.with_definitions) if self.answer.with_definitions else self.program
+
+    def _text(self, program: Program, *, typed: bool = False) -> str:
+        sharing = name_if_shorter if self.options.cost == "size" else name_all_work
+        exact = self.options.mode == "exact"
+        return answer_text(program, self._wording, exact=exact, typed=typed, sharing=sharing)
+
     def source(self) -> str:
-        """A stand-alone NumPy module that defines `simplified`."""
-        return numpy_source(self.program, self.conditions, exact=self.options.mode == "exact")
+        """A stand-alone NumPy module that defines `simplified`. It refuses other shapes and dtypes."""
+        from algsimp.write.source.module import numpy_source
+
+        result = self._for_unequal_shapes()
+        return numpy_source(
+            result.program,
+            result.conditions,
+            exact=self.options.mode == "exact",
+            original=result.answer.original,
+            wording=result._wording,
+        )
+
+    def _for_unequal_shapes(self) -> Result:
+        """Undeclared inputs share a shape, which those of `A @ x` or `sum(a*x)` cannot be broadcast to.
+
+        Such a program is simplified again with a shape for each.
+        """
+        from algsimp.write.source.arguments import is_pointwise
+
+        original = self.answer.original
+        apart = {
+            name: Spec(f"...{name}", spec.dtype, spec.range)
+            for name, spec in original.inputs.items()
+            if spec.shape == shapes.UNKNOWN
+        }
+        if len(apart) > 1 and not is_pointwise(original.nodes()):
+            with contextlib.suppress(AlgsimpError):  # it needs them equal, which the source then checks
+                program = self._origin.read_again({**original.inputs, **apart}, {})
+                return Result(search(program, self.options), self.options, self._origin)
+        return self
 
     def explain(self, *, steps: bool = False) -> str:
         """The typed program before and after, what each costs, and how the search went.
 
         With `steps`, also the chain of rewrites from one to the other, for which the search runs again.
         """
-        text = report.explanation(self.answer, self.options.mode)
+        from algsimp.write.report import explanation
+
+        texts = [self._text(x, typed=True) for x in (self.original, self._with_definitions())]
+        text = explanation(self.answer, self.options.mode, texts)
         if not steps:
             return text
         from algsimp.research.derivation import derive
@@ -103,31 +160,20 @@ class Result:
         return f"{text}\n\nSteps\n{textwrap.indent(str(derive(self)), '  ')}"
 
     def to_sympy(self) -> Any:
-        """An expression, a list or a matrix, over the symbols that came in."""
-        import sympy
+        """An expression, a list, a dict or a matrix, over the symbols that came in."""
+        from algsimp.write.sympy.results import like_source
 
-        from algsimp.read.sympy.reader import named_symbols
-        from algsimp.write.sympy_expressions import to_sympy
-
-        program, source = self.answer.program, self._origin.source
-        try:
-            items = to_sympy(program.outputs, named_symbols(source) if self._origin.is_sympy else None)
-        except RecursionError:
-            raise AlgsimpError("the program nests too deeply for SymPy, whose expressions recurse") from None
-        if isinstance(source, sympy.MatrixBase):
-            return type(source)(*source.shape, items)
-        if self._matrix_shape is not None:
-            return type(source)(items, self._matrix_shape)
-        return (tuple if isinstance(source, tuple) else list)(items) if program.returns_tuple else items[0]
+        origin = self._origin
+        return like_source(self.answer.program, origin.source, origin.constants, origin.is_sympy)
 
     def _repr_latex_(self) -> str | None:
         """For notebooks, which show the text where this gives None."""
-        from algsimp.write.sympy_expressions import fits_a_page, latex
+        from algsimp.write.sympy.results import fits_a_page, latex
 
         return latex(self.to_sympy(), self.conditions) if fits_a_page(self.answer.program.outputs) else None
 
-    def to_onnx(self) -> Any:
-        """The program as an `onnx.ModelProto`."""
+    def to_onnx(self) -> ModelProto:
+        """The program as an ONNX model."""
         with needs_extra("onnx"):
             from algsimp.write.onnx.model import to_onnx
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = """examples:
   algsimp simplify "log(exp(a) * exp(b))" --mode fast
+  algsimp simplify "x**3 + 3*x**2 + 3*x + 1" --cost size
   algsimp simplify "log(1 + exp(x)) * a / b" --input "x:float32[1024,64]" --input "a,b:float32[]"
   algsimp simplify model.txt --input "p:float64[N] in [0,1]" --emit numpy > model.py
 """
@@ -48,6 +49,12 @@ def register(subparsers: Any) -> None:
     )
     add("--mode", choices=("exact", "safe", "fast"), default="safe", help="the contract (default: safe)")
     add("--rules", action="append", metavar="RULES", help='rule files or names: "default,my.rules", "-trig"')
+    add(
+        "--cost",
+        choices=("numpy", "kernel", "size"),
+        default="numpy",
+        help="what to minimise: time in NumPy (default), time in a fused loop, or the length of the text",
+    )
     add("--budget", choices=("low", "default", "high"), default="default", help="how hard to search")
     add("--emit", choices=("text", "numpy"), default="text", help="program text (default) or a NumPy module")
     add("--explain", action="store_true", help="add the types, costs and rules used, as comments")
@@ -57,17 +64,14 @@ def register(subparsers: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from algsimp.options import Options
+    from algsimp.pipeline import simplified
     from algsimp.read.origin import Origin
-    from algsimp.result import Result
-    from algsimp.rewrite.passes.search import search
-    from algsimp.rewrite.rulebook.ruleset import RuleSet
-    from algsimp.write.report import summary
 
-    rules = RuleSet.of(arguments.rules)
-    origin = Origin(*_program(arguments.program), definitions=rules.definitions)
-    options = Options(arguments.mode, rules, budget=arguments.budget)
-    result = Result(search(origin.read(declarations(arguments.input)), options), options, origin)
+    options = Options(arguments.mode, arguments.rules, arguments.cost, arguments.budget)
+    result = simplified(Origin(*_program(arguments.program)), declarations(arguments.input), options)
     if arguments.json:
+        from algsimp.write.report import summary
+
         written = {"text": str(result), "source": result.source()}
         print(json.dumps(written | summary(result.answer, arguments.mode), indent=2))
         return 0

@@ -8,7 +8,10 @@ from algsimp.analysis.facts import USUAL_MAGNITUDE, FactTable, limits, reduced_c
 from algsimp.ir.node import Node, substitute, variable, walk
 from algsimp.ir.printer import expression_text
 
+REGROUPED = "regrouped"
+"""How the condition on the range of products starts."""
 _MOST_SHOWN = 24
+"""The operations that a condition shows before it trails off."""
 _PRODUCTS = ("multiply", "divide", "square", "matmul", "sum")
 
 
@@ -26,7 +29,9 @@ def describe(
     sizes = {node.dtype.itemsize for node in operands if _may_leave_range(node, facts)}
     for size in sorted(sizes & set(USUAL_MAGNITUDE)):
         usual = f"{1 / USUAL_MAGNITUDE[size]:g} to {USUAL_MAGNITUDE[size]:g}"
-        texts.append(f"regrouped float{8 * size} products stay in range, as for inputs of magnitude {usual}")
+        texts.append(
+            f"{REGROUPED} float{8 * size} products stay in range, as for inputs of magnitude {usual}"
+        )
     if _has_unsized_maximum(order) and not _has_unsized_maximum(walk(written)):
         texts.append("no axis of a log-sum-exp is empty")
     return tuple(texts)

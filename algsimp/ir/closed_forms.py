@@ -70,7 +70,7 @@ _SHORT_DIGITS = {8: 9, 4: 5, 2: 3}
 def short_decimal(value: np.floating[Any], ulps: int = 0) -> float | None:
     """The decimal with few digits that lies within `ulps` of `value`, if there is one."""
     rounded = float(f"{float(value):.{_SHORT_DIGITS[value.itemsize]}g}")
-    return rounded if _is_within(rounded, value, ulps) else None
+    return rounded if is_within(rounded, value, ulps) else None
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -89,7 +89,7 @@ def closed_form(value: np.floating[Any], ulps: int = 0) -> ClosedForm | None:
         ratio = _simple_ratio(abs(number) / scale, tolerance, with_factor if factor else alone)
         if ratio is not None:
             form = ClosedForm(ratio if number > 0 else -ratio, factor, divides)
-            if _is_within(form.value, value, ulps):
+            if is_within(form.value, value, ulps):
                 return form
     return None
 
@@ -121,5 +121,6 @@ def _simple_ratio(number: float, tolerance: float, most_complex: int) -> Fractio
 
 
 @np.errstate(all="ignore")
-def _is_within(number: float, value: np.floating[Any], ulps: int) -> bool:
+def is_within(number: float, value: np.floating[Any], ulps: int) -> bool:
+    """Whether `number`, rounded to the dtype of `value`, lies within `ulps` of it."""
     return bool(abs(type(value)(number) - value) <= ulps * np.spacing(abs(value)))

@@ -4,92 +4,88 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Container, Iterator, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from algsimp.ir import build, shapes
-from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Array, DType, Node, variable
+from algsimp.ir import linalg, shapes
+from algsimp.ir.node import FLOAT64, Array, DType, Node, commutes
+from algsimp.ir.ops.opaque import spell_arguments
 from algsimp.ir.program import Program
-
-COMPARISON, OR, XOR, AND, SHIFT, SUM, PRODUCT, UNARY, POWER, ATOM = range(10)
-_BINDINGS = {
-    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), COMPARISON),
-    "|": OR,
-    "^": XOR,
-    "&": AND,
-    "<<": SHIFT,
-    ">>": SHIFT,
-    "+": SUM,
-    "-": SUM,
-    "**": POWER,
-    **dict.fromkeys(("*", "/", "//", "%", "@"), PRODUCT),
-}
-_NAMED_NUMBERS = {math.inf: "inf", math.pi: "pi"}
-_LARGEST_BARE_INTEGER = 1e6
-
-
-class Phrase(NamedTuple):
-    text: str
-    binding: int = ATOM
-    """How tightly its outermost operator binds."""
-    is_number: bool = False
-
-    def at_least(self, binding: int) -> str:
-        return self.text if self.binding >= binding else f"({self.text})"
-
+from algsimp.ir.spelling import idioms, numerals, promotion
+from algsimp.ir.spelling.phrases import (
+    ATOM,
+    POWER,
+    UNARY,
+    Phrase,
+    in_reading_order,
+    infix,
+    string_text,
+    tuple_text,
+)
+from algsimp.ir.spelling.wording import Form, Wording
 
 Operand = Node | Phrase
 """A node that is yet to be spelled, or a literal."""
+
+_BARE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
+"""Program text finds their functions with no module in front."""
+_USUAL_NAMES = {"numpy.absolute": "numpy.abs", "numpy.conjugate": "numpy.conj"}
+_STAYS_AN_ARRAY = ("input", "where", "reshape", "broadcast_to")
+_NUMPY_POWER_SHORTCUTS = (2, 0.5, -1)
+"""With these literal exponents, an array's `**` calls `square`, `sqrt` or `reciprocal`."""
 
 
 def fresh_names(stem: str, taken: Container[str]) -> Iterator[str]:
     return (name for k in itertools.count() if (name := f"{stem}{k}") not in taken)
 
 
+def usual_name(path: str) -> str:
+    return _USUAL_NAMES.get(path, path)
+
+
 def yields_scalar(node: Node) -> bool:
     """Whether NumPy gives its value as a scalar, and not as an array of rank 0."""
-    return not node.shape and node.op not in ("input", "where", "reshape", "broadcast_to")
+    return not node.shape and node.op not in _STAYS_AN_ARRAY
 
 
-def infix(left: Phrase, symbol: str, right: Phrase) -> Phrase:
-    binding = _BINDINGS[symbol]
-    first = left.at_least(binding + (binding in (COMPARISON, POWER)))
-    second = right.at_least(UNARY if binding == POWER else binding + 1)
-    gap = "" if symbol in ("*", "/", "**") else " "
-    return Phrase(f"{first}{gap}{symbol}{gap}{second}", binding)
-
-
-def tuple_text(items: Sequence[Any]) -> str:
-    return f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
-
-
-def in_reading_order(symbol: str, operands: Sequence[Phrase]) -> list[Phrase]:
-    """Commutative operands as people write them: coefficients first, constants last, chains unbracketed."""
-    binding = _BINDINGS.get(symbol)
-
-    def place(operand: Phrase) -> tuple[Any, ...]:
-        text, ends_chain, is_name = operand.text, operand.binding != binding, operand.text.isidentifier()
-        if symbol == "*":
-            return not operand.is_number, ends_chain, text[0] != "-", not is_name, text[0] == "(", text
-        return ends_chain, symbol == "+" and text[0] != "-", operand.is_number, is_name, text
-
-    return sorted(operands, key=place)
+def reduction_keywords(node: Node) -> list[str]:
+    axis = idioms.axis_keywords(node.attr("axis"), node.args[0].shape)
+    return [*axis, *["keepdims=True"] * node.attr("keepdims")]
 
 
 class Notation:
     """Spells nodes as program text. A subclass gives another dialect."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    recognisers: idioms.Recognisers = idioms.ALL
+
+    def __init__(self, program: Program, wording: Wording | None = None) -> None:
+        self.program, self.wording = program, wording or Wording()
+        self.taken = {*program.inputs, *self.wording.names.values(), *self.wording.numbers}
+        """The names that the author has given a meaning."""
+        self._mentioned: set[str] = set()
+        self._literals: dict[DType, dict[float, tuple[str, Form]]] = {}
+
+    # Names
+
+    def qualified(self, path: str) -> str:
+        """A library's function, dtype or number: bare, unless that would mean something else."""
+        module, _, name = usual_name(path).rpartition(".")
+        is_shadowed = name in self.taken or (module != "numpy" and name in vars(np))
+        if module == "numpy" and (self.wording.numpy_prefix or is_shadowed or name == "e"):
+            return (self.wording.numpy_prefix or ("numpy." if "np" in self.taken else "np.")) + name
+        return name if module in _BARE_MODULES and not is_shadowed else path
 
     def builtin(self, name: str) -> str:
-        """A function, dtype or number of NumPy's, qualified where an input has taken its name."""
-        inputs = self.program.inputs
-        return name if name not in inputs else f"{'numpy' if 'np' in inputs else 'np'}.{name}"
+        """A function, dtype or number of NumPy's."""
+        return self.qualified(f"numpy.{name}")
+
+    def function(self, node: Node) -> str:
+        """The name by which the node's operator is called."""
+        module, _, name = (path := node.operator.path).rpartition(".")
+        is_our_name = name != node.op and name not in vars(np)  # as `sigmoid` is for `expit`
+        is_foreign = module == "numpy.linalg" and not hasattr(np.linalg, name)  # `keep`, or a rule file's own
+        return node.op if is_our_name or is_foreign else self.qualified(path)
 
     def call(self, function: str, *arguments: str) -> Phrase:
         return Phrase(f"{self.builtin(function)}({', '.join(arguments)})")
@@ -97,41 +93,50 @@ class Notation:
     def dtype(self, dtype: DType) -> str:
         return self.builtin(_dtype_name(dtype))
 
-    def operands(self, node: Node) -> Sequence[Operand]:
-        """What `spell` needs. Literals are bare and casts are left out where NumPy would put them back."""
-        if node.op in ("sum", "mean", "prod"):
-            (arg,) = node.args
-            implied = arg.op == "astype" and build.reduce(node.op, arg.args[0], ()).args == node.args
-            return arg.args if implied else node.args
-        for arg in node.args:
-            if arg.op == "astype" or (arg.op == "constant" and not arg.shape):
-                break
-        else:
-            return node.args
-        if node.operator.kind == "layout" or node.op in ("astype", "keep", "max", "min"):
-            return node.args
-        if node.attr("scalar") and any(arg.op == "astype" for arg in node.args):
-            return node.args
-        kinds = _plainest(node.op, *[_spellings(arg) for arg in node.args])
-        return [self._operand(arg, kind) for arg, kind in zip(node.args, kinds, strict=True)]
+    def shape(self, shape: shapes.Shape) -> list[str]:
+        extents = (self.program.extent_source(dim) if isinstance(dim, str) else dim for dim in shape)
+        return ["{}.shape[{}]".format(*x) if isinstance(x, tuple) else str(x) for x in extents]
 
-    def _operand(self, node: Node, kind: str) -> Operand:
-        if kind == node.dtype.char:
-            return node
-        if node.op == "astype":
-            return node.args[0]
-        return self.number(int(node.number) if kind == "int" else node.value[()])
+    # Numbers
 
-    def number(self, value: Any) -> Phrase:
-        """A Python literal with the fewest digits that give `value` back in its own dtype."""
+    def written(self, form: Form, operands: Sequence[Phrase] = ()) -> Phrase:
+        """The form, with `operands` in its slots."""
+        self._mentioned |= form.mentions
+        rest = iter(operands)
+        texts = [x if isinstance(x, str) else next(rest).at_least(x.binding) for x in form.pieces]
+        return Phrase("".join(texts), form.binding)
+
+    def definitions(self) -> list[str]:
+        """A line for each named number that has been spelled so far."""
+        lines = []
+        for name, form in reversed(list(self.wording.numbers.items())):
+            if name in self._mentioned:
+                lines.append(f"{name} = {self.written(form).text}")
+        return lines[::-1]
+
+    def number(self, value: np.generic) -> Phrase:
+        """A Python expression that gives `value` in its own dtype."""
         if not isinstance(value, np.floating):
-            text = str(value)
-        elif math.isnan(exact := float(value)) or abs(exact) in _NAMED_NUMBERS:
-            text = "-" * (math.copysign(1, exact) < 0) + self.builtin(_NAMED_NUMBERS.get(abs(exact), "nan"))
-        else:
-            short = float(np.format_float_scientific(value)) if value.itemsize < 8 else exact
-            text = repr(short if type(value)(short) == value else exact)
-        return Phrase(text, UNARY if text[0] == "-" else ATOM, True)
+            return numerals.digits(value, self.builtin)
+        qualify = functools.partial(self.in_a_number, dtype=value.dtype)
+        return numerals.expression(value, self.wording.divisors, qualify)
+
+    def in_a_number(self, name: str, dtype: DType) -> str:
+        """NumPy's `sqrt(2)` is a float64, and would widen a narrower array. Python's would not."""
+        return f"math.{name}" if dtype != FLOAT64 and callable(vars(np)[name]) else self.builtin(name)
+
+    def _authors_literal(self, node: Node) -> tuple[str, Form] | None:
+        """How the author wrote the constant's magnitude, with the name of that Python type."""
+        if not self.wording.literals or not isinstance(node.number, float):
+            return None
+        if (known := self._literals.get(node.dtype)) is None:
+            with np.errstate(all="ignore"):
+                known = self._literals[node.dtype] = {
+                    float(rounded): (type(value).__name__, form)
+                    for value, form in self.wording.literals.items()
+                    if 0 < (rounded := node.dtype.type(value)) < np.inf
+                }
+        return known.get(abs(node.number))
 
     def constant(self, value: Array) -> Phrase:
         dtype = self.dtype(value.dtype)
@@ -139,36 +144,88 @@ class Notation:
             return Phrase(f"{dtype}({self.number(value[()]).text})", ATOM, True)
         if not value.size:
             return self.call("zeros", tuple_text(value.shape), dtype)
-        items = [self.number(item).text for item in value.flat]
+        items = [numerals.digits(item, self.builtin).text for item in value.flat]
         for extent in reversed(value.shape):
             items = [f"[{', '.join(items[k : k + extent])}]" for k in range(0, len(items), extent)]
-        return self.call("array", items[0], dtype)
+        return self.call("array", items[0], *[dtype] * (value.dtype != FLOAT64))
 
-    def shape(self, shape: shapes.Shape) -> str:
-        return tuple_text([self._extent(dim) if isinstance(dim, str) else dim for dim in shape])
+    # Operations
 
-    def _extent(self, name: str) -> str:
-        return "{}.shape[{}]".format(*self.program.extent_source(name))
+    def _idiom(self, node: Node) -> idioms.Idiom | None:
+        recognise = self.recognisers.get(node.op)
+        return recognise and recognise(node)
+
+    def operands(self, node: Node) -> Sequence[Operand]:
+        """What `spell` needs. Literals are bare and casts are left out where NumPy would put them back."""
+        if idiom := self._idiom(node):
+            return idiom.operands
+        if linalg.is_eye(node) or _is_filled(node):
+            return node.args[1:]
+        if node.operator.kind == "reduction":
+            return (promotion.reduced_operand(node),)
+        if not promotion.has_choice(node):
+            return node.args
+        authors = [self._authors_literal(arg) for arg in node.args]
+        kinds = promotion.plainest_kinds(node, [literal and literal[0] for literal in authors])
+        return list(map(self._operand, node.args, kinds, authors))
+
+    def _operand(self, node: Node, kind: str, authors: tuple[str, Form] | None) -> Operand:
+        if kind == node.dtype.char:
+            return node
+        if kind == "int" and (size := promotion.size_of_input(node)):
+            name, axis = size.args[0].name, size.attr("axis")
+            return Phrase(f"{name}.size" if axis is None else f"{name}.shape[{axis}]")
+        if node.op == "astype":
+            return node.args[0]
+        if authors and kind == authors[0]:
+            phrase = self.written(authors[1])
+            signed = Phrase(f"-{phrase.at_least(POWER)}", UNARY) if node.number < 0 else phrase
+            return signed._replace(is_number=True)
+        if kind == "int":
+            return numerals.digits(int(node.number.real), self.builtin)
+        return self.number(node.value.real[()] if kind == "float" else node.value[()])
 
     def spell(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
+        """The node's text, given that of its `operands(node)`."""
         operator = node.operator
         if operator.kind == "leaf":
             return Phrase(node.name) if node.op == "input" else self.constant(node.value)
+        if idiom := self._idiom(node):
+            listed = ", ".join(operand.text for operand in operands)
+            arguments = [f"[{listed}]" if idiom.is_listed else listed, *idiom.keywords]
+            return Phrase(f"{self.qualified(idiom.function)}({', '.join(arguments)})")
         if operator.kind == "layout":
             return self.layout(node, operands)
         if operator.kind == "reduction":
             return self.reduction(node, operands[0])
-        if operator.commutative:
+        if operator.commutative and commutes(operator, node.args[0].dtype):
             operands = in_reading_order(operator.symbol, operands)
         if node.op == "astype":
             return Phrase(f"{operands[0].at_least(ATOM)}.astype({self.dtype(node.dtype)})")
         if node.op in ("power", "square"):
             return self.power(node, operands)
-        if not operator.symbol:
-            return self.call(node.op, *[operand.text for operand in operands])
+        # With a number beside it, `^` looks like a power.
+        if not operator.symbol or (operator.symbol == "^" and any(x.is_number for x in operands)):
+            return self.applied(node, operands)
         if len(operands) == 1:
             return Phrase(operator.symbol + operands[0].at_least(POWER), UNARY)
         return infix(operands[0], operator.symbol, operands[1])
+
+    def applied(self, node: Node, operands: Sequence[Phrase], *keywords: str) -> Phrase:
+        """The node as a call, with its attributes as keywords."""
+        texts = [operand.text for operand in operands]
+        if "function" in node.operator.attributes:
+            call = (
+                f"{self.qualified(node.attr('function'))}({spell_arguments(node.attr('arguments'), texts)})"
+            )
+            return Phrase(call if node.attr("item") is None else f"{call}[{node.attr('item')}]")
+        if "keepdims" in node.operator.attributes:
+            texts += reduction_keywords(node)
+        elif not node.operator.symbol:  # the attributes of `+` and `**` are not NumPy's
+            attrs = {key: string_text(x) if isinstance(x, str) else str(x) for key, x in node.attrs}
+            texts = [attrs.pop("subscripts"), *texts] if "subscripts" in attrs else texts
+            texts += [f"{key}={value}" for key, value in attrs.items()]
+        return Phrase(f"{self.function(node)}({', '.join([*texts, *keywords])})")
 
     def power(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
         """`power` and `square`: with `**` wherever NumPy takes that to mean the same."""
@@ -177,53 +234,70 @@ class Notation:
         if node.op == "square" and not between_scalars and written == node.args:
             return infix(operands[0], "**", Phrase("2"))
         if node.op == "power":
-            has_shortcut = isinstance(written[1], Phrase) and node.args[1].number in (2, 0.5, -1)
+            has_shortcut = isinstance(written[1], Phrase) and node.args[1].number in _NUMPY_POWER_SHORTCUTS
             if node.attr("scalar") or not (between_scalars or has_shortcut):
                 return infix(operands[0], "**", operands[1])
-        return self.call(node.op, *[operand.text for operand in operands])
+        return self.applied(node, operands)
 
     def reduction(self, node: Node, operand: Phrase) -> Phrase:
-        return self.call(node.op, operand.text, *reduction_keywords(node))
+        return self.applied(node, [operand])
 
     def layout(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
+        if linalg.is_eye(node):
+            dtype = [f"dtype={self.dtype(node.dtype)}"] * (node.dtype != FLOAT64)
+            return self.call("eye", *self.shape(node.args[0].attr("shape")), *dtype)
+        if _is_filled(node):
+            return self._filled(node, operands)
         first, texts = operands[0], [operand.text for operand in operands]
         match node.op:
-            case "broadcast_to" if not node.args[0].shape and node.args[0].op == "constant":
-                return self.filled(node, "", self.shape(node.attr("shape")))
             case "broadcast_to":
-                return self.call(node.op, first.text, self.shape(node.attr("shape")))
-            case "broadcast_like" if not node.args[0].shape and node.args[0].op == "constant":
-                return self.filled(node, "_like", texts[1])
+                return self.call(node.op, first.text, tuple_text(self.shape(node.attr("shape"))))
             case "broadcast_like":
                 return Phrase(f"{self.call('broadcast_arrays', *texts).text}[0]")
             case "reshape":
-                return Phrase(f"{first.at_least(ATOM)}.reshape({self.shape(node.attr('shape'))})")
+                return Phrase(
+                    f"{first.at_least(ATOM)}.reshape({', '.join(self.shape(node.attr('shape'))) or ()})"
+                )
             case "transpose":
-                axes = node.attr("axes")
-                if axes is None or (shapes.has_rank(node.shape) and sorted(axes)[::-1] == list(axes)):
-                    return Phrase(f"{first.at_least(ATOM)}.T")
-                return self.call(node.op, first.text, tuple_text(axes))
+                return self._transposed(node, first)
             case "getitem":
                 return Phrase(f"{first.at_least(ATOM)}[{_index_text(node)}]")
             case "concatenate":
                 axis = [f"axis={node.attr('axis')}"] * bool(node.attr("axis"))
                 return self.call(node.op, f"[{', '.join(texts)}]", *axis)
-        axis = [str(node.attr("axis"))] * (node.attr("axis") is not None)
-        return self.call("int64", self.call("size", first.text, *axis).text)
+            case "diagonal" if not node.attrs:
+                return self.call("diag", first.text)
+            case "size":
+                axis = [str(node.attr("axis"))] * (node.attr("axis") is not None)
+                return self.call("int64", self.call("size", first.text, *axis).text)
+        return self.applied(node, operands)
 
-    def filled(self, node: Node, suffix: str, shape: str) -> Phrase:
-        value, dtype = self.number(node.args[0].value[()]).text, self.dtype(node.dtype)
-        if stem := {"0": "zeros", "0.0": "zeros", "1": "ones", "1.0": "ones"}.get(value):
-            return self.call(stem + suffix, shape, dtype)
-        return self.call("full" + suffix, shape, value, dtype)
+    def _transposed(self, node: Node, operand: Phrase) -> Phrase:
+        axes, rank = node.attr("axes"), len(node.shape) if shapes.has_rank(node.shape) else -1
+        if axes is None or (rank >= 0 and axes == tuple(reversed(range(rank)))):
+            return Phrase(f"{operand.at_least(ATOM)}.T")
+        if axes == (*range(rank - 2), rank - 1, rank - 2):
+            return Phrase(f"{operand.at_least(ATOM)}.mT")
+        return self.call("transpose", operand.text, tuple_text(axes))
+
+    def _filled(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
+        """`zeros`, `ones` or `full`, or their `_like` forms, with a dtype only where it is not implied."""
+        if node.op == "broadcast_like":
+            suffix, shape, implied = "_like", operands[0].text, node.args[1].dtype
+        else:
+            extents = self.shape(node.attr("shape"))
+            suffix, shape, implied = "", extents[0] if len(extents) == 1 else tuple_text(extents), FLOAT64
+        value, dtype = (
+            self.number(node.args[0].value[()]).text,
+            [self.dtype(node.dtype)] * (node.dtype != implied),
+        )
+        if stem := {"0": "zeros", "0j": "zeros", "0.0": "zeros", "1": "ones", "1.0": "ones"}.get(value):
+            return self.call(stem + suffix, shape, *dtype)
+        return self.call("full" + suffix, shape, value, *dtype)
 
 
-def reduction_keywords(node: Node) -> list[str]:
-    axes, shape = node.attr("axis"), node.args[0].shape
-    keywords = ["keepdims=True"] * node.attr("keepdims")
-    if axes is None or (shapes.has_rank(shape) and len(axes) == len(shape)):
-        return keywords
-    return [f"axis={axes[0] if len(axes) == 1 else axes}", *keywords]
+def _is_filled(node: Node) -> bool:
+    return node.op in ("broadcast_to", "broadcast_like") and node.args[0].number is not None
 
 
 def _index_text(node: Node) -> str:
@@ -241,36 +315,3 @@ def _index_text(node: Node) -> str:
 @functools.cache
 def _dtype_name(dtype: DType) -> str:
     return dtype.name
-
-
-def _spellings(node: Node) -> tuple[str, ...]:
-    """What an operand could be written as, plainest first: a Python type's name or a dtype's code."""
-    typed = node.dtype.char
-    if node.op == "astype":
-        return node.args[0].dtype.char, typed
-    value = node.number
-    if not isinstance(value, float):
-        return (typed,) if value is None else (type(value).__name__, typed)
-    whole = value.is_integer() and abs(value) < _LARGEST_BARE_INTEGER and repr(value) != "-0.0"
-    return ("int", "float", typed) if whole else ("float", typed)
-
-
-@functools.lru_cache(maxsize=4096)
-def _plainest(op: str, *spellings: tuple[str, ...]) -> tuple[str, ...]:
-    """The first choice of kinds that promotion takes to the typed ones, which come last."""
-    literals: dict[str, build.Operand] = {"bool": True, "int": 1, "float": 1.0}
-    *choices, typed = itertools.product(*spellings)
-    casts = [k for k, spelling in enumerate(spellings) if spelling[0] not in literals]
-    for kinds in sorted(choices, key=lambda kinds: sum(kinds[k] == typed[k] for k in casts)):
-        if all(kind in literals for kind in kinds):
-            continue  # Python would compute it, not NumPy
-        probes = [
-            literals.get(kind) or variable(f"_{k}", np.dtype(kind), (1,)) for k, kind in enumerate(kinds)
-        ]
-        try:
-            node = build.apply(op, *probes)
-        except AlgsimpError:
-            continue
-        if node.op == op and sorted(arg.dtype.char for arg in node.args) == sorted(typed):
-            return kinds
-    return typed

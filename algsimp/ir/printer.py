@@ -1,58 +1,123 @@
-"""Programs as text that people can read, and that reads back to the same nodes."""
+"""Programs as text that people can read, and that reads back to the same values."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, walk
-from algsimp.ir.notation import Notation, Operand, Phrase, fresh_names, tuple_text
+from algsimp.ir.notation import Notation, Operand, fresh_names
 from algsimp.ir.program import Program, Spec
+from algsimp.ir.spelling.phrases import Phrase, string_text, tuple_text
+from algsimp.ir.spelling.wording import Wording
 
-_LONGEST_OPERAND = 88
+_LONGEST_OPERAND, _LONGEST_AS_WRITTEN = 88, 320
 """A longer one gets a line of its own, which also bounds nesting and keeps the time linear."""
+_LONGEST_REPEATED_VIEW = 24
+"""A shorter view of a name, such as `x.T` or `u[1:-1]`, is clearer repeated than named."""
+
+Sharing = Callable[[Node, Phrase, int], bool]
+"""Whether to name a value, given its text and its number of uses, which is above one."""
 
 
-def program_text(program: Program, *, typed: bool = False) -> str:
-    """A line for each shared or long value, then the outputs. With `typed`, comments give their types."""
-    lines = _lines(program, repeats=False)
-    if not typed:
-        return "\n".join(line for line, _ in lines)
-    return "\n".join(f"{line}  # {', '.join(map(_type_text, nodes))}" for line, nodes in lines)
+class _Line(NamedTuple):
+    text: str
+    values: tuple[Node, ...] = ()
+
+
+def name_all_work(node: Node, phrase: Phrase, uses: int) -> bool:
+    """Names whatever would otherwise be computed twice."""
+    is_view = node.operator.view and "(" not in phrase.text and len(phrase.text) <= _LONGEST_REPEATED_VIEW
+    return not (phrase.is_number or is_view)
+
+
+def name_if_shorter(node: Node, phrase: Phrase, uses: int) -> bool:
+    """Names a value only if the text gets much shorter, since a name must be looked up."""
+    return (uses - 1) * len(phrase.text) > 2 * (len("t0 = \n") + uses * len("t0"))
+
+
+def program_text(
+    program: Program, wording: Wording | None = None, *, typed: bool = False, sharing: Sharing = name_all_work
+) -> str:
+    """A line for each named, shared or long value, then the outputs. With `typed`, comments give types."""
+    lines = _lines(Notation(program, wording), sharing)
+    return "\n".join(
+        f"{text}  # {', '.join(map(_type_text, values))}" if typed and values else text
+        for text, values in lines
+    )
 
 
 def expression_text(node: Node) -> str:
     """One line, for messages. Only long values are named, in front and separated by semicolons."""
     inputs = {leaf.name: Spec(leaf.shape, leaf.dtype) for leaf in walk([node]) if leaf.op == "input"}
-    return "; ".join(line for line, _ in _lines(Program(inputs, (node,)), repeats=True))
+    return "; ".join(line.text for line in _lines(Notation(Program(inputs, (node,))), lambda *_: False))
+
+
+def outputs_text(program: Program, texts: Sequence[str]) -> str:
+    """One output, a tuple or a dict."""
+    if program.output_names:
+        pairs = zip(map(string_text, program.output_names), texts, strict=True)
+        return "{" + ", ".join(f"{key}: {text}" for key, text in pairs) + "}"
+    return tuple_text(texts) if program.returns_tuple or len(texts) != 1 else texts[0]
 
 
 def _type_text(node: Node) -> str:
     return f"{node.dtype}{shapes.describe(node.shape)}"
 
 
-def _lines(program: Program, *, repeats: bool) -> list[tuple[str, tuple[Node, ...]]]:
-    """Each line, with the nodes whose values it gives."""
-    notation, names = Notation(program), fresh_names("t", program.inputs)
+def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
+    program, wording = notation.program, notation.wording
     operands: dict[Node, Sequence[Operand]] = {}
-    uses: Counter[Operand] = Counter(program.outputs)
-    for node in reversed(program.nodes()):
-        if node in uses:  # an implicit cast is not
-            operands[node] = notation.operands(node)
-            uses.update(operands[node])
 
-    lines: list[tuple[str, tuple[Node, ...]]] = []
+    def reads(node: Node) -> list[Node]:
+        if node not in operands:
+            form = wording.forms.get(node)
+            operands[node] = [slot.node for slot in form.slots] if form else notation.operands(node)
+        return [x for x in operands[node] if isinstance(x, Node)]
+
+    order = _operands_first(program.outputs, reads)
+    if wording.names:
+        order = _operands_first(
+            [*[node for node in wording.names if node in operands], *program.outputs], reads
+        )
+    uses = Counter([*program.outputs, *[x for node in order for x in reads(node)]])
+
+    lines: list[_Line] = []
     phrases: dict[Node, Phrase] = {}
-    returned = set(program.outputs)
-    for node in reversed(operands):
-        phrase = notation.spell(node, [phrases[x] if isinstance(x, Node) else x for x in operands[node]])
-        shared = uses[node] > 1 and not repeats and not phrase.is_number
-        long = len(phrase.text) > _LONGEST_OPERAND and (uses[node] > 1 or node not in returned)
-        if node.op != "input" and (shared or long):
-            lines.append((f"{(name := next(names))} = {phrase.text}", (node,)))
+    returned, spare_names = set(program.outputs), fresh_names("t", notation.taken)
+    for node in order:
+        spelled, form = (
+            [phrases[x] if isinstance(x, Node) else x for x in operands[node]],
+            wording.forms.get(node),
+        )
+        phrase = notation.written(form, spelled) if form else notation.spell(node, spelled)
+        is_long = len(phrase.text) > (_LONGEST_AS_WRITTEN if form else _LONGEST_OPERAND)
+        needs_line = (
+            (is_long or sharing(node, phrase, uses[node]))
+            if uses[node] > 1
+            else is_long and node not in returned
+        )
+        if node.op != "input" and (needs_line or node in wording.names):
+            name = wording.names.get(node) or next(spare_names)
+            lines.append(_Line(f"{name} = {phrase.text}", (node,)))
             phrase = Phrase(name)
         phrases[node] = phrase
-    outputs = [phrases[node].text for node in program.outputs]
-    result = tuple_text(outputs) if program.returns_tuple or len(outputs) != 1 else outputs[0]
-    return [*lines, (result, program.outputs)]
+    result = outputs_text(program, [phrases[node].text for node in program.outputs])
+    return [*map(_Line, notation.definitions()), *lines, _Line(result, program.outputs)]
+
+
+def _operands_first(roots: Iterable[Node], reads: Callable[[Node], list[Node]]) -> list[Node]:
+    """Like `walk`, but over the operands that the text shows, which are not always a node's own."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(node, False) for node in reversed(list(roots))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *[(operand, False) for operand in reversed(reads(node))]]
+    return order

@@ -12,10 +12,14 @@ from typing import Any
 
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
+from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program, Spec
+from algsimp.ir.spelling.numerals import literals_of
+from algsimp.ir.spelling.wording import Wording
 from algsimp.pickling import Reduced, reduced_record
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import read_text
+from algsimp.read.text.transcript import wording_of
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,35 @@ class Origin:
             f"expected program text, a function or SymPy expressions, not {type(self.source).__name__}"
         )
 
-    @functools.cached_property
-    def matrix_shape(self) -> tuple[int, ...] | None:
-        """A SymPy matrix reads as the tuple of its entries."""
-        is_matrix = self.is_sympy and hasattr(self.source, "tolist")
-        return tuple(map(int, self.source.shape)) if is_matrix else None
+    def wording(self, program: Program) -> Wording:
+        """How the author wrote `program`, which was read from here."""
+        found = Wording()
+        if isinstance(self.source, str) and not self.released:
+            defined = read_definitions(self.definitions)
+            found = wording_of(self.source, program.inputs, self.constants, defined)
+        return dataclasses.replace(found, divisors=literals_of(program.nodes()))
 
-    @property
+    @functools.cached_property
+    def packing(self) -> Packing | None:
+        """How entries make up the results, where a SymPy matrix was read as the tuple of its entries."""
+        if not self.is_sympy:
+            return None
+        from algsimp.read.sympy.structure import flattened
+
+        packing = flattened(self.source)[1]
+        return packing if packing.has_matrices else None
+
+    @functools.cached_property
     def is_sympy(self) -> bool:
+        """Whether the source is a SymPy object, or holds one in its dict, lists or tuples."""
         if (sympy := sys.modules.get("sympy")) is None:
             return False
-        items = self.source if isinstance(self.source, list | tuple) else [self.source]
-        return any(isinstance(item, sympy.Basic | sympy.MatrixBase | sympy.NDimArray) for item in items)
+        pending = list(self.source.values()) if isinstance(self.source, Mapping) else [self.source]
+        while pending:
+            if isinstance(item := pending.pop(), sympy.Basic | sympy.MatrixBase | sympy.NDimArray):
+                return True
+            pending += item if isinstance(item, list | tuple) else ()
+        return False
 
     def __reduce__(self) -> Reduced:
         try:

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from textwrap import indent
 from typing import Any
 
 from algsimp.answer import Answer
 from algsimp.ir import shapes
+from algsimp.ir.defined import inlined
 from algsimp.ir.printer import program_text
 from algsimp.ir.program import Program
+from algsimp.rewrite import cost
 from algsimp.write.source.module import peak_memory
 
-_LABELS = {"cost": "cost", "multiply_adds": "multiply-adds", "peak_bytes": "peak temporary bytes"}
+_ARITHMETIC = ("add", "subtract", "multiply", "square")
+_LABELS = {"cost": "cost", "multiply_adds": "multiply-adds", "peak_bytes": "peak memory, bytes"}
 
 
 def multiply_adds(program: Program) -> int:
-    """Multiplications and additions of elements. A matrix product counts one for each pair."""
+    """Multiplications and additions of elements. A contraction or a solve counts one for each pair."""
     total = 0
     for node in program.nodes():
-        if node.op in ("add", "subtract", "multiply", "square"):
+        if node.op in _ARITHMETIC:
             total += shapes.nominal_size(node.shape)
-        elif node.op in ("sum", "mean", "prod"):
+        elif node.operator.combiner in _ARITHMETIC:
             total += shapes.nominal_size(node.args[0].shape)
-        elif node.op == "matmul":
-            total += shapes.nominal_size(node.shape) * shapes.nominal_size(node.args[0].shape[-1:])
+        else:
+            total += cost.multiply_adds(node)
     return total
 
 
 def summary(answer: Answer, mode: str) -> dict[str, Any]:
     """Plain data, ready for JSON."""
-    before = answer.cost_before, multiply_adds(answer.original), peak_memory(answer.original, exact=True)
+    original = answer.original.with_outputs(inlined(answer.original.outputs))
+    before = answer.cost_before, multiply_adds(original), peak_memory(original, exact=True)
     after = (
         answer.cost_after,
         multiply_adds(answer.program),
@@ -45,12 +50,14 @@ def summary(answer: Answer, mode: str) -> dict[str, Any]:
     }
 
 
-def explanation(answer: Answer, mode: str) -> str:
+def explanation(answer: Answer, mode: str, texts: Sequence[str] = ()) -> str:
+    """The report for people. `texts` are those of the program before and after, if not the plain ones."""
+    before, after = texts or [program_text(x, typed=True) for x in (answer.original, answer.program)]
     facts = summary(answer, mode)
     sections = {
         "Inputs": "\n".join(f"{name}: {spec}" for name, spec in facts["inputs"].items()) or "none",
-        "Before": program_text(answer.original, typed=True),
-        "After": program_text(answer.with_definitions or answer.program, typed=True),
+        "Before": before,
+        "After": after,
     }
     lines = [f"{title}\n{indent(text, '  ')}" for title, text in sections.items()]
     lines += ["", f"{'':20}{'before':>15}{'after':>15}"]

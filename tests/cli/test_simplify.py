@@ -29,7 +29,7 @@ def test_an_expression(run, text):
 def test_a_file_and_standard_input(run, tmp_path, monkeypatch, data):
     (path := tmp_path / "model.txt").write_bytes(data.encode())
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data.encode())))
-    assert run(str(path)) == run() == (0, "sin(α + 1)\n", "")
+    assert run(str(path)) == run() == (0, "u = α + 1\nsin(u)\n", "")
 
 
 def test_numpy_output_runs_even_with_an_explanation(run):
@@ -38,7 +38,9 @@ def test_numpy_output_runs_even_with_an_explanation(run):
     )
     assert "# Stopped: " in output
     exec(output, scope := {})
-    np.testing.assert_array_equal(scope["simplified"](np.zeros(3), 1), np.full(3, 2, np.float32), strict=True)
+    np.testing.assert_array_equal(
+        scope["simplified"](np.zeros(3, "f"), 1), np.full(3, 2, np.float32), strict=True
+    )
 
 
 def test_json(run):

@@ -39,7 +39,7 @@ SPECS = {"f": Spec(4, "float32"), "i": Spec(4, "int32"), "m": Spec(("N", 3)), "s
         "mean(m, axis=0, keepdims=True)",
         "m[1:, None].T",
         "zeros((m.shape[0], 2), float32)",
-        "full_like(x, 2.5, float64)",
+        "full_like(x, 2.5)",
         "t0 = x + y\n(t0, exp(t0))",
         "(x,)",
     ],

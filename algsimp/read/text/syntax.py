@@ -16,7 +16,7 @@ from algsimp.ir.errors import AlgsimpSyntaxError
 from algsimp.read.text import hints
 from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, tokenize
 
-__all__ = ["Misread", "Step", "parse"]
+__all__ = ["MODULES", "Misread", "Step", "parse"]
 
 MAX_NESTING = 50_000
 
@@ -38,7 +38,7 @@ _LEVELS = (
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 1) for symbol in row.split()}
 _KEYWORDS = frozenset(keyword.kwlist)
 _STATEMENT_ENDS = LINE_ENDS | {";", ""}
-_MODULES = frozenset(("np", "numpy", "scipy", "math", "linalg"))
+MODULES = frozenset(("np", "numpy", "scipy", "math", "linalg"))
 _SUBMODULES = frozenset(("special", "fft", "stats", "signal", "ndimage", "integrate"))
 """These are also likely names of inputs, so `signal.sum()` is a method."""
 _CLOSER = {"(": ")", "[": "]", "{": "}", "call": ")", "index": "]", "line": ""}
@@ -79,7 +79,7 @@ def _refuse_dangling_term(text: str, tokens: list[str], steps: list[Step]) -> No
 
 
 def _is_module(name: str, member: str) -> bool:
-    is_known = name in _MODULES or (name in _SUBMODULES and not hasattr(np.ndarray, member))
+    is_known = name in MODULES or (name in _SUBMODULES and not hasattr(np.ndarray, member))
     return is_known and member.isidentifier()
 
 

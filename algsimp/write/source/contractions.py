@@ -11,7 +11,7 @@ import numpy as np
 
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, constant, make
-from algsimp.ir.notation import tuple_text
+from algsimp.ir.spelling.phrases import tuple_text
 
 # `einsum` and BLAS add in sequence where `sum` adds pairwise, so only this many terms may meet in one call.
 _LONGEST_EINSUM, _LONGEST_DOT = 1024, 4096

@@ -4,43 +4,66 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from algsimp.ir import shapes
-from algsimp.ir.node import Node
-from algsimp.ir.notation import (
-    ATOM,
-    Notation,
-    Phrase,
-    in_reading_order,
-    infix,
-    reduction_keywords,
-    yields_scalar,
-)
+from algsimp.ir.node import DType, Node, commutes
+from algsimp.ir.notation import Notation, reduction_keywords, usual_name, yields_scalar
+from algsimp.ir.ops.opaque import callable_source
 from algsimp.ir.program import Program
+from algsimp.ir.spelling import idioms
+from algsimp.ir.spelling.phrases import ATOM, Phrase, in_reading_order, infix
+from algsimp.ir.spelling.wording import Wording
 
 _AUGMENTED = {"+", "-", "*", "/", "//", "%", "&", "|", "^", "<<", ">>"}
+_NO_IDIOMS_BUT_STACK: idioms.Recognisers = {"concatenate": idioms.stack}
+"""The others are quicker as their parts, which compute in place."""
 
 
 class NumPyNotation(Notation):
     """Inputs of shape () are NumPy scalars here, and so `**` is kept for where libm's power is meant."""
 
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        self.numpy, self.special = self.unused("np"), self.unused("special")
-        self.needs_scipy = False
+    recognisers = _NO_IDIOMS_BUT_STACK
+
+    def __init__(self, program: Program, wording: Wording | None = None) -> None:
+        super().__init__(program, wording)
+        self.numpy = self.unused("np")
+        self.imports = {"numpy": f"import numpy as {self.numpy}"}
+        """The statement that imports each module that has been spelled so far."""
 
     def unused(self, name: str) -> str:
-        while name in self.program.inputs:
+        while name in self.taken:
             name += "_"
         return name
 
-    def builtin(self, name: str) -> str:
-        return f"{self.numpy}.{name}"
+    def qualified(self, path: str) -> str:
+        package, *parts = usual_name(path).split(".")
+        if package == "numpy":
+            return ".".join([self.numpy, *parts])
+        name = parts.pop(0) if package == "scipy" else package
+        alias = self.unused(name)
+        self.imports[name] = (
+            "from scipy " * (package == "scipy") + f"import {name}" + f" as {alias}" * (alias != name)
+        )
+        if package == "sympy":
+            return callable_source(path).replace("np.", f"{self.numpy}.").replace("sympy.", f"{alias}.")
+        return ".".join([alias, *parts])
+
+    def function(self, node: Node) -> str:
+        return self.qualified(node.operator.path)
+
+    def in_a_number(self, name: str, dtype: DType) -> str:
+        """Python's functions are quicker on one number than NumPy's."""
+        return self.qualified(f"math.{name}") if callable(vars(np)[name]) else self.builtin(name)
 
     def spell(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
-        if node.operator.special:
-            return self.ufunc(node, operands)
         if self._is_one_over(node):
             return infix(Phrase("1"), "/", operands[0])
+        if node.op in ("real", "imag"):  # NumPy's are views
+            return Phrase(f"{operands[0].at_least(ATOM)}.{node.op}.copy()")
+        if "function" in node.operator.attributes:  # copied, since it may return a view of an argument
+            call, dtype = self.applied(node, operands).text, self.dtype(node.dtype)
+            return self.call("array", call, dtype) if node.shape else Phrase(f"{dtype}({call})")
         return operands[0] if node.op == "keep" else super().spell(node, operands)
 
     def power(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
@@ -54,31 +77,27 @@ class NumPyNotation(Notation):
             return infix(base, "**", exponent)
         if node.shape and shapes.has_rank(node.shape):
             return super().power(node, operands)
-        if node.op == "square" and operands[0].text.isidentifier() and self.operands(node) == node.args:
+        is_name = operands[0].text.isidentifier() and node.dtype.kind != "c"
+        if node.op == "square" and is_name and self.operands(node) == node.args:
             return infix(operands[0], "*", operands[0])
-        return self.ufunc(node, operands)
+        return self.applied(node, operands)
 
     def reduction(self, node: Node, operand: Phrase) -> Phrase:
         return Phrase(f"{operand.at_least(ATOM)}.{node.op}({', '.join(reduction_keywords(node))})")
-
-    def ufunc(self, node: Node, operands: Sequence[Phrase], *keywords: str) -> Phrase:
-        texts = [operand.text for operand in operands]
-        if node.operator.special:
-            self.needs_scipy = True
-            return Phrase(f"{self.special}.{node.operator.special}({', '.join([*texts, *keywords])})")
-        if self._is_one_over(node):
-            return self.call("divide", "1", *texts, *keywords)
-        return self.call(node.op, *texts, *keywords)
 
     def _is_one_over(self, node: Node) -> bool:
         """Division gives a reciprocal's bits from a faster loop."""
         return node.op == "reciprocal" and node.dtype.kind == "f" and self.operands(node) == node.args
 
-    def into(self, target: str, node: Node, operands: Sequence[Phrase]) -> str:
-        """The statement that writes a ufunc's result to the array `target`."""
+    def into(self, target: str, name: str, node: Node, operands: Sequence[Phrase]) -> str:
+        """The statement that writes a ufunc's result to the array `target`, and calls that `name`."""
         symbol = node.operator.symbol
-        if node.operator.commutative:
+        if commutes(node.operator, node.args[0].dtype):
             operands = sorted(in_reading_order(symbol, operands), key=lambda operand: operand.text != target)
-        if symbol in _AUGMENTED and len(operands) == 2 and operands[0].text == target:
+        if symbol in _AUGMENTED and len(operands) == 2 and operands[0].text == target == name:
             return f"{target} {symbol}= {operands[1].text}"
-        return self.ufunc(node, operands, f"out={target}").text
+        if self._is_one_over(node):
+            call = self.call("divide", "1", operands[0].text, f"out={target}")
+        else:
+            call = self.applied(node, operands, f"out={target}")
+        return call.text if name == target else f"{name} = {call.text}"

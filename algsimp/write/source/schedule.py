@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from algsimp.analysis.steps import pinned
-from algsimp.ir.node import Node, count_uses, make, walk
+from algsimp.ir.node import Node, count_uses, walk
 from algsimp.ir.notation import Notation, Operand
 from algsimp.write.source.contractions import contracted_sum, outer_sums
 from algsimp.write.source.large_arrays import vectorised
 
 _HOLDS = operator.attrgetter("holds")
-_ORDER_MATTERS = ("sum", "mean", "prod", "matmul")
 
 
 @dataclass(slots=True)
@@ -31,15 +30,18 @@ class Step:
     """It feeds a sum whose bits depend on memory order, so it must lie as NumPy would lay it."""
 
 
-def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> tuple[list[Step], list[Node]]:
-    """The steps, and the nodes among them that stand for `outputs`."""
+def lowered(outputs: Sequence[Node]) -> Sequence[Node]:
+    """The outputs with the forms that are quicker in NumPy, and that round differently."""
+    order = walk(outputs)
+    fixed = pinned(order)
+    quicker = outer_sums(order, count_uses(order, outputs), fixed) | vectorised(order, fixed)
+    return _replaced(outputs, quicker) if quicker else outputs
+
+
+def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> list[Step]:
+    """A step for each node that the source spells, operands first."""
     order = walk(outputs)
     fixed, uses = set(order) if exact else pinned(order), count_uses(order, outputs)
-    if lowered := outer_sums(order, uses, fixed) | vectorised(order, fixed):
-        outputs = _replaced(outputs, lowered)
-        order = walk(outputs)
-        fixed, uses = pinned(order), count_uses(order, outputs)
-
     steps: dict[Node, Step] = {}
     for node in order:
         if node.op in ("sum", "mean") and node not in fixed and (faster := contracted_sum(node, uses)):
@@ -53,20 +55,25 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> tup
             ties = first is not last and step.needs[-2].holds == last.holds > 0
             step.holds = max(last.holds + ties, bool(node.shape))
         steps[node] = step
-    for node in walk(x for sum_ in fixed if sum_.op in _ORDER_MATTERS for x in sum_.args):
+    for node in walk(x for reader in fixed if _depends_on_layout(reader) for x in reader.args):
         steps[node].keeps_layout = True
-    return _hungriest_first(steps, outputs), list(outputs)
+    return _hungriest_first(steps, outputs)
 
 
-def _replaced(outputs: Sequence[Node], lowered: dict[Node, Node]) -> list[Node]:
-    """`outputs` with each key of `lowered` replaced, inside the replacements too."""
+def _depends_on_layout(node: Node) -> bool:
+    """Whether it rounds as it combines elements, in an order that follows their layout in memory."""
+    return node.operator.kind not in ("leaf", "elementwise") and not node.operator.exact
+
+
+def _replaced(outputs: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
+    """`outputs` with each key replaced, inside the replacements too."""
     new: dict[Node, Node] = {}
     for old in walk(outputs):
-        for node in walk([lowered.get(old, old)], stop=new):
+        for node in walk([replacements.get(old, old)], stop=new):
             if node not in new:
                 args = tuple(new[arg] for arg in node.args)
-                new[node] = make(node.op, args, node.attrs) if args else node
-        new[old] = new[lowered.get(old, old)]
+                new[node] = node.with_args(args)
+        new[old] = new[replacements.get(old, old)]
     return [new[node] for node in outputs]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from algsimp.ir import shapes
 from algsimp.ir.node import DType, Node
@@ -12,10 +12,15 @@ from algsimp.ir.node import DType, Node
 
 @dataclass(eq=False, slots=True)
 class Temporary:
-    name: str
     holder: Node
     """The node whose value it has."""
     allocated_at: int
+    name: str = ""
+    """The variable that stands for `holder`."""
+    spare_name: str = ""
+    """Its variable for values that the author did not name, such as t0."""
+    variables: list[str] = field(default_factory=list)
+    """All that refer to it."""
     reads_left: int = 0
     """Through views too."""
     dead_at: int | None = None
@@ -29,46 +34,57 @@ class Temporary:
 class Temporaries:
     """Positions count the lines of the function's body."""
 
-    def __init__(self, names: Iterator[str]) -> None:
-        self._names = names
+    def __init__(self, spare_names: Iterator[str]) -> None:
+        self._spare_names = spare_names
         self._all: list[Temporary] = []
-        self._dead: dict[tuple[shapes.Shape, DType], list[Temporary]] = defaultdict(list)
+        self._dead: dict[tuple[shapes.Shape, DType], dict[Temporary, None]] = defaultdict(dict)
+        self._bound: dict[str, Temporary] = {}
+        self._rebound: set[tuple[str, int]] = set()
+
+    def _dead_like(self, node: Node) -> dict[Temporary, None]:
+        return self._dead[node.shape, node.dtype]
 
     def allocate(self, node: Node, line: int) -> Temporary:
         """A new array, which takes the place of a dead one of its type."""
-        dead = self._dead[node.shape, node.dtype]
-        self._all.append(Temporary(dead.pop().name if dead else next(self._names), node, line))
+        dead = self._dead_like(node)
+        self._all.append(Temporary(node, line, spare_name=dead.popitem()[0].spare_name if dead else ""))
         return self._all[-1]
 
     def reuse(self, node: Node, preferred: Temporary | None = None) -> Temporary | None:
         """A dead array that `node` can be written into."""
-        dead = self._dead[node.shape, node.dtype]
-        if not dead:
+        if not (dead := self._dead_like(node)):
             return None
-        # Operands died last, so the search from the end is short.
-        at = next((k for k in range(-1, -min(len(dead), 3) - 1, -1) if dead[k] is preferred), -1)
-        temporary = dead.pop(at)
+        temporary = preferred if preferred is not None and preferred in dead else next(reversed(dead))
+        del dead[temporary]
         temporary.holder, temporary.dead_at = node, None
         return temporary
+
+    def name(self, temporary: Temporary, label: str, line: int) -> None:
+        """Makes `label`, or else a spare name, stand for the array from `line` on."""
+        if not label:
+            label = temporary.spare_name = temporary.spare_name or next(self._spare_names)
+        temporary.name = label
+        if (earlier := self._bound.get(label)) is not temporary:
+            if earlier:
+                self._dead_like(earlier.holder).pop(earlier, None)
+                self._rebound.add((label, line + 1))
+            self._bound[label] = temporary
+            temporary.variables.append(label)
 
     def read(self, temporary: Temporary, line: int) -> None:
         temporary.reads_left -= 1
         if not temporary.reads_left:
             temporary.dead_at = line + 1
-            self._dead[temporary.holder.shape, temporary.holder.dtype].append(temporary)
+            self._dead_like(temporary.holder)[temporary] = None
 
     def deletions(self) -> dict[int, list[str]]:
         """The names to delete before each line, so that later allocations can have their memory."""
-        rebound = {(temporary.name, temporary.allocated_at + 1) for temporary in self._all}
         names = defaultdict(list)
         for temporary in self._all:
-            line = temporary.dead_at
-            if (
-                line is not None
-                and line <= self._all[-1].allocated_at
-                and (temporary.name, line) not in rebound
-            ):
-                names[line].append(temporary.name)
+            if (line := temporary.dead_at) is not None and line <= self._all[-1].allocated_at:
+                for name in temporary.variables:
+                    if (name, line) not in self._rebound:
+                        names[line].append(name)
         return names
 
     def peak_bytes(self) -> int:

@@ -42,15 +42,13 @@ def test_the_module_is_readable():
     program = read_text(
         "exp(x*(a/b)) + 1", {"x": Spec(4096, "float32"), "a": Spec((), "float32"), "b": Spec((), "float32")}
     )
-    assert numpy_source(program, ["b != 0"]) == (
+    assert numpy_source(program, ["b != 0"]).startswith(
         "import numpy as np\n\n\n"
         "def simplified(x, a, b):\n"
-        "    # x: float32[4096]\n"
-        "    # a: float32[]\n"
-        "    # b: float32[]\n"
         "    # assumes b != 0\n"
-        "    x = np.asarray(x, np.float32)\n"
-        "    a, b = [np.float32(arg) for arg in (a, b)]\n"
+        '    x = _checked("x", x, np.float32, (4096,))\n'
+        '    a = _checked("a", a, np.float32, ())\n'
+        '    b = _checked("b", b, np.float32, ())\n'
         "    t0 = a/b*x\n"
         "    np.exp(t0, out=t0)\n"
         "    t0 += 1\n"

@@ -120,7 +120,8 @@ def test_an_error_points_at_its_place():
     with pytest.raises(AlgsimpError) as caught:
         read_text("t = x\r\n  t + sqtr(t)", filename="f.txt")
     assert str(caught.value) == (
-        "f.txt, line 2, column 7: sqtr is not a known function; did you mean sqrt?\n    t + sqtr(t)\n        ^"
+        "f.txt, line 2, column 7: sqtr is not a known function; did you mean sqrt?\n"
+        "    t + sqtr(t)\n        ^"
     )
 
 

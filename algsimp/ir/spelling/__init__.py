@@ -1,0 +1,1 @@
+"""The pieces from which program text and NumPy source are spelled."""

@@ -1,0 +1,195 @@
+"""Recovers the author's wording from program text, by replaying its steps beside their values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from algsimp.ir.node import Node
+from algsimp.ir.spelling.phrases import ATOM, INFIXES, POWER, UNARY, string_text
+from algsimp.ir.spelling.wording import Form, Slot, Wording
+from algsimp.read.inputs import declare
+from algsimp.read.text.reader import BUILT_IN_VALUES, Defined, Reader
+from algsimp.read.text.syntax import MODULES, Step, parse
+from algsimp.read.text.tokens import tokenize
+
+_LONGEST_FORM = 400
+"""In characters and slots. Named lists and extents are written out in place, and could grow exponentially."""
+_COMMON_NUMBERS = frozenset((0.25, 0.5, *range(11)))
+"""Rewriting makes these too, so one in an answer need not be the one that the author named."""
+_NUMPY_PREFIXES = ("np.", "numpy.")
+
+
+def wording_of(
+    text: str, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None, defined: Defined
+) -> Wording:
+    """For text that `read_text` takes."""
+    specs, names = declare(inputs, constants)
+    steps, values = parse(text), list[Any]()
+    bound = {name: Form((Slot(x),)) if isinstance(x, Node) else None for name, x in names.items()}
+    reader = Reader(specs, names)
+    reader.defined = defined
+    reader.run(steps, values)
+    transcriber = _Transcriber(steps, tokenize(text), bound, {*specs, *BUILT_IN_VALUES, *MODULES})
+    for step, value in zip(steps[:-1], values, strict=False):
+        transcriber.replay(step, value)
+    return transcriber.wording()
+
+
+def _joined(parts: Iterable[str | tuple[Form | None, int]], binding: int = ATOM) -> Form | None:
+    """Text, and forms with the least binding that each may have without brackets. None if one is missing."""
+    pieces: list[str | Slot] = []
+    mentions: frozenset[str] = frozenset()
+    for part in parts:
+        if isinstance(part, str):
+            pieces.append(part)
+            continue
+        form, least = part
+        if form is None:
+            return None
+        if len(form.pieces) == 1 and isinstance(only := form.pieces[0], Slot):
+            pieces.append(Slot(only.node, least))
+        else:
+            pieces += form.pieces if form.binding >= least else ["(", *form.pieces, ")"]
+            mentions |= form.mentions
+    length = sum(len(piece) if isinstance(piece, str) else 1 for piece in pieces)
+    return Form(tuple(pieces), binding, mentions) if length <= _LONGEST_FORM else None
+
+
+def _listed(
+    forms: Sequence[Form | None], keywords: Sequence[str] = ()
+) -> list[str | tuple[Form | None, int]]:
+    parts: list[str | tuple[Form | None, int]] = []
+    for k, form in enumerate(forms):
+        keyword = f"{keywords[k]}=" if keywords and keywords[k] else ""
+        parts += [", " * bool(k) + keyword, (form, 0)]
+    return parts
+
+
+def _plain(text: str) -> Form:
+    return Form((text,), UNARY if text.startswith("-") else ATOM)
+
+
+class _Transcriber:
+    """A stack machine like `Reader`, over forms. None stands for a value that has no usable form."""
+
+    def __init__(
+        self, steps: list[Step], tokens: list[str], scope: dict[str, Form | None], reserved: set[str]
+    ) -> None:
+        self._tokens, self._scope, self._reserved = tokens, scope, reserved
+        self._assignments_left = Counter(name for kind, name, _ in steps if kind == "assign")
+        self._stack: list[Form | None] = []
+        self._names: dict[Node, str] = {}
+        self._forms: dict[Node, Form | None] = {}
+        self._numbers: dict[str, Form] = {}
+        self._literals: dict[int | float, Form | None] = {}
+        self._prefixes: set[str] = set()
+
+    def wording(self) -> Wording:
+        forms = {node: form for node, form in self._forms.items() if form}
+        literals = {value: form for value, form in self._literals.items() if form}
+        prefix = self._prefixes.pop() if len(self._prefixes) == 1 else ""
+        return Wording(self._names, forms, self._numbers, literals, numpy_prefix=prefix)
+
+    def replay(self, step: Step, value: Any) -> None:
+        kind, argument, at = step
+        if kind == "assign":
+            self._assign(argument, value)
+            return
+        form = self._form(kind, argument, at)
+        if isinstance(value, Node):
+            if value.op != "input" and kind != "name":
+                self._forms.setdefault(value, form)  # the first: a later one could hold the node itself
+            form = Form((Slot(value),))
+        elif type(value) in (int, float) and kind in ("binary", "typeset"):
+            form = self._arithmetic(value, form)
+        self._stack.append(form)
+
+    def _take(self, count: int) -> list[Form | None]:
+        first = len(self._stack) - count
+        taken, self._stack[first:] = self._stack[first:], ()
+        return taken
+
+    def _form(self, kind: str, argument: Any, at: int) -> Form | None:
+        match kind:
+            case "literal":
+                return self._literal(argument, self._tokens[at])
+            case "name":
+                return self._scope.get(argument, _plain(argument))
+            case "function":
+                return self._function("", argument)
+            case "qualified":
+                module, name, is_called = argument
+                return self._function(f"{module}.", name) if is_called else _plain(f"{module}.{name}")
+            case "attribute":
+                (owner,) = self._take(1)
+                return _joined([(owner, ATOM), f".{argument}"]) if owner and owner.slots else None
+            case "unary":
+                return _joined([argument, (*self._take(1), POWER)], UNARY)
+            case "binary" | "typeset":
+                layout, (left, right) = INFIXES.get(argument, INFIXES["*"]), self._take(2)
+                return _joined([(left, layout.left), layout.sign, (right, layout.right)], layout.binding)
+            case "chain":
+                self._stack[-2] = None
+                return self._stack.pop()
+            case "unpack":
+                self._stack[-1:] = [None] * (argument - 1)
+                return None
+            case "call":
+                function, *arguments = self._take(len(argument) + 1)
+                return _joined([(function, ATOM), "(", *_listed(arguments, argument), ")"])
+            case "index":
+                owner, key = self._take(2)
+                return _joined([(owner, ATOM), "[", (key, 0), "]"])
+            case "slice":
+                bounds = [_plain("") if x == _plain("None") else x for x in self._take(argument)]
+                return _joined([part for bound in bounds for part in (":", (bound, 0))][1:])
+            case "tuple":
+                items = [*_listed(self._take(argument)), "," * (argument == 1)]
+                return _joined(items if self._tokens[at] == "[" else ["(", *items, ")"])
+            case "list":
+                return _joined(["[", *_listed(self._take(argument)), "]"])
+        self._take(2 * argument)  # a dict, which is only ever the result
+        return None
+
+    def _literal(self, value: Any, token: str) -> Form:
+        if isinstance(value, str):
+            return _plain(string_text(value))
+        is_plain_number = isinstance(value, int | float | complex) and token.isascii()
+        return _plain(token if is_plain_number else "..." if value is ... else repr(value))
+
+    def _function(self, prefix: str, name: str) -> Form:
+        if name in vars(np) and prefix in ("", *_NUMPY_PREFIXES):
+            self._prefixes.add(prefix)
+        return _plain(prefix + name)
+
+    def _arithmetic(self, value: float, form: Form | None) -> Form | None:
+        """Arithmetic on literals stays as written, unless its value is shorter: 1/3 stays, and 2*3 is 6."""
+        worked_out = _plain(repr(value)) if abs(value) < np.inf else None
+        if form is None or (worked_out and not form.mentions and len(worked_out.text) < len(form.text)):
+            return worked_out
+        self._note_literal(value, form)
+        return form
+
+    def _note_literal(self, value: float, form: Form, *, replacing: Form | None = None) -> None:
+        if value > 0 and value not in _COMMON_NUMBERS and not form.slots:
+            is_only_spelling = self._literals.get(value, form) in (form, replacing or form)
+            self._literals[value] = form if is_only_spelling else None
+
+    def _assign(self, name: str, value: Any) -> None:
+        """A name that is assigned again is kept for its last value."""
+        form = self._scope[name] = self._stack.pop()
+        self._assignments_left[name] -= 1
+        is_free = not self._assignments_left[name] and name not in self._reserved
+        if isinstance(value, Node):
+            self._scope[name] = Form((Slot(value),))
+            if is_free and value.op != "input":
+                self._names.setdefault(value, name)
+        elif is_free and form and type(value) in (int, float, complex) and not form.slots:
+            self._numbers[name] = form
+            self._scope[name] = named = Form((name,), ATOM, frozenset([name]))
+            if not isinstance(value, complex):
+                self._note_literal(value, named, replacing=form)

@@ -1,0 +1,1 @@
+"""Prepares an answer for people: short constants, and the author's names on rewritten values."""

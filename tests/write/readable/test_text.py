@@ -1,0 +1,130 @@
+"""Answers keep the author's words, and show numbers as people write them."""
+
+import pickle
+import random
+import re
+
+import numpy as np
+import pytest
+
+import algsimp
+from algsimp import Spec
+from algsimp.ir.interpret import interpret
+from algsimp.ir.printer import program_text
+from algsimp.read.origin import Origin
+from algsimp.read.text.reader import read_text
+from algsimp.testing.generate import random_program, random_specs
+from tests.write.source.test_module import define
+
+INPUTS = {"u": (50,), "v": (50,), "A": (50, 50), "f": Spec(50, "float32"), "s": ()}
+
+
+def answer(text, **options):
+    return str(algsimp.simplify(text, INPUTS, **options))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(b + a)/(1 + tan(-x + y))", "y*x + 1e-3", "np.sin(y)*np.abs(x)", "var(u, ddof=1)", "v*(1/3)",
+        "g = 9.81\nh = y + x\nh*g", "A[::2, -1]", "u.sum()", "stack([v, u], axis=-1)", 'einsum("ij,j", A, u)',
+        "softmax(A, axis=0)", "jv(0.5, x)", '{"b": y - x, "a": y*x}', "x*np.e", "A.T[0]*A.T[1]",
+    ],
+)  # fmt: skip
+def test_with_no_gain_the_text_comes_back(text):
+    assert answer(text, rules="none") == text
+
+
+def test_random_text_is_retold_as_the_same_nodes():
+    for seed in range(300):
+        rng = random.Random(seed)
+        text, inputs = random_program(rng, random_specs(rng, "xyz"), max_steps=4)
+        program = (origin := Origin(text)).read(inputs)
+        retold = program_text(program, origin.wording(program))
+        assert read_text(retold, program.inputs).outputs == program.outputs, f"{text}\n{retold}"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(a + b + c)/3", "(1/3)*(a + b + c)"),
+        ("0.1*x + 0.2*x", "0.3*x"),
+        ("x*pi/180/3", "(pi/540)*x"),
+        ("x/sqrt(2*pi)", "(1/sqrt(2*pi))*x"),
+        ("x/273.15", "(1/273.15)*x"),
+        ("17.27*x/237.3", "(17.27/237.3)*x"),
+        ("f/3/7", "(1/21)*f"),
+        ("f/2**0.5", "(math.sqrt(2)/2)*f"),
+        ("2*3*x", "6*x"),
+        ("g = 9.81\n(x*1 + 0*1)*g", "g = 9.81\ng*x"),
+    ],
+)
+def test_numbers(text, expected):
+    result = algsimp.simplify(text, INPUTS)
+    assert str(result) == expected
+    program, x = result.program, np.linspace(1, 2, 50)
+    arrays = {name: x.astype(spec.dtype) if spec.shape else 1.0 for name, spec in program.inputs.items()}
+    again = interpret(read_text(expected, program.inputs), arrays)[0]
+    np.testing.assert_array_equal(again, interpret(program, arrays)[0], strict=True)
+    np.testing.assert_array_equal(define(result.source())(**arrays), again, strict=True)
+    assert not re.search(r"\d{8}", result.source())
+
+
+@pytest.mark.parametrize(
+    ("text", "mode"),
+    [
+        ("(x*1)*0.30000000000000004", "safe"),
+        ("floor(x*(float64(0.1)*3))", "safe"),
+        ("x*(float64(0.1)*3)", "exact"),
+    ],
+)
+def test_a_constant_that_must_keep_its_bits_is_not_shortened(text, mode):
+    result = algsimp.simplify(text, mode=mode)
+    assert not {node.number for node in result.program.nodes()} & {0.3}
+
+
+def test_names_follow_their_values_through_rewriting():
+    text = "gap = u*s - v*s\nscale = sqrt(sum(gap*gap) + s)*1\nunit = gap/scale\nunit*u + unit"
+    result = algsimp.simplify(text, INPUTS)
+    assert [line.split(" = ")[0] for line in str(result).splitlines()[:2]] == ["gap", "scale"]
+    assert str(pickle.loads(pickle.dumps(result))) == str(result)
+    assert all(f"    {name} = " in result.source() for name in ("gap", "scale"))
+
+
+def test_named_arrays_are_computed_in_place():
+    text = "np_ = exp(x)*y\nt0 = sin(np_) + np_\nt1 = where(x > 0, t0*t0 + 1, 2)\nt0 = t1/y\nlog(t0)*t0"
+    result = algsimp.simplify(text, {"x": (5000,), "y": (5000,)}, rules="none")
+    x, y = np.random.default_rng(0).uniform(0.5, 1, (2, 5000))
+    assert "np_ *= y" in result.source()
+    np.testing.assert_array_equal(
+        define(result.source())(x, y), interpret(result.program, {"x": x, "y": y})[0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("stack([u*2*3, v*1], axis=-1)", "stack([6*u, v], axis=1)"),
+        ("outer(u*1, v)", "outer(u, v)"),
+        ("trace(sin(A*1))", "trace(sin(A))"),
+        ("softmax(u*1)", "softmax(u)"),
+        ("abs(x*1)", "abs(x)"),
+        ("np.tan(x*1)", "np.tan(x)"),
+        ("(s*1 + 1)*(s + 1)", "(s + 1)**2"),
+        ("solve(A*1, u) + vecdot(u*1, v)", "solve(A, u) + vecdot(u, v)"),
+        ("jv(1, x*1)", "jv(1, x)"),
+    ],
+)
+def test_rewritten_operands_keep_the_call_around_them(text, expected):
+    assert answer(text, rules="units,fold_constants,collect_terms") == expected
+
+
+def test_a_dict_of_outputs():
+    for program in ('{"twice": x + x, "more": x + 1}', lambda x: {"twice": x + x, "more": x + 1}):
+        result = algsimp.simplify(program, {"x": ()})
+        assert result(3.0) == define(result.source())(3.0) == {"twice": 6, "more": 4}
+        assert algsimp.simplify(str(result))(3.0) == {"twice": 6, "more": 4}
+
+
+def test_the_shortest_text_repeats_a_short_value():
+    assert answer("sin(x)/(2 + sin(x))", cost="size") == "sin(x)/(2 + sin(x))"
