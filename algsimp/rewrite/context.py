@@ -45,6 +45,11 @@ class Context:
     def does(self, step: str) -> bool:
         return step in self.rules.steps
 
+    @property
+    def leaves_arithmetic_to_steps(self) -> bool:
+        """The normal forms order sums and products sooner than rules do, so only a thorough search has both."""
+        return "collect_terms" in self.rules.steps and not self.budget.thorough
+
     def settle(self, node: Node) -> Node:
         """What every new node goes through."""
         return canonical(folded(node) if "fold_constants" in self.rules.steps else node)

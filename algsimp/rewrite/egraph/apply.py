@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from algsimp.analysis.sums import PROTECTED
@@ -35,18 +35,19 @@ class Match:
 
 
 class Applier:
-    def __init__(self, graph: Graph, given: Container[Node]) -> None:
+    def __init__(self, graph: Graph, given: Collection[Node]) -> None:
         """`given` holds the nodes that the e-graph starts from, whether or not they are in it yet."""
-        self._graph, self._context, self._given = graph, graph.context, given
+        self.graph, self._context, self.given = graph, graph.context, given
         self._done: set[tuple[Rule | Node, ...]] = set()
         self.matches: Counter[Rule] = Counter()
 
     def accepts(self, match: Match) -> bool:
         """Whether the rule applies there. If so, fills in its result and what that rests on."""
         rule, bound, context = match.rule, match.bound, self._context
+        for condition in rule.conditions:
+            if not self._is_met(condition, match):
+                return False
         if not all(self._may_read(rule, part, node) for part, node in bound.items() if part.args):
-            return False
-        if not all(self._is_met(condition, match) for condition in rule.conditions):
             return False
         for group in rule.exceptions:
             if all(self._is_proved(c.predicate, subject_of(c, bound, context.settle), match) for c in group):
@@ -66,7 +67,7 @@ class Applier:
 
     def apply(self, match: Match) -> None:
         """Adds an accepted match's result."""
-        graph, rule = self._graph, match.rule
+        graph, rule = self.graph, match.rule
         assert match.result is not None
         self.matches[rule] += 1
         self._done.add((rule, *map(match.bound.__getitem__, rule.left_parts)))
@@ -85,13 +86,13 @@ class Applier:
 
     def matches_in_classes(self, rows: Iterable[tuple[int, ...]], census: Census) -> list[Match]:
         """The engine's rows as matches of terms, in an order that does not depend on the engine's."""
-        class_of, rules = self._graph.class_of, self._graph.encoding.rules
+        class_of, rules = self.graph.class_of, self.graph.encoding.rules
         numbered = sorted({(index, *[class_of[term].number for term in terms]) for index, *terms in rows})
         found = (self._bind(rules[index], classes, census) for index, *classes in numbered)
         return [match for match in found if match]
 
     def _bind(self, rule: Rule, classes: Sequence[int], census: Census) -> Match | None:
-        graph = self._graph
+        graph = self.graph
         class_of, nodes = graph.class_of, graph.nodes
         owners = dict(zip(rule.left_parts, classes, strict=True))
         bound: Bindings = {}
@@ -128,7 +129,7 @@ class Applier:
             return False
         if node in self._context.fixed:  # it may vanish, but not come back rounded differently
             return (
-                self._graph.reads_through(node)
+                self.graph.reads_through(node)
                 and rule.gain > 0
                 and not (rule.makes_sums and rule.makes_poles)
             )
@@ -150,14 +151,14 @@ class Applier:
         if not any(predicate.is_implied(other, context.domain) for other in self._equals(subject)):
             if match.rule.tier != "partial" or not context.domain.may_assume(match.target):
                 return False
-            if _is_refuted(predicate, subject, self._graph):
+            if _is_refuted(predicate, subject, self.graph):
                 return False
             match.is_assumed = True
         match.conditions.append(predicate.as_node(subject))
         return True
 
     def _equals(self, node: Node) -> list[Node]:
-        graph = self._graph
+        graph = self.graph
         term = graph.terms.get(node)
         return [node] if term is None else [node, *[graph.nodes[k] for k in graph.class_of[term].terms]]
 
@@ -168,7 +169,7 @@ class Applier:
         if predicate.name == "smaller":
             return is_smaller(subject, match.bound[match.rule.left])
         if predicate.name == "computed":
-            return subject in self._given or subject in self._graph.terms
+            return subject in self.given or subject in self.graph.terms
         facts = self._context.facts
         if predicate.holds(subject, facts):
             return True

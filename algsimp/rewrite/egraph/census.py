@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from algsimp.ir.node import Node
-from algsimp.rewrite.egraph.encoding import ANYTHING, OPAQUE, Link
+from algsimp.rewrite.egraph.encoding import ANYTHING, CONSTANT, OPAQUE, Link
 from algsimp.rewrite.egraph.graph import Graph
 
 _TOO_SMALL_TO_EXPLODE = 80
@@ -32,6 +32,8 @@ class Census:
         symbols: dict[int, list[int]] = defaultdict(lambda: [ANYTHING])
         for owner, symbol in self.enodes:
             symbols[owner].append(symbol)
+            if graph.class_of[owner].best.op == "constant":
+                symbols[owner].append(CONSTANT)
         links: set[Link] = {
             (symbol, inner)
             for (_, symbol), terms in self.enodes.items()

@@ -6,7 +6,6 @@ Associativity rules would find these too, but their e-graph grows exponentially 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from algsimp.analysis.sums import PROTECTED, SUMS
 from algsimp.ir.node import Node, constant, make
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.apply import Match
+from algsimp.rewrite.egraph.encoding import ARITHMETIC
 from algsimp.rewrite.rulebook.match import Matcher
 from algsimp.rewrite.rulebook.predicates import IN_RANGE
 
@@ -49,7 +49,7 @@ def matches_in_chains(
                     parts.append(_Operand(arg, is_direct != _inverts(node, k, ops), (*path, (node, k))))
             else:
                 operands.append(_Operand(node, is_direct, path))
-        for kept, dropped in itertools.permutations(operands, 2) if len(operands) > 2 else ():
+        for kept, dropped in dict.fromkeys(_related_pairs(operands)) if len(operands) > 2 else ():
             op = ops[kept.is_direct != dropped.is_direct]
             if kept.path[-1][0] is dropped.path[-1][0] or not matcher.candidates(
                 op, kept.node.op, dropped.node.op
@@ -59,6 +59,26 @@ def matches_in_chains(
                 pair = make(op, (kept.node, dropped.node))
                 within = functools.partial(_regrouped, kept, dropped, context)
                 yield from (Match(rule, bound, root, within) for rule, bound in matcher.matching(pair))
+
+
+def _related_pairs(operands: list[_Operand]) -> Iterator[tuple[_Operand, _Operand]]:
+    """Pairs with a function near the top of one, and with an operator, a value or a constant to link them."""
+    tops = [_top(operand.node) for operand in operands]
+    for j, top in enumerate(tops):
+        if any(node.args and node.op not in ARITHMETIC for node in top):
+            for k, other in enumerate(operands):
+                is_linked = other.node.op in (operands[j].node.op, "constant") or not top.isdisjoint(tops[k])
+                if j != k and is_linked:
+                    yield from ((operands[j], other), (other, operands[j]))
+
+
+def _top(root: Node) -> set[Node]:
+    """Down to the `x` of `sin(x)**2 * y`."""
+    top = level = {root}
+    for _ in range(3):
+        level = {arg for node in level for arg in node.args if arg.op != "constant"}
+        top = top | level
+    return top
 
 
 def _inverts(node: Node, k: int, ops: tuple[str, str]) -> bool:

@@ -19,6 +19,8 @@ from algsimp.rewrite.rulebook.ruleset import REORDER, STABLE, RuleSet, shipped
 MOST_OPERANDS = 3
 OPAQUE = 0
 """The symbol of an e-node that no pattern can match."""
+CONSTANT = 1
+"""Every constant has an e-node with this symbol, and a literal that some pattern names has its own too."""
 ANYTHING = -1
 ARITHMETIC = frozenset(("add", "subtract", "multiply", "divide", "negative", "square"))
 
@@ -26,9 +28,14 @@ Link = tuple[int, int]
 """A symbol, and the symbol of one of its operands or `ANYTHING`."""
 
 
-def _is_worth_regrouping_for(rule: Rule) -> bool:
-    """It gains by removing a function, which the normal forms cannot do."""
-    return rule.gain > 0 and not ARITHMETIC.issuperset(part.op for part in rule.left_parts if part.args)
+def is_polynomial(rule: Rule) -> bool:
+    """Whether its left side is all arithmetic and constant powers, which the normal forms work on too."""
+    return all(
+        part.op in ARITHMETIC
+        or (part.op == "power" and (part.args[1].op == "constant" or part.args[1] in rule.constants))
+        for part in rule.left_parts
+        if part.args
+    )
 
 
 class Encoding:
@@ -36,9 +43,13 @@ class Encoding:
 
     def __init__(self, rules: list[Rule]) -> None:
         self.rules = rules
+        own = set(shipped().rules)
+        self.shipped = {rule for rule in rules if rule in own}
+        self.polynomial = set(filter(is_polynomial, self.shipped))
         self.matcher = Matcher(rules)
-        self.chain_matcher = Matcher(filter(_is_worth_regrouping_for, rules))
-        self._symbols: dict[Hashable, int] = {None: OPAQUE}
+        self.function_matcher = Matcher(rule for rule in rules if rule not in self.polynomial)
+        self.chain_matcher = Matcher(rule for rule in rules if rule.gain > 0 and not is_polynomial(rule))
+        self._symbols: dict[Hashable, int] = {None: OPAQUE, "constant": CONSTANT}
         self._literals: dict[DType, dict[Node | None, int]] = {}
         self.part_symbols = {
             part: self._symbols.setdefault(part.op if part.args else part.number, len(self._symbols))
@@ -52,7 +63,9 @@ class Encoding:
     def _links(self, rule: Rule) -> frozenset[Link]:
         symbols = self.part_symbols
         return frozenset(
-            (symbols[part], symbols.get(arg, ANYTHING)) for part in rule.left_parts for arg in part.args
+            (symbols[part], CONSTANT if arg in rule.constants else symbols.get(arg, ANYTHING))
+            for part in rule.left_parts
+            for arg in part.args
         )
 
     def symbol(self, node: Node) -> int:
@@ -64,19 +77,18 @@ class Encoding:
                 for part, symbol in self.part_symbols.items()
                 if not part.args
             }
-        return self._literals[node.dtype].get(node, OPAQUE)
+        return self._literals[node.dtype].get(node, CONSTANT)
 
     def query(self, index: int) -> str:
         """The facts that bind `v0`, `v1`, ... to the classes of a rule's `left_parts`."""
-        names = {part: f"v{k}" for k, part in enumerate(self.rules[index].left_parts)}
+        rule = self.rules[index]
+        names = {part: f"v{k}" for k, part in enumerate(rule.left_parts)}
         facts = []
         for part, name in names.items():
-            if part.op != "input":
+            if symbol := CONSTANT if part in rule.constants else self.part_symbols.get(part):
                 operands = [names[arg] for arg in part.args]
                 operands += [f"{name}_{k}" for k in range(len(operands), MOST_OPERANDS)]
-                facts.append(
-                    f"(= {name} (Apply {self.part_symbols[part]} {name}_label {' '.join(operands)}))"
-                )
+                facts.append(f"(= {name} (Apply {symbol} {name}_label {' '.join(operands)}))")
         return " ".join(facts)
 
 

@@ -17,7 +17,7 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
-from algsimp.rewrite.egraph.encoding import MOST_OPERANDS, OPAQUE, Encoding
+from algsimp.rewrite.egraph.encoding import CONSTANT, MOST_OPERANDS, OPAQUE, Encoding
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
 
 if TYPE_CHECKING:
@@ -168,6 +168,8 @@ class Graph:
             rows.append((term, self.symbols[term], self._labels[term], operands))
             if self.nodes[term].operator.commutative:
                 rows.append((term, self.symbols[term], self._labels[term], operands[::-1]))
+            elif self.nodes[term].op == "constant":
+                rows.append((term, CONSTANT, self._labels[term], ()))
         return rows
 
     def _regroup(self, leaders: Mapping[int, int]) -> None:

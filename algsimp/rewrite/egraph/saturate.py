@@ -7,15 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from algsimp.ir.node import Node, count_uses
+from algsimp.ir.node import Node
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.apply import Applier, Match
 from algsimp.rewrite.egraph.census import Census
-from algsimp.rewrite.egraph.chains import matches_in_chains
 from algsimp.rewrite.egraph.choices import Choices, choices_of
 from algsimp.rewrite.egraph.encoding import encode
+from algsimp.rewrite.egraph.first_matches import first_matches
 from algsimp.rewrite.egraph.graph import Equality, Graph, rewritable
-from algsimp.rewrite.rulebook.fold import BROADCASTS
 from algsimp.rewrite.rulebook.rule import Rule
 
 _MATCHES_PER_NODE = 4
@@ -45,49 +44,30 @@ class Saturation:
 
 
 def empty_saturation(outputs: tuple[Node, ...], context: Context) -> Saturation:
-    """The normal forms order chains better than associativity rules do, so only one of them runs."""
-    reorders = context.budget.thorough or not context.does("collect_terms")
+    reorders = not context.leaves_arithmetic_to_steps
     return Saturation(outputs, Graph(encode(context.rules, context.mode, reorders=reorders), context))
 
 
 def saturate(result: Saturation, candidates: Sequence[Candidate]) -> bool:
-    """Fills the e-graph from forms of its outputs, the best first. False if there was nothing to do.
-
-    Until classes merge, e-matching is plain matching. So the first iteration needs no egglog, and most
-    programs end there.
-    """
+    """Fills the e-graph from forms of its outputs, the best first. False if there was nothing to do."""
     graph = result.graph
-    context = graph.context
-    roots = [node for candidate in candidates for node in candidate.outputs]
-    order = rewritable(roots, context)
-    applier = Applier(graph, {*order, *context.fixed})
-    matches = [Match(*found, node) for node in order for found in graph.encoding.matcher.matching(node)]
-    if context.does("match_in_chains") and context.mode != "exact":
-        for candidate in candidates:
-            own = order if len(candidates) == 1 else rewritable(candidate.outputs, context)
-            readers = count_uses(dict.fromkeys([*own, *candidate.outputs]), candidate.outputs)
-            matches += matches_in_chains(own, readers, graph.encoding.chain_matcher, context)
-    matches = list(filter(applier.accepts, matches)) if context.budget.iterations else []
-    mixes = context.budget.thorough and len(candidates) > 1
-    if not (matches or mixes or any(map(_computes_on_a_broadcast, order))):
-        result.sizes.append(len(order))
+    orders = [rewritable(candidate.outputs, graph.context) for candidate in candidates]
+    applier = Applier(graph, graph.context.fixed.union(*orders))
+    matches = first_matches(candidates, orders, applier)
+    if matches is None:
+        result.sizes.append(len(orders[0]))
         return False
-    for node in roots:
-        graph.add(node)
+    for candidate in candidates:
+        for node in candidate.outputs:
+            graph.add(node)
     for other in candidates[1:]:
         _equate_forms(graph, candidates[0], other)
     result.sizes.append(len(graph.enodes))
-    try:
-        _iterate(result, applier, matches)
-    finally:
-        result.rules = list(applier.matches)
-        for rule, count in applier.matches.items():
-            result.matches[rule.name] += count
+    _iterate(result, applier, matches)
+    result.rules = list(applier.matches)
+    for rule, count in applier.matches.items():
+        result.matches[rule.name] += count
     return True
-
-
-def _computes_on_a_broadcast(node: Node) -> bool:
-    return node.operator.kind == "elementwise" and any(arg.op in BROADCASTS for arg in node.args)
 
 
 def _equate_forms(graph: Graph, one: Candidate, other: Candidate) -> None:

@@ -43,14 +43,13 @@ def _candidates(outputs: Sequence[Node], context: Context, *, propose: bool) -> 
     same = _unchanged(outputs, context)
     most = 1 if context.budget.rounds == 1 else None
 
-    forms = [
-        form
-        for form in itertools.islice(normal_forms(outputs, context), most)
-        if form.outputs != same.outputs
-    ]
-    found = [*forms, same]  # a tie goes to a normal form
+    found: list[Candidate] = []
     for proposal in proposals(outputs, context) if propose else ():
         found += [proposal, *map(proposal.then, normal_forms(proposal.outputs, context))]
+    if not found or context.budget.thorough or context.unconditional:  # else the proposal already beat them
+        forms = itertools.islice(normal_forms(outputs, context), most)
+        found += [form for form in forms if form.outputs != same.outputs]
+    found.append(same)  # a tie goes to a normal form
     found = [candidate for candidate in found if not (candidate.conditions and context.unconditional)]
     found.sort(key=lambda candidate: (candidate.cost, len(candidate.conditions)))
     distinct: dict[tuple[Node, ...], Candidate] = {}

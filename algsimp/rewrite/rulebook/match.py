@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
 
@@ -45,8 +45,11 @@ def matching_literal(part: Node, dtype: DType) -> Node | None:
     return node if dtype.kind in "fc" or node.number == part.number else None
 
 
-def matches(pattern: Node, node: Node) -> Iterator[Bindings]:
-    """Every way to match operators and literals, with commuted operands too. See also `is_well_typed`."""
+def matches(pattern: Node, node: Node, constants: Container[Node] = ()) -> Iterator[Bindings]:
+    """Every way to match operators and literals, with commuted operands too. See also `is_well_typed`.
+
+    The variables in `constants` match only constants.
+    """
     attempts: list[tuple[Bindings, list[tuple[Node, Node]]]] = [({}, [(pattern, node)])]
     while attempts:
         bound, goals = attempts.pop()
@@ -56,11 +59,13 @@ def matches(pattern: Node, node: Node) -> Iterator[Bindings]:
                 if bound[part] is target:
                     continue
                 break
-            if part.op != "input" and (
-                part.operator is not target.operator or len(part.args) != len(target.args)
-            ):
-                break
-            if part.op == "constant" and target is not matching_literal(part, target.dtype):
+            if part.args:
+                if part.operator is not target.operator or len(part.args) != len(target.args):
+                    break
+            elif part.op == "constant":
+                if target.op != "constant" or target is not matching_literal(part, target.dtype):
+                    break
+            elif part in constants and target.op != "constant":
                 break
             bound[part] = target
             if part.args:
@@ -185,14 +190,14 @@ class Matcher:
     def candidates(self, *operators: str) -> list[Rule]:
         """The rules that could match the first operator, applied to results of the others."""
         if (rules := self._by_operands.get(operators)) is None:
-            rules = [rule for rule in self._by_root.get(operators[0], ()) if _takes(rule.left, operators[1:])]
+            rules = [rule for rule in self._by_root.get(operators[0], ()) if _takes(rule, operators[1:])]
             self._by_operands[operators] = rules
         return rules
 
     def matching(self, node: Node) -> Iterator[tuple[Rule, Bindings]]:
         """Each match, whether or not its conditions hold."""
         for rule in self.candidates(node.op, *[arg.op for arg in node.args]):
-            for bound in matches(rule.left, node):
+            for bound in matches(rule.left, node, rule.constants):
                 if is_well_typed(rule, bound):
                     yield rule, bound
 
@@ -204,10 +209,11 @@ class Matcher:
         return (match for match in self.matching(node) if _applies(*match, facts))
 
 
-def _takes(pattern: Node, operators: tuple[str, ...]) -> bool:
-    orders = (operators, operators[::-1]) if pattern.operator.commutative else (operators,)
-    return len(operators) == len(pattern.args) and any(
-        all(arg.op in ("input", op) for arg, op in zip(pattern.args, order, strict=True)) for order in orders
+def _takes(rule: Rule, operators: tuple[str, ...]) -> bool:
+    wanted = ["constant" if arg in rule.constants else arg.op for arg in rule.left.args]
+    orders = (operators, operators[::-1]) if rule.left.operator.commutative else (operators,)
+    return len(operators) == len(wanted) and any(
+        all(want in ("input", op) for want, op in zip(wanted, order, strict=True)) for order in orders
     )
 
 

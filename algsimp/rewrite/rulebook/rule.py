@@ -96,6 +96,12 @@ class Rule:
         return walk([self.left, self.right, *(subject for _, subject in self.conditions)])
 
     @functools.cached_property
+    def constants(self) -> frozenset[Node]:
+        """The variables that can only match a constant."""
+        named = ("constant", "power_of_two")
+        return frozenset(s for p, s in self.conditions if p.name in named and s.op == "input")
+
+    @functools.cached_property
     def splits(self) -> frozenset[Node]:
         """The sums of the left side that it may regroup or expand, and which cannot match a protected one.
 
@@ -134,12 +140,11 @@ class Rule:
     @functools.cached_property
     def gain(self) -> float:
         """The cost per element of the left side less that of the right, without what folds."""
-        constants = {s for p, s in self.conditions if p.name in ("constant", "power_of_two", "whole", "even")}
 
         def cost(side: Node) -> float:
             varying: set[Node] = set()
             for node in walk([side]):
-                if (node.op == "input" and node not in constants) or not varying.isdisjoint(node.args):
+                if (node.op == "input" and node not in self.constants) or not varying.isdisjoint(node.args):
                     varying.add(node)
             return sum(node.operator.cost for node in varying)
 
