@@ -47,7 +47,7 @@ class Context:
 
     @property
     def leaves_arithmetic_to_steps(self) -> bool:
-        """The normal forms order sums and products sooner than rules do, so only a thorough search has both."""
+        """The normal forms order sums and products sooner than rules. Only a thorough search has both."""
         return "collect_terms" in self.rules.steps and not self.budget.thorough
 
     def settle(self, node: Node) -> Node:

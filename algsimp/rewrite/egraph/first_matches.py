@@ -19,7 +19,7 @@ from algsimp.rewrite.rulebook.fold import BROADCASTS
 def first_matches(
     candidates: Sequence[Candidate], orders: Sequence[list[Node]], applier: Applier
 ) -> list[Match] | None:
-    """The accepted matches in each candidate's `order` of operations. None if none of them can lead to a gain."""
+    """The accepted matches among each candidate's operations. None if none can lead to a gain."""
     encoding, context = applier.graph.encoding, applier.graph.context
     if not context.budget.iterations:
         return None
