@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -29,6 +29,10 @@ class Context:
     budget: Budget
     facts: FactTable
     unconditional: bool = False
+    guarded: bool = False
+    """Only calls run the answer, so its guard may stand in for undeclared ranges."""
+    extents: Mapping[str, int] = field(default_factory=dict)
+    """The lengths at which named extents are priced."""
     fixed: set[Node] = field(default_factory=set)
     """Taken as they are, with all that feeds them."""
     paid: set[Node] = field(default_factory=set)

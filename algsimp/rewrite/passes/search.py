@@ -42,6 +42,8 @@ def search(program: Program, options: Options) -> Answer:
         budget=as_budget(options.budget).for_size(len(program.nodes())),
         facts=FactTable(program.inputs, usual_inputs=not options.unconditional),
         unconditional=options.unconditional,
+        guarded=options.guarded,
+        extents=dict(options.extents),
         observer=options.observer,
         extractor=options.extractor,
     )
