@@ -84,7 +84,8 @@ def _run(original: core.ClosedJaxpr, arrays: Sequence[Any], settings: Settings) 
 
     A form with the same values may have a kink, or a derivative that cancels, where the original has none.
     """
-    better = simplified(original, settings)
+    takes_references = not all(isinstance(x.aval, jax.core.ShapedArray) for x in original.jaxpr.constvars)
+    better = original if takes_references else simplified(original, settings)  # `custom_jvp` refuses them
     if better is original:
         return _evaluate(original, *original.consts, *arrays)
 

@@ -155,6 +155,16 @@ def test_weak_types_survive(simplify, changes):
         assert result.weak_type and result.dtype == np.float32 and changes
 
 
+def test_a_function_may_update_a_reference(simplify):
+    total, x = jax.new_ref(jnp.zeros(3)), array(3)
+
+    def f(x):
+        total[...] += wasteful(x, x)
+
+    jax.jit(simplify(f))(x)
+    assert_close(total[...], wasteful(x, x))
+
+
 def test_effects_and_random_numbers_pass_through(simplify, changes):
     seen = []
 

@@ -54,18 +54,20 @@ def _name(node: fx.Node) -> str:
 
 
 def _spec(node: fx.Node) -> Spec | None:
+    """None for all but a dense tensor with elements, of a dtype that is read."""
     tensor = node.meta.get("val")
     if not isinstance(tensor, torch.Tensor) or tensor.dtype not in _DTYPES or tensor.layout != torch.strided:
         return None
-    if 0 in (shape := list(map(_extent, tensor.shape))):
-        return None
-    return Spec(shape, _DTYPES[tensor.dtype])
+    shape = [extent for size in tensor.shape if (extent := _extent(size))]
+    return Spec(shape, _DTYPES[tensor.dtype]) if len(shape) == tensor.ndim else None
 
 
-def _extent(size: int | torch.SymInt) -> int | str:
-    """A symbolic size gets a name that only equal sizes share."""
+def _extent(size: int | torch.SymInt) -> int | str | None:
+    """A symbolic size gets a name that only equal sizes share. None for one that depends on the data."""
     if isinstance(size, int):
         return size
+    if size.node.hint is None:
+        return None
     text = str(size)
     return int(text) if text.isdigit() else re.sub(r"\W", lambda match: f"_{ord(match[0])}_", f"n{text}")
 
@@ -80,7 +82,8 @@ def _updates_in_place(node: fx.Node) -> bool:
 
 
 def _updated_operands(node: fx.Node) -> Sequence[fx.Node]:
-    return node.all_input_nodes[:1] if _name(node) == "copy_" else node.all_input_nodes
+    operands: list[fx.Node] = node.all_input_nodes
+    return operands[:1] if _name(node) == "copy_" else operands
 
 
 def _is_movable(node: fx.Node) -> bool:
@@ -127,7 +130,7 @@ def _read(node: fx.Node, node_of: Callable[[fx.Node], Node]) -> list[Node]:
 
 def _stored_scalar(node: fx.Node) -> Node:
     """A number that tracing turned into a tensor. Parameters and buffers are inputs, never attributes."""
-    tensor = getattr(node.graph.owning_module, str(node.target), None)
+    tensor: Any = getattr(node.graph.owning_module, str(node.target), None)
     if type(tensor) is not torch.Tensor or tensor.ndim or tensor.dtype not in _DTYPES:
         raise UnreadableError
     if not all(_name(user) == "lift_fresh_copy" for user in node.users):
@@ -228,6 +231,10 @@ def _iota(result: Spec, length: int, *, start: int, step: int, **placement: obje
     return lowered.positions(result.shape, 0, result.dtype)
 
 
+def _where(result: Spec, condition: Node, x: Node | Scalar, y: Node | Scalar) -> Node:
+    return lowered.selected(condition, _as_node(x, result), _as_node(y, result), result)
+
+
 def _equal(result: Spec, one: Node, other: Node | Scalar) -> Node:
     return lowered.same_position(one, _as_node(other, result), result.shape)
 
@@ -248,7 +255,7 @@ _READERS: dict[str, Callable[..., Node]] = {
     "scalar_tensor": lambda result, value, **placement: _full(result, (), value),
     "iota": _iota,
     "eq": _equal,
-    "where": lambda result, condition, x, y: lowered.selected(condition, x, y, result),
+    "where": _where,
     "pow": _power,
     "rsqrt": lambda result, x: _power(result, x, -0.5),
 }

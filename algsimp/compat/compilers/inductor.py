@@ -23,6 +23,7 @@ from algsimp.compat.compilers.aten import read_graph
 from algsimp.compat.compilers.regions import Region, Settings, improved_regions
 from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.ir.errors import AlgsimpError
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 _OWN_OPTIONS = tuple(inspect.signature(Settings.of).parameters)
 _INHERITED = ("custom", "nn_module_stack", "partitioner_tag", "seq_nr", "stack_trace")
@@ -71,12 +72,11 @@ class _Pass(CustomGraphPass):  # type: ignore[misc]
         """The key in Inductor's caches. None keeps out of them, since a cached graph is not seen again."""
         if self._earlier or self._settings.report:
             return None
-        options = self._settings.options
-        rules = [(rule.name, rule.left.digest, rule.right.digest) for rule in options.rules.rules]
-        return (
-            _source_digest()
-            + repr((options.mode, options.budget, rules, sorted(options.rules.steps))).encode()
-        )
+        options, rules = self._settings.options, RuleSet.of(self._settings.options.rules)
+        texts = [*rules.definitions, *[rule.text for rule in rules.rules], *sorted(rules.steps)]
+        return hashlib.sha256(
+            _source_digest() + repr((options.mode, options.budget, texts)).encode()
+        ).digest()
 
     def __deepcopy__(self, memo: object) -> _Pass:
         return self  # Inductor copies its configuration, and `report` must stay the user's own object

@@ -6,8 +6,7 @@ tests go through Inductor.
 
 import copy
 import functools
-import subprocess
-import sys
+import importlib.metadata
 
 import numpy as np
 import pytest
@@ -74,17 +73,22 @@ def wasteful(x, y):
     return torch.exp(x / 3 / 5) * y / 7
 
 
-def test_the_backend_is_found_by_name_and_inductor_compiles_it():
-    script = """
-import torch
-def f(a, b):
-    return (a @ b).sum(), torch.exp(a/3/5)/7
-a, b = (torch.rand(32, 32, dtype=torch.float64) for _ in range(2))
-changes = []
-torch.testing.assert_close(torch.compile(f, backend="algsimp", options={"report": changes.append})(a, b), f(a, b))
-assert changes
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_the_backend_is_found_by_name_and_inductor_compiles_it(changes):
+    assert (
+        importlib.metadata.entry_points(group="torch_dynamo_backends")["algsimp"].load() is inductor.backend
+    )
+    function = torch.compile(wasteful, backend="algsimp", options={"report": changes.append})
+    x, y = tensor(32), tensor(32, seed=1)
+    assert_close(function(x, y), wasteful(x, y))
+    assert changes
+
+
+def test_the_key_in_inductors_caches_tells_settings_apart():
+    def key(**options):
+        return inductor._Pass(inductor.Settings.of(**options), None).uuid()
+
+    assert key() == key() and key(report=print) is None
+    assert len({key(), key(mode="fast"), key(rules="default,-trig"), key(budget="high")}) == 4
 
 
 @pytest.mark.parametrize("seed", range(8))
