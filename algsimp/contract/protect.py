@@ -18,6 +18,8 @@ _HARMLESS_LOSS = 9
 _PRIME = 2**61 - 1
 _LONG_SUM = 5
 """A flat sum of this many rounded products is an algebra system's output, not a chosen difference."""
+_NESTED_PRODUCT = 1.25
+"""What a product of products counts for. Four of them make a long sum; a quaternion product does not."""
 _PRODUCTS = ("multiply", "divide", "square", "power")
 
 
@@ -121,14 +123,14 @@ def _has_minus_sign(literal: Node) -> bool:
 def _long_sums(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     """The partial sums of flat sums of many rounded products, where nothing else reads them."""
     earlier: dict[Node, Node] = {}  # the partial sum that each one extends by a term
-    products: dict[Node, int] = {}
+    products: dict[Node, float] = {}
     for node in filter(is_float_sum, order):
         first, second = node.args
         if node.op == "add" and products.get(second, -1) > products.get(first, -1):
             first, second = second, first
         if first in products:
             earlier[node] = first
-        products[node] = products.get(first, _is_rounded_product(first)) + _is_rounded_product(second)
+        products[node] = products.get(first, _weight_as_product(first)) + _weight_as_product(second)
     long: set[Node] = set()
     read_elsewhere = set(outputs)
     for node in reversed(order):
@@ -139,10 +141,12 @@ def _long_sums(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     return long
 
 
-def _is_rounded_product(node: Node) -> bool:
+def _weight_as_product(node: Node) -> float:
     while node.op == "negative":
         node = node.args[0]
-    return node.op in _PRODUCTS
+    if node.op not in _PRODUCTS:
+        return 0
+    return _NESTED_PRODUCT if any(arg.op in _PRODUCTS for arg in node.args) else 1
 
 
 def max_shifts(outputs: Sequence[Node]) -> set[Node]:

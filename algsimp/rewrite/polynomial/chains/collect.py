@@ -24,18 +24,24 @@ _MOST_SHARED_TERMS = 8
 class Collector:
     """With `through_shared`, it also looks inside sums and products that several nodes read."""
 
-    def __init__(self, outputs: Sequence[Node], context: Context, *, through_shared: bool) -> None:
+    def __init__(
+        self, outputs: Sequence[Node], context: Context, leaves: set[Node], *, through_shared: bool
+    ) -> None:
+        """`leaves` are taken as they are."""
+        self.leaves = leaves
+        self.conditions: list[Node] = []
+        """Those that are not about one atom. The algebra holds the others."""
         self._context, self._facts, self._through_shared = context, context.facts, through_shared
         self.algebra = Algebra(any_range=context.mode == "fast")
         self.adder = Adder(self.algebra)
         self.terms: dict[Node, Term] = {}
         self._open: dict[Node, OpenSum] = {}
         self.used = ["collect_terms"]
-        order = walk(outputs, stop=context.fixed)
-        self._uses = count_uses(order, outputs)
-        self.has_shared = any(count > 1 and node.op in _SHAREABLE for node, count in self._uses.items())
+        order = walk(outputs, stop=leaves)
+        self.uses = count_uses(order, outputs)
+        self.has_shared = any(count > 1 and node.op in _SHAREABLE for node, count in self.uses.items())
         for node in order:
-            if node in context.fixed and is_float_sum(node) and context.mode == "safe":
+            if node in leaves and is_float_sum(node) and context.mode == "safe":
                 self._recognise(node)
         self._collect_all(order)
         for node in outputs:
@@ -55,15 +61,15 @@ class Collector:
         for node in inside:  # grows as it goes
             if len(inside) > _MOST_SHARED_TERMS:
                 return
-            inside += node.args if node not in self._context.fixed else ()
-        order = walk(fixed.args, stop=self._context.fixed)
-        uses, self._uses = self._uses, count_uses(order, fixed.args)
+            inside += node.args if node not in self.leaves else ()
+        order = walk(fixed.args, stop=self.leaves)
+        uses, self.uses = self.uses, count_uses(order, fixed.args)
         self._collect_all(order)
         term = self.adder.closed(self._sum(fixed), fixed.dtype)
         if term.lone_atom and term.lone_atom.kind == "sum" and not self.algebra.assumed:
             leaf = of(self.algebra.leaf(fixed, self._facts[fixed]))
             self.algebra.aliases[term.lone_atom] = leaf.scaled(1 / term.coefficient)
-        self._uses, self.terms, self._open, self.algebra.assumed = uses, {}, {}, []
+        self.uses, self.terms, self._open, self.algebra.assumed = uses, {}, {}, []
 
     def term(self, node: Node) -> Term:
         if node in self._open:
@@ -73,7 +79,7 @@ class Collector:
     def _collect(self, node: Node) -> Term | OpenSum:
         context, dtype = self._context, node.dtype
         algebraic = dtype.kind in "iu" or (dtype.kind == "f" and context.mode != "exact")
-        if not node.args or node in context.fixed:
+        if not node.args or node in self.leaves:
             number = node.number if algebraic else None
             if number is not None and dtype.kind != "f":
                 return Term(wrapped(number, dtype))
@@ -93,7 +99,7 @@ class Collector:
         return of(self.algebra.call(label, build, parts, node.dtype, facts or self._facts[node], shape))
 
     def _addend(self, node: Node) -> OpenSum:
-        if self._uses[node] == 1 and node in self._open:
+        if self.uses[node] == 1 and node in self._open:
             return self._open.pop(node)
         term = self.term(node)
         atom = term.lone_atom
@@ -106,15 +112,15 @@ class Collector:
 
     def _is_private(self, node: Node) -> bool:
         """Whether the sum inside a scaled or negated node has no other reader."""
-        while self._uses[node] == 1 and node.op in ("negative", "multiply", "divide", *BROADCASTS):
+        while self.uses[node] == 1 and node.op in ("negative", "multiply", "divide", *BROADCASTS):
             node = (
                 max(node.args, key=lambda arg: arg.number is None)
                 if node.op != "broadcast_like"
                 else node.args[0]
             )
-            if node not in self._uses:
+            if node not in self.uses:
                 return False
-        return self._uses[node] == 1
+        return self.uses[node] == 1
 
     def _sum(self, node: Node) -> OpenSum:
         first, second = map(self._addend, node.args)
@@ -128,7 +134,7 @@ class Collector:
         term = self.term(node)
         if (
             self._through_shared
-            or self._uses[node] == 1
+            or self.uses[node] == 1
             or len(term.powers) + (abs(term.coefficient) != 1) < 2
         ):
             return term
@@ -205,19 +211,47 @@ class Collector:
         if not signed and base.coefficient < 0:
             return algebra.group(base, dtype)
         # Next to a factor of unknown sign, a factor that can be zero hides that sign.
-        free = [(atom, e) for atom, e in base.powers if atom.facts.low > 0 or not signed]
+        is_free = {atom: not signed or atom.facts.low > 0 for atom, e in base.powers}
+        free = [(atom, e) for atom, e in base.powers if is_free[atom]]
         for k, (atom, e) in enumerate(free):
             if atom.facts.low < 0 and not e % 1:
                 if len(free) > 1 and atom.octaves > 200:
                     return algebra.group(base, dtype)
                 size = Facts(atom.facts.least, atom.facts.greatest, *atom.facts[2:])
                 free[k] = algebra.apply("absolute", (of(atom),), dtype, size).powers[0][0], e
-        rest = tuple(power for power in base.powers if signed and power[0].facts.low <= 0)
+        rest = tuple(power for power in base.powers if not is_free[power[0]])
+        if apart := self._magnitudes_by_shape(Term(base.coefficient, rest), node):
+            return Term(abs(base.coefficient), sorted_powers([*free, *apart]))
         if len(rest) == 1 and base.coefficient > 0:
             free += rest
         elif rest:
             free += algebra.group(Term(math.copysign(1, base.coefficient), rest), dtype).powers
         return Term(abs(base.coefficient), sorted_powers(free))
+
+    def _magnitudes_by_shape(self, term: Term, radicand: Node) -> list[tuple[Atom, float]]:
+        """The factors of a product on a grid, as the magnitude of those of each shape.
+
+        Then a root is taken of each axis, not of the whole grid. The radicand's own sign becomes a condition.
+        """
+        algebra, context, dtype = self.algebra, self._context, radicand.dtype
+        cells: dict[shapes.Shape, list[tuple[Atom, float]]] = {}
+        for atom, exponent in term.powers:
+            cells.setdefault(atom.cell, []).append((atom, exponent))
+        if term.cell in cells or not cells or not algebra.is_tame(term, dtype):
+            return []
+        if context.unconditional or not context.domain.may_assume(radicand):
+            return []
+        if () in cells:
+            scalars = cells.pop(())
+            cells[min(cells, key=shapes.nominal_size)] += scalars
+        self.conditions.append(NOT_NEGATIVE.as_node(radicand))
+        magnitudes = []
+        for powers in cells.values():
+            side = -1 if all(exponent < 0 for _, exponent in powers) else 1
+            inner = Term(1, sorted_powers([(atom, exponent * side) for atom, exponent in powers]))
+            size = algebra.apply("absolute", (inner,), dtype, algebra.facts(inner)._replace(low=0.0))
+            magnitudes.append((size.powers[0][0], side))
+        return magnitudes
 
     def _negative(self, node: Node) -> Term:
         return self.term(node.args[0]).scaled(-1)
@@ -229,7 +263,7 @@ class Collector:
         """Takes out of a sum or mean whatever is constant along its axes."""
         x, dtype, count = node.args[0], node.dtype, reduced_count(node)
         term = self.term(x)
-        if not self._context.does("pull_scales") or count == 0 or self._uses[x] > 1:
+        if not self._context.does("pull_scales") or count == 0 or self.uses[x] > 1:
             return None
         if not self.algebra.is_tame(term.scaled(count or 2**24), dtype):
             return None

@@ -27,8 +27,11 @@ class Emitter:
         roots: Sequence[tuple[Term, DType]],
         settle: Callable[[Node], Node],
         *,
-        share: bool,
+        share: bool = False,
+        whole_powers: bool = False,
     ) -> None:
+        """With `whole_powers`, a power is written as one, and not as products and roots."""
+        self._whole_powers = whole_powers
         self._algebra, self._planner = algebra, Planner(settle)
         self._uses = live_atoms([term for term, _ in roots])
         self._atoms: dict[Atom, Plan] = {}
@@ -45,7 +48,7 @@ class Emitter:
         self._least_exponent = dict(sorted(general, key=lambda power: (-abs(power[1]), power[1])))
         self._inverted: set[Atom] = set()
         self._divisors: Counter[Powers] = Counter()
-        if share:
+        if share and not whole_powers:
             self._choose_reciprocals(list(terms))
         for atom in self._uses:
             self._atoms[atom] = self._atom(atom)
@@ -238,7 +241,7 @@ class Emitter:
 
     def _power(self, base: Plan, exponent: float, dtype: DType) -> Plan:
         planner = self._planner
-        if exponent % 0.25:
+        if exponent % 0.25 or (self._whole_powers and exponent not in (0.5, 1, 2)):
             return planner.apply("power", base, self._number(exponent, dtype))
         factors = [planner.power(base, int(exponent))] if exponent >= 1 else []
         if exponent % 1 >= 0.5:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from algsimp.analysis.facts import limits
 from algsimp.ir.node import DType
@@ -24,11 +25,36 @@ from algsimp.rewrite.polynomial.chains.terms import (
 )
 
 _DEEPEST = 70
+"""Horner forms nest no deeper, which keeps the recursion far from Python's limit."""
+_DEPTH_OF_A_ROUND = 8
+"""Going over a factored sum again counts as this many levels, which bounds the rounds."""
+
+
+class Group(NamedTuple):
+    """The terms that hold one atom, or one coefficient if `pivot` is None."""
+
+    pivot: Atom | None
+    divides: bool
+    places: tuple[int, ...]
+
+
 Split = tuple[float, Term, list[Term]]
 """The gain, the common factor, and what is left of each term."""
 
 
 class Factorer(Reshaper):
+    @functools.cached_property
+    def _shares(self) -> dict[Atom, float]:
+        """For each atom, the share of the terms that hold it, among those of the sums that it occurs in."""
+        held: Counter[Atom] = Counter()
+        terms: Counter[Atom] = Counter()
+        for total in self.uses:
+            if total.kind == "sum":
+                atoms = [atom for part in total.parts for atom, _ in part.powers]
+                held.update(atoms)
+                terms.update(dict.fromkeys(atoms, len(total.parts)))
+        return {atom: count / terms[atom] for atom, count in held.items()}
+
     def new_sum(self, atom: Atom, parts: tuple[Term, ...]) -> Term:
         dtype = atom.dtype
         if not atom.protected:
@@ -54,54 +80,69 @@ class Factorer(Reshaper):
         if len(terms) < 2 or depth > _DEEPEST:
             return None
         terms = sorted(terms, key=lambda term: powers_digest(term.powers))
+        one_shape = len({atom.cell for term in terms for atom, _ in term.powers}) < 2
+        groups = _groups(terms, by_shape=not one_shape)
+        if not groups:
+            return None
         left = dict(enumerate(terms))
-        groups, cells = self._groups(terms), Counter([term.cell for term in terms])
-        heap = [(-float("inf"), k) for k in range(len(groups))]
-        made: list[Term] = []
-        known: dict[int, tuple[int, Split | None]] = {}
-        while heap:
-            _, k = heapq.heappop(heap)
-            pivot, members = groups[k]
-            members = [place for place in members if place in left]
-            if len(members) < 2:
-                continue
-            if known.get(k, (0, None))[0] != len(members):  # gains only fall, so they are renewed lazily
-                others = list(cells - Counter([left[m].cell for m in members]))
-                known[k] = (
-                    len(members),
-                    (split := self._best_split([left[m] for m in members], pivot, others, dtype)),
-                )
-                if split:
-                    heapq.heappush(heap, (-split[0], k))
-            elif (split := known[k][1]) and (product := self._product(split, dtype, depth)):
-                made.append(product)
-                for place in members:
-                    del left[place]
+        made = (self._in_order if one_shape else self._by_gain)(left, groups, dtype, depth)
         if not made:
             return None
         self.changed = True
         terms = [*made, *left.values()]
-        return self._factored(terms, dtype, depth + 8) or terms
+        return self._factored(terms, dtype, depth + _DEPTH_OF_A_ROUND) or terms
+
+    def _in_order(self, left: dict[int, Term], groups: list[Group], dtype: DType, depth: int) -> list[Term]:
+        """Takes out one factor after another. Returns the products, and `left` keeps the other terms.
+
+        All sums take their factors in one order, divisors and common atoms first, so that they come to hold
+        equal partial sums, as the minors of a determinant are.
+        """
+
+        def precedence(group: Group) -> tuple[bool, float, tuple[str, int]]:
+            if group.pivot is None:
+                return True, 1, ("", -len(group.places))
+            return not group.divides, -self._shares.get(group.pivot, 0), group.pivot.rank
+
+        made = []
+        for group in sorted(groups, key=precedence):
+            if len(places := [place for place in group.places if place in left]) < 2:
+                continue
+            split = self._best_split([left[place] for place in places], None, [], dtype)
+            if split and (product := self._product(split, dtype, depth)):
+                made.append(product)
+                for place in places:
+                    del left[place]
+        return made
+
+    def _by_gain(self, left: dict[int, Term], groups: list[Group], dtype: DType, depth: int) -> list[Term]:
+        """As `_in_order`, for terms of several shapes, where the gain of each factor must be worked out."""
+        cells = Counter([term.cell for term in left.values()])
+        heap = [(-math.inf, k) for k in range(len(groups))]
+        made: list[Term] = []
+        known: dict[int, tuple[int, Split | None]] = {}
+        while heap:
+            _, k = heapq.heappop(heap)
+            places = [place for place in groups[k].places if place in left]
+            if len(places) < 2:
+                continue
+            if known.get(k, (0, None))[0] != len(places):  # gains only fall, so they are renewed lazily
+                members = [left[place] for place in places]
+                others = list(cells - Counter([member.cell for member in members]))
+                known[k] = len(places), (split := self._best_split(members, groups[k].pivot, others, dtype))
+                if split:
+                    heapq.heappush(heap, (-split[0], k))
+            elif (split := known[k][1]) and (product := self._product(split, dtype, depth)):
+                made.append(product)
+                for place in places:
+                    del left[place]
+        return made
 
     def _product(self, split: Split, dtype: DType, depth: int) -> Term | None:
         _, common, rests = split
         rests = [Term(c, powers) for powers, c in self.flattened(rests, dtype).items()]
         inner = self._total(self._factored(rests, dtype, depth + 1) or rests, dtype)
         return self.algebra.times(common, inner, dtype)
-
-    def _groups(self, terms: list[Term]) -> list[tuple[Atom | None, list[int]]]:
-        """The terms that hold each atom or coefficient: all of them, and those of each shape."""
-        groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-        for place, term in enumerate(terms):
-            cell = term.cell
-            keys: list[tuple[Any, ...]] = [(atom, exponent > 0) for atom, exponent in term.powers]
-            if abs(term.coefficient) != 1 and term.powers:
-                keys.append((None, abs(term.coefficient)))
-            for key in keys:
-                groups[key].append(place)
-                groups[*key, cell].append(place)
-        distinct = {(key[0], tuple(members)): None for key, members in groups.items() if len(members) > 1}
-        return [(pivot, list(members)) for pivot, members in distinct]
 
     def _best_split(
         self, terms: Sequence[Term], pivot: Atom | None, others: list[Shape], dtype: DType
@@ -152,3 +193,21 @@ class Factorer(Reshaper):
             if after < before
             else None
         )
+
+
+def _groups(terms: list[Term], *, by_shape: bool) -> list[Group]:
+    """The terms that hold each atom or coefficient: all of them and, `by_shape`, those of each shape."""
+    groups: dict[tuple[Atom | None, float, Shape | None], list[int]] = defaultdict(list)
+    for place, term in enumerate(terms):
+        keys: list[tuple[Atom | None, float]] = [(atom, exponent < 0) for atom, exponent in term.powers]
+        if abs(term.coefficient) != 1 and term.powers:
+            keys.append((None, abs(term.coefficient)))
+        for cell in (None, term.cell) if by_shape else (None,):
+            for pivot, side in keys:
+                groups[pivot, side, cell].append(place)
+    found = (
+        Group(pivot, side is True, tuple(places))
+        for (pivot, side, _), places in groups.items()
+        if len(places) > 1
+    )
+    return list(dict.fromkeys(found))

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.collect import Collector
 from algsimp.rewrite.polynomial.chains.distribute import Distributor
 from algsimp.rewrite.polynomial.chains.emit import Emitter
 from algsimp.rewrite.polynomial.chains.exponentials import ExponentialSharer
 from algsimp.rewrite.polynomial.chains.factor import Factorer
+from algsimp.rewrite.polynomial.chains.order import powers_are_cheap
 from algsimp.rewrite.polynomial.chains.reshape import Reshaper
+from algsimp.rewrite.polynomial.chains.signs import without_negations
 from algsimp.rewrite.polynomial.chains.terms import Term, of
 from algsimp.rewrite.rulebook.fold import fit
 
@@ -20,6 +22,8 @@ _STEPS: dict[str, type[Reshaper]] = {
     "distribute_scales": Distributor,
     "pull_factors": Factorer,
 }
+_LARGE_PROGRAM, _CLEAR_GAIN = 120, 0.85
+"""In a program of more nodes than this, a first form that costs at most this share of it is not beaten."""
 
 
 def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
@@ -29,10 +33,20 @@ def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidat
     """
     if not context.does("collect_terms"):
         return
-    collector = Collector(outputs, context, through_shared=True)
-    yield from _forms(outputs, collector, context)
-    if collector.has_shared and not context.out_of_time():
-        yield from _forms(outputs, Collector(outputs, context, through_shared=False), context)
+    collector = Collector(outputs, context, context.fixed, through_shared=True)
+    forms = _forms(outputs, collector, context)
+    yield (first := next(forms))
+    is_large = len(collector.terms) > _LARGE_PROGRAM and not context.budget.thorough
+    is_settled = is_large and first.cost <= _CLEAR_GAIN * context.own_cost(outputs)
+    if not is_settled:
+        yield from forms
+    # What a fixed node computes on its way is free to use, but only as it stands.
+    reached = (node for node in collector.terms if node in context.fixed and node not in context.paid)
+    computed = {node for node in walk(reached) if node.args}
+    reuses = any(node not in context.fixed for node in computed.intersection(collector.uses))
+    if (reuses or (collector.has_shared and not is_settled)) and not context.out_of_time():
+        collector = Collector(outputs, context, context.fixed | computed, through_shared=False)
+        yield from _forms(outputs, collector, context)
 
 
 def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> Iterator[Candidate]:
@@ -57,19 +71,23 @@ def _emitted(
     outputs: Sequence[Node], terms: dict[Node, Term], collector: Collector, used: list[str], context: Context
 ) -> Candidate:
     algebra = collector.algebra
-    assumed = list(dict.fromkeys(algebra.assumed))
     roots = [(terms[node], node.dtype) for node in outputs]
-    emitter = Emitter(algebra, roots, context.settle, share=context.does("share_parts"))
-    subjects = (
-        Emitter(algebra, [(of(atom), atom.dtype) for _, atom in assumed], context.settle, share=False).outputs
-        if assumed
-        else []
+    whole_powers = powers_are_cheap(context.price)
+    emitter = Emitter(
+        algebra, roots, context.settle, share=context.does("share_parts"), whole_powers=whole_powers
     )
-    conditions = [
-        predicate.as_node(subject) for (predicate, _), subject in zip(assumed, subjects, strict=True)
-    ]
     replaces = {old: new for old, term in terms.items() if (new := emitter.node(term, old.dtype))}
-    new_outputs = [fit(new, old) for new, old in zip(emitter.outputs, outputs, strict=True)]
-    return context.candidate(
-        new_outputs, replaces, conditions, [*used, "share_parts"] if emitter.shared else used
-    )
+    new_outputs = emitter.outputs
+    if context.mode != "exact" and (
+        signed := without_negations(new_outputs, collector.leaves | context.as_written, context.settle)
+    ):
+        replaces = {old: signed.get(new, new) for old, new in replaces.items()}
+        new_outputs = [signed[new] for new in new_outputs]
+    conditions = list(collector.conditions)
+    if assumed := list(dict.fromkeys(algebra.assumed)):
+        subjects = Emitter(algebra, [(of(atom), atom.dtype) for _, atom in assumed], context.settle).outputs
+        conditions += [
+            predicate.as_node(node) for (predicate, _), node in zip(assumed, subjects, strict=True)
+        ]
+    fitted = map(fit, new_outputs, outputs)
+    return context.candidate(fitted, replaces, conditions, [*used, "share_parts"] if emitter.shared else used)

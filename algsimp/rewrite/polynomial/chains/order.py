@@ -7,14 +7,14 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 
-from algsimp.ir.node import Node, constant, make, variable
-from algsimp.ir.shapes import Shape, broadcast, nominal_size
+from algsimp.ir.node import FLOAT64, constant, make, variable
+from algsimp.ir.shapes import UNKNOWN, Shape, broadcast, nominal_size
 from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.polynomial.chains.terms import Term
 
 Merges = tuple[tuple[Shape, Shape], ...]
 _MOST_EXHAUSTIVE = 6
-_DIVISION = 4
+DIVISION = 4
 
 
 @functools.lru_cache(maxsize=4096)
@@ -70,17 +70,18 @@ def _term_cost(scaled: bool, factors: tuple[tuple[Shape, float], ...]) -> int:
         whole = int(abs(exponent))
         steps = max(whole.bit_length() + whole.bit_count() - 2, 0)
         if exponent % 1:
-            steps = 36 if exponent % 0.5 else steps + _DIVISION + (whole > 0)
+            steps = 36 if exponent % 0.5 else steps + DIVISION + (whole > 0)
         cost += steps * nominal_size(cell)
     alone = len(factors) + scaled == sum(exponent < 0 for _, exponent in factors)
     divided = {cell for cell, exponent in factors if exponent < 0}
-    return cost + sum(map(nominal_size, divided)) * (_DIVISION - (not alone))
+    return cost + sum(map(nominal_size, divided)) * (DIVISION - (not alone))
 
 
-def powers_are_cheap(price: CostModel, like: Node) -> bool:
-    """Whether a cube costs no more as a power than as products, as when a program's length is its cost."""
-    x = variable("x", like.dtype, like.shape)
+@functools.lru_cache(maxsize=16)
+def powers_are_cheap(price: CostModel) -> bool:
+    """Whether a cube costs less as a power than as products, as when a program's length is its cost."""
+    x = variable("x", FLOAT64, UNKNOWN)
     square = make("square", (x,))
-    return price(make("power", (x, constant(3, x.dtype)))) < price(square) + price(
+    return price(make("power", (x, constant(3, FLOAT64)))) < price(square) + price(
         make("multiply", (x, square))
     )

@@ -53,7 +53,7 @@ class Adder:
         total = old + term.coefficient if dtype.kind == "f" else wrapped(int(old + term.coefficient), dtype)
         if not total:
             self._algebra.drop(term.powers)
-        elif self._algebra.admits(Term(total, term.powers), dtype):
+        elif self._algebra.admits(Term(total, term.powers), dtype, term.powers):
             terms[term.powers] = total
         else:
             apart = self._algebra.apply(

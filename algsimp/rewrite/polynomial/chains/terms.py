@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from algsimp.analysis.facts import INF, Facts, limits
@@ -15,6 +15,9 @@ from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, 
 Kind = Literal["leaf", "call", "sum", "group"]
 Build = Callable[[Sequence[Node]], Node]
 _MOST_FACTORS = 48
+"""A longer product is split into groups, so that multiplying terms takes bounded time."""
+_PROPORTIONAL_ULPS = 4
+"""Coefficients that are folded from square roots and quotients are off by about this much."""
 
 
 class Atom:
@@ -49,6 +52,11 @@ class Atom:
     facts: Facts
     octaves: float
     digest: int
+
+    @property
+    def rank(self) -> tuple[str, int]:
+        """An order that is the same in every process: inputs by name, and then the rest."""
+        return self.label.name if self.kind == "leaf" and self.label.op == "input" else "~", self.digest
 
     @property
     def part_dtypes(self) -> tuple[DType, ...]:
@@ -112,6 +120,7 @@ class Algebra:
     def __init__(self, *, any_range: bool) -> None:
         self._any_range = any_range
         self._atoms: dict[Any, Atom] = {}
+        self._proportional: dict[Hashable, Atom] = {}
         self.assumed: list[tuple[Predicate, Atom]] = []
         self.aliases: dict[Atom, Term] = {}
         """Sums that a fixed node already computes."""
@@ -128,7 +137,7 @@ class Algebra:
     ) -> Atom:
         atom = self._atoms[kind, label, parts, dtype] = Atom()
         atom.kind, atom.label, atom.parts, atom.dtype, atom.facts = kind, label, parts, dtype, facts
-        atom.protected = kind == "sum" and label
+        atom.protected = False
         if shape is None:
             shape = ()
             for part in parts:
@@ -207,13 +216,38 @@ class Algebra:
                     for part in ordered
                 ]
             )
-            if known := self._atoms.get(("sum", protected, own, dtype)):
+            if known := self._atoms.get(("sum", None, own, dtype)):
+                known.protected |= protected  # it is computed once, in the way that serves both
                 return self.aliases.get(known, of(known)).scaled(factor)
         own = tuple([part.scaled(-1) for part in own])
+        key = _proportions(own, dtype)
+        if (known := self._proportional.get(key)) and (ratio := self._ratio(ordered, known, protected)):
+            known.protected |= protected
+            return self.aliases.get(known, of(known)).scaled(ratio)
         facts = self._sum_facts(own, dtype) if facts is None else facts if sign > 0 else facts.negated()
-        return Term(
-            sign * scale, ((self._atom("sum", protected, 2 + protected, own, dtype, None, facts), 1),)
+        atom = self._atom("sum", None, 2, own, dtype, None, facts)
+        atom.protected = protected
+        if key:
+            self._proportional.setdefault(key, atom)
+        return Term(sign * scale, ((atom, 1),))
+
+    def _ratio(self, parts: Sequence[Term], known: Atom, protected: bool) -> float | None:
+        """The multiple of the `known` sum that `parts` add up to, if it is cheaper and as exact."""
+        ratios = [
+            part.coefficient / other.coefficient for part, other in zip(parts, known.parts, strict=True)
+        ]
+        ratio, dtype = _tidy(ratios[0]), known.dtype
+        if any(abs(other / ratio - 1) > _PROPORTIONAL_ULPS * limits(dtype).eps for other in ratios):
+            return None
+        scaled = [part for part in parts if part.powers]
+        if all(abs(part.coefficient) == 1 for part in scaled):
+            return None
+        loses_exactness = any(is_exact_scale(part.coefficient) for part in scaled) and not is_exact_scale(
+            ratio
         )
+        if (protected and loses_exactness) or not self.is_tame(of(known).scaled(ratio), dtype):
+            return None
+        return ratio
 
     def _sum_facts(self, parts: Sequence[Term], dtype: DType) -> Facts:
         known = [self.facts(part) for part in parts]
@@ -254,19 +288,22 @@ class Algebra:
         reach = self.octaves(Term(term.coefficient) if self._any_range and dtype.itemsize > 2 else term)
         return reach <= limits(dtype).octaves
 
-    def admits(self, term: Term, dtype: DType) -> bool:
-        """Whether the term can be computed with no new intermediate out of range."""
+    def admits(self, term: Term, dtype: DType, computed: Powers = ()) -> bool:
+        """Whether the term can be computed with no new intermediate out of range.
+
+        `computed` holds powers that the program computes as it is, so that lower ones are no new risk.
+        """
         if len(term.powers) > _MOST_FACTORS or not abs(term.coefficient) < INF:
             return False
         if self.is_tame(term, dtype):
             return True
         if len(term.powers) == 1 and abs(term.coefficient) == 1:
-            return term.powers[0][1] >= -1
+            return term.powers[0][1] >= -1 or _is_among(term.powers[0], computed)
         wild = self.wild_factor(term, dtype)
         rest = tuple([power for power in term.powers if power[0] is not wild])
         return (
             wild is not None
-            and abs(dict(term.powers)[wild]) == 1
+            and (abs(exponent := dict(term.powers)[wild]) == 1 or _is_among((wild, exponent), computed))
             and self.is_tame(Term(term.coefficient, rest), dtype)
         )
 
@@ -280,7 +317,7 @@ class Algebra:
             return Term(0)
         if not first.powers or not second.powers:
             product = Term(coefficient, first.powers or second.powers)
-            return product if self.admits(product, dtype) else None
+            return product if self.admits(product, dtype, product.powers) else None
         exponents, merges = dict(first.powers), []
         for atom, exponent in second.powers:
             if (old := exponents.get(atom)) is None:
@@ -289,7 +326,7 @@ class Algebra:
                 exponents[atom] = rounded(old + exponent, dtype)
                 merges.append((atom, old, exponent))
         product = Term(coefficient, sorted_powers([power for power in exponents.items() if power[1]]))
-        if not self.admits(product, dtype):
+        if not self.admits(product, dtype, first.powers + second.powers):
             return None
         for atom, old, exponent in merges:
             if (old < 0) != (exponent < 0):
@@ -317,6 +354,19 @@ class Algebra:
     def assume(self, predicate: Predicate, atom: Atom) -> None:
         if atom.dtype.kind == "f" and not predicate.test()(atom.label, atom.facts):
             self.assumed.append((predicate, atom))
+
+
+def _proportions(parts: Sequence[Term], dtype: DType) -> Hashable:
+    """A key that is equal for sums that are multiples of each other. None where no multiple is sought."""
+    if dtype.kind != "f" or dtype.itemsize == 2 or not all(part.coefficient for part in parts):
+        return None
+    first = parts[0].coefficient
+    return dtype, *[(f"{part.coefficient / first:.4e}", part.powers) for part in parts]
+
+
+def _is_among(power: tuple[Atom, float], computed: Powers) -> bool:
+    """Whether `computed` has that power of the atom, or a higher one of the same sign."""
+    return any(atom is power[0] and exponent / power[1] >= 1 for atom, exponent in computed)
 
 
 def is_exact_scale(number: float) -> bool:

@@ -166,7 +166,7 @@ class _Chooser:
         return forms
 
     def _spelled(self, root: Node, expansion: Expansion, generators: Generators) -> Iterator[_Form]:
-        fully = powers_are_cheap(self._context.price, root)
+        fully = powers_are_cheap(self._context.price)
         speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
         quotients = [expansion.quotient]
         for reduced in reductions(expansion.quotient, generators.angles) if generators.angles else ():
