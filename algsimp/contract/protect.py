@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import near_edges
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.steps import is_step
 from algsimp.analysis.sums import PROTECTED, SUMS, can_cancel, is_float_sum
 from algsimp.ir.node import Node, count_uses, make, transform, walk
+from algsimp.ir.ops.record import REALS
 
 _ROUNDING_LITERAL = 48
 """A literal this large that is added and taken away is there to round."""
@@ -207,12 +209,22 @@ def _adds_guard_term(node: Node, facts: FactTable) -> bool:
     return any(is_guard_term(small, facts) and other.args for small, other in (node.args, node.args[::-1]))
 
 
-def fixed_nodes(outputs: Sequence[Node], facts: FactTable) -> set[Node]:
-    """The nodes that rewrites must take as they are, with all that feeds them."""
+def fixed_nodes(outputs: Sequence[Node], facts: FactTable, domain: Domain | None = None) -> set[Node]:
+    """The nodes that rewrites must take as they are, with all that feeds them.
+
+    What the `domain` shows of the inputs can rule an edge out. What it shows of other values cannot, since
+    it holds only while they are rounded as written.
+    """
     order = walk(outputs)
     kept = walk(node for node in order if node.op == "keep")
-    near = (node for node, _ in near_edges(order, facts))
-    steps = (
+    steps = [
         node for node in order if is_step(node) and any(a.args and a.dtype.kind in "fc" for a in node.args)
-    )
+    ]
+    near = [node for node, _ in near_edges(order, facts) if node.args]
+    if near and domain and any(node.operator.domain != REALS for node in order):
+        inputs = {node: domain.facts[node] for node in order if node.op == "input"}
+        if any((new.low >= 0) != (facts[node].low >= 0) for node, new in inputs.items()):
+            narrowed = FactTable({})
+            narrowed.update(inputs)
+            near = [node for node, _ in near_edges(order, narrowed)]
     return {node for node in (*kept, *steps, *near) if node.args}

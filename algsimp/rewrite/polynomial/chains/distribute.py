@@ -81,7 +81,7 @@ class Distributor(Reshaper):
         gain = term_cost(term) + _sum_cost(atom.parts) - after + 0.5 * (inward and _share_a_factor(scaled))
         if gain <= 0:
             return None
-        total = algebra.sum(scaled, dtype, protected=atom.protected)
+        total = algebra.sum(scaled, dtype, protected=atom.protected, rescaled=True)
         [(inner, _)] = total.powers
         if inner in dict(outer.powers) or (exponent % 1 and total.coefficient < 0):
             return None

@@ -15,7 +15,7 @@ _DEEPEST = 12
 def without_negations(
     outputs: Sequence[Node], stop: Container[Node], settle: Callable[[Node], Node]
 ) -> dict[Node, Node]:
-    """The new value of each node under `outputs`; empty if nothing changes. Nodes in `stop` stay as they are."""
+    """The new form of each node under `outputs`, or nothing if none negates. Those in `stop` stay."""
     order = walk(outputs, stop=stop)
     if not any(node.op == "negative" and node not in stop for node in order):
         return {}

@@ -188,9 +188,18 @@ class Algebra:
         return of(known or self._atom("group", None, 1, (term,), dtype, None, facts or self.facts(term)))
 
     def sum(
-        self, parts: Sequence[Term], dtype: DType, *, protected: bool = False, facts: Facts | None = None
+        self,
+        parts: Sequence[Term],
+        dtype: DType,
+        *,
+        protected: bool = False,
+        facts: Facts | None = None,
+        rescaled: bool = False,
     ) -> Term:
-        """The parts are unlike. Sums that differ by a sign or an even scale share one atom."""
+        """The parts are unlike. Sums that are multiples of each other share one atom.
+
+        A sum that was `rescaled` on purpose shares only with one that differs by a sign or an even scale.
+        """
         if len(parts) < 2:
             return parts[0] if parts else Term(0)
         ordered = sorted(parts, key=lambda part: powers_digest(part.powers))
@@ -221,7 +230,11 @@ class Algebra:
                 return self.aliases.get(known, of(known)).scaled(factor)
         own = tuple([part.scaled(-1) for part in own])
         key = _proportions(own, dtype)
-        if (known := self._proportional.get(key)) and (ratio := self._ratio(ordered, known, protected)):
+        if (
+            not rescaled
+            and (known := self._proportional.get(key))
+            and (ratio := self._ratio(ordered, known, protected))
+        ):
             known.protected |= protected
             return self.aliases.get(known, of(known)).scaled(ratio)
         facts = self._sum_facts(own, dtype) if facts is None else facts if sign > 0 else facts.negated()

@@ -62,12 +62,12 @@ def as_vector(angle: Node) -> Vector:
 
 
 def find_basis(angles: Iterable[Node]) -> Basis:
-    """The simplest angles become bases, and the others are expressed in one or two of those if they can be."""
+    """The simplest angles become bases, and the others are sums of multiples of one or two of those."""
     vectors = {angle: as_vector(angle) for angle in angles}
     for one, other in itertools.combinations(list(vectors.values()), 2):  # x + y and x - y need x and y
-        if len(one) == 2 and one.keys() == other.keys() and all(len(monomial) == 1 for monomial in one):
-            if not _combination(one, [other]) and not _combination(other, [one]):
-                vectors |= {atom: {(atom,): 1.0} for (atom,) in one}
+        same_two_atoms = len(one) == 2 and one.keys() == other.keys() and set(map(len, one)) == {1}
+        if same_two_atoms and not _combination(one, [other]) and not _combination(other, [one]):
+            vectors |= {atom: {(atom,): 1.0} for (atom,) in one}
 
     def simplest_first(angle: Node) -> tuple[int, float, bool, int]:
         scales = vectors[angle].values()

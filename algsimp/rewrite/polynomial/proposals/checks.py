@@ -40,26 +40,33 @@ def stays_in_range(form: Node, written: Container[Node], facts: FactTable) -> bo
 def is_accurate(
     root: Node, form: Node, leaves: Mapping[Node, Facts], *, strict: bool, non_finite: bool
 ) -> bool:
-    """A `strict` check takes the leaves as exact, so a difference that is exact as written must stay as good."""
+    """A `strict` check takes the leaves as exact, so an exact difference must stay as good."""
     check = AccuracyCheck([root], leaves, exact_inputs=strict, non_finite=non_finite)
     return not check.failures(root, form).any()
 
 
-def has_no_new_pole(root: Node, form: Node, divisor: Node, leaves: Mapping[Node, Facts]) -> bool:
-    """Whether `form` is finite wherever `root` is, at the floats around the zeros of a new `divisor`."""
-    read = [node for node in walk([divisor], stop=leaves) if node in leaves]
-    for moving in read:
+def agrees_near_zeros(
+    root: Node, form: Node, critical: Node, leaves: Mapping[Node, Facts], *, in_sign: bool
+) -> bool:
+    """Whether `form` is finite wherever `root` is, at the floats around the zeros of `critical`.
+
+    With `in_sign`, it must have the same sign there too.
+    """
+    for moving in (node for node in walk([critical], stop=leaves) if node in leaves):
         points = _points(leaves)
         low, high = leaves[moving][:2]
-        points[moving] = _around(_zeros(divisor, moving, points))
+        points[moving] = _around(_zeros(critical, moving, points))
         old, new = _values([root, form], points)
-        if (np.isfinite(old) & ~np.isfinite(new) & (low <= points[moving]) & (points[moving] <= high)).any():
+        differs = ~np.isfinite(new) | (in_sign & (np.sign(old) != np.sign(new)))
+        if (differs & np.isfinite(old) & (low <= points[moving]) & (points[moving] <= high)).any():
             return False
     return True
 
 
 def is_finite_at_zeros(root: Node, form: Node, zeros: Sequence[Node], leaves: Mapping[Node, Facts]) -> bool:
-    """Whether `form` is finite wherever `root` is, with each pair of the leaves in `zeros` made zero."""
+    """Whether `form` is finite wherever `root` is, with each pair of `zeros` made zero. They must be leaves."""
+    if not all(node in leaves for node in zeros):
+        return False
     for pair in itertools.combinations(zeros, 2):
         points = _points(leaves) | {leaf: np.zeros((), leaf.dtype) for leaf in pair}
         old, new = _values([root, form], points)

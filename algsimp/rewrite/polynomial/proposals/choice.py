@@ -14,10 +14,11 @@ from algsimp.analysis.edges import Edges
 from algsimp.analysis.facts import Facts
 from algsimp.analysis.sums import PROTECTED, SUMS
 from algsimp.ir.interpret import evaluate_nodes
-from algsimp.ir.node import Node, count_uses, make, walk
+from algsimp.ir.node import Node, constant, count_uses, make, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.chains.order import powers_are_cheap
+from algsimp.rewrite.polynomial.near_poles import rewritten_near_poles
 from algsimp.rewrite.polynomial.proposals import checks
 from algsimp.rewrite.polynomial.proposals.expansion import Expansion
 from algsimp.rewrite.polynomial.proposals.generators import Generators
@@ -28,7 +29,10 @@ from algsimp.rewrite.polynomial.proposals.trigonometric import reductions
 from algsimp.rewrite.rulebook.fold import fit, rebuilt
 from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE
 
-_MOST_FORMS_TRIED = 3
+_MOST_FAILURES = 4
+"""The parts of a generated program are alike, so once this many have gained nothing, the rest are skipped."""
+_MOST_FORMS_TRIED = 2
+"""Of a part's forms, only the most promising are factored and priced in full."""
 _HOPED_SHARE_OF_PRODUCTS = 0.5
 """Before a form is factored and shared, this much of the cost of its products is expected to remain."""
 _PRODUCTS = ("multiply", "square", "negative", "power")
@@ -47,17 +51,30 @@ class _Proposal(NamedTuple):
 
 
 def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
-    """The program with every part that SymPy makes cheaper. New divisors are added to `context.fixed`."""
+    """At most one candidate: the program with its sums near poles tidied, and with every part that SymPy
+    makes cheaper. New divisors are added to `context.fixed`."""
+    tidied = rewritten_near_poles(outputs, context)
+    if found := _by_sympy(tidied.outputs if tidied else outputs, context):
+        yield tidied.then(found) if tidied else found
+    elif tidied:
+        yield tidied
+
+
+def _by_sympy(outputs: Sequence[Node], context: Context) -> Candidate | None:
     if not context.does("sympy_proposals") or context.mode == "exact" or not context.budget.proposals:
-        return
+        return None
     chooser = _Chooser(outputs, context)
-    found = {
-        part.root: proposal
-        for part in find_parts(outputs, context)
-        if not context.out_of_time() and (proposal := chooser.best(part))
-    }
+    found: dict[Node, _Proposal] = {}
+    failures = 0
+    for part in find_parts(outputs, context):
+        if context.out_of_time() or (failures >= _MOST_FAILURES + len(found) and not context.budget.thorough):
+            break
+        if proposal := chooser.best(part):
+            found[part.root] = proposal
+        else:
+            failures += 1
     if not found:
-        return
+        return None
     new = {node: node for node in context.fixed}
     order = walk(outputs, stop=context.fixed)
     for node in order:
@@ -66,7 +83,7 @@ def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
         new[node] = new[form]
     conditions = [condition for proposal in found.values() for condition in proposal.conditions]
     replaces = {node: new[node] for node in order}
-    yield context.candidate(
+    return context.candidate(
         [fit(new[node], node) for node in outputs], replaces, conditions, ["sympy_proposals"]
     )
 
@@ -207,12 +224,22 @@ class _Chooser:
         strict = not (form.generators.angles and _is_one_term(node, form.expansion))
         if not checks.is_accurate(root, node, leaves, strict=strict, non_finite=context.unconditional):
             return None
-        near = Edges([inner for inner in order if inner not in leaves], self._facts).near
+        # Where the part's own sign matters to its reader, the form's zeros and poles must be the part's.
+        is_critical = root in self._critical_zeros and not self._has_one_sign(root, node)
+        inverse = make("divide", (constant(1, node.dtype), node))
+        near = Edges(
+            [inner for inner in order if inner not in leaves] + [inverse] * is_critical, self._facts
+        ).near
         divisors = [inner for inner, _ in near if inner.args and inner not in context.fixed]
-        if not all(checks.has_no_new_pole(root, node, divisor, leaves) for divisor in divisors):
-            return None
+        for zero in [*divisors, node, inverse] if is_critical else divisors:
+            if not checks.agrees_near_zeros(root, node, zero, leaves, in_sign=is_critical):
+                return None
         context.fixed.update(divisors)
         return _Proposal(node, conditions)
+
+    def _has_one_sign(self, root: Node, form: Node) -> bool:
+        """Whether the form stays on the side of zero that the reader of `root` needs."""
+        return self._facts[form].least > 0 if self._critical_zeros[root] else self._facts[form].low >= 0
 
     def _conditions(self, form: _Form, kept: set[Node]) -> list[Node]:
         """What the form assumes by being defined in more places than the part."""
@@ -230,10 +257,10 @@ class _Chooser:
     def _keeps_edges(self, root: Node, form: _Form, leaves: dict[Node, Facts]) -> bool:
         """Whether the form is safe where the part meets a pole, and where the part's reader does."""
         facts, expansion = self._facts, form.expansion
-        if root in self._critical_zeros:
-            new = facts[form.node]
-            if not (new.least > 0 if self._critical_zeros[root] else new.low >= 0):
-                return False
+        if root in self._critical_zeros and not (
+            self._has_one_sign(root, form.node) or _is_one_term(form.node, expansion)
+        ):
+            return False
         may_vanish = [node for node in expansion.divisors if not NON_ZERO.holds(node, facts)]
         if not may_vanish or not form.quotient.below:
             return True
@@ -241,11 +268,12 @@ class _Chooser:
         nested = [node for node, value in expansion.divisors.items() if value.below]
         within = walk((arg for node in nested for arg in node.args), stop=form.generators.values)
         absorbed = [node for node in may_vanish if node in within]
-        if len(absorbed) > 1 and len(leaves) > 1:
-            if leaves.keys() < {*absorbed, *leaves} or not checks.is_finite_at_zeros(
-                root, form.node, absorbed, leaves
-            ):
-                return False
+        if (
+            len(absorbed) > 1
+            and len(leaves) > 1
+            and not checks.is_finite_at_zeros(root, form.node, absorbed, leaves)
+        ):
+            return False
         return self._context.domain.is_strict(root)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
@@ -19,6 +20,8 @@ Factors: TypeAlias = "Counter[Polynomial]"
 
 _MOST_FACTORED_TERMS, _MOST_FACTORED_HEIGHT = 21, 10**6
 """Factoring is slow, and a polynomial with many terms or with measured coefficients has no factors."""
+_PRIME, _SEED = 2**31 - 1, 48271
+"""The prime is above every denominator that is factored, and the seed is arbitrary."""
 
 
 class TooLargeError(Exception):
@@ -92,8 +95,19 @@ def factorise(polynomial: Polynomial, *, fully: bool) -> tuple[Polynomial, Facto
 
 
 def _may_repeat_a_factor(polynomial: Polynomial) -> bool:
-    """A repeated factor puts a square into both the leading monomial and one of the others."""
-    return max(polynomial.LM) > 1 and (not any(min(polynomial)) or max(min(polynomial)) > 1)
+    """A quick test on its image in one variable modulo a prime, with numbers for the other variables."""
+    from sympy import ZZ
+    from sympy.polys.galoistools import gf_sqf_p, gf_strip
+
+    degrees = polynomial.degrees()
+    place = degrees.index(max(degrees))
+    image = [0] * (degrees[place] + 1)
+    for exponents, coefficient in polynomial.items():
+        others = math.prod(pow(_SEED + k * k, e, _PRIME) for k, e in enumerate(exponents) if k != place)
+        image[-1 - exponents[place]] += (
+            others * coefficient.numerator * pow(coefficient.denominator, -1, _PRIME)
+        )
+    return len(image) > 2 and not gf_sqf_p(gf_strip([int(c % _PRIME) for c in image]), _PRIME, ZZ)
 
 
 class Quotient(NamedTuple):

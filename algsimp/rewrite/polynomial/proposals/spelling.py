@@ -17,6 +17,7 @@ from algsimp.rewrite.polynomial.proposals.quotients import (
     Quotient,
     TooLargeError,
     factorise,
+    number,
     split,
     times,
 )
@@ -81,6 +82,16 @@ class Speller:
     def forms(self, quotient: Quotient, scale: Fraction, factors: Factors) -> Iterator[Node]:
         """`scale` and `factors` are the quotient as `factored` gives it."""
         plain = self._plain(scale, factors)
+        new_sums = [(f, k) for f, k in factors.items() if len(f) > 1 and f not in self._written]
+        if len(new_sums) == 1 and new_sums[0][1] == 1 and len(long := new_sums[0][0]) > 2:
+            # One long sum keeps its own coefficients. The normal forms take a scale out where that pays.
+            plain = self._plain(Fraction(1), {f: k for f, k in factors.items() if f != long})
+            plain.include(
+                Fraction(1),
+                self._sum(long * number(long.ring, scale * plain.scale), self._generators.nodes),
+                1,
+            )
+            plain.scale = Fraction(1)
         yield self._node(plain)
         if plain.merge_ratios():
             yield self._node(plain)
