@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from algsimp.analysis.edges import own_edges
 from algsimp.analysis.facts import limits
@@ -27,9 +27,7 @@ def rewritten_near_poles(outputs: Sequence[Node], context: Context) -> Candidate
     if not (has_zeros or has_fractions):
         return None
     order = walk(outputs)
-    if _reads_signed_zeros(order, context):
-        return None
-    exact = pinned(order)
+    exact = pinned(order).union(walk(_signed_zeros(order, context)))
     inside = {arg for node in order if node in frozen for arg in node.args}
     new: dict[Node, Node] = {}
     conditions: list[Node] = []
@@ -52,15 +50,14 @@ def rewritten_near_poles(outputs: Sequence[Node], context: Context) -> Candidate
     return context.candidate(results, new, conditions, used)
 
 
-def _reads_signed_zeros(order: Sequence[Node], context: Context) -> bool:
-    """Whether the sign of a zero can decide a finite result, as in `arctan(1/x)` or `arctan2(x, -1)`."""
+def _signed_zeros(order: Sequence[Node], context: Context) -> Iterator[Node]:
+    """The values for which the sign of a zero can decide a finite result, as in `arctan(1/x)`."""
     facts = context.facts
     for node in order:
         for operand, edge, is_pole in own_edges(node, facts) if node.args and node.dtype.kind == "f" else ():
             is_met = is_pole and not edge and facts[operand].low <= 0 <= facts[operand].high
             if is_met and operand.args and (node.op == "arctan2" or not context.domain.is_strict(node)):
-                return True
-    return False
+                yield operand
 
 
 def _without_zero(node: Node, conditions: list[Node], context: Context) -> Node | None:

@@ -210,7 +210,7 @@ class Collector:
         signed = [(atom, e) for atom, e in base.powers if atom.facts.low < 0 and e % 2 == 1]
         if not signed and base.coefficient < 0:
             return algebra.group(base, dtype)
-        # Next to a factor of unknown sign, a factor that can be zero hides that sign. A squared divisor does not.
+        # Next to a factor of unknown sign, a factor that can be zero hides that sign, unless it divides.
         is_free = {atom: not signed or atom.facts.low > 0 or (e < 0 and not e % 2) for atom, e in base.powers}
         free = [(atom, e) for atom, e in base.powers if is_free[atom]]
         for k, (atom, e) in enumerate(free):

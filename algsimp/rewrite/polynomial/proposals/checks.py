@@ -64,7 +64,7 @@ def agrees_near_zeros(
 
 
 def is_finite_at_zeros(root: Node, form: Node, zeros: Sequence[Node], leaves: Mapping[Node, Facts]) -> bool:
-    """Whether `form` is finite wherever `root` is, with each pair of `zeros` made zero. They must be leaves."""
+    """Whether `form` is finite wherever `root` is, with each pair of the leaves `zeros` made zero."""
     if not all(node in leaves for node in zeros):
         return False
     for pair in itertools.combinations(zeros, 2):
