@@ -16,6 +16,7 @@ from algsimp.budget import as_budget
 from algsimp.contract import protect
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.contract.conditions import describe
+from algsimp.contract.feasibility import are_impossible
 from algsimp.contract.guard import Guard, build_guard
 from algsimp.ir.defined import inlined
 from algsimp.ir.node import Array, Node, walk
@@ -73,7 +74,8 @@ def search(program: Program, options: Options) -> Answer:
     conditions = tuple(dict.fromkeys((*stabilise.conditions, *best.conditions)))
     used = tuple(dict.fromkeys((*tidy.used, *stabilise.used, *best.used)))
     before, after = (Candidate(form, context.own_cost(form), {}) for form in (written, outputs))
-    if not stabilise.used and not context.gains(after, before):
+    is_idle = not stabilise.used and not context.gains(after, before)
+    if is_idle or are_impossible(conditions, context.facts):
         after = before
         outputs = start = protect.mark_differences(written, context.facts) if safe else written
         conditions = used = ()
