@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import interfaces, run, scale, work
+from bench import interfaces, mutants, run, scale, work
 from bench.cases import read_cases, workloads
 from bench.measure import faults, keep_freed_memory
 from bench.plot import plot
@@ -22,7 +22,7 @@ from bench.plot import plot
 COMMANDS = {
     command.__name__: command
     for command in (
-        *(work.work, work.parts, work.source, scale.scale),
+        *(work.work, work.parts, work.source, scale.scale, mutants.mutants),
         *(run.run, run.small, run.large, run.shapes, run.guard, interfaces.interfaces),
     )
 }
