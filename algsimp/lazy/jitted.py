@@ -3,40 +3,49 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 import sys
+import time
 import types
-from collections.abc import Callable
-from textwrap import indent
+from collections.abc import Callable, Hashable
 from typing import Any, overload
 
 import numpy as np
 
 from algsimp.budget import Budget, as_budget
-from algsimp.ir.errors import AlgsimpError
-from algsimp.lazy.abroad import Abroad, is_unusual_array
-from algsimp.lazy.script import Script
-from algsimp.lazy.traced_call import TracedCall
+from algsimp.calls.compiled import errors_are_trapped
+from algsimp.calls.dynamo import hidden_from_dynamo
+from algsimp.ir.errors import AlgsimpTypeError
+from algsimp.lazy import libraries
+from algsimp.lazy.deferred.execution import Execution, History
+from algsimp.lazy.formula.attempt import Attempt
+from algsimp.lazy.formula.link import trace_formula
+from algsimp.lazy.formula.script import Line, Parameters, Script, set_miss
+from algsimp.lazy.trial import Trial
 from algsimp.options import Options
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.trace import trees
-from algsimp.read.trace.rebind import is_users, rebind
-from algsimp.read.trace.tape import ACTIVE
-from algsimp.rewrite.passes.search import search
-from algsimp.write import report
+from algsimp.read.trace.handler import Transparent
+from algsimp.rewrite.rulebook.ruleset import RuleSet
+
+Function = Callable[..., Any]
 
 SCRIPTS_KEPT = 16
-MAX_ARGUMENTS = 1024
-_ANY_ARGUMENTS = inspect.signature(lambda *args, **keywords: None)
+_TRIALS_KEPT = 256
+_FREE_ATTEMPTS, _CALLS_PER_ATTEMPT = 2 * SCRIPTS_KEPT, 64
+"""Once one kind of call has needed more scripts than are kept, only a few of its calls try for another."""
+_ARGUMENTS_SEEN = 64
+"""How many items of containers tell one kind of call from another."""
+_ALWAYS_RECORDED = 256
+"""An array with this many elements is worth recording, even if the arguments are larger."""
 
 
 @overload
-def jit(function: Callable[..., Any], /, **options: Any) -> Jitted: ...
+def jit(function: Function, /, **options: Any) -> Jitted: ...
 @overload
-def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(**options: Any) -> Callable[[Function], Jitted]: ...
 def jit(  # type: ignore[misc]
-    function: Callable[..., Any] | None = None,
+    function: Function | None = None,
     /,
     *,
     mode: str = "safe",
@@ -44,77 +53,124 @@ def jit(  # type: ignore[misc]
     cost: Any = "kernel",
     budget: Budget | str | None = None,
 ) -> Any:
-    """A function that computes what `function` does, simplified and fused. The options are `simplify`'s."""
-    options = Options(mode, rules, cost, as_budget(budget))
+    """A function that does what `function` does, simplified and fused. The options are `simplify`'s."""
+    options = Options(mode, None if rules is None else RuleSet.of(rules), cost, as_budget(budget))
     return functools.partial(Jitted, options=options) if function is None else Jitted(function, options)
 
 
-class Jitted(functools.partial[Any]):
-    """A call runs the newest script. Each passes what it does not fit to the next, the last to the tracer.
+class Jitted(functools.partial[Any], Transparent):
+    """A call runs the newest script. Each passes what it does not fit to the next, the last to `_dispatch`.
 
-    Only a `partial` reaches that script with no Python frame between. With `pure`, the function is known
-    to read nothing but its arguments.
+    Only a `partial` reaches that script with no Python frame between.
     """
 
-    __wrapped__: Callable[..., Any]
-
-    def __new__(cls, function: Callable[..., Any], options: Options, pure: bool = False) -> Jitted:
+    def __new__(cls, function: Function, options: Options) -> Jitted:
         if not callable(function):
-            raise AlgsimpError(f"jit takes a function, not {type(function).__name__}; for text, use evaluate")
+            raise AlgsimpTypeError(
+                f"jit takes a function, not {type(function).__name__}; for text, use evaluate"
+            )
         return super().__new__(cls, print)
 
-    def __init__(self, function: Callable[..., Any], options: Options, pure: bool = False) -> None:
+    def __init__(self, function: Function, options: Options) -> None:
         function = function.__wrapped__ if isinstance(function, Jitted) else function
         functools.update_wrapper(self, function, updated=())
-        is_python = is_users(getattr(function, "__func__", function))
-        self._signature = inspect.signature(function, follow_wrapped=False) if is_python else _ANY_ARGUMENTS
-        self._options, self._pure = options, pure
-        self._memory: dict[Any, Any] = {}
-        self._scripts: list[tuple[Script, Callable[..., Any]]] = []
-        self._abroad = Abroad(self, function, options, pure)
-        self._enter_at(self._trace)
+        self._options, self._parameters, self._history = options, Parameters(function), History(options)
+        self._numbers: dict[str, Any] = {}
+        self._trials: dict[Hashable, Trial] = {}
+        self._scripts: list[Function] = []
+        self._enter_at(self._dispatch)
 
-    def _enter_at(self, function: Callable[..., Any]) -> None:
+    def _enter_at(self, function: Function) -> None:
         self.__setstate__((function, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
-    def _bind(self, args: Any, keywords: Any) -> inspect.BoundArguments:
-        try:
-            bound = self._signature.bind(*args, **keywords)
-        except TypeError as error:
-            raise _CallError(f"{getattr(self, '__name__', 'the function')}(): {error}") from None
-        bound.apply_defaults()
-        return bound
+    def _add_script(self, script: Function) -> None:
+        self._scripts = scripts = [script, *self._scripts[: SCRIPTS_KEPT - 1]]
+        set_miss(scripts[-1], self._parameters, self._miss)
+        set_miss(script, self._parameters, scripts[1] if len(scripts) > 1 else self._miss)
+        self._enter_at(script)
 
-    def _trace(self, /, *args: Any, **keywords: Any) -> Any:
-        bound = self._bind(args, keywords)
-        values = trees.leaves(dict(bound.arguments))
-        if (tape := ACTIVE.get()) is not None:
-            return rebind(self.__wrapped__, tape)(*args, **keywords)
-        if any(map(is_unusual_array, values)):
-            return self._abroad.call(bound)
-        if len(values) > MAX_ARGUMENTS:
-            return self.__wrapped__(*args, **keywords)
-        call = TracedCall(self.__wrapped__, bound, self._options, self._memory, self._pure)
-        result, replay = call.run()
-        if replay is not None:
-            self._scripts = scripts = [(call.script, replay), *self._scripts[: SCRIPTS_KEPT - 1]]
-            scripts[-1][0].set_miss(self._trace)
-            call.script.set_miss(scripts[1][1] if len(scripts) > 1 else self._trace)
-            self._enter_at(replay)
+    def _miss(self, /, *args: Any, **keywords: Any) -> Any:
+        args, keywords = self._parameters.given(args, keywords)
+        return self._dispatch(*args, **keywords)
+
+    @hidden_from_dynamo
+    def _dispatch(self, /, *args: Any, **keywords: Any) -> Any:
+        function = self.__wrapped__
+        kind, largest = kind_of_call(args, keywords)
+        if (trial := self._trials.get(kind)) is None:
+            if len(self._trials) >= _TRIALS_KEPT:
+                self._trials = {}
+            trial = self._trials[kind] = Trial()
+        if not trial.formula_failure and not errors_are_trapped():
+            result = self._as_formula(trial, args, keywords, largest)
+            if result is not _NO_RESULT:
+                return result
+        if trial.verdict:
+            self._route_to_plain(trial, args, keywords)
+            return function(*args, **keywords)
+        start = time.perf_counter()
+        if trial.wants_plain_call():
+            result = function(*args, **keywords)
+            trial.note_plain(time.perf_counter() - start)
+            return result
+        execution = Execution(function, self._history, min(largest or _ALWAYS_RECORDED, _ALWAYS_RECORDED))
+        result = execution.call(function, args, keywords)
+        trial.note_lazy(execution, time.perf_counter() - start)
         return result
 
+    def _as_formula(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any], largest: int) -> Any:
+        trial.scripts += 1
+        if trial.scripts > _FREE_ATTEMPTS and trial.scripts % _CALLS_PER_ATTEMPT:
+            return _NO_RESULT
+        script = Script(self._parameters)
+        attempt = Attempt(self.__wrapped__, script, self._options, self._numbers, largest, trial.scripts == 1)
+        formula = trace_formula(attempt, self.__wrapped__, args, keywords)
+        if formula.script is None:
+            if formula.is_hopeless:
+                trial.verdict = formula.failure
+            if not formula.failure.startswith("it raises"):
+                trial.formula_failure = formula.failure
+            return _NO_RESULT
+        set_miss(formula.script, self._parameters, lambda *args, **keywords: _NO_RESULT)
+        if (result := formula.script(*args, **keywords)) is not _NO_RESULT:
+            self._add_script(formula.script)
+        return result
+
+    def _route_to_plain(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Adds a script that sends this kind of call to the function, if a few tests can tell it."""
+        values = [*args, *keywords.values()]
+        if trial.has_script or any(trees.children(x) is not None or libraries.is_array(x) for x in values):
+            return
+        trial.has_script, script = True, Script(self._parameters)
+        positional, named = script.arguments(args, keywords)
+        for register, value in zip([*positional, *named.values()], values, strict=True):
+            test = script.has_type(register, type(value))
+            if type(value) is np.ndarray:
+                size = value.size.bit_length()
+                test += f" and {(1 << size) >> 1} <= {register}.size < {1 << size}"
+                test += f" and {register}.dtype == {script.constant(value.dtype)}"
+            elif type(value) in (bool, str):
+                test += f" and {register} == {script.constant(value)}"
+            script.require(test)
+        passed = [
+            *positional,
+            *[
+                f"**{{{script.constant(name)}: {x}}}" if x != name else f"{x}={x}"
+                for name, x in named.items()
+            ],
+        ]
+        call = Line(f"return {script.constant(self.__wrapped__)}({', '.join(passed)})")
+        self._add_script(script.function(call, is_repeatable=False))
+
     def explain(self, /, *args: Any, **keywords: Any) -> str:
-        """How a call with these arguments runs. It makes the call, on copies of the arrays."""
-        copied = trees.map_leaves(lambda x: x.copy("K") if type(x) is np.ndarray else x, (args, keywords))
-        bound = self._bind(*copied)
-        values = trees.leaves(dict(bound.arguments))
-        if any(map(is_unusual_array, values)):
-            return self._abroad.explain(bound)
-        if len(values) > MAX_ARGUMENTS:
-            return f"Runs as written: its arguments hold more than {MAX_ARGUMENTS} values."
-        call = TracedCall(self.__wrapped__, bound, self._options, self._memory, self._pure)
-        call.run()
-        return _explanation(call, self._options.mode)
+        """How a call with these arguments runs, line by line. It makes the call, on copies of the arrays."""
+        from algsimp.lazy.explanation import explain
+
+        kind, largest = kind_of_call(args, keywords)
+        smallest = min(largest or _ALWAYS_RECORDED, _ALWAYS_RECORDED)
+        return explain(
+            self.__wrapped__, args, keywords, self._history, largest, smallest, self._trials.get(kind)
+        )
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -144,21 +200,23 @@ class Jitted(functools.partial[Any]):
         return copy
 
 
-class _CallError(AlgsimpError, TypeError):
-    """The arguments do not fit the function's parameters."""
+_NO_RESULT = object()
 
 
-def _explanation(call: TracedCall, mode: str) -> str:
-    if call.tape.gave_up:
-        return f"Runs as written, in NumPy: {call.tape.gave_up}."
-    notes = []
-    if call.doubt:
-        notes.append(f"Traced again at every call: {call.doubt}.")
-    if call.tape.left_to_numpy:
-        notes.append(f"Left to NumPy: {', '.join(dict.fromkeys(call.tape.left_to_numpy))}.")
-    programs = dict.fromkeys(segment.compiled for segment in call.segments)
-    ran = [x for x in programs if x and (x.answer or not call.doubt)]
-    reports = [report.explanation(x.answer or search(x.program, x.options), mode) for x in ran]
-    if len(reports) > 1:
-        reports = [f"Part {k}\n{indent(text, '  ')}" for k, text in enumerate(reports, 1)]
-    return "\n\n".join([*notes, *reports]) or "Nothing is computed on arrays."
+def kind_of_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, int]:
+    """What calls that take about as long have in common, and the size of the largest NumPy array."""
+    kind: list[Hashable] = [*keywords]
+    largest = 0
+    for value in trees.leaves((args, keywords), _ARGUMENTS_SEEN + len(args) + len(keywords)):
+        if type(value) is np.ndarray:
+            kind.append((value.dtype, value.ndim, value.size.bit_length()))
+            largest = max(largest, value.size)
+        elif type(value) in (bool, str):
+            kind.append(value)
+        elif type(value) not in (int, float) and libraries.is_array(value):
+            kind.append(
+                (type(value), size.bit_length() if type(size := getattr(value, "size", 0)) is int else 0)
+            )
+        else:
+            kind.append(type(value))
+    return tuple(kind), largest

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from algsimp.ir.node import DType
@@ -22,7 +23,8 @@ class Wrapper(Protocol):
     def wrap(self, array: Any) -> object: ...
 
 
-class Foreign(NamedTuple):
+@dataclass(frozen=True)
+class Foreign:
     """An operand whose data only its own library can compute with."""
 
     data: object
@@ -30,10 +32,11 @@ class Foreign(NamedTuple):
     dtype: DType
 
 
-class Aligned(NamedTuple):
+@dataclass(frozen=True)
+class Aligned:
     """A pending operand with its axes rearranged."""
 
-    array: object
+    array: Any
     axes: tuple[int | None, ...]
     """For each new axis, the old axis that it is, or None for a new one of length 1."""
 
@@ -44,4 +47,5 @@ class Unwrapped(NamedTuple):
     function: Callable[..., Any]
     args: Sequence[object]
     keywords: Mapping[str, object]
-    wrapper: Wrapper
+    wrapper: Wrapper | None
+    """None where the result is a NumPy array."""

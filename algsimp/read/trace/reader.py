@@ -1,33 +1,27 @@
-"""Python functions over NumPy into the IR, by calling them on tracers."""
+"""Python functions over NumPy into the IR, by calling them on lazy arrays."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 import linecache
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
-from algsimp.read.numpy import functions, operands
+from algsimp.read.numpy import operands
 from algsimp.read.trace import trees
-from algsimp.read.trace.rebind import is_library, rebind
+from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.callees import new_tape
+from algsimp.read.trace.handler import Handler, is_library
+from algsimp.read.trace.operations import keep as keep
 from algsimp.read.trace.tape import Tape
-from algsimp.read.trace.tracers import Operation, Traced
-
-_T = TypeVar("_T")
-
-
-def keep(x: _T) -> _T:
-    """`x`, computed exactly as written: nothing is rewritten inside it or across it."""
-    return cast(_T, x.tape.apply(_KEEP, (x,), {})) if isinstance(x, Traced) else x
-
-
-_KEEP = Operation("keep", keep, lambda args, _: functions.call("keep", args, {}), is_operator=True)
+from algsimp.read.trace.terms import symbolic_term
 
 
 def trace(
@@ -37,7 +31,7 @@ def trace(
 ) -> Program:
     """The inputs are the function's parameters, but for constants and undeclared ones with a default."""
     specs, values = declare(inputs, constants)
-    tape, ordered = Tape(), {}
+    tape, ordered = new_tape(Handler(function)), {}
 
     def argument(name: str) -> Any:
         if name not in values:
@@ -47,7 +41,7 @@ def trace(
             ordered[name] = specs[name]
         if not isinstance(value := values.pop(name), Node | Weak):
             return value
-        return tape.input(name, value)
+        return tape.input(symbolic_term(value))
 
     args, keywords, skipped = list[Any](), dict[str, Any](), list[Any]()
     parameters = _parameters(function, list(values))
@@ -68,16 +62,26 @@ def trace(
         raise AlgsimpError(
             f"the function has no parameter {next(iter(values))}: it takes {', '.join(parameters)}"
         )
-    return Program(ordered, *operands.outputs(run_on(tape, function, args, keywords)))
+    return Program(ordered, *operands.outputs(_run(tape, function, args, keywords)))
 
 
-def run_on(tape: Tape, function: Any, args: Any, keywords: Any) -> Any:
+def _run(tape: Tape, function: Any, args: Any, keywords: Any) -> Any:
     """What the function returns, with nodes in place of tracers."""
     try:
-        result = tape.run(rebind(function, tape), args, keywords)
+        result = tape.run(function, args, keywords)
     except Exception as error:
-        raise located(error) from error
-    return trees.map_leaves(tape.value_of, result)
+        raise _located(error) from error
+    return trees.map_leaves(functools.partial(_lowered, tape), result)
+
+
+def _lowered(tape: Tape, value: Any) -> Any:
+    if type(value) is not LazyArray:
+        return value
+    if value.tape is not tape:
+        raise AlgsimpError("this array belongs to another traced call: pass it as an argument")
+    if value.mask is not None:
+        raise AlgsimpError("the length of a result must not depend on a mask: use np.where")
+    return value.term.value
 
 
 def _parameters(function: Any, declared: list[str]) -> Mapping[str, inspect.Parameter]:
@@ -87,12 +91,12 @@ def _parameters(function: Any, declared: list[str]) -> Mapping[str, inspect.Para
         return {name: inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in declared}
 
 
-def located(error: Exception, cause: str = "") -> AlgsimpError:
+def _located(error: Exception) -> AlgsimpError:
     """`error`, with the line of the user's code that led to it."""
     kind = type(error) if isinstance(error, AlgsimpError) else AlgsimpError
-    message = cause or (str(error) if isinstance(error, AlgsimpError) else f"{type(error).__name__}: {error}")
+    message = str(error) if isinstance(error, AlgsimpError) else f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if not is_library(frame.f_globals.get("__name__")):
+        if not is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
             filename = frame.f_code.co_filename
             source = linecache.getline(filename, line).strip()
             return kind(f"{filename}, line {line}: {message}" + (source and f"\n    {source}"))

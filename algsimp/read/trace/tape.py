@@ -1,184 +1,312 @@
-"""What happens when a tracer is used: the operation joins the graph, or is refused."""
+"""The tape: records operations on arrays as terms, and gives its handler those that it cannot record."""
 
 from __future__ import annotations
 
+import math
+import operator
+import types
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from algsimp.ir import build, shapes
+from algsimp.ir import shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, Node
-from algsimp.read.numpy import operands
-from algsimp.read.numpy.operands import ShapeOf, UnknownExtentError
-from algsimp.read.trace import trees
-from algsimp.read.trace.tracers import Operation, Traced, TracedArray
+from algsimp.read.numpy.operands import ShapeOf, describe
+from algsimp.read.trace import kinds, operations, terms, trees, updates
+from algsimp.read.trace.arrays import LazyArray, Memory, ViewStep
+from algsimp.read.trace.foreign import Aligned, Foreign, Unwrapped
+from algsimp.read.trace.handler import Args, Handler, Keywords
+from algsimp.read.trace.kinds import ARRAYS, ATOMS, NUMPY_SCALARS
+from algsimp.read.trace.operations import ACTIVE, GETITEM, LEN, Operation
+from algsimp.read.trace.terms import Term
 
-ACTIVE: ContextVar[Tape | None] = ContextVar("tape", default=None)
-"""The tape of the function that is being traced."""
-BRANCHING = (
-    "Python cannot branch on an array's values here: in place of `if`, `and`, `or` and the built-in "
-    "`max` and `min`, write np.where(condition, a, b), &, |, np.maximum and np.minimum"
-)
-VIEWS = frozenset((
-    "T", "broadcast_to", "expand_dims", "flip", "getitem", "mT", "matrix_transpose", "moveaxis", "ravel",
-    "reshape", "squeeze", "swapaxes", "transpose", "atleast_1d", "atleast_2d",
-))  # fmt: skip
-_KEEP_LABELS = ("astype", "clip", "copy", "dtype", "round")
-_PASS_THROUGH = ("asanyarray", "asarray", "atleast_1d", "real")
-MAY_RETURN_OPERAND = frozenset(
-    (
-        "asanyarray",
-        "asarray",
-        "ascontiguousarray",
-        "astype",
-        "atleast_1d",
-        "atleast_2d",
-        "conj",
-        "conjugate",
-        "real",
-    )
-)
+_SPECIAL_EXPONENTS = (2, -1, 0.5)
+"""For these, `**` is not `np.power`."""
+_CANNOT_FAIL = ("add", "subtract", "multiply", "negative", "positive")
+"""Between Python floats."""
+_FLAT = ATOMS | ARRAYS | {LazyArray}
+_TRANSPOSE, _COPY = operations.method("transpose"), operations.method("copy")
 
 
 class Tape:
-    """Traces with no data, so whatever the IR cannot express is an error."""
+    """One traced call."""
 
-    asks_types = False
-    """The function asked an array's type, and was told NumPy's."""
-    goes_by_position = False
-    """It did something to which labels mean nothing, such as `len` or `np.asarray`."""
+    def __init__(self, handler: Handler, call: Callable[..., Any]) -> None:
+        self.handler = handler
+        self.call = call
+        """Calls a function as instrumented code would."""
+        self.made: list[weakref.ref[LazyArray]] = []
+        """The lazy arrays that it has made, oldest first."""
 
-    def tracer(self, value: Node | Weak, from_array: bool = True) -> Traced:
-        return (Traced if isinstance(value, Weak) else TracedArray)(self, value, from_array)
-
-    def run(self, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def run(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Any:
+        """Calls `function` with this tape active."""
         token = ACTIVE.set(self)
         try:
-            return function(*args, **keywords)
+            return self.call(function, *args, **keywords)
         finally:
             ACTIVE.reset(token)
 
-    def input(self, name: str, value: Node | Weak) -> Traced:
-        traced = self.tracer(value)
-        traced.register = name
-        return traced
+    def new(self, term: Term) -> LazyArray:
+        array = LazyArray(self, term)
+        self.made.append(weakref.ref(array))
+        return array
 
-    def apply(self, action: Operation, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if not (action.is_operator or isinstance(action.function, np.ufunc) or action.name in _KEEP_LABELS):
-            self.goes_by_position = True
-        try:
-            result = self.lower(action, args, keywords)
-        except AlgsimpError as error:
-            return self.unsupported(action, args, keywords, error)
-        sources = [leaf for leaf in trees.leaves((args, keywords)) if isinstance(leaf, Traced)]
-        from_array = any(source.from_array for source in sources)
-        if isinstance(result, ShapeOf) and not shapes.has_rank(result.like.shape):
-            return result
-        if isinstance(result, tuple | ShapeOf):
-            items = [self.tracer(x, from_array) if isinstance(x, Node | Weak) else x for x in result]
-            return tuple(items)
-        if not isinstance(result, Node | Weak):
-            return result
-        if (
-            action.name in _PASS_THROUGH
-            and args
-            and isinstance(args[0], np.ndarray)
-            and result is self.value_of(args[0])
-        ):
-            return args[0]
-        traced = self.tracer(result, from_array)
-        if sources and isinstance(result, Node) and self._is_view(action, sources[0], result):
-            traced.origin = action, args, keywords
-            sources[0].views.append(weakref.ref(traced))
-        return traced
+    def input(self, term: Term) -> LazyArray:
+        """A lazy array for memory that is the caller's."""
+        array = self.new(term)
+        array.memory = Memory(array, is_input=True)
+        return array
 
-    @staticmethod
-    def _is_view(action: Operation, source: Traced, result: Node) -> bool:
-        if action.name in MAY_RETURN_OPERAND:
-            return result is source.lowered
-        return action.name in VIEWS and bool(result.shape)
-
-    def lower(self, action: Operation, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if action.lowering is None:
-            raise AlgsimpError(f"{action.name} is not supported by simplify; algsimp.jit runs it in NumPy")
-        given = {name: value for name, value in keywords.items() if name != "out" or value is not None}
-        return action.lowering(*trees.map_leaves(self.value_of, (tuple(args), given)))
-
-    def value_of(self, leaf: Any) -> Any:
-        if not isinstance(leaf, Traced):
-            return leaf
-        if leaf.tape is not self:
-            raise AlgsimpError("this array belongs to another traced call: pass it as an argument")
-        return leaf.lowered
-
-    def update(self, target: Any, action: Operation, args: Sequence[Any], real: tuple[Any, Any]) -> Any:
-        """`target[...] = action(*args)`. `real` is the function that does that, and its keywords."""
-        try:
-            old = self._private(target)
-            new = self.lower(action, args, {})
-            if shapes.broadcast(old.shape, new.shape) != old.shape:
-                raise AlgsimpError("the result does not have the shape of the array that it updates")
-            if not np.can_cast(new.dtype, old.dtype, "same_kind"):
-                raise AlgsimpError(f"a {new.dtype} result cannot update an array of {old.dtype}")
-        except AlgsimpError as error:
-            return self.unsupported(Operation(action.name, real[0]), args, real[1], error)
-        self._replace(target, build.cast(new, old.dtype), args)
-        return target
-
-    def assign(self, target: Traced, key: Any, value: Any, real: Operation) -> None:
-        """`target[key] = value`, for a mask or the whole array."""
-        try:
-            old, mask = self._private(target), self.value_of(key) if isinstance(key, Traced) else None
-            is_whole = key is ... or (type(key) is slice and old.shape and key == slice(None))
-            if not is_whole and not (
-                isinstance(mask, Node) and (mask.dtype, mask.shape) == (BOOL, old.shape)
-            ):
-                raise AlgsimpError("only a mask or the whole array can be assigned to: use np.where")
-            new = build.cast(operands.operand(trees.map_leaves(self.value_of, value)), old.dtype)
-            if new.shape and (mask is not None or new.shape != old.shape):
-                raise AlgsimpError("this assignment is not supported: use np.where")
-        except AlgsimpError as error:
-            self.unsupported(real, (target, key, value), {}, error)
+    def apply(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+        """The result of an operation, recorded if it can be."""
+        if not keywords and _FLAT.issuperset(map(type, args)):
+            args = leaves = [*map(self.own, args)]
         else:
-            self._replace(target, new if mask is None else build.apply("where", mask, new, old), (key, value))
+            leaves = trees.leaves((tuple(args), keywords), kinds.MOST_OPERANDS)
+            if not all(map(kinds.is_data, leaves)):
+                return self.apply_to_objects(operation, args, keywords)
+            args, keywords = trees.map_leaves(self.own, (tuple(args), keywords))
+            leaves = [*map(self.own, leaves)]
+        is_due = operation.is_creator and _size(args, operation) >= self.handler.smallest_created
+        smallest = math.inf if operation.is_free else self.handler.smallest
+        for leaf in leaves:
+            if (kind := type(leaf)) in ARRAYS:
+                if leaf.dtype.hasobject:
+                    return self.apply_to_objects(operation, args, keywords)
+                is_due = is_due or leaf.size >= smallest
+            elif kind is LazyArray or kind is ShapeOf:
+                if kind is LazyArray and leaf.wrapper is not None:
+                    return self.apply_to_objects(operation, args, keywords)
+                is_due = True
+        if not (is_due or (operation is GETITEM and updates.is_masking(self, *args))):
+            return self.handler.run(operation, args, keywords, None)
+        try:
+            return self.handler.record(self._record, operation, args, keywords)
+        except AlgsimpError as error:
+            refusal = error.with_traceback(None)
+        return self.handler.run(operation, args, keywords, refusal)
 
-    def _private(self, target: Any) -> Node:
-        """The value of an array that nothing else can see change."""
-        if not isinstance(target, TracedArray) or target.register or target.origin:
-            raise AlgsimpError("an argument, a view or a captured array cannot be updated in place")
-        if any(view() is not None for view in target.views):
-            raise AlgsimpError("an array cannot be updated in place while a view of it is in use")
-        node: Node = self.value_of(target)
-        return node
+    def own(self, value: Any) -> Any:
+        """`value`, but the real value of a lazy array that is computed or belongs to another tape."""
+        if type(value) is not LazyArray:
+            return value
+        if value.term is None:
+            return value.value
+        return value if value.tape is self else value.tape.convert(value, _itself)
 
-    def _replace(self, target: Traced, new: Node, sources: Any) -> None:
-        target.lowered = build.broadcast_like(new, self.value_of(target))
-        target.from_array |= any(x.from_array for x in trees.leaves(sources) if isinstance(x, Traced))
+    def apply_to_objects(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+        """An operation with an operand that is neither NumPy's nor Python's own."""
+        handler = self.handler
+        if (unwrapped := handler.translate(operation.function, args, keywords)) is not None:
+            try:
+                return self._record_unwrapped(unwrapped)
+            except AlgsimpError:
+                pass
+        if not handler.stands_in and not (operation.is_python and not kinds.is_data(args[0])):
+            stranger = next(x for x in trees.leaves((tuple(args), keywords)) if not kinds.is_data(x))
+            refusal = AlgsimpError(f"expected a number or a plain NumPy array, not {describe(stranger)}")
+            if any(type(x) is LazyArray for x in args):
+                return handler.run(operation, args, keywords, refusal)
+        *args, keywords = handler.expose((*args, dict(keywords)), operation.name)
+        return operation.function(*args, **keywords)
 
-    def unsupported(
-        self, action: Operation, args: Sequence[Any], keywords: Mapping[str, Any], error: AlgsimpError
-    ) -> Any:
-        raise error
+    def _record_unwrapped(self, call: Unwrapped) -> Any:
+        operation = operations.operation_of(call.function)
+        if operation is None or operation.is_opaque:
+            raise AlgsimpError("the library runs it")
+        args = [self._aligned(x) if type(x) is Aligned else x for x in call.args]
+        result = self.handler.record(self.lower, operation, args, call.keywords)
+        if type(result) is not Term:
+            raise AlgsimpError("the library runs it")
+        array = self.new(result)
+        array.wrapper = call.wrapper
+        return array
 
-    def convert(self, traced: Traced, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-        """Python or NumPy wants the real value."""
-        if isinstance(traced.lowered, Weak):
-            raise UnknownExtentError("this extent is unknown until the call: declare the input's shape")
-        if function is bool:
-            raise AlgsimpError(BRANCHING)
-        raise AlgsimpError(
-            f"{function.__name__}() needs an array's values, which simplify does not have: "
-            "use NumPy's functions and operators, or algsimp.jit"
+    def _aligned(self, operand: Aligned) -> Any:
+        array, order = operand.array, tuple(axis for axis in operand.axes if axis is not None)
+        if order != tuple(sorted(order)):
+            array = self.lower(_TRANSPOSE, (array, order), {})
+        index = tuple(None if axis is None else slice(None) for axis in operand.axes)
+        return self.lower(GETITEM, (array, index), {}) if None in index else array
+
+    def lower(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+        """The term of an operation's result. Masks and wrappers are ignored."""
+        operand, memo = self.handler.operand, self.handler.memo
+
+        def as_term(x: Any) -> Any:
+            if (kind := type(x)) is LazyArray:
+                return x.term
+            return operand(x, operation) if kind in ARRAYS or kind is Foreign else x
+
+        given = [
+            operand(x, operation) if is_parameter(operation, k, x) else trees.map_leaves(as_term, x)
+            for k, x in enumerate(args)
+        ]
+        named = trees.map_leaves(as_term, keywords) if keywords else {}
+        if memo is None:
+            return terms.lower(operation, given, named)
+        key = operation, *map(terms.frozen, given), *(terms.frozen(named) if named else ())  # type: ignore[misc]
+        if (result := memo.get(key)) is None:
+            try:
+                result = terms.lower(operation, given, named)
+            except AlgsimpError as error:
+                result = AlgsimpError(str(error))
+            memo[key] = result
+        if type(result) is AlgsimpError:
+            raise AlgsimpError(*result.args)
+        return result
+
+    def _record(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+        if (special := updates.record(self, operation, args, keywords)) is not NotImplemented:
+            return special
+        leaves = args if operation.arity and not keywords else trees.leaves((tuple(args), keywords))
+        mask = updates.common_mask(operation, leaves)
+        if self.handler.stands_in:
+            _check_meaning(operation, args)
+        result = self.lower(operation, args, keywords)
+        if type(result) is not Term:
+            items = tuple(result) if isinstance(result, ShapeOf) and _has_rank(result) else result
+            return trees.map_leaves(self._result, items)
+        if (
+            not operation.is_elementwise
+            and (same := self._alias(operation, args, keywords, result)) is not None
+        ):
+            return same
+        array = self.new(result)
+        array.mask = mask
+        return array
+
+    def _result(self, item: Any) -> Any:
+        return (
+            self.new(item)
+            if type(item) is Term
+            else self.new(terms.symbolic_term(item))
+            if type(item) is Weak
+            else item
         )
 
-    def show(self, traced: Traced, function: Callable[..., Any], *args: Any) -> Any:
-        return f"traced {traced.lowered!r}"
+    def _alias(self, operation: Operation, args: Args, keywords: Keywords, result: Term) -> Any:
+        """The result, if NumPy's is an operand or a view of one. Else None."""
+        if operation.copies(keywords) or result.kind is not np.ndarray:
+            return None
+        arrays = [x for x in args if type(x) is LazyArray or type(x) in ARRAYS]
+        sources = [x.term if type(x) is LazyArray else self.handler.operand(x, operation) for x in arrays]
+        sources = [term for term in sources if type(term) is Term and term.kind is np.ndarray]
+        base = terms.views_down_from(result.node, sources)[-1]
+        first = args[0] if arrays and arrays[0] is args[0] and sources else None
+        if first is not None and operation.is_conversion and result.node is sources[0].node:
+            return first
+        is_shared = any(base is term.node for term in sources)
+        if operation.is_view and type(first) is LazyArray and not arrays[1:]:
+            first.memory = first.memory or Memory(first)
+            view = self.new(result)
+            view.memory, view.path = first.memory, (*first.path, ViewStep(operation, args[1:], keywords))
+            view.memory.members.append(weakref.ref(view))
+            return view
+        if self.handler.stands_in and (is_shared or (operation.is_view and arrays)):
+            raise AlgsimpError("its result may be a view")
+        return None
 
-    def creates(self, args: Any) -> bool:
-        """Whether a new array, such as `np.zeros(shape)`, is traced."""
-        return any(isinstance(leaf, Traced | ShapeOf) for leaf in trees.leaves(args))
+    # What code that the tape does not see can do to a lazy array
+
+    def use(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+        if ACTIVE.get() is self:
+            return self.apply(operation, args, keywords)
+        args, keywords = trees.map_leaves(_real, (tuple(args), keywords))
+        return operation.function(*args, **keywords)
+
+    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
+        return function(array.value) if array.term is None else self.handler.convert(array, function)
+
+    def attribute(self, array: LazyArray, name: str) -> Any:
+        if array.term is None or array.wrapper is not None:
+            member = kinds.class_attribute(array.__class__, name)
+            if array.term is not None and callable(member) and self.handler.fuses(member):
+                return types.MethodType(member, array)
+            return getattr(_real(array), name)
+        member = getattr(array.term.kind, name, None)
+        if member is None:
+            return getattr(array.term.sample, name)
+        if callable(member):
+            return types.MethodType(operations.method(name), array)
+        if name in ("dtype", "itemsize") and not array.term.is_weak:
+            return getattr(array.term.sample, name)
+        return 1 if name == "ndim" and array.mask else self.use(operations.attribute(name), (array,), {})
+
+    def rows(self, array: LazyArray) -> Iterator[Any]:
+        if array.term is not None and array.wrapper is None:
+            iter(array.term.sample)  # a scalar raises NumPy's own error
+            length = operator.index(self.use(LEN, (array,), {}))
+            if array.term is not None and self.handler.unrolls(length):
+                return _rows(array, length)
+        return iter(_real(array))
+
+
+def _rows(array: Any, length: int) -> Iterator[Any]:
+    for k in range(length):
+        yield array[k]
+
+
+kinds.SAFE_GENERATORS[id(_rows.__code__)] = _rows
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+_itself.__name__ = "this use"
+
+
+def _real(value: Any) -> Any:
+    return value.tape.convert(value, _itself) if type(value) is LazyArray else value
+
+
+def _has_rank(shape: ShapeOf) -> bool:
+    return shapes.has_rank(shape.like.shape)
+
+
+def _size(args: Args, creator: Operation) -> float:
+    """The number of elements in the array that a call such as `np.zeros(shape)` makes."""
+    shape = args[0] if args and type(args[0]) in (tuple, list) else args[:1]
+    if not all(isinstance(extent, int | np.integer) and type(extent) is not LazyArray for extent in shape):
+        return 0
+    size = math.prod(map(int, shape))
+    return size * size if creator.name in ("eye", "identity") else size
+
+
+def is_parameter(operation: Operation, position: int, value: Any) -> bool:
+    """Whether an operand is a number that the operation treats alike whatever its value."""
+    kind = type(value)
+    if not operation.is_elementwise or kind is bool:
+        return False
+    if kind is not float and kind is not int:
+        return kind in NUMPY_SCALARS
+    if position and operation.name == "power" and value in _SPECIAL_EXPONENTS:
+        return False
+    return kind is float or bool(operation.arity)
+
+
+def cannot_fail(operation: Operation, args: Args) -> bool:
+    """Whether Python's arithmetic on these numbers is float arithmetic that raises for no value."""
+    is_float = any(isinstance(x, float) for x in args) and all(isinstance(x, int | float) for x in args)
+    is_scaling = operation.name == "divide" and type(args[1]) is not LazyArray and args[1] != 0
+    return is_float and (operation.name in _CANNOT_FAIL or is_scaling)
+
+
+def _check_meaning(operation: Operation, args: Args) -> None:
+    """Refuses the calls whose lowering has NumPy's values, but not all of its behaviour."""
+    if operation.is_opaque or operation.lowering is None:
+        raise AlgsimpError("it has no fused form")
+    if operation.is_python and not any(isinstance(x, np.ndarray) for x in args):
+        is_numpys = operation.arity and any(isinstance(x, np.generic) for x in args)
+        is_sequence = any(type(x) in (list, tuple) for x in args)
+        if is_sequence or not (is_numpys or operation.name == "float" or cannot_fail(operation, args)):
+            raise AlgsimpError("Python computes with its own numbers")
+    updates.check_exponent(operation, args)
+    if operation is _COPY and not (
+        args[0].term.in_c_order if type(args[0]) is LazyArray else args[0].flags.c_contiguous
+    ):
+        raise AlgsimpError("it changes the layout")

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
+
+
+def is_named_tuple(kind: type) -> bool:
+    """Whether it is a class that `collections.namedtuple` made, whose constructor runs no other code."""
+    return kind.__bases__ == (tuple,) and hasattr(kind, "_make")
 
 
 def children(value: Any) -> Iterable[Any] | None:
     """The items of a container; None for a leaf."""
     kind = type(value)
-    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+    if kind is tuple or kind is list or (issubclass(kind, tuple) and is_named_tuple(kind)):
         items: Iterable[Any] = value
         return items
     if kind is slice:
@@ -26,15 +32,18 @@ def rebuild(like: Any, *items: Any) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """For a tree whose size `leaves` has bounded."""
     if (items := children(value)) is None:
         return function(value)
     return rebuild(value, *[map_leaves(function, item) for item in items])
 
 
-def leaves(value: Any) -> list[Any]:
+def leaves(value: Any, most: float = math.inf) -> list[Any]:
+    """Once more than `most` items have been met, a container is not opened, and counts as a leaf."""
     found, pending = [], [value]
     while pending:
-        if (items := children(value := pending.pop())) is None:
+        value = pending.pop()
+        if (items := children(value)) is None or (most := most - len(items)) < 0:  # type: ignore[arg-type]
             found.append(value)
         else:
             pending += items

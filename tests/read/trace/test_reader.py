@@ -66,7 +66,7 @@ def updates_under_a_view(x):
     ("function", "message"),
     [
         (lambda x: x if x.sum() else -x, r"np\.where"),
-        (lambda x: np.sort(x), "sort is not supported"),
+        (lambda x: np.unique(x), "unique is not supported"),
         (lambda x: math.exp(x.sum()), "exp is not supported"),
         (lambda x: x * np.ma.masked_greater(X, 1), "MaskedArray"),
         (lambda x: x * 1j, "complex"),
@@ -77,7 +77,7 @@ def updates_under_a_view(x):
     ],
 )
 def test_errors_name_the_line(function, message):
-    with pytest.raises(AlgsimpError, match=rf"test_trace.py, line \d+: .*{message}"):
+    with pytest.raises(AlgsimpError, match=rf"test_reader.py, line \d+: .*{message}"):
         trace(function, {"x": Spec(("N", 3))})
 
 

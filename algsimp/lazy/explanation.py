@@ -1,0 +1,134 @@
+"""`explain`: what became of each line of a jitted function, and the programs that it ran."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+
+from algsimp.answer import Answer
+from algsimp.calls.compiled import Compiled, searched
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.program import Program
+from algsimp.lazy.deferred.execution import Execution, History
+from algsimp.lazy.formula.attempt import Attempt, describe
+from algsimp.lazy.formula.link import trace_formula
+from algsimp.lazy.formula.script import Parameters, Script, set_miss
+from algsimp.lazy.trial import Trial
+from algsimp.options import Options
+from algsimp.read.trace import trees
+from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.handler import Args, Handler, Keywords
+from algsimp.read.trace.operations import Operation
+from algsimp.write import report
+
+_PROGRAMS_SHOWN = 8
+
+
+@dataclass
+class _Line:
+    fused: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+class _Lines:
+    """Watches a handler, and files what it does under the line of the traced code that led to it."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._lines: dict[tuple[str, int], _Line] = {}
+        self._record, self._run = handler.record, handler.run
+        self._convert, self._expose = handler.convert, handler.expose
+        vars(handler).update(record=self.record, run=self.run, convert=self.convert, expose=self.expose)
+        self._smallest = handler.smallest
+
+    def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
+        result = self._record(record, operation, args, keywords)
+        if not operation.is_free and (type(result) is LazyArray or not operation.is_python):
+            self._here().fused.append(operation.name)
+        return result
+
+    def run(self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None) -> Any:
+        if refusal is not None and any(
+            isinstance(x, np.ndarray) for x in trees.leaves((tuple(args), keywords))
+        ):
+            reason = str(refusal).partition(": use ")[0]
+            self._here().remarks.append(f"left to NumPy: {operation.name} ({reason})")
+        return self._run(operation, args, keywords, refusal)
+
+    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
+        if array.term.node.args:
+            use = "a branch" if function is bool else "Python"
+            self._here().remarks.append(f"computed here: {use} needs the value")
+        return self._convert(array, function)
+
+    def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
+        if any(type(x) is LazyArray and x.term is not None for x in trees.leaves(values, 64)):
+            self._here().remarks.append(f"computed here: {describe(reason)} needs real arrays")
+        return self._expose(values, reason)
+
+    def _here(self) -> _Line:
+        frame = sys._getframe(1)
+        while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("algsimp", "numpy"):
+            frame = frame.f_back
+        return self._lines.setdefault((frame.f_code.co_filename, frame.f_lineno), _Line())
+
+    def __str__(self) -> str:
+        rows, previous = [], None
+        for (filename, number), line in self._lines.items():
+            rows += [filename] * (filename != previous)
+            rows.append(f"  line {number}: {linecache.getline(filename, number).strip()}".removesuffix(": "))
+            fused = [f"fused: {', '.join(dict.fromkeys(line.fused))}"] * bool(line.fused)
+            rows += [f"    {remark}" for remark in dict.fromkeys(fused + line.remarks)]
+            previous = filename
+        return "\n".join(rows)
+
+
+def explain(
+    function: Any,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    history: History,
+    largest: int,
+    smallest: int,
+    trial: Trial | None,
+) -> str:
+    """`trial` is what earlier calls of this kind have shown, if there were any."""
+    args, keywords = _copied((args, keywords))
+    options, parameters = history.options, Parameters(function)
+    attempt = Attempt(function, Script(parameters), options, {}, largest, specializes=True)
+    lines = _Lines(attempt)
+    formula = trace_formula(attempt, function, args, keywords)
+    if formula.is_hopeless:
+        return f"Runs as written, in NumPy: {formula.failure}."
+    if formula.script is not None and formula.compiled is not None:
+        set_miss(formula.script, parameters, lambda *args, **keywords: None)
+        formula.script(*args, **keywords)
+        heading = "A formula: later calls check what it reads and run its program, without its Python."
+        answers = [_answer(formula.compiled.program, formula.compiled, options)]
+    else:
+        lines = _Lines(execution := Execution(function, history, smallest))
+        execution.call(function, args, keywords)
+        heading = f"Its Python runs at every call, because {formula.failure}."
+        if trial is not None and trial.verdict:
+            heading = f"Runs as written, in NumPy: {trial.verdict}. On lazy arrays it would run as follows."
+        versions = [segment.version for segment in dict.fromkeys(execution.segments) if segment.version]
+        answers = [_answer(x.program, x.compiled, options) for x in versions[:_PROGRAMS_SHOWN]]
+    reports = [report.explanation(answer, options.mode) for answer in answers]
+    if len(reports) > 1:
+        reports = [f"Part {k}\n{indent(text, '  ')}" for k, text in enumerate(reports, 1)]
+    return "\n\n".join(filter(None, [heading, str(lines), *(reports or ["Nothing is fused."])]))
+
+
+def _copied(arguments: Any) -> Any:
+    if any(trees.children(leaf) is not None for leaf in trees.leaves(arguments, 100_000)):
+        return arguments
+    return trees.map_leaves(lambda x: x.copy("K") if type(x) is np.ndarray else x, arguments)
+
+
+def _answer(program: Program, compiled: Compiled | None, options: Options) -> Answer:
+    return (compiled and compiled.answer) or searched(program, options)

@@ -1,0 +1,1 @@
+"""Calls that are proved to be plain arithmetic, and are then repeated without running their Python."""

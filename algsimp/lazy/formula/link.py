@@ -1,0 +1,199 @@
+"""Turns a call that was traced as a formula into its script."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from algsimp.calls.compiled import Compiled, compiled_for_shapes, errors_are_trapped
+from algsimp.ir.node import Node, walk
+from algsimp.lazy import plans
+from algsimp.lazy.formula.attempt import Attempt, NotAFormula
+from algsimp.lazy.formula.outside import MOST_VALUES, Known
+from algsimp.lazy.formula.script import Line, Script
+from algsimp.read.trace import kinds, trees
+from algsimp.read.trace.arrays import LazyArray, follow
+from algsimp.read.trace.terms import Term
+
+
+@dataclass
+class Formula:
+    script: Callable[..., Any] | None = None
+    """None if the call is not a formula."""
+    compiled: Compiled | None = None
+    failure: str = ""
+    is_hopeless: bool = False
+    """Running the function on lazy arrays would gain nothing either."""
+
+
+def trace_formula(
+    attempt: Attempt, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Formula:
+    """Nothing that the function does here can be seen from outside."""
+    script, outside = attempt.script, attempt.outside
+    try:
+        with np.errstate(all="ignore"):
+            positional, named = script.arguments(args, keywords)
+            stand_ins = [outside.admit(*pair, varies=True) for pair in zip(positional, args, strict=True)]
+            by_name = {name: outside.admit(named[name], x, varies=True) for name, x in keywords.items()}
+            result = attempt.tape.run(outside.admit(script.constant(function), function), stand_ins, by_name)
+        if outside.has_changed():
+            attempt.stop("it changes a container or a variable that is not its own")
+        if not attempt.failure:
+            return _Linker(attempt).formula(result)
+    except NotAFormula:
+        pass
+    except Exception as error:  # the plain call decides whether the caller sees it
+        attempt.failure = attempt.failure or f"it raises {type(error).__name__}"
+    return Formula(failure=attempt.failure, is_hopeless=attempt.is_element_loop)
+
+
+class _Linker:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._script, self._outside = attempt, attempt.script, attempt.outside
+        self._outputs: dict[int, tuple[str, Term]] = {}
+        """For each buffer that the program makes, its register and its term."""
+        self._after: list[str] = []
+        self._spelled: dict[int, str] = {}
+        self._reads: set[str] = set()
+
+    def formula(self, result: Any) -> Formula:
+        if any(trees.children(leaf) is not None for leaf in trees.leaves(result, MOST_VALUES)):
+            self._attempt.stop("it returns too many values")
+        returned = self._spell(result)
+        nodes = walk(term.node for _, term in self._outputs.values())
+        if not set(self._attempt.fallible) <= set(nodes):
+            self._attempt.stop("it solves a system only to see whether that fails")
+        if not plans.can_gain(nodes):
+            return Formula(failure="it has nothing to fuse", is_hopeless=True)
+        inputs = [known for node, known in self._outside.inputs.items() if node in set(nodes)]
+        compiled = self._compiled(inputs)
+        lines = [*self._call(compiled, inputs, nodes), *self._after, f"return {returned}"]
+        reads = self._reads | {known.register for known in inputs}
+        return Formula(self._script.function(Line("\n".join(lines), reads), is_repeatable=True), compiled)
+
+    def _compiled(self, inputs: list[Known]) -> Compiled:
+        """Inputs that are not parameters are named by position, so that equal formulas share a program."""
+        own = self._script.parameters
+        spare = (
+            name for k in itertools.count() if (name := f"v{k}") not in own.positional + own.keyword_only
+        )
+        names = {
+            x.array.term.node: next(spare) if x.register.startswith(own.prefix) else x.register
+            for x in inputs
+        }
+        program = plans.program_of([term.node for _, term in self._outputs.values()], names, {})
+        return compiled_for_shapes(program, self._attempt.options)
+
+    def _call(self, compiled: Compiled, inputs: list[Known], nodes: list[Node]) -> list[str]:
+        """The program's call. Its native entry checks the arrays that only it reads."""
+        script, late = self._script, []
+        has_fixed_shape = any(node.attr("shape") for node in nodes)
+        for known in self._outside.inputs.values():
+            if not known.array.term.node.shape:
+                continue
+            is_input = any(known is x for x in inputs)
+            is_viewed = any(known.register in line.reads for line in script.lines)
+            is_exact = (
+                has_fixed_shape
+                or known.array.term.inputs & self._attempt.exact_shapes
+                or not (is_input or is_viewed)
+            )
+            test = _array_test(script, known, bool(is_exact))
+            if is_input and not (is_exact or is_viewed):
+                late.append(test)
+            else:
+                readers = (k for k, line in enumerate(script.lines) if known.register in line.reads)
+                script.lines.insert(
+                    next(readers, len(script.lines)), Line(f"if not ({test}): break", [known.register])
+                )
+        program, declined, out = script.constant(compiled), script.constant(NotImplemented), script.register()
+        arguments, tests = (
+            ", ".join(known.register for known in inputs),
+            [f"not {script.constant(errors_are_trapped)}()", *late],
+        )
+        return [
+            f"if ({out} := {program}.fast({arguments})) is {declined}:",
+            f" if not ({' and '.join(tests)}) or ({out} := {program}({arguments})) is {declined}: break",
+            f"{', '.join(register for register, _ in self._outputs.values())} = {out}",
+        ]
+
+    def _spell(self, value: Any) -> str:
+        """An expression for part of the result. An object that is returned twice is built once."""
+        if id(value) not in self._spelled:
+            if not (text := self._build(value)).isidentifier():
+                self._after.append(f"{(register := self._script.register())} = {text}")
+                text = register
+            self._spelled[id(value)] = text
+        return self._spelled[id(value)]
+
+    def _build(self, value: Any) -> str:
+        constant, kind = self._script.constant, type(value)
+        if kind is LazyArray:
+            return self._array(value)
+        if (register := self._outside.register_of(value)) is not None:
+            return register
+        if kind is np.ndarray and value.base is None and value.flags.writeable and not value.dtype.hasobject:
+            return f"{constant(value)}.copy('K')"
+        if (items := trees.children(value)) is None or (
+            kind is dict and not kinds.holds_only_data(tuple(value))
+        ):
+            if kind not in kinds.ATOMS and not (kind is type and kinds.is_data(value)):
+                self._attempt.stop(f"it returns a {kind.__name__}")
+            return constant(value)
+        spelled = list(map(self._spell, items))
+        if kind is dict:
+            return (
+                "{"
+                + "".join(f"{self._spell(key)}: {x}, " for key, x in zip(value, spelled, strict=True))
+                + "}"
+            )
+        listed = "".join(f"{text}, " for text in spelled)
+        return (
+            f"({listed})"
+            if kind is tuple
+            else f"[{listed}]"
+            if kind is list
+            else f"{constant(kind)}({listed})"
+        )
+
+    def _array(self, array: LazyArray) -> str:
+        known = self._outside.known.get(id(array))
+        if known and (array.term.is_weak or array.term.node.op == "input"):
+            self._reads.add(known.register)
+            return known.register
+        if array.mask is not None:
+            return f"{self._buffer(array, array.term, is_read=True)}[{self._buffer(array.mask, array.mask, is_read=True)}]"
+        if array.stands_alone() or array.memory is None:
+            return self._buffer(array, array.term)
+        owner = self._buffer(array.memory, array.memory.term, is_read=array.memory.is_input)
+        return (
+            f"{self._script.constant(follow)}({self._script.constant(array.path)}, {owner})"
+            if array.path
+            else owner
+        )
+
+    def _buffer(self, key: object, term: Term, is_read: bool = False) -> str:
+        """With `is_read`, an input serves as it is. Otherwise the program copies it."""
+        if is_read and term.node in self._outside.inputs:
+            self._reads.add(register := self._outside.inputs[term.node].register)
+            return register
+        if id(key) not in self._outputs:
+            self._outputs[id(key)] = register, _ = self._script.register(), term
+            if term.is_weak or (term.kind is np.ndarray and not term.node.shape):
+                convert = term.kind if term.is_weak else np.array
+                self._after.append(f"{register} = {self._script.constant(convert)}({register})")
+        return self._outputs[id(key)][0]
+
+
+def _array_test(script: Script, known: Known, is_exact: bool) -> str:
+    name, array = known.register, known.value
+    tests = [script.has_type(name, np.ndarray), f"{name}.dtype == {script.constant(array.dtype)}"]
+    tests.append(f"{name}.shape == {array.shape}" if is_exact else f"{name}.ndim == {array.ndim}")
+    if is_exact and array.ndim > 1:
+        tests.append(f"{name}.strides == {array.strides}")
+    return " and ".join(tests)

@@ -1,0 +1,215 @@
+"""The values that reach a formula from outside: its arguments, globals, enclosing variables and attributes.
+
+This is half of the whitelist. Each value is checked by the script at every call, and the function gets a
+stand-in through which it can change nothing. A value of any other kind ends the attempt.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Node, checked_dtype, variable
+from algsimp.lazy.formula.script import Script
+from algsimp.read.trace import kinds, operations, trees
+from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.handler import Transparent
+from algsimp.read.trace.tape import Tape
+from algsimp.read.trace.terms import input_term
+
+MOST_VALUES = 1024
+"""Checking more than this at each call would take longer than running the Python."""
+_MOST_KEYS = 64
+_NUMBERS = frozenset((int, float, *[kind for kind in kinds.NUMPY_SCALARS if issubclass(kind, np.number)]))
+_BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc, operations.DISPATCHER, Transparent)
+
+
+@dataclass
+class Known:
+    """A lazy array whose real value the script has in a register."""
+
+    array: LazyArray
+    register: str
+    value: Any
+
+
+class Scope(dict[str, Any]):
+    """Globals that are looked up at each use."""
+
+    def __init__(self, real: dict[str, Any], find: Callable[[str], Any]) -> None:
+        super().__init__({name: real[name] for name in ("__builtins__", "__name__") if name in real})
+        self._find = find
+
+    def __missing__(self, name: str) -> Any:
+        return self._find(name)
+
+
+class Outside:
+    def __init__(
+        self, script: Script, tape: Tape, numbers: dict[str, Any], stop: Callable[[str], NoReturn]
+    ) -> None:
+        """`numbers` holds the captured numbers that earlier attempts met. One that has changed is an input."""
+        self._script, self._tape, self._numbers, self._stop = script, tape, numbers, stop
+        self.known: dict[int, Known] = {}
+        """By the `id` of the lazy array."""
+        self.inputs: dict[Node, Known] = {}
+        self._objects: dict[int, tuple[Any, str]] = {}
+        self._by_expression: dict[str, Any] = {}
+        self._copies: list[tuple[Any, list[Any]]] = []
+        self._scopes: dict[int, tuple[Any, Any, Any, Any]] = {}
+
+    def register_of(self, value: Any) -> str | None:
+        """Where the script holds the object from outside that `value` is or stands for."""
+        return self._objects.get(id(value), (None, None))[1]
+
+    def admit(self, expression: str, value: Any, varies: bool = False) -> Any:
+        """The stand-in for the value of an expression. With `varies`, numbers are inputs from the start."""
+        if expression not in self._by_expression:
+            if len(self._by_expression) > MOST_VALUES:
+                self._stop(f"it reads more than {MOST_VALUES} values")
+            self._by_expression[expression] = None  # a container that holds itself ends here
+            self._by_expression[expression] = self._admit(expression, value, varies)
+        return self._by_expression[expression]
+
+    def _admit(self, expression: str, value: Any, varies: bool) -> Any:
+        script, kind = self._script, type(value)
+        is_constant = _is_constant(value)
+        if is_constant and not varies and self._numbers.setdefault(expression, value) is not value:
+            self._numbers[expression], varies = self, True
+        if kind is np.ndarray or (kind in _NUMBERS and varies):
+            return self.input(script.bind(expression), value)
+        if kind in (str, complex):
+            shown = f"{script.constant(repr)}({expression}) == {repr(value)!r}"
+            script.require(
+                f"{expression} is {script.constant(value)} or {script.has_type(expression, kind)} and {shown}"
+            )
+            return value
+        if is_constant and not (varies and kind is tuple):
+            script.require(f"{expression} is {script.constant(value)}")
+            return value
+        if (register := self.register_of(value)) is not None:
+            script.require(f"{expression} is {register}")
+            return value
+        if isinstance(value, _BY_IDENTITY) or (kind is types.BuiltinFunctionType and _is_function(value)):
+            if expression != (register := script.constant(value)):
+                script.require(f"{expression} is {register}")
+            stand_in = value
+        else:
+            script.require(script.has_type(register := script.bind(expression), kind))
+            stand_in = self._stand_in(register, value, varies)
+        self._objects[id(stand_in)] = stand_in, register
+        return stand_in
+
+    def _stand_in(self, register: str, value: Any, varies: bool) -> Any:
+        kind = type(value)
+        if kind is types.MethodType:
+            return kind(*[self.admit(f"{register}.{x}", getattr(value, x)) for x in ("__func__", "__self__")])
+        if kind is functools.partial:
+            func, args, named = (
+                self.admit(f"{register}.{x}", getattr(value, x)) for x in ("func", "args", "keywords")
+            )
+            return kind(func, *args, **named)
+        if kind is slice:
+            return slice(
+                *[self.admit(f"{register}.{x}", getattr(value, x), varies) for x in ("start", "stop", "step")]
+            )
+        if (items := trees.children(value)) is not None:
+            if kind is dict and not (len(value) <= _MOST_KEYS and all(type(key) is str for key in value)):
+                self._stop("it reads a large dict, or one whose keys are not strings")
+            if len(value) > MOST_VALUES or len(self._copies) > MOST_VALUES or any(x is value for x in items):
+                self._stop(f"it reads more than {MOST_VALUES} values")
+            pairs = zip(self._script.unpack(register, value), items, strict=True)
+            return self._watched(trees.rebuild(value, *[self.admit(*pair, varies) for pair in pairs]))
+        if hasattr(kind, "__len__") or hasattr(kind, "__bool__") or not _has_fields(kind):
+            self._stop(f"it uses a {kind.__name__}")  # its truth can be tested with no hook
+        return value
+
+    def _watched(self, copy: Any) -> Any:
+        self._copies.append((copy, _contents(copy)))
+        return copy
+
+    def has_changed(self) -> bool:
+        """Whether the function changed a container or a variable that stands for one from outside."""
+        return any(list(map(id, _contents(copy))) != list(map(id, items)) for copy, items in self._copies)
+
+    def input(self, register: str, value: Any) -> LazyArray:
+        """A lazy array for a register. The script checks a scalar now, and an array when it is linked."""
+        try:
+            dtype = value.dtype if type(value) not in (int, float) else np.dtype(type(value))
+            node = variable(register, checked_dtype(dtype), np.shape(value))
+        except AlgsimpError:
+            node = None
+        if node is None or not dtype.isnative:
+            self._stop(f"it uses an array of {dtype}")
+        if not node.shape:
+            test = self._script.has_type(register, type(value))
+            if type(value) is np.ndarray:
+                test += f" and {register}.dtype == {self._script.constant(dtype)} and not {register}.ndim"
+            self._script.require(test, [register])
+        array = self._tape.input(input_term(node, value, 1 << len(self.inputs)))
+        self.known[id(array)] = self.inputs[node] = Known(array, register, value)
+        return array
+
+    def scope(self, function: types.FunctionType) -> tuple[Any, Any, Any, Any]:
+        """Stand-ins for the globals, closure and defaults of a function from outside."""
+        if id(function) not in self._scopes:
+            script, name = self._script, self._script.constant(function)
+            script.require(f"{name}.__code__ is {script.constant(function.__code__)}")
+            closure = function.__closure__ and tuple(map(self._cell, function.__closure__))
+            defaults = function.__defaults__ and self.admit(f"{name}.__defaults__", function.__defaults__)
+            named = function.__kwdefaults__ and self.admit(f"{name}.__kwdefaults__", function.__kwdefaults__)
+            scope = Scope(function.__globals__, functools.partial(self._global, function))
+            self._scopes[id(function)] = scope, closure, defaults, named
+        return self._scopes[id(function)]
+
+    def _cell(self, cell: types.CellType) -> Any:
+        if not _contents(cell):
+            self._stop("it has an enclosing variable with no value")
+        value = self.admit(f"{self._script.constant(cell)}.cell_contents", cell.cell_contents)
+        return self._watched(types.CellType(value))
+
+    def _global(self, function: Any, name: str) -> Any:
+        scope = function.__globals__
+        if name not in scope:
+            if name not in function.__builtins__:
+                self._stop(f"{name} is not defined")
+            self.admit(f"({name!r} in {self._script.constant(scope)})", False)
+            scope = function.__builtins__
+        return self.admit(f"{self._script.constant(scope)}[{name!r}]", scope[name])
+
+
+def _is_constant(value: Any) -> bool:
+    """Whether it can never change."""
+    if type(value) in (tuple, frozenset):
+        return all(type(leaf) in kinds.ATOMS for leaf in _through_tuples(value))
+    return type(value) in kinds.ATOMS
+
+
+def _through_tuples(value: Any) -> list[Any]:
+    found, pending = [], [value]
+    while pending:
+        item = pending.pop()
+        pending += item if type(item) in (tuple, frozenset) else ()
+        found += () if type(item) in (tuple, frozenset) else (item,)
+    return found
+
+
+def _is_function(built_in: Any) -> bool:
+    return isinstance(built_in.__self__, types.ModuleType | None)
+
+
+def _has_fields(kind: type) -> bool:
+    """Whether its instances are ordinary objects, as opposed to iterators, files and the like."""
+    return kind in (object, types.SimpleNamespace) or kind.__module__ != "builtins"
+
+
+def _contents(holder: Any) -> list[Any]:
+    if type(holder) is types.CellType:
+        return [] if holder == types.CellType() else [holder.cell_contents]
+    return [*holder, *holder.values()] if type(holder) is dict else list(holder)

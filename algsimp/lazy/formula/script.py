@@ -1,0 +1,137 @@
+"""Scripts: straight-line Python that checks a call, serves it, and otherwise hands it to the next script."""
+
+from __future__ import annotations
+
+import itertools
+import types
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+Function = Callable[..., Any]
+_ABSENT = object()
+"""What a parameter holds if the call gave it nothing. The function's own defaults may change."""
+
+
+class Parameters:
+    """The parameters that all of a function's scripts have: its own, each optional, and then any others."""
+
+    def __init__(self, function: Any) -> None:
+        is_method = type(function) is types.MethodType
+        plain = function.__func__ if is_method else function
+        code = plain.__code__ if type(plain) is types.FunctionType else (lambda: None).__code__
+        self.positional = list(code.co_varnames[is_method : code.co_argcount])
+        self.keyword_only = list(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])
+        self.position_only = max(code.co_posonlyargcount - is_method, 0)
+        self.prefix = "_"
+        """No parameter starts with it, and all other names in a script do."""
+        while any(name.startswith(self.prefix) for name in self.positional + self.keyword_only):
+            self.prefix += "_"
+        self.more, self.named = f"{self.prefix}more", f"{self.prefix}named"
+
+    def declaration(self) -> str:
+        positional, keywords = (
+            [f"{x}={self.prefix}absent" for x in xs] for xs in (self.positional, self.keyword_only)
+        )
+        positional[self.position_only : self.position_only] = ["/"] * bool(self.position_only)
+        return ", ".join([*positional, f"*{self.more}", *keywords, f"**{self.named}"])
+
+    def forwarding(self) -> str:
+        keywords = [f"{name}={name}" for name in self.keyword_only]
+        return ", ".join([*self.positional, f"*{self.more}", *keywords, f"**{self.named}"])
+
+    def given(
+        self, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A call's arguments again, from those that a script forwards."""
+        count = next((k for k, value in enumerate(args) if value is _ABSENT), len(args))
+        named = dict(zip(self.positional[count:], args[count:], strict=False)) | keywords
+        return args[:count], {name: value for name, value in named.items() if value is not _ABSENT}
+
+
+@dataclass
+class Line:
+    text: str
+    reads: Iterable[str] = ()
+    writes: str = ""
+    """If set, the line is left out unless this register is read."""
+
+
+class Script:
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
+        self.lines: list[Line] = []
+        self._names = (f"{parameters.prefix}{k}" for k in itertools.count())
+        self._namespace: dict[str, Any] = {f"{parameters.prefix}absent": _ABSENT}
+        self._constants: dict[int, str] = {}
+
+    def register(self) -> str:
+        return next(self._names)
+
+    def constant(self, value: Any) -> str:
+        if id(value) not in self._constants:
+            self._namespace[self._constants.setdefault(id(value), self.register())] = value
+        return self._constants[id(value)]
+
+    def bind(self, expression: str, reads: Iterable[str] = (), is_optional: bool = False) -> str:
+        """A register that holds the value of an expression."""
+        if expression.isidentifier():
+            return expression
+        register = self.register()
+        self.lines.append(Line(f"{register} = {expression}", reads, register if is_optional else ""))
+        return register
+
+    def require(self, condition: str, reads: Iterable[str] = ()) -> None:
+        self.lines.append(Line(f"if not ({condition}): break", reads))
+
+    def has_type(self, expression: str, kind: type) -> str:
+        return f"{self.constant(type)}({expression}) is {self.constant(kind)}"
+
+    def unpack(self, register: str, container: Any) -> list[str]:
+        """Registers for the items of a tuple or list, or the values of a dict. Its keys are checked."""
+        if type(container) is dict:
+            self.require(f"[*{register}] == {self.constant(list(container))}")
+            register += ".values()"
+        registers = [self.register() for _ in container]
+        self.lines.append(Line(f"[{', '.join(registers)}] = {register}"))
+        return registers
+
+    def arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+        """The register of each argument. It checks that a call passes the same ones."""
+        own, absent = self.parameters, f"{self.parameters.prefix}absent"
+        by_name = own.positional[max(len(args), own.position_only) :] + own.keyword_only
+        more, named = args[len(own.positional) :], {k: x for k, x in keywords.items() if k not in by_name}
+        missing = [
+            x for x in own.positional[len(args) :] + own.keyword_only if x not in keywords or x in named
+        ]
+        empty = [register for register, items in ((own.more, more), (own.named, named)) if not items]
+        if tests := [*[f"not {x}" for x in empty], *[f"{x} is {absent}" for x in missing]]:
+            self.require(" and ".join(tests))
+        positional = own.positional[: len(args)] + (self.unpack(own.more, more) if more else [])
+        others = dict(zip(named, self.unpack(own.named, named) if named else (), strict=True))
+        return positional, {name: others.get(name, name) for name in keywords}
+
+    def function(self, last: Line, is_repeatable: bool) -> Function:
+        """An exception in the lines is a miss. So is one in `last`, if it `is_repeatable`."""
+        live, kept = set(last.reads), []
+        for line in reversed(self.lines):
+            if not line.writes or line.writes in live:
+                live.update(line.reads)
+                kept.append(line.text)
+        guarded = [*kept[::-1], *last.text.splitlines() * is_repeatable]
+        source = [
+            f"def script({self.parameters.declaration()}):",
+            " while True:",
+            "  try:",
+            *[f"   {text}" for text in guarded or ["pass"]],
+            f"  except {self.constant(Exception)}: break",
+            f"  {'break' if is_repeatable else last.text}",
+            f" return {self.parameters.prefix}miss({self.parameters.forwarding()})",
+        ]
+        exec(compile("\n".join(source), "<algsimp.jit>", "exec"), self._namespace)
+        script: Function = self._namespace.pop("script")
+        return script
+
+
+def set_miss(script: Any, parameters: Parameters, miss: Function) -> None:
+    script.__globals__[f"{parameters.prefix}miss"] = miss

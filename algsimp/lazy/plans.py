@@ -1,0 +1,48 @@
+"""From recorded nodes to a program of the one cache."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from algsimp.ir import build
+from algsimp.ir.node import Node, constant, transform, variable
+from algsimp.ir.program import Program, Spec
+
+
+def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mapping[Node, Any]) -> Program:
+    """Its inputs are those in `names`, in that order. The inputs in `fixed` become constants."""
+
+    def rename(node: Node, args: tuple[Node, ...]) -> Node:
+        if node.op == "input":
+            return (
+                constant(fixed[node], node.dtype)
+                if node in fixed
+                else variable(names[node], node.dtype, node.shape)
+            )
+        if node.op == "astype" and node.args[0] in fixed:
+            return build.cast(args[0], node.dtype)
+        return node.with_args(args)
+
+    inputs = {name: Spec(node.shape, node.dtype) for node, name in names.items()}
+    return Program(inputs, transform(outputs, rename))
+
+
+def computing(nodes: Sequence[Node]) -> list[Node]:
+    """Those that do arithmetic which a kernel or a rewrite might save."""
+    return [
+        node
+        for node in nodes
+        if node.operator.kind in ("elementwise", "reduction", "contraction")
+        and "function" not in node.operator.attributes
+    ]
+
+
+def can_gain(nodes: Sequence[Node]) -> bool:
+    """Whether compiling could beat NumPy. It cannot for a lone matrix product or a call of a library."""
+    work = computing(nodes)
+    has_structure = any(
+        node.operator.kind in ("layout", "opaque") and not node.operator.view for node in nodes
+    )
+    is_lone_product = len(work) == 1 and work[0].op == "matmul" and len([x for x in nodes if x.args]) == 1
+    return (bool(work) and not is_lone_product) or (has_structure and len([x for x in nodes if x.args]) > 1)

@@ -1,0 +1,208 @@
+"""Rewrites a code object so that all it does beyond its own frame goes through hooks.
+
+Each opcode is known to stay within the frame, or is given a hook. Code with any other opcode is not
+instrumented, so nothing that it does can be missed.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from algsimp.read.trace.bytecode.assemble import Block, Step, assemble
+
+Hook = Callable[..., Any]
+
+_VERSION = sys.version_info[:2]
+_NEWEST_KNOWN = (3, 14)
+_EXTRA_STACK = 4
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_LOCAL_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP", "JUMP_")
+_LOCAL = """
+    BUILD_CONST_KEY_MAP BUILD_LIST BUILD_MAP BUILD_SET BUILD_SLICE BUILD_STRING BUILD_TUPLE CHECK_EXC_MATCH
+    COPY COPY_FREE_VARS DELETE_DEREF DELETE_FAST END_FOR FOR_ITER INTRINSIC_LIST_TO_TUPLE
+    INTRINSIC_STOPITERATION_ERROR LIST_APPEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_CLOSURE
+    LOAD_COMMON_CONSTANT LOAD_CONST LOAD_DEREF LOAD_SMALL_INT MAKE_CELL MAKE_FUNCTION MAP_ADD NOP NOT_TAKEN
+    POP_EXCEPT POP_ITER POP_TOP PUSH_EXC_INFO RERAISE RESUME RETURN_CONST RETURN_GENERATOR RETURN_VALUE
+    SET_ADD SET_FUNCTION_ATTRIBUTE STORE_DEREF SWAP TO_BOOL UNARY_NOT YIELD_VALUE
+""".split()  # noqa: SIM905
+_WITH_ANY_EFFECT = """
+    CHECK_EG_MATCH DELETE_ATTR DELETE_GLOBAL DELETE_SUBSCR GET_LEN IMPORT_FROM IMPORT_NAME LOAD_BUILD_CLASS
+    MATCH_CLASS MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE WITH_EXCEPT_START
+""".split()  # noqa: SIM905
+_REPORTING = ("CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC", "RAISE_VARARGS")
+_USING_THE_TOP = (
+    "BEFORE_WITH", "DICT_MERGE", "DICT_UPDATE", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE",
+)  # fmt: skip
+_FIXED_OPERATORS = {
+    "UNARY_NEGATIVE": ("-x", 1), "UNARY_POSITIVE": ("+x", 1), "INTRINSIC_UNARY_POSITIVE": ("+x", 1),
+    "UNARY_INVERT": ("~x", 1), "BINARY_SUBSCR": ("[]", 2),
+}  # fmt: skip
+_COMPARISON_AS_BOOL = 16
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What instrumented code calls. Each hook does the instruction's work, unless its entry says otherwise."""
+
+    operators: Mapping[str, Hook]
+    """By spelling: `+`, `+=`, `<`, `[]`, `in`, `not in`, `is`, `is not`, and `-x` for a unary one."""
+    store_item: Hook
+    """Takes the value, the container and the key."""
+    load_attribute: Hook
+    store_attribute: Hook
+    """Takes the value, the owner and the name."""
+    load_special: Hook
+    """Gives a context manager's `__enter__` or `__exit__`."""
+    before_call: Hook
+    """Takes a tuple of the callee and its arguments, and gives the ones to use, in reverse order."""
+    before_star_call: Hook
+    """The same, for a callee, an iterable of arguments and perhaps a dict."""
+    before_store_global: Hook
+    """Takes the value and the name, and gives the value."""
+    before_iteration: Hook
+    """Gives the iterable that a `for` loop is to use."""
+    before_use: Hook
+    """Gives back an object that is about to be unpacked or entered."""
+    before_effect: Hook
+    """Precedes a rare instruction that may do anything."""
+    before_report: Hook
+    """Precedes formatting and `raise`."""
+    before_repeat: Hook
+    """Precedes the jump back to the start of a loop, and takes an object that stands for the loop."""
+
+
+class _UnknownOpcodeError(Exception):
+    pass
+
+
+def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
+    """None for code that cannot be instrumented. Nested code objects are left as they are."""
+    if _VERSION > _NEWEST_KNOWN or (code.co_flags & _SUSPENDS and code.co_name != "<genexpr>"):
+        return None
+    rewriter, instructions = _Rewriter(code, hooks), list(dis.get_instructions(code))
+    following = [instruction.opname for instruction in instructions[1:]]
+    try:
+        steps = list(map(rewriter.replace, instructions, [*following, ""]))
+    except _UnknownOpcodeError:
+        return None
+    return assemble(code, list(map(Block, instructions, steps)), rewriter.constants, _EXTRA_STACK)
+
+
+class _Rewriter:
+    """Where CPython leaves a null beside a callee, the new code has `operator.call` under it.
+
+    So all that a call takes from the stack is an object, and can be shown to a hook as one tuple. The call
+    itself is still made by the function's own frame, as `super()`, `locals()` and warnings need.
+    """
+
+    def __init__(self, code: CodeType, hooks: Hooks) -> None:
+        self.constants: list[object] = list(code.co_consts)
+        self._places: dict[int, int] = {}
+        self._hooks = hooks
+        self._keyword_names: list[Step] = []
+
+    def replace(self, instruction: dis.Instruction, following: str) -> list[Step]:
+        name, argument, hooks = instruction.opname, instruction.arg or 0, self._hooks
+        same = [(name, argument)]
+        if name == "CALL_INTRINSIC_1":
+            name = instruction.argrepr
+        if "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
+            return self._notify(hooks.before_repeat, object()) + same
+        if name in _LOCAL or name.startswith(_LOCAL_FAMILIES):
+            return same
+        if name in _WITH_ANY_EFFECT or name in _REPORTING:
+            return self._notify(hooks.before_report if name in _REPORTING else hooks.before_effect) + same
+        if name in _USING_THE_TOP or name == "GET_ITER":
+            return self._call(hooks.before_iteration if name == "GET_ITER" else hooks.before_use, 1) + same
+        if name == "STORE_GLOBAL":
+            return [self._constant(instruction.argval), *self._call(hooks.before_store_global, 2), *same]
+        if (steps := self._operator(name, instruction) or self._attribute(name, instruction)) is not None:
+            return steps
+        return self._part_of_call(name, argument, following)
+
+    def _operator(self, name: str, instruction: dis.Instruction) -> list[Step] | None:
+        operators, argument = self._hooks.operators, instruction.arg or 0
+        if name in _FIXED_OPERATORS:
+            spelling, count = _FIXED_OPERATORS[name]
+            return self._call(operators[spelling], count)
+        if name == "BINARY_OP":
+            return self._call(operators[instruction.argrepr], 2)
+        if name == "COMPARE_OP":
+            as_bool = _VERSION >= (3, 13) and argument & _COMPARISON_AS_BOOL
+            return self._call(operators[instruction.argval], 2) + [("TO_BOOL", 0)] * bool(as_bool)
+        if name in ("IS_OP", "CONTAINS_OP"):
+            return self._call(operators[(("in", "not in"), ("is", "is not"))[name == "IS_OP"][argument]], 2)
+        slicing = [("BUILD_SLICE", 2)] * name.endswith("_SLICE")
+        if name == "BINARY_SLICE":
+            return slicing + self._call(operators["[]"], 2)
+        if name in ("STORE_SUBSCR", "STORE_SLICE"):
+            return [*slicing, *self._call(self._hooks.store_item, 3), ("POP_TOP", 0)]
+        return None
+
+    def _attribute(self, name: str, instruction: dis.Instruction) -> list[Step] | None:
+        hooks, argument = self._hooks, instruction.arg or 0
+        if name == "STORE_ATTR":
+            return [self._constant(instruction.argval), *self._call(hooks.store_attribute, 3), ("POP_TOP", 0)]
+        if name == "LOAD_SPECIAL":
+            loading = [self._constant(instruction.argrepr), *self._call(hooks.load_special, 2)]
+            return loading + self._under_callee()
+        if name == "LOAD_SUPER_ATTR":
+            return [(name, argument & ~1)] + self._under_callee() * (argument & 1)
+        if name in ("LOAD_ATTR", "LOAD_METHOD"):
+            is_callee = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and argument & 1)
+            loading = [self._constant(instruction.argval), *self._call(hooks.load_attribute, 2)]
+            return loading + self._under_callee() * bool(is_callee)
+        return None
+
+    def _part_of_call(self, name: str, argument: int, following: str) -> list[Step]:
+        if name in ("EXTENDED_ARG", "PRECALL"):
+            return []
+        if name == "KW_NAMES":
+            self._keyword_names = [(name, argument)]
+            return []
+        if name == "LOAD_GLOBAL":
+            return [self._constant(operator.call)] * (argument & 1) + [(name, argument & ~1)]
+        if name == "PUSH_NULL":
+            if following == "CALL_FUNCTION_EX":  # it stands for the missing keywords
+                return [("BUILD_MAP", 0)]
+            return self._under_callee() if _VERSION >= (3, 13) else [self._constant(operator.call)]
+        if name in ("CALL", "CALL_KW"):
+            count = argument + 2 + (name == "CALL_KW")
+            names, self._keyword_names = self._keyword_names, []
+            shown = [("BUILD_TUPLE", count), *self._call(self._hooks.before_call, 1)]
+            return [*shown, ("UNPACK_SEQUENCE", count), *names, *_call_steps(name, argument)]
+        if name == "CALL_FUNCTION_EX":
+            count = 4 if _VERSION >= (3, 14) or argument & 1 else 3
+            shown = [("BUILD_TUPLE", count), *self._call(self._hooks.before_star_call, 1)]
+            spread = [("PUSH_NULL", 0), ("SWAP", 2), ("UNPACK_SEQUENCE", 3)]
+            null_second = [("SWAP", 4), ("SWAP", 3), ("SWAP", 4)] * (_VERSION >= (3, 13))
+            return [*shown, *spread, *null_second, (name, int(_VERSION < (3, 14)))]
+        raise _UnknownOpcodeError
+
+    def _constant(self, value: object) -> Step:
+        if id(value) not in self._places:
+            self._places[id(value)] = len(self.constants)
+            self.constants.append(value)
+        return "LOAD_CONST", self._places[id(value)]
+
+    def _under_callee(self) -> list[Step]:
+        return [self._constant(operator.call), ("SWAP", 2)]
+
+    def _call(self, hook: Hook, count: int) -> list[Step]:
+        """Replaces the top `count` items of the stack with what `hook` returns for them."""
+        sinking = [("SWAP", depth) for depth in range(count + 1, 1, -1)]
+        return [self._constant(hook), *sinking, *_call_steps("CALL", count - 1)]
+
+    def _notify(self, hook: Hook, token: object = None) -> list[Step]:
+        return [self._constant(token), *self._call(hook, 1), ("POP_TOP", 0)]
+
+
+def _call_steps(name: str, count: int) -> list[Step]:
+    return [("PRECALL", count)] * (_VERSION < (3, 12)) + [(name, count)]

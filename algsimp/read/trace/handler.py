@@ -1,0 +1,142 @@
+"""What a tape does with all that the IR cannot express."""
+
+from __future__ import annotations
+
+import math
+import sys
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.read.numpy.operands import ShapeOf, UnknownExtentError
+from algsimp.read.trace import trees
+from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.foreign import Unwrapped
+from algsimp.read.trace.operations import Operation
+
+Args = Sequence[Any]
+Keywords = Mapping[str, Any]
+
+_LIBRARIES = frozenset((
+    *sys.stdlib_module_names, "algsimp", "numpy", "dask", "jax", "llvmlite", "matplotlib", "numba", "pandas",
+    "sympy", "torch", "xarray",
+))  # fmt: skip
+_BRANCHING = (
+    "Python cannot branch on an array's values here: in place of `if`, `and`, `or` and the built-in "
+    "`max` and `min`, write np.where(condition, a, b), &, |, np.maximum and np.minimum"
+)
+
+
+def package_of(function: types.FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
+def is_library(package: str) -> bool:
+    """Whether the package holds no array arithmetic that is worth following."""
+    return package in _LIBRARIES
+
+
+class Transparent:
+    """A wrapper, such as a jitted function, that a tape may replace with the function that it wraps."""
+
+    __wrapped__: Callable[..., Any]
+
+
+class Handler:
+    """This one has no values, so whatever needs one is an error. `jit` has two others."""
+
+    stands_in = False
+    """The results replace those of a plain call, so views, copies and exceptions must be NumPy's too."""
+    has_values = False
+    """It can compute any lazy array, and lets the function have effects."""
+    smallest: float = math.inf
+    """An operation on real arrays alone is recorded if one of them has this many elements."""
+    smallest_created: float = math.inf
+    """The same for a new array, such as `np.zeros` makes."""
+    memo: dict[Hashable, Any] | None = None
+    """Earlier results of `terms.lower`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        """`function` is the one to trace. Its own package is followed, whatever that is called."""
+        function = getattr(function, "__func__", function)
+        self.package = package_of(function) if type(function) is types.FunctionType else ""
+        if self.package in ("numpy", "algsimp"):
+            self.package = ""
+
+    def operand(self, value: Any, operation: Operation) -> Any:
+        """A term for a real array or number, or the value itself to take it as a constant."""
+        return value
+
+    def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
+        """Has the tape record an operation. An `AlgsimpError` sends it to `run`."""
+        return record(operation, args, keywords)
+
+    def run(self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None) -> Any:
+        """Does an operation on data that was not recorded. `refusal` is None if it was not worth it."""
+        if refusal and any(type(x) in (LazyArray, ShapeOf) for x in trees.leaves((args, keywords))):
+            raise refusal
+        return operation.function(*args, **keywords)
+
+    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
+        """`function` of the array's real value."""
+        if function.__name__ in ("repr", "str", "format"):
+            return f"traced {array.term.value!r}"
+        if array.term.is_weak:
+            raise UnknownExtentError("this extent is unknown until the call: declare the input's shape")
+        if function is bool:
+            raise AlgsimpError(_BRANCHING)
+        raise AlgsimpError(
+            f"{function.__name__}() needs an array's values, which simplify does not have: "
+            "use NumPy's functions and operators, or algsimp.jit"
+        )
+
+    def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
+        """What to hand, in place of `values`, to code that the tape cannot see and that may do anything.
+
+        `reason` is that code, or words for it.
+        """
+        return values
+
+    def follows(self, function: types.FunctionType, args: Args) -> bool:
+        """Whether a call of a Python function is to be traced."""
+        return (package := package_of(function)) == self.package or not is_library(package)
+
+    def inlines(self, wrapper: Transparent) -> bool:
+        return True
+
+    def scope(self, function: types.FunctionType, writes_cells: bool) -> tuple[Any, Any, Any, Any]:
+        """The globals, closure, defaults and keyword defaults with which a followed function runs."""
+        return function.__globals__, function.__closure__, function.__defaults__, function.__kwdefaults__
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        """An attribute whose look-up runs no Python."""
+        return getattr(owner, name)
+
+    def class_member(self, kind: type, name: str, member: Any) -> Any:
+        """What stands for `member`, a property or a special method that is about to be called."""
+        return member
+
+    def is_same(self, left: Any, right: Any) -> bool:
+        return left is right
+
+    def stores(self, owner: Any, name: str | None = None) -> None:
+        """A value is about to go into a container, or under a name into an object or a module's globals."""
+
+    def reports(self) -> None:
+        """The function is about to format a value or raise an exception."""
+
+    def repeats(self, loop: object) -> None:
+        """A loop is about to start again."""
+
+    def unrolls(self, length: int) -> bool:
+        """Whether a loop over a lazy array takes its rows one by one, and not from its real value."""
+        return True
+
+    def fuses(self, function: Callable[..., Any]) -> bool:
+        """Whether it is another library's function that `translate` may know."""
+        return False
+
+    def translate(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Unwrapped | None:
+        """A call on another library's arrays, in NumPy's terms."""
+        return None

@@ -1,0 +1,232 @@
+"""What instrumented code calls for operators, attributes and loops. Each shows them to the active tape."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from algsimp.read.trace import kinds, operations, trees
+from algsimp.read.trace.arrays import LazyArray, current
+from algsimp.read.trace.bytecode.instrument import Hook
+from algsimp.read.trace.handler import Transparent
+from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
+from algsimp.read.trace.operations import ACTIVE, GETITEM, SETITEM, Operation
+from algsimp.read.trace.tape import Tape
+
+_SEQUENCES = frozenset((tuple, list, dict, str, range))
+_BUILT_IN = ATOMS | CONTAINERS
+_OPERANDS = ARRAYS | {LazyArray}
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+def _binary(operation: Operation) -> Hook:
+    function = operation.function
+
+    def hook(left: Any, right: Any) -> Any:
+        if (type(left) in ATOMS and type(right) in ATOMS) or (tape := ACTIVE.get()) is None:
+            return function(left, right)
+        if type(left) in _OPERANDS or type(right) in _OPERANDS:
+            return tape.apply(operation, (left, right), _NO_KEYWORDS)
+        return _between_objects(tape, operation, left, right)
+
+    return hook
+
+
+def _between_objects(tape: Tape, operation: Operation, left: Any, right: Any) -> Any:
+    """An operator with no array for an operand."""
+    moves_items = (
+        operation.name in ("add", "multiply", "bitwise_or") and {type(left), type(right)} <= _BUILT_IN
+    )
+    if moves_items or (kinds.holds_only_data(left) and kinds.holds_only_data(right)):
+        return operation.function(left, right)
+    return tape.apply_to_objects(operation, (left, right), {})
+
+
+def _unary(operation: Operation) -> Hook:
+    def hook(operand: Any) -> Any:
+        if type(operand) in ATOMS or (tape := ACTIVE.get()) is None:
+            return operation.function(operand)
+        return tape.apply(operation, (operand,), _NO_KEYWORDS)
+
+    return hook
+
+
+def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
+    def hook(target: Any, other: Any) -> Any:
+        if type(target) in ATOMS or type(target) is tuple:
+            return out_of_place(target, other)
+        if (tape := ACTIVE.get()) is None:
+            return operation.function(target, other)
+        if type(target) in CONTAINERS and kinds.is_passive(other):
+            tape.handler.stores(target)
+            return operation.function(target, other)
+        if type(target := current(target)) in ATOMS:
+            return out_of_place(target, other)
+        if type(target) in _OPERANDS:
+            return tape.apply(operation, (target, other), _NO_KEYWORDS)
+        return operation.function(*tape.handler.expose((target, other), operation.name))
+
+    return hook
+
+
+def _subscript(owner: Any, key: Any) -> Any:
+    kind = type(owner)
+    if (kind is np.ndarray and _is_basic(key)) or (tape := ACTIVE.get()) is None:
+        return owner[key]
+    if kind in _SEQUENCES or (kind not in _OPERANDS and trees.children(owner) is not None):
+        if type(key) in ATOMS or kinds.holds_only_data(key):
+            return owner[key]
+    elif kind in _OPERANDS or kinds.is_data(owner):
+        return tape.apply(GETITEM, (owner, key), _NO_KEYWORDS)
+    return operator.getitem(*tape.handler.expose((owner, key), "indexing"))
+
+
+def _is_basic(key: Any) -> bool:
+    """Whether it holds no array. A lazy bound of a slice is computed when NumPy reads it."""
+    kind = type(key)
+    return kind is int or kind is slice or (kind is tuple and _BASIC.issuperset(map(type, key)))
+
+
+_BASIC = frozenset((int, slice, types.NoneType, types.EllipsisType))
+
+
+def store_item(value: Any, owner: Any, key: Any) -> None:
+    if (tape := ACTIVE.get()) is None:
+        owner[key] = value
+    elif (
+        type(owner) in (dict, list)
+        and kinds.holds_only_data(key)
+        and (type(key) is not slice or kinds.is_passive(value))
+    ):
+        if type(value) not in ATOMS or type(key) not in ATOMS:
+            tape.handler.stores(owner)
+        owner[key] = value
+    elif type(owner) in _OPERANDS:
+        tape.apply(SETITEM, (owner, key, value), _NO_KEYWORDS)
+    else:
+        operator.setitem(*tape.handler.expose((owner, key, value), SETITEM.name))
+
+
+def _contains(item: Any, container: Any) -> bool:
+    is_hashed = type(container) in (dict, set, frozenset, str) and kinds.is_data(item)
+    return item in container if is_hashed else bool(_search(item, container))
+
+
+def _is(left: Any, right: Any) -> bool:
+    tape = ACTIVE.get()
+    return left is right if tape is None else tape.handler.is_same(current(left), current(right))  # type: ignore[no-any-return]
+
+
+_search = _binary(operations.CONTAINS)
+OPERATORS: dict[str, Hook] = {symbol: _binary(operation) for symbol, operation in operations.BINARY.items()}
+OPERATORS |= {f"{symbol}=": _in_place(x, OPERATORS[symbol]) for symbol, x in operations.IN_PLACE.items()}
+OPERATORS |= {f"{symbol}x": _unary(operation) for symbol, operation in operations.UNARY.items()}
+OPERATORS |= {"[]": _subscript, "in": _contains, "not in": lambda *pair: not _contains(*pair)}
+OPERATORS |= {"is": _is, "is not": lambda left, right: not _is(left, right)}
+
+
+def load_attribute(owner: Any, name: str) -> Any:
+    kind = type(owner)
+    if kind in _BUILT_IN or kind is np.ndarray or (tape := ACTIVE.get()) is None:
+        return getattr(owner, name)
+    if kind is types.ModuleType:
+        return tape.handler.attribute(owner, name)
+    if kind is LazyArray:
+        return load_attribute(owner.value, name) if owner.term is None else owner.tape.attribute(owner, name)
+    member = kinds.class_attribute(owner if issubclass(kind, type) else kind, name)
+    is_custom = kinds.is_written_in_python(kind, "__getattribute__") or (
+        (member is None or type(member) is property)
+        and kinds.is_written_in_python(kind, "__getattr__")
+        and name not in getattr(owner, "__dict__", ())
+    )
+    if not is_custom and type(member) is property and member.fget and not issubclass(kind, type):
+        return tape.call(tape.handler.class_member(kind, f"{name}.fget", member.fget), owner)
+    if is_custom or _is_python_descriptor(member, "__get__"):
+        tape.handler.expose((), f"the attribute {name}")
+    return tape.handler.attribute(owner, name)
+
+
+def _is_python_descriptor(member: Any, method: str) -> bool:
+    kind = type(member)
+    is_common = member is None or kind is types.FunctionType or issubclass(kind, Transparent)
+    return not is_common and kinds.is_written_in_python(kind, method)
+
+
+def store_attribute(value: Any, owner: Any, name: str) -> None:
+    if (tape := ACTIVE.get()) is not None:
+        kind = owner.__class__ if type(owner) is LazyArray else type(owner)
+        member = kinds.class_attribute(kind, name)
+        if member is None and (kind is np.ndarray or kind in ATOMS):  # it raises AttributeError
+            owner = owner.term.sample if type(current(owner)) is LazyArray else current(owner)
+        elif _stores_plainly(kind, member) and type(owner) is kind:
+            tape.handler.stores(owner, name)
+        else:
+            owner, value = tape.handler.expose((owner, value), f"setting {name}")
+            if type(owner) is LazyArray:
+                owner = tape.convert(owner, setattr)
+    setattr(owner, name, value)
+
+
+def _stores_plainly(kind: type, member: Any) -> bool:
+    """Whether setting the attribute only puts the value in the object's dict or slot."""
+    setter = kinds.class_attribute(kind, "__setattr__")
+    is_slot = type(member) is types.MemberDescriptorType and kind.__module__ != "builtins"
+    is_ordinary = setter in (object.__setattr__, types.SimpleNamespace.__setattr__)
+    return is_ordinary and (is_slot or not hasattr(type(member), "__set__"))
+
+
+def load_special(manager: Any, name: str) -> Any:
+    kind = type(manager := current(manager))
+    if (member := kinds.class_attribute(kind, name)) is None:
+        raise TypeError(f"{kind.__name__!r} object does not support the context manager protocol")
+    before_use(manager)
+    return member.__get__(manager, kind) if hasattr(type(member), "__get__") else member
+
+
+def before_store_global(value: Any, name: str) -> Any:
+    if (tape := ACTIVE.get()) is not None:
+        tape.handler.stores(sys._getframe(1).f_globals, name)
+    return value
+
+
+def before_iteration(iterable: Any) -> Any:
+    if (tape := ACTIVE.get()) is None or kinds.is_passive(iterable := current(iterable)):
+        return iterable
+    (iterable,) = tape.handler.expose((iterable,), "iteration")
+    return _exposing(iter(iterable))
+
+
+def _exposing(iterator: Iterator[Any]) -> Iterator[Any]:
+    """The items of an iterator that may do anything at each step, such as refill a buffer."""
+    for item in iterator:
+        yield item
+        before_effect(None)
+
+
+kinds.SAFE_GENERATORS[id(_exposing.__code__)] = _exposing
+
+
+def before_use(value: Any) -> Any:
+    if (tape := ACTIVE.get()) is None or type(value) is np.errstate or kinds.is_passive(value):
+        return value
+    return tape.handler.expose((value,), type(value))[0]
+
+
+def before_effect(_: None) -> None:
+    if (tape := ACTIVE.get()) is not None:
+        tape.handler.expose((), "this statement")
+
+
+def before_report(_: None) -> None:
+    if (tape := ACTIVE.get()) is not None:
+        tape.handler.reports()
+
+
+def before_repeat(loop: object) -> None:
+    if (tape := ACTIVE.get()) is not None:
+        tape.handler.repeats(loop)

@@ -1,0 +1,84 @@
+"""Tells the objects whose behaviour is fixed by Python and NumPy from those that may run any code."""
+
+from __future__ import annotations
+
+import gc
+import types
+from typing import Any
+
+import numpy as np
+
+from algsimp.read.numpy.operands import ShapeOf
+from algsimp.read.trace import trees
+from algsimp.read.trace.arrays import LazyArray
+
+NUMPY_SCALARS = frozenset(np.sctypeDict.values()) - {np.object_, np.void}
+ATOMS = frozenset((
+    bool, int, float, complex, str, bytes, range, types.NoneType, types.EllipsisType, np.finfo, np.iinfo,
+    *NUMPY_SCALARS,
+    *[getattr(np.dtypes, name) for name in np.dtypes.__all__], type(np._NoValue),  # type: ignore[attr-defined]
+))  # fmt: skip
+"""The types of values that never change and hold no other object."""
+ARRAYS = frozenset((np.ndarray, np.memmap))
+CONTAINERS = frozenset(
+    (tuple, list, dict, set, frozenset, slice, type({}.keys()), type({}.values()), type({}.items()))
+)
+_ITERATORS = frozenset(
+    type(make(items)) for make in (iter, reversed) for items in ([], range(0), {}, {}.values(), {}.items())
+) | {type(iter(items)) for items in ((), "", set(), np.ones(1))}
+_ADAPTERS = (enumerate, zip, reversed)
+MOST_OPERANDS = 4096
+"""A call with more items in its lists is not looked into, since that would take longer than it does."""
+
+SAFE_GENERATORS: dict[int, object] = {}
+"""The `id`s of the code of generators that show all that they do to the tape."""
+
+
+def is_data(value: Any) -> bool:
+    """Whether NumPy and Python's operators can work on it without running other code."""
+    kind = type(value)
+    if kind in ATOMS or kind is LazyArray or kind is ShapeOf:
+        return True
+    if kind in ARRAYS:
+        return not value.dtype.hasobject
+    return kind is type and (value in ATOMS or value.__module__ == "numpy")
+
+
+def holds_only_data(value: Any) -> bool:
+    """Whether it is data, or nested containers of data."""
+    leaves = trees.leaves(value, MOST_OPERANDS)
+    return all(is_data(x) or (type(x) in CONTAINERS and _is_flat_data(x)) for x in leaves)
+
+
+def _is_flat_data(container: Any) -> bool:
+    return type(container) not in (dict, slice) and ATOMS.issuperset(map(type, container))
+
+
+def is_passive(value: Any) -> bool:
+    """Whether indexing it, measuring it or iterating over it runs no code that the tape does not see."""
+    pending = [value]
+    while pending:
+        kind = type(value := pending.pop())
+        if kind in _ADAPTERS:
+            for part in gc.get_referents(value):  # its iterators, and the items that it gave last
+                pending += part if type(part) is tuple else [part]
+        elif kind is types.GeneratorType:
+            if id(value.gi_code) not in SAFE_GENERATORS:
+                return False
+        elif not (kind in CONTAINERS or kind in _ITERATORS or is_data(value) or trees.children(value)):
+            return False
+    return True
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """What a class or its bases hold under a name, with no descriptor run. None if they hold nothing."""
+    for base in kind.__mro__:
+        if name in (members := base.__dict__):
+            return members[name]
+    return None
+
+
+def is_written_in_python(kind: type, name: str) -> bool:
+    """Whether the class has this special method, and it is not one of the interpreter's own."""
+    found = class_attribute(kind, name)
+    return found is not None and type(found) not in (types.WrapperDescriptorType, types.MethodDescriptorType)

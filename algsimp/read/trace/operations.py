@@ -1,0 +1,239 @@
+"""What can be done to an array: each operator, NumPy function and method, with its lowering to the IR."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.operators import OPERATORS
+from algsimp.read.numpy import functions, library, operands
+
+Lowering = Callable[[Sequence[Any], Mapping[str, Any]], Any]
+_T = TypeVar("_T")
+
+ACTIVE: ContextVar[Any] = ContextVar("tape", default=None)
+"""The `Tape` of the call that this thread is tracing, or None."""
+DISPATCHER: type = type(np.sum)
+"""The type of the NumPy functions that other libraries can override."""
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_VIEWS = _names("""
+    T atleast_1d atleast_2d broadcast_to diag diagonal expand_dims flip getitem imag keep linalg.diagonal mT
+    matrix_transpose moveaxis permute_dims ravel real reshape squeeze swapaxes transpose
+""")
+_READ_ONLY_VIEWS = _names("broadcast_to diag diagonal imag linalg.diagonal")
+_CONVERSIONS = _names("asanyarray asarray atleast_1d atleast_2d real astype array")
+"""These give their operand back where it needs no change and no copy is asked for."""
+_COPIES = _names("array astype copy flatten full full_like positive")
+_QUERIES = _names("can_cast dtype iscomplexobj isrealobj isscalar len ndim result_type shape size")
+_FAILING = _names("inv matrix_power solve")
+_CREATORS = _names("empty eye full identity ones zeros")
+_BROADCASTING = _names("clip where")
+_UNINITIALIZED = {"empty": "zeros", "empty_like": "zeros_like"}
+_PURE = _names("""
+    ascontiguousarray broadcast_shapes dtype finfo iinfo isdtype isscalar issubdtype iterable promote_types
+""")
+"""Besides ufuncs, overridable functions and those with a lowering."""
+_REDUCTIONS = {op.combiner: op.name for op in OPERATORS.values() if op.combiner and op.name != "mean"}
+_DEFAULTS: dict[str, tuple[object, ...]] = {
+    "out": (None,), "where": (True,), "subok": (True, False), "device": (None, "cpu"), "like": (None,),
+    "dtype": (None,), "ndmin": (0,), "keepdims": (np._NoValue,),  # type: ignore[attr-defined]
+}  # fmt: skip
+"""Keywords, with the values for which they change nothing on a plain array."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Operation:
+    """Calling it shows the call to the active tape."""
+
+    name: str
+    function: Callable[..., Any]
+    """Does it to real values."""
+    lowering: Lowering | None = None
+    """Does it to nodes."""
+    spelling: str = ""
+    """For a Python operator, a format for source that applies it."""
+    arity: int = 0
+    """For an operator or a ufunc, the number of operands."""
+    is_elementwise: bool = False
+    is_python: bool = False
+    """Between Python numbers, it has Python's meaning."""
+    is_pure: bool = True
+    """It reads and writes nothing but its arguments."""
+    is_opaque: bool = False
+    """The IR can only call it, so `jit` gains nothing by recording it."""
+    is_view: bool = False
+    is_free: bool = False
+    """On a real array it touches no element."""
+    is_creator: bool = False
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        tape = ACTIVE.get()
+        return self.function(*args, **keywords) if tape is None else tape.apply(self, args, keywords)
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.name in _READ_ONLY_VIEWS
+
+    @property
+    def is_conversion(self) -> bool:
+        return self.name in _CONVERSIONS
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether NumPy raises an exception for some values."""
+        return self.name in _FAILING
+
+    def copies(self, keywords: Mapping[str, Any]) -> bool:
+        """Whether the result is a new array even if it has the operand's elements."""
+        return bool(keywords.get("copy", self.name in _COPIES))
+
+    def may_write(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+        """Whether the call may change an array that it is given."""
+        if self.arity:
+            return len(args) > self.arity or "out" in keywords
+        return not self.is_free
+
+
+def _operation(name: str, function: Callable[..., Any], lower: Lowering | None, **traits: Any) -> Operation:
+    is_free = name in _VIEWS or name in _QUERIES or name in ("asanyarray", "asarray")
+    traits = {"is_view": name in _VIEWS, "is_free": is_free, "is_creator": name in _CREATORS} | traits
+    traits.setdefault("is_elementwise", name in _BROADCASTING)
+    return Operation(name, function, lower, **traits)
+
+
+def _without_defaults(name: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {k: x for k, x in keywords.items() if not any(x is other for other in _DEFAULTS.get(k, ()))}
+    if name in _CONVERSIONS or name.endswith("_like"):
+        if kept.get("order") in (None, "K"):
+            kept.pop("order", None)
+        if kept.pop("copy", None) is False and name != "astype":
+            raise AlgsimpError(f"{name}(copy=False) is not supported")
+    return kept
+
+
+def _lowering(name: str) -> Lowering:
+    return lambda args, keywords: functions.call(name, args, _without_defaults(name, keywords))
+
+
+def _operator(name: str, function: Any, lower: Any, spelling: str, **traits: Any) -> Operation:
+    lowering = (lambda args, _: lower(*args)) if lower else None
+    traits = {"is_elementwise": bool(lower) and name != "matmul", "arity": spelling.count("{}")} | traits
+    return _operation(name, function, lowering, spelling=spelling, is_python=True, **traits)
+
+
+def keep(x: _T) -> _T:
+    """`x`, computed exactly as written: nothing is rewritten inside it or across it."""
+    return x if (tape := ACTIVE.get()) is None else tape.apply(KEEP, (x,), {})  # type: ignore[no-any-return]
+
+
+KEEP = _operation("keep", lambda x: x, _lowering("keep"), arity=1)
+BINARY = {
+    symbol: _operator(
+        operands.BINARY[symbol], function, functools.partial(operands.binary, symbol), f"{{}} {symbol} {{}}"
+    )
+    for symbol, function in operands.IN_PYTHON.items()
+}
+UNARY = {
+    symbol: _operator(name, function, functools.partial(operands.unary, symbol), f"{symbol}{{}}")
+    for symbol, name, function in (
+        ("-", "negative", operator.neg), ("+", "positive", operator.pos), ("~", "invert", operator.invert),
+    )
+}  # fmt: skip
+IN_PLACE = {
+    symbol: Operation(f"{symbol}=", getattr(operator, name))
+    for symbol, function in operands.IN_PYTHON.items()
+    if hasattr(operator, name := f"i{function.__name__.rstrip('_')}")
+}
+UPDATES = frozenset(IN_PLACE.values())
+ABS = _operator("absolute", abs, functions.FUNCTIONS["absolute"], "abs({})")
+DIVMOD = _operator("divmod", divmod, functions.FUNCTIONS["divmod"], "divmod({}, {})", is_elementwise=False)
+GETITEM = _operator("getitem", operator.getitem, operands.index, "{}[{}]", is_elementwise=False)
+SETITEM = Operation("item assignment", operator.setitem)
+CONTAINS = _operator("in", lambda item, container: item in container, None, "{} in {}")
+LEN = _operation("len", len, lambda args, _: operands.extent(args[0], 0))
+ROUND = Operation("round", round, is_python=True)
+
+_KNOWN: dict[int, Operation] = {
+    id(operation.function): operation for operation in (*BINARY.values(), *UNARY.values(), ABS, DIVMOD, ROUND)
+}
+_KNOWN |= {id(pow): dataclasses.replace(BINARY["**"], function=pow), id(operator.abs): ABS, id(keep): KEEP}
+_KNOWN |= {
+    id(kind): Operation(kind.__name__, kind, _lowering(kind.__name__), is_python=True)
+    for kind in (float, int)
+}
+_KNOWN |= {id(f): Operation(name, f, is_python=True) for name, f in vars(math).items() if callable(f)}
+del _KNOWN[id(math.prod)], _KNOWN[id(math.fsum)]  # they take iterables
+known = _KNOWN.get
+"""The operation for the `id` of a function that `operation_of` has met."""
+
+
+def operation_of(function: Any) -> Operation | None:
+    """For an operator, or a public function of NumPy, `math` or `scipy.special`. None for any other."""
+    if (found := known(id(function))) is None and (found := _describe(function)) is not None:
+        _KNOWN[id(function)] = found
+    return found
+
+
+def _describe(function: Any) -> Operation | None:
+    if (path := library.path_of(function)) is None:
+        return None
+    name = functions.name_of(function) or _UNINITIALIZED.get(path.removeprefix("numpy."))
+    is_opaque = name is not None and name not in functions.FUNCTIONS
+    lowering, short = name and _lowering(name), function.__name__
+    if type(function) is np.ufunc:
+        is_elementwise = function.signature is None and function.nout == 1
+        return Operation(short, function, lowering or None, arity=function.nin, is_elementwise=is_elementwise)
+    if name is None and not path.startswith("numpy."):
+        return None
+    is_pure = bool(name) or short in _PURE or (type(function) is DISPATCHER and not short.startswith("save"))
+    short = short if is_opaque or name is None or "." not in name else name
+    is_opaque = is_opaque and not library.is_continuous(path)
+    return _operation(short, function, lowering or None, is_pure=is_pure, is_opaque=is_opaque)
+
+
+@functools.lru_cache(maxsize=256)
+def ufunc_method(ufunc: np.ufunc, name: str) -> Operation:
+    """Such as `np.add.reduce`."""
+    reduction = _REDUCTIONS.get(ufunc.__name__) if name == "reduce" and operation_of(ufunc) else None
+    if reduction is None:
+        return Operation(f"{ufunc.__name__}.{name}", getattr(ufunc, name), is_pure=bool(operation_of(ufunc)))
+    lower = _lowering(reduction)
+    return Operation(
+        reduction, ufunc.reduce, lambda args, given: lower(args, given if args[1:] else {"axis": 0, **given})
+    )
+
+
+@functools.cache
+def method(name: str) -> Operation:
+    """A method of arrays. Its first operand is the array."""
+
+    def call(owner: Any, /, *args: Any, **keywords: Any) -> Any:
+        return getattr(owner, name)(*args, **keywords)
+
+    def lowering(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        return functions.call_method(name, args[0], args[1:], _without_defaults(name, keywords))
+
+    is_pure = name not in ("dump", "tofile")
+    return _operation(name, call, lowering if name in functions.METHODS else None, is_pure=is_pure)
+
+
+@functools.cache
+def attribute(name: str) -> Operation:
+    """An attribute of arrays that is not a method."""
+    lower = functions.ATTRIBUTES.get(name)
+    lowering = (lambda args, _: lower(*args)) if lower else None
+    return _operation(name, operator.attrgetter(name), lowering, is_free=True)

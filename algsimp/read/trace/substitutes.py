@@ -1,0 +1,91 @@
+"""Functions written again in terms that the tape can record. They are traced in place of the originals."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def _map(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
+    return (function(*items) for items in zip(*iterables, strict=False))
+
+
+def _reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any], *initial: Any) -> Any:
+    items = [*initial, *iterable]
+    if not items:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    total = items[0]
+    for item in items[1:]:
+        total = function(total, item)
+    return total
+
+
+def _iterable(y: Any) -> bool:
+    return isinstance(y, np.ndarray) and y.ndim > 0
+
+
+def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
+    arrays = [np.asarray(x) for x in args]
+    shape = np.broadcast_shapes(*[x.shape for x in arrays])
+    return tuple([x if x.shape == shape else stretched(x, shape) for x in arrays])
+
+
+def stretched(array: Any, shape: tuple[int, ...]) -> Any:
+    """The view that `np.broadcast_arrays` makes, which unlike `np.broadcast_to`'s can be written to."""
+    return np.broadcast_arrays(array, np.broadcast_to(False, shape))[0]
+
+
+def _piecewise(x: Any, condlist: Sequence[Any], funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
+    conditions = list(condlist)
+    if len(funclist) > len(conditions):
+        conditions.append(~_reduce(np.logical_or, conditions))
+    y = np.zeros_like(x)
+    for condition, function in zip(conditions, funclist, strict=True):
+        if not callable(function):
+            y[condition] = function
+        elif selects_any(condition):
+            y[condition] = function(x[condition], *args, **kw)
+    return y
+
+
+def selects_any(mask: Any) -> bool:
+    """Whether a piece is in use. A tape with no values takes it to be, since its pieces have no effects."""
+    return bool(mask.any())
+
+
+def _has_plain_pieces(x: Any = None, condlist: Any = None, funclist: Any = None, *_: Any) -> bool:
+    """Whether each condition is a boolean array of the shape of `x`, and has its function."""
+    if not (
+        isinstance(x, np.ndarray) and type(condlist) in (list, tuple) and type(funclist) in (list, tuple)
+    ):
+        return False
+    masks = [mask for mask in condlist if isinstance(mask, np.ndarray) and mask.dtype == bool]
+    are_masks = len(masks) == len(condlist) > 0 and all(mask.shape == x.shape for mask in masks)
+    return are_masks and x.ndim > 0 and len(funclist) - len(condlist) in (0, 1)
+
+
+def _in_python(function: Any) -> types.FunctionType:
+    """The body of a function that NumPy itself writes in terms of others."""
+    body: types.FunctionType = function.__wrapped__
+    return body
+
+
+FOR_ARRAYS: dict[int, Any] = {
+    id(np.broadcast_arrays): _broadcast_arrays,
+    id(np.iterable): _iterable,
+    **{
+        id(function): _in_python(function)
+        for function in (np.allclose, np.fliplr, np.flipud, np.isclose, np.iscomplex, np.isreal, np.trapezoid)
+    },
+}
+"""By the `id` of the original. For calls on plain data, some of which is lazy or large."""
+HIGHER_ORDER: dict[int, tuple[Any, Callable[..., bool]]] = {
+    id(map): (_map, lambda *args: len(args) > 1 and type(args[-1]) is not bool),
+    id(functools.reduce): (_reduce, lambda *args: len(args) == 2),
+    id(np.piecewise): (_piecewise, _has_plain_pieces),
+}
+"""The same for functions that take functions, with a test of the arguments that each can serve."""

@@ -1,0 +1,134 @@
+"""Recorded values: a node, with what the tape needs to know of the array that NumPy would have made."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from algsimp.ir import shapes
+from algsimp.ir.build import Weak
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Node
+from algsimp.read.trace import trees
+from algsimp.read.trace.operations import GETITEM, Operation
+
+
+class Term:
+    """Never changed, so one serves every call that records the same operations."""
+
+    def __init__(self, value: Node | Weak, kind: type, inputs: int = 0, in_c_order: bool = True) -> None:
+        self.value = value
+        self.node = value.node if isinstance(value, Weak) else value
+        self.kind = kind
+        """The type of the real value: `np.ndarray`, a NumPy scalar's or a Python number's."""
+        self.inputs = inputs
+        """One bit for each input that it reads, where the inputs are numbered."""
+        self.in_c_order = in_c_order
+        """NumPy would certainly lay it out in C order, gaps aside."""
+        self.is_weak = isinstance(value, Weak)
+        self.integer: int | None = None
+        """For an input that is a Python integer, one that fits the same dtypes."""
+
+    @functools.cached_property
+    def sample(self) -> Any:
+        """A real value of the same type, dtype and shape, which takes no memory."""
+        if self.kind is not np.ndarray:
+            return self.kind(self.integer or 0)
+        shape = [dim if isinstance(dim, int) else shapes.nominal_size((dim,)) for dim in self.node.shape]
+        return np.broadcast_to(np.zeros((), self.node.dtype), shape)
+
+
+def symbolic_term(value: Node | Weak, inputs: int = 0) -> Term:
+    """The term of an array or a Python number of which nothing else is known."""
+    kind = type(value.node.dtype.type().item()) if isinstance(value, Weak) else np.ndarray
+    return Term(value, kind, inputs)
+
+
+def input_term(node: Node, value: Any, inputs: int = 0) -> Term:
+    """The term of an input, given an array or a number that it may stand for."""
+    if type(value) in (int, float, complex):
+        term = Term(Weak(node), type(value), inputs)
+        term.integer = value if type(value) is int else None
+        return term
+    if not isinstance(value, np.ndarray):
+        return Term(node, type(value) if isinstance(value, np.generic) else np.ndarray, inputs)
+    steps = [abs(step) for step, n in zip(value.strides, value.shape, strict=True) if step and n > 1]
+    return Term(node, np.ndarray, inputs, steps == sorted(steps, reverse=True))
+
+
+def integer_class(number: int) -> int:
+    """The same for integers that fit the same dtypes."""
+    return -(~number).bit_length() - 1 if number < 0 else number.bit_length()
+
+
+def lower(operation: Operation, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """The operation's result, with a term for each array. Its operands are terms and constants."""
+    if operation.lowering is None:
+        raise AlgsimpError(f"{operation.name} is not supported by simplify; algsimp.jit runs it in NumPy")
+    given = tuple(args), dict(keywords)
+    terms = [leaf for leaf in trees.leaves(given) if type(leaf) is Term]
+    if any(term.integer is not None for term in terms):  # NumPy refuses an integer that does not fit
+        operation.lowering(*trees.map_leaves(_literal, given))
+    result = operation.lowering(*trees.map_leaves(lambda x: x.value if type(x) is Term else x, given))
+    inputs = functools.reduce(int.__or__, [term.inputs for term in terms], 0)
+    in_c_order = all(term.in_c_order for term in terms)
+
+    def as_term(value: Any) -> Any:
+        if isinstance(value, Weak):
+            return symbolic_term(value, inputs)
+        if not isinstance(value, Node):
+            return value
+        is_scalar = not value.shape and _gives_scalar(operation, value, given)
+        keeps_order = len(value.shape) < 2 or (in_c_order and not _transposes(value, terms))
+        return Term(value, value.dtype.type if is_scalar else np.ndarray, inputs, keeps_order)
+
+    return tuple(map(as_term, result)) if type(result) is tuple else as_term(result)
+
+
+def _literal(leaf: Any) -> Any:
+    return leaf if type(leaf) is not Term else leaf.value if leaf.integer is None else leaf.integer
+
+
+def _transposes(node: Node, operands: Sequence[Term]) -> bool:
+    """Whether its layout may be other than its operands'."""
+    is_product = node.operator.kind in ("contraction", "opaque") and node.op != "matmul"
+    return is_product or any(view.op == "transpose" for view in views_down_from(node, operands))
+
+
+def views_down_from(node: Node, operands: Sequence[Term]) -> list[Node]:
+    """`node`, the node that it is a view of, and so on, as far as one of `operands`."""
+    chain, ends = [node], {term.node for term in operands}
+    while chain[-1].operator.view and chain[-1] not in ends:
+        chain.append(chain[-1].args[0])
+    return chain
+
+
+def _gives_scalar(operation: Operation, node: Node, given: Any) -> bool:
+    """Whether a result of rank 0 is a scalar and not an array. Where no rule says, NumPy is asked."""
+    if (operation.arity and operation is not GETITEM and not operation.is_view) or _is_reduced(node, given):
+        return True
+    args, keywords = trees.map_leaves(lambda x: x.sample if type(x) is Term else x, given)
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        return type(operation.function(*args, **keywords)) is not np.ndarray
+    return True
+
+
+def _is_reduced(node: Node, given: Any) -> bool:
+    is_operand = any(type(leaf) is Term and leaf.node is node for leaf in trees.leaves(given))
+    return node.operator.kind == "reduction" and not is_operand
+
+
+def frozen(value: Any) -> Hashable:
+    """A key that tells apart all the operands that may lower differently."""
+    kind = type(value)
+    if kind is Term:
+        return value  # type: ignore[no-any-return]
+    if kind is dict:
+        return tuple([(name, frozen(item)) for name, item in value.items()])
+    if (items := trees.children(value)) is not None:
+        return kind, *map(frozen, items)
+    return kind, repr(value) if isinstance(value, float | complex | np.generic) else value

@@ -1,0 +1,189 @@
+"""Functions that are not formulas run their Python at every call, and are still fused."""
+
+import collections
+import contextlib
+import itertools
+import logging
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.ndimage
+
+from algsimp import jit
+from tests.lazy.support import LARGE, assert_same, check, draw, native_calls
+
+pytestmark = pytest.mark.usefixtures("no_trial")
+
+
+def wave(x):
+    return np.sin(x) * np.cos(2 * x) + x / 3
+
+
+def validated(x):
+    x = np.asarray(x, dtype=float)
+    if np.any(x < 0):
+        raise ValueError("negative")
+    return pd.Series(wave(x)) if isinstance(x, pd.Series) else wave(x)
+
+
+def converges(a):
+    root = a * 1.0
+    while np.abs(root * root - a).max() > 1e-9:
+        root = (root + a / root) / 2
+    return root
+
+
+def updates_its_argument(x):
+    before = wave(x)
+    x -= x.mean()
+    x[0] = 7
+    x[x > 0] = np.sqrt(x[x > 0])
+    return before + x
+
+
+def through_views(x):
+    y = x * 2
+    before, tail = y + 1, y[1:]
+    tail *= 3
+    y.shape = (-1, 2)
+    return wave(before), y, tail
+
+
+def logs(x):
+    y = wave(x)
+    logging.getLogger(__name__).debug("half way")
+    with contextlib.suppress(KeyError):
+        return y * 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        validated, converges, updates_its_argument, through_views, logs,
+        lambda x: wave(x) if x.sum() > 0 else -x,
+        lambda x: wave(x[np.argsort(x / 3)]),
+        lambda x: wave(scipy.ndimage.gaussian_filter(x * 2, 1)),
+        lambda x: wave(np.frombuffer(x * 2)) + len((x + 1).tolist()),
+        lambda x: wave(np.vectorize(abs)(x - 1)),
+        lambda x: collections.OrderedDict(a=x * 2 + x / 3),
+    ],
+)  # fmt: skip
+def test_fusion_goes_on(function, counts):
+    check(function, (draw(LARGE),), (draw(LARGE + 10, seed=1),))
+    assert counts["lazy"] == 4
+
+
+def test_validation_raises_at_any_call():
+    with pytest.raises(ValueError, match="negative"):
+        check(validated, (draw(),))(-draw())
+
+
+def test_what_python_reads_in_mid_call_has_numpys_bits():
+    x = np.arange(1.0, LARGE) * 49
+
+    def function(x):
+        quotient = x / 49 + 0 * x
+        return np.floor(np.array(quotient.tolist())), np.searchsorted(quotient, quotient), int((x / 49)[0])
+
+    jitted = jit(function)
+    for _ in range(4):
+        assert_same(jitted(x), function(x), exact=True)
+
+
+def test_an_argument_that_is_changed_under_another_name():
+    state = np.ones(LARGE)
+
+    def refill():
+        for k in range(3):
+            state.fill(k)
+            yield state
+
+    def function(x):
+        first = wave(x)
+        state[:] = 5
+        return first + wave(x) + sum(batch * 2 for batch in refill())
+
+    want = function(state)
+    state[:] = 1
+    assert_same(jit(function)(state), want)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: lambda x: x * 2 + rng.normal(size=x.shape),
+        lambda rng: lambda x: x * rng.random() + np.random.rand(),
+        lambda rng: lambda x: (rng.shuffle(y := x.reshape(-1, 2) * 2), y + 1)[1],
+        lambda rng: (lambda ticks: lambda x: x * next(ticks))(itertools.count()),
+    ],
+)
+def test_random_draws_are_numpys_own(make):
+    def draws(wrap):
+        np.random.seed(1)
+        function = wrap(make(np.random.default_rng(1)))
+        return [function(draw()) for _ in range(4)]
+
+    assert_same(draws(jit), draws(lambda function: function))
+
+
+def test_errors_that_the_function_traps():
+    def with_errstate(x):
+        before = 1 / (x - x[0])
+        with np.errstate(divide="raise"):
+            try:
+                return 2 / (x - x[0])
+            except FloatingPointError:
+                return before
+
+    def with_warnings(x):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            try:
+                return np.log(x - 1) * 2
+            except RuntimeWarning:
+                return x * 0
+
+    with np.errstate(divide="ignore"):
+        check(with_errstate, (draw(),), fused=False)
+    check(with_warnings, (draw(),), fused=False)
+
+
+def test_frames_are_the_functions_own():
+    class Base:
+        def scale(self, x):
+            return x * 2
+
+    class Derived(Base):
+        def scale(self, x):
+            y = super().scale(x)
+            warnings.warn("look here", stacklevel=1)
+            return eval("y + 1"), sorted(locals())
+
+    with pytest.warns(UserWarning) as notes:
+        check(Derived().scale, (draw(),), fused=False)
+    assert len({(note.filename, note.lineno) for note in notes}) == 1
+
+
+def test_a_long_loop_reuses_one_body(counts):
+    def steps(u, count):
+        for k in range(count):
+            u = u + (0.01 + k / 1e6) * (u - u * u)
+        return u
+
+    jitted = check(steps, (draw(LARGE), 300))
+    result, kernels = native_calls(jitted, draw(LARGE), 1000)
+    assert_same(result, steps(draw(LARGE), 1000))
+    assert counts["compiled"] <= 6 and 20 < kernels < 100
+
+
+def test_a_stencil_is_one_kernel_a_step():
+    def steps(a, b):
+        for _ in range(50):
+            b[1:-1, 1:-1] = 0.25 * (a[1:-1, :-2] + a[1:-1, 2:] + a[2:, 1:-1] + a[:-2, 1:-1])
+            a, b = b, a
+        return a
+
+    jitted = check(steps, (draw((90, 90)), draw((90, 90))), mode="exact")
+    assert native_calls(jitted, draw((90, 90)), draw((90, 90)))[1] == 50

@@ -1,0 +1,68 @@
+"""A function that gains nothing goes back to plain calls, and pays little to find that out."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from algsimp import jit
+from algsimp.lazy import jitted as module
+from tests.lazy.support import assert_same, draw
+
+
+def average(x):
+    total = 0.0
+    for k in range(len(x)):
+        total = 0.9 * total + 0.1 * x[k]
+    return total
+
+
+def validated(x):
+    if (x < 0).any():
+        raise ValueError("negative")
+    return np.sin(x) * np.cos(x)
+
+
+@pytest.mark.parametrize(
+    "function", [average, np.sort, lambda x: x @ x, lambda x: np.unique(x + 1), lambda x: x[::2]]
+)
+def test_nothing_is_compiled_where_nothing_can_be_gained(function, counts):
+    jitted = jit(function)
+    for _ in range(5):
+        assert_same(jitted(draw(1000)), function(draw(1000)))
+    assert counts["compiled"] == 0 and counts["traced"] == 1 and counts["lazy"] <= 1
+
+
+@pytest.mark.parametrize(("lazy_seconds", "stays_lazy"), [(1, True), (3, False)])
+def test_the_quicker_way_wins(lazy_seconds, stays_lazy, counts, monkeypatch):
+    ticks = itertools.count(step=2)
+    monkeypatch.setattr(
+        module.time, "perf_counter", lambda: next(ticks) + counts["lazy"] * (lazy_seconds - 2)
+    )
+    jitted, x = jit(validated), draw(20_000)
+    for _ in range(10):
+        jitted(x)
+    before = counts["lazy"]
+    jitted(x)
+    assert counts["lazy"] - before == stays_lazy
+    assert ("plain calls were quicker" in jitted.explain(x)) != stays_lazy
+
+
+def test_each_size_has_its_own_verdict(counts):
+    jitted = jit(validated)
+    for _ in range(3):
+        jitted(draw(10))
+    assert counts["lazy"] == 1
+    jitted(draw(20_000))
+    assert counts["lazy"] == 2
+
+
+def test_programs_that_never_repeat_are_given_up(counts):
+    def function(x, k):
+        validated(x)
+        return np.nan_to_num(x * 2 + 1, nan=k)
+
+    jitted, x = jit(function), draw(20_000)
+    for k in range(30):
+        jitted(x, k / 7)
+    assert counts["lazy"] < 15
