@@ -39,6 +39,8 @@ class Context:
     """Fixed nodes that lie outside the part being rewritten, so that their cost is not its concern."""
     domain: Domain = field(default_factory=lambda: Domain((), FactTable({})))
     """What the program's own domain adds to `facts`."""
+    current_domain: Domain = field(default_factory=lambda: Domain((), FactTable({})))
+    """The same for the form that is being rewritten, whose nodes may be new."""
     as_written: set[Node] = field(default_factory=set)
     """Operations that the accuracy check took back. Their operands may still change."""
     observer: Callable[[str, Any], None] | None = None
@@ -53,6 +55,10 @@ class Context:
     def leaves_arithmetic_to_steps(self) -> bool:
         """The normal forms order sums and products sooner than rules. Only a thorough search has both."""
         return "collect_terms" in self.rules.steps and not self.budget.thorough
+
+    def domain_of(self, outputs: Sequence[Node]) -> Domain:
+        """Empty where no guard could check a fact."""
+        return Domain(() if self.mode == "exact" or self.unconditional else outputs, self.facts)
 
     def settle(self, node: Node) -> Node:
         """What every new node goes through."""

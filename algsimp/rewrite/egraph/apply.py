@@ -148,14 +148,23 @@ class Applier:
         if subject.op == "constant":
             return False
         # The condition is listed all the same, so the equal term that shows it is no premise.
-        if not any(predicate.is_implied(other, context.domain) for other in self._equals(subject)):
-            if match.rule.tier != "partial" or not context.domain.may_assume(match.target):
-                return False
-            if _is_refuted(predicate, subject, self.graph):
+        domains, equals = (context.domain, context.current_domain), self._equals(subject)
+        if not any(predicate.is_implied(other, domain) for domain in domains for other in equals):
+            if match.rule.tier != "partial" or not self._may_assume(predicate, subject, match.target):
                 return False
             match.is_assumed = True
         match.conditions.append(predicate.as_node(subject))
         return True
+
+    def _may_assume(self, predicate: Predicate, subject: Node, target: Node) -> bool:
+        """Whether the program has no use for what `target` is where the condition fails."""
+        context = self._context
+        if (opposite := predicate.opposite) and opposite.holds(subject, context.facts):
+            return False
+        domains = (context.domain, context.current_domain)
+        if predicate.name in (">", "<"):  # on the bound it is often a pole, which `arctan` would absorb
+            return any(domain.is_strict(other) for domain in domains for other in self._equals(target))
+        return all(domain.may_assume(other) for domain in domains for other in self._equals(target))
 
     def _equals(self, node: Node) -> list[Node]:
         graph = self.graph
@@ -178,9 +187,3 @@ class Applier:
                 match.premises.append((subject, other))
                 return True
         return False
-
-
-def _is_refuted(predicate: Predicate, subject: Node, graph: Graph) -> bool:
-    """Whether the facts show that an assumption could never hold."""
-    opposite = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}.get(predicate.name)
-    return opposite is not None and predicate._replace(name=opposite).holds(subject, graph.context.facts)

@@ -13,10 +13,9 @@ from collections.abc import Hashable
 
 from algsimp.ir.node import DType, Node
 from algsimp.rewrite.rulebook.match import Matcher, matching_literal
-from algsimp.rewrite.rulebook.rule import Rule
+from algsimp.rewrite.rulebook.rule import MOST_OPERANDS, Rule
 from algsimp.rewrite.rulebook.ruleset import REORDER, STABLE, RuleSet, shipped
 
-MOST_OPERANDS = 3
 OPAQUE = 0
 """The symbol of an e-node that no pattern can match."""
 CONSTANT = 1
@@ -96,12 +95,7 @@ class Encoding:
 def encode(rules: RuleSet, mode: str, *, reorders: bool) -> Encoding:
     """Without `reorders`, the shipped associativity rules sit out."""
     resting = set() if reorders else {rule for rule in shipped().rules if rule.family == REORDER}
-    chosen = [
-        rule
-        for rule in rules.rules
-        if not (rule.family == STABLE or rule.is_idle or rule in resting)
-        and all(len(part.args) <= MOST_OPERANDS for part in rule.left_parts)
-    ]
+    chosen = [rule for rule in rules.rules if not (rule.family == STABLE or rule.is_idle or rule in resting)]
     if mode == "exact":  # integer arithmetic is exact whatever the tier
         chosen = [
             rule if rule.tier == "exact" else dataclasses.replace(rule, kinds="iu")

@@ -14,7 +14,8 @@ from typing import Any
 from egglog import bindings
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.rewrite.egraph.encoding import MOST_OPERANDS, Encoding
+from algsimp.rewrite.egraph.encoding import Encoding
+from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
 
 Row = tuple[int, int, int, tuple[int, ...]]
 """A term's number, symbol and label, and its operands' numbers."""

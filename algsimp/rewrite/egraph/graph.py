@@ -17,8 +17,9 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
-from algsimp.rewrite.egraph.encoding import CONSTANT, MOST_OPERANDS, OPAQUE, Encoding
+from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
+from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
 
 if TYPE_CHECKING:
     from algsimp.rewrite.egraph.engine import Engine, Row

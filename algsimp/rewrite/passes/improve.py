@@ -16,14 +16,21 @@ from algsimp.rewrite.tensor.apply import moved
 
 def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     best = _unchanged(outputs, context)
+    context.current_domain = context.domain
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
-        candidates = _candidates(best.outputs, context, propose=count == 0 or context.budget.thorough)
+        candidates = _candidates(
+            _unchanged(best.outputs, context) if count else best,
+            context,
+            propose=count == 0 or context.budget.thorough,
+        )
         if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
             candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]
+        if candidates[0].outputs != tuple(outputs):
+            context.current_domain = context.domain_of(candidates[0].outputs)
         found = rewritten(candidates, context)
         latest = found or candidates[0]
         if (shifted := moved(latest.outputs, context)) and shifted.cost <= latest.cost:
@@ -38,9 +45,9 @@ def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:
     return context.candidate(outputs, {node: node for node in walk(outputs, stop=context.fixed)}, (), ())
 
 
-def _candidates(outputs: Sequence[Node], context: Context, *, propose: bool) -> list[Candidate]:
+def _candidates(same: Candidate, context: Context, *, propose: bool) -> list[Candidate]:
     """Distinct forms, the cheapest first. Only those with its conditions may share its e-graph."""
-    same = _unchanged(outputs, context)
+    outputs = same.outputs
     most = 1 if context.budget.rounds == 1 else None
 
     found: list[Candidate] = []

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from algsimp.analysis.domain import Domain
 from algsimp.analysis.facts import FactTable
 from algsimp.answer import Answer
 from algsimp.budget import as_budget
@@ -39,7 +38,7 @@ def search(program: Program, options: Options) -> Answer:
     context = Context(
         mode=options.mode,
         rules=_trusted(RuleSet.of(options.rules), options.mode),
-        price=as_cost_model(options.cost),
+        price=functools.cache(as_cost_model(options.cost)),
         budget=as_budget(options.budget).for_size(len(program.nodes())),
         facts=FactTable(program.inputs, usual_inputs=not options.unconditional),
         unconditional=options.unconditional,
@@ -113,11 +112,11 @@ def _protected(outputs: tuple[Node, ...], context: Context) -> tuple[Node, ...]:
     """Marks what the mode protects, in the program and in the context."""
     if context.mode == "safe":
         outputs = protect.mark_differences(outputs, context.facts)
-        context.fixed = protect.fixed_nodes(outputs, context.facts)
+    context.domain = context.domain_of(outputs)
+    if context.mode == "safe":
+        context.fixed = protect.fixed_nodes(outputs, context.facts, context.domain)
     else:
         context.fixed = {node for node in walk(outputs) if node.op == "keep"}
-    has_guard = context.mode != "exact" and not context.unconditional
-    context.domain = Domain(outputs if has_guard else (), context.facts)
     return outputs
 
 

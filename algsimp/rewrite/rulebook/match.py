@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
@@ -14,7 +15,7 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, DType, Node, constant, make, real_dtype, walk
 from algsimp.rewrite.rulebook.fold import fit
-from algsimp.rewrite.rulebook.rule import NARROW, Condition, Rule, reduces_any_axes
+from algsimp.rewrite.rulebook.rule import MOST_OPERANDS, NARROW, Condition, Rule, reduces_any_axes
 
 Bindings = dict[Node, Node]
 """Each part of a pattern, and the node that it matched."""
@@ -175,13 +176,16 @@ class Matcher:
     """Finds the rules whose left side a node has, as it is written."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        self._by_root: dict[str, list[Rule]] = defaultdict(list)
-        self._by_operands: dict[tuple[str, ...], list[Rule]] = {}
+        self._by_top: dict[tuple[str, ...], list[tuple[int, Rule]]] = defaultdict(list)
+        """By the operator at the top of the left side, then those of its operands."""
+        self._candidates: dict[tuple[str, ...], list[Rule]] = {}
         self._operators: set[frozenset[str]] = set()
-        for rule in rules:
+        for place, rule in enumerate(rules):
             self._operators.add(frozenset(node.op for node in rule.left_parts if node.args).difference(SUMS))
-            self._by_root[rule.left.op].append(rule)
-        self.roots = frozenset(self._by_root)
+            operands = ["constant" if arg in rule.constants else arg.op for arg in rule.left.args]
+            for order in (operands, operands[::-1])[: 1 + rule.left.operator.commutative]:
+                self._by_top[rule.left.op, *order].append((place, rule))
+        self.roots = frozenset(top[0] for top in self._by_top)
 
     def can_match(self, present: set[str]) -> bool:
         """Whether some rule's operators, sums aside, are all there."""
@@ -189,9 +193,12 @@ class Matcher:
 
     def candidates(self, *operators: str) -> list[Rule]:
         """The rules that could match the first operator, applied to results of the others."""
-        if (rules := self._by_operands.get(operators)) is None:
-            rules = [rule for rule in self._by_root.get(operators[0], ()) if _takes(rule, operators[1:])]
-            self._by_operands[operators] = rules
+        if (rules := self._candidates.get(operators)) is None:
+            if operators[0] not in self.roots or len(operators) > MOST_OPERANDS + 1:
+                return []
+            tops = itertools.product(operators[:1], *[(op, "input") for op in operators[1:]])
+            found = {place: rule for top in tops for place, rule in self._by_top.get(top, ())}
+            rules = self._candidates[operators] = [found[place] for place in sorted(found)]
         return rules
 
     def matching(self, node: Node) -> Iterator[tuple[Rule, Bindings]]:
@@ -207,14 +214,6 @@ class Matcher:
     def all(self, node: Node, facts: FactTable) -> Iterator[tuple[Rule, Bindings]]:
         """The matches whose conditions are all proved."""
         return (match for match in self.matching(node) if _applies(*match, facts))
-
-
-def _takes(rule: Rule, operators: tuple[str, ...]) -> bool:
-    wanted = ["constant" if arg in rule.constants else arg.op for arg in rule.left.args]
-    orders = (operators, operators[::-1]) if rule.left.operator.commutative else (operators,)
-    return len(operators) == len(wanted) and any(
-        all(want in ("input", op) for want, op in zip(wanted, order, strict=True)) for order in orders
-    )
 
 
 def _applies(rule: Rule, bound: Bindings, facts: FactTable) -> bool:

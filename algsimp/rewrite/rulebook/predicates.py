@@ -107,6 +107,12 @@ class Predicate(NamedTuple):
         return domain.is_nonzero(node) if self == NON_ZERO else self.holds(node, domain.facts)
 
     @property
+    def opposite(self) -> Predicate | None:
+        """For an ordering, the one that holds of every other number."""
+        name = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}.get(self.name)
+        return None if name is None else self._replace(name=name)
+
+    @property
     def assumable(self) -> bool:
         """Whether a guard can check it."""
         return self.name == "finite" or self.name in COMPARISONS

@@ -34,6 +34,8 @@ TIERS = ("exact", "real", "partial")
 BOOLEAN_VARIABLES = ("p", "q")
 MAX_PATTERN = 40
 """A larger side is a query whose joins egglog cannot plan in useful time."""
+MOST_OPERANDS = 3
+"""An e-node has this many places for operands."""
 NARROW = np.dtype(np.float32)
 """In a pattern, any float dtype that is narrower than the rule's."""
 EXTENT = "n"
@@ -255,6 +257,8 @@ class _PatternReader:
         for node in order:
             if node.op == "constant" and node.dtype == NARROW:
                 raise AlgsimpError("a literal cannot meet a narrow variable")
+            if len(node.args) > MOST_OPERANDS:
+                raise AlgsimpError(f"in a rule, {node.op} may have at most {MOST_OPERANDS} operands")
             if node.op == "constant" and node.shape:
                 raise AlgsimpError("an array cannot stand in a rule: its literals are numbers")
             if node.args and node.dtype not in {self._number, BOOL, COMPLEX128, *self._narrow}:
