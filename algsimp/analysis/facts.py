@@ -19,6 +19,7 @@ __all__ = [
 
 USUAL_MAGNITUDE = {4: 1e6, 8: 1e30}
 """By item size: a regrouped product must stay in range for inputs between this and its reciprocal."""
+_PRODUCTS = ("multiply", "divide")
 _FUNCTION_ULPS = 4
 """How far NumPy's or a kernel's transcendental function may be from the true value."""
 _WHOLE_FLOATS = 2.0**53
@@ -45,8 +46,20 @@ class FactTable(dict[Node, Facts]):
             return _of_constant(node)
         if node.op == "input":
             return self._of_input(node)
-        args = [self[arg] for arg in node.args]
-        return derived(node, args)
+        facts = derived(node, [self[arg] for arg in node.args])
+        if node.op in _PRODUCTS and facts.low < 0 < facts.high and node.dtype.kind == "f":
+            return self._with_paired_sign(node, facts)
+        return facts
+
+    def _with_paired_sign(self, node: Node, facts: Facts) -> Facts:
+        """`a*x*x` and `a/x/x` have the sign of `a`."""
+        for inner, repeated in (node.args, node.args[::-1]):
+            for rest, factor in (inner.args, inner.args[::-1]) if inner.op in _PRODUCTS else ():
+                if factor is repeated and self[rest].low >= 0:
+                    return facts._replace(low=0.0)
+                if factor is repeated and self[rest].high <= 0:
+                    return facts._replace(high=0.0)
+        return facts
 
     def _of_input(self, node: Node) -> Facts:
         declared = self._inputs[node.name].range if node.name in self._inputs else None

@@ -33,10 +33,6 @@ def packed_values(entries: Sequence[Any], packing: Packing) -> Any:
     return dict(zip(packing.names, results, strict=True)) if packing.names else results
 
 
-def stacked(program: Program, shape: tuple[int, ...]) -> Program:
-    return Program(program.inputs, (_stacked(program.outputs, shape),))
-
-
 def _stacked(entries: Sequence[Node], shape: tuple[int, ...]) -> Node:
     if not entries:
         return constant(np.zeros(shape))

@@ -19,6 +19,13 @@ from algsimp.write.sympy.numbers import Numbers
 
 Form = Callable[..., Any]
 
+
+def _exp(x: Any) -> Any:
+    """`exp(y*log(b))` is quicker to compute than `b**y`, but is SymPy's very definition of it."""
+    logarithms = [factor for factor in x.args if isinstance(factor, sympy.log)] if x.is_Mul else []
+    return logarithms[0].args[0] ** (x / logarithms[0]) if len(logarithms) == 1 else sympy.exp(x)
+
+
 _SYNTAX: dict[str, Form] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -26,6 +33,7 @@ _SYNTAX: dict[str, Form] = {
     "divide": operator.truediv,
     "negative": operator.neg,
     "power": operator.pow,
+    "exp": _exp,
     "where": lambda test, x, y: sympy.Piecewise((x, test), (y, True)),
     "gammaln": lambda x: sympy.loggamma(x) if x.is_positive else _defined(OPERATORS["gammaln"], [x]),
 }

@@ -47,6 +47,11 @@ def _long_axes(shape: Shape) -> list[Dim]:
     return [dim for dim in shape if dim != 1]
 
 
+def _only_element(x: Any) -> Any:
+    """Of a 1 by 1 matrix. Indexing a product would write it out."""
+    return x[0, 0] if isinstance(x, sympy.MatrixSymbol | sympy.MatrixBase) else sympy.Trace(x)
+
+
 class _MatrixWriter:
     def __init__(self, scalars: ScalarWriter) -> None:
         self._scalars = scalars
@@ -76,13 +81,13 @@ class _MatrixWriter:
     def _dims(self, node: Node) -> tuple[Any, ...]:
         return tuple(map(self.extent, (*node.shape, 1)[:2]))
 
-    def _aligned(self, arg: Node, value: Any, rank: int) -> Any:
-        """An operand as it broadcasts in a result of this rank: a scalar, a row, a column or a matrix."""
+    def _aligned(self, arg: Node, value: Any, shape: Shape) -> Any:
+        """An operand as it broadcasts in a result of this shape: a scalar, a row, a column or a matrix."""
         if not arg.shape:
             return value
-        if not _long_axes(arg.shape):
-            return value[0, 0]
-        return value.T if len(arg.shape) < rank else value
+        if not _long_axes(arg.shape) and _long_axes(shape):
+            return _only_element(value)
+        return value.T if len(arg.shape) < len(shape) else value
 
     def _spread(self, value: Any, rows: Any, columns: Any) -> Any:
         if not value.is_Matrix:
@@ -92,7 +97,7 @@ class _MatrixWriter:
 
     def _elementwise(self, node: Node, operands: list[Any]) -> Any:
         dims = self._dims(node)
-        values = [self._aligned(*pair, len(node.shape)) for pair in zip(node.args, operands, strict=True)]
+        values = [self._aligned(*pair, node.shape) for pair in zip(node.args, operands, strict=True)]
         arrays = [value for value in values if value.is_Matrix]
         if not arrays:
             return self._spread(self._scalars.applied(node, values), *dims)
@@ -225,7 +230,7 @@ class _MatrixWriter:
         return x.T if node.attr("axes") == (1, 0) else x
 
     def on_broadcast_to(self, node: Node, x: Any, *like: Any) -> Any:
-        return self._spread(self._aligned(node.args[0], x, len(node.shape)), *self._dims(node))
+        return self._spread(self._aligned(node.args[0], x, node.shape), *self._dims(node))
 
     on_broadcast_like = on_broadcast_to
 
@@ -239,14 +244,17 @@ class _MatrixWriter:
     def _oriented(self, node: Node, x: Any) -> Any:
         """A value that has the elements of `node` in the right order, give or take axes of extent 1."""
         if not node.shape:
-            return x[0, 0]
+            return _only_element(x)
         if not x.is_Matrix:
             return sympy.ImmutableMatrix([[x]])
         return x.T if 1 in x.shape and (x.rows == 1) != (node.shape[0] == 1) else x
 
     def on_getitem(self, node: Node, x: Any) -> Any:
         entries = [entry for entry in node.attr("index") if entry is not None]
-        if any(entry != (None, None, None) for entry in entries):
+        if any(
+            entry != (None, None, None) and extent != 1
+            for entry, extent in zip(entries, node.args[0].shape, strict=True)
+        ):
             bounds = [*map(self._bounds, entries, x.shape), (0, 1, 1)][:2]
             if all(isinstance(entry, int) for entry in entries):
                 x = x[bounds[0][0], bounds[1][0]]
@@ -263,7 +271,12 @@ class _MatrixWriter:
         return slice(*entry).indices(int(extent)) if sympy.S(extent).is_Integer else (0, extent, 1)
 
     def on_concatenate(self, node: Node, *parts: Any) -> Any:
-        blocks = [list(parts)] if node.attr("axis") else [[part] for part in parts]
+        rows = [
+            list(x.blocks) if isinstance(x, sympy.BlockMatrix) and x.blocks.rows == 1 else [x] for x in parts
+        ]
+        if len({tuple(block.cols for block in row) for row in rows}) > 1:
+            rows = [[part] for part in parts]
+        blocks = [list(parts)] if node.attr("axis") else rows
         if all(isinstance(part, sympy.MatrixBase) for part in parts):
             return sympy.ImmutableMatrix(sympy.BlockMatrix(blocks).as_explicit())
         return sympy.BlockMatrix(blocks)
