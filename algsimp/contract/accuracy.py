@@ -3,28 +3,122 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from algsimp.analysis.facts import Facts, limits
-from algsimp.contract.probes import POINTS, Probes, evaluate
-from algsimp.ir.node import FLOAT64, Array, DType, Node, walk
+from algsimp.contract.miniature import Miniature, kept_places
+from algsimp.contract.probes import POINTS, Probes
+from algsimp.contract.summation import SAFE_RUN, is_summation, longest_run
+from algsimp.ir import shapes
+from algsimp.ir.extents import AtExtents
+from algsimp.ir.interpret import evaluate_nodes
+from algsimp.ir.node import Array, DType, Node, walk
 
 SLACK = 24
 """Below the contract's 32, since the points are a sample."""
 _STRICT_SLACK = 10
+"""For parts of a program, whose errors add up."""
 _RUNS = 8
+"""One as NumPy computes it, and seven with values moved. The largest drift is then seldom small by luck."""
 _NOISE_TABLES = 61
-_LARGE_PROGRAM = 5000
+"""Nodes take turns with these. It is prime, so that a program's repeating pattern does not meet one table."""
+_LARGE_PROGRAM, _LARGE_STRIDE = 5000, 9
+"""A program of so many nodes is checked at every ninth point."""
+_NAMED_LENGTH = 1009
+"""In a miniature, named extents get lengths from here up, which few programs have as numbers."""
 
 
 @functools.cache
 def _noise(dtype: DType) -> Array:
     """Factors that move a value by up to two ulps. The first run is left alone."""
-    steps = np.random.default_rng(0).choice([-2, -1, 1, 2], (_NOISE_TABLES, _RUNS, POINTS))
-    steps[:, 0] = 0
-    return np.asarray(1 + steps * limits(dtype).eps, dtype)
+    steps = np.random.default_rng(0).choice([-2, -1, 1, 2], (2, _NOISE_TABLES, _RUNS, POINTS))
+    steps[:, :, 0] = 0
+    return np.asarray(
+        1 + (steps[0] + 1j * steps[1] if dtype.kind == "c" else steps[0]) * limits(dtype).eps, dtype
+    )
+
+
+class _Reference:
+    """The program as written at some probes: its value, and how far rounding can move it."""
+
+    def __init__(
+        self,
+        order: Sequence[Node],
+        leaves: Mapping[Node, Facts],
+        probes: Probes | Miniature,
+        *,
+        non_finite: bool = False,
+        exact_inputs: bool = False,
+    ) -> None:
+        self._leaves, self._probes, self._non_finite = leaves, probes, non_finite
+        self._slack = _STRICT_SLACK if exact_inputs else SLACK
+        self._plain: dict[Node, Array] = {}
+        self._precise: dict[Node, Array] = {}
+        self.nudged: dict[Node, Array] = {}
+        short: dict[Node, Array] = {}
+        for count, node in enumerate(order):
+            is_leaf = not node.args or node in leaves
+            if is_leaf:
+                value = self._plain[node] = probes.leaf(node)
+            else:
+                value = probes.evaluate(node, [self.nudged[arg] for arg in node.args])
+            rounds = (
+                node.dtype.kind in "fc"
+                and node.op != "constant"
+                and (is_leaf or node.operator.kind != "layout")
+            )
+            if exact_inputs:  # short numbers that come from short numbers were not rounded
+                exact = (value == np.float16(value.real)) & (
+                    True if is_leaf else short[node.args[0]] & short[node.args[-1]]
+                )
+                short[node], rounds = exact, rounds and not is_leaf
+            if rounds:
+                moved = value * self._factors(node.dtype, count, value.shape[:-2])
+                value = np.where(short[node], value, moved) if exact_inputs else moved
+            self.nudged[node] = value
+
+    def _factors(self, dtype: DType, count: int, shape: tuple[int, ...]) -> Array:
+        tables = _noise(dtype)[..., self._probes.chosen]
+        if not shape:
+            return np.asarray(tables[count % _NOISE_TABLES])
+        return np.asarray(tables[(np.arange(math.prod(shape)).reshape(shape) + 7 * count) % _NOISE_TABLES])
+
+    def failures(self, written: Node, candidate: Node) -> Array:
+        runs, have = np.atleast_2d(self.nudged[written]), self.value(candidate)
+        first = runs[..., :1, :]
+        if written.dtype.kind not in "fc":
+            wrong = (have != first) & (runs == first).all(-2, keepdims=True)
+        elif (wrong := self._beyond_rounding(have, runs, first)).any():  # perhaps the original is off
+            wrong = wrong & self._beyond_rounding(have, runs, self.value(written, precise=True))
+        return np.asarray(wrong.reshape(-1, wrong.shape[-1]).any(0))
+
+    def _beyond_rounding(self, have: Array, runs: Array, truth: Array) -> Array:
+        eps, tiny, _, _ = limits(runs.dtype)
+        drift, first = np.fmax.reduce(abs(runs - truth), -2, keepdims=True), runs[..., :1, :]
+        allowed = self._slack * (drift + eps * abs(truth) + eps * tiny)
+        right = (have == first) | ((abs(have - truth) <= allowed) & np.isfinite(have))
+        if self._non_finite:
+            return np.asarray(~(right | (np.isnan(have) & np.isnan(first))))
+        return np.asarray(~right & np.isfinite(first))
+
+    def value(self, root: Node, *, precise: bool = False) -> Array:
+        values = self._precise if precise else self._plain
+        if precise and not values:
+            values.update({leaf: _widened(self._plain[leaf]) for leaf in self._leaves if leaf in self._plain})
+
+        def visit(node: Node, operands: list[Array]) -> Array:
+            value = self._probes.evaluate(node, operands) if operands else self._probes.leaf(node)
+            return _widened(value) if precise else value
+
+        return evaluate_nodes([root], visit, values, keep=True)[root]
+
+
+def _widened(value: Array) -> Array:
+    wide = {"f": np.longdouble, "c": np.clongdouble}.get(value.dtype.kind)
+    return np.asarray(value, wide)
 
 
 class AccuracyCheck:
@@ -44,84 +138,66 @@ class AccuracyCheck:
         exact_inputs: bool = False,
     ) -> None:
         order = walk(outputs, stop=leaves)
-        self._leaves, self._non_finite = leaves, non_finite
-        self._probes = probes = Probes(leaves, order, 1 if len(order) < _LARGE_PROGRAM else 9, non_finite)
-        self._slack = _STRICT_SLACK if exact_inputs else SLACK
-        self._plain: dict[Node, Array] = {}
-        self._precise: dict[Node, Array] = {}
-        self._nudged: dict[Node, Array] = {}
-        short: dict[Node, Array] = {}
-        for count, node in enumerate(order):
-            is_leaf = not node.args or node in leaves
-            if is_leaf:
-                value = self._plain[node] = probes.leaf(node)
-            else:
-                value = evaluate(node, [self._nudged[arg] for arg in node.args], probes.chosen)
-            rounds = node.dtype.kind == "f" and node.op != "constant" and node.operator.kind != "layout"
-            if exact_inputs:  # short numbers that come from short numbers were not rounded
-                exact = (value == np.float16(value)) & (
-                    True if is_leaf else short[node.args[0]] & short[node.args[-1]]
-                )
-                short[node], rounds = exact, rounds and not is_leaf
-            if rounds:
-                moved = value * _noise(node.dtype)[count % _NOISE_TABLES, :, probes.chosen]
-                value = np.where(short[node], value, moved) if exact_inputs else moved
-            self._nudged[node] = value
+        probes = Probes(leaves, order, 1 if len(order) < _LARGE_PROGRAM else _LARGE_STRIDE, non_finite)
+        self._reference = _Reference(order, leaves, probes, non_finite=non_finite, exact_inputs=exact_inputs)
+        self._leaves = leaves
+        self._has_sums = any(is_summation(node) and node not in leaves for node in order)
 
     def failures(self, written: Node, candidate: Node) -> Array:
         """The points at which `candidate` is not good enough to stand for `written`."""
         if candidate is written:
             return np.zeros(1, bool)
-        runs, have = np.atleast_2d(self._nudged[written]), self._value(candidate)
-        if written.dtype.kind != "f":
-            return np.asarray((have != runs[0]) & (runs == runs[0]).all(0))
-        wrong = self._beyond_rounding(have, runs, runs[0])
-        if wrong.any():  # perhaps the original is the one that is off
-            wrong &= self._beyond_rounding(have, runs, self._value(written, precise=True))
+        wrong = self._reference.failures(written, candidate)
+        if self._has_sums and not wrong.any() and not self._sums_agree(written, candidate):
+            return np.ones(1, bool)
         return wrong
 
+    def accidents(self, written: Node, conditions: Sequence[Node]) -> Array:
+        """The points outside `conditions` at which `written` is a number only by an accident of rounding."""
+        if written.dtype.kind not in "fc":
+            return np.zeros(1, bool)
+        outside = functools.reduce(np.logical_or, [~self._reference.value(x) for x in conditions], np.False_)
+        return np.asarray(outside & np.isnan(np.atleast_2d(self._reference.nudged[written])[1:]).all(0))
+
     def turns_non_finite(self, written: Node, candidate: Node) -> bool:
-        """Whether it is NaN where `written` is finite, or infinite where every step of that is."""
-        have, finite = self._value(candidate), np.ones(1, bool)
-        for node in walk([written], stop=self._leaves):
-            own = np.isfinite(np.atleast_2d(self._nudged[node])[0])
-            finite = finite & own
-        return bool(((np.isnan(have) & own) | (np.isinf(have) & finite)).any())
+        """Whether the candidate is NaN or infinite at a point where `written` is finite."""
+        finite = np.isfinite(np.atleast_2d(self._reference.nudged[written])[0])
+        return bool((finite & ~np.isfinite(self._reference.value(candidate))).any())
 
-    def _beyond_rounding(self, have: Array, runs: Array, truth: Array) -> Array:
-        eps, tiny, _, _ = limits(runs.dtype)
-        drift = np.fmax.reduce(abs(runs - truth), 0)
-        allowed = self._slack * (drift + eps * abs(truth) + eps * tiny)
-        right = (have == runs[0]) | ((abs(have - truth) <= allowed) & np.isfinite(have))
-        if self._non_finite:
-            return np.asarray(~(right | (np.isnan(have) & np.isnan(runs[0]))))
-        return np.asarray(~right & np.isfinite(runs[0]))
-
-    def _value(self, root: Node, *, precise: bool = False) -> Array:
-        values, chosen = self._precise if precise else self._plain, self._probes.chosen
-        if precise and not values:
-            values.update({leaf: _widened(self._plain[leaf]) for leaf in self._leaves if leaf in self._plain})
-        for node in walk([root], stop=values):
-            if node in values:
-                continue
-            if not node.args:
-                value = self._probes.leaf(node)
-                values[node] = _widened(value) if precise else value
-            else:
-                operands = [values[arg] for arg in node.args]
-                values[node] = (
-                    _precisely(node, operands, chosen) if precise else evaluate(node, operands, chosen)
-                )
-        return values[root]
+    def _sums_agree(self, written: Node, candidate: Node) -> bool:
+        """What filled arrays cannot show: the length of a sum, and which axes meet in a product."""
+        old, new = (set(walk([root], stop=self._leaves)) for root in (written, candidate))
+        if max(map(longest_run, new - old), default=0) > max(SAFE_RUN, *map(longest_run, old - new), 0):
+            return False
+        if (
+            not any(node.operator.kind == "contraction" for node in new - old)
+            or candidate.shape != written.shape
+        ):
+            return True
+        return any(
+            agree_in_miniature([written], [candidate], self._leaves, weighted=own) for own in (False, True)
+        )
 
 
-def _widened(value: Array) -> Array:
-    return np.asarray(value, np.longdouble) if value.dtype.kind == "f" else value
-
-
-def _precisely(node: Node, operands: list[Array], chosen: slice) -> Array:
-    if node.op == "astype" and node.dtype.kind == "f":
-        return np.asarray(operands[0], np.longdouble)
-    if node.operator.special:  # SciPy has no long double loops
-        operands = [np.asarray(operands[0], FLOAT64)]
-    return _widened(np.asarray(evaluate(node, operands, chosen)))
+def agree_in_miniature(
+    written: Sequence[Node],
+    candidates: Sequence[Node],
+    leaves: Mapping[Node, Facts],
+    *,
+    weighted: bool = False,
+    moderate: bool = False,
+) -> bool:
+    """Whether each candidate is accurate on small arrays. True if the programs have no miniature."""
+    order = walk([*written, *candidates], stop=leaves)
+    names = sorted({dim for node in order if node in leaves for dim in node.shape if shapes.is_declared(dim)})
+    concrete = AtExtents({str(name): _NAMED_LENGTH + 100 * k for k, name in enumerate(names)})
+    leaves = {concrete[node]: leaves[node] for node in order if node in leaves}
+    pairs = [
+        (concrete[old], concrete[new]) for old, new in zip(written, candidates, strict=True) if old is not new
+    ]
+    order = walk([node for pair in pairs for node in pair], stop=leaves)
+    if not pairs or (places := kept_places(order, leaves)) is None:
+        return True
+    probes = Miniature(leaves, order, places, weighted=weighted, moderate=moderate)
+    reference = _Reference(walk([old for old, _ in pairs], stop=leaves), leaves, probes)
+    return not any(reference.failures(old, new).any() for old, new in pairs)

@@ -1,24 +1,41 @@
 """Evaluates programs on awkward sample points, at a cost that does not depend on the arrays' size.
 
-Each point stands for tensors that are filled with one value, so that a reduction or a matrix product is
-a formula in that value. A constant array gives each point one element of its diagonal.
+Each point stands for arrays that are filled with one value, so that a reduction or a matrix product is a
+formula in that value. A constant array gives each point one element of its diagonal. `miniature` has the
+probes that tell an array's elements apart.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts, reduced_count
+from algsimp.ir import shapes
 from algsimp.ir.interpret import compute
-from algsimp.ir.node import Array, DType, Node
+from algsimp.ir.node import Array, DType, Node, label_digest
 
 POINTS = 128
-_SHARED, _LITERALS, _SPECIAL = slice(0, 32), slice(32, 56), slice(56, 68)
-_UNKNOWN_COUNT = 4
+_SHARED_POINTS = 32
+"""The first points, at which all inputs are equal or nearly so."""
+_LITERAL_POINTS = 24
+"""The next ones, at or near the program's literals."""
+_WHOLE_POINTS = 12
+"""The next ones, at small whole numbers."""
+_NON_FINITE_POINTS = 24
+"""The last ones, at which half the inputs are NaN or infinite if that is asked for."""
+_LITERALS = slice(_SHARED_POINTS, _SHARED_POINTS + _LITERAL_POINTS)
+_WHOLES = slice(_LITERALS.stop, _LITERALS.stop + _WHOLE_POINTS)
 _PLACES = np.arange(POINTS)
+_SEEDS = 251
+"""Inputs share this many sets of points, which are cached. It is prime, so that digests spread over them."""
+_NARROW_MAGNITUDE = 100.0
+"""The usual magnitude of integers and float16."""
+_UNKNOWN_COUNT = 4
+"""The length of an axis whose extent is named."""
 
 
 @functools.cache
@@ -35,14 +52,14 @@ def _almost_one(seed: int, dtype: DType) -> Array:
 
 @functools.lru_cache(maxsize=1024)
 def _points(seed: int, dtype: DType, low: float, high: float, non_finite: bool) -> Array:
-    """All but the literals' points. The `_SHARED` ones are the same for every input."""
-    pick, spread, sign = np.where(_SHARED.stop > _PLACES, _random(0), _random(seed))
-    usual = USUAL_MAGNITUDE.get(dtype.itemsize, 100.0) if dtype.kind == "f" else 100.0
+    """All but the literals' points."""
+    pick, spread, sign = np.where(_SHARED_POINTS > _PLACES, _random(0), _random(seed))
+    usual = USUAL_MAGNITUDE.get(dtype.itemsize * (dtype.kind == "f"), _NARROW_MAGNITUDE)
     sign = np.where((sign < 0.5) & (_PLACES % 2 == 0), -1.0, 1.0)
     corners = np.array([0, 1, usual, 1 / usual, usual, 1 / usual, 0.5, 2])[(pick * 8).astype(int)]
     reach = np.array([usual, 2, 2, 100, usual])[_PLACES % 5]
     values = sign * np.where(_PLACES % 5 == 4, corners, reach ** (2 * spread - 1))
-    values[_SPECIAL] = (sign * np.maximum(np.floor(pick * 5) - 1, 0))[_SPECIAL]
+    values[_WHOLES] = (sign * np.maximum(np.floor(pick * 5) - 1, 0))[_WHOLES]
     values[:2], values[4:6] = (0, 1), (usual, 1 / usual)
     values *= _almost_one(seed, dtype)
     if low > -np.inf or high < np.inf:
@@ -51,8 +68,13 @@ def _points(seed: int, dtype: DType, low: float, high: float, non_finite: bool) 
         inside = np.clip(inside * _almost_one(seed, dtype), low, high)
         values = np.where((low <= values) & (values <= high) & (_PLACES % 7 < 5), values, inside)
     elif non_finite and dtype.kind == "f":
-        values[-24:] = np.where(pick < 0.5, np.where(spread < 0.2, np.nan, sign * np.inf), values)[-24:]
+        special = np.where(pick < 0.5, np.where(spread < 0.2, np.nan, sign * np.inf), values)
+        values[-_NON_FINITE_POINTS:] = special[-_NON_FINITE_POINTS:]
     return np.asarray(values)
+
+
+def seed_of(node: Node) -> int:
+    return 2 + node.digest % _SEEDS
 
 
 class Probes:
@@ -67,7 +89,7 @@ class Probes:
     ) -> None:
         self._leaves, self._non_finite = leaves, non_finite
         self.chosen = slice(None, None, stride)
-        numbers = {abs(float(node.value)) for node in order if node.op == "constant" and not node.shape}
+        numbers = {float(abs(node.number)) for node in order if node.number is not None}
         literals = sorted(number for number in numbers if 1e-9 < number < 1e30) or [1.0]
         self._literals = np.array([*literals, *literals, *(-number for number in literals), 1.0])
 
@@ -79,35 +101,87 @@ class Probes:
             return np.asarray(
                 node.value[tuple((diagonal * extent).astype(int) for extent in node.value.shape)]
             )
-        seed, (low, high) = 2 + node.digest % 251, self._leaves[node][:2]
-        values = _points(seed, node.dtype, low, high, self._non_finite).copy()
+        if node.dtype.kind != "c":
+            return self._reals(seed_of(node), node.dtype, *self._leaves[node][:2])
+        part = np.finfo(node.dtype).dtype
+        values = self._reals(seed_of(node), part, -math.inf, math.inf).astype(node.dtype)
+        imaginary = self._reals(seed_of(node) + _SEEDS, part, -math.inf, math.inf)
+        values.imag = np.where(_PLACES[self.chosen] % 4 == 1, 0, imaginary)
+        return values
+
+    def evaluate(self, node: Node, operands: list[Array]) -> Array:
+        return evaluate(node, operands, self.chosen)
+
+    def _reals(self, seed: int, dtype: DType, low: float, high: float) -> Array:
+        values = _points(seed, dtype, low, high, self._non_finite).copy()
         near = self._literals[(_random(seed)[0, _LITERALS] * len(self._literals)).astype(int)]
-        near *= _almost_one(seed, node.dtype)[_LITERALS]
+        near *= _almost_one(seed, dtype)[_LITERALS]
         np.copyto(values[_LITERALS], near, where=(low <= near) & (near <= high))
-        return values[self.chosen].astype(node.dtype)
+        return values[self.chosen].astype(dtype)
+
+
+def is_call(node: Node) -> bool:
+    """Whether it is a function that algsimp only calls."""
+    return "function" in node.operator.attributes
+
+
+def stand_in(node: Node, operands: Sequence[Array]) -> Array:
+    """Takes the place of a function that may be slow, or need real shapes: a mean of the operands, with
+    weights that are the function's own."""
+    weights = np.resize(0.5 + _random(2 + label_digest((node.op, node.attrs)) % _SEEDS)[0], len(operands))
+    total = np.asarray(sum(float(weight) * x for weight, x in zip(weights, operands, strict=True)))
+    total = total if node.dtype.kind == "c" else total.real
+    is_wide = total.dtype.char in "gG" and node.dtype.kind in "fc"
+    return total if is_wide else total.astype(node.dtype)
+
+
+def evaluate_elementwise(node: Node, operands: list[Array]) -> Array:
+    if is_call(node):
+        return stand_in(node, operands)
+    if node.op == "power":
+        return np.asarray(np.power(operands[0], operands[1] if node.dtype.kind in "fc" else abs(operands[1])))
+    if node.op == "astype" and node.dtype.kind in "fc" and operands[0].dtype.char in "gG":
+        return np.asarray(operands[0], np.clongdouble if node.dtype.kind == "c" else np.longdouble)
+    if node.operator.special:  # SciPy has no long double loops
+        operands = [x.astype({"g": "d", "G": "D"}.get(x.dtype.char, x.dtype), copy=False) for x in operands]
+    return np.asarray(compute(node, operands))
 
 
 def evaluate(node: Node, operands: list[Array], chosen: slice) -> Array:
     """The node's value at each point, in the precision of its operands."""
     kind, x = node.operator.kind, operands[0]
     if kind == "elementwise":
-        if node.op == "power":
-            return np.asarray(np.power(x, operands[1] if node.dtype.kind == "f" else abs(operands[1])))
-        return compute(node, operands)  # type: ignore[no-any-return]
+        return evaluate_elementwise(node, operands)
     if node.op == "concatenate":
         part = (_random(1)[1, chosen] * len(operands)).astype(int)
         return np.select([part == k for k in range(len(operands))], operands, x.dtype.type(0))
     if node.op == "size":
         return np.asarray(_UNKNOWN_COUNT, node.dtype)
-    if node.op == "matmul":
-        inner = node.args[0].shape[-1]
-        return _times(x * operands[1], inner if isinstance(inner, int) else _UNKNOWN_COUNT)
-    if node.op in ("sum", "prod"):
+    if kind == "contraction":
+        return _times(functools.reduce(np.multiply, operands), _count(_summed_extents(node)))
+    if node.op in ("solve", "inv"):  # as with the pseudo-inverse
+        order = _count(node.args[0].shape[-1:])
+        return np.asarray((operands[1] if node.op == "solve" else 1 / max(order, 1)) / _times(x, order))
+    if node.op in ("sum", "prod", "logsumexp"):
         count = reduced_count(node)
         count = _UNKNOWN_COUNT if count is None else count
+        if node.op == "logsumexp":
+            return np.asarray(x + (math.log(count) if count else -math.inf))
         return _times(x, count) if node.op == "sum" else np.asarray(x ** np.int64(count)).astype(x.dtype)
-    return x
+    return x if kind != "opaque" else stand_in(node, operands)
+
+
+def _summed_extents(node: Node) -> shapes.Shape:
+    if node.op != "einsum":
+        return node.args[0].shape[-1:]
+    sources, result = node.attr("subscripts").split("->")
+    extents = dict(zip(sources.replace(",", ""), (dim for x in node.args for dim in x.shape), strict=True))
+    return tuple(dim for letter, dim in extents.items() if letter not in result)
+
+
+def _count(extents: shapes.Shape) -> int:
+    return math.prod(dim if isinstance(dim, int) else _UNKNOWN_COUNT for dim in extents)
 
 
 def _times(x: Array, count: int) -> Array:
-    return np.asarray(x * np.asarray(count).astype(float if x.dtype.kind == "f" else x.dtype), x.dtype)
+    return np.asarray(x * np.asarray(count).astype(float if x.dtype.kind in "fc" else x.dtype), x.dtype)

@@ -2,47 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import Any
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.extents import AtExtents
 from algsimp.ir.node import Node, walk
+from algsimp.rewrite.products import WRITE, contraction_time
+from algsimp.rewrite.products import multiply_adds as multiply_adds
 
 CostModel = Callable[[Node], float]
 
+ADDITION = 0.5
+"""Nanoseconds for one element of `a + b` in NumPy, which is the unit of cost."""
+_COMPLEX_WORK = {"add": 2, "subtract": 2, "negative": 2, "multiply": 4}
+"""Real operations in a complex one."""
+_COMPLEX_FUNCTION = 3
+"""The same for other operators, roughly: `exp` takes an exponential, a sine and a cosine."""
 _SIZE_PER_DIGIT = 1 / 16
 """Breaks ties toward short numbers: `x/3` before `0.3333333333333333*x`."""
 
 
-def multiply_adds(node: Node) -> int:
-    """Of a contraction or a linear solve; 0 for other nodes."""
-    size, operands = shapes.nominal_size, [arg.shape for arg in node.args]
-    if node.op == "einsum":
-        letters = node.attr("subscripts").split("->")[0].replace(",", "")
-        extents = dict(zip(letters, (dim for shape in operands for dim in shape), strict=True))
-        return size(tuple(extents.values())) * max(1, len(operands) - 1)
-    if node.op in ("solve", "inv"):
-        return (size(operands[0]) // 3 + size(node.shape)) * size(operands[0][-1:])
-    return size(node.shape) * size(operands[0][-1:]) if node.operator.kind == "contraction" else 0
-
-
 def elements(node: Node) -> int:
     """How many elements the operation touches."""
-    kind = node.operator.kind
-    return multiply_adds(node) or shapes.nominal_size(
-        node.args[0].shape if kind == "reduction" else node.shape
-    )
+    reduces = node.operator.shape is shapes.reduced
+    return multiply_adds(node) or shapes.nominal_size(node.args[0].shape if reduces else node.shape)
+
+
+def is_product(node: Node) -> bool:
+    """Whether BLAS, LAPACK or `einsum` computes it, so that its price is its time."""
+    return node.operator.kind == "contraction" or node.op in ("solve", "inv")
+
+
+def _price(node: Node, weight: float) -> float:
+    if node.operator.kind == "elementwise":
+        factor = _COMPLEX_WORK.get(node.op, _COMPLEX_FUNCTION) if node.is_complex else 1
+        return weight * factor * shapes.nominal_size(node.shape)
+    if is_product(node):
+        return contraction_time(node) / ADDITION * (_COMPLEX_WORK["multiply"] if node.is_complex else 1)
+    return (WRITE / ADDITION if node.op == "diag" else weight) * elements(node)
 
 
 def numpy_cost(node: Node) -> float:
-    return node.operator.cost * elements(node)
+    return _price(node, node.operator.cost)
 
 
 def kernel_cost(node: Node) -> float:
     weight = node.operator.kernel_cost
-    return (node.operator.cost if weight is None else weight) * elements(node)
+    return _price(node, node.operator.cost if weight is None else weight)
 
 
 def size_cost(node: Node) -> float:
@@ -54,7 +62,16 @@ def size_cost(node: Node) -> float:
 MODELS: dict[str, CostModel] = {"numpy": numpy_cost, "kernel": kernel_cost, "size": size_cost}
 
 
-def as_cost_model(cost: Any) -> CostModel:
+def as_cost_model(cost: str | CostModel | None, extents: Mapping[str, int] | None = None) -> CostModel:
+    """`extents` gives the lengths at which named extents are priced."""
+    model = _checked(cost)
+    if not extents:
+        return model
+    concrete = AtExtents(extents)
+    return lambda node: model(concrete[node])
+
+
+def _checked(cost: str | CostModel | None) -> CostModel:
     if isinstance(cost, str | None) and (cost or "numpy") in MODELS:
         return MODELS[cost or "numpy"]
     if not callable(cost):

@@ -1,1 +1,1 @@
-"""Moves that depend on where an axis goes. Rules cannot state them, since classes ignore shapes."""
+"""Tensor algebra: rewrites that depend on where each axis goes, which rules cannot state."""

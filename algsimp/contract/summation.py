@@ -1,0 +1,73 @@
+"""How many terms NumPy adds in sequence, which is what the error of a long sum grows with."""
+
+from __future__ import annotations
+
+import math
+
+from algsimp.analysis.indices import Signature, signature
+from algsimp.analysis.strides import loop_order, strides
+from algsimp.ir import shapes
+from algsimp.ir.node import Node
+
+SAFE_RUN = 1024
+"""So many additions in sequence stay within clause 1, whatever order the program as written adds in."""
+
+_PAIRWISE_RUN = 16
+"""NumPy's pairwise sum adds blocks of 128 terms into 8 totals."""
+_VECTOR_LANES, _UNROLLED_TERMS = 16, 4
+"""The least number of totals that BLAS keeps along adjacent elements, and of terms that it adds as one
+along others."""
+_GEMM_BLOCK = 256
+"""A matrix product adds this many terms in registers, and then adds that to the result."""
+_UNKNOWN_BLAS_RUN, _UNKNOWN_RUN = 2**20, 2**30
+"""At unknown lengths, only the kinds of sum can be ranked: pairwise, then any in BLAS, then in sequence."""
+
+
+def is_summation(node: Node) -> bool:
+    return node.operator.kind == "contraction" or node.operator.combiner == "add"
+
+
+def longest_run(node: Node) -> int:
+    """The most additions in sequence behind an element of a sum or a contraction. 0 if nothing rounds."""
+    if node.dtype.kind not in "fc" or not is_summation(node) or (axes := signature(node)) is None:
+        return 0
+    dims = {
+        k: dim
+        for own, x in zip(axes.sources, node.args, strict=True)
+        for k, dim in zip(own, x.shape, strict=True)
+    }
+    summed = axes.reduced
+    if node.operator.kind == "reduction":  # pairwise along the innermost loop, which spans adjacent axes
+        order = loop_order(node, axes)
+        pairwise = order[:1] if node.args[0].operator.view and not _is_dense(node.args[0]) else order
+        summed = order[next((at for at, k in enumerate(pairwise) if k not in summed), len(pairwise)) :]
+        summed = [k for k in summed if k not in axes.result]
+    extents = tuple(dims[k] for k in summed)
+    in_blas = node.dtype.char in "fdFD" and (node.op in ("matmul", "vecdot") or node.attr("optimize"))
+    if not shapes.is_concrete(extents):
+        return _UNKNOWN_BLAS_RUN if in_blas else _UNKNOWN_RUN
+    count = shapes.nominal_size(extents)
+    if not in_blas or not summed:
+        return max(count, _PAIRWISE_RUN)
+    return _blas_run(node, axes, count)
+
+
+def _is_dense(node: Node) -> bool:
+    """Whether its elements leave no gaps."""
+    extents = [shapes.nominal_size((dim,)) for dim in node.shape]
+    return 1 + sum(step * (n - 1) for step, n in zip(strides(node), extents, strict=True)) == math.prod(
+        extents
+    )
+
+
+def _blas_run(node: Node, axes: Signature, count: int) -> int:
+    matrices = [node.op == "matmul" and len(own) > 1 and None not in own[-2:] for own in axes.sources]
+    if all(matrices) or node.op == "einsum":
+        return min(count, _GEMM_BLOCK + count // _GEMM_BLOCK)
+    [label] = axes.reduced
+    adjacent = all(
+        strides(x)[own.index(label)] == 1
+        for x, own, is_matrix in zip(node.args, axes.sources, matrices, strict=True)
+        if is_matrix or not any(matrices)
+    )
+    return count // (_VECTOR_LANES if adjacent else _UNROLLED_TERMS if any(matrices) else 2)

@@ -1,0 +1,129 @@
+"""How long NumPy takes for contractions and linear solves, in nanoseconds on one core.
+
+The rates are for float64 and OpenBLAS. `python -m bench.tensors --prices` holds them against measured times.
+"""
+
+from __future__ import annotations
+
+import math
+
+from algsimp.analysis.indices import Signature, signature
+from algsimp.analysis.strides import loop_order, strides
+from algsimp.ir import shapes
+from algsimp.ir.node import Node
+
+READ = 0.2
+"""An element, streamed from memory."""
+STRIDED_READ = 0.9
+"""An element that is not next to the last one."""
+WRITE = 0.3
+"""An element of a new array."""
+INNER_LOOP = 8.0
+"""Each start of an innermost loop, which dominates where that loop is short."""
+
+_BLAS_MULTIPLY_ADD = 0.042
+_PACK = 0.55
+"""An element of an operand, which a matrix product first copies into panels."""
+_BLAS_CALL = 45.0
+"""For each matrix of a stack."""
+_LOOP_MULTIPLY_ADD = 0.7
+"""In `matmul` on dtypes that BLAS lacks, and in `einsum` of three or more operands, for each product."""
+_EINSUM_MULTIPLY_ADD = 0.25
+_LAPACK_MULTIPLY_ADD = 0.07
+_LAPACK_COPY = 7.0
+"""An element of the right side, which NumPy copies to Fortran order and back and LAPACK permutes."""
+_LAPACK_CALL = 300.0
+
+
+def multiply_adds(node: Node) -> int:
+    """Of a contraction or a linear solve; 0 for other nodes."""
+    size, operands = shapes.nominal_size, [arg.shape for arg in node.args]
+    if node.op == "einsum":
+        letters = node.attr("subscripts").split("->")[0].replace(",", "")
+        extents = dict(zip(letters, (dim for shape in operands for dim in shape), strict=True))
+        return size(tuple(extents.values())) * max(1, len(operands) - 1)
+    if node.op in ("solve", "inv"):
+        return (_systems(node) * size(operands[0][-2:]) // 3 + size(node.shape)) * size(operands[0][-1:])
+    return size(node.shape) * size(operands[0][-1:]) if node.operator.kind == "contraction" else 0
+
+
+def _systems(node: Node) -> int:
+    """How many matrices are factorised. One that is broadcast is factorised again each time."""
+    return shapes.nominal_size(node.shape[: -min(2, len(node.args[-1].shape))])
+
+
+def product_time(batch: float, rows: float, inner: float, columns: float) -> float:
+    """A stack of matrix products in BLAS."""
+    if rows == columns == 1:
+        return batch * (INNER_LOOP + 2 * READ * inner)
+    if rows == 1 or columns == 1:
+        return batch * (_BLAS_CALL + READ * inner * rows * columns + WRITE * rows * columns)
+    traffic = _PACK * inner * (rows + columns) + WRITE * rows * columns
+    return batch * (_BLAS_CALL + traffic + _BLAS_MULTIPLY_ADD * rows * inner * columns)
+
+
+def solve_time(batch: float, order: float, columns: float) -> float:
+    work = _LAPACK_MULTIPLY_ADD * order * order * (order / 3 + columns)
+    return batch * (_LAPACK_CALL + work + STRIDED_READ * order * order + _LAPACK_COPY * order * columns)
+
+
+def contraction_time(node: Node) -> float:
+    """Of a contraction, `solve` or `inv`. Narrower dtypes count as float64, as they do in other prices."""
+    size = shapes.nominal_size
+    if node.op in ("solve", "inv"):
+        order, count = size(node.args[0].shape[-1:]), _systems(node)
+        return solve_time(count, order, size(node.shape) / max(count * order, 1))
+    if (axes := signature(node)) is None:
+        return _EINSUM_MULTIPLY_ADD * multiply_adds(node)
+    if node.op == "einsum":
+        return _einsum_time(node, axes)
+    if node.dtype.char not in "fdFD":
+        return _LOOP_MULTIPLY_ADD * multiply_adds(node) + WRITE * size(node.shape)
+    left, right = node.args
+    inner = size(left.shape[-1:])
+    rows, columns = 1, 1
+    if node.op == "matmul":
+        rows, columns = size(left.shape[-2:-1]), size(right.shape[1:][-1:])
+    batch = size(node.shape) / (rows * columns)
+    if inner == 1:  # NumPy does not call BLAS for it
+        return (_LOOP_MULTIPLY_ADD + STRIDED_READ) * size(node.shape)
+    if rows == columns == 1:
+        strided = sum(
+            strides(x)[own.index(axes.reduced[0])] > 1 for x, own in zip(node.args, axes.sources, strict=True)
+        )
+        return batch * (
+            INNER_LOOP + inner * (READ * (1 + (left is not right)) + STRIDED_READ * strided**2 * 0.75)
+        )
+    time = product_time(batch, rows, inner, columns)
+    if _is_gram(left, right):  # one triangle is computed, and then mirrored
+        time = time / 2 + WRITE * size(node.shape)
+    return time + sum(STRIDED_READ * size(x.shape) for x in node.args if 1 not in strides(x)[-2:])
+
+
+def _is_gram(left: Node, right: Node) -> bool:
+    return any(
+        a.op == "transpose" and a.args[0] is b and len(b.shape) == 2
+        for a, b in ((left, right), (right, left))
+    )
+
+
+def _einsum_time(node: Node, axes: Signature) -> float:
+    operands = list(zip(axes.sources, node.args, strict=True))
+    extents = {
+        k: shapes.nominal_size((dim,)) for own, x in operands for k, dim in zip(own, x.shape, strict=True)
+    }
+    points, written = math.prod(extents.values()), WRITE * shapes.nominal_size(node.shape)
+    if node.attr("optimize"):
+        return (
+            _BLAS_MULTIPLY_ADD * points
+            + written
+            + (_PACK + WRITE) * sum(shapes.nominal_size(x.shape) for x in node.args)
+        )
+    innermost = next(iter(loop_order(node, axes)), None)
+    time = INNER_LOOP * points / extents.get(innermost, 1) + written
+    for own, x in operands:
+        step = sum(step for k, step in zip(own, strides(x), strict=True) if k == innermost)
+        time += (STRIDED_READ * points if step > 1 else 0) + READ / 2 * shapes.nominal_size(x.shape)
+    return time + points * (
+        _EINSUM_MULTIPLY_ADD if len(operands) < 3 else _LOOP_MULTIPLY_ADD / 2 * len(operands)
+    )

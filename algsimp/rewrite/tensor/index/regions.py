@@ -1,0 +1,84 @@
+"""Finds the parts of a program in which the index form can gain."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from algsimp.analysis.indices import signature
+from algsimp.analysis.sums import SUMS
+from algsimp.contract.summation import is_summation
+from algsimp.ir.node import Node
+from algsimp.rewrite.tensor.index.lower import can_lower, is_view
+
+
+class Region(NamedTuple):
+    nodes: list[Node]
+    """Operands first."""
+    openable: set[Node]
+    """Those that a reader may look into."""
+    roots: list[Node]
+    """Those whose values are needed outside."""
+
+
+def regions(order: Sequence[Node], outputs: Sequence[Node], frozen: Container[Node]) -> list[Region]:
+    """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
+    lowerable = [node for node in order if node not in frozen and can_lower(node)]
+    structured: set[Node] = set()  # more than elementwise work on arrays of one shape
+    openable: set[Node] = set()
+    for node in lowerable:
+        if node.shape and (_has_structure(node) or not structured.isdisjoint(node.args)):
+            structured.add(node)
+        is_product = (node.op not in SUMS and node.operator.linear_in) or node.op == "square"
+        if node in structured or is_view(node) or (node.shape and is_product):
+            openable.add(node)
+    members = set(lowerable)
+    needed = set(outputs)
+    for node in order:
+        needed.update(
+            arg for k, arg in enumerate(node.args) if node not in members or not _opens(node, k, openable)
+        )
+    groups = {node: [node] for node in lowerable}
+    for node in lowerable:
+        for arg in filter(openable.__contains__, node.args):
+            small, large = sorted((groups[arg], groups[node]), key=len)
+            if small is not large:
+                large += small
+                groups.update(dict.fromkeys(small, large))
+    by_group: dict[int, list[Node]] = {}
+    for node in lowerable:
+        by_group.setdefault(id(groups[node]), []).append(node)
+    return [
+        Region(nodes, openable.intersection(nodes), [node for node in nodes if node in needed])
+        for nodes in by_group.values()
+        if _can_gain(nodes, structured)
+    ]
+
+
+def _opens(node: Node, position: int, openable: Container[Node]) -> bool:
+    is_only_read = (node.op, position) in (("solve", 0), ("broadcast_like", 1))
+    return node.args[position] in openable and not is_only_read
+
+
+def _has_structure(node: Node) -> bool:
+    if node.operator.kind != "elementwise":
+        return not is_view(node) or node.op in ("broadcast_to", "broadcast_like")
+    axes = signature(node)
+    assert axes is not None
+    long = set(axes.result) - {None}
+    return any(set() < set(source) - {None} < long for source in axes.sources)
+
+
+def _can_gain(nodes: Sequence[Node], structured: Container[Node]) -> bool:
+    if len(nodes) == 1:  # there may be a better spelling, or a constant that is diagonal
+        [node] = nodes
+        is_plain = node.op == "matmul" and all(len(x.shape) < 3 and x.op != "constant" for x in node.args)
+        return node.operator.kind == "contraction" and not is_plain
+    return any(
+        node.operator.kind in ("contraction", "opaque")
+        or (
+            (is_summation(node) or node.op in ("diagonal", "multiply"))
+            and any(x in structured and (node.op != "multiply" or x.op == "diag") for x in node.args)
+        )
+        for node in nodes
+    )

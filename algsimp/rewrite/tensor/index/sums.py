@@ -1,0 +1,174 @@
+"""Turns a sum of terms back into nodes, with the factors that terms have in common taken out."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from algsimp.analysis.facts import FactTable
+from algsimp.analysis.sums import PROTECTED
+from algsimp.ir import build, shapes
+from algsimp.ir.node import DType, Node, make
+from algsimp.rewrite.tensor.index.emit import TermEmitter, stays_in_range
+from algsimp.rewrite.tensor.index.lower import Form
+from algsimp.rewrite.tensor.index.terms import Factor, Index, Term
+from algsimp.rewrite.tensor.labelled import (
+    Labelled,
+    UnsupportedError,
+    aligned,
+    broadcast,
+    broadcastable,
+)
+from algsimp.rewrite.tensor.spelling import Limit, Speller
+
+_DEEPEST = 3
+"""How many factors are taken out of one sum, each inside the last."""
+_MOST_TRIED = 3
+"""Only the largest common factors are tried, since they save the most."""
+
+
+class Emitter:
+    """With `checks_range`, it refuses a term whose regrouped products could overflow."""
+
+    def __init__(self, speller: Speller, facts: FactTable, *, is_strict: bool, checks_range: bool) -> None:
+        self._speller, self._facts = speller, facts
+        self._is_strict, self._checks_range = is_strict, checks_range
+        self._terms: dict[tuple[Term, DType], Node | None] = {}
+
+    def emit(self, form: Form, like: Node) -> Node:
+        """The form's value, in the shape of the node that it stands for."""
+        node = self._sum(form.terms, like.dtype, form, _DEEPEST)
+        node = broadcast(node, like.shape) if shapes.broadcast(node.shape, like.shape) == like.shape else node
+        if node.shape != like.shape:
+            raise UnsupportedError
+        return node
+
+    def _sum(self, terms: Sequence[Term], dtype: DType, form: Form, depth: int) -> Node:
+        best = self._added(terms, dtype, form)
+        while depth and len(terms) > 1:
+            options = [(terms, best)]
+            for fewer in self._factorings(terms, dtype, form, depth):
+                try:
+                    options.append((fewer, self._added(fewer, dtype, form)))
+                except UnsupportedError:
+                    continue
+            chosen, best = min(
+                options, key=lambda option: self._speller.clock.total([option[1]], form.leaves)
+            )
+            if chosen is terms:
+                break
+            terms = chosen
+        return best
+
+    def _added(self, terms: Sequence[Term], dtype: DType, form: Form) -> Node:
+        attrs = PROTECTED if form.is_protected else ()
+        total, negative = self._term(terms[0], dtype), terms[0].negative
+        for term in terms[1:]:
+            node = self._term(term, dtype)
+            if negative and not term.negative:
+                total, negative = make("subtract", (node, total), attrs), False
+            else:
+                total = make("add" if term.negative == negative else "subtract", (total, node), attrs)
+        return make("negative", (total,)) if negative else total
+
+    def _term(self, term: Term, dtype: DType) -> Node:
+        """Without its sign, and with extent 1 along the axes that it does not vary along."""
+        key = (term._replace(negative=False), dtype)
+        if key not in self._terms:
+            self._terms[key] = None
+            if (dtype.itemsize > 2 and not self._checks_range) or stays_in_range(term, dtype, self._facts):
+                value = TermEmitter(term, dtype, self._speller, self._facts, is_strict=self._is_strict).emit()
+                self._terms[key] = _on_axes(value, term)
+        if (node := self._terms[key]) is None:
+            raise UnsupportedError
+        return node
+
+    def _factorings(
+        self, terms: Sequence[Term], dtype: DType, form: Form, depth: int
+    ) -> Iterator[list[Term]]:
+        """The sum with the terms that share one factor made into one."""
+        places: dict[Hashable, dict[int, Factor]] = {}
+        for k, term in enumerate(terms):
+            if not term.has_delta and all(len(axis) < 2 for axis in term.axes):
+                for factor in term.factors:
+                    if all(len(axis) < 2 for axis in factor.axes):
+                        places.setdefault(_pattern(factor, term), {}).setdefault(k, factor)
+        shared = [group for group in places.values() if len(group) > 1]
+        shared.sort(
+            key=lambda group: -len(group) * self._speller.clock.size(next(iter(group.values())).node.shape)
+        )
+        for group in shared[:_MOST_TRIED]:
+            if form.is_protected and not group.keys() >= {0, 1} and min(group) < 2:
+                continue  # it would part the two sides of the difference
+            rests = [_without(factor, terms[k]) for k, factor in group.items()]
+            try:
+                inner = self._sum(rests, dtype, form, depth - 1)
+            except UnsupportedError:
+                continue
+            merged = _times(inner, [(terms[k], factor) for k, factor in group.items()])
+            yield [
+                merged if k == min(group) else term
+                for k, term in enumerate(terms)
+                if k == min(group) or k not in group
+            ]
+
+
+def _on_axes(value: Labelled, term: Term) -> Node:
+    flat = term.open_indices
+    extents = [term.indices[k].extent for k in flat]
+    if term.has_delta:
+        if len(term.axes) != 2 or len(flat) != 2 or term.axes[0] != term.axes[1]:
+            raise UnsupportedError
+        return make("diag", (broadcast(broadcastable(value, flat[:1]), (extents[0],)),))
+    if all(len(axis) < 2 for axis in term.axes):
+        return broadcastable(value, [axis[0] if axis else None for axis in term.axes])
+    if not shapes.is_concrete(tuple(extents)):
+        raise UnsupportedError
+    varies = [any(k in value.labels for k in axis) for axis in term.axes]
+    parts = [
+        [int(term.indices[k].extent) if own else 1 for k in axis]
+        for axis, own in zip(term.axes, varies, strict=True)
+    ]
+    node = broadcast(aligned(value, flat), tuple(extent for part in parts for extent in part))
+    return build.reshape(node, tuple(shapes.nominal_size(tuple(part)) for part in parts))
+
+
+def _summed_indices(factor: Factor, term: Term) -> list[int]:
+    return [k for k in dict.fromkeys(factor.indices) if term.indices[k].limit]
+
+
+def _pattern(factor: Factor, term: Term) -> Hashable:
+    """Equal for factors that meet the result's axes, and the rest of their terms, in the same way."""
+    summed = _summed_indices(factor, term)
+    axes = tuple(
+        axis
+        and (
+            (summed.index(axis[0]), term.indices[axis[0]].averaged)
+            if axis[0] in summed
+            else term.axes.index(axis)
+        )
+        for axis in factor.axes
+    )
+    return factor.node, factor.role, axes
+
+
+def _without(factor: Factor, term: Term) -> Term:
+    """The rest of the term, in which the factor's summed indices are open and follow the others."""
+    summed, at = _summed_indices(factor, term), term.factors.index(factor)
+    return term._replace(
+        factors=term.factors[:at] + term.factors[at + 1 :],
+        axes=(*term.axes, *((k,) for k in summed)),
+        indices=tuple(Index(index.extent) if k in summed else index for k, index in enumerate(term.indices)),
+    )
+
+
+def _times(inner: Node, group: Sequence[tuple[Term, Factor]]) -> Term:
+    """The common factor times the sum of the rests, over the indices of the first term."""
+    term, factor = group[0]
+    summed = _summed_indices(factor, term)
+    axes = (*term.axes, *((k,) for k in summed))[len(term.axes) + len(summed) - len(inner.shape) :]
+    indices = [Index(index.extent) for index in term.indices]
+    for at, k in enumerate(summed):
+        limits = [own.indices[_summed_indices(x, own)[at]].limit or Limit() for own, x in group]
+        indices[k] = term.indices[k]._replace(limit=Limit(*map(min, zip(*limits, strict=True))))
+    rest = Factor(inner, tuple(() if dim == 1 else axis for axis, dim in zip(axes, inner.shape, strict=True)))
+    return Term((factor, rest), term.axes, tuple(indices))

@@ -1,0 +1,52 @@
+"""Tells when a program with named extents needs another plan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from algsimp.analysis.facts import FactTable
+from algsimp.budget import Budget
+from algsimp.contract import protect
+from algsimp.ir.node import Node, walk
+from algsimp.ir.program import Program, Spec
+from algsimp.options import Options
+from algsimp.rewrite.context import Context
+from algsimp.rewrite.cost import as_cost_model
+from algsimp.rewrite.rulebook.ruleset import shipped
+from algsimp.rewrite.tensor.algebra import TensorAlgebra
+
+_SIGNIFICANT_BITS = 3
+"""Lengths are rounded up to this many bits, so that those within a quarter of each other share the work."""
+
+
+def plan_key(program: Program, extents: Mapping[str, int]) -> Hashable | None:
+    """Equal at lengths for which a guarded search would order contractions alike. None if no choice
+    depends on the lengths."""
+    rounded = tuple(sorted((name, _rounded_up(length)) for name, length in extents.items()))
+    return _plan(tuple(program.inputs.items()), program.outputs, rounded)
+
+
+def _rounded_up(length: int) -> int:
+    step = 1 << max(length.bit_length() - _SIGNIFICANT_BITS, 0)
+    return -(-length // step) * step
+
+
+@functools.lru_cache(maxsize=1024)
+@np.errstate(all="ignore")
+def _plan(
+    inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...], extents: tuple[tuple[str, int], ...]
+) -> tuple[Node, ...] | None:
+    if all(node.operator.kind in ("leaf", "elementwise") for node in walk(outputs)):
+        return None
+    program, facts = Program(dict(inputs), outputs), FactTable(dict(inputs))
+    context = Context("safe", shipped(), as_cost_model("kernel", dict(extents)), Budget(), facts)
+    algebra = TensorAlgebra(
+        program, context, Options(cost="kernel", extents=extents, guarded=True), checks=False
+    )
+    marked = protect.mark_differences(algebra.select(outputs), facts)
+    context.fixed = protect.fixed_nodes(marked, facts)
+    planned = algebra.run(marked)
+    return planned if algebra.had_choices else None

@@ -1,0 +1,99 @@
+"""Splits the exponential of a sum over different axes, so that its factors can be summed one by one."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from algsimp.analysis.facts import FactTable, limits
+from algsimp.analysis.indices import signature
+from algsimp.analysis.sums import SUMS
+from algsimp.ir import build, shapes
+from algsimp.ir.node import Node, make, transform
+from algsimp.rewrite.tensor.timing import Clock
+
+_LEAST_SAVING = 4
+"""The factors together must have this many times fewer elements than their product."""
+
+
+class _Split(NamedTuple):
+    parts: tuple[Node, ...]
+    """Their sum is the node."""
+    same_sign: bool = True
+    divisors: tuple[Node, ...] = ()
+
+
+class Separator:
+    """Clause 4 holds because the parts have one sign, so that no factor is further from 1 than the
+    product is, or because ranges bound them."""
+
+    def __init__(self, facts: FactTable, clock: Clock, frozen: Container[Node], *, may_assume: bool) -> None:
+        self._facts, self._clock, self._frozen, self._may_assume = facts, clock, frozen, may_assume
+        self._splits: dict[Node, _Split] = {}
+        self.conditions: list[Node] = []
+
+    def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
+        def visit(node: Node, args: tuple[Node, ...]) -> Node:
+            new = node.with_args(args)
+            if node in self._frozen or len(node.shape) < 2 or node.dtype.char not in "fd":
+                return new
+            if new.op in ("exp", "exp2"):
+                return self._separated(new)
+            if new.op in (*SUMS, "negative", "multiply", "divide") and not new.attrs and signature(new):
+                self._split(new)
+            return new
+
+        return transform(outputs, visit)
+
+    def _split(self, node: Node) -> None:
+        splits = [self._splits.get(arg, _Split((arg,))) for arg in node.args]
+        if node.op in SUMS:
+            first, second = splits
+            a, b = (self._facts[arg] for arg in node.args)
+            b = b.negated() if node.op == "subtract" else b
+            agree = min(a.low, b.low) >= 0 or max(a.high, b.high) <= 0
+            parts = list(first.parts)
+            for part in second.parts:
+                _add_to(parts, make("negative", (part,)) if node.op == "subtract" else part)
+            split = _Split(
+                tuple(parts), agree and first.same_sign and second.same_sign, first.divisors + second.divisors
+            )
+        else:
+            at = int(node.op == "multiply" and len(splits[0].parts) < 2)
+            parts = [
+                node.with_args((*node.args[:at], part, *node.args[at + 1 :])) for part in splits[at].parts
+            ]
+            divisors = splits[at].divisors + node.args[1:] * (node.op == "divide")
+            split = _Split(tuple(parts), splits[at].same_sign, divisors)
+        size = self._clock.size
+        if len(split.parts) > 1 and _LEAST_SAVING * sum(size(x.shape) for x in split.parts) <= size(
+            node.shape
+        ):
+            self._splits[node] = split
+
+    def _separated(self, node: Node) -> Node:
+        if (split := self._splits.get(node.args[0])) is None:
+            return node
+        reach = sum(self._facts[part].greatest for part in split.parts)
+        if not (split.same_sign or reach <= limits(node.dtype).octaves * math.log(2)):
+            return node
+        # 0/0 in one part would spoil what is exp(-inf) as written.
+        conditions = [build.apply("not_equal", x, 0) for x in split.divisors if not self._facts[x].least]
+        if conditions and not self._may_assume:
+            return node
+        self.conditions += conditions
+        factors = [make(node.op, (part,)) for part in split.parts]
+        return functools.reduce(lambda a, b: make("multiply", (a, b)), factors)
+
+
+def _add_to(parts: list[Node], new: Node) -> None:
+    """Joins it to a part whose axes include its own, or the reverse."""
+    for k, part in enumerate(parts):
+        if shapes.broadcast(part.shape, new.shape) in (
+            shapes.padded(x.shape, max(len(part.shape), len(new.shape))) for x in (part, new)
+        ):
+            parts[k] = make("add", (part, new))
+            return
+    parts.append(new)

@@ -1,0 +1,283 @@
+"""Writes one product or one sum over labelled axes as the quickest NumPy calls that are accurate enough."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from algsimp.analysis.indices import FULL
+from algsimp.analysis.strides import slowest_first
+from algsimp.contract.summation import SAFE_RUN, is_summation, longest_run
+from algsimp.ir import build, linalg, shapes
+from algsimp.ir.node import Node, make, walk
+from algsimp.rewrite.tensor.labelled import (
+    Labelled,
+    UnsupportedError,
+    aligned,
+    broadcastable,
+    indexed,
+    reshaped,
+    transposed,
+)
+from algsimp.rewrite.tensor.timing import Clock
+
+_OBSCURE = 1.25
+"""How much quicker `einsum` must be than a form that people read more easily."""
+_BY_ONES = 2.0
+"""How much quicker a product with ones must be than a plain sum."""
+
+
+class Limit(NamedTuple):
+    """How many terms may be added in sequence: by any operation, and by `sum` or `mean`."""
+
+    run: int = SAFE_RUN
+    by_sum: int = SAFE_RUN
+
+
+class Speller:
+    """`kept` lists the labels of a result, in the order that is wanted if it comes free.
+
+    With `sums_are_accurate`, kernels run `sum` and `mean`, whose error does not grow with length there. With
+    `may_reshape`, arrays are known not to be empty, so an extent of a reshape may be left to NumPy.
+    """
+
+    def __init__(self, clock: Clock, *, sums_are_accurate: bool, may_reshape: bool, is_strict: bool) -> None:
+        self.clock = clock
+        self._sums_are_accurate, self._may_reshape, self._is_strict = (
+            sums_are_accurate,
+            may_reshape,
+            is_strict,
+        )
+        self._products: dict[tuple[Labelled, Labelled, tuple[int, ...], Limit], Labelled] = {}
+
+    def limit(self, written: Node) -> Limit:
+        """What a new sum may do in place of this one. NumPy's `sum` may be pairwise along any axis, since
+        that depends on how the inputs lie in memory."""
+        run = max(SAFE_RUN, longest_run(self.clock.concrete[written]))
+        return Limit(SAFE_RUN if written.operator.kind == "reduction" else run, run)
+
+    def multiplied(self, op: str, a: Labelled, b: Labelled, kept: Sequence[int]) -> Labelled:
+        """An elementwise operation, in the layout of an operand that has every axis."""
+        labels = next((x.labels for x in (a, b) if set(x.axes) >= set(kept)), tuple(kept))
+        left, right = broadcastable(a, labels), broadcastable(b, labels)
+        node = make("square", (left,)) if op == "multiply" and left is right else make(op, (left, right))
+        return Labelled(node, labels[len(labels) - len(node.shape) :])
+
+    def product(self, a: Labelled, b: Labelled, kept: Sequence[int], limit: Limit) -> Labelled:
+        """Summed over the labels that are not kept, which both operands have."""
+        summed = [label for label in a.axes if label not in kept]
+        if not summed:
+            return self.multiplied("multiply", a, b, kept)
+        key = (a, b, tuple(kept), limit)
+        if key not in self._products:
+            if self.clock.size(a.node.shape) < self.clock.size(b.node.shape):
+                summed = [label for label in b.axes if label not in kept]
+            self._products[key] = self._best(
+                self._product_forms(a, b, kept, summed, limit), (a, b), limit
+            ) or self._in_blocks((a, b), kept, summed, limit)
+        return self._products[key]
+
+    def total(self, x: Labelled, summed: Sequence[int], limit: Limit, op: str = "sum") -> Labelled:
+        """The sum or the mean over some labels."""
+        if not summed:
+            return x
+        kept = [label for label in x.axes if label not in summed]
+        forms = [(_reduced(op, x, summed), 1.0)]
+        is_product = op == "sum" and len(summed) == 1 and kept and x.node.dtype.kind in "fc"
+        if is_product and not self.clock.fuses and isinstance(extent := x.extent(summed[0]), int):
+            ones = Labelled(linalg.ones(extent, x.node.dtype), tuple(summed))
+            forms.append((self._matmul(x, ones, kept, summed, merge=False), _BY_ONES))
+        if best := self._best(iter(forms), (x,), limit):
+            return best
+        if op == "mean":
+            raise UnsupportedError
+        return self._in_blocks((x,), kept, summed, limit)
+
+    def solved(self, matrix: Labelled, values: Labelled, kept: Sequence[int]) -> Labelled:
+        """The product with the inverse of `matrix`, over one of its last two labels."""
+        *batch, row, column = matrix.labels
+        if (row in values.labels) == (column in values.labels):
+            raise UnsupportedError
+        free, inner = (column, row) if row in values.labels else (row, column)
+        if inner is None or free is None or inner in kept or not set(matrix.axes) <= {*kept, inner}:
+            raise UnsupportedError
+        system = aligned(matrix, [*batch, free, inner])
+        columns = [label for label in values.axes if label != inner and label not in batch]
+        if not set(columns) <= set(kept):
+            raise UnsupportedError
+        if values.axes == [inner]:
+            return Labelled(make("solve", (system, aligned(values, [inner]))), (*batch, free))
+        node = make("solve", (system, self._stack(values, batch, [inner], columns)))
+        return self._unmerged(node, batch, [free], columns, operands=(matrix, values))
+
+    def _best(
+        self, forms: Iterator[tuple[Labelled, float]], operands: Sequence[Labelled], limit: Limit
+    ) -> Labelled | None:
+        """The quickest form that is accurate. Each comes with a factor on its time."""
+        given = {x.node for x in operands}
+        accurate = [(form, factor) for form, factor in forms if self._is_accurate(form.node, given, limit)]
+        if len(accurate) < 2:
+            return accurate[0][0] if accurate else None
+        given |= {x.args[0] for x in given if x.operator.view}
+        return min(accurate, key=lambda form: form[1] * self.clock.total([form[0].node], given))[0]
+
+    def _is_accurate(self, root: Node, given: set[Node], limit: Limit) -> bool:
+        given = given | {x.args[0] for x in given if x.operator.view}
+        for node in walk([root], stop=given) if self._is_strict else ():
+            if node in given or not is_summation(node):
+                continue
+            by_sum = node.operator.kind == "reduction"
+            if by_sum and self._sums_are_accurate and node.dtype.char in "fd":
+                continue
+            if longest_run(self.clock.concrete[node]) > (limit.by_sum if by_sum else limit.run):
+                return False
+        return True
+
+    def _product_forms(
+        self, a: Labelled, b: Labelled, kept: Sequence[int], summed: list[int], limit: Limit
+    ) -> Iterator[tuple[Labelled, float]]:
+        rows, columns = ([label for label in x.axes if label not in y.labels] for x, y in ((a, b), (b, a)))
+        is_stack = len(rows) + len(columns) < len(kept)
+        merges = max(len(rows), len(columns), len(summed)) > 1
+        if rows or columns or not is_stack:
+            if len(summed) == 1:
+                yield self._matmul(a, b, kept, summed, merge=False), 1.0
+            if merges:
+                with contextlib.suppress(UnsupportedError):
+                    yield self._matmul(a, b, kept, summed, merge=True), 1.1
+        in_blas = a.node.dtype.char in "fdFD"
+        if rows and columns and in_blas and not (is_stack or merges):
+            return
+        if not (rows and columns) and len(summed) == 1 and (is_stack or merges) and a.node.dtype.kind != "c":
+            labels = [label for label in max(a.axes, b.axes, key=len) if label in kept]
+            operands = (broadcastable(x, [*labels, *summed]) for x in (a, b))
+            yield Labelled(make("vecdot", tuple(operands)), tuple(labels)), 1.0
+        if len(summed) > 1:
+            larger = max(a, b, key=lambda x: self.clock.size(x.node.shape))
+            adjacent = [larger.labels[k] for k in slowest_first(larger.node) if larger.labels[k] in summed]
+            for first in dict.fromkeys(
+                [adjacent[-1], max(summed, key=lambda k: self.clock.size([a.extent(k)]))]
+            ):
+                rest = [label for label in summed if label != first]
+                with contextlib.suppress(UnsupportedError):
+                    yield self.total(self.product(a, b, [*rest, *kept], limit), rest, limit), 1.0
+        yield _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed), 1.1
+        if is_stack or merges or not in_blas or not self.clock.fuses:
+            operands = (aligned(x, x.axes) for x in (a, b))
+            pair = tuple(operands)
+            yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _OBSCURE
+            if merges and in_blas and not shapes.is_concrete(a.node.shape + b.node.shape):
+                yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept, True), tuple(kept)), _OBSCURE
+
+    def _matmul(
+        self, a: Labelled, b: Labelled, kept: Sequence[int], summed: Sequence[int], *, merge: bool
+    ) -> Labelled:
+        """Without `merge`, all but one of an operand's own axes become axes of a stack."""
+        rows, columns = ([label for label in x.axes if label not in y.labels] for x, y in ((a, b), (b, a)))
+        if rows and columns:
+            swap = kept.index(columns[-1]) < kept.index(rows[-1])
+        elif rows or columns:  # a matrix stays as it lies, and the vector goes to the side that fits
+            swap = ((a if rows else b).axes[-1] in summed) == bool(columns)
+        else:
+            swap = False
+        if swap:
+            a, b, rows, columns = b, a, columns, rows
+        if not merge:
+            rows, columns = rows[-1:], columns[-1:]
+        batch = [label for label in kept if label not in (*rows, *columns)]
+        left, right = self._stack(a, batch, rows, summed), self._stack(b, batch, summed, columns)
+        if not rows and len(left.shape) == 2:
+            left = indexed(left, (0, FULL))
+        if not columns and len(right.shape) == 2:
+            right = indexed(right, (FULL, 0))
+        node = make("matmul", (left, right))
+        groups = [own for own, x in ((rows, left), (columns, right)) if len(x.shape) > 1]
+        return self._unmerged(node, batch, *groups, operands=(a, b))
+
+    def _stack(
+        self, x: Labelled, batch: Sequence[int | None], rows: Sequence[int], columns: Sequence[int]
+    ) -> Node:
+        """As a stack of matrices, with each group of axes merged into one."""
+        first = next(
+            (k for k, label in enumerate(batch) if label is not None and label in x.labels), len(batch)
+        )
+        batch = batch[first:]
+        if len(rows) < 2 and len(columns) < 2:
+            return aligned(x, [*batch, *(rows or [None]), *(columns or [None])])
+        swap = bool(rows and columns) and x.labels.index(columns[0]) < x.labels.index(rows[0])
+        groups = (columns, rows) if swap else (rows, columns)
+        node = aligned(x, [*batch, *groups[0], *groups[1]])
+        merged: list[shapes.Dim] = []
+        for group in groups:
+            dims = tuple(map(x.extent, group))
+            merged.append(
+                dims[0] if len(dims) == 1 else shapes.nominal_size(dims) if shapes.is_concrete(dims) else -1
+            )
+        if merged.count(-1) > self._may_reshape:
+            raise UnsupportedError
+        node = reshaped(node, (*node.shape[: len(batch)], *merged))
+        return transposed(node, [*range(len(batch)), len(batch) + swap, len(batch) + 1 - swap])
+
+    def _unmerged(
+        self, node: Node, batch: Sequence[int | None], *groups: Sequence[int], operands: Sequence[Labelled]
+    ) -> Labelled:
+        if all(len(group) < 2 for group in groups):
+            return Labelled(node, (*batch, *(group[0] if group else None for group in groups)))
+        labels = [label for group in groups for label in group]
+        extents = {label: x.extent(label) for x in operands for label in x.axes}
+        return Labelled(
+            reshaped(node, (*node.shape[: len(batch)], *(extents[label] for label in labels))),
+            (*batch, *labels),
+        )
+
+    def _in_blocks(
+        self, operands: Sequence[Labelled], kept: Sequence[int], summed: Sequence[int], limit: Limit
+    ) -> Labelled:
+        """Adds up blocks of the longest axis, and then their sums."""
+        if not all(shapes.is_concrete(x.node.shape) for x in operands):
+            raise UnsupportedError
+        label = max(summed, key=lambda k: int(operands[0].extent(k)))
+        extent, rest = int(operands[0].extent(label)), [k for k in summed if k != label]
+
+        def partial(parts: Sequence[Labelled], over: int, others: Sequence[int]) -> Labelled:
+            if len(parts) == 1:
+                return self.total(parts[0], [over], limit)
+            return self.product(parts[0], parts[1], [*others, *rest, *kept], limit)
+
+        if extent <= SAFE_RUN:
+            if not rest:
+                raise UnsupportedError
+            return self.total(partial(operands, label, []), rest, limit)
+        block = next((n for n in range(SAFE_RUN, SAFE_RUN // 4, -1) if extent % n == 0), SAFE_RUN)
+        if extent < 2 * block:
+            block = extent // 2
+        head, other = extent - extent % block, 1 + max(k for x in operands for k in x.axes)
+        # A product is quick along adjacent elements, and a sum of rows where each row is long.
+        split = ((other, head // block), (label, block))[:: 1 if len(operands) > 1 else -1]
+        blocks = [
+            _split(_along(x, label, (None, head, None)) if head < extent else x, label, split)
+            for x in operands
+        ]
+        total = self.total(partial(blocks, label, [other]), [other], limit)
+        if head < extent:
+            tails = [_along(x, label, (head, None, None)) for x in operands]
+            total = self.multiplied("add", total, partial(tails, label, []), total.axes)
+        return self.total(total, rest, limit)
+
+
+def _reduced(op: str, x: Labelled, summed: Sequence[int]) -> Labelled:
+    """Narrow integers wrap as in a matrix product."""
+    node = build.reduce(op, aligned(x, x.axes), [x.axes.index(label) for label in summed])
+    return Labelled(build.cast(node, x.node.dtype), tuple(label for label in x.axes if label not in summed))
+
+
+def _along(x: Labelled, label: int, part: tuple[int | None, int | None, None]) -> Labelled:
+    return Labelled(indexed(x.node, [part if own == label else FULL for own in x.labels]), x.labels)
+
+
+def _split(x: Labelled, label: int, parts: Sequence[tuple[int, int]]) -> Labelled:
+    at = x.labels.index(label)
+    labels, extents = zip(*parts, strict=True)
+    node = reshaped(x.node, (*x.node.shape[:at], *extents, *x.node.shape[at + 1 :]))
+    return Labelled(node, (*x.labels[:at], *labels, *x.labels[at + 1 :]))
