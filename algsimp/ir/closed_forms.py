@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -46,18 +47,15 @@ class ClosedForm(NamedTuple):
         return p / (q * self.factor.value) if self.divides else p * self.factor.value / q
 
 
-_FACTORS = (
-    Factor(base="pi"),
-    Factor("square", base="pi"),
-    Factor("sqrt", 1, "pi"),
-    Factor("sqrt", 2, "pi"),
-    Factor("log", 2),
-    Factor("log", 10),
-    Factor("log", 1, "pi"),
-    Factor("log", 2, "pi"),
-    Factor(base="e"),
-)
-_ROOTS = tuple(Factor("sqrt", n) for n in range(2, 43) if all(n % square for square in (4, 9, 25)))
+_FACTORS = {
+    factor: factor.value
+    for factor in (
+        Factor(base="pi"), Factor("square", base="pi"), Factor("log", 2), Factor("log", 10),
+        Factor("log", 1, "pi"), Factor("log", 2, "pi"), Factor(base="e"),
+    )
+}  # fmt: skip
+"""Square roots, of whole numbers and of multiples of pi, are found through their squares."""
+_LARGEST_RADICAND = 10_000
 _MOST_COMPLEX = {8: (10**11, 10**7), 4: (20_000, 200), 2: (12, 1)}
 """By itemsize, the largest numerator times denominator: alone, and beside an irrational factor.
 
@@ -85,26 +83,37 @@ def closed_form(value: np.floating[Any], ulps: int = 0) -> ClosedForm | None:
     if not 1 / alone <= abs(number) <= alone:
         return None
     tolerance = (ulps + 2) * float(np.finfo(value.dtype).eps)  # dividing by the factor rounds too
-    for factor, divides, scale in _scales():
-        ratio = _simple_ratio(abs(number) / scale, tolerance, with_factor if factor else alone)
-        if ratio is not None:
-            form = ClosedForm(ratio if number > 0 else -ratio, factor, divides)
-            if is_within(form.value, value, ulps):
-                return form
+    for form in _candidates(abs(number), tolerance, alone, with_factor):
+        signed = form if number > 0 else form._replace(ratio=-form.ratio)
+        if is_within(signed.value, value, ulps):
+            return signed
     return None
 
 
-@functools.cache
-def _scales() -> list[tuple[Factor | None, bool, float]]:
-    """Each way to use a factor, with what it multiplies the ratio by. The likeliest come first."""
-    return [
-        (None, False, 1.0),
-        *[
-            (x, divides, x.value ** (-1 if divides else 1))
-            for x in _FACTORS + _ROOTS
-            for divides in (False, True)
-        ],
-    ]
+def _candidates(number: float, tolerance: float, alone: int, with_factor: int) -> Iterator[ClosedForm]:
+    """The forms that are close to a positive number, the likeliest first."""
+    if ratio := _simple_ratio(number, tolerance, alone):
+        yield ClosedForm(ratio)
+    for factor, size in _FACTORS.items():
+        for divides, rest in ((False, number / size), (True, number * size)):
+            if ratio := _simple_ratio(rest, tolerance, with_factor):
+                yield ClosedForm(ratio, factor, divides)
+    for base, size, directions in (
+        ("", 1.0, (False, True)),
+        ("pi", math.pi, (True,)),
+        ("pi", 1 / math.pi, (False,)),
+    ):
+        if square := _simple_ratio(number**2 * size, 2 * tolerance, 2 * with_factor):
+            root, radicand = _split_square(square.numerator * square.denominator)
+            for divides in directions if radicand <= _LARGEST_RADICAND and (base or radicand > 1) else ():
+                ratio = Fraction(root * radicand**divides, square.denominator)
+                yield ClosedForm(ratio, Factor("sqrt", radicand, base), divides)
+
+
+def _split_square(number: int) -> tuple[int, int]:
+    """The greatest whole root, and the rest, with `root**2*rest == number`."""
+    root = max(k for k in range(1, math.isqrt(number) + 1) if number % k**2 == 0)
+    return root, number // root**2
 
 
 def _simple_ratio(number: float, tolerance: float, most_complex: int) -> Fraction | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 
 import numpy as np
 
@@ -38,6 +38,12 @@ _NUMPY_POWER_SHORTCUTS = (2, 0.5, -1)
 
 def fresh_names(stem: str, taken: Container[str]) -> Iterator[str]:
     return (name for k in itertools.count() if (name := f"{stem}{k}") not in taken)
+
+
+def spare_names(stems: str, taken: Collection[str]) -> Iterator[str]:
+    """Names such as t0, with the first of the letters in `stems` that the author has not numbered."""
+    numbered = {name.rstrip("0123456789") for name in taken if name[-1].isdigit()}
+    return fresh_names(next((stem for stem in stems if stem not in numbered), stems[0]), taken)
 
 
 def usual_name(path: str) -> str:

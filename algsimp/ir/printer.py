@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, walk
-from algsimp.ir.notation import Notation, Operand, fresh_names
+from algsimp.ir.notation import Notation, Operand, spare_names
 from algsimp.ir.program import Program, Spec
 from algsimp.ir.spelling.phrases import Phrase, string_text, tuple_text
 from algsimp.ir.spelling.wording import Wording
 
-_LONGEST_OPERAND, _LONGEST_AS_WRITTEN = 88, 320
+_LONGEST_OPERAND, _LONGEST_AS_WRITTEN = 100, 320
 """A longer one gets a line of its own, which also bounds nesting and keeps the time linear."""
 _LONGEST_REPEATED_VIEW = 24
 """A shorter view of a name, such as `x.T` or `u[1:-1]`, is clearer repeated than named."""
@@ -56,11 +56,15 @@ def expression_text(node: Node) -> str:
 
 
 def outputs_text(program: Program, texts: Sequence[str]) -> str:
-    """One output, a tuple or a dict."""
-    if program.output_names:
-        pairs = zip(map(string_text, program.output_names), texts, strict=True)
-        return "{" + ", ".join(f"{key}: {text}" for key, text in pairs) + "}"
-    return tuple_text(texts) if program.returns_tuple or len(texts) != 1 else texts[0]
+    """One output, a tuple or a dict. Long ones have a line for each item."""
+    if len(texts) == 1 and not program.returns_tuple:
+        return texts[0]
+    keys = [f"{string_text(name)}: " for name in program.output_names]
+    items, (left, right) = (list(map(str.__add__, keys, texts)), "{}") if keys else (texts, "()")
+    line = left + ", ".join(items) + right if keys else tuple_text(items)
+    if len(line) <= _LONGEST_OPERAND or len(items) == 1:
+        return line
+    return "\n".join([left, *[f"    {item}," for item in items], right])
 
 
 def _type_text(node: Node) -> str:
@@ -86,7 +90,7 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
 
     lines: list[_Line] = []
     phrases: dict[Node, Phrase] = {}
-    returned, spare_names = set(program.outputs), fresh_names("t", notation.taken)
+    returned, spare = set(program.outputs), spare_names("tuvw", notation.taken)
     for node in order:
         spelled, form = (
             [phrases[x] if isinstance(x, Node) else x for x in operands[node]],
@@ -100,7 +104,7 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
             else is_long and node not in returned
         )
         if node.op != "input" and (needs_line or node in wording.names):
-            name = wording.names.get(node) or next(spare_names)
+            name = wording.names.get(node) or next(spare)
             lines.append(_Line(f"{name} = {phrase.text}", (node,)))
             phrase = Phrase(name)
         phrases[node] = phrase

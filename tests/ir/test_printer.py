@@ -58,7 +58,7 @@ def test_commutative_operands_take_reading_order(text, printed):
 
 def test_names_do_not_collide_with_inputs():
     program = read_text("u = np.exp(t0) + exp\nu*u*np.pi*pi", {"pi": (), "exp": ()})
-    assert program_text(program) == "t1 = np.exp(t0) + exp\nnp.pi*(t1*t1)*pi"
+    assert program_text(program) == "u0 = np.exp(t0) + exp\nnp.pi*(u0*u0)*pi"
 
 
 def test_random_programs_read_back_to_the_same_nodes():

@@ -44,7 +44,10 @@ class Wording:
     """The arrays that the author named, in the order of their lines."""
     forms: Mapping[Node, Form] = field(default_factory=dict)
     numbers: Mapping[str, Form] = field(default_factory=dict)
-    """The definition of each named Python value, such as `g = 9.81`, in the order of their lines."""
+    """The definition of each named Python value, such as `g = 9.81`, in the order of their lines.
+
+    These and `literals` are arithmetic on literals, on earlier names and on pi.
+    """
     literals: Mapping[int | float, Form] = field(default_factory=dict)
     """For some positive numbers, the name or the expression that the author always wrote them as."""
     divisors: tuple[float, ...] = ()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -20,6 +22,8 @@ _LONGEST_FORM = 400
 """In characters and slots. Named lists and extents are written out in place, and could grow exponentially."""
 _COMMON_NUMBERS = frozenset((0.25, 0.5, *range(11)))
 """Rewriting makes these too, so one in an answer need not be the one that the author named."""
+_OTHER_NAMES = re.compile(r"(?<![\w.])(?!(?:\w+\.)?pi\b)[^\W\d][\w.]*")
+"""Any name but pi."""
 _NUMPY_PREFIXES = ("np.", "numpy.")
 
 
@@ -33,10 +37,20 @@ def wording_of(
     reader = Reader(specs, names)
     reader.defined = defined
     reader.run(steps, values)
-    transcriber = _Transcriber(steps, tokenize(text), bound, {*specs, *BUILT_IN_VALUES, *MODULES})
+    reserved = {*specs, *map(_as_python_reads, specs), *BUILT_IN_VALUES, *MODULES, "complex"}
+    transcriber = _Transcriber(steps, tokenize(text), bound, reserved)
     for step, value in zip(steps[:-1], values, strict=False):
         transcriber.replay(step, value)
     return transcriber.wording()
+
+
+def _as_python_reads(name: str) -> str:
+    return unicodedata.normalize("NFKC", name)
+
+
+def _is_arithmetic(form: Form) -> bool:
+    """Whether it holds only literals, named numbers and pi, so that NumPy source can use it too."""
+    return not form.slots and form.mentions.issuperset(_OTHER_NAMES.findall(form.text))
 
 
 def _joined(parts: Iterable[str | tuple[Form | None, int]], binding: int = ATOM) -> Form | None:
@@ -175,7 +189,7 @@ class _Transcriber:
         return form
 
     def _note_literal(self, value: float, form: Form, *, replacing: Form | None = None) -> None:
-        if value > 0 and value not in _COMMON_NUMBERS and not form.slots:
+        if value > 0 and value not in _COMMON_NUMBERS and _is_arithmetic(form):
             is_only_spelling = self._literals.get(value, form) in (form, replacing or form)
             self._literals[value] = form if is_only_spelling else None
 
@@ -183,12 +197,14 @@ class _Transcriber:
         """A name that is assigned again is kept for its last value."""
         form = self._scope[name] = self._stack.pop()
         self._assignments_left[name] -= 1
-        is_free = not self._assignments_left[name] and name not in self._reserved
+        is_free = not (
+            self._assignments_left[name] or name in self._reserved or name != _as_python_reads(name)
+        )
         if isinstance(value, Node):
             self._scope[name] = Form((Slot(value),))
             if is_free and value.op != "input":
                 self._names.setdefault(value, name)
-        elif is_free and form and type(value) in (int, float, complex) and not form.slots:
+        elif is_free and form and type(value) in (int, float, complex) and _is_arithmetic(form):
             self._numbers[name] = form
             self._scope[name] = named = Form((name,), ATOM, frozenset([name]))
             if not isinstance(value, complex):

@@ -24,6 +24,10 @@ def answer_text(
         if node.attrs == PROTECTED:
             return make(node.operator, args)
         new = node.with_args(args)
+        if new.op == "multiply" and args[0] is args[1] and args[0].args and args[0] not in wording.names:
+            new = (
+                make("square", args[:1]) if new.dtype.kind == "f" else new
+            )  # which needs no line for its base
         return new if exact or node in fixed or new in wording.forms else _with_power_sign(new)
 
     shown = program.with_outputs(transform(program.outputs, plain))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import builtins
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
-from algsimp.ir.notation import fresh_names
+from algsimp.ir.notation import fresh_names, spare_names
 from algsimp.ir.spelling.phrases import ATOM, PRODUCT, Phrase
 from algsimp.write.source.notation import NumPyNotation
 from algsimp.write.source.schedule import Step
@@ -18,6 +19,8 @@ _LONGEST_OPERAND = 60
 """A longer expression gets a line of its own."""
 _LARGEST_INLINE, _INLINE_RATIO = 1024, 16
 """Operations on up to 1024 elements are plain expressions, if the program has some 16 times as large."""
+_GLOBALS = {*vars(builtins), "simplified"}
+"""The module's own constants must not hide these."""
 
 
 def _is_view(node: Node) -> bool:
@@ -34,17 +37,21 @@ def _takes_out(node: Node) -> bool:
 
 
 class Body:
-    """Writes `steps` in order. The `watched` scalars come first, so that one `errstate` can cover them."""
+    """Writes `steps` in order. The `watched` scalars come first, so that one `errstate` can cover them.
+
+    A node that has one of the `destinations` is written into the array of that name.
+    """
 
     def __init__(
         self,
         steps: Sequence[Step],
         outputs: Sequence[Node],
         notation: NumPyNotation,
-        watched: Collection[Node] = (),
+        watched: Collection[Node],
+        destinations: Mapping[Node, str],
     ) -> None:
-        self._notation, self._names = notation, notation.wording.names
-        self._small_names = fresh_names("s", notation.taken)
+        self._notation, self._names, self._destinations = notation, notation.wording.names, destinations
+        self._small_names = spare_names("sqr", notation.taken)
         self._constant_names = fresh_names("C", notation.taken)
         self._phrases: dict[Node, Phrase] = {}
         self._homes: dict[Node, Temporary] = {}
@@ -52,7 +59,7 @@ class Body:
         largest = max((shapes.nominal_size(step.node.shape) for step in steps), default=1)
         self._largest_inline = min(_LARGEST_INLINE, largest // _INLINE_RATIO)
 
-        self.temporaries = Temporaries(fresh_names("t", notation.taken))
+        self.temporaries = Temporaries(spare_names("tuvw", notation.taken))
         self.constants: list[str] = []
         """The module's lines that define arrays of constants."""
         self._lines: list[str] = []
@@ -99,7 +106,9 @@ class Body:
             phrase = self._notation.spell(node, ())
             if node.op == "input" or not node.shape:
                 return phrase
-            name = self._names.get(node) or next(self._constant_names)
+            name = self._names.get(node, "")
+            if not name or name in _GLOBALS:
+                name = next(self._constant_names)
             self.constants.append(f"{name} = {phrase.text}")
             return Phrase(name)
         operands = [self._phrases[x] if isinstance(x, Node) else x for x in step.operands]
@@ -110,6 +119,12 @@ class Body:
         for temporary in read:
             self.temporaries.read(temporary, len(self._lines))
         is_large = shapes.nominal_size(node.shape) > self._largest_inline or not shapes.has_rank(node.shape)
+        if destination := self._destinations.get(node):
+            if _takes_out(node):
+                self._lines.append(self._notation.into(destination, destination, node, operands))
+            else:
+                self._lines.append(f"{destination}[...] = {self._spell(step, operands).text}")
+            return Phrase(destination)
         if node.shape and is_large and not is_view:
             return self._store(step, operands)
         phrase = self._spell(step, operands)

@@ -11,8 +11,15 @@ from algsimp.ir.build import apply
 from algsimp.ir.node import Node
 
 _FEWEST_TO_VECTORISE = 4096
-_BLOCK_BYTES = 1 << 18
-_FEWEST_BLOCKS = 8
+"""Below this many elements, the calls of the longer formula cost more than they save."""
+_BLOCK_BYTES = 1 << 17
+"""Of each array. A few such fit a level-2 cache, and at half this size NumPy's call overhead shows."""
+_FEWEST_BLOCKS = 3
+"""A smaller array is in the cache already."""
+_FEWEST_STEPS = 4
+"""With fewer passes over the data, there is too little to keep in the cache."""
+_MOST_REPEATED = 0.01
+"""The share of the work that may be redone for each block, because it does not vary by row."""
 
 
 def vectorised(order: Sequence[Node], fixed: Container[Node]) -> dict[Node, Node]:
@@ -40,19 +47,20 @@ def rows_per_block(nodes: Sequence[Node], outputs: Sequence[Node]) -> int | None
     shape = outputs[0].shape
     if not shape or not shapes.is_concrete(shape) or any(node.shape != shape for node in outputs):
         return None
-    if shapes.nominal_size(shape) * 8 < _FEWEST_BLOCKS * _BLOCK_BYTES:
+    if len({node for node in outputs if node.args}) < len(outputs):  # some output is only a copy
         return None
     steps = [node for node in nodes if node.op != "input" and node.number is None]
     full = [node for node in steps if node.shape == shape]
-    if len(full) < 4 or any(node.operator.kind != "elementwise" for node in steps):
+    if len(full) < _FEWEST_STEPS or any(node.operator.kind != "elementwise" for node in steps):
         return None
     row_bytes = shapes.nominal_size(shape[1:]) * max(node.dtype.itemsize for node in full)
     rows = max(1, _BLOCK_BYTES // max(row_bytes, 1))
     blocks = int(shape[0]) // rows
     repeated = sum(shapes.nominal_size(node.shape) for node in steps if not spans_rows(node.shape, shape))
-    is_cheap = 100 * blocks * repeated <= len(full) * shapes.nominal_size(shape)
+    is_cheap = blocks * repeated <= _MOST_REPEATED * len(full) * shapes.nominal_size(shape)
     return rows if blocks >= _FEWEST_BLOCKS and is_cheap else None
 
 
 def spans_rows(shape: shapes.Shape, whole: shapes.Shape) -> bool:
+    """Whether an operand varies along the first axis of `whole`."""
     return len(shape) == len(whole) and shape[0] == whole[0]

@@ -59,8 +59,10 @@ class _Module:
         nodes, self._written = [step.node for step in steps], original.nodes()
         is_regrouped = any(condition.startswith(REGROUPED) for condition in conditions)
         watched = arguments.regrouped_scalars(nodes, set(self._written)) if is_regrouped else ()
-        self.body = Body(steps, outputs, self._notation, watched)
         self.block_rows = None if exact else rows_per_block(nodes, outputs)
+        names = fresh_names("out", self._notation.taken)
+        self._destinations = dict(zip(outputs, names, strict=False)) if self.block_rows else {}
+        self.body = Body(steps, outputs, self._notation, watched, self._destinations)
 
     def text(self) -> str:
         notation, program = self._notation, self._program
@@ -98,7 +100,7 @@ class _Module:
             block, passed = notation.unused("_block"), [name for name in program.inputs if name in read]
             functions = [
                 _function("simplified", program.inputs, opening + self._block_loop(block, passed)),
-                _function(block, passed, [*statements, f"return {', '.join(self.body.results)}"]),
+                _function(block, [*passed, *self._destinations.values()], statements),
             ]
         imports = [
             line for _, line in sorted(notation.imports.items(), key=lambda item: ("scipy" in item[1], item))
@@ -113,8 +115,9 @@ class _Module:
     def _block_loop(self, block: str, passed: list[str]) -> list[str]:
         notation, inputs, outputs = self._notation, self._program.inputs, self._program.outputs
         shape, start, rows = outputs[0].shape, notation.unused("start"), notation.unused("rows")
-        names = dict(zip(fresh_names("out", notation.taken), outputs, strict=False))
+        names = {name: node for node, name in self._destinations.items()}
         sliced = [x + f"[{rows}]" * spans_rows(inputs[x].shape, shape) for x in passed]
+        sliced += [f"{name}[{rows}]" for name in names]
         return [
             *[
                 f"{x} = {notation.call('empty', str(shape), notation.dtype(node.dtype)).text}"
@@ -123,11 +126,11 @@ class _Module:
             f"{start} = 0",
             f"while {start} < {shape[0]}:  # in blocks that fit the cache",
             f"    {rows} = {notation.numpy}.s_[{start} : {start} + {self.block_rows}]",
-            f"    {', '.join(f'{x}[{rows}]' for x in names)} = {block}({', '.join(sliced)})",
+            f"    {block}({', '.join(sliced)})",
             f"    {start} = {rows}.stop",
             self._return(list(names)),
         ]
 
 
 def _function(name: str, parameters: Iterable[str], body: Iterable[str]) -> str:
-    return "\n    ".join([f"def {name}({', '.join(parameters)}):", *body])
+    return "\n".join([f"def {name}({', '.join(parameters)}):", *body]).replace("\n", "\n    ")

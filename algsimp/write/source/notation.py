@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,9 +14,10 @@ from algsimp.ir.ops.opaque import callable_source
 from algsimp.ir.program import Program
 from algsimp.ir.spelling import idioms
 from algsimp.ir.spelling.phrases import ATOM, Phrase, in_reading_order, infix
-from algsimp.ir.spelling.wording import Wording
+from algsimp.ir.spelling.wording import Form, Wording
 
 _AUGMENTED = {"+", "-", "*", "/", "//", "%", "&", "|", "^", "<<", ">>"}
+_PI = re.compile(r"(?<![\w.])(\w+\.)?pi\b")
 _NO_IDIOMS_BUT_STACK: idioms.Recognisers = {"concatenate": idioms.stack}
 """The others are quicker as their parts, which compute in place."""
 
@@ -51,6 +53,10 @@ class NumPyNotation(Notation):
 
     def function(self, node: Node) -> str:
         return self.qualified(node.operator.path)
+
+    def written(self, form: Form, operands: Sequence[Phrase] = ()) -> Phrase:
+        phrase = super().written(form, operands)
+        return phrase._replace(text=_PI.sub(self.builtin("pi"), phrase.text))
 
     def in_a_number(self, name: str, dtype: DType) -> str:
         """Python's functions are quicker on one number than NumPy's."""

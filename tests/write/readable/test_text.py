@@ -55,6 +55,8 @@ def test_random_text_is_retold_as_the_same_nodes():
         ("17.27*x/237.3", "(17.27/237.3)*x"),
         ("f/3/7", "(1/21)*f"),
         ("f/2**0.5", "(math.sqrt(2)/2)*f"),
+        ("k = pi/4\n(x*1)*k", "k = pi/4\nk*x"),
+        ("k = math.tau/4\n(x*1)*k", "(pi/2)*x"),
         ("2*3*x", "6*x"),
         ("g = 9.81\n(x*1 + 0*1)*g", "g = 9.81\ng*x"),
     ],
@@ -128,3 +130,9 @@ def test_a_dict_of_outputs():
 
 def test_the_shortest_text_repeats_a_short_value():
     assert answer("sin(x)/(2 + sin(x))", cost="size") == "sin(x)/(2 + sin(x))"
+
+
+def test_names_that_python_takes_for_one_stay_apart():
+    result = algsimp.simplify("ϕ = exp(x)\nφ = sin(x)\nlen = array([1.0, 2.0])\nϕ*ϕ*len + φ/ϕ", {"x": ("N",)})
+    x = np.array([1.0, 2.0])
+    np.testing.assert_allclose(define(result.source())(x), np.exp(2 * x) * x + np.sin(x) / np.exp(x))

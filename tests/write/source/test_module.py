@@ -144,7 +144,7 @@ def test_logaddexp_is_vectorised_with_numpys_special_values(text):
     np.testing.assert_allclose(have, interpret(program, arrays)[0], 1e-15)
 
 
-@pytest.mark.parametrize("text", ["{}", "({},)", "({}, start > 1, start)"])
+@pytest.mark.parametrize("text", ["{}", "({},)", "({}, start > 1, where(start > 1, start, rows))"])
 def test_large_arrays_go_block_by_block(text):
     inputs = {"start": (1001, 300), "rows": (1001, 1), "out0": (300,), "unused": (2,)}
     program = read_text(text.format("(start*rows + out0)*start - 1"), inputs)
