@@ -26,6 +26,7 @@ class Weak:
 
 Operand = Node | Weak | bool | int | float | complex
 
+_ARITHMETIC = frozenset(op.name for op in OPERATORS.values() if op.symbol and op.arity == 2 and op.smooth)
 _ON_BOOLEANS = {
     "add": "bitwise_or",
     "multiply": "bitwise_and",
@@ -90,6 +91,10 @@ def apply(op: str | Operator, *operands: Operand) -> Node:
 
     A record from outside the table takes its operands in their common dtype.
     """
+    if len(operands) == 2 and op in _ARITHMETIC:  # most of any program, so it skips promotion where it can
+        a, b = operands
+        if type(a) is Node and type(b) is Node and a.dtype is b.dtype and a.dtype.kind == "f":
+            return make(op, (a, b))
     if isinstance(op, Operator):
         if OPERATORS.get(op.name) is not op:
             return make(op, tuple(cast(x, common_dtype(operands)) for x in operands))

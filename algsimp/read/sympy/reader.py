@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -17,18 +15,13 @@ from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import as_specs, declare
 from algsimp.read.numpy import operands
-from algsimp.read.numpy.operands import binary
 from algsimp.read.sympy import functions, matrices
-from algsimp.read.sympy.functions import call, floating
+from algsimp.read.sympy.arithmetic import NUMBERS, read_product, read_sum
 from algsimp.read.sympy.graph import Graph, named_symbols, python_name
 from algsimp.read.sympy.structure import entries, flattened
 
 __all__ = ["entries", "named_symbols", "python_name", "read_sympy"]
 
-_NUMBERS = (int, float, complex)
-_LONGEST_ORDERED_SUM = 64
-"""SymPy is slow to order terms, and the order of a longer sum says little."""
-_WHOLE_IN_FLOAT32 = 2**24
 _DIGITS = 30
 """To which SymPy works out a number before it is rounded to a float."""
 
@@ -115,12 +108,12 @@ def _convert(item: Any, parts: tuple[Any, ...], values: Mapping[Any, Any]) -> An
     args = [values[part] for part in parts]
     if matrices.is_matrix_operation(item):
         return matrices.read(item, args)
-    if all(type(arg) in _NUMBERS for arg in args) and getattr(item, "is_number", False):
+    if all(type(arg) in NUMBERS for arg in args) and getattr(item, "is_number", False):
         return python_number(item)
     if item.is_Add:
-        return _sum(item, values)
+        return read_sum(item, values)
     if item.is_Mul or item.is_Pow:
-        return _product(item, values)
+        return read_product(item, values)
     return functions.read(item, args)
 
 
@@ -135,59 +128,3 @@ def python_number(item: Any) -> int | float | complex:
     if item is sympy.zoo:
         raise AlgsimpError("an expression holds SymPy's zoo, which comes of a division by zero")
     return value if value.imag and item is not sympy.nan else value.real
-
-
-def _sum(item: Any, values: Mapping[Any, Any]) -> Any:
-    """Terms are added in the order that SymPy prints them, and a negative one is subtracted."""
-    terms = item.args
-    if 2 < len(terms) <= _LONGEST_ORDERED_SUM:
-        with contextlib.suppress(RecursionError):
-            terms = item.as_ordered_terms()
-    negative = list(map(_leads_with_minus, terms))
-    first = negative.index(False) if len(terms) == 2 and False in negative else 0
-    total = values[terms[first]]
-    for k, term in enumerate(terms):
-        if k != first and negative[k]:
-            total = binary("-", total, _product(term, values, sign=-1))
-        elif k != first:
-            total = binary("+", total, values[term])
-    return total
-
-
-def _leads_with_minus(term: Any) -> bool:
-    lead = term.args[0] if term.is_Mul else term
-    return bool(lead.is_Number and lead.is_extended_negative)
-
-
-def _product(item: Any, values: Mapping[Any, Any], sign: int = 1) -> Any:
-    """`sign*item` as one fraction."""
-    if type(values.get(item)) in _NUMBERS:
-        return sign * values[item]
-    above, below = [], []
-    for k, factor in enumerate(item.args if item.is_Mul else [item]):
-        if factor.is_Rational and max(abs(factor.p), factor.q) < _WHOLE_IN_FLOAT32:
-            above.append(factor.p * (sign if k == 0 else 1))
-            below.append(factor.q)
-        elif factor.is_Number:
-            above.append(values[factor] * (sign if k == 0 else 1))
-        elif not factor.is_Pow or (factor is not item and type(values[factor]) in (float, complex)):
-            above.append(values[factor])
-        elif factor.exp.is_Number and factor.exp.is_negative:
-            below.append(_power(floating(values[factor.base]), -values[factor.exp]))
-        else:
-            above.append(_power(values[factor.base], values[factor.exp]))
-    negated = above[:1] == [-1] and type(above[0]) is int and len(above) > 1
-    top, bottom = (_multiplied(factors) for factors in (above[negated:], below))
-    top = operands.unary("-", top) if negated else top
-    return top if type(bottom) is int and bottom == 1 else binary("/", top, bottom)
-
-
-def _multiplied(factors: list[Any]) -> Any:
-    needed = [factor for factor in factors if not (type(factor) is int and factor == 1)]
-    return functools.reduce(functools.partial(binary, "*"), needed or [1])
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(exponent, int | float) and exponent in (1, 0.5):
-        return base if exponent == 1 else call("sqrt", base)
-    return binary("**", base, exponent)

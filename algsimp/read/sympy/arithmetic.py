@@ -1,0 +1,104 @@
+"""SymPy's flat sums and products, as the differences and fractions that it prints."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy
+
+from algsimp.read.numpy import operands
+from algsimp.read.numpy.operands import binary
+from algsimp.read.sympy.functions import call, floating
+
+NUMBERS = (int, float, complex)
+_WHOLE_IN_FLOAT32 = 2**24
+_LABEL_PARTS = 12
+"""Factors that agree in this many leading parts stay in SymPy's internal order."""
+
+
+def read_sum(item: Any, values: Mapping[Any, Any]) -> Any:
+    """A negative term is subtracted."""
+    terms = _in_printed_order(item.args, values) if len(item.args) > 2 else item.args
+    negative = list(map(_leads_with_minus, terms))
+    first = negative.index(False) if len(terms) == 2 and False in negative else 0
+    total = values[terms[first]]
+    for k, term in enumerate(terms):
+        if k != first and negative[k]:
+            total = binary("-", total, read_product(term, values, sign=-1))
+        elif k != first:
+            total = binary("+", total, values[term])
+    return total
+
+
+def _leads_with_minus(term: Any) -> bool:
+    lead = term.args[0] if term.is_Mul else term
+    return bool(lead.is_Number and lead.is_extended_negative)
+
+
+def read_product(item: Any, values: Mapping[Any, Any], sign: int = 1) -> Any:
+    """`sign*item` as one fraction."""
+    if type(values.get(item)) in NUMBERS:
+        return sign * values[item]
+    above, below = [], []
+    for k, factor in enumerate(item.args if item.is_Mul else [item]):
+        if factor.is_Rational and max(abs(factor.p), factor.q) < _WHOLE_IN_FLOAT32:
+            above.append(factor.p * (sign if k == 0 else 1))
+            below.append(factor.q)
+        elif factor.is_Number:
+            above.append(values[factor] * (sign if k == 0 else 1))
+        elif not factor.is_Pow or (factor is not item and type(values[factor]) in (float, complex)):
+            above.append(values[factor])
+        elif factor.exp.is_Number and factor.exp.is_negative:
+            below.append(_power(floating(values[factor.base]), -values[factor.exp]))
+        else:
+            above.append(_power(values[factor.base], values[factor.exp]))
+    negated = above[:1] == [-1] and type(above[0]) is int and len(above) > 1
+    top, bottom = (_multiplied(factors) for factors in (above[negated:], below))
+    top = operands.unary("-", top) if negated else top
+    return top if type(bottom) is int and bottom == 1 else binary("/", top, bottom)
+
+
+def _multiplied(factors: list[Any]) -> Any:
+    needed = [factor for factor in factors if not (type(factor) is int and factor == 1)]
+    return functools.reduce(functools.partial(binary, "*"), needed or [1])
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(exponent, int | float) and exponent in (1, 0.5):
+        return base if exponent == 1 else call("sqrt", base)
+    return binary("**", base, exponent)
+
+
+def _in_printed_order(terms: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
+    """By falling powers of the factors, taken alphabetically.
+
+    SymPy's `as_ordered_terms` can differ where factors are long, and takes most of the time of reading.
+    """
+
+    def powers(term: Any) -> list[tuple[Any, ...]]:
+        factors = [x for x in (term.args if term.is_Mul else (term,)) if type(values[x]) not in NUMBERS]
+        pairs = [(x.base, x.exp.p / x.exp.q) if x.is_Pow and x.exp.is_Rational else (x, 1) for x in factors]
+        return sorted((_label(base), power) for base, power in pairs)
+
+    monomials = {term: powers(term) for term in terms}
+    places = {
+        label: k for k, label in enumerate(sorted({label for x in monomials.values() for label, _ in x}))
+    }
+
+    def key(term: Any) -> list[tuple[int, int, float]]:
+        # An absent factor has the power 0, which lies between the positive and the negative ones.
+        signed = [(-1, places[x], -n) if n > 0 else (1, -places[x], -n) for x, n in monomials[term]]
+        return [*signed, (0, 0, 0)]
+
+    return sorted(terms, key=key)
+
+
+@functools.lru_cache(maxsize=4096)
+def _label(factor: sympy.Basic) -> tuple[tuple[Any, ...], ...]:
+    """The kinds and names of its first few parts, breadth first."""
+    parts = [factor]
+    for part in parts:
+        parts += part.args[: _LABEL_PARTS - len(parts)]
+    return tuple((part.class_key(), part.name if part.is_Symbol else "") for part in parts)
