@@ -44,7 +44,6 @@ class _Lines:
         self._record, self._run = handler.record, handler.run
         self._convert, self._expose = handler.convert, handler.expose
         vars(handler).update(record=self.record, run=self.run, convert=self.convert, expose=self.expose)
-        self._smallest = handler.smallest
 
     def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
         result = self._record(record, operation, args, keywords)
@@ -94,7 +93,6 @@ def explain(
     keywords: dict[str, Any],
     history: History,
     largest: int,
-    smallest: int,
     trial: Trial | None,
 ) -> str:
     """`trial` is what earlier calls of this kind have shown, if there were any."""
@@ -103,15 +101,15 @@ def explain(
     attempt = Attempt(function, Script(parameters), options, {}, largest, specializes=True)
     lines = _Lines(attempt)
     formula = trace_formula(attempt, function, args, keywords)
-    if formula.is_hopeless:
-        return f"Runs as written, in NumPy: {formula.failure}."
+    if formula.is_element_loop or (formula.script and not formula.compiled):
+        return f"Runs as written, in NumPy: {formula.failure or 'it has nothing to fuse'}."
     if formula.script is not None and formula.compiled is not None:
         set_miss(formula.script, parameters, lambda *args, **keywords: None)
         formula.script(*args, **keywords)
         heading = "A formula: later calls check what it reads and run its program, without its Python."
         answers = [_answer(formula.compiled.program, formula.compiled, options)]
     else:
-        lines = _Lines(execution := Execution(function, history, smallest))
+        lines = _Lines(execution := Execution(function, history, largest))
         execution.call(function, args, keywords)
         heading = f"Its Python runs at every call, because {formula.failure}."
         if trial is not None and trial.verdict:

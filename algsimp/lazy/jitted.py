@@ -20,7 +20,7 @@ from algsimp.lazy import libraries
 from algsimp.lazy.deferred.execution import Execution, History
 from algsimp.lazy.formula.attempt import Attempt
 from algsimp.lazy.formula.link import trace_formula
-from algsimp.lazy.formula.script import Line, Parameters, Script, set_miss
+from algsimp.lazy.formula.script import Parameters, Script, set_miss
 from algsimp.lazy.trial import Trial
 from algsimp.options import Options
 from algsimp.pickling import Reduced, reduced
@@ -36,8 +36,6 @@ _FREE_ATTEMPTS, _CALLS_PER_ATTEMPT = 2 * SCRIPTS_KEPT, 64
 """Once one kind of call has needed more scripts than are kept, only a few of its calls try for another."""
 _ARGUMENTS_SEEN = 64
 """How many items of containers tell one kind of call from another."""
-_ALWAYS_RECORDED = 256
-"""An array with this many elements is worth recording, even if the arguments are larger."""
 
 
 @overload
@@ -96,7 +94,7 @@ class Jitted(functools.partial[Any], Transparent):
     @hidden_from_dynamo
     def _dispatch(self, /, *args: Any, **keywords: Any) -> Any:
         function = self.__wrapped__
-        kind, largest = kind_of_call(args, keywords)
+        kind, largest = _kind_of_call(args, keywords)
         if (trial := self._trials.get(kind)) is None:
             if len(self._trials) >= _TRIALS_KEPT:
                 self._trials = {}
@@ -105,6 +103,8 @@ class Jitted(functools.partial[Any], Transparent):
             result = self._as_formula(trial, args, keywords, largest)
             if result is not _NO_RESULT:
                 return result
+        if trial.verdict and next(trial.rest):
+            trial.reopen()
         if trial.verdict:
             self._route_to_plain(trial, args, keywords)
             return function(*args, **keywords)
@@ -113,22 +113,24 @@ class Jitted(functools.partial[Any], Transparent):
             result = function(*args, **keywords)
             trial.note_plain(time.perf_counter() - start)
             return result
-        execution = Execution(function, self._history, min(largest or _ALWAYS_RECORDED, _ALWAYS_RECORDED))
+        execution = Execution(function, self._history, largest)
         result = execution.call(function, args, keywords)
         trial.note_lazy(execution, time.perf_counter() - start)
         return result
 
     def _as_formula(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any], largest: int) -> Any:
-        trial.scripts += 1
-        if trial.scripts > _FREE_ATTEMPTS and trial.scripts % _CALLS_PER_ATTEMPT:
+        trial.attempts += 1
+        if trial.attempts > _FREE_ATTEMPTS and trial.attempts % _CALLS_PER_ATTEMPT:
             return _NO_RESULT
         script = Script(self._parameters)
-        attempt = Attempt(self.__wrapped__, script, self._options, self._numbers, largest, trial.scripts == 1)
+        attempt = Attempt(
+            self.__wrapped__, script, self._options, self._numbers, largest, trial.attempts == 1
+        )
         formula = trace_formula(attempt, self.__wrapped__, args, keywords)
         if formula.script is None:
-            if formula.is_hopeless:
-                trial.verdict = formula.failure
-            if not formula.failure.startswith("it raises"):
+            if formula.is_element_loop:
+                trial.close(formula.failure, for_good=True)
+            if not formula.failure.startswith("it raises"):  # other numbers may not
                 trial.formula_failure = formula.failure
             return _NO_RESULT
         set_miss(formula.script, self._parameters, lambda *args, **keywords: _NO_RESULT)
@@ -137,40 +139,29 @@ class Jitted(functools.partial[Any], Transparent):
         return result
 
     def _route_to_plain(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        """Adds a script that sends this kind of call to the function, if a few tests can tell it."""
+        """Adds a script that sends this kind of call to the function, if a few tests can tell the kind."""
         values = [*args, *keywords.values()]
-        if trial.has_script or any(trees.children(x) is not None or libraries.is_array(x) for x in values):
+        if trial.script in self._scripts or any(trees.children(x) or libraries.is_array(x) for x in values):
             return
-        trial.has_script, script = True, Script(self._parameters)
-        positional, named = script.arguments(args, keywords)
+        script = Script(self._parameters)
+        try:
+            positional, named = script.arguments(args, keywords)
+        except TypeError:
+            return
         for register, value in zip([*positional, *named.values()], values, strict=True):
-            test = script.has_type(register, type(value))
-            if type(value) is np.ndarray:
-                size = value.size.bit_length()
-                test += f" and {(1 << size) >> 1} <= {register}.size < {1 << size}"
-                test += f" and {register}.dtype == {script.constant(value.dtype)}"
-            elif type(value) in (bool, str):
-                test += f" and {register} == {script.constant(value)}"
-            script.require(test)
-        passed = [
-            *positional,
-            *[
-                f"**{{{script.constant(name)}: {x}}}" if x != name else f"{x}={x}"
-                for name, x in named.items()
-            ],
-        ]
-        call = Line(f"return {script.constant(self.__wrapped__)}({', '.join(passed)})")
-        self._add_script(script.function(call, is_repeatable=False))
+            script.require(_has_kind(script, register, value))
+        script.require(f"not {script.constant(next)}({script.constant(trial)}.rest)")
+        trial.script = script.function(
+            script.forwarded(self.__wrapped__, positional, named), is_repeatable=False
+        )
+        self._add_script(trial.script)
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """How a call with these arguments runs, line by line. It makes the call, on copies of the arrays."""
         from algsimp.lazy.explanation import explain
 
-        kind, largest = kind_of_call(args, keywords)
-        smallest = min(largest or _ALWAYS_RECORDED, _ALWAYS_RECORDED)
-        return explain(
-            self.__wrapped__, args, keywords, self._history, largest, smallest, self._trials.get(kind)
-        )
+        kind, largest = _kind_of_call(args, keywords)
+        return explain(self.__wrapped__, args, keywords, self._history, largest, self._trials.get(kind))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -203,7 +194,7 @@ class Jitted(functools.partial[Any], Transparent):
 _NO_RESULT = object()
 
 
-def kind_of_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, int]:
+def _kind_of_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, int]:
     """What calls that take about as long have in common, and the size of the largest NumPy array."""
     kind: list[Hashable] = [*keywords]
     largest = 0
@@ -220,3 +211,12 @@ def kind_of_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hasha
         else:
             kind.append(type(value))
     return tuple(kind), largest
+
+
+def _has_kind(script: Script, register: str, value: Any) -> str:
+    """The test that an argument is like this one, as `_kind_of_call` sees it."""
+    test = script.has_type(register, type(value))
+    if type(value) is np.ndarray:
+        limit = 1 << value.size.bit_length()
+        return f"{test} and {limit >> 1} <= {register}.size < {limit} and {register}.dtype == {script.constant(value.dtype)}"
+    return f"{test} and {register} == {script.constant(value)}" if type(value) in (bool, str) else test

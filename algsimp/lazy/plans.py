@@ -9,6 +9,16 @@ from algsimp.ir import build
 from algsimp.ir.node import Node, constant, transform, variable
 from algsimp.ir.program import Program, Spec
 
+_ALWAYS_RECORDED = 256
+
+
+def smallest_recorded(largest: int) -> int:
+    """The size from which real arrays are worth recording, given that of a call's largest argument.
+
+    Smaller ones are most likely tables of coefficients, or shapes.
+    """
+    return max(min(largest or _ALWAYS_RECORDED, _ALWAYS_RECORDED), 1)
+
 
 def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mapping[Node, Any]) -> Program:
     """Its inputs are those in `names`, in that order. The inputs in `fixed` become constants."""

@@ -2,65 +2,81 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from algsimp.lazy.deferred.execution import Execution
 
 _SECONDS_PER_ADDITION = 0.3e-9
+"""NumPy's time for an element that is in cache."""
 _SECONDS_PER_OPERATION = 1.5e-6
 """What recording one costs."""
-_SECONDS_PER_CALL = 15e-6
-"""What a call on lazy arrays costs before any operation, and again for each segment."""
+_SECONDS_PER_SEGMENT = 15e-6
+"""What finding and starting a program costs."""
 _ROUNDS = 3
-"""Each way is timed this often, unless one is clearly ahead."""
+"""Each way is timed this often, unless one is clearly ahead after two rounds."""
 _CLEAR_LEAD = 1.6
 _MOST_UNSTEADY = 12
 """After this many more calls that compile than calls that do not, the programs are not going to repeat."""
+_FIRST_REST, _REST_GROWTH = 2000, 16
+"""Plain calls before the first new trial, and the factor for each later one. The function's work may change."""
 
 
-@dataclass
 class Trial:
     """The clock decides only between two ways that both keep the contract."""
 
-    verdict: str = ""
-    """Why plain calls have taken over. Empty while they have not."""
-    is_open: bool = True
-    """Calls are still being timed."""
-    formula_failure: str = ""
-    scripts: int = 0
-    """How many formulas have been traced for this kind of call."""
-    has_script: bool = False
-    """A script sends this kind of call to the plain function."""
-    _lazy: list[float] = field(default_factory=list)
-    _plain: list[float] = field(default_factory=list)
-    _unsteady: int = 0
+    def __init__(self) -> None:
+        self.verdict = ""
+        """Why plain calls have taken over. Empty while they have not."""
+        self.rest: Iterator[bool] = itertools.repeat(True)
+        """False for each plain call that is still to be made before a new trial."""
+        self.script: Callable[..., Any] | None = None
+        """The one that sends this kind of call to the plain function."""
+        self.formula_failure = ""
+        self.attempts = 0
+        """How many calls have tried for a formula."""
+        self._rest_length = _FIRST_REST
+        self.reopen()
+
+    def reopen(self) -> None:
+        self.verdict, self._is_timing, self._unsteady = "", True, 0
+        self._lazy: list[float] = []
+        self._plain: list[float] = []
+
+    def close(self, verdict: str, for_good: bool = False) -> None:
+        """Hands this kind of call to the plain function."""
+        resting = itertools.repeat(False) if for_good else itertools.repeat(False, self._rest_length)
+        self.verdict, self.rest = verdict, itertools.chain(resting, itertools.repeat(True))
+        self._rest_length *= _REST_GROWTH
 
     def wants_plain_call(self) -> bool:
-        return self.is_open and len(self._plain) < len(self._lazy)
+        return self._is_timing and len(self._plain) < len(self._lazy)
 
     def note_lazy(self, execution: Execution, seconds: float) -> None:
         self._unsteady = max(self._unsteady + (-1 if execution.is_steady else 1), 0)
-        if not execution.is_timed or (self.is_open and execution.is_stabilized()):
-            self.is_open = False
+        if not execution.is_timed or (self._is_timing and execution.is_stabilized()):
+            self._is_timing = False
         elif execution.has_leaked:
-            self.verdict = "it keeps its arrays where they are slow to find"
+            self.close("it keeps its arrays where they are slow to find")
         elif self._unsteady > _MOST_UNSTEADY:
-            self.verdict = "it computes something different at each call"
-        elif self.is_open:
+            self.close("it computes something different at each call")
+        elif self._is_timing:
             self._weigh(execution, seconds)
 
     def _weigh(self, execution: Execution, seconds: float) -> None:
-        saved = sum(segment.work for segment in execution.segments) * _SECONDS_PER_ADDITION
-        spent = execution.recorded * _SECONDS_PER_OPERATION + len(execution.segments) * _SECONDS_PER_CALL
-        if saved < spent / 2 or not execution.segments:
-            self.verdict = "it has too little to fuse to repay recording"
+        most_saved = sum(segment.work for segment in execution.segments) * _SECONDS_PER_ADDITION
+        spent = execution.recorded * _SECONDS_PER_OPERATION + len(execution.segments) * _SECONDS_PER_SEGMENT
+        if most_saved <= spent / 2:
+            self.close("it has too little to fuse to repay recording")
         elif execution.is_steady:
             self._lazy.append(seconds)
 
     def note_plain(self, seconds: float) -> None:
         self._plain.append(seconds)
-        lazy, plain = min(self._lazy), min(self._plain)
+        lazy, plain = min(self._lazy, default=0), min(self._plain, default=0)
         is_clear = len(self._plain) > 1 and max(lazy, plain) > _CLEAR_LEAD * min(lazy, plain)
         if is_clear or len(self._plain) >= _ROUNDS:
-            self.is_open = False
-            self.verdict = "plain calls were quicker" if plain < lazy else ""
+            self._is_timing = False
+            if plain < lazy:
+                self.close("plain calls were quicker")

@@ -20,7 +20,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import walk
 from algsimp.ir.program import Program
-from algsimp.lazy import libraries
+from algsimp.lazy import libraries, plans
 from algsimp.lazy.deferred import escapes
 from algsimp.lazy.deferred.segments import Segment
 from algsimp.lazy.deferred.slots import Slots
@@ -59,12 +59,13 @@ class History:
 class Execution(Handler):
     stands_in = has_values = True
 
-    def __init__(self, function: Callable[..., Any], history: History, smallest: int) -> None:
+    def __init__(self, function: Callable[..., Any], history: History, largest: int) -> None:
+        """`largest` is the size of the largest array among the arguments."""
         super().__init__(function)
         if len(history.memo) > _MEMO_KEPT or len(history.segments) > _SEGMENTS_KEPT:
             history.memo, history.segments = {}, {}
         self.memo, self._history = history.memo, history
-        self.smallest = self.smallest_created = smallest
+        self.smallest = self.smallest_created = plans.smallest_recorded(largest)
         self.recorded = 0
         self.segments: list[Segment] = []
         """Each one that ran, as often as it did."""

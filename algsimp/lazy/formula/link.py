@@ -15,7 +15,7 @@ from algsimp.lazy import plans
 from algsimp.lazy.formula.attempt import Attempt, NotAFormula
 from algsimp.lazy.formula.outside import MOST_VALUES, Known
 from algsimp.lazy.formula.script import Line, Script
-from algsimp.read.trace import kinds, trees
+from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray, follow
 from algsimp.read.trace.terms import Term
 
@@ -25,9 +25,9 @@ class Formula:
     script: Callable[..., Any] | None = None
     """None if the call is not a formula."""
     compiled: Compiled | None = None
+    """None if it has nothing to fuse. Its script then calls the function."""
     failure: str = ""
-    is_hopeless: bool = False
-    """Running the function on lazy arrays would gain nothing either."""
+    is_element_loop: bool = False
 
 
 def trace_formula(
@@ -44,12 +44,12 @@ def trace_formula(
         if outside.has_changed():
             attempt.stop("it changes a container or a variable that is not its own")
         if not attempt.failure:
-            return _Linker(attempt).formula(result)
+            return _Linker(attempt).formula(result, script.forwarded(function, positional, named))
     except NotAFormula:
         pass
     except Exception as error:  # the plain call decides whether the caller sees it
         attempt.failure = attempt.failure or f"it raises {type(error).__name__}"
-    return Formula(failure=attempt.failure, is_hopeless=attempt.is_element_loop)
+    return Formula(failure=attempt.failure, is_element_loop=attempt.is_element_loop)
 
 
 class _Linker:
@@ -61,7 +61,7 @@ class _Linker:
         self._spelled: dict[int, str] = {}
         self._reads: set[str] = set()
 
-    def formula(self, result: Any) -> Formula:
+    def formula(self, result: Any, plain_call: Line) -> Formula:
         if any(trees.children(leaf) is not None for leaf in trees.leaves(result, MOST_VALUES)):
             self._attempt.stop("it returns too many values")
         returned = self._spell(result)
@@ -69,58 +69,57 @@ class _Linker:
         if not set(self._attempt.fallible) <= set(nodes):
             self._attempt.stop("it solves a system only to see whether that fails")
         if not plans.can_gain(nodes):
-            return Formula(failure="it has nothing to fuse", is_hopeless=True)
-        inputs = [known for node, known in self._outside.inputs.items() if node in set(nodes)]
+            for known in self._arrays():
+                self._check_first(known, self._script.has_type(known.register, np.ndarray))
+            return Formula(self._script.function(plain_call, is_repeatable=False))
+        read = set(nodes)
+        inputs = [known for node, known in self._outside.inputs.items() if node in read]
         compiled = self._compiled(inputs)
         lines = [*self._call(compiled, inputs, nodes), *self._after, f"return {returned}"]
         reads = self._reads | {known.register for known in inputs}
         return Formula(self._script.function(Line("\n".join(lines), reads), is_repeatable=True), compiled)
 
+    def _arrays(self) -> list[Known]:
+        return [known for node, known in self._outside.inputs.items() if node.shape]
+
     def _compiled(self, inputs: list[Known]) -> Compiled:
         """Inputs that are not parameters are named by position, so that equal formulas share a program."""
-        own = self._script.parameters
-        spare = (
-            name for k in itertools.count() if (name := f"v{k}") not in own.positional + own.keyword_only
-        )
-        names = {
-            x.array.term.node: next(spare) if x.register.startswith(own.prefix) else x.register
-            for x in inputs
-        }
+        taken = self._script.parameters.names
+        spare = (name for k in itertools.count() if (name := f"v{k}") not in taken)
+        names = {x.array.term.node: x.register if x.register in taken else next(spare) for x in inputs}
         program = plans.program_of([term.node for _, term in self._outputs.values()], names, {})
         return compiled_for_shapes(program, self._attempt.options)
 
     def _call(self, compiled: Compiled, inputs: list[Known], nodes: list[Node]) -> list[str]:
         """The program's call. Its native entry checks the arrays that only it reads."""
-        script, late = self._script, []
-        has_fixed_shape = any(node.attr("shape") for node in nodes)
-        for known in self._outside.inputs.values():
-            if not known.array.term.node.shape:
-                continue
-            is_input = any(known is x for x in inputs)
-            is_viewed = any(known.register in line.reads for line in script.lines)
+        script, registers = self._script, [known.register for known in inputs]
+        late = [f"not {script.constant(errors_are_trapped)}()"]
+        has_fixed_shape = any(node.attr("shape") or node.attr("result_shape") for node in nodes)
+        viewed = {register for line in script.lines for register in line.reads}
+        for known in self._arrays():
+            is_unread = known.register not in registers and known.register not in viewed
             is_exact = (
-                has_fixed_shape
-                or known.array.term.inputs & self._attempt.exact_shapes
-                or not (is_input or is_viewed)
+                has_fixed_shape or is_unread or bool(known.array.term.inputs & self._attempt.exact_shapes)
             )
-            test = _array_test(script, known, bool(is_exact))
-            if is_input and not (is_exact or is_viewed):
-                late.append(test)
+            if is_exact or known.register in viewed:
+                self._check_first(known, _array_test(script, known, is_exact))
             else:
-                readers = (k for k, line in enumerate(script.lines) if known.register in line.reads)
-                script.lines.insert(
-                    next(readers, len(script.lines)), Line(f"if not ({test}): break", [known.register])
-                )
-        program, declined, out = script.constant(compiled), script.constant(NotImplemented), script.register()
-        arguments, tests = (
-            ", ".join(known.register for known in inputs),
-            [f"not {script.constant(errors_are_trapped)}()", *late],
-        )
+                late.append(_array_test(script, known, is_exact=False))
+        program, declined = script.constant(compiled), script.constant(NotImplemented)
+        outputs = [register for register, _ in self._outputs.values()]
+        out, call = script.register() if outputs[1:] else outputs[0], f"({', '.join(registers)})"
         return [
-            f"if ({out} := {program}.fast({arguments})) is {declined}:",
-            f" if not ({' and '.join(tests)}) or ({out} := {program}({arguments})) is {declined}: break",
-            f"{', '.join(register for register, _ in self._outputs.values())} = {out}",
+            f"{out} = {program}.fast",  # CPython reads an attribute quicker than it looks up a method
+            f"if ({out} := {out}{call}) is {declined}:",
+            f" if not ({' and '.join(late)}) or ({out} := {program}{call}) is {declined}: break",
+            *[f"{', '.join(outputs)} = {out}"] * len(outputs[1:2]),
         ]
+
+    def _check_first(self, known: Known, test: str) -> None:
+        """Puts a test of an array before the first line that reads it."""
+        lines = self._script.lines
+        first = next((k for k, line in enumerate(lines) if known.register in line.reads), len(lines))
+        lines.insert(first, Line(f"if not ({test}): break", [known.register]))
 
     def _spell(self, value: Any) -> str:
         """An expression for part of the result. An object that is returned twice is built once."""
@@ -137,45 +136,30 @@ class _Linker:
             return self._array(value)
         if (register := self._outside.register_of(value)) is not None:
             return register
-        if kind is np.ndarray and value.base is None and value.flags.writeable and not value.dtype.hasobject:
+        if kind is np.ndarray and value.base is None and value.flags.writeable and kinds.is_data(value):
             return f"{constant(value)}.copy('K')"
-        if (items := trees.children(value)) is None or (
-            kind is dict and not kinds.holds_only_data(tuple(value))
-        ):
-            if kind not in kinds.ATOMS and not (kind is type and kinds.is_data(value)):
-                self._attempt.stop(f"it returns a {kind.__name__}")
+        if kind is not np.ndarray and kinds.is_data(value):
             return constant(value)
-        spelled = list(map(self._spell, items))
-        if kind is dict:
-            return (
-                "{"
-                + "".join(f"{self._spell(key)}: {x}, " for key, x in zip(value, spelled, strict=True))
-                + "}"
-            )
-        listed = "".join(f"{text}, " for text in spelled)
-        return (
-            f"({listed})"
-            if kind is tuple
-            else f"[{listed}]"
-            if kind is list
-            else f"{constant(kind)}({listed})"
-        )
+        if (items := trees.children(value)) is None:
+            self._attempt.stop(f"it returns a {kind.__name__}")
+        keys = list(map(self._spell, value)) if kind is dict else ()
+        return self._script.container(kind, list(map(self._spell, items)), keys)
 
     def _array(self, array: LazyArray) -> str:
-        known = self._outside.known.get(id(array))
+        known, constant = self._outside.known.get(id(array)), self._script.constant
         if known and (array.term.is_weak or array.term.node.op == "input"):
             self._reads.add(known.register)
             return known.register
-        if array.mask is not None:
-            return f"{self._buffer(array, array.term, is_read=True)}[{self._buffer(array.mask, array.mask, is_read=True)}]"
+        if (mask := array.mask) is not None:
+            return (
+                f"{self._buffer(array, array.term, is_read=True)}[{self._buffer(mask, mask, is_read=True)}]"
+            )
         if array.stands_alone() or array.memory is None:
+            if (join := self._attempt.joins.get(array.term)) is not None:  # NumPy packs scalars quicker
+                return self._script.call(operations.ARRAY, *join, self._spell)
             return self._buffer(array, array.term)
         owner = self._buffer(array.memory, array.memory.term, is_read=array.memory.is_input)
-        return (
-            f"{self._script.constant(follow)}({self._script.constant(array.path)}, {owner})"
-            if array.path
-            else owner
-        )
+        return f"{constant(follow)}({constant(array.path)}, {owner})" if array.path else owner
 
     def _buffer(self, key: object, term: Term, is_read: bool = False) -> str:
         """With `is_read`, an input serves as it is. Otherwise the program copies it."""

@@ -21,13 +21,23 @@ from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.handler import Transparent
 from algsimp.read.trace.tape import Tape
-from algsimp.read.trace.terms import input_term
+from algsimp.read.trace.terms import Term, input_term
 
 MOST_VALUES = 1024
 """Checking more than this at each call would take longer than running the Python."""
 _MOST_KEYS = 64
-_NUMBERS = frozenset((int, float, *[kind for kind in kinds.NUMPY_SCALARS if issubclass(kind, np.number)]))
-_BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc, operations.DISPATCHER, Transparent)
+_NUMBERS = frozenset(
+    (int, float, complex, *[kind for kind in kinds.NUMPY_SCALARS if issubclass(kind, np.number)])
+)
+_BY_IDENTITY = (
+    types.FunctionType,
+    types.ModuleType,
+    type,
+    np.ufunc,
+    operations.DISPATCHER,
+    Transparent,
+    operations.CACHED,
+)
 
 
 @dataclass
@@ -54,8 +64,8 @@ class Outside:
     def __init__(
         self, script: Script, tape: Tape, numbers: dict[str, Any], stop: Callable[[str], NoReturn]
     ) -> None:
-        """`numbers` holds the captured numbers that earlier attempts met. One that has changed is an input."""
-        self._script, self._tape, self._numbers, self._stop = script, tape, numbers, stop
+        """`numbers` holds the captured numbers that earlier attempts met. One that changed is an input."""
+        self.script, self._tape, self._numbers, self.stop = script, tape, numbers, stop
         self.known: dict[int, Known] = {}
         """By the `id` of the lazy array."""
         self.inputs: dict[Node, Known] = {}
@@ -72,23 +82,21 @@ class Outside:
         """The stand-in for the value of an expression. With `varies`, numbers are inputs from the start."""
         if expression not in self._by_expression:
             if len(self._by_expression) > MOST_VALUES:
-                self._stop(f"it reads more than {MOST_VALUES} values")
+                self.stop(f"it reads more than {MOST_VALUES} values")
             self._by_expression[expression] = None  # a container that holds itself ends here
             self._by_expression[expression] = self._admit(expression, value, varies)
         return self._by_expression[expression]
 
     def _admit(self, expression: str, value: Any, varies: bool) -> Any:
-        script, kind = self._script, type(value)
+        script, kind = self.script, type(value)
         is_constant = _is_constant(value)
         if is_constant and not varies and self._numbers.setdefault(expression, value) is not value:
             self._numbers[expression], varies = self, True
         if kind is np.ndarray or (kind in _NUMBERS and varies):
             return self.input(script.bind(expression), value)
-        if kind in (str, complex):
-            shown = f"{script.constant(repr)}({expression}) == {repr(value)!r}"
-            script.require(
-                f"{expression} is {script.constant(value)} or {script.has_type(expression, kind)} and {shown}"
-            )
+        if kind is str:
+            text = script.constant(value)
+            script.require(f"{script.has_type(expression, str)} and {expression} == {text}")
             return value
         if is_constant and not (varies and kind is tuple):
             script.require(f"{expression} is {script.constant(value)}")
@@ -120,14 +128,14 @@ class Outside:
                 *[self.admit(f"{register}.{x}", getattr(value, x), varies) for x in ("start", "stop", "step")]
             )
         if (items := trees.children(value)) is not None:
-            if kind is dict and not (len(value) <= _MOST_KEYS and all(type(key) is str for key in value)):
-                self._stop("it reads a large dict, or one whose keys are not strings")
+            if kind is dict and not (len(value) <= _MOST_KEYS and _is_constant(tuple(value))):
+                self.stop("it reads a large dict, or one with objects for keys")
             if len(value) > MOST_VALUES or len(self._copies) > MOST_VALUES or any(x is value for x in items):
-                self._stop(f"it reads more than {MOST_VALUES} values")
-            pairs = zip(self._script.unpack(register, value), items, strict=True)
+                self.stop(f"it reads more than {MOST_VALUES} values")
+            pairs = zip(self.script.unpack(register, value), items, strict=True)
             return self._watched(trees.rebuild(value, *[self.admit(*pair, varies) for pair in pairs]))
         if hasattr(kind, "__len__") or hasattr(kind, "__bool__") or not _has_fields(kind):
-            self._stop(f"it uses a {kind.__name__}")  # its truth can be tested with no hook
+            self.stop(f"it uses a {kind.__name__}")  # its truth can be tested with no hook
         return value
 
     def _watched(self, copy: Any) -> Any:
@@ -138,28 +146,37 @@ class Outside:
         """Whether the function changed a container or a variable that stands for one from outside."""
         return any(list(map(id, _contents(copy))) != list(map(id, items)) for copy, items in self._copies)
 
-    def input(self, register: str, value: Any) -> LazyArray:
-        """A lazy array for a register. The script checks a scalar now, and an array when it is linked."""
+    def input(self, register: str, value: Any, is_checked: bool = False) -> LazyArray:
+        """A lazy array for a register.
+
+        The script checks a scalar now, unless it `is_checked` by earlier lines, and an array when it is linked.
+        """
+        dtype = np.dtype(type(value)) if type(value) in (int, float, complex) else value.dtype
         try:
-            dtype = value.dtype if type(value) not in (int, float) else np.dtype(type(value))
             node = variable(register, checked_dtype(dtype), np.shape(value))
         except AlgsimpError:
-            node = None
-        if node is None or not dtype.isnative:
-            self._stop(f"it uses an array of {dtype}")
-        if not node.shape:
-            test = self._script.has_type(register, type(value))
+            self.stop(f"it uses a value of {dtype}")
+        if not dtype.isnative:
+            self.stop("it uses a byte-swapped array")
+        if not (node.shape or is_checked):
+            test = self.script.has_type(register, type(value))
             if type(value) is np.ndarray:
-                test += f" and {register}.dtype == {self._script.constant(dtype)} and not {register}.ndim"
-            self._script.require(test, [register])
-        array = self._tape.input(input_term(node, value, 1 << len(self.inputs)))
-        self.known[id(array)] = self.inputs[node] = Known(array, register, value)
+                test += f" and {register}.dtype == {self.script.constant(dtype)} and not {register}.ndim"
+            self.script.require(test, [register])
+        array = self.know(input_term(node, value, 1 << len(self.inputs)), register, value)
+        self.inputs[node] = self.known[id(array)]
+        return array
+
+    def know(self, term: Term, register: str, value: Any) -> LazyArray:
+        """A lazy array that cannot be updated, for a value that the script can compute."""
+        array = self._tape.input(term)
+        self.known[id(array)] = Known(array, register, value)
         return array
 
     def scope(self, function: types.FunctionType) -> tuple[Any, Any, Any, Any]:
         """Stand-ins for the globals, closure and defaults of a function from outside."""
         if id(function) not in self._scopes:
-            script, name = self._script, self._script.constant(function)
+            script, name = self.script, self.script.constant(function)
             script.require(f"{name}.__code__ is {script.constant(function.__code__)}")
             closure = function.__closure__ and tuple(map(self._cell, function.__closure__))
             defaults = function.__defaults__ and self.admit(f"{name}.__defaults__", function.__defaults__)
@@ -170,25 +187,29 @@ class Outside:
 
     def _cell(self, cell: types.CellType) -> Any:
         if not _contents(cell):
-            self._stop("it has an enclosing variable with no value")
-        value = self.admit(f"{self._script.constant(cell)}.cell_contents", cell.cell_contents)
+            self.stop("it has an enclosing variable with no value")
+        value = self.admit(f"{self.script.constant(cell)}.cell_contents", cell.cell_contents)
         return self._watched(types.CellType(value))
 
     def _global(self, function: Any, name: str) -> Any:
         scope = function.__globals__
         if name not in scope:
             if name not in function.__builtins__:
-                self._stop(f"{name} is not defined")
-            self.admit(f"({name!r} in {self._script.constant(scope)})", False)
+                self.stop(f"{name} is not defined")
+            self.admit(f"({name!r} in {self.script.constant(scope)})", False)
             scope = function.__builtins__
-        return self.admit(f"{self._script.constant(scope)}[{name!r}]", scope[name])
+        return self.admit(f"{self.script.constant(scope)}[{name!r}]", scope[name])
 
 
 def _is_constant(value: Any) -> bool:
     """Whether it can never change."""
     if type(value) in (tuple, frozenset):
-        return all(type(leaf) in kinds.ATOMS for leaf in _through_tuples(value))
-    return type(value) in kinds.ATOMS
+        return all(map(_is_atom, _through_tuples(value)))
+    return _is_atom(value)
+
+
+def _is_atom(value: Any) -> bool:
+    return type(value) in kinds.ATOMS or (type(value) is type and kinds.is_data(value))
 
 
 def _through_tuples(value: Any) -> list[Any]:

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
+import keyword
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+
+from algsimp.read.trace import trees
+from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.operations import Operation
 
 Function = Callable[..., Any]
 _ABSENT = object()
@@ -14,31 +22,35 @@ _ABSENT = object()
 
 
 class Parameters:
-    """The parameters that all of a function's scripts have: its own, each optional, and then any others."""
+    """The parameters that all of a function's scripts have: its own, each made optional."""
 
     def __init__(self, function: Any) -> None:
         is_method = type(function) is types.MethodType
         plain = function.__func__ if is_method else function
-        code = plain.__code__ if type(plain) is types.FunctionType else (lambda: None).__code__
+        code = (plain if type(plain) is types.FunctionType else lambda *args, **keywords: None).__code__
+        self.title = code.co_qualname
         self.positional = list(code.co_varnames[is_method : code.co_argcount])
         self.keyword_only = list(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])
+        self.names = frozenset(self.positional + self.keyword_only)
         self.position_only = max(code.co_posonlyargcount - is_method, 0)
         self.prefix = "_"
-        """No parameter starts with it, and all other names in a script do."""
-        while any(name.startswith(self.prefix) for name in self.positional + self.keyword_only):
+        """No parameter starts with it, and all of a script's own names do."""
+        while any(name.startswith(self.prefix) for name in self.names):
             self.prefix += "_"
-        self.more, self.named = f"{self.prefix}more", f"{self.prefix}named"
+        self.more = f"{self.prefix}more" if code.co_flags & inspect.CO_VARARGS else ""
+        self.named = f"{self.prefix}named" if code.co_flags & inspect.CO_VARKEYWORDS else ""
 
     def declaration(self) -> str:
-        positional, keywords = (
-            [f"{x}={self.prefix}absent" for x in xs] for xs in (self.positional, self.keyword_only)
-        )
+        positional = [f"{name}={self.prefix}absent" for name in self.positional]
         positional[self.position_only : self.position_only] = ["/"] * bool(self.position_only)
-        return ", ".join([*positional, f"*{self.more}", *keywords, f"**{self.named}"])
+        keywords = [f"{name}={self.prefix}absent" for name in self.keyword_only]
+        star = [f"*{self.more}"] * bool(self.more or keywords)
+        return ", ".join([*positional, *star, *keywords, *[f"**{self.named}"] * bool(self.named)])
 
     def forwarding(self) -> str:
         keywords = [f"{name}={name}" for name in self.keyword_only]
-        return ", ".join([*self.positional, f"*{self.more}", *keywords, f"**{self.named}"])
+        more, named = [f"*{self.more}"] * bool(self.more), [f"**{self.named}"] * bool(self.named)
+        return ", ".join([*self.positional, *more, *keywords, *named])
 
     def given(
         self, args: tuple[Any, ...], keywords: dict[str, Any]
@@ -62,7 +74,7 @@ class Script:
         self.parameters = parameters
         self.lines: list[Line] = []
         self._names = (f"{parameters.prefix}{k}" for k in itertools.count())
-        self._namespace: dict[str, Any] = {f"{parameters.prefix}absent": _ABSENT}
+        self._namespace: dict[str, Any] = {f"{parameters.prefix}absent": _ABSENT, "__builtins__": vars(np)}
         self._constants: dict[int, str] = {}
 
     def register(self) -> str:
@@ -73,9 +85,50 @@ class Script:
             self._namespace[self._constants.setdefault(id(value), self.register())] = value
         return self._constants[id(value)]
 
+    def member(self, module: types.ModuleType, name: str) -> str:
+        """An expression for a name in a module. NumPy's are the script's built-ins, which CPython reads fastest."""
+        is_free = (
+            name not in self.parameters.names and not name.startswith("_") and not keyword.iskeyword(name)
+        )
+        return name if module is np and is_free else f"{self.constant(vars(module))}[{name!r}]"
+
+    def container(self, kind: type, items: Sequence[str], keys: Sequence[str] = ()) -> str:
+        """An expression that builds a tuple, list, dict, slice or named tuple."""
+        if kind is dict:
+            return "{" + "".join(f"{key}: {item}, " for key, item in zip(keys, items, strict=True)) + "}"
+        listed = "".join(f"{item}, " for item in items)
+        return f"[{listed}]" if kind is list else f"{'' if kind is tuple else self.constant(kind)}({listed})"
+
+    def call(
+        self,
+        operation: Operation,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        name: Callable[[Any], str],
+    ) -> str:
+        """An expression for an operation. `name` gives the register of each lazy array."""
+
+        def spell(value: Any) -> str:
+            if type(value) is LazyArray:
+                return name(value)
+            if LazyArray not in map(type, trees.leaves(value)):
+                return repr(value) if type(value) is int and 0 <= value < 1000 else self.constant(value)
+            keys = list(map(self.constant, value)) if type(value) is dict else ()
+            return self.container(type(value), list(map(spell, trees.children(value) or ())), keys)
+
+        listed = [*map(spell, args), *[f"{key}={spell(value)}" for key, value in keywords.items()]]
+        if operation.spelling and len(listed) == operation.arity:
+            return operation.spelling.format(*listed)
+        return f"{self.constant(operation.function)}({', '.join(listed)})"
+
+    def forwarded(self, function: Function, positional: list[str], named: dict[str, str]) -> Line:
+        """The line that leaves a call to the function. It takes what `arguments` gave."""
+        keywords = [f"{x}={x}" if x == name else f"**{{{name!r}: {x}}}" for name, x in named.items()]
+        return Line(f"return {self.constant(function)}({', '.join(positional + keywords)})")
+
     def bind(self, expression: str, reads: Iterable[str] = (), is_optional: bool = False) -> str:
         """A register that holds the value of an expression."""
-        if expression.isidentifier():
+        if expression in self.parameters.names or (expression.isidentifier() and expression[0] == "_"):
             return expression
         register = self.register()
         self.lines.append(Line(f"{register} = {expression}", reads, register if is_optional else ""))
@@ -104,7 +157,11 @@ class Script:
         missing = [
             x for x in own.positional[len(args) :] + own.keyword_only if x not in keywords or x in named
         ]
-        empty = [register for register, items in ((own.more, more), (own.named, named)) if not items]
+        empty = [
+            register for register, items in ((own.more, more), (own.named, named)) if register and not items
+        ]
+        if (more and not own.more) or (named and not own.named):
+            raise TypeError("the arguments do not fit the parameters")
         if tests := [*[f"not {x}" for x in empty], *[f"{x} is {absent}" for x in missing]]:
             self.require(" and ".join(tests))
         positional = own.positional[: len(args)] + (self.unpack(own.more, more) if more else [])
@@ -130,6 +187,7 @@ class Script:
         ]
         exec(compile("\n".join(source), "<algsimp.jit>", "exec"), self._namespace)
         script: Function = self._namespace.pop("script")
+        script.__qualname__ = self.parameters.title  # for the message about a wrong argument
         return script
 
 

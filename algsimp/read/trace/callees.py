@@ -27,8 +27,8 @@ Function = Callable[..., Any]
 _MOVING = {id(f) for f in (dict, enumerate, iter, len, list, next, range, reversed, slice, tuple, zip)}
 """Built-in functions that look at containers, but not into their items."""
 _COMPARING = {
-    id(f) for f in (all, any, bool, complex, frozenset, max, min, repr, set, sorted, str, sum, math.prod, math.fsum)
-}  # fmt: skip
+    id(f) for f in (all, any, bool, complex, frozenset, max, min, repr, set, sorted, str, sum)
+} | {id(math.prod), id(math.fsum)}  # fmt: skip
 """Those that also apply operators to the items."""
 _MOVING_METHODS = frozenset(
     ("append", "clear", "copy", "insert", "items", "keys", "popitem", "reverse", "values")
@@ -94,7 +94,7 @@ def route(tape: Tape, callee: Any, args: Args) -> Function | None:
         return callee  # type: ignore[no-any-return]
     if kind is types.BuiltinFunctionType and not isinstance(callee.__self__, types.ModuleType | None):
         return _for_built_in_method(tape, callee, args)
-    if kind in (np.ufunc, operations.DISPATCHER, types.BuiltinFunctionType, type) and (
+    if kind in (np.ufunc, operations.DISPATCHER, types.BuiltinFunctionType, type, type(np.dtype)) and (
         operation := operations.operation_of(callee)
     ):
         return _for_operation(tape, operation, args)
@@ -158,6 +158,8 @@ def _for_object(tape: Tape, callee: Any, args: Args) -> Function | None:
     if kind is functools.partial:
         target = route(tape, callee.func, (*callee.args, *args, *callee.keywords.values()))
         return target and functools.partial(target, *callee.args, **callee.keywords)
+    if kind is operations.CACHED:
+        return handler.cached_call(callee)
     if issubclass(kind, Transparent):
         return (
             route(tape, handler.attribute(callee, "__wrapped__"), args) if handler.inlines(callee) else None
@@ -267,6 +269,7 @@ _SPECIAL: dict[int, Callable[[Tape, Function, Args], Function | None]] = {
     **dict.fromkeys(substitutes.FOR_ARRAYS, _substitute),
     **dict.fromkeys(substitutes.HIGHER_ORDER, _higher_order),
     **dict.fromkeys(_ERROR_STATE, lambda tape, callee, args: callee),
+    id(functools.partial): lambda tape, callee, args: None if LazyArray in map(type, args) else callee,
     id(substitutes.stretched): lambda *_: _STRETCHED,
     id(substitutes.selects_any): lambda tape, *_: None if tape.handler.has_values else lambda _: True,
 }

@@ -21,7 +21,7 @@ Keywords = Mapping[str, Any]
 _LIBRARIES = frozenset((
     *sys.stdlib_module_names, "algsimp", "numpy", "dask", "jax", "llvmlite", "matplotlib", "numba", "pandas",
     "sympy", "torch", "xarray",
-))  # fmt: skip
+)) - {"functools", "typing"}  # fmt: skip
 _BRANCHING = (
     "Python cannot branch on an array's values here: in place of `if`, `and`, `or` and the built-in "
     "`max` and `min`, write np.where(condition, a, b), &, |, np.maximum and np.minimum"
@@ -112,6 +112,10 @@ class Handler:
     def attribute(self, owner: Any, name: str) -> Any:
         """An attribute whose look-up runs no Python."""
         return getattr(owner, name)
+
+    def cached_call(self, function: Any) -> Callable[..., Any] | None:
+        """What to call in place of a function behind `functools.cache`. None to treat it as unknown."""
+        return None
 
     def class_member(self, kind: type, name: str, member: Any) -> Any:
         """What stands for `member`, a property or a special method that is about to be called."""

@@ -21,6 +21,7 @@ from algsimp.read.trace.tape import Tape
 _SEQUENCES = frozenset((tuple, list, dict, str, range))
 _BUILT_IN = ATOMS | CONTAINERS
 _OPERANDS = ARRAYS | {LazyArray}
+_TYPES = frozenset((type, types.UnionType, types.NoneType))
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -42,7 +43,8 @@ def _between_objects(tape: Tape, operation: Operation, left: Any, right: Any) ->
     moves_items = (
         operation.name in ("add", "multiply", "bitwise_or") and {type(left), type(right)} <= _BUILT_IN
     )
-    if moves_items or (kinds.holds_only_data(left) and kinds.holds_only_data(right)):
+    joins_types = operation.name == "bitwise_or" and {type(left), type(right)} <= _TYPES
+    if moves_items or joins_types or (kinds.holds_only_data(left) and kinds.holds_only_data(right)):
         return operation.function(left, right)
     return tape.apply_to_objects(operation, (left, right), {})
 

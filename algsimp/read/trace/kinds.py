@@ -15,7 +15,7 @@ from algsimp.read.trace.arrays import LazyArray
 NUMPY_SCALARS = frozenset(np.sctypeDict.values()) - {np.object_, np.void}
 ATOMS = frozenset((
     bool, int, float, complex, str, bytes, range, types.NoneType, types.EllipsisType, np.finfo, np.iinfo,
-    *NUMPY_SCALARS,
+    types.UnionType, *NUMPY_SCALARS,
     *[getattr(np.dtypes, name) for name in np.dtypes.__all__], type(np._NoValue),  # type: ignore[attr-defined]
 ))  # fmt: skip
 """The types of values that never change and hold no other object."""

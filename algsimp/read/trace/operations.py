@@ -24,6 +24,8 @@ ACTIVE: ContextVar[Any] = ContextVar("tape", default=None)
 """The `Tape` of the call that this thread is tracing, or None."""
 DISPATCHER: type = type(np.sum)
 """The type of the NumPy functions that other libraries can override."""
+CACHED: type = type(functools.cache(abs))
+"""The type of a function behind `functools.cache` or `lru_cache`."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -203,6 +205,9 @@ def _describe(function: Any) -> Operation | None:
     short = short if is_opaque or name is None or "." not in name else name
     is_opaque = is_opaque and not library.is_continuous(path)
     return _operation(short, function, lowering or None, is_pure=is_pure, is_opaque=is_opaque)
+
+
+ARRAY: Any = operation_of(np.array)
 
 
 @functools.lru_cache(maxsize=256)
