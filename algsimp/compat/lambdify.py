@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import sympy
 
-from algsimp.calls.caller import Caller, UnsupportedArgumentError
+from algsimp.calls.caller import Caller
 from algsimp.calls.compiled import is_plain
+from algsimp.calls.scalars import Block, Template, scalar_entry
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
 from algsimp.ir.notation import fresh_names
@@ -22,7 +25,8 @@ from algsimp.lazy.jitted import Jitted
 from algsimp.options import Options
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.origin import Origin
-from algsimp.read.sympy.reader import entries, named_symbols, python_name
+from algsimp.read.sympy.graph import named_symbols, python_name
+from algsimp.read.sympy.structure import entries
 from algsimp.write.matrices import packed
 
 _NUMPY_MODULES, _OTHER_ARRAY_MODULES = {"numpy", "scipy"}, {"numexpr", "torch", "jax", "cupy"}
@@ -96,11 +100,20 @@ class Lambdified(functools.partial[Any]):
         leaves: list[Any] = []
         self._expressions: list[Any] = []
         pattern = _pattern(self._parameters, leaves)
-        self._assemble = _assembler(expr, self._expressions, whole=True)
-        self._caller = _caller(leaves, self._expressions, options)
+        self._layout = _layout(expr, self._expressions)
+        self._assemble = _assembler(self._layout)
+        self._origin, self._declared = _read(leaves, self._expressions)
+        self._caller = self._new_caller()
         scope = {"caller": self._caller, "assemble": self._assemble, "this": self}
         exec(_ENTRY.format(pattern=pattern, values=", ".join(f"v{k}" for k in range(len(leaves)))), scope)
-        self._enter_at(scope["entry"])
+        self._python_entry: Any = scope["entry"]
+        self._enter_at(self._python_entry)
+
+    def _new_caller(self) -> Caller:
+        origin = self._origin
+        return Caller(
+            lambda *kinds: _spread(origin.read_again(*kinds)), _spread(self._declared), self._options
+        )
 
     def _enter_at(self, entry: Any) -> None:
         self.__setstate__((entry, (), {}, self.__dict__))  # type: ignore[attr-defined]
@@ -115,9 +128,44 @@ class Lambdified(functools.partial[Any]):
         if self._needs_integers(values):
             return self._on_integers(args, values)
         try:
+            if all(isinstance(value, float | int) for value in values):
+                return self._on_scalars(args, values)
             return self._assemble(self._caller(*values))
-        except UnsupportedArgumentError:
+        except AlgsimpError:  # a mask, a unit, or a dtype for which some function has no program
             return self.__wrapped__(*args)
+
+    def _on_scalars(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
+        """The first such call sets up a native entry. It hands back the calls that it cannot serve."""
+        if self.func is self._python_entry and self._native_entry:
+            self._enter_at(self._native_entry)
+            return self(*args)
+        outputs = self._scalar_caller(*values)
+        if np.isfinite(outputs).all() or not any(type(value) in (float, int) for value in values):
+            return self._assemble(outputs)
+        return self.__wrapped__(*args)  # Python's numbers may raise here, or give a complex root
+
+    @functools.cached_property
+    def _scalar_caller(self) -> Caller:
+        """Apart from the other one, whose kernels the entry function runs without a look at the outputs."""
+        return self._new_caller()
+
+    @functools.cached_property
+    def _native_entry(self) -> Callable[..., Any] | None:
+        groups = [x if isinstance(x, list) else None for x in self._parameters]
+        if any(isinstance(item, list) for group in groups for item in group or ()):
+            return None
+        inputs = {name: Spec((), float, spec.range) for name, spec in self._declared.inputs.items()}
+        program = self._origin.read_again(inputs, {})
+        if self._layout is None and program.outputs[0].dtype.kind != "f":
+            return None  # it would come back as a float
+        return scalar_entry(
+            program,
+            self._options,
+            [None if group is None else len(group) for group in groups],
+            self._layout,
+            self._python_entry,
+            takes_integers=not self._rounds_to_whole_numbers,
+        )
 
     def _needs_integers(self, values: Sequence[Any]) -> bool:
         """Whether the result may rest on Python's exact integers, or on where NumPy's wrap around."""
@@ -206,7 +254,10 @@ def _pattern(parameter: Any, leaves: list[Any]) -> str:
     return f"v{len(leaves) - 1}"
 
 
-def _caller(leaves: list[Any], expressions: list[Any], options: Options) -> Caller:
+def _read(leaves: list[Any], expressions: list[Any]) -> tuple[Origin, Program]:
+    """The expressions as a program that has one input for each argument, in order."""
+    if any(x.is_Matrix for x in expressions):
+        raise AlgsimpError("a matrix expression is no list of scalars")
     if any(not isinstance(x, sympy.Expr) or x.is_Matrix or isinstance(x, sympy.IndexedBase) for x in leaves):
         raise AlgsimpError("an argument is no scalar")
     if _calls_users_function(expressions):
@@ -217,7 +268,9 @@ def _caller(leaves: list[Any], expressions: list[Any], options: Options) -> Call
     declared = origin.read(dict.fromkeys(_input_names(leaves, expressions), Spec()))
     if len(declared.inputs) != len(leaves):
         raise AlgsimpError("the arguments do not match the symbols one to one")
-    return Caller(lambda *kinds: _spread(origin.read_again(*kinds)), _spread(declared), options)
+    if any(node.attr("function", "").startswith(("sympy", "algsimp")) for node in declared.nodes()):
+        raise AlgsimpError("SymPy's printer may know a quicker way to compute one of the functions")
+    return origin, declared
 
 
 def _calls_users_function(expressions: list[Any]) -> bool:
@@ -236,28 +289,37 @@ def _calls_users_function(expressions: list[Any]) -> bool:
 def _input_names(leaves: Sequence[Any], expressions: list[Any]) -> list[str]:
     """The input that each argument feeds. As in SymPy, names match whatever the assumptions."""
     named = named_symbols(expressions)
-    names = {symbol.name: name for name, symbol in named.items() if not symbol.is_Dummy}
+    names = {symbol.name: name for name, symbol in named.items() if type(symbol) is sympy.Symbol}
     names |= {symbol: name for name, symbol in named.items()}
     spare = fresh_names("_unused", named)
     return [names.get(x) or (not x.is_Dummy and names.get(x.name)) or next(spare) for x in leaves]
 
 
-def _assembler(expr: Any, expressions: list[Any], *, whole: bool = False) -> Callable[[Sequence[Any]], Any]:
-    """Appends the scalar expressions in `expr`, and returns what gives their values its structure."""
-    first = len(expressions)
+def _layout(expr: Any, expressions: list[Any]) -> Template:
+    """Appends the scalar expressions in `expr`, and returns how they nest in lists, tuples and matrices."""
     if isinstance(expr, _SEQUENCES):
-        kind, parts = list if isinstance(expr, list) else tuple, [_assembler(x, expressions) for x in expr]
-        if all(isinstance(part, operator.itemgetter) for part in parts):
-            span = slice(first, len(expressions))
-            return kind if whole else lambda outputs: kind(outputs[span])
-        return lambda outputs: kind([part(outputs) for part in parts])
+        parts = [_layout(item, expressions) for item in expr]
+        return parts if isinstance(expr, list) else tuple(parts)
     if isinstance(expr, sympy.matrices.sparse.SparseRepMatrix | bool | sympy.logic.boolalg.BooleanAtom):
         raise AlgsimpError("SymPy gives this another type than an array")
     items, shape = entries(expr)
     expressions += items
-    if shape is None:
-        return operator.itemgetter(first)
-    return lambda outputs: packed(outputs[first : first + len(items)], shape)
+    return None if shape is None else Block(shape)
+
+
+def _assembler(layout: Template) -> Callable[[Sequence[Any]], Any]:
+    """A function that gives the flat outputs of a program the structure that `layout` describes."""
+    if layout is None:
+        return operator.itemgetter(0)
+    if isinstance(layout, list | tuple) and not any(part is not None for part in layout):
+        return type(layout)
+
+    def assembled(part: Template, outputs: Iterator[Any]) -> Any:
+        if isinstance(part, Block):
+            return packed(list(itertools.islice(outputs, math.prod(part.shape))), part.shape)
+        return next(outputs) if part is None else type(part)([assembled(item, outputs) for item in part])
+
+    return lambda outputs: assembled(layout, iter(outputs))
 
 
 def _spread(program: Program) -> Program:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from algsimp.ir.node import BOOL, Node, make, transform, walk
 from algsimp.ir.printer import expression_text
 from algsimp.rewrite.rulebook.fold import BROADCASTS, as_fill, canonical, folded, rebuilt, unbroadcast
-from algsimp.rewrite.rulebook.match import Bindings, instantiate, matches
+from algsimp.rewrite.rulebook.match import Bindings, instantiate, is_well_typed, matches
 from algsimp.rewrite.rulebook.predicates import COMPARISONS, Predicate
 from algsimp.rewrite.rulebook.rule import Rule
 
@@ -197,9 +197,7 @@ class Closure:
                         attempts.append((bound | {part: node}, [*rest, *zip(part.args, order, strict=True)]))
 
     def fire(self, rule: Rule, bound: Bindings) -> None:
-        dtypes = {node.dtype for node in bound.values()} - {BOOL}
-        axes = {node.attrs for part, node in bound.items() if part.operator.kind == "reduction"}
-        if len(dtypes) > 1 or len(axes) > 1 or any(dtype.kind not in rule.kinds for dtype in dtypes):
+        if not is_well_typed(rule, bound):
             return
         for part in walk([rule.left]):  # spells the left side out, so that the rule matches it as it stands
             if part.args:

@@ -91,7 +91,7 @@ def declared_inputs(rule: Rule) -> dict[str, Spec]:
 def _range(rule: Rule, variable: Node) -> tuple[float, float] | None:
     low, high = -math.inf, math.inf
     for (name, bound, of_magnitude), subject in rule.conditions:
-        if subject is not variable or variable.dtype == BOOL:
+        if subject is not variable or variable.dtype.kind in "bc":
             continue
         if name in _PROPERTY_RANGES or (of_magnitude and name.startswith("<")):
             top = _PROPERTY_RANGES.get(name, bound)

@@ -13,7 +13,7 @@ import sympy
 
 from algsimp.ir.node import BOOL, Node, substitute, variable, walk
 from algsimp.rewrite.rulebook.rule import Rule
-from algsimp.write.sympy_expressions import to_sympy
+from algsimp.write.sympy.expressions import to_sympy
 
 _SIGN_READERS = ("absolute", "sign", "maximum", "minimum", "clip", "sqrt", "cbrt", "log", "power", "copysign")
 _MOST_SPLIT_VARIABLES = 3

@@ -113,3 +113,20 @@ def test_sparse_matrices_and_sympys_numbers():
 def test_its_source_and_docstring_are_sympys():
     ours, sympys = algsimp.lambdify(x, x**2), sp.lambdify(x, x**2)
     assert (inspect.getsource(ours), ours.__doc__) == (inspect.getsource(sympys), sympys.__doc__)
+
+
+def test_calls_on_scalars_run_no_python():
+    slope = algsimp.lambdify((t, [x, y]), ([y, -sp.sin(x) * t], sp.Matrix([[x * y, 1]])))
+    for state in ([0.5, 2.0], np.array([0.5, 2.0]), (0.5, 2)):
+        rates, matrix = slope(3, state)
+        np.testing.assert_allclose(rates, [2, -3 * np.sin(0.5)])
+        np.testing.assert_array_equal(matrix, [[1.0, 1.0]], strict=True)
+    assert inspect.isbuiltin(slope.func)
+    assert slope(3.0, [XS, XS])[1].shape == (1, 2, 4)
+
+
+def test_python_numbers_divide_as_in_sympys_function():
+    reciprocal = algsimp.lambdify(x, 1 / x)
+    assert (reciprocal(2.0), reciprocal(np.float64(0))) == (0.5, np.inf)
+    with pytest.raises(ZeroDivisionError):
+        reciprocal(0.0)
