@@ -155,7 +155,7 @@ class Result:
         text = explanation(self.answer, self.options.mode, texts)
         if not steps:
             return text
-        from algsimp.research.derivation import derive
+        from algsimp.research.derivations.derivation import derive
 
         return f"{text}\n\nSteps\n{textwrap.indent(str(derive(self)), '  ')}"
 

@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,7 @@ def pages_with(pattern):
 @pytest.mark.parametrize("page", pages_with(PYTHON), ids=short_name)
 def test_python_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
     names = {"__name__": "manual"}
     for code, printed in PYTHON.findall(page.read_text("utf-8")):
         exec(code, names)

@@ -1,13 +1,13 @@
 """A workbench for rule sets. Each `algsimp rules` command is a function here."""
 
-from algsimp.research.ablation import ablate
-from algsimp.research.checking import check, list_rules
-from algsimp.research.corpus import Case, read_corpus
-from algsimp.research.derivation import derive
-from algsimp.research.discovery import discover
-from algsimp.research.egraphs import egraph
-from algsimp.research.extractors import dag_cost, ilp
-from algsimp.research.profiling import stats
+from algsimp.research.checks.checking import check, list_rules
+from algsimp.research.checks.discovery import discover
+from algsimp.research.corpora.corpus import Case, read_corpus
+from algsimp.research.derivations.derivation import derive
+from algsimp.research.experiments.ablation import ablate
+from algsimp.research.experiments.profiling import stats
+from algsimp.research.graphs.egraphs import egraph
+from algsimp.research.graphs.extractors import dag_cost, ilp
 from algsimp.rewrite.egraph.extract import greedy, tree
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 

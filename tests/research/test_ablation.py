@@ -6,7 +6,7 @@ import pytest
 
 from algsimp import AlgsimpError, Spec, research
 from algsimp.read.text.reader import read_text
-from algsimp.research.errors import bits_of_error
+from algsimp.research.experiments.accuracy import bits_of_error
 
 RULES = ["real merge: exp(x) * exp(y) -> exp(x + y)\nreal idle: cos(-x) -> cos(x)", "stable"]
 CORPUS = [

@@ -5,7 +5,7 @@ import pytest
 import algsimp
 from algsimp import AlgsimpError, research
 from algsimp.ir.printer import program_text
-from algsimp.research.proofs import prove
+from algsimp.research.checks.proofs import prove
 from algsimp.rewrite.rulebook.rule import parse_rules
 
 
@@ -89,5 +89,12 @@ def test_a_rule_that_drops_a_variable_keeps_its_nan():
 
 def test_with_everything_off_nothing_is_rewritten():
     result = algsimp.simplify("log(1 + x*1) + (y - y) + exp(float64(2))", rules="none")
-    assert str(result) == program_text(result.original)
+    assert program_text(result.program) == program_text(result.original)
     assert research.list_rules("none").to_json() == {"rules": [], "steps": {}}
+
+
+@pytest.mark.filterwarnings("ignore:.*never add")
+def test_a_rule_that_can_never_add_anything_is_reported():
+    rules = "real swap: a + b -> b + a\nreal merge: exp(a)*exp(b) -> exp(a + b)\n"
+    assert [verdict.is_idle for verdict in research.check(rules, seconds=0)] == [True, False]
+    assert "can never add anything: swap" in str(research.stats({"program": "x + y"}, rules))

@@ -5,7 +5,7 @@ import algsimp
 from algsimp import Spec, research
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import walk
-from algsimp.research.closure import RESPELL, operands, plain
+from algsimp.research.derivations.closure import RESPELL, operands, plain
 from algsimp.rewrite.rulebook.fold import canonical, folded
 from algsimp.rewrite.rulebook.match import instantiate, matches
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from algsimp.research.workers import Failure, run
+from algsimp.research.experiments.workers import Failure, run
 
 
 def test_local_workers_may_die_or_hang(tmp_path):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from algsimp.ir.node import Node, walk
-from algsimp.research.closure import Closure, Edge
+from algsimp.research.derivations.closure import Closure, Edge
 from algsimp.rewrite.rulebook.fold import rebuilt
 
 

@@ -23,7 +23,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.read.text.reader import read_text
-from algsimp.research.fpcore import read_fpcore
+from algsimp.research.corpora.fpcore import read_fpcore
 from algsimp.rewrite.cost import as_cost_model
 
 _IN_FOLDERS = (".jsonl", ".ndjson", ".fpcore", ".txt", ".py")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.interpret import compute, evaluate_nodes
 from algsimp.ir.node import FLOAT64, Array, Node, constant, make, substitute, variable, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.shapes import UNKNOWN
@@ -70,13 +71,10 @@ class Terms:
         return term not in self._values and np.isfinite(self._value(term)).sum() >= _POINTS // 2
 
     def _value(self, term: Node) -> Array:
-        for node in walk([term], stop=self._values):
-            if node not in self._values:
-                args = [self._values[arg] for arg in node.args]
-                self._values[node] = (
-                    node.operator.evaluate(*args) if args else np.full(2 * _POINTS, node.number)
-                )
-        return self._values[term]
+        def visit(node: Node, operands: list[Array]) -> Array:
+            return np.asarray(compute(node, operands)) if operands else np.full(2 * _POINTS, node.number)
+
+        return evaluate_nodes([term], visit, self._values, keep=True)[term]
 
     def _keys(self, term: Node) -> tuple[bytes, bytes]:
         value = self._value(term)

@@ -19,12 +19,12 @@ from algsimp.ir.operators import OPERATORS
 from algsimp.ir.printer import expression_text
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
-from algsimp.research.closure import condition_text, plain
-from algsimp.research.comparison import cost_ratio
-from algsimp.research.corpus import Case, checked_settings, read_corpus
-from algsimp.research.derivable import declared_inputs, derived_by
+from algsimp.research.checks.derivable import declared_inputs, derived_by
+from algsimp.research.checks.terms import VARIABLES, Terms, variables_of, weight
+from algsimp.research.corpora.corpus import Case, checked_settings, read_corpus
+from algsimp.research.derivations.closure import condition_text, plain
+from algsimp.research.experiments.comparison import cost_ratio
 from algsimp.research.tables import progress_bar
-from algsimp.research.terms import VARIABLES, Terms, variables_of, weight
 from algsimp.rewrite.cost import numpy_cost, total_cost
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.match import matches

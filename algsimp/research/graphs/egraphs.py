@@ -14,7 +14,7 @@ from typing import Any
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.printer import expression_text
-from algsimp.research.egg import egg_program
+from algsimp.research.graphs.egg import egg_program
 from algsimp.rewrite.egraph.choices import Choice, Choices
 from algsimp.rewrite.egraph.extract import Selection, greedy, reachable
 from algsimp.rewrite.egraph.saturate import Saturation

@@ -9,7 +9,7 @@ from html import escape
 from typing import Any
 
 from algsimp.ir.errors import needs_extra
-from algsimp.research.comparison import BASELINE, COLUMNS, NOTICEABLE, Ablation, Change, Effect
+from algsimp.research.experiments.comparison import BASELINE, COLUMNS, NOTICEABLE, Change, Comparison, Effect
 
 with needs_extra("research"):
     import matplotlib
@@ -39,7 +39,7 @@ and is noisy on a busy machine. Error bits are the mean change in log2(1 + ULPs)
 320-bit arithmetic; a case is less accurate if it loses more than one bit."""
 
 
-def page(ablation: Ablation) -> str:
+def page(ablation: Comparison) -> str:
     measured = [effect for effect in ablation.effects if effect.cost_ratio is not None]
     notable = sorted(measured, key=lambda e: -abs(math.log(e.cost_ratio or 1)) - abs(e.error_bits or 0) / 10)
     shown = [effect for effect in measured if effect in notable[:_MOST_BARS]]
@@ -127,7 +127,7 @@ def _bars(effects: list[Effect]) -> str:
     return _svg(figure, "Bar charts of each variant's change in cost, search time and error")
 
 
-def _spread(ablation: Ablation, effects: list[Effect]) -> str:
+def _spread(ablation: Comparison, effects: list[Effect]) -> str:
     figure, (panel,) = _figure(effects, 1)
     for row, effect in enumerate(effects):
         ratios = [c.cost_ratio for c in ablation.changes(effect.variant)]

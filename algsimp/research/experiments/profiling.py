@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from algsimp.ir.node import Node
-from algsimp.research.corpus import checked_settings, read_corpus
+from algsimp.research.corpora.corpus import checked_settings, read_corpus
 from algsimp.research.tables import progress_bar, table
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
@@ -44,9 +44,11 @@ class RuleStats:
     cases: int = 0
     """How many cases it matched in."""
     credited: int = 0
-    """How many answers name it."""
+    """How many answers it led to."""
     seconds: float = 0.0
-    """egglog's time to search for it and apply it."""
+    """egglog's time to search for it."""
+    is_idle: bool = False
+    """It can never add anything, so the search skips it."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Stats:
 
     @property
     def never_fired(self) -> list[str]:
-        return [rule.name for rule in self.rules if not rule.matches]
+        return [rule.name for rule in self.rules if not (rule.matches or rule.is_idle)]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"never_fired": self.never_fired}
@@ -88,22 +90,24 @@ class Stats:
             (g.iteration, g.graphs, f"{g.median_nodes:g}", g.most_nodes, f"{g.mean_factor:.2f}x")
             for g in self.growth
         ]
-        idle = f"never fired ({len(self.never_fired)}): {', '.join(self.never_fired) or 'none'}"
+        unused = f"never fired ({len(self.never_fired)}): {', '.join(self.never_fired) or 'none'}"
         parts = [
             f"{self.cases} cases in {self.seconds:.1f} s",
             table(("rule", "family", "matches", "cases", "credited", "ms"), rules, "<<>>>>"),
             table(("step", "credited"), self.steps.items(), "<>"),
             table(("iteration", "e-graphs", "median e-nodes", "most", "growth"), growth, ">>>>>"),
             table(("stop reason", "cases"), self.stop_reasons.items(), "<>"),
-            textwrap.fill(idle, 100, subsequent_indent="  "),
+            textwrap.fill(unused, 100, subsequent_indent="  "),
         ]
+        if idle_rules := [rule.name for rule in self.rules if rule.is_idle]:
+            parts.append(f"can never add anything: {', '.join(idle_rules)}")
         return "\n\n".join(parts + [table(("skipped", ""), self.skipped.items(), "<<")] * bool(self.skipped))
 
 
 def stats(corpus: Any, rules: Any = None, *, progress: bool | None = None, **settings: Any) -> Stats:
     """Simplifies each case of a corpus. `settings` are `simplify`'s mode, cost, budget and extractor."""
     cases, chosen, settings = read_corpus(corpus), RuleSet.of(rules), checked_settings(settings)
-    by_name = {rule.name: RuleStats(rule.name, rule.family) for rule in chosen.rules}
+    by_name = {rule.name: RuleStats(rule.name, rule.family, is_idle=rule.is_idle) for rule in chosen.rules}
     credited, reasons, sizes, started = Counter[str](), Counter[str](), [], time.perf_counter()
     for case in progress_bar("stats", progress, cases, unit="case"):
         answer = search(case.program, case.options(chosen, settings, observer=(firings := Firings())))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.research.closure import condition_text
-from algsimp.research.derivable import derived_by, follows_from_steps
+from algsimp.research.checks.derivable import derived_by, follows_from_steps
+from algsimp.research.derivations.closure import condition_text
 from algsimp.research.tables import progress_bar, table
 from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet, shipped
@@ -61,11 +61,15 @@ class Verdict:
     """Other rules that already do its work, or "normal forms"."""
     added_conditions: tuple[str, ...] = ()
     """What a search adds to its conditions, lest it turn a NaN into a number."""
+    is_idle: bool = False
+    """Its sides are one term to the search, as `x + y` and `y + x` are, so it can never add anything."""
 
     @property
     def note(self) -> str:
         if self.verdict in ("refuted", "untested"):
             return f"{self.place}: {self.counterexample or 'no sample meets its conditions'}"
+        if self.is_idle:
+            return "can never add anything: the search reads both sides as one term"
         notes = {"derived by": ", ".join(self.derived_by), "applied if": " and ".join(self.added_conditions)}
         return "; ".join(f"{label} {text}" for label, text in notes.items() if text)
 
@@ -126,7 +130,7 @@ def check(
 
 
 def _verdict(rule: Rule, others: list[Rule], context: RuleSet, seconds: float) -> Verdict:
-    from algsimp.research.proofs import prove
+    from algsimp.research.checks.proofs import prove
 
     head = rule.name, rule.tier, rule.place
     if counterexample := refute(rule):
@@ -141,6 +145,5 @@ def _verdict(rule: Rule, others: list[Rule], context: RuleSet, seconds: float) -
     if not sources and "collect_terms" in context.steps and follows_from_steps(applied):
         sources = ("normal forms",)
     added = tuple(itertools.starmap(condition_text, applied.conditions[len(rule.conditions) :]))
-    return Verdict(
-        *head, "proved" if seconds > 0 and prove(rule, seconds) else "tested", None, sources, added
-    )
+    verdict = "proved" if seconds > 0 and prove(rule, seconds) else "tested"
+    return Verdict(*head, verdict, None, sources, added, rule.is_idle)

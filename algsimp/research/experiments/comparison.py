@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
 import functools
 import statistics
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from algsimp.research.tables import table
@@ -79,7 +76,7 @@ def cost_ratio(after: Any, before: Any) -> float:
 
 
 @dataclass(frozen=True)
-class Ablation:
+class Comparison:
     measurements: dict[str, list[Measurement]]
     """By variant, in the corpus's order. The first is the baseline."""
     settings: dict[str, str]
@@ -148,28 +145,3 @@ class Ablation:
             "cases": [dataclasses.asdict(found) for column in self.measurements.values() for found in column],
             "skipped": self.skipped,
         }
-
-    def to_html(self) -> str:
-        """A page with plots, which needs no other file."""
-        from algsimp.research.report import page
-
-        return page(self)
-
-    def save(self, folder: str | Path) -> None:
-        """Writes `summary.csv`, `cases.csv` and `report.html`."""
-        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
-        _write_csv(folder / "summary.csv", Effect, self.effects)
-        _write_csv(
-            folder / "cases.csv", Measurement, (m for column in self.measurements.values() for m in column)
-        )
-        (folder / "report.html").write_text(self.to_html(), encoding="utf-8")
-
-
-def _write_csv(path: Path, kind: Any, records: Iterable[Any]) -> None:
-    def as_text(row: Sequence[Any]) -> list[Any]:  # or a spreadsheet would run "-x + y" as a formula
-        return [f"'{x}" if isinstance(x, str) and x.startswith(tuple("=+-@\t\r")) else x for x in row]
-
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(field.name for field in dataclasses.fields(kind))
-        writer.writerows(as_text(dataclasses.astuple(record)) for record in records)

@@ -12,7 +12,9 @@ import mpmath
 import numpy as np
 
 from algsimp.analysis.facts import FactTable, limits
-from algsimp.contract.probes import Probes, evaluate
+from algsimp.contract.probes import Probes, is_call
+from algsimp.ir.formulas import evaluate_formula
+from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program, Spec
@@ -22,19 +24,10 @@ _MP.prec = 320
 _STRIDE = 2
 _LARGEST, _SMALLEST = 1100, -20_000
 """Binary exponents. Beyond these mpmath can take for ever, and the point is given up."""
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{op.name: getattr(_MP, op.sympy) for op in OPERATORS.values() if op.rounds and op.sympy},
-    **{name: getattr(_MP, name) for name in ("sqrt", "expm1", "log1p", "log10", "hypot", "power", "sigmoid")},
-    "divide": operator.truediv,
-    "reciprocal": lambda x: 1 / x,
-    "cbrt": lambda x: _MP.sign(x) * _MP.cbrt(abs(x)),
-    "exp2": lambda x: _MP.power(2, x),
-    "log2": lambda x: _MP.log(x, 2),
-    "logaddexp": lambda x, y: max(x, y) + _MP.log1p(_MP.exp(-abs(x - y))),
-    "logaddexp2": lambda x, y: max(x, y) + _MP.log1p(_MP.power(2, -abs(x - y))) / _MP.ln2,
-    "deg2rad": _MP.radians,
-    "rad2deg": _MP.degrees,
-}
+_DEFINITION_BITS = 1500
+"""Enough for `log(1 + x)` to keep every digit of the smallest float."""
+_ARITHMETIC = {"divide": operator.truediv, "power": _MP.power}
+"""NumPy computes the other operators that have no definition, exactly, on mpmath's numbers."""
 
 
 @np.errstate(all="ignore")
@@ -52,11 +45,25 @@ def bits_of_error(original: Program, answer: Program) -> float:
 
 
 def _as_numpy(outputs: tuple[Node, ...], probes: Probes) -> dict[Node, Array]:
-    values: dict[Node, Array] = {}
-    for node in walk(outputs):
-        operands = [values[arg] for arg in node.args]
-        values[node] = np.asarray(evaluate(node, operands, probes.chosen) if operands else probes.leaf(node))
-    return values
+    def value(node: Node, operands: list[Array]) -> Array:
+        return np.asarray(probes.evaluate(node, operands) if operands else probes.leaf(node))
+
+    return evaluate_nodes(outputs, value, keep=True)
+
+
+def _precisely(op: str, operands: list[Any]) -> Any:
+    """An elementwise operator on mpmath's numbers."""
+    record = OPERATORS[op]
+    if record.definition:
+        with _MP.workprec(_DEFINITION_BITS):
+            return evaluate_formula(record.definition, operands, _precisely, _number)
+    if function := _ARITHMETIC.get(op) or (not record.exact and getattr(_MP, record.sympy, None)):
+        return function(*operands)
+    return np.asarray(record.evaluate(*[np.asarray(x, object) for x in operands])).item()
+
+
+def _number(text: str) -> Any:
+    return +_MP.pi if text == "pi" else _MP.mpf(text)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,21 +71,20 @@ def _reference(inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...]) 
     order, facts = walk(outputs), FactTable(dict(inputs))
     probes = Probes({node: facts[node] for node in order if node.op == "input"}, order, _STRIDE, False)
     written = _as_numpy(outputs, probes)
-    values: dict[Node, Array] = {}
-    for node in order:
-        operands = [values[arg] for arg in node.args]
+
+    def value(node: Node, operands: list[Array]) -> Array:
         if node.dtype.kind != "f":
-            values[node] = written[node]
-        elif (
-            not operands or node.operator.step or node.op == "concatenate" or node.args[-1].dtype.kind != "f"
-        ):
-            values[node] = _each(_MP.mpf, written[node].astype(float))  # a step keeps NumPy's own value
-        elif node.op in _FUNCTIONS:
-            values[node] = _each(_FUNCTIONS[node.op], *operands)
-        elif node.op == "astype":
-            values[node] = operands[0]
-        else:
-            values[node] = _each(_MP.mpf, evaluate(node, operands, probes.chosen))
+            return written[node]
+        is_arithmetic = node.operator.kind not in ("leaf", "opaque") and node.op != "concatenate"
+        if not is_arithmetic or node.operator.step or is_call(node) or node.args[-1].dtype.kind != "f":
+            return _each(_MP.mpf, written[node].astype(float))  # NumPy's own value counts as the truth
+        if node.op == "astype":
+            return operands[0]
+        if node.operator.kind == "elementwise" and not node.operator.exact:
+            return _each(lambda *numbers: _precisely(node.op, list(numbers)), *operands)
+        return _each(_MP.mpf, probes.evaluate(node, operands))
+
+    values = evaluate_nodes(outputs, value)
     return probes, [values[node].astype(float) for node in outputs]
 
 

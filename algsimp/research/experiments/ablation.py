@@ -15,11 +15,12 @@ from typing import Any
 from algsimp.ir.errors import AlgsimpError, needs_extra
 from algsimp.ir.printer import program_text
 from algsimp.read.text.reader import read_text
-from algsimp.research import workers as pool
-from algsimp.research.comparison import BASELINE, Ablation, Measurement
-from algsimp.research.corpus import Case, checked_settings, read_corpus
-from algsimp.research.errors import bits_of_error
-from algsimp.research.profiling import Firings
+from algsimp.research.corpora.corpus import Case, checked_settings, read_corpus
+from algsimp.research.experiments import workers as pool
+from algsimp.research.experiments.accuracy import bits_of_error
+from algsimp.research.experiments.comparison import BASELINE, Measurement
+from algsimp.research.experiments.output import Ablation
+from algsimp.research.experiments.profiling import Firings
 from algsimp.research.tables import progress_bar
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
@@ -190,8 +191,10 @@ def _set_key(rules: RuleSet) -> str:
 @functools.cache
 def _source_digest() -> str:
     """Results do not outlive a change to the search."""
-    package = Path(__file__).parent.parent
-    files = sorted(path for name in ("ir", "numerics", "rewrite") for path in (package / name).rglob("*.py"))
+    package = Path(__file__).parents[2]
+    files = sorted(
+        path for name in ("ir", "analysis", "contract", "rewrite") for path in (package / name).rglob("*.py")
+    )
     return _digest(*(path.read_bytes() for path in files))
 
 

@@ -9,7 +9,7 @@ from algsimp.analysis.facts import FactTable
 from algsimp.ir.node import BOOL, Node, make, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
-from algsimp.research.closure import RESPELL, Closure, Reason, plain
+from algsimp.research.derivations.closure import RESPELL, Closure, Reason, plain
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.fold import canonical
 from algsimp.rewrite.rulebook.match import Bindings, subject_of

@@ -20,8 +20,8 @@ from algsimp.ir.node import Node, walk
 from algsimp.ir.printer import expression_text, program_text
 from algsimp.ir.program import Program
 from algsimp.options import Options
-from algsimp.research.closure import Closure, Edge, Reason, condition_text, plain
-from algsimp.research.proof_order import rewrites
+from algsimp.research.derivations.closure import Closure, Edge, Reason, condition_text, plain
+from algsimp.research.derivations.proof_order import rewrites
 from algsimp.rewrite.context import Candidate
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.fold import canonical, fit, rebuilt, unbroadcast

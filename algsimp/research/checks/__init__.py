@@ -1,0 +1,1 @@
+"""Judges rules, and finds new ones."""

@@ -1,0 +1,1 @@
+"""Reads the programs that experiments run on."""

@@ -1,0 +1,1 @@
+"""Explains an answer as a chain of single rewrites."""

@@ -1,0 +1,1 @@
+"""Measures rule sets on corpora."""

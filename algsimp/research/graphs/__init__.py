@@ -1,0 +1,1 @@
+"""Shows, exports and extracts from a search's e-graph."""
