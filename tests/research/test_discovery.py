@@ -42,7 +42,7 @@ def test_rules_are_true_ranked_and_not_derivable(discovery):
 def test_a_rule_gets_the_conditions_that_make_it_true():
     found = research.discover("abs sqrt multiply", rules="none", size=2, variables=1, constants=())
     texts = {rule.tier + rule.text.partition(":")[2] for rule in found.rules.rules}
-    assert {"real absolute(x) -> x  if x > 0", "partial sqrt(x)**2 -> x  if x >= 0"} <= texts
+    assert {"real abs(x) -> x  if x > 0", "partial sqrt(x)**2 -> x  if x >= 0"} <= texts
 
 
 def test_a_corpus_supplies_left_sides_larger_than_the_enumerated_ones():
