@@ -9,6 +9,7 @@ from algsimp.contract.protect import max_shifts
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.rewrite import rewritten
+from algsimp.rewrite.passes.logarithms import merged_logarithms
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.proposals import proposals
 from algsimp.rewrite.tensor.apply import moved
@@ -56,6 +57,8 @@ def _candidates(same: Candidate, context: Context, *, propose: bool) -> list[Can
     if not found or context.budget.thorough or context.unconditional:  # else the proposal already beat them
         forms = itertools.islice(normal_forms(outputs, context), most)
         found += [form for form in forms if form.outputs != same.outputs]
+    if merged := merged_logarithms(outputs, context):
+        found += [*map(merged.then, normal_forms(merged.outputs, context)), merged]
     found.append(same)  # a tie goes to a normal form
     found = [candidate for candidate in found if not (candidate.conditions and context.unconditional)]
     found.sort(key=lambda candidate: (candidate.cost, len(candidate.conditions)))

@@ -21,7 +21,7 @@ STEPS = {
     "decide_by_ranges": "settle comparisons, maxima, minima and clips whose operands' ranges do not overlap",
     "simplify_layout": "broadcast last, slice first, and merge casts, reshapes and transposes",
     "collect_terms": "flatten sums and products, merge like terms and factors, order operands by shape",
-    "merge_chains": "merge powers of one base, and logarithms, along a product or a sum",
+    "merge_logarithms": "cancel factors between the logarithms of a sum, and undo them under an exponential",
     "clear_fractions": "put a sum over one denominator",
     "match_in_chains": "match a rule's two operands anywhere in one sum or product",
     "pull_scales": "move factors and broadcasts out of reductions, and reduce where the data is smallest",
