@@ -32,7 +32,8 @@ class Proof:
         return [condition for equality in self._in_order() for condition in equality.conditions]
 
     def _in_order(self) -> list[Equality]:
-        return sorted(self._used.values(), key=lambda equality: max(equality[:2]))
+        made = (*self._graph.merges, *self._graph.replacements)
+        return [equality for equality in made if id(equality) in self._used]
 
     def _replay(self) -> None:
         graph = self._graph

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from algsimp.contract.protect import max_shifts
+from algsimp.contract.protect import fixed_nodes, max_shifts
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.rewrite import rewritten
@@ -16,11 +16,20 @@ from algsimp.rewrite.tensor.apply import moved
 
 
 def improve(outputs: Sequence[Node], context: Context) -> Candidate:
+    fixed = set(context.fixed)
+    best = _in_rounds(outputs, context)
+    context.fixed |= fixed
+    return best
+
+
+def _in_rounds(outputs: Sequence[Node], context: Context) -> Candidate:
     best = _unchanged(outputs, context)
     context.current_domain = context.domain
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break
+        if count and context.mode == "safe" and context.fixed:  # a pole that has gone holds nothing fixed
+            context.fixed &= fixed_nodes(best.outputs, context.facts) | context.paid
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
         candidates = _candidates(

@@ -53,6 +53,7 @@ def _is_exponential(node: Node) -> bool:
 PROPERTIES: dict[str, Callable[[Node, Facts], bool]] = {
     "finite": lambda node, facts: facts.finite,
     "constant": lambda node, facts: node.op == "constant",
+    "leaf": lambda node, facts: not node.args,
     "scalar": lambda node, facts: not node.shape,
     "power_of_two": _is_power_of_two,
     "bounded": lambda node, facts: facts.greatest < _root_of_max(node),
@@ -76,7 +77,7 @@ DTYPE_PROPERTIES = {"integer": "iu", "number": "iuf"}
 
 TYPE_PROPERTIES = ("complex", "narrow", "vector")
 """They give a variable its type in the pattern."""
-_MEANINGFUL_FOR_COMPLEX = ("constant", "scalar", "usual", "in_range")
+_MEANINGFUL_FOR_COMPLEX = ("constant", "leaf", "scalar", "usual", "in_range")
 
 COMPARISONS = {">": "greater", ">=": "greater_equal", "<": "less", "<=": "less_equal", "!=": "not_equal"}
 _ABOVE, _BELOW = {">": operator.gt, ">=": operator.ge}, {"<": operator.lt, "<=": operator.le}

@@ -6,7 +6,7 @@ import difflib
 import functools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,11 +15,11 @@ import numpy as np
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, Node, constant, transform, walk
+from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, constant, transform, walk
 from algsimp.ir.ops.record import REALS
 from algsimp.ir.program import Spec
-from algsimp.read.text.definitions import read_definitions
-from algsimp.read.text.reader import Defined, read_text
+from algsimp.read.text.definitions import Definition, read_definitions
+from algsimp.read.text.reader import read_text
 from algsimp.rewrite.rulebook.fold import canonical
 from algsimp.rewrite.rulebook.predicates import (
     COMPARISONS,
@@ -62,6 +62,9 @@ _PROPERTY = re.compile(r"(?P<name>\w+)\((?P<subject>.*)\)")
 _COMPARISON = re.compile(
     rf"(?P<subject>.*?)(?P<name>{'|'.join(sorted(COMPARISONS)[::-1])})(?P<bound>[^<>=]*)"
 )
+
+Defined = Mapping[str, Definition]
+_Variable = tuple[str, shapes.Shape | None, DType]
 
 
 class Condition(NamedTuple):
@@ -237,21 +240,18 @@ class _PatternReader:
             raise AlgsimpError("a rule cannot reshape or broadcast to the shape of a variable")
         return sides
 
-    def _spec(self, name: str) -> Spec:
+    def _variable(self, name: str) -> _Variable:
         is_complex = ("complex", name) in self._marks
         dtype = BOOL if name in BOOLEAN_VARIABLES else COMPLEX128 if is_complex else self._number
         dtype = NARROW if ("narrow", name) in self._marks else dtype
         rank = 0 if ("scalar", name) in self._marks else 1 if ("vector", name) in self._marks else 2
-        return Spec((EXTENT,) * rank if self._ranked else None, dtype)
+        return name, (EXTENT,) * rank if self._ranked else None, dtype
 
     def _read(self, text: str) -> Node:
-        names = {name: self._spec(name) for name in _NAME.findall(text) if name not in _NOT_VARIABLES}
-        text = _HUGE.sub(repr(sys.float_info.max), text).strip()
-        reads_xor = self._number == INT64  # where `x ^ 3` is no mistyped power
-        outputs = read_text(text, names, released=reads_xor, defined=self._defined).outputs if text else ()
-        if len(outputs) != 1:
-            raise AlgsimpError("each side of a rule is one expression")
-        order = walk(outputs)
+        names = [name for name in dict.fromkeys(_NAME.findall(text)) if name not in _NOT_VARIABLES]
+        variables = tuple(map(self._variable, names))
+        pattern = _parsed(text.strip(), variables, self._number, tuple(self._defined.items()))
+        order = walk([pattern])
         if len(order) > MAX_PATTERN:
             raise AlgsimpError(f"a side of a rule may have at most {MAX_PATTERN} parts")
         for node in order:
@@ -263,7 +263,7 @@ class _PatternReader:
                 raise AlgsimpError("an array cannot stand in a rule: its literals are numbers")
             if node.args and node.dtype not in {self._number, BOOL, COMPLEX128, *self._narrow}:
                 raise AlgsimpError(f"{node.op} gives {node.dtype} here, but a rule holds one dtype and bool")
-        return outputs[0]
+        return pattern
 
     def condition(self, clause: str, left: Node) -> Condition:
         if comparison := _COMPARISON.fullmatch(clause):
@@ -289,11 +289,25 @@ class _PatternReader:
         return Condition(predicate, subject)
 
 
+@functools.lru_cache(maxsize=1024)  # the same short texts come up in rule after rule
+def _parsed(
+    text: str, variables: tuple[_Variable, ...], number: DType, defined: tuple[tuple[str, Definition], ...]
+) -> Node:
+    text = _HUGE.sub(repr(sys.float_info.max), text)
+    inputs = {name: Spec(shape, dtype) for name, shape, dtype in variables}
+    reads_xor = number == INT64  # where `x ^ 3` is no mistyped power
+    outputs = read_text(text, inputs, released=reads_xor, defined=dict(defined)).outputs if text else ()
+    if len(outputs) != 1:
+        raise AlgsimpError("each side of a rule is one expression")
+    return outputs[0]
+
+
 def _sums(side: Node) -> dict[tuple[str, frozenset[Node]], Node]:
     """By operator and operands. `y - x` cancels just as `x - y` does."""
     return {(part.op, frozenset(part.args)): part for part in walk([side]) if part.op in SUMS}
 
 
+@functools.lru_cache(maxsize=1024)
 def _canonical(pattern: Node) -> Node:
     return transform([pattern], lambda node, args: canonical(node.with_args(args)))[0]
 

@@ -1,0 +1,117 @@
+"""What the e-graph knows of its classes, and what it says an answer rests on."""
+
+import gc
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+
+import algsimp
+from algsimp import Spec
+from algsimp.ir.interpret import interpret
+from algsimp.ir.printer import program_text
+from algsimp.options import Options
+from algsimp.read.text.reader import read_text
+from algsimp.rewrite.passes.search import search
+
+
+def test_a_term_that_a_rule_made_has_facts():
+    rules = "real a: sqrt(exp(x)) -> abs(exp(0.5*x))\nreal b: abs(x) -> x if x >= 0"
+    result = algsimp.simplify(
+        "sqrt(exp(y))", rules=rules, cost=lambda n: {"absolute": 99, "sqrt": 5}.get(n.op, 1)
+    )
+    assert str(result) == "exp(0.5*y)"
+
+
+def test_a_class_has_the_facts_of_all_its_terms():
+    rules = "real a: cosh(x)**2 - 1 -> sinh(x)**2\nreal b: sinh(x)**2 -> 0.5*(cosh(2*x) - 1)\nreal c: abs(x) -> x if x >= 0"
+    result = algsimp.simplify("abs(cosh(y)**2 - 1), cosh(y)**2", rules=rules, mode="fast")
+    assert "abs" not in str(result)
+
+
+def test_a_term_that_a_rule_made_folds():
+    rules = ["fold_constants", "real a: sin(x + y) -> sin(x)*cos(y) + cos(x)*sin(y)", "units"]
+    result = algsimp.simplify("sin(x + 0.5)*sin(x)*cos(x)", rules=rules)
+    assert "0.479" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("text", "cost"), [("(x*u)*v", 600 + 30), ("((x + u) + y) + v", 2 * 600 + 30), ("(x*u + c)*v", 3 * 600)]
+)
+def test_rules_alone_reorder_by_shape(text, cost):
+    inputs = {"x": (20, 30), "y": (20, 30), "u": (30,), "v": (30,), "c": (20, 1)}
+    assert algsimp.simplify(text, inputs, rules="rules").cost_after <= cost
+
+
+@pytest.mark.parametrize(
+    ("text", "credited"),
+    [
+        ("exp(x)*exp(y) + sin(z)/cos(z)", {"merge_exps", "tan_quotient"}),
+        ("exp(x)*exp(y) + sin(-z)", {"merge_exps"}),
+        ("tanh(z) + log(sqrt(x))", {"log_of_root"}),
+    ],
+)
+def test_only_rules_that_led_to_the_answer_get_credit(text, credited):
+    assert set(algsimp.simplify(text, rules="rules", mode="fast").answer.rules_used) == credited
+
+
+def test_a_rule_whose_term_was_only_a_stepping_stone_gets_credit():
+    rules = "real a: tanh(x) -> sinh(x)/cosh(x)\nreal b: sinh(x)/cosh(x)*cosh(x) -> sinh(x)\nreal c: cosh(x) -> cosh(-x)"
+    assert algsimp.simplify("tanh(y)*cosh(y)", rules=rules).answer.rules_used == ("a", "b")
+
+
+def test_a_fact_of_the_domain_becomes_a_condition_only_if_it_is_used():
+    assert algsimp.simplify("abs(x) + sqrt(x)").conditions == ("x >= 0",)
+    assert algsimp.simplify("exp(x)*exp(y) + sqrt(x)").conditions == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["abs(x) + fmax(sqrt(x), 0)", "fmax(exp(log(x)), -5)", "(abs(x), sqrt(x))", "abs(x)[::-1] + sqrt(x)"],
+)
+@np.errstate(all="ignore")
+def test_no_fact_comes_from_a_nan_that_can_be_hidden(text):
+    result, arrays = algsimp.simplify(text, {"x": (2,)}), {"x": np.array([-2.0, 3.0])}
+    np.testing.assert_allclose(interpret(result.program, arrays), interpret(result.original, arrays))
+
+
+@pytest.mark.parametrize("text", ["abs(x) + sqrt(x)", "exp(2*log(x))", "x/x", "log(x*y) - log(y)", "x**y*x"])
+def test_an_unconditional_search_assumes_nothing(text):
+    answer = search(read_text(text), Options(unconditional=True))
+    assert answer.cost_after == answer.cost_before and not answer.conditions
+
+
+def test_an_unconditional_search_keeps_what_needs_no_condition():
+    answer = search(read_text("exp(log(x)) + tan(y)*cos(y)"), Options(unconditional=True))
+    assert "log" in program_text(answer.program) and "tan" not in program_text(answer.program)
+
+
+def test_a_rule_matches_across_a_longer_chain():
+    text, rules = "y*tan(x)*z*cos(x)", ["tan_times_cos"]
+    assert "tan" in str(algsimp.simplify(text, rules=rules, mode="fast"))
+    assert "tan" not in str(algsimp.simplify(text, rules=[*rules, "match_in_chains"], mode="fast"))
+
+
+def test_a_match_across_a_chain_does_not_overflow_or_split_a_difference():
+    big = {"x": np.array([360.0]), "y": np.array([360.0]), "z": np.array([1e-30])}
+    assert np.isfinite(interpret(algsimp.simplify("exp(x)*z*exp(y)").program, big)[0])
+    assert "cosh(x) - m" in str(algsimp.simplify("(cosh(x) - m) + sinh(x)"))
+
+
+def test_a_logarithm_undoes_an_exponential_across_a_widening_cast():
+    result = algsimp.simplify("log(exp(x)/s)", {"x": Spec((9,), "float32"), "s": Spec((), "float64")})
+    assert "exp" not in str(result)
+
+
+def test_the_process_is_left_as_it_is(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    collecting = set()
+    result = algsimp.simplify("exp(a)*exp(b)", cost=lambda node: collecting.add(gc.isenabled()) or 1)
+    assert (str(result), collecting) == ("exp(a + b)", {True})
+
+
+def test_egglog_is_not_imported_where_no_rule_can_gain():
+    script = "import sys, algsimp; algsimp.simplify('a*x + b*x + sin(y)'); print('egglog' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -1,0 +1,47 @@
+"""The identities of `identities.txt`, whose goals are model-written."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import algsimp
+from algsimp.ir.interpret import interpret
+from algsimp.read.text.reader import read_text
+from algsimp.rewrite.cost import numpy_cost, total_cost
+
+LINES = Path(__file__).with_name("identities.txt").read_text().splitlines()
+IDENTITIES = [line.split(" = ") for line in LINES if not line.startswith("#")]
+
+
+@pytest.mark.parametrize(("text", "goal"), IDENTITIES)
+@np.errstate(all="ignore")
+def test_reaches_the_goal_with_numpys_values(text, goal):
+    result = algsimp.simplify(text)
+    assert result.cost_after <= total_cost(read_text(goal).outputs, numpy_cost), str(result)
+    generator = np.random.default_rng(0)
+    arrays = {name: generator.uniform(-3, 3, 200) for name in result.original.inputs}
+    [have], [want] = interpret(result.program, arrays), interpret(result.original, arrays)
+    finite = np.isfinite(want)
+    assert finite.any()
+    np.testing.assert_allclose(have[finite], want[finite], rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x**a * x**b",
+        "sqrt(x)*sqrt(y)",
+        "log(x*y) - log(y)",
+        "log(x**2*y) - 2*log(x)",
+        "exp(2*log(x) - log(y))",
+        "abs(x) + sqrt(x)*y",
+        "arctan(sqrt(y)/(x*sqrt(x)))",
+    ],
+)
+@np.errstate(all="ignore")
+def test_a_call_agrees_with_numpy_outside_the_domain(text):
+    result, values = algsimp.simplify(text), [-2.0, -0.0, 0.0, 0.5, 3.0, np.inf, np.nan]
+    grid = np.meshgrid(*[values] * len(result.original.inputs))
+    arrays = dict(zip(result.original.inputs, (axis.ravel() for axis in grid), strict=True))
+    np.testing.assert_allclose(result(**arrays), interpret(result.original, arrays)[0], atol=1e-14)
