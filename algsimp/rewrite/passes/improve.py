@@ -12,7 +12,6 @@ from algsimp.rewrite.egraph.rewrite import rewritten
 from algsimp.rewrite.passes.logarithms import merged_logarithms
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.proposals import proposals
-from algsimp.rewrite.tensor.apply import moved
 
 
 def improve(outputs: Sequence[Node], context: Context) -> Candidate:
@@ -43,8 +42,6 @@ def _in_rounds(outputs: Sequence[Node], context: Context) -> Candidate:
             context.current_domain = context.domain_of(candidates[0].outputs)
         found = rewritten(candidates, context)
         latest = found or candidates[0]
-        if (shifted := moved(latest.outputs, context)) and shifted.cost <= latest.cost:
-            latest = found = latest.then(shifted)
         best = best.then(latest)
         if found is None:  # the normal forms have nothing new to work on
             break

@@ -28,6 +28,7 @@ from algsimp.rewrite.passes.poles import lands_on_a_pole, with_plain_operands
 from algsimp.rewrite.passes.stable import Stabiliser
 from algsimp.rewrite.passes.tidy import Tidier, share_reductions
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
+from algsimp.rewrite.tensor.algebra import TensorAlgebra
 
 _MOST_RETRIES = 4
 """Searches after a failed accuracy check. Each takes back one layer of faults, and few answers have more."""
@@ -50,7 +51,10 @@ def search(program: Program, options: Options) -> Answer:
     tidy, stabilise = Tidier(context, context.facts), Stabiliser(context, context.facts, may_assume=True)
     safe, exact = context.mode == "safe", context.mode == "exact"
 
-    written = protect.keep_intended_rounding(program.outputs) if safe else program.outputs
+    algebra = TensorAlgebra(program, context, options)
+
+    given = protect.keep_intended_rounding(program.outputs) if safe else program.outputs
+    written = algebra.select(given)  # the guard's fallback then reads no more than the answer does
     tidied = tidy.run(written)
     stable = tidied if exact else stabilise.run(tidied)
     if safe and lands_on_a_pole(tidied, stable, context.facts):
@@ -59,9 +63,14 @@ def search(program: Program, options: Options) -> Answer:
         stabilise.conditions.clear()
         stable = stabilise.run(tidy.run(written))
     start = _protected(stable, context)
-    best = _checked(program.with_outputs(start), context) if safe else improve(start, context)
-    if not context.gains(best, unchanged := Candidate(start, context.own_cost(start), {})):
-        best = unchanged
+
+    def elementwise(outputs: tuple[Node, ...]) -> Candidate:
+        outputs = outputs if outputs == start else _protected(outputs, context)
+        found = _checked(program.with_outputs(outputs), context) if safe else improve(outputs, context)
+        unchanged = Candidate(outputs, context.own_cost(outputs), {})
+        return found if context.gains(found, unchanged) else unchanged
+
+    best = algebra.alternate(start, elementwise)
     if context.observer:
         context.observer("chosen", best)
 
@@ -72,10 +81,10 @@ def search(program: Program, options: Options) -> Answer:
         outputs = share_reductions(outputs)
     conditions = tuple(dict.fromkeys((*stabilise.conditions, *best.conditions)))
     used = tuple(dict.fromkeys((*tidy.used, *stabilise.used, *best.used)))
-    before, after = (Candidate(form, context.own_cost(form), {}) for form in (written, outputs))
-    is_idle = not stabilise.used and not context.gains(after, before)
+    before, after = (Candidate(form, context.own_cost(form), {}) for form in (given, outputs))
+    is_idle = not (stabilise.used or algebra.stabilised) and not context.gains(after, before)
     if is_idle or are_impossible(conditions, context.facts):
-        after = before
+        after, written = before, given
         outputs = start = protect.mark_differences(written, context.facts) if safe else written
         conditions = used = ()
     plain = inlined(outputs) if context.rules.definitions else outputs
@@ -86,7 +95,7 @@ def search(program: Program, options: Options) -> Answer:
         original=program,
         program=program.with_outputs(plain),
         with_definitions=None if plain == outputs else program.with_outputs(outputs),
-        cost_before=before.cost if written == program.outputs else context.own_cost(program.outputs),
+        cost_before=before.cost if given == program.outputs else context.own_cost(program.outputs),
         cost_after=after.cost,
         conditions=() if exact else describe(conditions, program.outputs, start, outputs, context.facts),
         guard=_guard(program.with_outputs(written), plain, conditions, context),

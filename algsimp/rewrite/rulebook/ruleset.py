@@ -19,7 +19,7 @@ from algsimp.rewrite.rulebook.rule import Rule, parse_file, parse_line
 STEPS = {
     "fold_constants": "compute what depends on constants alone",
     "decide_by_ranges": "settle comparisons, maxima, minima and clips whose operands' ranges do not overlap",
-    "simplify_layout": "broadcast last, slice first, and merge casts, reshapes and transposes",
+    "simplify_layout": "slice first, broadcast last, take joins apart, and merge casts, slices and views",
     "collect_terms": "flatten sums and products, merge like terms and factors, order operands by shape",
     "merge_logarithms": "cancel factors between the logarithms of a sum, and undo them under an exponential",
     "clear_fractions": "put a sum over one denominator",
@@ -29,7 +29,7 @@ STEPS = {
     "pull_factors": "take common factors out of sums, which gives Horner forms",
     "share_parts": "share partial sums, partial products and reciprocals",
     "share_exponentials": "compute exp(k*x) as a power of exp(x)",
-    "order_contractions": "reorder matrix chains, and move scales to the smallest matrix",
+    "order_contractions": "order contractions and sums of products by their extents, and write them for BLAS",
     "solve_systems": "write inv(A) @ b as solve(A, b), whatever it costs",
     "sympy_proposals": "try SymPy's cancelled and factored forms",
 }
