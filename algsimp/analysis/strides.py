@@ -49,11 +49,7 @@ def _derived(node: Node) -> Strides:
     if node.op == "getitem":
         own, index = iter(_known[node.args[0]]), node.attr("index")
         steps = [(entry, 0 if entry is None else next(own)) for entry in index]
-        kept = [
-            step * abs((entry and (entry[2] or 1)) or 0)
-            for entry, step in steps
-            if not isinstance(entry, int)
-        ]
+        kept = [step and step * abs(entry[2] or 1) for entry, step in steps if not isinstance(entry, int)]
         return tuple(0 if dim == 1 else step for step, dim in zip(kept, node.shape, strict=True))
     if node.op == "reshape":
         return _reshaped_view(node) or in_c_order

@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from algsimp.analysis.indices import FULL
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, make
+from algsimp.rewrite.labelled import indexed
 from algsimp.rewrite.rulebook.fold import BROADCASTS, fit, unbroadcast
 
 _MOVES = ("reshape", "transpose", "getitem")
@@ -33,6 +35,12 @@ def simplify_layout(node: Node, settle: Callable[[Node], Node]) -> Node:
         return node
     if op == "transpose" and x.op == "transpose":
         return build.transpose(x.args[0], [x.attr("axes")[k] for k in node.attr("axes")])
+    if op == "getitem" and x.op == "getitem" and shapes.has_rank(x.args[0].shape):
+        merged = indexed(x, node.attr("index"))
+        return merged if merged.shape == node.shape else node
+    if op == "getitem" and x.operator.shape is shapes.reduced and set(node.attr("index")) <= {None, FULL}:
+        kept = make(x.op, x.args, (x.attrs[0], ("keepdims", True)))
+        return kept if kept.shape == node.shape else node
     if op == "size" and x.args and x.operator.kind == "elementwise":
         return next((node.with_args((arg,)) for arg in x.args if arg.shape == x.shape), node)
     return node

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from algsimp.analysis.steps import is_step
 from algsimp.contract.accuracy import agree_in_miniature
+from algsimp.contract.summation import is_summation
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, constant, substitute, transform, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
 from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.cost import total_cost
+from algsimp.rewrite.tensor import local
+from algsimp.rewrite.tensor.extrema import extremum_first
 from algsimp.rewrite.tensor.index.lower import Lowering
 from algsimp.rewrite.tensor.index.regions import regions
 from algsimp.rewrite.tensor.index.search import Definition, Plan, RegionSearch
 from algsimp.rewrite.tensor.index.sums import Emitter
+from algsimp.rewrite.tensor.joins import without_joins
+from algsimp.rewrite.tensor.overlaps import share_overlaps
 from algsimp.rewrite.tensor.selections import Pusher, selects
 from algsimp.rewrite.tensor.separable import Separator
 from algsimp.rewrite.tensor.solves import with_solves
 from algsimp.rewrite.tensor.spelling import Speller
+from algsimp.rewrite.tensor.squeeze import squeezed
 from algsimp.rewrite.tensor.timing import CALL, Clock
 from algsimp.rewrite.tensor.transposes import share_transposes
 
+_SMALL_PROGRAM = 20_000
+"""Below this cost a program's time is all in its calls, and it gets the answer that does least work."""
 _EXTREME_LENGTHS = (1, 1 << 16)
 """Time is a polynomial in the extents, so a plan that wins at their extremes wins between them."""
 _TOLERATED_LOSS, _TOLERATED_CALLS = 1.1, 8
@@ -41,7 +51,8 @@ class TensorAlgebra:
         self.had_choices = False
         """Whether other extents could have led to another answer."""
         self._is_strict, self._checks = context.mode == "safe", checks
-        self._clock = Clock(options.cost, dict(options.extents))
+        is_small = options.cost == "numpy" and total_cost(program.outputs, context.price) < _SMALL_PROGRAM
+        self._clock = Clock(options.cost, dict(options.extents), by_price=is_small)
         self._speller = Speller(
             self._clock,
             sums_are_accurate=self._clock.fuses and (options.guarded or options.unconditional),
@@ -93,6 +104,20 @@ class TensorAlgebra:
         ops = {node.op for node in order}
         if "inv" in ops and context.does("solve_systems"):
             outputs = self._noted("solve_systems", outputs, with_solves(outputs, self._frozen(outputs)))
+        if "concatenate" in ops and context.does("simplify_layout"):
+            rewrite = functools.partial(without_joins, self._clock)
+            outputs = self._noted(
+                "simplify_layout", outputs, local.rewritten(outputs, rewrite, self._frozen(outputs))
+            )
+        if any(map(selects, order)) and context.does("simplify_layout"):
+            outputs = self._noted(
+                "simplify_layout", outputs, share_overlaps(outputs, self._clock, self._frozen(outputs))
+            )
+        if not ops.isdisjoint(("max", "min")) and context.does("pull_scales"):
+            rewrite = functools.partial(extremum_first, context.facts)
+            outputs = self._noted(
+                "pull_scales", outputs, local.rewritten(outputs, rewrite, self._frozen(outputs))
+            )
         if not ops.isdisjoint(("exp", "exp2")) and context.does("pull_scales"):
             separator = Separator(
                 context.facts, self._clock, self._frozen(outputs), may_assume=not context.unconditional
@@ -123,7 +148,10 @@ class TensorAlgebra:
             frozen.update(node for node in walk(outputs) if node.dtype.kind not in "iu")
         return frozen
 
-    def _contracted(self, outputs: tuple[Node, ...]) -> tuple[Node, ...]:
+    def _contracted(self, written: tuple[Node, ...]) -> tuple[Node, ...]:
+        if not any(is_summation(node) or node.op in ("solve", "diag") for node in walk(written)):
+            return written
+        outputs = squeezed(written, self._frozen(written))
         context, order = self._context, walk(outputs)
         assumes_range = self._options.guarded or context.unconditional or not self._is_strict
         lowering = Lowering(
@@ -141,7 +169,7 @@ class TensorAlgebra:
             plan = search.best(lambda plan, written=search.written: self._is_allowed(plan, written))
             definitions |= {node: own for node, own in plan.definitions.items() if own.form}
         if not definitions:
-            return outputs
+            return written
         new: dict[Node, Node] = {}
         for node in order:
             if own := definitions.get(node):
@@ -155,7 +183,7 @@ class TensorAlgebra:
             and self._checks
             and not agree_in_miniature(outputs, found, leaves, moderate=assumes_range)
         ):
-            return outputs
+            return written
         self.conditions += [build.apply("isfinite", new[x]) for x in self._unread(definitions)]
         return self._settled(found, set(order))
 

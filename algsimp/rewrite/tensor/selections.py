@@ -9,13 +9,14 @@ from typing import NamedTuple
 from algsimp.analysis.indices import FULL, Labels, signature
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import Node, make, walk
-from algsimp.rewrite.tensor.labelled import (
+from algsimp.rewrite.labelled import (
     Labelled,
     Selector,
     UnsupportedError,
     aligned,
     as_range,
     as_slice,
+    bare,
     broadcast,
     broadcastable,
     composed,
@@ -188,7 +189,7 @@ class Pusher:
                 build.reduce(node.op, new, axes) if axes else new, tuple(k for k in x.axes if k not in summed)
             )
         kept = [label for label in labels if label is not None]
-        arrays = [Labelled(aligned(own, own.axes), tuple(own.axes)) for own in operands]
+        arrays = [Labelled(aligned(own, own.axes), tuple(own.axes)) for own in map(bare, operands)]
         if node.op == "einsum":
             product = linalg.einsum(
                 [own.node for own in arrays],

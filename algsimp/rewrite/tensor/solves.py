@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, make, transform
-from algsimp.rewrite.tensor.labelled import transposed
+from algsimp.rewrite.labelled import transposed
 
 
 def _swapped(x: Node) -> Node:

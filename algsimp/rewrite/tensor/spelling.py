@@ -11,7 +11,7 @@ from algsimp.analysis.strides import slowest_first
 from algsimp.contract.summation import SAFE_RUN, is_summation, longest_run
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import Node, make, walk
-from algsimp.rewrite.tensor.labelled import (
+from algsimp.rewrite.labelled import (
     Labelled,
     UnsupportedError,
     aligned,
@@ -24,8 +24,8 @@ from algsimp.rewrite.tensor.timing import Clock
 
 _OBSCURE = 1.25
 """How much quicker `einsum` must be than a form that people read more easily."""
-_BY_ONES = 2.0
-"""How much quicker a product with ones must be than a plain sum."""
+_BY_ONES = 8.0
+"""How much quicker a product with ones must be than a plain sum. It is, along a very short axis."""
 
 
 class Limit(NamedTuple):
@@ -187,10 +187,6 @@ class Speller:
             rows, columns = rows[-1:], columns[-1:]
         batch = [label for label in kept if label not in (*rows, *columns)]
         left, right = self._stack(a, batch, rows, summed), self._stack(b, batch, summed, columns)
-        if not rows and len(left.shape) == 2:
-            left = indexed(left, (0, FULL))
-        if not columns and len(right.shape) == 2:
-            right = indexed(right, (FULL, 0))
         node = make("matmul", (left, right))
         groups = [own for own, x in ((rows, left), (columns, right)) if len(x.shape) > 1]
         return self._unmerged(node, batch, *groups, operands=(a, b))
@@ -198,16 +194,17 @@ class Speller:
     def _stack(
         self, x: Labelled, batch: Sequence[int | None], rows: Sequence[int], columns: Sequence[int]
     ) -> Node:
-        """As a stack of matrices, with each group of axes merged into one."""
+        """As a stack of matrices, with each group of axes merged into one. It is a vector if it has one
+        group and no more."""
         first = next(
             (k for k, label in enumerate(batch) if label is not None and label in x.labels), len(batch)
         )
         batch = batch[first:]
-        if len(rows) < 2 and len(columns) < 2:
-            return aligned(x, [*batch, *(rows or [None]), *(columns or [None])])
         swap = bool(rows and columns) and x.labels.index(columns[0]) < x.labels.index(rows[0])
-        groups = (columns, rows) if swap else (rows, columns)
-        node = aligned(x, [*batch, *groups[0], *groups[1]])
+        groups = [own for own in ((columns, rows) if swap else (rows, columns)) if own or batch]
+        if len(rows) < 2 and len(columns) < 2:
+            return aligned(x, [*batch, *(own[0] if own else None for own in groups[:: 1 - 2 * swap])])
+        node = aligned(x, [*batch, *(label for own in groups for label in own)])
         merged: list[shapes.Dim] = []
         for group in groups:
             dims = tuple(map(x.extent, group))
@@ -217,7 +214,7 @@ class Speller:
         if merged.count(-1) > self._may_reshape:
             raise UnsupportedError
         node = reshaped(node, (*node.shape[: len(batch)], *merged))
-        return transposed(node, [*range(len(batch)), len(batch) + swap, len(batch) + 1 - swap])
+        return transposed(node, [*range(len(batch)), len(batch) + 1, len(batch)]) if swap else node
 
     def _unmerged(
         self, node: Node, batch: Sequence[int | None], *groups: Sequence[int], operands: Sequence[Labelled]

@@ -31,13 +31,13 @@ _PAGE_FAULTS = 0.5
 
 
 class Clock:
-    """Gives each node its time in nanoseconds, in NumPy or among kernels. Under any other cost model, the
-    time is the model's price."""
+    """Gives each node its time in nanoseconds, in NumPy or among kernels. With `by_price`, and under any
+    other cost model, the time is the model's price."""
 
-    def __init__(self, cost: Cost, extents: Mapping[str, int]) -> None:
+    def __init__(self, cost: Cost, extents: Mapping[str, int], *, by_price: bool = False) -> None:
         self.concrete = AtExtents(extents)
         self.fuses = cost == "kernel"
-        self._price = None if cost in ("numpy", "kernel") else as_cost_model(cost)
+        self._price = None if cost in ("numpy", "kernel") and not by_price else as_cost_model(cost)
         self._times: dict[Node, float] = {}
         self._constant: dict[Node, bool] = {}
 

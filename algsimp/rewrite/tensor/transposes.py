@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from algsimp.ir.node import Node, transform
-from algsimp.rewrite.tensor.labelled import transposed
+from algsimp.rewrite.labelled import transposed
 
 
 def _oriented(x: Node) -> tuple[Node, bool]:

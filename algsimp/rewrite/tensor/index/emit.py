@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.ir.node import DType, Node, constant, make
+from algsimp.rewrite.labelled import Labelled, UnsupportedError, broadcast, plain, reshaped
 from algsimp.rewrite.tensor.index.order import Network, best_order, bits
 from algsimp.rewrite.tensor.index.terms import Factor, Role, Term, count
-from algsimp.rewrite.tensor.labelled import Labelled, UnsupportedError, broadcast, plain, reshaped
 from algsimp.rewrite.tensor.spelling import Limit, Speller
 
 

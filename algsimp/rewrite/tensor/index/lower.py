@@ -15,8 +15,8 @@ from algsimp.analysis.sums import SUMS, can_cancel
 from algsimp.contract.protect import is_guard_term
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, constant, make
+from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.terms import Factor, Role, Term, combined, regrouped, whole
-from algsimp.rewrite.tensor.labelled import UnsupportedError
 from algsimp.rewrite.tensor.spelling import Limit, Speller
 
 _MOST_TERMS = 12

@@ -10,8 +10,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.products import READ, WRITE, product_time, solve_time
-from algsimp.rewrite.tensor.labelled import UnsupportedError
 from algsimp.rewrite.tensor.timing import CALL
 
 _FULL_SEARCH = 12

@@ -23,10 +23,29 @@ class Region(NamedTuple):
 
 def regions(order: Sequence[Node], outputs: Sequence[Node], frozen: Container[Node]) -> list[Region]:
     """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
-    lowerable = [node for node in order if node not in frozen and can_lower(node)]
+    lowerable: list[Node] = []
+    products: set[Node] = set()  # whose differences may be opened
     structured: set[Node] = set()  # more than elementwise work on arrays of one shape
     openable: set[Node] = set()
-    for node in lowerable:
+    for node in order:
+        if node in frozen or not can_lower(node):
+            continue
+        is_broadcast = node.op == "multiply" and node.shape not in (arg.shape for arg in node.args)
+        if (
+            is_broadcast
+            or node.op == "diag"
+            or node.operator.kind in ("contraction", "opaque")
+            or (node.operator.kind != "reduction" and not products.isdisjoint(node.args))
+        ):
+            products.add(node)
+        if (
+            node.op in SUMS
+            and node.attrs
+            and node not in products
+            and not any(x.op == "constant" and len(x.shape) == 2 for x in node.args)
+        ):
+            continue
+        lowerable.append(node)
         if node.shape and (_has_structure(node) or not structured.isdisjoint(node.args)):
             structured.add(node)
         is_product = (node.op not in SUMS and node.operator.linear_in) or node.op == "square"
@@ -66,7 +85,8 @@ def _has_structure(node: Node) -> bool:
     axes = signature(node)
     assert axes is not None
     long = set(axes.result) - {None}
-    return any(set() < set(source) - {None} < long for source in axes.sources)
+    sources = [set(source) - {None} for source in axes.sources]
+    return any(own < long and (own or node.op in SUMS) for own in sources)
 
 
 def _can_gain(nodes: Sequence[Node], structured: Container[Node]) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from algsimp.ir.node import Node, count_uses, walk
+from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.lower import Form, Lowering, is_view
 from algsimp.rewrite.tensor.index.regions import Region
 from algsimp.rewrite.tensor.index.sums import Emitter
-from algsimp.rewrite.tensor.labelled import UnsupportedError
 from algsimp.rewrite.tensor.timing import Clock
 from algsimp.rewrite.tensor.transposes import product_key
 

@@ -8,16 +8,16 @@ from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir import build, shapes
 from algsimp.ir.node import DType, Node, make
-from algsimp.rewrite.tensor.index.emit import TermEmitter, stays_in_range
-from algsimp.rewrite.tensor.index.lower import Form
-from algsimp.rewrite.tensor.index.terms import Factor, Index, Term
-from algsimp.rewrite.tensor.labelled import (
+from algsimp.rewrite.labelled import (
     Labelled,
     UnsupportedError,
     aligned,
     broadcast,
     broadcastable,
 )
+from algsimp.rewrite.tensor.index.emit import TermEmitter, stays_in_range
+from algsimp.rewrite.tensor.index.lower import Form
+from algsimp.rewrite.tensor.index.terms import Factor, Index, Term
 from algsimp.rewrite.tensor.spelling import Limit, Speller
 
 _DEEPEST = 3

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from algsimp.analysis.indices import Labels
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import DType, Node
-from algsimp.rewrite.tensor.labelled import UnsupportedError
+from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.spelling import Limit
 
 Axis = tuple[int, ...]

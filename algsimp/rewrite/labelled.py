@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from algsimp.analysis.indices import FULL, Labels
+from algsimp.analysis.indices import FULL, Labels, signature
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import Node, make
 
@@ -69,9 +69,6 @@ def indexed(x: Node, index: Sequence[Selector | None]) -> Node:
     if all(entry == FULL for entry in index):
         return x
     node = make("getitem", (x,), (("index", tuple(index)),))
-    if x.operator.shape is shapes.reduced and all(entry in (None, FULL) for entry in index):
-        kept = make(x.op, x.args, (x.attrs[0], ("keepdims", True)))
-        return kept if kept.shape == node.shape else node
     return x if node.shape == x.shape and _only_unit_axes(x, index) else node
 
 
@@ -118,6 +115,15 @@ def broadcast(x: Node, shape: shapes.Shape) -> Node:
     if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
         raise UnsupportedError
     return build.broadcast_to(x, shape)
+
+
+def bare(x: Labelled) -> Labelled:
+    """Without the transposes and the axes of extent 1 that were put around it."""
+    node, labels = x
+    while node.op in ("transpose", "getitem", "reshape") and (axes := signature(node)):
+        names = dict(zip(axes.result, labels, strict=True)) | {None: None}
+        node, labels = node.args[0], tuple([names[label] for label in axes.sources[0]])
+    return Labelled(node, labels)
 
 
 def plain(x: Labelled) -> Labelled:

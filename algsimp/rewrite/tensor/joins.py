@@ -1,0 +1,203 @@
+"""Works on the pieces of a concatenation without joining them, and joins adjacent slices by slicing once."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Container, Iterator, Sequence
+
+from algsimp.analysis.facts import reduced_count
+from algsimp.analysis.indices import FULL, signature
+from algsimp.ir import build, shapes
+from algsimp.ir.node import Node, make, substitute
+from algsimp.rewrite.labelled import (
+    Labelled,
+    Selector,
+    UnsupportedError,
+    aligned,
+    as_range,
+    as_slice,
+    indexed,
+)
+from algsimp.rewrite.tensor.timing import Clock
+
+_MOST_PIECES = 16
+_LARGEST_CONE = 64
+"""How many elementwise nodes may lie between a concatenation and the reduction that takes it apart."""
+
+
+def without_joins(clock: Clock, node: Node, whole: Container[Node]) -> Node:
+    if node.op == "concatenate":
+        return _merged_slices(node)
+    if node.operator.kind == "elementwise":
+        return _of_each_piece(node, whole)
+    is_total = node.operator.kind == "contraction" or node.operator.combiner == "add"
+    if (
+        not (is_total or (node.operator.kind == "reduction" and node.operator.exact))
+        or node.dtype.char == "e"
+    ):
+        return node
+    if (axes := signature(node)) is None or not (cone := _cone(node.args, whole)):
+        return node
+    for arg, labels in zip(node.args, axes.sources, strict=True):
+        for join in _cone([arg], whole):
+            if join.op == "concatenate" and 1 < len(join.args) <= _MOST_PIECES:
+                label = labels[join.attr("axis") - len(join.shape)]
+                new = _by_pieces(node, join, label, cone)
+                given = {x for inner in (node, *cone) for x in inner.args}.difference(cone)
+                return new if clock.total([new], given) < clock.total([node], given) else node
+    return node
+
+
+def _cone(roots: Sequence[Node], whole: Container[Node]) -> list[Node]:
+    """The elementwise nodes and concatenations that only the roots' reader needs."""
+    cone, seen = [], list(dict.fromkeys(roots))
+    for node in seen:  # grows as it goes
+        is_open = node not in whole and len(cone) < _LARGEST_CONE and node.op != "keep"
+        if is_open and node.op == "concatenate":
+            cone.append(node)
+        elif is_open and node.operator.kind == "elementwise" and node.shape and signature(node):
+            cone.append(node)
+            seen += [arg for arg in dict.fromkeys(node.args) if arg not in seen]
+    return cone
+
+
+def _lengths(join: Node) -> list[shapes.Dim]:
+    return [piece.shape[join.attr("axis")] for piece in join.args]
+
+
+def _pieces(x: Node, from_end: int, lengths: list[shapes.Dim], cone: Sequence[Node]) -> Iterator[Node]:
+    """`x` cut into these lengths along an axis, by cutting what it is computed from."""
+    inner = [node for node in cone if node.op != "concatenate"]
+    edges = {own for node in inner for own in node.args}.union([x]).difference(inner)
+    for k in range(len(lengths)):
+        cut = {}
+        for edge in edges:
+            if len(edge.shape) < -from_end or edge.shape[from_end] == 1:
+                cut[edge] = edge
+            elif (
+                edge.op == "concatenate"
+                and edge.attr("axis") - len(edge.shape) == from_end
+                and _lengths(edge) == lengths
+            ):
+                cut[edge] = edge.args[k]
+            elif shapes.is_concrete(tuple(lengths)):
+                start, stop = (sum(map(int, lengths[:count])) for count in (k, k + 1))
+                part = as_slice(range(start, stop), sum(map(int, lengths)))
+                cut[edge] = indexed(
+                    edge, [part if at == from_end else FULL for at in range(-len(edge.shape), 0)]
+                )
+            else:
+                raise UnsupportedError
+        yield substitute([x], cut)[0]
+
+
+def _by_pieces(node: Node, join: Node, label: int | None, cone: Sequence[Node]) -> Node:
+    axes, lengths = signature(node), _lengths(join)
+    assert axes is not None
+    needs_elements = node.op == "mean" or node.operator.exact
+    if (
+        label is None
+        or 0 in lengths
+        or (needs_elements and not reduced_count(node))
+        or any(own.count(label) > 1 for own in axes.sources)
+    ):
+        raise UnsupportedError
+    operands = [
+        _pieces(
+            x,
+            own.index(label) - len(own),
+            lengths,
+            _cone([x], {arg for inner in (node, *cone) for arg in inner.args}.difference(cone)),
+        )
+        if label in own
+        else [x] * len(lengths)
+        for x, own in zip(node.args, axes.sources, strict=True)
+    ]
+    if label in axes.result:
+        return build.concatenate(
+            [node.with_args(args) for args in zip(*operands, strict=True)], axes.result.index(label)
+        )
+    if node.operator.kind == "contraction":
+        results = [node.with_args(args) for args in zip(*operands, strict=True)]
+    else:
+        results = [_reduced_piece(node, piece) for piece in operands[0]]
+    total = functools.reduce(functools.partial(build.apply, node.operator.combiner or "add"), results)
+    return build.apply("divide", total, reduced_count(node) or 1) if node.op == "mean" else total
+
+
+def _reduced_piece(node: Node, piece: Node) -> Node:
+    axes = node.attr("axis")
+    if any(piece.shape[k] != 1 for k in axes):
+        return make("sum" if node.op == "mean" else node.op, (piece,), node.attrs)
+    return (
+        piece
+        if node.attr("keepdims")
+        else indexed(piece, [0 if k in axes else FULL for k in range(len(piece.shape))])
+    )
+
+
+def _of_each_piece(node: Node, whole: Container[Node]) -> Node:
+    """f(concatenate(pieces)) as f of each piece, where it may merge with what made that piece."""
+    arrays = [arg for arg in node.args if arg.shape]
+    if len(arrays) != 1 or (join := arrays[0]).op != "concatenate" or join in whole or node.op == "keep":
+        return node
+    pieces = join.args
+    if len(pieces) > _MOST_PIECES or not (
+        len(set(pieces)) < len(pieces) or all(x.operator.kind == "elementwise" for x in pieces)
+    ):
+        return node
+    return join.with_args(
+        tuple(node.with_args(tuple(x if arg.shape else arg for arg in node.args)) for x in pieces)
+    )
+
+
+def _merged_slices(join: Node) -> Node:
+    if not shapes.has_rank(join.shape):
+        return join
+    pieces = [join.args[0]]
+    for piece in join.args[1:]:
+        merged = _joined_slices(pieces[-1], piece, join.attr("axis"))
+        pieces[-1:] = [merged] if merged else [pieces[-1], piece]
+    return pieces[0] if len(pieces) == 1 else join.with_args(tuple(pieces))
+
+
+def _joined_slices(first: Node, second: Node, axis: int) -> Node | None:
+    """Their concatenation, if it is one slice of the array that both are cut from."""
+    if first.op != "getitem" or second.op != "getitem" or (base := first.args[0]) is not second.args[0]:
+        return None
+    a, b = ([entry for entry in x.attr("index") if entry is not None] for x in (first, second))
+    if len(differing := [k for k in range(len(a)) if a[k] != b[k]]) != 1:
+        return None
+    [at] = differing
+    if any(
+        _result_axes(x)[axis] not in (at, None) or _result_axes(x).count(at) > (_result_axes(x)[axis] == at)
+        for x in (first, second)
+    ):
+        return None
+    labels, others = (
+        [at if k == axis else own for k, own in enumerate(_result_axes(x))] for x in (first, second)
+    )
+    if labels != others or (part := _adjacent(a[at], b[at], base.shape[at])) is None:
+        return None
+    a[at] = part
+    kept = tuple(k for k, entry in enumerate(a) if not isinstance(entry, int))
+    return aligned(Labelled(indexed(base, a), kept), labels)
+
+
+def _result_axes(node: Node) -> list[int | None]:
+    """For each axis of a `getitem`, the operand's axis that it comes from."""
+    numbers = itertools.count()
+    entries = [(entry, None if entry is None else next(numbers)) for entry in node.attr("index")]
+    return [k for entry, k in entries if not isinstance(entry, int)]
+
+
+def _adjacent(first: Selector, second: Selector, extent: shapes.Dim) -> Selector | None:
+    if isinstance(extent, int):
+        a, b = (range(extent)[x:][:1] if isinstance(x, int) else as_range(x, extent) for x in (first, second))
+        if not a or not b or not (step := b[0] - a[-1]) or any(len(x) > 1 and x.step != step for x in (a, b)):
+            return None
+        return as_slice(range(a[0], b[-1] + step, step), extent)
+    if isinstance(first, int) or isinstance(second, int) or first[1] is None:
+        return None
+    return FULL if (first, second) == ((None, first[1], None), (first[1], None, None)) else None
