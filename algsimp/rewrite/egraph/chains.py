@@ -87,7 +87,9 @@ def _inverts(node: Node, k: int, ops: tuple[str, str]) -> bool:
 
 def _may_regroup(kept: _Operand, dropped: _Operand) -> bool:
     """The only protected differences that may change are those that the pair takes away."""
-    apart = {node for node, _ in kept.path} ^ {node for node, _ in dropped.path[:-1]}
+    is_subtrahend = dropped.path[-1][0].op == "subtract" and dropped.path[-1][1] == 1
+    shared = {node for node, _ in kept.path} & {node for node, _ in dropped.path}
+    apart = {node for node, _ in (*kept.path, *dropped.path[: -1 if is_subtrahend else None])} - shared
     return not any(node.attrs == PROTECTED for node in apart)
 
 

@@ -1,0 +1,65 @@
+"""Searches again until the answer passes the accuracy check, taking back only the steps at fault."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from algsimp.contract.accuracy import AccuracyCheck
+from algsimp.ir.node import Array, Node, walk
+from algsimp.ir.program import Program
+from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.passes.improve import improve
+
+_MOST_RETRIES = 4
+"""Searches after a failed accuracy check. Each takes back one layer of faults, and few answers have more."""
+
+
+def improve_accurately(start: Program, context: Context) -> Candidate:
+    """The best candidate that passes the accuracy check."""
+    check = None
+    leaves = {node: context.facts[node] for node in map(start.input_node, start.inputs)}
+    for retries_left in reversed(range(min(2 * context.budget.rounds, _MOST_RETRIES) + 1)):
+        best = improve(start.outputs, context)
+        if best.outputs == start.outputs:
+            return best
+        check = check or AccuracyCheck(start.outputs, leaves, non_finite=context.unconditional)
+        pairs = dict(zip(start.outputs, best.outputs, strict=True))
+        failures = {
+            old: points for old, new in pairs.items() if (points := _failures(old, new, best, check)).any()
+        }
+        if not failures:
+            return best
+        if retries_left:
+            points = functools.reduce(np.logical_or, failures.values())
+            context.as_written |= _at_fault(list(failures), points, best, check, context)
+    outputs = [old if old in failures else pairs[old] for old in start.outputs]
+    mixed = context.candidate(outputs, {}, best.conditions, best.used)
+    return min(context.candidate(start.outputs, {}, (), ()), mixed, key=lambda candidate: candidate.cost)
+
+
+def _failures(old: Node, new: Node, best: Candidate, check: AccuracyCheck) -> Array:
+    points = check.failures(old, new)
+    return points & ~check.accidents(old, best.conditions) if best.conditions and points.any() else points
+
+
+def _at_fault(
+    failed: list[Node], points: Array, best: Candidate, check: AccuracyCheck, context: Context
+) -> set[Node]:
+    """Each first node that is wrong at those points, and what leads to it from nodes that are right."""
+    right: set[Node] = set()
+    after_fault: set[Node] = set()
+    faults = []
+    for node in walk(failed, stop=context.fixed):
+        if not after_fault.isdisjoint(node.args):
+            after_fault.add(node)
+        elif node in best.replaces or node in failed:
+            new = best.replaces.get(node)
+            if new is None or (check.failures(node, new) & points).any():
+                after_fault.add(node)
+                faults.append(node)
+            else:
+                right.add(node)
+    blamed = set(walk(faults, stop=right)) - right
+    return blamed if blamed - context.as_written else set(walk(faults))
