@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError
@@ -13,15 +13,18 @@ from algsimp.ir.shapes import Dim
 
 def einsum(
     operands: Sequence[Node],
-    sources: Sequence[Sequence[Hashable]],
-    result: Sequence[Hashable],
+    sources: Sequence[Sequence[int | str]],
+    result: Sequence[int | str],
     optimize: bool | str = False,
 ) -> Node:
-    """A sum of products over operands of one dtype, whose axes carry the labels in `sources`."""
-    labels = dict.fromkeys(label for source in sources for label in source)
+    """A sum of products over operands of one dtype, whose axes carry the labels in `sources`.
+
+    The letters keep the labels' order, which decides the order in which NumPy adds.
+    """
+    labels = sorted({label for source in sources for label in source}, key=lambda k: (isinstance(k, str), k))
     if len(labels) > len(LETTERS):
         raise AlgsimpError(f"einsum takes {len(LETTERS)} indices at most")
-    letter = dict(zip(labels, LETTERS, strict=False))
+    letter = dict(zip(labels, sorted(LETTERS[: len(labels)]), strict=True))
     *left, right = ("".join(letter[label] for label in axes) for axes in (*sources, result))
     subscripts = ("subscripts", f"{','.join(left)}->{right}")
     return make(

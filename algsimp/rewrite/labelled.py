@@ -110,8 +110,8 @@ def reshaped(x: Node, shape: shapes.Shape) -> Node:
 
 
 def broadcast(x: Node, shape: shapes.Shape) -> Node:
-    if x.shape == shape:
-        return x
+    if shapes.padded(x.shape, len(shape)) == shape:
+        return indexed(x, [*[None] * (len(shape) - len(x.shape)), *[FULL] * len(x.shape)])
     if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
         raise UnsupportedError
     return build.broadcast_to(x, shape)

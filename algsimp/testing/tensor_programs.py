@@ -186,7 +186,7 @@ class _Writer:
             return f"transpose({self.value(source, depth)}, {tuple(order)})"
         if not shape or not shapes.is_concrete(shape):
             return None
-        if random.random() < 0.4:
+        if len(shape) > 1 and random.random() < 0.4:
             return f"broadcast_to({self.value(shape[1:], depth)}, {shape})"
         factor = random.choice([k for k in (1, 2, 3, 4) if _size(shape) % k == 0])
         return f"{self.value((factor, _size(shape) // factor), depth)}.reshape({shape})"

@@ -59,7 +59,7 @@ class Speller:
 
     def multiplied(self, op: str, a: Labelled, b: Labelled, kept: Sequence[int]) -> Labelled:
         """An elementwise operation, in the layout of an operand that has every axis."""
-        labels = next((x.labels for x in (a, b) if set(x.axes) >= set(kept)), tuple(kept))
+        labels = tuple(next((x.axes for x in (a, b) if set(x.axes) >= set(kept)), kept))
         left, right = broadcastable(a, labels), broadcastable(b, labels)
         node = make("square", (left,)) if op == "multiply" and left is right else make(op, (left, right))
         return Labelled(node, labels[len(labels) - len(node.shape) :])
