@@ -6,7 +6,7 @@ import algsimp
 from algsimp import AlgsimpError, research
 from algsimp.ir.printer import program_text
 from algsimp.research.checks.proofs import prove
-from algsimp.rewrite.rulebook.rule import parse_rules
+from algsimp.rewrite.rulebook.grammar import parse_rules
 
 
 def verdict(line, **options):

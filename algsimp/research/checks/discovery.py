@@ -27,8 +27,9 @@ from algsimp.research.experiments.comparison import cost_ratio
 from algsimp.research.tables import progress_bar
 from algsimp.rewrite.cost import numpy_cost, total_cost
 from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.grammar import parse_rules
 from algsimp.rewrite.rulebook.match import matches
-from algsimp.rewrite.rulebook.rule import Rule, parse_rules
+from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 from algsimp.rewrite.rulebook.soundness import points_tested, refute, vetted
 

@@ -47,7 +47,7 @@ class Encoding:
         self.polynomial = set(filter(is_polynomial, self.shipped))
         self.matcher = Matcher(rules)
         self.function_matcher = Matcher(rule for rule in rules if rule not in self.polynomial)
-        self.chain_matcher = Matcher(rule for rule in rules if rule.gain > 0 and not is_polynomial(rule))
+        self.chain_matcher = Matcher((rule for rule in rules if not is_polynomial(rule)), only_gaining=True)
         self._symbols: dict[Hashable, int] = {None: OPAQUE, "constant": CONSTANT}
         self._literals: dict[DType, dict[Node | None, int]] = {}
         self.part_symbols = {
@@ -56,8 +56,11 @@ class Encoding:
             for part in rule.left_parts
             if part.op != "input"
         }
-        self.needs = [self._links(rule) for rule in rules]
+
+    @functools.cached_property
+    def needs(self) -> list[frozenset[Link]]:
         """For each rule, the links that an e-graph must hold for it to match."""
+        return [self._links(rule) for rule in self.rules]
 
     def _links(self, rule: Rule) -> frozenset[Link]:
         symbols = self.part_symbols
@@ -94,8 +97,12 @@ class Encoding:
 @functools.lru_cache(maxsize=16)
 def encode(rules: RuleSet, mode: str, *, reorders: bool) -> Encoding:
     """Without `reorders`, the shipped associativity rules sit out."""
-    resting = set() if reorders else {rule for rule in shipped().rules if rule.family == REORDER}
-    chosen = [rule for rule in rules.rules if not (rule.family == STABLE or rule.is_idle or rule in resting)]
+    own = set(shipped().rules)
+    chosen = [
+        rule
+        for rule in rules.rules
+        if rule.family != STABLE and (reorders or rule.family != REORDER if rule in own else not rule.is_idle)
+    ]
     if mode == "exact":  # integer arithmetic is exact whatever the tier
         chosen = [
             rule if rule.tier == "exact" else dataclasses.replace(rule, kinds="iu")

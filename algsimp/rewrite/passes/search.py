@@ -54,7 +54,8 @@ def search(program: Program, options: Options) -> Answer:
 def _trusted(rules: RuleSet, mode: str) -> RuleSet:
     """A user's rules are tested before they are used, except in `fast` mode."""
     own = set(shipped().rules)
-    for rule in dict.fromkeys(f"{rule.place}: the rule {rule.name}" for rule in rules.rules if rule.is_idle):
+    idle = (rule for rule in rules.rules if rule not in own and rule.is_idle)
+    for rule in dict.fromkeys(f"{rule.place}: the rule {rule.name}" for rule in idle):
         warnings.warn(f"{rule} can never add anything, since its two sides are one term", stacklevel=2)
     if mode == "fast" or own.issuperset(rules.rules):
         return rules

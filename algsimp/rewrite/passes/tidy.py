@@ -21,7 +21,7 @@ _MOST_STEPS = 8
 
 @functools.lru_cache(maxsize=16)
 def _matcher(rules: RuleSet) -> Matcher:
-    return Matcher(rule for rule in rules.rules if rule.tier == "exact" and rule.gain > 0)
+    return Matcher((rule for rule in rules.rules if rule.tier == "exact"), only_gaining=True)
 
 
 class Tidier(DirectPass):

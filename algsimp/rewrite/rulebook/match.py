@@ -175,7 +175,8 @@ def is_smaller(node: Node, matched: Node) -> bool:
 class Matcher:
     """Finds the rules whose left side a node has, as it is written."""
 
-    def __init__(self, rules: Iterable[Rule]) -> None:
+    def __init__(self, rules: Iterable[Rule], *, only_gaining: bool = False) -> None:
+        self._only_gaining = only_gaining
         self._by_top: dict[tuple[str, ...], list[tuple[int, Rule]]] = defaultdict(list)
         """By the operator at the top of the left side, then those of its operands."""
         self._candidates: dict[tuple[str, ...], list[Rule]] = {}
@@ -198,7 +199,10 @@ class Matcher:
                 return []
             tops = itertools.product(operators[:1], *[(op, "input") for op in operators[1:]])
             found = {place: rule for top in tops for place, rule in self._by_top.get(top, ())}
-            rules = self._candidates[operators] = [found[place] for place in sorted(found)]
+            rules = [
+                found[place] for place in sorted(found) if not self._only_gaining or found[place].gain > 0
+            ]
+            self._candidates[operators] = rules
         return rules
 
     def matching(self, node: Node) -> Iterator[tuple[Rule, Bindings]]:

@@ -70,6 +70,8 @@ PROPERTIES: dict[str, Callable[[Node, Facts], bool]] = {
 }
 RANGE_PROPERTIES = ("usual", "in_range", "bounded", "sizable", "moderate")
 """They only keep intermediates in range, so `fast` mode takes them for granted."""
+CONSTANT_PROPERTIES = ("constant", "power_of_two")
+"""Only a constant has them."""
 PROFIT_PROPERTIES = ("smaller", "computed")
 """They say where a rule can pay, and nothing of values. Whoever applies the rule judges them."""
 DTYPE_PROPERTIES = {"integer": "iu", "number": "iuf"}

@@ -1,70 +1,29 @@
-"""One rule, and the grammar of rule files. `rules/README.md` is the guide."""
+"""One rule, and what follows from its form."""
 
 from __future__ import annotations
 
-import difflib
 import functools
-import re
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from algsimp.analysis.sums import SUMS
-from algsimp.ir import build, shapes
-from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, constant, transform, walk
+from algsimp.ir import shapes
+from algsimp.ir.node import Node, transform, walk
 from algsimp.ir.ops.record import REALS
-from algsimp.ir.program import Spec
-from algsimp.read.text.definitions import Definition, read_definitions
-from algsimp.read.text.reader import read_text
 from algsimp.rewrite.rulebook.fold import canonical
 from algsimp.rewrite.rulebook.predicates import (
-    COMPARISONS,
-    DTYPE_PROPERTIES,
-    PROPERTIES,
-    TRUE,
-    TYPE_PROPERTIES,
+    CONSTANT_PROPERTIES,
     Predicate,
 )
 
 TIERS = ("exact", "real", "partial")
-BOOLEAN_VARIABLES = ("p", "q")
-MAX_PATTERN = 40
-"""A larger side is a query whose joins egglog cannot plan in useful time."""
 MOST_OPERANDS = 3
 """An e-node has this many places for operands."""
 NARROW = np.dtype(np.float32)
 """In a pattern, any float dtype that is narrower than the rule's."""
-EXTENT = "n"
-"""Every extent in the patterns of a tensor rule. It stands for any extent, not for one shared extent."""
-_LINE = re.compile(r"(?P<tier>\w+)\s+(?P<name>\w+)\s*:(?P<left>.*?)(?P<arrow><->|->)(?P<rest>.*)")
-_ALSO_COMPLEX = re.compile(r"\balso\s+complex\s*$")
-_HUGE = re.compile(r"\bhuge\b")
-_NAME = re.compile(r"(?<![\w.])([^\W\d]\w*)(?!\w|\s*\(|=[^=])")
-_NOT_VARIABLES = (
-    "huge",
-    "pi",
-    "inf",
-    "nan",
-    "True",
-    "False",
-    "None",
-    "float64",
-    "int64",
-    "bool",
-    "np",
-    "numpy",
-)
-_PROPERTY = re.compile(r"(?P<name>\w+)\((?P<subject>.*)\)")
-_COMPARISON = re.compile(
-    rf"(?P<subject>.*?)(?P<name>{'|'.join(sorted(COMPARISONS)[::-1])})(?P<bound>[^<>=]*)"
-)
-
-Defined = Mapping[str, Definition]
-_Variable = tuple[str, shapes.Shape | None, DType]
 
 
 class Condition(NamedTuple):
@@ -103,8 +62,7 @@ class Rule:
     @functools.cached_property
     def constants(self) -> frozenset[Node]:
         """The variables that can only match a constant."""
-        named = ("constant", "power_of_two")
-        return frozenset(s for p, s in self.conditions if p.name in named and s.op == "input")
+        return frozenset(s for p, s in self.conditions if p.name in CONSTANT_PROPERTIES and s.op == "input")
 
     @functools.cached_property
     def splits(self) -> frozenset[Node]:
@@ -130,7 +88,7 @@ class Rule:
     @functools.cached_property
     def is_tensor(self) -> bool:
         """Whether it speaks of axes. Its variables then have ranks, and its operators attributes."""
-        return _speaks_of_axes(self.parts)
+        return speaks_of_axes(self.parts)
 
     @property
     def is_idle(self) -> bool:
@@ -140,7 +98,7 @@ class Rule:
     @functools.cached_property
     def only_respells(self) -> bool:
         """Whether its right side is another spelling of its left, as in `x - y -> x + -y`."""
-        return _canonical(self.right) is self.left
+        return canonical_pattern(self.right) is self.left
 
     @functools.cached_property
     def gain(self) -> float:
@@ -156,191 +114,21 @@ class Rule:
         return cost(self.left) - cost(self.right)
 
 
-def parse_rules(text: str, filename: str = "<rules>", family: str = "user") -> list[Rule]:
-    """A rule written with `<->` comes back twice, once in each direction."""
-    return parse_file(text, filename, family)[0]
-
-
-def parse_file(text: str, filename: str, family: str) -> tuple[list[Rule], list[str]]:
-    """Its rules, and its `define` lines."""
-    rules: list[Rule] = []
-    definitions: list[str] = []
-    defined: Defined = {}
-    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
-        if line := line.partition("#")[0].strip():
-            place = f"{filename}:{number}"
-            try:
-                if line.split()[0] == "define":
-                    definitions.append(line)
-                    defined = read_definitions(definitions)
-                else:
-                    rules += parse_line(line, family, place, defined)
-            except AlgsimpError as error:
-                raise AlgsimpError(f"{place}: {error}") from None
-    return rules, definitions
-
-
-def parse_line(line: str, family: str, place: str, defined: Defined) -> list[Rule]:
-    body, also_complex = _ALSO_COMPLEX.subn("", line)
-    if not (parts := _LINE.fullmatch(body)):
-        raise AlgsimpError(f"expected 'TIER NAME: LEFT -> RIGHT [if CONDITIONS]', not {line!r}")
-    if parts["tier"] not in TIERS:
-        raise AlgsimpError(f"unknown tier {parts['tier']!r}; use one of {', '.join(TIERS)}")
-    right_text, *clauses = re.split(r"\b(if|unless)\b", parts["rest"])
-    written = list(zip(clauses[::2], clauses[1::2], strict=True))
-    required = [c.strip() for word, group in written if word == "if" for c in re.split(r"\band\b", group)]
-    excepted = [c for word, group in written if word == "unless" for c in re.split(r"\bor\b", group)]
-    reader = _PatternReader(required, defined)
-    sides = reader.sides(parts["left"], right_text)
-    kinds = reader.kinds + "c" * also_complex
-    if also_complex and any(node.is_complex for node in walk(sides)):
-        raise AlgsimpError("a rule that has complex parts of its own cannot say 'also complex'")
-    tests = [c for c in required if c.partition("(")[0] not in (*DTYPE_PROPERTIES, *TYPE_PROPERTIES)]
-    rules = []
-    for as_matched, as_made in (sides, sides[::-1])[: 1 + (parts["arrow"] == "<->")]:
-        left = _canonical(as_matched)
-        right = as_made if (right := _canonical(as_made)) is left else right
-        _check_sides(left, right)
-        conditions = tuple(reader.condition(c, left) for c in tests)
-        exceptions = tuple(
-            tuple(reader.condition(c.strip(), left) for c in re.split(r"\band\b", group))
-            for group in excepted
-        )
-        rules.append(
-            Rule(
-                parts["name"], parts["tier"], left, right, conditions, exceptions, kinds, family, line, place
-            )
-        )
-    return rules
-
-
-class _PatternReader:
-    """Reads the expressions of one rule, whose `if` clauses give its variables their types."""
-
-    def __init__(self, clauses: list[str], defined: Defined) -> None:
-        self._defined = defined
-        self._marks = {(c["name"], c["subject"].strip()) for c in map(_PROPERTY.fullmatch, clauses) if c}
-        chosen = [DTYPE_PROPERTIES[name] for name, _ in self._marks if name in DTYPE_PROPERTIES]
-        self.kinds = min(chosen, key=len, default="f")
-        self._number = FLOAT64 if "f" in self.kinds else INT64
-        self._narrow = [NARROW for name, _ in self._marks if name == "narrow"]
-        self._ranked = False
-
-    def sides(self, left: str, right: str) -> tuple[Node, Node]:
-        """As written. Variables get ranks only where the rule cannot be read without them."""
-        try:
-            sides = self._read(left), self._read(right)
-            if not _speaks_of_axes(walk(sides)):
-                return _alike(*sides)
-        except AlgsimpError:
-            pass  # it is raised again below, unless ranks were all that it lacked
-        self._ranked = True
-        sides = _alike(self._read(left), self._read(right))
-        if any(EXTENT in str(node.attr("shape", "")) for node in walk(sides)):
-            raise AlgsimpError("a rule cannot reshape or broadcast to the shape of a variable")
-        return sides
-
-    def _variable(self, name: str) -> _Variable:
-        is_complex = ("complex", name) in self._marks
-        dtype = BOOL if name in BOOLEAN_VARIABLES else COMPLEX128 if is_complex else self._number
-        dtype = NARROW if ("narrow", name) in self._marks else dtype
-        rank = 0 if ("scalar", name) in self._marks else 1 if ("vector", name) in self._marks else 2
-        return name, (EXTENT,) * rank if self._ranked else None, dtype
-
-    def _read(self, text: str) -> Node:
-        names = [name for name in dict.fromkeys(_NAME.findall(text)) if name not in _NOT_VARIABLES]
-        variables = tuple(map(self._variable, names))
-        pattern = _parsed(text.strip(), variables, self._number, tuple(self._defined.items()))
-        order = walk([pattern])
-        if len(order) > MAX_PATTERN:
-            raise AlgsimpError(f"a side of a rule may have at most {MAX_PATTERN} parts")
-        for node in order:
-            if node.op == "constant" and node.dtype == NARROW:
-                raise AlgsimpError("a literal cannot meet a narrow variable")
-            if len(node.args) > MOST_OPERANDS:
-                raise AlgsimpError(f"in a rule, {node.op} may have at most {MOST_OPERANDS} operands")
-            if node.op == "constant" and node.shape:
-                raise AlgsimpError("an array cannot stand in a rule: its literals are numbers")
-            if node.args and node.dtype not in {self._number, BOOL, COMPLEX128, *self._narrow}:
-                raise AlgsimpError(f"{node.op} gives {node.dtype} here, but a rule holds one dtype and bool")
-        return pattern
-
-    def condition(self, clause: str, left: Node) -> Condition:
-        if comparison := _COMPARISON.fullmatch(clause):
-            name = comparison["name"]
-            subject, bound = (_canonical(self._read(comparison[side])) for side in ("subject", "bound"))
-            if subject.dtype.kind == "c" and name != "!=":
-                raise AlgsimpError(f"the condition {clause!r} orders complex values")
-            if bound.number is None:
-                predicate, subject = TRUE, build.apply(COMPARISONS[name], subject, bound)
-            else:
-                of_magnitude = subject.op == "absolute" and name != "!=" and not subject.is_complex
-                predicate = Predicate(name, float(bound.number.real), of_magnitude)
-                subject = subject.args[0] if of_magnitude else subject
-        elif (call := _PROPERTY.fullmatch(clause)) and call["name"] in PROPERTIES:
-            predicate, subject = Predicate(call["name"]), _canonical(self._read(call["subject"]))
-        else:
-            known = [*PROPERTIES, *DTYPE_PROPERTIES, *TYPE_PROPERTIES]
-            near = difflib.get_close_matches(clause.partition("(")[0], known, 1) or known
-            raise AlgsimpError(f"unknown condition {clause!r}; use a comparison, or {', '.join(near)}")
-        variables = {node for node in walk([subject]) if node.op == "input"}
-        if not variables or not variables.issubset(walk([left])):
-            raise AlgsimpError(f"the condition {clause!r} is not about a part of the side that is matched")
-        return Condition(predicate, subject)
-
-
-@functools.lru_cache(maxsize=1024)  # the same short texts come up in rule after rule
-def _parsed(
-    text: str, variables: tuple[_Variable, ...], number: DType, defined: tuple[tuple[str, Definition], ...]
-) -> Node:
-    text = _HUGE.sub(repr(sys.float_info.max), text)
-    inputs = {name: Spec(shape, dtype) for name, shape, dtype in variables}
-    reads_xor = number == INT64  # where `x ^ 3` is no mistyped power
-    outputs = read_text(text, inputs, released=reads_xor, defined=dict(defined)).outputs if text else ()
-    if len(outputs) != 1:
-        raise AlgsimpError("each side of a rule is one expression")
-    return outputs[0]
-
-
 def _sums(side: Node) -> dict[tuple[str, frozenset[Node]], Node]:
     """By operator and operands. `y - x` cancels just as `x - y` does."""
     return {(part.op, frozenset(part.args)): part for part in walk([side]) if part.op in SUMS}
 
 
 @functools.lru_cache(maxsize=1024)
-def _canonical(pattern: Node) -> Node:
+def canonical_pattern(pattern: Node) -> Node:
     return transform([pattern], lambda node, args: canonical(node.with_args(args)))[0]
 
 
-def _speaks_of_axes(parts: Iterable[Node]) -> bool:
+def speaks_of_axes(parts: Iterable[Node]) -> bool:
     return any(
         node.attr("axis") is not None or node.operator.kind not in ("leaf", "elementwise", "reduction")
         for node in parts
     )
-
-
-@np.errstate(invalid="ignore")
-def _alike(left: Node, right: Node) -> tuple[Node, Node]:
-    """A bare literal takes the other side's dtype."""
-    if right.number is not None and left.dtype != BOOL != right.dtype and right.dtype.kind != "c":
-        right = constant(right.value.astype(left.dtype))
-    if left.dtype != right.dtype:
-        raise AlgsimpError(f"the left side is {left.dtype} and the right side is {right.dtype}")
-    return left, right
-
-
-def _check_sides(left: Node, right: Node) -> None:
-    if not left.args:
-        raise AlgsimpError("the side that a rule matches must apply an operator")
-    bound, needed = walk([left]), walk([right])
-    for node in needed:
-        if node.op == "input" and node not in bound:
-            raise AlgsimpError(f"the variable {node.name} is unbound: it is not on the side that is matched")
-    reduces = [any(map(reduces_any_axes, side)) for side in (bound, needed)]
-    if reduces[1] and not reduces[0]:
-        raise AlgsimpError("a reduction takes its axes from one on the side that is matched")
-    if all(node.dtype == BOOL for node in bound) and any(node.dtype != BOOL for node in needed):
-        raise AlgsimpError("the side that is matched has no number to take a dtype from")
 
 
 def reduces_any_axes(part: Node) -> bool:

@@ -14,7 +14,8 @@ from typing import Any
 from algsimp.ir.errors import AlgsimpError
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.text.definitions import read_definitions
-from algsimp.rewrite.rulebook.rule import Rule, parse_file, parse_line
+from algsimp.rewrite.rulebook.grammar import parse_file, parse_line, parse_shipped
+from algsimp.rewrite.rulebook.rule import Rule
 
 STEPS = {
     "fold_constants": "compute what depends on constants alone",
@@ -123,7 +124,8 @@ def _from_lines(
 def shipped() -> RuleSet:
     package = Path(__file__).parents[2]
     folder = package / "rules" if (package / "rules").is_dir() else package.parent / "rules"
-    rules = [rule for path in sorted(folder.glob("*.rules")) for rule in _from_file(path, path.name).rules]
+    paths = sorted(folder.glob("*.rules"))
+    rules = [rule for path in paths for rule in parse_shipped(path.read_text("utf-8"), path.name, path.stem)]
     return RuleSet(_distinct(rules), frozenset(STEPS))
 
 
@@ -149,12 +151,12 @@ def _named(name: str, local: RuleSet) -> RuleSet:
     raise AlgsimpError(f"no family, rule or step is named {name!r}; {hint}")
 
 
-def _from_file(path: Path, label: str = "") -> RuleSet:
+def _from_file(path: Path) -> RuleSet:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
         raise AlgsimpError(f"cannot read the rule file {path}: {error}") from None
-    return _from_text(text, label or str(path), path.stem)
+    return _from_text(text, str(path), path.stem)
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,7 +3,8 @@ import pickle
 import pytest
 
 from algsimp import AlgsimpError
-from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
+from algsimp.rewrite.rulebook.grammar import parse_rules
+from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet, shipped
 
 RULE = "real twice: x + x -> 2*x"
 
@@ -48,3 +49,10 @@ def test_sets_add_and_subtract():
 def test_an_unknown_name_gets_a_suggestion():
     with pytest.raises(AlgsimpError, match="did you mean 'trig'"):
         RuleSet.of("default,-trigg")
+
+
+def test_a_shipped_rule_reads_the_same_in_parts_as_whole():
+    for rule in shipped().rules:
+        whole = [(r.left, r.right, r.conditions, r.kinds, r.constants) for r in parse_rules(rule.text)]
+        assert (rule.left, rule.right, rule.conditions, rule.kinds, rule.constants) in whole
+        assert not rule.is_idle

@@ -1,7 +1,7 @@
 import pytest
 
 from algsimp import AlgsimpError
-from algsimp.rewrite.rulebook.rule import parse_rules
+from algsimp.rewrite.rulebook.grammar import parse_rules
 from algsimp.rewrite.rulebook.ruleset import shipped
 from algsimp.rewrite.rulebook.soundness import points_tested, refute, vetted
 
