@@ -13,6 +13,8 @@ from typing import Any
 import mpmath as mp
 
 OUTPUT = Path(__file__).parent.parent / "algsimp/kernel/codegen/maths/coefficients.py"
+ROUNDS = 5
+"""Of a rational fit, which settles in three or four."""
 Function = Callable[[Any], Any]
 Row = tuple[float, ...]
 
@@ -49,6 +51,31 @@ class Fitter:
             residual -= basis[:, k] * result[-1]
         self.error = max(self.error, float(mp.norm(residual, mp.inf)) * 2 ** (self.precision - 1))
         return tuple(result)
+
+    def ratio(self, f: Function, low: Any, high: Any, counts: tuple[int, int]) -> tuple[Row, Row]:
+        """Polynomials `p` and `q`, with `q(0) = 1`, that make the relative error of `p/q` small.
+
+        Each round solves the linear problem `p = f*q`, weighted by the last round's `q`.
+        """
+        count = self.either(*counts)
+        nodes = 6 * count
+        xs = [low * (high / low) ** (mp.sinpi((k + 0.5) / mp.mpf(2 * nodes)) ** 2) for k in range(nodes)]
+        values, q = [f(x) for x in xs], [1]
+        for _ in range(ROUNDS):
+            weights = [1 / (y * mp.polyval(q[::-1], x)) for x, y in zip(xs, values, strict=True)]
+            points = list(zip(xs, values, weights, strict=True))
+            rows = [
+                [w * x**k for k in range(count)] + [-w * y * x**k for k in range(1, count)]
+                for x, y, w in points
+            ]
+            solution = list(mp.qr_solve(mp.matrix(rows), mp.matrix([w * y for _, y, w in points]))[0])
+            p, q = solution[:count], [1, *solution[count:]]
+        p, q = tuple(map(self.rounded, p)), tuple(map(self.rounded, q))
+        errors = [
+            mp.polyval(p[::-1], x) / mp.polyval(q[::-1], x) / y - 1 for x, y in zip(xs, values, strict=True)
+        ]
+        self.error = max(self.error, float(max(map(abs, errors))) * 2 ** (self.precision - 1))
+        return p, q
 
     def odd(self, f: Function, end: Any, counts: tuple[int, int], slope: int = 1) -> Row:
         """`p` with `f(x) = slope*x + x**3 * p(x**2)`."""
@@ -117,12 +144,22 @@ class Fitter:
 
         return self.fit(scaled, -0.5, mp.mpf(end) / (end + centre) - 0.5, (9, 21), lambda t: 0.5 + t)
 
+    def stirling(self, start: float) -> Row:
+        """`p` with `gammaln(x) = (x - 1/2)*log(x) - x + log(2*pi)/2 + p(1/x**2)/x`, from `start` on."""
+
+        def rest(z: Any) -> Any:
+            x = 1 / mp.sqrt(z)
+            return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
+
+        return self.fit(rest, 0, 1 / mp.mpf(start) ** 2, (2, 6), mp.sqrt)
+
 
 def recipes(fitter: Fitter) -> dict[str, Callable[[], Any]]:
     # The margins cover a reduction that rounds to the wrong side.
     half_ln2, eighth_turn = mp.ln2 / 2 * 1.001, mp.pi / 4 * fitter.either(1.015, 1.001)
     erf_width, erfc_span = fitter.either(17 / 64, 25 / 64), fitter.either((2.0, 10.5), (4.0, 27.5))
     erf_end = fitter.either(4.0, 6.0)  # beyond it, erfc is lost beside 1
+    stirling_from = 8.0
     return {
         "LN2": lambda: fitter.high_and_low(mp.ln2),
         "EXP": lambda: fitter.exp(half_ln2, (5, 10), mp.expm1),
@@ -151,6 +188,12 @@ def recipes(fitter: Fitter) -> dict[str, Callable[[], Any]]:
         "ERF_TABLE": lambda: fitter.erf_table(erf_width),
         "ERFC_SPAN": lambda: erfc_span,
         "ERFC": lambda: fitter.erfc(*erfc_span),
+        "STIRLING_FROM": lambda: (stirling_from,),
+        "STIRLING": lambda: fitter.stirling(stirling_from),
+        "GAMMALN": lambda: fitter.ratio(
+            lambda x: mp.loggamma(x) / ((x - 1) * (x - 2)), mp.mpf(0.5), mp.mpf(stirling_from), (6, 11)
+        ),
+        "INVERSE_GAMMA": lambda: fitter.fit(lambda f: (mp.rgamma(1 + f) - 1) / f, 0, 1, (8, 15), lambda f: f),
     }
 
 

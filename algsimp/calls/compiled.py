@@ -24,6 +24,7 @@ from algsimp.kernel.runtime.errstate import errors_are_trapped as errors_are_tra
 from algsimp.options import Options
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import RuleSet
+from algsimp.rewrite.tensor.plans import plan_key
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -34,10 +35,6 @@ MOST_SIGN_VERSIONS = 4
 """Scalars that have shown this many patterns of signs will show more, and each costs a compilation."""
 _SHAPES_KEPT = 1024
 """For one program. Finding the plan for other shapes takes about a millisecond."""
-
-
-def plan_key(program: Program, extents: dict[str, int]) -> Hashable:
-    return None
 
 
 def _decline(*values: object) -> object:

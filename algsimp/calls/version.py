@@ -11,6 +11,7 @@ from algsimp.contract.checks import guard_checks
 from algsimp.contract.guard import unguarded
 from algsimp.ir.node import Array, make
 from algsimp.ir.program import Program
+from algsimp.kernel.call.estimate import kernel_time
 from algsimp.kernel.call.runner import Runner, compile_program
 from algsimp.options import Options
 from algsimp.rewrite.cost import CostModel, as_cost_model, total_cost
@@ -18,13 +19,13 @@ from algsimp.rewrite.passes.search import search
 
 MISSES_FORGIVEN = 8
 """A few odd calls cost less in the fallback than a new search and compilation would."""
-_CHECK_COST = 1.5
-"""In additions. A running minimum or maximum competes with products for the same ports, and takes a register."""
+_SURE_GAIN = 3
+"""No guard costs as much as a rewrite gains that divides the work by this."""
 
 
 def price(options: Options) -> CostModel:
     """What a node costs a call, at the real extents."""
-    return as_cost_model("kernel")
+    return as_cost_model("kernel", dict(options.extents))
 
 
 class Version:
@@ -97,18 +98,15 @@ def cheapest_to_run(answer: Answer, options: Options) -> Answer:
     """The program as written, if the rewrites gain no more than their guard costs."""
     if answer.guard is None or options.cost != "kernel" or options.mode == "exact":
         return answer
-    cost = price(options)
-    written = total_cost(answer.guard.fallback.outputs, cost)
-    if written > total_cost(answer.program.outputs, cost):
-        tested = [check.node for check in guard_checks(answer.program, answer.guard).values]
-        updates = sum(cost(make("absolute", (node,))) for node in tested)
-        if written > total_cost([*answer.program.outputs, *tested], cost) + _CHECK_COST * updates:
-            return answer
-    return _as_written(answer, options)
+    cost, written = price(options), answer.guard.fallback
+    is_close = total_cost(written.outputs, cost) < _SURE_GAIN * total_cost(answer.program.outputs, cost)
+    if is_close and kernel_time(written, None, cost) <= kernel_time(answer.program, answer.guard, cost):
+        return _as_written(answer, options)
+    return answer
 
 
 def _as_written(answer: Answer, options: Options) -> Answer:
     assert answer.guard
     program = unguarded(answer.guard.fallback)
-    cost = total_cost(program.outputs, as_cost_model(options.cost))
+    cost = total_cost(program.outputs, as_cost_model(options.cost, dict(options.extents)))
     return dataclasses.replace(answer, program=program, cost_after=cost, conditions=(), guard=None, rules_used=())

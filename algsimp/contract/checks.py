@@ -76,6 +76,8 @@ class Checks(NamedTuple):
     flags: tuple[str, ...] = ()
     """Those of `FLAGS` that must stay clear."""
     products: Mapping[Node, ProductCheck] = MappingProxyType({})
+    known: Mapping[Node, Bounds] = MappingProxyType({})
+    """Bounds on the operands of transcendental functions, NaN aside, in any call that passes."""
 
 
 def guard_checks(program: Program, guard: Guard) -> Checks:
@@ -114,7 +116,16 @@ def guard_checks(program: Program, guard: Guard) -> Checks:
         checks += _as_bounds(condition) or [_unless(missing(ours.may[condition]), condition)]
     tested = union(ours.may[condition] for condition in guard.conditions)
     checks += _hazard_checks(hazards, program.outputs, tested, routes, ours, lambda x: missing(ours.must[x]))
-    return Checks(_placed(checks), FLAGS, products)
+    # A fallback may reuse a shared library call, so what leads to one must be right on any data.
+    reused = set(walk(node for node in inputs if is_library_call(node)))
+    return Checks(_placed(checks), FLAGS, products, _operand_bounds(computed, facts, reused))
+
+
+def _operand_bounds(
+    nodes: Sequence[Node], facts: FactTable, unproved: Container[Node] = ()
+) -> dict[Node, Bounds]:
+    curves = [x for x in nodes if x.operator.rounds and x.operator.kind == "elementwise" and not x.is_complex]
+    return {x: (facts[x].low, facts[x].high) for node in curves for x in node.args if x not in unproved}
 
 
 def _product_checks(computed: Sequence[Node]) -> dict[Node, ProductCheck]:
@@ -222,7 +233,7 @@ def edge_checks(program: Program, inexact: Container[Node], reordered: bool) -> 
         return [apply("invert", apply("isfinite", x)) for x in inputs if routes.bits[x] & in_place]
 
     checks = _hazard_checks(hazards, program.outputs, 0, routes, reach, excuses)
-    return Checks(_placed(checks), ("over",) * reordered)
+    return Checks(_placed(checks), ("over",) * reordered, known=_operand_bounds(order, facts))
 
 
 def _hazard_checks(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from algsimp.contract.checks import Check
 from algsimp.ir.node import Node, walk
+from algsimp.ir.ops.record import Bounds
 from algsimp.kernel.partition.split import groups
 
 
@@ -24,6 +25,8 @@ class Kernel:
     """Products to fuse into the sums that read them."""
     watched: int = 0
     """The floating-point flags at which the call is given up."""
+    known: Mapping[Node, Bounds] = field(default_factory=dict)
+    """Bounds that vector forms may rely on."""
 
     def nodes(self) -> list[Node]:
         return walk([*self.outputs, *[check.node for check in self.checks]], stop=set(self.inputs))

@@ -64,7 +64,7 @@ class Plan:
         steps = schedule(form_stages(graph.sinks), target)
         for requirement in geometry.requirements:
             frame.place(requirement)
-        self.text = loops.module(steps.phases, frame, target)
+        self.text = loops.module(steps.phases, frame, target, kernel.known)
         self._phases = [(self._phase(phase), len(phase.nests)) for phase in steps.phases]
         failures_at = frame.reserve(ctypes.sizeof(records.Failures) // 8)
         self.rows = row_layout(kernel.inputs, geometry, steps.phases) if by_blocks else None

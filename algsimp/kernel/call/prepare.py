@@ -51,5 +51,7 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
     fusable = fusable_nodes(order, has_form, own_bits, exact)
     contracted = products & contractible(order, program.outputs, own_bits)
     inputs = list(map(program.input_node, program.inputs))
-    kernel = Kernel(inputs, program.outputs, values, contracted, sum(map(_FLAGS.__getitem__, checks.flags)))
+    kernel = Kernel(
+        inputs, program.outputs, values, contracted, sum(map(_FLAGS.__getitem__, checks.flags)), checks.known
+    )
     return Prepared(kernel, checks, fusable, [x for x in order if x.args and x not in fusable], own_bits)

@@ -65,6 +65,8 @@ class Span:
     count: Word | None = None
     """With one register, how many lanes hold elements, if not always all. The rest repeat one of those."""
     mostly_full: bool = False
+    is_only_loop: bool = False
+    """No wider loop comes first. A masked store is then worth avoiding, which AVX2 takes many cycles for."""
 
     def __post_init__(self) -> None:
         self.mask = self._mask()
@@ -120,20 +122,15 @@ class Span:
             place = (advanced(e, pointer, k * e.lanes, stride), stride, dtype, registers)
             if self.mask is None:
                 self._store_full(*place)
-            elif len(parts) == 1 and self._can_mask(stride, dtype):
-                operands = (
-                    f"{e.type(dtype)} {registers[0]}",
-                    f"ptr {pointer}",
-                    "i32 1",
-                    typed(self.mask),
-                )
-                self._intrinsic("store", dtype, "void", operands)
-            else:
-                self._either(
-                    "",
-                    functools.partial(self._store_full, *place),
-                    functools.partial(self._scatter, *place, self.count),
-                )
+                continue
+            partial = functools.partial(self._scatter, *place, self.count)
+            if len(parts) == 1 and self._can_mask(stride, dtype):
+                operands = f"{e.type(dtype)} {registers[0]}", f"ptr {pointer}", "i32 1", typed(self.mask)
+                partial = functools.partial(self._intrinsic, "store", dtype, "void", operands)
+                if not self.is_only_loop or e.target.bits == 512:
+                    partial()
+                    continue
+            self._either("", functools.partial(self._store_full, *place), partial)
 
     def stream(self, pointer: str, value: Vec, fits_cache: Word) -> None:
         """Stores adjacent elements. Unless `fits_cache` is 1, whole lines bypass the cache, unread."""

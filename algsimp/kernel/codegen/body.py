@@ -12,9 +12,11 @@ import numpy as np
 
 from algsimp.contract.checks import Test
 from algsimp.ir.node import DType, Node
+from algsimp.ir.ops.record import REALS, Bounds
 from algsimp.kernel.codegen import maths
 from algsimp.kernel.codegen.access import Span, Word, splat, typed
 from algsimp.kernel.codegen.lanes import Emitter, Vec, element_type, fma, where
+from algsimp.kernel.codegen.order import CHAINS, batches, form_name
 from algsimp.kernel.codegen.totals import combine
 from algsimp.kernel.runtime.records import Status
 from algsimp.kernel.schedule.graph import Edge, Kind, Value, View
@@ -51,11 +53,13 @@ class _Mark(NamedTuple):
 
 
 class Body:
-    def __init__(self, e: Emitter, nest: Nest, word: Callable[[Size], Word]) -> None:
-        self._e, self._nest, self._word = e, nest, word
+    def __init__(
+        self, e: Emitter, nest: Nest, word: Callable[[Size], Word], known: Mapping[Node, Bounds], ways: int
+    ) -> None:
+        self._e, self._nest, self._word, self._known = e, nest, word, known
+        self._batches = batches(nest, max(1, CHAINS // ways))
         self._nodes = {value.node for value in nest.body}
         self._calls_forms = sum(map(is_heavy, nest.body)) > MOST_INLINED
-        self._order = _checks_first(nest)
         self._mark_of = _share_marks(nest)
         self.marks = {mark: mark.start(e) for mark in self._mark_of.values()}
         """Every loop must carry these from one iteration to the next."""
@@ -79,19 +83,45 @@ class Body:
         for edge, view in nest.loads.items():
             if view.buffer in written:  # it waits in an output's memory
                 read(edge)
-        for value in self._order:
-            operands = [read(edge) for edge in value.operands]
-            vectors[value] = self._compute(value, operands)
-            if mark := self._mark_of.get(value):
-                for register in operands[0].registers:
-                    self.marks[mark] = mark.update(self.marks[mark], Vec(e, mark.dtype, (register,)))
-            elif value in nest.streamed:
-                span.stream(pointers[nest.stores[value]], vectors[value], self._word(nest.fits_cache))
-            elif value in nest.stores and not value.reduced:
-                view = nest.stores[value]
-                parts = operands if value.kind == Kind.STORE else [vectors[value]]
-                span.store(pointers[view], self._word(view.strides[-1]), parts)
+        for batch in self._batches:
+            operands = [[read(edge) for edge in value.operands] for value in batch]
+            if is_heavy(batch[0]):
+                vectors.update(zip(batch, self._heavy_forms(batch, operands), strict=True))
+            else:
+                vectors[batch[0]] = self._compute(batch[0], operands[0])
+            for value, own in zip(batch, operands, strict=True):
+                self._consume(value, vectors[value], own, span, pointers)
         return [vectors[value] for value in nest.stores if value.reduced]
+
+    def _consume(
+        self, value: Value, vector: Vec, operands: list[Vec], span: Span, pointers: Mapping[View, str]
+    ) -> None:
+        """Checks or stores a value, if it is meant for that."""
+        nest = self._nest
+        if mark := self._mark_of.get(value):
+            for register in operands[0].registers:
+                self.marks[mark] = mark.update(self.marks[mark], Vec(self._e, mark.dtype, (register,)))
+        elif value in nest.streamed:
+            span.stream(pointers[nest.stores[value]], vector, self._word(nest.fits_cache))
+        elif value in nest.stores and not value.reduced:
+            view = nest.stores[value]
+            parts = operands if value.kind == Kind.STORE else [vector]
+            span.store(pointers[view], self._word(view.strides[-1]), parts)
+
+    def _heavy_forms(self, batch: list[Value], operands: list[list[Vec]]) -> list[Vec]:
+        """Computes like forms as one, on all their registers, so that their long chains interleave."""
+        e, node = self._e, batch[0].node
+        ways = max(len(x.registers) for own in operands for x in own)
+        joined = []
+        for k, column in enumerate(zip(*operands, strict=True)):
+            lows, highs = zip(*[self._known.get(value.node.args[k], REALS) for value in batch], strict=True)
+            registers = tuple(r for x in column for r in x.registers * (ways // len(x.registers)))
+            joined.append(Vec(e, column[0].dtype, registers).bounded(min(lows), max(highs)))
+        result = (
+            _call_form(node, joined) if self._calls_forms else maths.vector_form(node, joined, self._nodes)
+        )
+        registers = result.registers * (ways * len(batch) // len(result.registers))
+        return [Vec(e, result.dtype, registers[k * ways : (k + 1) * ways]) for k in range(len(batch))]
 
     def verdict(self) -> Word:
         """The status to return: that of a mark that has moved, or 0."""
@@ -104,8 +134,6 @@ class Body:
         return verdict
 
     def _compute(self, value: Value, operands: list[Vec]) -> Vec:
-        if self._calls_forms and is_heavy(value):
-            return _call_form(value.node, operands)
         if value.kind == Kind.FORM:
             return maths.vector_form(value.node, operands, self._nodes)
         if value.kind == Kind.COMBINE:
@@ -126,8 +154,7 @@ class Body:
 
 def _call_form(node: Node, operands: list[Vec]) -> Vec:
     e = operands[0].emitter
-    traits = [f"{x.number}.{bool(x.shape)}" for x in node.args]  # all that a form asks of its operands
-    name = '"' + " ".join([node.op, *traits, str(node.dtype), str(e.lanes), *dict(node.attrs)]) + '"'
+    name = f'"{form_name(node)} {e.lanes}"'
     if name not in e.globals:
         inner = Emitter(e.target, e.lanes)
         inner.block("entry")
@@ -156,21 +183,3 @@ def _share_marks(nest: Nest) -> dict[Value, _Mark]:
             marks[value] = kind._replace(number=counts[kind] // sharers)
             counts[kind] += 1
     return marks
-
-
-def _checks_first(nest: Nest) -> list[Value]:
-    """The body, with what only checks need done as early as it can be, so its operands need not stay live."""
-    needed = set(nest.stores)
-    for value in reversed(nest.body):
-        if value in needed:
-            needed.update(edge.value for edge in value.operands)
-    place: dict[Value, int] = {}
-    for k, value in enumerate(nest.body):
-        if value in needed:
-            place[value] = k
-            for edge in value.operands:
-                place.setdefault(edge.value, k)
-    for value in nest.body:
-        if value not in needed:
-            place[value] = max([place.get(edge.value, -1) for edge in value.operands], default=-1)
-    return sorted(nest.body, key=place.__getitem__)

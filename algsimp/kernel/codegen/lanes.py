@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from algsimp.ir.node import BOOL, DType
+from algsimp.ir.ops.record import REALS
 from algsimp.kernel.runtime.target import Target
 
 
@@ -98,8 +99,10 @@ class Emitter:
         bits = self.pure(f"bitcast {mask.type} {merged} to i{self.lanes}")
         return self.pure(f"icmp ne i{self.lanes} {bits}, 0")
 
-    def rarely(self, mask: Vec, usual: Vec, unusual: Callable[[], Vec]) -> Vec:
+    def rarely(self, mask: Vec | None, usual: Vec, unusual: Callable[[], Vec]) -> Vec:
         """`usual`, unless a lane of `mask` is set: then a branch computes `unusual()` for all lanes."""
+        if mask is None:
+            return usual
         rare, join, origin = self.fresh("rare"), self.fresh("join"), self.label
         weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
         self.lines.append(f"br i1 {self.any(mask)}, label %{rare}, label %{join}, {weights}")
@@ -139,7 +142,7 @@ class Vec:
     The operators are the machine's, not NumPy's: they take no float16, and `/` takes only floats.
     """
 
-    __slots__ = ("dtype", "emitter", "number", "registers", "type")
+    __slots__ = ("bounds", "dtype", "emitter", "number", "registers", "type")
 
     def __init__(
         self, emitter: Emitter, dtype: DType, registers: tuple[str, ...], number: Any = None
@@ -148,6 +151,16 @@ class Vec:
         self.type = emitter.type(dtype)
         self.number = number
         """A constant's value."""
+        self.bounds = REALS
+        """On the lanes that are not NaN. A form may give anything for a lane outside them."""
+
+    def bounded(self, low: float, high: float) -> Vec:
+        copy = Vec(self.emitter, self.dtype, self.registers, self.number)
+        copy.bounds = low, high
+        return copy
+
+    def is_within(self, low: float, high: float) -> bool:
+        return low <= self.bounds[0] and self.bounds[1] <= high
 
     def like(self, value: Value) -> Vec:
         return value if isinstance(value, Vec) else self.emitter.constant(value, self.dtype)
@@ -168,13 +181,18 @@ class Vec:
     def __neg__(self) -> Vec:
         if self.dtype.kind != "f":
             return 0 - self
-        return self.emitter.each(self.dtype, f"fneg {self.type} {{}}", self)
+        return self.emitter.each(self.dtype, f"fneg {self.type} {{}}", self).bounded(
+            -self.bounds[1], -self.bounds[0]
+        )
 
     def __invert__(self) -> Vec:
         return self ^ -1
 
     def __abs__(self) -> Vec:
-        return self.intrinsic("fabs") if self.dtype.kind == "f" else self.intrinsic("abs", "i1 false")
+        if self.dtype.kind != "f":
+            return self.intrinsic("abs", "i1 false")
+        low, high = self.bounds
+        return self if low > 0 else self.intrinsic("fabs").bounded(max(-high, 0), max(-low, high))
 
     def binary(self, opcode: str, other: Value) -> Vec:
         return self.emitter.each(self.dtype, f"{opcode} {self.type} {{}}, {{}}", self, self.like(other))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from algsimp.ir.node import BOOL
+from algsimp.ir.node import BOOL, Node
+from algsimp.ir.ops.record import Bounds
 from algsimp.kernel.codegen.access import Span, Word, advanced, arithmetic, smaller, splat
 from algsimp.kernel.codegen.body import Body
 from algsimp.kernel.codegen.lanes import Emitter, Vec, where
@@ -29,11 +30,18 @@ RUN = 16
 """How many vectors a sum adds in a row, before it passes them to a compensated total."""
 BAND = 8
 """How many rows a sum down columns reads side by side."""
+_FEW_STREAMS = 8
+_FOUR_WAY_CYCLES = {True: 104, False: 48}
+"""The longest body to run on four registers at once, with few streams and with more."""
+_TWO_WAY_CYCLES = 220
+_NO_SPILL_CYCLES = 8
+_MINOR_SHARE = 16
+"""A loop with this many times less work than the largest is not worth the time to compile it interleaved."""
 
 Pointers = dict[View, str]
 
 
-def module(phases: Sequence[Phase], frame: Frame, target: Target) -> str:
+def module(phases: Sequence[Phase], frame: Frame, target: Target, known: Mapping[Node, Bounds]) -> str:
     """Defines `stage0`, `stage1`, ..., one for each nest."""
     nests = [nest for phase in phases for nest in phase.nests]
     work = [nominal(nest.extents) * nest.cycles for nest in nests]
@@ -41,7 +49,7 @@ def module(phases: Sequence[Phase], frame: Frame, target: Target) -> str:
     functions = []
     for k, nest in enumerate(nests):
         e = Emitter(target, nest.lanes(target))
-        _Loops(e, nest, frame, _ways(nest, e) if 16 * work[k] > max(work) else 1).emit()
+        _Loops(e, nest, frame, _ways(nest, e) if _MINOR_SHARE * work[k] > max(work) else 1, known).emit()
         declarations.update(e.globals)
         functions += [f"define i64 @stage{k}(ptr %frame, ptr %box) #0 {{", *e.lines, "}"]
     attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{target.bits}" }}'
@@ -50,9 +58,9 @@ def module(phases: Sequence[Phase], frame: Frame, target: Target) -> str:
 
 def _ways(nest: Nest, e: Emitter) -> int:
     """How many registers to interleave: more hide more latency, and take longer to compile."""
-    few_streams = len(nest.views()) <= 8
-    ways = 4 if nest.cycles <= (104 if few_streams else 48) else 2 if nest.cycles <= 220 else 1
-    if e.target.bits == 256 and not any(map(is_heavy, nest.body)):
+    few_streams = len(nest.views()) <= _FEW_STREAMS
+    ways = 4 if nest.cycles <= _FOUR_WAY_CYCLES[few_streams] else 2 if nest.cycles <= _TWO_WAY_CYCLES else 1
+    if e.target.bits == 256 and nest.cycles > _NO_SPILL_CYCLES and not any(map(is_heavy, nest.body)):
         ways = min(ways, 2)  # with 16 registers, only the long chains of a series repay the spills
     while ways > 1 and ways * e.lanes > nominal(nest.extents[-1:]):
         ways //= 2
@@ -60,10 +68,10 @@ def _ways(nest: Nest, e: Emitter) -> int:
 
 
 class _Loops:
-    def __init__(self, e: Emitter, nest: Nest, frame: Frame, ways: int) -> None:
+    def __init__(self, e: Emitter, nest: Nest, frame: Frame, ways: int, known: Mapping[Node, Bounds]) -> None:
         self._e, self._nest, self._frame, self._ways = e, nest, frame, ways
         self._prologue: dict[str, list[str]] = {}
-        self._body = Body(e, nest, self._word)
+        self._body = Body(e, nest, self._word, known, ways)
         self._last = len(nest.extents) - 1
         self._reductions = [value for value in nest.stores if value.reduced]
         self._results = {nest.stores[value] for value in self._reductions}
@@ -186,7 +194,7 @@ class _Loops:
         def single(index: Word, carried: Carried) -> Carried:
             is_full = unit % e.lanes == 0 or extents == [1]
             count = None if is_full else smaller(e, arithmetic(e, "sub", stop, index), e.lanes)
-            span = Span(e, 1, count, mostly_full=isinstance(count, str))
+            span = Span(e, 1, count, mostly_full=isinstance(count, str), is_only_loop=ways == 1)
             return inner(span, self._at(pointers, self._last, index), carried)
 
         if ways > 1:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import os
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import binding
@@ -74,7 +76,21 @@ def assemble(text: str, target: Target, *, tidy: bool = False) -> bytes:
                 passes.add_simplify_cfg_pass()
                 builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
                 passes.run(module, builder)
-            return bytes(machine.emit_object(module))
+            with _in_written_order():
+                return bytes(machine.emit_object(module))
+
+
+@contextlib.contextmanager
+def _in_written_order() -> Iterator[None]:
+    """Turns off LLVM's scheduler, which saves registers by running interleaved chains one after another.
+
+    The switch is shared with other users of llvmlite, so it is put back at once.
+    """
+    binding.set_option("algsimp", "--enable-misched=false")
+    try:
+        yield
+    finally:
+        binding.set_option("algsimp", "--enable-misched=true")
 
 
 def load(text: str, target: Target, *, tidy: bool = False) -> Code:

@@ -9,7 +9,9 @@ from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
+from algsimp.ir.formulas import evaluate_formula
 from algsimp.ir.node import Node, make
+from algsimp.ir.ops.record import Operator
 from algsimp.kernel.codegen.lanes import Vec, where
 from algsimp.kernel.codegen.maths import (
     division,
@@ -17,6 +19,7 @@ from algsimp.kernel.codegen.maths import (
     exact,
     exponential,
     floats,
+    gamma,
     logarithm,
     powers,
     trigonometric,
@@ -67,6 +70,11 @@ _FORMS: dict[str, Form] = {
     "arctan2": trigonometric.arctan2,
     "erf": error_function.erf,
     "erfc": error_function.erfc,
+    "ndtr": error_function.ndtr,
+    "log_ndtr": error_function.log_ndtr,
+    "logit": logarithm.logit,
+    "gamma": gamma.gamma,
+    "gammaln": gamma.gammaln,
     "deg2rad": exact.rescaling(np.deg2rad),
     "rad2deg": exact.rescaling(np.rad2deg),
     "floor": exact.rounding("floor"),
@@ -116,7 +124,7 @@ _SHORT_POWERS = (0, 1, 2, 3, 4)
 def has_form(node: Node, target: Target, exact: bool = False) -> bool:
     """Whether `vector_form` takes `node`; with `exact`, whether it also gives NumPy's own bits."""
     if node.op not in _FORMS and node.op != "astype":
-        return False
+        return not exact and node.dtype.char in "fd" and _has_expansion(node.operator)
     halves = node.dtype == FLOAT16 or node.args[0].dtype == FLOAT16
     if halves and (node.op == "nextafter" or not (target.arm or target.has("f16c"))):
         return False
@@ -129,6 +137,23 @@ def has_form(node: Node, target: Target, exact: bool = False) -> bool:
             return node.dtype.kind == "u" if exponent is None else bool(exponent >= 0)
         return node.op != "reciprocal"
     return not exact or _has_numpy_bits(node)
+
+
+def _has_expansion(record: Operator) -> bool:
+    """Whether its record writes a function that may round in terms of operators that have forms."""
+
+    def are_forms(op: str, operands: list[bool]) -> bool:
+        return op in _FORMS and all(operands)
+
+    is_curve = record.rounds and bool(record.expansion)
+    return is_curve and evaluate_formula(record.expansion, [True] * record.arity, are_forms, lambda _: True)
+
+
+def _expanded(node: Node, operands: Sequence[Vec]) -> Vec:
+    def number(text: str) -> Vec:
+        return operands[0].like(math.pi if text == "pi" else float(text))
+
+    return evaluate_formula(node.operator.expansion, operands, lambda op, xs: apply(op, *xs), number)
 
 
 def _has_numpy_bits(node: Node) -> bool:
@@ -182,7 +207,7 @@ def vector_form(node: Node, operands: Sequence[Vec], among: Container[Node] = ()
         return _computed(functools.partial(_FORMS[node.op], paired=True), operands)
     if node.op == "clip" and node.dtype != FLOAT16 and any(bound.shape for bound in node.args[1:]):
         return exact.clip(operands[0], operands[1], operands[2], bounds_win_ties=True)
-    return apply(node.op, *operands)
+    return apply(node.op, *operands) if node.op in _FORMS else _expanded(node, operands)
 
 
 def apply(op: str, *operands: Vec) -> Vec:

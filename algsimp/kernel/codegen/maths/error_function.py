@@ -1,8 +1,10 @@
-"""erf and erfc."""
+"""The error functions, and the normal distribution."""
 
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Sequence
 
 from algsimp.kernel.codegen.lanes import Vec, fma, where
 from algsimp.kernel.codegen.maths import coefficients
@@ -18,14 +20,38 @@ from algsimp.kernel.codegen.maths.floats import (
     nearest,
     padded_square,
     pick,
+    with_sign_of,
 )
+from algsimp.kernel.codegen.maths.logarithm import log
+
+_NEGLIGIBLE = {32: 2.0**-28, 64: 2.0**-57}
+"""Below this size a tail does not change, and a square would underflow."""
+_FARTHEST = 2.0**40
+"""Beyond it, the logarithm of a normal tail's factor is lost beside the square."""
+_IN_ONE_CHAIN = 2
+"""The leading terms of a series decide its rounding error, which Horner's order keeps lowest."""
+_WORTH_TWO_CHAINS = 8
+"""Terms. A second chain halves the wait, at the price of one product and some registers."""
+
+
+def _long_series(x: Vec, coefficients: Sequence[float]) -> Vec:
+    """As `horner`, but the even and the odd terms of a long tail form two chains that run side by side."""
+    head, tail = coefficients[:_IN_ONE_CHAIN], coefficients[_IN_ONE_CHAIN:]
+    if len(tail) < _WORTH_TWO_CHAINS:
+        return horner(x, coefficients)
+    square = padded_square(x)
+    chains = [x.like(c) for c in tail[:-3:-1]]
+    for k, coefficient in enumerate(tail[-3::-1]):
+        chains[k % 2] = fma(square, chains[k % 2], coefficient)
+    even, odd = chains if len(tail) % 2 else chains[::-1]
+    return horner(x, [*head, fma(x, odd, even)])
 
 
 def _erf_without_table(a: Vec) -> Vec:
     (end,) = pick(coefficients.ERF_END, a)
     small = at_most(a, 1)
-    series = fma(small, horner(padded_square(small), pick(coefficients.ERF, a)), small)
-    root = horner(at_most(a, end) - 1, pick(coefficients.ERF_TAIL, a))
+    series = fma(small, _long_series(padded_square(small), pick(coefficients.ERF, a)), small)
+    root = _long_series(at_most(a, end) - 1, pick(coefficients.ERF_TAIL, a))
     fourth = (root * root) * (root * root)
     return where(a < 1, series, fma(-fourth, fourth, 1))
 
@@ -43,11 +69,45 @@ def erf(x: Vec) -> Vec:
     return copysign(functools.reduce(lambda total, piece: fma(offset, total, piece), pieces), x)
 
 
+def _scaled_erfc(a: Vec) -> Vec:
+    """`erfc(a) * exp(a*a)`, from 0 to the end of `ERFC_SPAN`."""
+    w = a / (a + pick(coefficients.ERFC_SPAN, a)[0])
+    return fma(w, _long_series(w - 0.5, pick(coefficients.ERFC, a)), 1) / fma(a, 2, 1)
+
+
+def _tail_size(x: Vec, unit: float, saturates: bool = True) -> Vec:
+    """`abs(x)`, held to where `erfc(x/unit)` varies."""
+    (_, end), (saturation,) = pick(coefficients.ERFC_SPAN, x), pick(coefficients.ERF_END, x)
+    held = at_least(at_most(x, end * unit), -(saturation if saturates else end) * unit)
+    return at_least(abs(held), pick(_NEGLIGIBLE, x))
+
+
 def erfc(x: Vec) -> Vec:
-    (centre, end), (saturation,) = pick(coefficients.ERFC_SPAN, x), pick(coefficients.ERF_END, x)
-    # Below this size the answer is 1, and a square would underflow.
-    a = at_least(abs(at_least(at_most(x, end), -saturation)), pick({32: 2.0**-28, 64: 2.0**-57}, x))
-    w = a / (a + centre)
-    series = fma(w, horner(w - 0.5, pick(coefficients.ERFC, a)), 1)
-    tail = series / fma(a, 2, 1) * exp(*exact_product(a, -a))
+    a = _tail_size(x, 1)
+    tail = _scaled_erfc(a) * exp(*exact_product(a, -a))
     return where(x < 0, 2 - tail, tail)
+
+
+def ndtr(x: Vec) -> Vec:
+    a = _tail_size(-x, math.sqrt(2))
+    tail = _scaled_erfc(a * math.sqrt(0.5)) * 0.5 * exp(*exact_product(a, a * -0.5))
+    return where(x > 0, 1 - tail, tail)
+
+
+def log_ndtr(x: Vec) -> Vec:
+    """`log(scaled) - x*x/2` on the left, and `log(1 - tail)`, corrected for its rounding, on the right."""
+    end = pick(coefficients.ERFC_SPAN, x)[1] * math.sqrt(2)
+    a, is_left = _tail_size(x, math.sqrt(2), saturates=False), x < 0
+    scaled = _scaled_erfc(a * math.sqrt(0.5)) * 0.5
+
+    def with_asymptote() -> Vec:
+        inverse = 1 / at_most(at_least(-x, end), _FARTHEST)
+        series = horner(inverse * inverse, (1, -1, 3, -15, 105, -945))
+        return where(x < -end, series * inverse * (1 / math.sqrt(2 * math.pi)), scaled)
+
+    right = where(is_left, 0, a)
+    tail = scaled * exp(*exact_product(right, right * -0.5))
+    rest = where(is_left, x.emitter.rarely(x < -end, scaled, with_asymptote), 1 - tail)
+    left = at_most(x, -pick(_NEGLIGIBLE, x))
+    lost = where(is_left, left * (left * -0.5), ((1 - rest) - tail) * (2 - rest))
+    return with_sign_of(x.like(-1), log(rest.bounded(1 / _FARTHEST**2, 1)) + lost)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from algsimp.kernel.codegen.lanes import Vec, fma, where
 from algsimp.kernel.codegen.maths import coefficients
 from algsimp.kernel.codegen.maths.floats import (
     at_least,
     at_most,
     avx512,
-    copysign,
+    beyond,
+    bias,
+    fraction_bits,
     has_avx512,
     horner,
     lookup,
@@ -19,18 +23,21 @@ from algsimp.kernel.codegen.maths.floats import (
     pick,
     power_of_two,
     scale,
+    with_sign_of,
 )
 
 LN2 = math.log(2)
 _SPAN = {32: 110.0, 64: 750.0}
 """Beyond it, exp is 0 or inf."""
+_NORMAL_SPAN = {32: 87.0, 64: 708.0}
+"""Within it, the nearest power of two to exp is a normal number."""
 _SATURATION = 40.0
 """Beyond it, exp(-x) is lost beside 1."""
 
 
 def _reduce(x: Vec, step: float = 1) -> tuple[Vec, Vec, Vec]:
-    """`n`, its count of steps, and `r`, with `x = n*ln(2) + r`."""
-    n, steps = nearest(x, 1 / LN2, step)
+    """`n`, its count of steps, and `r`, with `x = n*ln(2) + r`. Whole steps are counted with the bias."""
+    n, steps = nearest(x, 1 / LN2, step, offset=bias(x) if step == 1 else 0)
     high, low = pick(coefficients.LN2, x)
     return n, steps, fma(n, -low, fma(n, -high, x))
 
@@ -42,12 +49,18 @@ def _from_table(n: Vec, steps: Vec, r: Vec) -> Vec:
     return scale(fma(sixteenth * r, horner(r, (1, *pick(coefficients.EXP_NARROW, r))), sixteenth), n)
 
 
-def _from_series(n: Vec, r: Vec) -> Vec:
-    return scale(horner(r, (1, 1, *pick(coefficients.EXP, r))), n)
+def _from_series(n: Vec, steps: Vec, r: Vec, far: Vec | None) -> Vec:
+    series = horner(r, (1, 1, *pick(coefficients.EXP, r)))
+    return r.emitter.rarely(far, series * _power(steps), lambda: scale(series, n))
 
 
-def _clamped(x: Vec, span: float) -> Vec:
-    return at_least(at_most(x, span), -span)
+def _power(steps: Vec) -> Vec:
+    """`2**n`, from the biased count that `_reduce` gives."""
+    return (steps << fraction_bits(steps)).view(np.dtype(f"f{steps.dtype.itemsize}"))
+
+
+def _clamped(x: Vec, far: Vec | None, low: float, high: float) -> Vec:
+    return x.emitter.rarely(far, x, lambda: at_least(at_most(x, high), low))
 
 
 def exp(x: Vec, tail: Vec | None = None) -> Vec:
@@ -55,24 +68,32 @@ def exp(x: Vec, tail: Vec | None = None) -> Vec:
     if has_avx512(x):
         n, steps, r = _reduce(x, 1 / 16)
         return _from_table(n, steps, r if tail is None else r + tail)
-    inside = _clamped(x, pick(_SPAN, x))
-    n, _, r = _reduce(inside)
-    return _from_series(n, r if tail is None else r + where(inside.eq(x), tail, 0))
+    far, span = beyond(x, pick(_NORMAL_SPAN, x)), pick(_SPAN, x)
+    n, steps, r = _reduce(_clamped(x, far, -span, span))
+    if tail is not None:
+        error = tail
+        r += x.emitter.rarely(far, error, lambda: where(abs(x) > span, 0, error))
+    return _from_series(n, steps, r, far)
 
 
 def exp2(x: Vec) -> Vec:
     if has_avx512(x):
         n, steps = nearest(x, 1, 1 / 16)
         return _from_table(n, steps, (x - n) * LN2)
-    x = _clamped(x, pick(_SPAN, x) / LN2)
-    n, _ = nearest(x, 1)
-    return _from_series(n, (x - n) * LN2)
+    far, span = beyond(x, pick(_NORMAL_SPAN, x) / LN2), pick(_SPAN, x) / LN2
+    x = _clamped(x, far, -span, span)
+    n, steps = nearest(x, 1, offset=bias(x))
+    return _from_series(n, steps, (x - n) * LN2, far)
 
 
 def expm1(x: Vec) -> Vec:
-    n, _, r = _reduce(at_least(at_most(x, pick(_SPAN, x)), -_SATURATION))
-    small = fma(r, r * horner(r, pick(coefficients.EXP, r)), r)
-    return copysign(scale(small + (1 - power_of_two(-at_most(n, 64))), n), x)
+    far = beyond(x, pick(_NORMAL_SPAN, x))
+    n, steps, r = _reduce(_clamped(x, far, -_SATURATION, pick(_SPAN, x)))
+    small, power = fma(r, r * horner(r, pick(coefficients.EXP, r)), r), _power(steps)
+    usual = fma(power, small, power - 1)
+    return with_sign_of(
+        x, x.emitter.rarely(far, usual, lambda: scale(small + (1 - power_of_two(-at_most(n, 64))), n))
+    )
 
 
 def sigmoid(x: Vec) -> Vec:
@@ -92,7 +113,7 @@ def _hyperbolic(x: Vec, sign: int) -> Vec:
 
 
 def sinh(x: Vec) -> Vec:
-    return copysign(_hyperbolic(abs(x), -1), x)
+    return with_sign_of(x, _hyperbolic(abs(x), -1))
 
 
 def cosh(x: Vec) -> Vec:
@@ -102,10 +123,10 @@ def cosh(x: Vec) -> Vec:
 def tanh(x: Vec) -> Vec:
     # The addition formula, with tanh(n*ln(2)/2) = (2**n - 1) / (2**n + 1).
     size = at_most(abs(x), _SATURATION / 2)
-    n, _ = nearest(size, 2 / LN2)
+    n, steps = nearest(size, 2 / LN2, offset=bias(x))
     r = fma(n, -LN2 / 2, size)
     z = padded_square(r)
     small = fma(r, z * horner(z, pick(coefficients.TANH, z)), r)
-    power = power_of_two(n)
+    power = _power(steps)
     below, above = power - 1, power + 1
-    return copysign(fma(above, small, below) / fma(below, small, above), x)
+    return with_sign_of(x, fma(above, small, below) / fma(below, small, above))

@@ -28,15 +28,36 @@ def bias(x: Vec) -> int:
 
 def at_most(x: Vec, bound: Value) -> Vec:
     """A NaN in `x` stays, as in `at_least`."""
-    return where(x > bound, bound, x)
+    if isinstance(bound, Vec):
+        return where(x > bound, bound, x)
+    low, high = x.bounds
+    return x if high <= bound else where(x > bound, bound, x).bounded(min(low, bound), bound)
 
 
 def at_least(x: Vec, bound: Value) -> Vec:
-    return where(x < bound, bound, x)
+    if isinstance(bound, Vec):
+        return where(x < bound, bound, x)
+    low, high = x.bounds
+    return x if low >= bound else where(x < bound, bound, x).bounded(bound, max(high, bound))
+
+
+def beyond(x: Vec, limit: float) -> Vec | None:
+    """The lanes whose magnitude is above `limit`. None if there can be none."""
+    low, high = x.bounds
+    if low >= -limit:
+        return None if high <= limit else x > limit
+    return x < -limit if high <= limit else abs(x) > limit
 
 
 def copysign(x: Vec, sign: Vec) -> Vec:
     return x.intrinsic("copysign", sign)
+
+
+def with_sign_of(x: Vec, result: Vec) -> Vec:
+    """`copysign(result, x)`, for a result that is negative only where `x` is."""
+    if x.bounds[0] > 0:
+        return result
+    return (result.unsigned | (x.unsigned & (1 << (8 * x.dtype.itemsize - 1)))).view(x.dtype)
 
 
 def sqrt(x: Vec) -> Vec:
@@ -75,9 +96,9 @@ def exact_product(a: Vec, b: Vec) -> tuple[Vec, Vec]:
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def nearest(x: Vec, factor: float, step: float = 1) -> tuple[Vec, Vec]:
-    """`x*factor` rounded to a multiple of `step`, and an integer whose low bits count the steps."""
-    shifter = 1.5 * 2 ** fraction_bits(x) * step
+def nearest(x: Vec, factor: float, step: float = 1, offset: int = 0) -> tuple[Vec, Vec]:
+    """`x*factor` rounded to a multiple of `step`, and an integer whose low bits are steps + `offset`."""
+    shifter = (1.5 * 2 ** fraction_bits(x) + offset) * step
     shifted = fma(x, factor, shifter)
     return shifted - shifter, shifted.unsigned
 
@@ -116,19 +137,28 @@ def scale(x: Vec, n: Vec) -> Vec:
     return x * (half << fraction_bits(x)).view(x.dtype) * ((both - half) << fraction_bits(x)).view(x.dtype)
 
 
+def smallest_normal(x: Vec) -> float:
+    return 2.0 ** (1 - bias(x))
+
+
+def outside_normal(x: Vec) -> Vec | None:
+    """The lanes that are NaN, below the normal numbers or near infinity. None if only NaN can occur."""
+    low, high = smallest_normal(x), 2.0 ** (bias(x) - 1)
+    return None if x.is_within(low, high / 2) else (x < low) | ~(x < high)
+
+
 def split(x: Vec, low: float) -> tuple[Vec, Vec]:
     """`m` in `[low, 2*low)` and `e`, with `x = m * 2**e`. `low` is 0.75 or 1.
 
-    `e` is -inf at zero and inf at infinity. At negative `x` and NaN, `e` is NaN or both are.
+    `e` is -inf at zero and inf at infinity. At negative `x` and NaN, one or both are NaN.
     """
     if has_avx512(x):
         m = avx512("getmant", x, f"i32 {0b1100 if low == 1 else 0b1111}")
         e = avx512("getexp", x)
         return m, e if low == 1 else e - avx512("getexp", m)
     bits, rarely = fraction_bits(x), x.emitter.rarely
-    small = x < 2.0 ** (1 - bias(x))
-    unusual = small | ~(x < math.inf)
-    normal = rarely(unusual, x, lambda: x * where(small, x.like(2.0**bits), 1))
+    unusual = outside_normal(x)
+    normal = rarely(unusual, x, lambda: x * where(x < smallest_normal(x), x.like(2.0**bits), 1))
     below_one = int((1 - low) * 2 ** (bits + 1))
     moved = normal.unsigned + below_one
     m = ((moved & (2**bits - 1)) + ((bias(x) << bits) - below_one)).view(x.dtype)
@@ -136,8 +166,10 @@ def split(x: Vec, low: float) -> tuple[Vec, Vec]:
 
     def corrected() -> Vec:
         limit = where(x.eq(0), -math.inf, where(x < 0, math.nan, x))
-        return where((x > 0) & (x < math.inf), where(small, e - bits, e), limit)
+        return where((x > 0) & (x < math.inf), where(x < smallest_normal(x), e - bits, e), limit)
 
+    if unusual is None:
+        return fma(x, 0, m), e  # which is NaN where `x` is
     return m, rarely(unusual, e, corrected)
 
 
@@ -202,8 +234,10 @@ ret {vector} %after
 }}"""
 
 
-def libm_where(mask: Vec, function: str, usual: Vec, *operands: Vec) -> Vec:
+def libm_where(mask: Vec | None, function: str, usual: Vec, *operands: Vec) -> Vec:
     """`usual`, with the C library's `function` of the operands in the few lanes that `mask` names."""
+    if mask is None:
+        return usual
     emitter, element, places = usual.emitter, element_type(usual.dtype), range(len(operands))
     function += pick({32: "f", 64: ""}, usual)
     name, flag = f"{function}.lanes{emitter.lanes}", np.dtype(f"i{usual.dtype.itemsize}")

@@ -13,13 +13,18 @@ from algsimp.kernel.codegen.maths.floats import (
     at_most,
     copysign,
     fraction_bits,
+    has_avx512,
     horner,
     isinf,
+    outside_normal,
     padded_square,
     pick,
+    power_of_two,
     scale,
+    smallest_normal,
     split,
     sqrt,
+    with_sign_of,
 )
 
 
@@ -53,14 +58,31 @@ def log10(x: Vec) -> Vec:
 
 def _log1p(x: Vec) -> Vec:
     """log1p, but for the sign of zero."""
-    m, e = split(x + 1, 0.75)
-    unit = scale(x.like(1), -e)
-    rest = _near_one(fma(x, unit, unit - 1), m + 1, pick(coefficients.LOG, x))
-    return where(isinf(e), e, fma(e, LN2, rest))
+    total = (x + 1).bounded(x.bounds[0] + 1 - 2.0**-20, 2 * x.bounds[1] + 3)
+    m, e = split(total, 0.75)
+    if has_avx512(x):
+        unit = scale(x.like(1), -e)
+        excess = fma(x, unit, unit - 1)
+        return where(isinf(e), e, fma(e, LN2, _near_one(excess, m + 1, pick(coefficients.LOG, x))))
+    unit, unusual = power_of_two(-e), outside_normal(total)
+    usual = fma(x, unit, unit - 1)
+    excess = (
+        usual if unusual is None else x.emitter.rarely(unusual, usual, lambda: where(unusual, m - 1, usual))
+    )
+    return fma(e, LN2, _near_one(excess, m + 1, pick(coefficients.LOG, x)))
 
 
 def log1p(x: Vec) -> Vec:
-    return copysign(_log1p(x), x)
+    return with_sign_of(x, _log1p(x))
+
+
+def logit(x: Vec) -> Vec:
+    """From the nearer end, whose distance is exact."""
+    distance, least = at_most(x, 1 - x), 32 * smallest_normal(x)
+    held = at_least(distance, least)
+    usual = _log1p((fma(held, -2, 1) / held).bounded(0, 1 / least))
+    size = x.emitter.rarely(distance < least, usual, lambda: where(distance < least, -log(distance), usual))
+    return copysign(size, x - 0.5)
 
 
 def _log_of_sum(a: Vec, b: Vec, power: Callable[[Vec], Vec], log_of_base: float) -> Vec:

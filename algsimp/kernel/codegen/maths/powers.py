@@ -24,7 +24,7 @@ from algsimp.kernel.codegen.maths.floats import (
 )
 
 
-def _ordered_sum(large: Vec, small: Vec) -> tuple[Vec, Vec]:
+def ordered_sum(large: Vec, small: Vec) -> tuple[Vec, Vec]:
     """The sum and its rounding error."""
     total = large + small
     return total, large - total + small
@@ -38,7 +38,7 @@ def _exact_fma(a: Vec, b: Vec, c: Vec) -> Vec:
     return product + c + error
 
 
-def _long_log(x: Vec) -> tuple[Vec, Vec]:
+def long_log(x: Vec) -> tuple[Vec, Vec]:
     """The logarithm as a sum of two floats, since a power magnifies its error several hundred times."""
     m, e = split(x, 1)
     _, slot = nearest(m, 15)
@@ -47,9 +47,9 @@ def _long_log(x: Vec) -> tuple[Vec, Vec]:
     ln2_high, ln2_low = pick(coefficients.LN2, x)
     half = r * -0.5
     quadratic = fma(half, r, r)
-    total, error = _ordered_sum(fma(e, ln2_high, log_high), quadratic)
+    total, error = ordered_sum(fma(e, ln2_high, log_high), quadratic)
     error += fma(e, ln2_low, log_low) + _exact_fma(half, r, r - quadratic)
-    return _ordered_sum(total, fma(r * r * r, horner(r, pick(coefficients.LOG_NARROW, r)), error))
+    return ordered_sum(total, fma(r * r * r, horner(r, pick(coefficients.LOG_NARROW, r)), error))
 
 
 def _is_whole(x: Vec) -> Vec:
@@ -58,7 +58,7 @@ def _is_whole(x: Vec) -> Vec:
 
 def power(x: Vec, y: Vec) -> Vec:
     size = abs(x)
-    high, low = _long_log(size)
+    high, low = long_log(size)
     exponent, error = exact_product(y, high)
     usual = exp(exponent, fma(y, low, error))
 

@@ -10,6 +10,7 @@ from algsimp.kernel.codegen.maths import coefficients
 from algsimp.kernel.codegen.maths.floats import (
     at_least,
     at_most,
+    beyond,
     bias,
     copysign,
     has_avx512,
@@ -19,16 +20,17 @@ from algsimp.kernel.codegen.maths.floats import (
     padded_square,
     pick,
     sqrt,
+    with_sign_of,
 )
 
 _REACH = {True: {32: 2.0**18, 64: 2.0**36}, False: {32: 2.0**12, 64: 2.0**20}}
 """How far the reduction is accurate, with FMA and without. Larger arguments go to the C library."""
 
 
-def _reduce(x: Vec) -> tuple[Vec, Vec, Vec]:
+def _reduce(x: Vec) -> tuple[Vec, Vec, Vec | None]:
     """The quadrant, the angle within it, and the lanes that are out of reach."""
     fused = x.emitter.target.fma
-    far = abs(x) > pick(_REACH[fused], x)
+    far = beyond(x, pick(_REACH[fused], x))
     (n, quadrant), r = nearest(x, 2 / math.pi), x
     for piece in pick(coefficients.HALF_PI if fused else coefficients.HALF_PI_UNFUSED, x):
         r = fma(n, -piece, r)
@@ -41,14 +43,14 @@ def _sine_and_cosine(r: Vec) -> tuple[Vec, Vec]:
 
 
 def _is_odd(quadrant: Vec) -> Vec:
-    return (quadrant & 1).ne(0)
+    return (quadrant << (8 * quadrant.dtype.itemsize - 1)).signed < 0
 
 
 def _wave(name: str, x: Vec, paired: bool) -> Vec:
     quadrant, r, far = _reduce(x)
-    if name == "cos":
-        quadrant += 1
     odd = _is_odd(quadrant)
+    if name == "cos":
+        odd, quadrant = ~odd, quadrant + 1
     if has_avx512(x) and not paired:
         # Choosing each coefficient is cheaper than both series, and gives the same bits.
         both = zip(pick(coefficients.COS, x), pick(coefficients.SIN, x), strict=True)
@@ -91,7 +93,7 @@ def _half_angle(x: Vec) -> tuple[Vec, Vec]:
 
 def arcsin(x: Vec) -> Vec:
     outer, angle = _half_angle(x)
-    return copysign(where(outer, fma(angle, -2, math.pi / 2), angle), x)
+    return with_sign_of(x, where(outer, fma(angle, -2, math.pi / 2), angle))
 
 
 def arccos(x: Vec) -> Vec:
@@ -112,7 +114,7 @@ def _first_quadrant(rise: Vec, run: Vec) -> Vec:
 
 
 def arctan(x: Vec) -> Vec:
-    return copysign(_first_quadrant(at_most(abs(x), 2.0**60), x.like(1)), x)
+    return with_sign_of(x, _first_quadrant(at_most(abs(x), 2.0**60), x.like(1)))
 
 
 def arctan2(y: Vec, x: Vec) -> Vec:

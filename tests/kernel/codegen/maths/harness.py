@@ -10,6 +10,7 @@ from llvmlite import binding
 
 from algsimp.ir import build
 from algsimp.ir.node import BOOL, variable, walk
+from algsimp.ir.ops.record import REALS
 from algsimp.kernel.codegen import maths
 from algsimp.kernel.codegen.lanes import Emitter, Vec
 from algsimp.kernel.runtime.target import Target
@@ -19,6 +20,7 @@ binding.initialize_all_asmprinters()
 
 HOST = Target.host()
 ARM = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+AVX512 = Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+fma,+f16c,+avx512dq,+avx512vl,+avx512bw")
 TARGETS = {
     "host": HOST,
     "avx2": Target(HOST.triple, "x86-64-v3", "+avx2,+fma,+f16c"),
@@ -45,7 +47,7 @@ def inputs_of(outputs):
     return sorted((node for node in walk(outputs) if node.op == "input"), key=lambda node: node.name)
 
 
-def module_text(outputs, target, ways, lanes=None):
+def module_text(outputs, target, ways, lanes=None, bounds=REALS):
     order = walk(outputs)
     emitter = Emitter(target, lanes or target.lanes(node.dtype for node in order))
     emit, inputs = emitter.emit, inputs_of(outputs)
@@ -61,7 +63,7 @@ def module_text(outputs, target, ways, lanes=None):
             stored = BYTE if node.dtype == BOOL else node.dtype
             pointers = places(inputs.index(node), stored)
             loads = tuple(emit(f"load {emitter.type(stored)}, ptr {p}, align 1") for p in pointers)
-            values[node] = maths.cast(Vec(emitter, stored, loads), node.dtype)
+            values[node] = maths.cast(Vec(emitter, stored, loads), node.dtype).bounded(*bounds)
         elif node.op == "constant":
             values[node] = emitter.constant(node.number, node.dtype)
         else:
@@ -82,8 +84,8 @@ def module_text(outputs, target, ways, lanes=None):
     ])  # fmt: skip
 
 
-def parsed(outputs, target, ways, lanes=None):
-    module = binding.parse_assembly(module_text(outputs, target, ways, lanes))
+def parsed(outputs, target, ways, lanes=None, bounds=REALS):
+    module = binding.parse_assembly(module_text(outputs, target, ways, lanes, bounds))
     module.triple = target.triple
     module.verify()
     machine = binding.Target.from_triple(target.triple).create_target_machine(
@@ -96,9 +98,9 @@ def parsed(outputs, target, ways, lanes=None):
 
 
 @functools.cache
-def compiled(outputs, target=HOST, ways=2, lanes=None):
+def compiled(outputs, target=HOST, ways=2, lanes=None, bounds=REALS):
     """A function from the inputs' arrays, in the order of their names, to a list of the outputs'."""
-    engine = binding.create_mcjit_compiler(*parsed(outputs, target, ways, lanes))
+    engine = binding.create_mcjit_compiler(*parsed(outputs, target, ways, lanes, bounds))
     pointers = [ctypes.c_void_p] * (len(inputs_of(outputs)) + len(outputs))
     loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, *pointers)(engine.get_function_address("run"))
 

@@ -1,6 +1,7 @@
 """Holds each transcendental form to the bound that the manual states."""
 
 import functools
+import math
 import re
 from pathlib import Path
 
@@ -9,10 +10,12 @@ import numpy as np
 import pytest
 
 from algsimp.ir.node import variable
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import ELEMENTWISE, OPERATORS
+from algsimp.kernel.codegen import maths
 from tests.kernel.codegen.maths import harness
 from tests.kernel.codegen.maths.harness import (
     ARM,
+    AVX512,
     HOST,
     TARGETS,
     compiled,
@@ -35,7 +38,19 @@ TRUTHS = {
     "logaddexp": lambda a, b: max(a, b) + mp.log1p(mp.exp(-abs(a - b))),
     "logaddexp2": lambda a, b: max(a, b) + mp.log1p(mp.power(2, -abs(a - b))) / mp.ln2,
     "erfc": lambda x: mp.erfc(max(-40, min(x, 40))),
+    "ndtr": lambda x: mp.ncdf(max(-60, min(x, 60))),
+    "log_ndtr": lambda x: (
+        mp.log1p(-mp.ncdf(-min(x, 60))) if x > 0 else mp.log(mp.ncdf(x)) if x > -1e15 else -x * x / 2
+    ),
+    "gammaln": lambda x: mp.loggamma(x).real,
+    "logit": lambda x: mp.log(x / (1 - x)),
+    "xlogy": lambda x, y: x * mp.log(y),
+    "xlog1py": lambda x, y: x * mp.log1p(y),
+    "entr": lambda x: -x * mp.log(x),
+    "cosm1": lambda x: -2 * mp.sin(x / 2) ** 2,
 }
+LOOSE_IN_SCIPY = ("gammaln", "scipy_expm1", "cosm1")
+"""SciPy loses these at tiny arguments or beside 1, so only mpmath judges them there."""
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 each_dtype = pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
@@ -85,8 +100,11 @@ def cases(op, dtype):
     columns = [np.concatenate(pair) for pair in zip(specials, arguments(op, dtype, 100), strict=True)]
     inside = np.all([np.isfinite(x) & (x != 0) for x in columns], axis=0)
     inside &= np.isfinite(OPERATORS[op].evaluate(*columns))
+    if op.startswith("gamma"):  # the rest is the C library's
+        inside &= columns[0] > 0
     columns = [x[inside] for x in columns]
-    truth = TRUTHS.get(op) or getattr(mp, op.replace("arc", "a"))
+    name = op.removeprefix("scipy_")
+    truth = TRUTHS.get(name) or getattr(mp, name.replace("arc", "a"))
     with mp.workprec(90):
         exact = [truth(*map(mp.mpf, row)) for row in zip(*[x.tolist() for x in columns], strict=True)]
         rounded = np.array(list(map(float, exact))).astype(dtype)
@@ -103,7 +121,10 @@ def assert_within_bound(op, dtype, run):
 
 
 def test_every_inexact_operator_has_a_bound():
-    assert set(BOUNDS) == {op.name for op in OPERATORS.values() if op.rounds and op.kind == "elementwise"}
+    curves = [op for op in ELEMENTWISE if op.rounds]
+    assert set(BOUNDS) == {
+        op.name for op in curves if maths.has_form(node_of(op.name, *[DOUBLE] * op.arity), HOST)
+    }
 
 
 @each_target
@@ -124,6 +145,8 @@ def test_float32_beside_float64(op):
 def test_special_values_and_range(op, dtype, target):
     operator, run = OPERATORS[op], form(op, dtype, harness.runnable(target))
     columns = every_pair(*[special_values(dtype)] * operator.arity)
+    if op in LOOSE_IN_SCIPY:
+        columns = [x[~((abs(x) < 1e-30) & (x != 0) | (abs(x - 1) < 1e-6) & (x != 1))] for x in columns]
     want, (have,) = operator.evaluate(*columns), run(*columns)
     fixed = ~np.isfinite(want) | (want == 0) | ((want == 1) & np.all(np.equal(columns, 0), axis=0))
     if op.startswith("logaddexp"):  # its zeros are sums that happen to cancel
@@ -172,9 +195,34 @@ def test_flags_tell_of_overflow_and_underflow_alone(op, dtype, target):
     assert not run.flags
     for flag, lost in (("overflow", np.isinf(want)), ("underflow", want == 0)):
         lost &= np.all([abs(z) > 1 for z in columns], axis=0)
+        if op in ("gamma", "gammaln", "entr"):  # their infinities on the left are no overflows
+            lost &= columns[0] > 0
         for k in np.flatnonzero(lost):
             run(*[z[k : k + 1] for z in columns])
             assert flag in run.flags, [z[k] for z in columns]
+
+
+@each_dtype
+def test_gamma_gives_factorials_exactly(dtype):
+    x = np.arange(1, 12, dtype=dtype)
+    assert form("gamma", dtype)(x)[0].tolist() == list(map(math.factorial, range(11)))
+
+
+@each_dtype
+@each_op
+def test_known_bounds_change_no_bits(op, dtype):
+    """With bounds, a form skips its tests for rare arguments. NaN is within all bounds."""
+    operator, rng = OPERATORS[op], np.random.default_rng(0)
+    for low, high in ((1e-3, 0.9), (-30, 70)):
+        columns = [
+            np.append(rng.uniform(low, high, 500), [low, high, np.nan]).astype(dtype)
+            for _ in range(operator.arity)
+        ]
+        node = node_of(op, *[dtype] * operator.arity)
+        (have,) = compiled((node,), ways=1, bounds=(low * 1.01 if low < 0 else low * 0.99, high * 1.01))(
+            *columns
+        )
+        np.testing.assert_array_equal(have, form(op, dtype)(*columns)[0])
 
 
 @each_dtype
@@ -200,7 +248,10 @@ def test_power_with_one_exponent(exponent, dtype, constant):
 
 
 @each_dtype
-def test_compiles_for_aarch64(dtype):
+@pytest.mark.parametrize(
+    ("target", "instruction"), [(ARM, r"fmla\s+v\d+\.(4s|2d)"), (AVX512, r"vscalefp[sd]\s+%zmm")]
+)
+def test_compiles_for_other_processors(dtype, target, instruction):
     nodes = tuple(node_of(op, *[dtype] * OPERATORS[op].arity) for op in BOUNDS)
-    module, machine = harness.parsed(nodes, ARM, ways=1)
-    assert re.search(r"fmla\s+v\d+\.(4s|2d)", machine.emit_assembly(module))
+    module, machine = harness.parsed(nodes, target, ways=1)
+    assert re.search(instruction, machine.emit_assembly(module))

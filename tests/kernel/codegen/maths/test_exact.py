@@ -7,14 +7,13 @@ from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import constant, variable, walk
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import ELEMENTWISE
 from algsimp.ir.program import Program, Spec
 from algsimp.kernel.codegen import maths
 from tests.kernel.codegen.maths import harness
 from tests.kernel.codegen.maths.harness import ARM, HOST, TARGETS, node_of
 
 DTYPES = [np.dtype(code) for code in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")]
-ELEMENTWISE = [op for op in OPERATORS.values() if op.kind == "elementwise" and op.name != "astype"]
 
 
 def exact_nodes(dtype, target):

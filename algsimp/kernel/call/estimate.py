@@ -1,0 +1,36 @@
+"""Estimates how long a call takes, its guard included. The weights were measured on float64 kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from algsimp.contract.checks import guard_checks
+from algsimp.contract.guard import Guard
+from algsimp.ir.node import Node, make, walk
+from algsimp.ir.program import Program
+
+_ON_THE_DIVIDER = ("divide", "reciprocal", "sqrt")
+_DIVIDER_WEIGHT = 2.6
+"""Their costs allow for other work that hides much of their time. Alone they take this much more."""
+_FORM_WEIGHT = 2.6
+"""The same for a transcendental function, beside additions that are fused with products."""
+_KNOWN_BOUNDS_WEIGHT = 0.88
+"""Under a guard, most forms know their operand's range, and skip their tests for rare arguments."""
+_OVERLAP = 0.75
+"""The share of the quicker unit's work that is done while the slower one runs."""
+_CHECK_WEIGHT = 1.5
+"""A running minimum or maximum competes with products for the same ports, and takes a register."""
+
+
+def kernel_time(program: Program, guard: Guard | None, cost: Callable[[Node], float]) -> float:
+    """In the units of `cost`, which prices a node in additions."""
+    tested = [check.node for check in guard_checks(program, guard).values] if guard else []
+    divider, others = 0.0, _CHECK_WEIGHT * sum(cost(make("absolute", (node,))) for node in tested)
+    for node in walk([*program.outputs, *tested]):
+        if node.op in _ON_THE_DIVIDER:
+            divider += _DIVIDER_WEIGHT * cost(node)
+        elif node.operator.rounds and node.operator.kind == "elementwise":
+            others += _FORM_WEIGHT * (_KNOWN_BOUNDS_WEIGHT if guard else 1) * cost(node)
+        else:
+            others += cost(node)
+    return divider + others - _OVERLAP * min(divider, others)

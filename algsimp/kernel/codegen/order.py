@@ -1,0 +1,74 @@
+"""The order in which a loop computes its values. LLVM keeps it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from algsimp.ir.node import Node
+from algsimp.kernel.schedule.graph import Value
+from algsimp.kernel.schedule.phases import Nest
+from algsimp.kernel.schedule.stages import is_heavy
+
+CHAINS = 4
+"""How many registers a series runs on at once. With fewer the processor waits, and more would be spilled."""
+
+
+def batches(nest: Nest, size: int) -> list[list[Value]]:
+    """Each value alone, but for heavy forms: up to `size` that are alike and independent come together."""
+    order, batch_of = _checks_first(nest), _like_forms(nest.body, size)
+    waiting, found = set(order), list[list[Value]]()
+    pending = order[::-1]
+    while pending:
+        if (value := pending[-1]) not in waiting:
+            pending.pop()
+            continue
+        batch = batch_of.get(value, [value])
+        needed = [
+            edge.value
+            for member in batch
+            for edge in member.operands
+            if edge.value in waiting and edge not in nest.loads
+        ]
+        if needed:
+            pending += reversed(needed)
+        else:
+            found.append(batch)
+            waiting.difference_update(batch)
+    return found
+
+
+def _like_forms(body: Sequence[Value], size: int) -> dict[Value, list[Value]]:
+    """Forms are independent if equally many heavy ones lie on the longest paths to them."""
+    depth: dict[Value, int] = {}
+    kinds = defaultdict[Hashable, list[Value]](list)
+    for value in body:
+        depth[value] = max([depth.get(edge.value, 0) for edge in value.operands], default=0) + is_heavy(value)
+        if is_heavy(value):
+            kinds[depth[value], form_name(value.node)].append(value)
+    groups = [alike[k : k + size] for alike in kinds.values() for k in range(0, len(alike), size)]
+    return {value: group for group in groups for value in group}
+
+
+def form_name(node: Node) -> str:
+    """All that a vector form asks of its node."""
+    operands = [f"{x.number}.{x.dtype}.{bool(x.shape)}" for x in node.args]
+    return " ".join([node.op, *operands, *dict(node.attrs)])
+
+
+def _checks_first(nest: Nest) -> list[Value]:
+    """The body, with what only checks need done as early as it can be, so its operands need not stay live."""
+    needed = set(nest.stores)
+    for value in reversed(nest.body):
+        if value in needed:
+            needed.update(edge.value for edge in value.operands)
+    place: dict[Value, int] = {}
+    for k, value in enumerate(nest.body):
+        if value in needed:
+            place[value] = k
+            for edge in value.operands:
+                place.setdefault(edge.value, k)
+    for value in nest.body:
+        if value not in needed:
+            place[value] = max([place.get(edge.value, -1) for edge in value.operands], default=-1)
+    return sorted(nest.body, key=place.__getitem__)
