@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from algsimp.ir.node import Node, walk
@@ -22,7 +23,7 @@ _STEPS: dict[str, type[Reshaper]] = {
     "distribute_scales": Distributor,
     "pull_factors": Factorer,
 }
-_LARGE_PROGRAM, _CLEAR_GAIN = 120, 0.85
+_LARGE_PROGRAM, _CLEAR_GAIN = 80, 0.85
 """In a program of more nodes than this, a first form that costs at most this share of it is not beaten."""
 
 
@@ -36,17 +37,18 @@ def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidat
     collector = Collector(outputs, context, context.fixed, through_shared=True)
     forms = _forms(outputs, collector, context)
     yield (first := next(forms))
-    is_large = len(collector.terms) > _LARGE_PROGRAM and not context.budget.thorough
-    is_settled = is_large and first.cost <= _CLEAR_GAIN * context.own_cost(outputs)
-    if not is_settled:
+    thorough = context.budget.thorough
+    is_settled = not thorough and first.cost <= _CLEAR_GAIN * context.own_cost(outputs)
+    is_large = len(collector.uses) > _LARGE_PROGRAM
+    if thorough or (collector.has_shared and not (is_settled and is_large)):
         yield from forms
     # What a fixed node computes on its way is free to use, but only as it stands.
-    reached = (node for node in collector.terms if node in context.fixed and node not in context.paid)
+    reached = (node for node in collector.uses if node in context.fixed and node not in context.paid)
     computed = {node for node in walk(reached) if node.args}
     reuses = any(node not in context.fixed for node in computed.intersection(collector.uses))
-    if (reuses or (collector.has_shared and not is_settled)) and not context.out_of_time():
+    if (reuses or (collector.has_shared and not (is_settled and is_large))) and not context.out_of_time():
         collector = Collector(outputs, context, context.fixed | computed, through_shared=False)
-        yield from _forms(outputs, collector, context)
+        yield from itertools.islice(_forms(outputs, collector, context), None if thorough else 1)
 
 
 def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> Iterator[Candidate]:
@@ -60,7 +62,7 @@ def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> I
         roots = {node: reshaper.term(terms[node], node.dtype) for node in outputs}
         if reshaper.changed:
             unfactored = (terms, used) if name == "pull_factors" else None
-            terms = {node: reshaper.term(term, node.dtype) for node, term in terms.items()} | roots
+            terms = {node: new for node, term in terms.items() if (new := reshaper.found(term, node.dtype))} | roots
             used = [*used, name]
     yield _emitted(outputs, terms, collector, used, context)
     if unfactored:

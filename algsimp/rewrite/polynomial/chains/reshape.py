@@ -17,6 +17,7 @@ class Reshaper:
         self.uses = live_atoms(roots)
         self.changed = False
         self._new: dict[Atom, Term] = {}
+        self._terms: dict[tuple[Term, DType], Term] = {}
         self.private: set[Atom] = set()
         """New atoms with one reader."""
 
@@ -67,14 +68,22 @@ class Reshaper:
     def new_product(self, term: Term, dtype: DType) -> Term:
         return term
 
+    def found(self, old: Term, dtype: DType) -> Term | None:
+        """What became of a term that the roots hold, or of one that is a single atom."""
+        atom = old.lone_atom if old.coefficient == 1 else None
+        return self._terms.get((old, dtype)) or (self._new.get(atom, old) if atom else None)
+
     def term(self, old: Term, dtype: DType) -> Term:
+        if known := self._terms.get((old, dtype)):
+            return known
         changed = [power for power in old.powers if power[0] in self._new]
         term = old
         for atom, exponent in changed:
             new = self._new[atom]
             rest = Term(term.coefficient, tuple([power for power in term.powers if power[0] is not atom]))
             term = self._spliced(rest, new, exponent, atom) or self._beside(rest, new, exponent, atom)
-        return self.new_product(term, dtype)
+        term = self._terms[old, dtype] = self.new_product(term, dtype)
+        return term
 
     def _spliced(self, rest: Term, new: Term, exponent: float, atom: Atom) -> Term | None:
         """The new factors join the reader's own, unless each would then need a power or a root."""

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges
 from algsimp.analysis.facts import Facts
 from algsimp.analysis.sums import PROTECTED, SUMS
@@ -97,6 +98,10 @@ class _Chooser:
         return count_uses(walk(self._outputs), self._outputs)
 
     @functools.cached_property
+    def _domain(self) -> Domain:
+        return Domain(self._outputs, self._facts)
+
+    @functools.cached_property
     def _critical_zeros(self) -> dict[Node, bool]:
         return Edges(list(self._uses), self._facts).critical_zeros
 
@@ -117,10 +122,8 @@ class _Chooser:
             node = self._normalised(form.node, form.generators.leaves, freed)
             if (price := self._price(node, freed)) < written:
                 ranked.append((price, form._replace(node=node)))
-        if ranked:
-            written = self._price(self._normalised(part.root, part.variables, freed), freed)
-        for price, form in sorted(ranked, key=lambda pair: pair[0]):
-            if price < written and (proposal := self._accepted(part, form)):
+        for _, form in sorted(ranked, key=lambda pair: pair[0]):
+            if proposal := self._accepted(part, form):
                 return proposal
         return None
 
@@ -202,7 +205,9 @@ class _Chooser:
                 or new_sums != 1  # it factors, or it is a product of the written sums
                 or _keeps_differences(expansion, generators, lowest.top)
             )
-            if may_open or generators.angles or generators.exponents:
+            has_identities = bool(generators.angles or generators.exponents)
+            is_new = fully or has_identities or expansion.is_reshaped or new_sums > 1 or lowest.below != quotient.below
+            if is_new and (may_open or has_identities):
                 for node in speller.forms(lowest, scale, factors):
                     if node is not root and (may_open or _is_one_term(node, expansion)):
                         yield _Form(node, lowest, expansion, generators)
@@ -213,7 +218,7 @@ class _Chooser:
         conditions = self._conditions(form, set(order))
         if context.mode == "fast":
             return _Proposal(node, conditions)
-        if conditions and (context.unconditional or not context.domain.may_assume(root)):
+        if conditions and (context.unconditional or not self._domain.may_assume(root)):
             return None
         leaves = {leaf: self._facts[leaf] for leaf in form.generators.leaves}
         if not self._keeps_edges(root, form, leaves) or not checks.stays_in_range(
@@ -274,7 +279,7 @@ class _Chooser:
             and not checks.is_finite_at_zeros(root, form.node, absorbed, leaves)
         ):
             return False
-        return self._context.domain.is_strict(root)
+        return self._domain.is_strict(root)
 
 
 def _is_one_term(form: Node, expansion: Expansion) -> bool:

@@ -23,6 +23,8 @@ class Expansion:
         """Monic polynomials that the program already computes, each with that node and its exact value."""
         self.divisors: dict[Node, Quotient] = {}
         self.terms_cancel = False
+        self.is_reshaped = False
+        """Like terms merged, fractions were added, or a difference was opened. The normal forms do none of it."""
         for node, value in generators.values.items():
             self._record(node, value)
         self.values = evaluate_nodes([root], self._value, dict(generators.values), keep=True)
@@ -40,10 +42,14 @@ class Expansion:
         if node.op in SUMS:
             total, cancels = operands[0].plus(operands[1] if node.op == "add" else operands[1].negated())
             self.terms_cancel |= cancels
+            apart = sum(len(operand.top) for operand in operands)
+            self.is_reshaped |= bool(total.below or node.attrs and apart > 2) or len(total.top) < apart
             self._record(node, total)
             return total
         if node.op == "multiply":
-            return operands[0].times(operands[1])
+            product = operands[0].times(operands[1])
+            self.is_reshaped |= len(product.top) < len(operands[0].top) * len(operands[1].top)
+            return product
         if node.op == "divide":
             return operands[0].times(self._inverse(node.args[1], operands[1]))
         exponent = 2 if node.op == "square" else int(node.args[1].number)
