@@ -76,6 +76,11 @@ class Collector:
             self.terms[node] = self.adder.closed(self._open.pop(node), node.dtype, self._facts[node])
         return self.terms[node]
 
+    def is_finite_in_domain(self, atom: Atom) -> bool:
+        """Whether the program's result is finite only where the atom is."""
+        nodes = (node for node, term in self.terms.items() if term == of(atom))
+        return any(self._context.domain.facts[node].finite for node in nodes)
+
     def _collect(self, node: Node) -> Term | OpenSum:
         context, dtype = self._context, node.dtype
         algebraic = dtype.kind in "iu" or (dtype.kind == "f" and context.mode != "exact")

@@ -14,6 +14,9 @@ _MOST_TERMS = 64
 
 
 class Distributor(Reshaper):
+    def has_work(self) -> bool:
+        return any(atom.kind == "sum" and count == 1 for atom, count in self.uses.items())
+
     def new_product(self, term: Term, dtype: DType) -> Term:
         if term.lone_atom and abs(term.coefficient) == 1:
             return term

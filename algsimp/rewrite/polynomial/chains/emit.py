@@ -32,6 +32,8 @@ class Emitter:
     ) -> None:
         """With `whole_powers`, a power is written as one, and not as products and roots."""
         self._whole_powers = whole_powers
+        self.negates = False
+        """Whether it wrote a negation."""
         self._algebra, self._planner = algebra, Planner(settle)
         self._uses = live_atoms([term for term, _ in roots])
         self._atoms: dict[Atom, Plan] = {}
@@ -150,6 +152,7 @@ class Emitter:
             cells[()].append((self._number(coefficient, dtype), False))
             coefficient = 1
         plan, _ = _by_shape(cells, functools.partial(self._multiplied, dtype))
+        self.negates |= coefficient == -1
         return planner.apply("negative", plan) if coefficient == -1 else plan
 
     def _absorbing(self, term: Term, dtype: DType) -> Atom | None:

@@ -8,10 +8,14 @@ from algsimp.rewrite.polynomial.chains.reshape import Reshaper
 from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term, of
 
 _MOST_MULTIPLE = 12
+"""A higher power takes more products, and rounds more, than is worth one exponential."""
+_RATIO_TOLERANCE = 4e-16
+"""Two ulps, by which `x/10` and `3*x/10` can miss being multiples."""
 
 
 class ExponentialSharer(Reshaper):
-    def run(self) -> None:
+    def has_work(self) -> bool:
+        """Finds the exponentials that are powers of others."""
         families: dict[tuple[Powers, str], list[Atom]] = defaultdict(list)
         for atom in self.uses:
             if atom.kind == "call" and atom.label[0] == "exp" and atom.parts[0].powers:
@@ -24,15 +28,16 @@ class ExponentialSharer(Reshaper):
                     self._multiples[atom] = found
                 else:
                     bases.append(atom)
-        if self._multiples:
-            super().run()
+        return bool(self._multiples)
 
     def _multiple(self, atom: Atom, base: Atom) -> tuple[Atom, int] | None:
         ratio = atom.parts[0].coefficient / base.parts[0].coefficient
-        if abs(ratio) > _MOST_MULTIPLE or abs(ratio - round(ratio)) > 4e-16 * abs(ratio):
+        if abs(ratio) > _MOST_MULTIPLE or abs(ratio - round(ratio)) > _RATIO_TOLERANCE * abs(ratio):
             return None
         # A positive power leaves the dtype's range only where the exponential itself does.
+        # A negative one is zero where the base overflows, which matters only if that leaves the result finite.
         in_range = ratio > 0 or self.algebra.is_tame(of(atom), atom.dtype)
+        in_range = in_range or (round(ratio) == -1 and self.collector.is_finite_in_domain(base))
         return (base, round(ratio)) if in_range else None
 
     def new_call(self, atom: Atom, parts: tuple[Term, ...]) -> Term:

@@ -19,6 +19,7 @@ from algsimp.rewrite.polynomial.chains.terms import (
     Powers,
     Term,
     cell_of,
+    of,
     powers_digest,
     rounded,
     sorted_powers,
@@ -55,8 +56,13 @@ class Factorer(Reshaper):
                 terms.update(dict.fromkeys(atoms, len(total.parts)))
         return {atom: count / terms[atom] for atom, count in held.items()}
 
+    def has_work(self) -> bool:
+        return any(atom.kind == "sum" and _may_factor(atom.parts) for atom in self.uses)
+
     def new_sum(self, atom: Atom, parts: tuple[Term, ...]) -> Term:
         dtype = atom.dtype
+        if parts == atom.parts and not _may_factor(parts):
+            return of(atom)
         if not atom.protected:
             terms = [Term(c, powers) for powers, c in self.flattened(parts, dtype).items()]
             factored = self._factored(terms, dtype, 0)
@@ -193,6 +199,14 @@ class Factorer(Reshaper):
             if after < before
             else None
         )
+
+
+def _may_factor(terms: Sequence[Term]) -> bool:
+    """Whether two terms share an atom or a coefficient, or a term is itself a sum whose terms might."""
+    keys: list[Atom | float] = [atom for term in terms for atom, _ in term.powers]
+    keys += [abs(term.coefficient) for term in terms if abs(term.coefficient) != 1]
+    nested = (atom for term in terms if (atom := term.lone_atom))
+    return len(set(keys)) < len(keys) or any(atom.kind == "sum" and not atom.protected for atom in nested)
 
 
 def _groups(terms: list[Term], *, by_shape: bool) -> list[Group]:

@@ -15,7 +15,7 @@ from algsimp.rewrite.polynomial.chains.factor import Factorer
 from algsimp.rewrite.polynomial.chains.order import powers_are_cheap
 from algsimp.rewrite.polynomial.chains.reshape import Reshaper
 from algsimp.rewrite.polynomial.chains.signs import without_negations
-from algsimp.rewrite.polynomial.chains.terms import Term, of
+from algsimp.rewrite.polynomial.chains.terms import Term, live_atoms, of
 from algsimp.rewrite.rulebook.fold import fit
 
 _STEPS: dict[str, type[Reshaper]] = {
@@ -23,8 +23,8 @@ _STEPS: dict[str, type[Reshaper]] = {
     "distribute_scales": Distributor,
     "pull_factors": Factorer,
 }
-_LARGE_PROGRAM, _CLEAR_GAIN = 80, 0.85
-"""In a program of more nodes than this, a first form that costs at most this share of it is not beaten."""
+_SETTLING_GAINS = ((80, 0.85), (250, 1.0))
+"""In a program of more nodes than this, a first form that costs at most this share of it is seldom beaten."""
 
 
 def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
@@ -37,16 +37,15 @@ def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidat
     collector = Collector(outputs, context, context.fixed, through_shared=True)
     forms = _forms(outputs, collector, context)
     yield (first := next(forms))
-    thorough = context.budget.thorough
-    is_settled = not thorough and first.cost <= _CLEAR_GAIN * context.own_cost(outputs)
-    is_large = len(collector.uses) > _LARGE_PROGRAM
-    if thorough or (collector.has_shared and not (is_settled and is_large)):
+    thorough, size = context.budget.thorough, len(collector.uses)
+    shares = [share for nodes, share in _SETTLING_GAINS if size > nodes and not thorough]
+    may_gain = collector.has_shared and not (shares and first.cost <= shares[-1] * context.own_cost(outputs))
+    if may_gain or thorough:
         yield from forms
     # What a fixed node computes on its way is free to use, but only as it stands.
-    reached = (node for node in collector.uses if node in context.fixed and node not in context.paid)
-    computed = {node for node in walk(reached) if node.args}
-    reuses = any(node not in context.fixed for node in computed.intersection(collector.uses))
-    if (reuses or (collector.has_shared and not (is_settled and is_large))) and not context.out_of_time():
+    computed = {node for node in walk(context.fixed.intersection(collector.uses) - context.paid) if node.args}
+    reuses = not computed.intersection(collector.uses) <= context.fixed
+    if (reuses or may_gain) and not context.out_of_time():
         collector = Collector(outputs, context, context.fixed | computed, through_shared=False)
         yield from itertools.islice(_forms(outputs, collector, context), None if thorough else 1)
 
@@ -54,16 +53,17 @@ def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidat
 def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> Iterator[Candidate]:
     terms, used = collector.terms, collector.used
     unfactored = None
+    uses = live_atoms([terms[node] for node in outputs])
     for name, step in _STEPS.items():
-        if not context.does(name):
+        if not context.does(name) or not (reshaper := step(collector, uses)).has_work():
             continue
-        reshaper = step(collector.adder, collector.algebra, [terms[node] for node in outputs])
         reshaper.run()
         roots = {node: reshaper.term(terms[node], node.dtype) for node in outputs}
         if reshaper.changed:
             unfactored = (terms, used) if name == "pull_factors" else None
-            terms = {node: new for node, term in terms.items() if (new := reshaper.found(term, node.dtype))} | roots
-            used = [*used, name]
+            terms = {node: new for node, term in terms.items() if (new := reshaper.found(term, node.dtype))}
+            terms |= roots
+            used, uses = [*used, name], live_atoms(roots.values())
     yield _emitted(outputs, terms, collector, used, context)
     if unfactored:
         yield _emitted(outputs, unfactored[0], collector, unfactored[1], context)
@@ -80,9 +80,8 @@ def _emitted(
     )
     replaces = {old: new for old, term in terms.items() if (new := emitter.node(term, old.dtype))}
     new_outputs = emitter.outputs
-    if context.mode != "exact" and (
-        signed := without_negations(new_outputs, collector.leaves | context.as_written, context.settle)
-    ):
+    if emitter.negates and context.mode != "exact":
+        signed = without_negations(new_outputs, collector.leaves | context.as_written, context.settle)
         replaces = {old: signed.get(new, new) for old, new in replaces.items()}
         new_outputs = [signed[new] for new in new_outputs]
     conditions = list(collector.conditions)

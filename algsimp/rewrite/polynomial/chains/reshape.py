@@ -5,21 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from algsimp.ir.node import DType
-from algsimp.rewrite.polynomial.chains.sums import Adder
-from algsimp.rewrite.polynomial.chains.terms import Algebra, Atom, Term, live_atoms, of, sorted_powers
+from algsimp.rewrite.polynomial.chains.collect import Collector
+from algsimp.rewrite.polynomial.chains.terms import Atom, Term, of, sorted_powers
 
 
 class Reshaper:
     """Subclasses override `new_sum`, `new_product` or `new_call`."""
 
-    def __init__(self, adder: Adder, algebra: Algebra, roots: Sequence[Term]) -> None:
-        self.adder, self.algebra = adder, algebra
-        self.uses = live_atoms(roots)
+    def __init__(self, collector: Collector, uses: dict[Atom, int]) -> None:
+        """`uses` is what `live_atoms` gives for the roots."""
+        self.collector, self.adder, self.algebra = collector, collector.adder, collector.algebra
+        self.uses = uses
         self.changed = False
         self._new: dict[Atom, Term] = {}
         self._terms: dict[tuple[Term, DType], Term] = {}
         self.private: set[Atom] = set()
         """New atoms with one reader."""
+
+    def has_work(self) -> bool:
+        """A quick test, which is false only if `run` would change nothing."""
+        return True
 
     def run(self) -> None:
         for atom, count in self.uses.items():

@@ -15,10 +15,8 @@ _DEEPEST = 12
 def without_negations(
     outputs: Sequence[Node], stop: Container[Node], settle: Callable[[Node], Node]
 ) -> dict[Node, Node]:
-    """The new form of each node under `outputs`, or nothing if none negates. Those in `stop` stay."""
+    """The new form of each node under `outputs`. Those in `stop` stay as they are."""
     order = walk(outputs, stop=stop)
-    if not any(node.op == "negative" and node not in stop for node in order):
-        return {}
     uses = count_uses(order, outputs)
     private: set[Node] = set()
     """New nodes that have one reader, and so can be replaced by their negatives."""

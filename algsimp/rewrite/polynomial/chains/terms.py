@@ -371,7 +371,8 @@ class Algebra:
 
 def _proportions(parts: Sequence[Term], dtype: DType) -> Hashable:
     """A key that is equal for sums that are multiples of each other. None where no multiple is sought."""
-    if dtype.kind != "f" or dtype.itemsize == 2 or not all(part.coefficient for part in parts):
+    sizes = {abs(part.coefficient) for part in parts}
+    if dtype.kind != "f" or dtype.itemsize == 2 or len(sizes) < 2 or 0 in sizes:
         return None
     first = parts[0].coefficient
     return dtype, *[(f"{part.coefficient / first:.4e}", part.powers) for part in parts]

@@ -24,7 +24,12 @@ from algsimp.rewrite.polynomial.proposals import checks
 from algsimp.rewrite.polynomial.proposals.expansion import Expansion
 from algsimp.rewrite.polynomial.proposals.generators import Generators
 from algsimp.rewrite.polynomial.proposals.parts import Part, find_parts
-from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, TooLargeError
+from algsimp.rewrite.polynomial.proposals.quotients import (
+    Polynomial,
+    Quotient,
+    TooLargeError,
+    may_repeat_a_factor,
+)
 from algsimp.rewrite.polynomial.proposals.spelling import Speller
 from algsimp.rewrite.polynomial.proposals.trigonometric import reductions
 from algsimp.rewrite.rulebook.fold import fit, rebuilt
@@ -122,8 +127,10 @@ class _Chooser:
             node = self._normalised(form.node, form.generators.leaves, freed)
             if (price := self._price(node, freed)) < written:
                 ranked.append((price, form._replace(node=node)))
-        for _, form in sorted(ranked, key=lambda pair: pair[0]):
-            if proposal := self._accepted(part, form):
+        if ranked:
+            written = self._price(self._normalised(part.root, ranked[0][1].generators.leaves, freed), freed)
+        for price, form in sorted(ranked, key=lambda pair: pair[0]):
+            if price < written and (proposal := self._accepted(part, form)):
                 return proposal
         return None
 
@@ -188,29 +195,30 @@ class _Chooser:
     def _spelled(self, root: Node, expansion: Expansion, generators: Generators) -> Iterator[_Form]:
         fully = powers_are_cheap(self._context.price)
         speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
+        has_identities = bool(generators.angles or generators.exponents)
         quotients = [expansion.quotient]
         for reduced in reductions(expansion.quotient, generators.angles) if generators.angles else ():
             quotients += [reduced] * (reduced not in quotients)
         for quotient in quotients:
             lowest = quotient.in_lowest_terms()
+            cancels = lowest.below != quotient.below
+            if not (
+                fully or has_identities or cancels or expansion.is_reshaped or may_repeat_a_factor(lowest.top)
+            ):
+                continue
             scale, factors = speller.factored(lowest)
-            new_sums = sum(
-                k for f, k in factors.items() if k > 0 and len(f) > 1 and f not in expansion.written
-            )
+            new_sums = [k for f, k in factors.items() if k > 0 and len(f) > 1 and f not in expansion.written]
             may_open = (
                 self._context.mode == "fast"
+                or cancels
                 or expansion.terms_cancel
-                or lowest.below != quotient.below
                 or len(quotient.top) < len(expansion.quotient.top)
-                or new_sums != 1  # it factors, or it is a product of the written sums
+                or sum(new_sums) != 1  # it factors, or it is a product of the written sums
                 or _keeps_differences(expansion, generators, lowest.top)
             )
-            has_identities = bool(generators.angles or generators.exponents)
-            is_new = fully or has_identities or expansion.is_reshaped or new_sums > 1 or lowest.below != quotient.below
-            if is_new and (may_open or has_identities):
-                for node in speller.forms(lowest, scale, factors):
-                    if node is not root and (may_open or _is_one_term(node, expansion)):
-                        yield _Form(node, lowest, expansion, generators)
+            for node in speller.forms(lowest, scale, factors) if may_open or has_identities else ():
+                if node is not root and (may_open or _is_one_term(node, expansion)):
+                    yield _Form(node, lowest, expansion, generators)
 
     def _accepted(self, part: Part, form: _Form) -> _Proposal | None:
         context, root, node = self._context, part.root, form.node

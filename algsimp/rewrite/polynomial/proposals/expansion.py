@@ -43,7 +43,9 @@ class Expansion:
             total, cancels = operands[0].plus(operands[1] if node.op == "add" else operands[1].negated())
             self.terms_cancel |= cancels
             apart = sum(len(operand.top) for operand in operands)
-            self.is_reshaped |= bool(total.below or node.attrs and apart > 2) or len(total.top) < apart
+            self.is_reshaped |= (
+                len(total.top) < apart or bool(node.attrs and apart > 2) or all(q.below for q in operands)
+            )
             self._record(node, total)
             return total
         if node.op == "multiply":
@@ -58,6 +60,7 @@ class Expansion:
 
     def _inverse(self, node: Node, value: Quotient) -> Quotient:
         self.divisors[node] = value
+        self.is_reshaped |= bool(value.below) or len(value.top) == 2 and abs(value.top.LC) != 1
         if node.op in SUMS and not value.below and len(value.top) > 1:
             self.written[value.top.monic()] = node, value.top  # a divisor keeps its own rounding
             return value.inverse()

@@ -21,7 +21,7 @@ Factors: TypeAlias = "Counter[Polynomial]"
 _MOST_FACTORED_TERMS, _MOST_FACTORED_HEIGHT = 21, 10**6
 """Factoring is slow, and a polynomial with many terms or with measured coefficients has no factors."""
 _PRIME, _SEED = 2**31 - 1, 48271
-"""The prime is above every denominator that is factored, and the seed is arbitrary."""
+"""Any large prime and any seed will do."""
 
 
 class TooLargeError(Exception):
@@ -88,17 +88,21 @@ def factorise(polynomial: Polynomial, *, fully: bool) -> tuple[Polynomial, Facto
     height = max(max(abs(c.numerator), c.denominator) for c in monic.values())
     can_factor = len(monic) <= _MOST_FACTORED_TERMS and height <= _MOST_FACTORED_HEIGHT
     factors = Counter({monic: 1})
-    if can_factor and (fully or (len(monic) > 2 and _may_repeat_a_factor(monic))):
+    if can_factor and (fully or may_repeat_a_factor(monic)):
         _, found = monic.factor_list() if fully else monic.sqf_list()
         factors = Counter({factor.monic(): k for factor, k in found})
     return polynomial.ring.ground_new(polynomial.LC), factors
 
 
-def _may_repeat_a_factor(polynomial: Polynomial) -> bool:
+def may_repeat_a_factor(polynomial: Polynomial) -> bool:
     """A quick test on its image in one variable modulo a prime, with numbers for the other variables."""
     from sympy import ZZ
     from sympy.polys.galoistools import gf_sqf_p, gf_strip
 
+    if not 2 < len(polynomial) <= _MOST_FACTORED_TERMS or any(
+        c.denominator % _PRIME == 0 for c in polynomial.values()
+    ):
+        return False
     degrees = polynomial.degrees()
     place = degrees.index(max(degrees))
     image = [0] * (degrees[place] + 1)
