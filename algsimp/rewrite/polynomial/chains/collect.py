@@ -37,6 +37,7 @@ class Collector:
         self.terms: dict[Node, Term] = {}
         self._open: dict[Node, OpenSum] = {}
         self.used = ["collect_terms"]
+        self._as_written, self._assuming = context.as_written, set[Node]()
         order = walk(outputs, stop=leaves)
         self.uses = count_uses(order, outputs)
         self.has_shared = any(count > 1 and node.op in _SHAREABLE for node, count in self.uses.items())
@@ -44,16 +45,27 @@ class Collector:
             if node in leaves and is_float_sum(node) and context.mode == "safe":
                 self._recognise(node)
         self._collect_all(order)
+        while self._assuming - self._as_written:  # start again, without the steps that may assume nothing
+            self._as_written = self._as_written | self._assuming
+            self.terms, self._open, self.algebra.assumed = {}, {}, []
+            self._collect_all(order)
         for node in outputs:
             self.term(node)
 
     def _collect_all(self, order: Sequence[Node]) -> None:
         for node in order:
+            assumed = len(self.algebra.assumed)
             value = self._collect(node)
+            if len(self.algebra.assumed) > assumed and not self._may_assume(node):
+                self._assuming.add(node)
             if isinstance(value, dict):
                 self._open[node] = value
             else:
                 self.terms[node] = value
+
+    def _may_assume(self, node: Node) -> bool:
+        """Not where no guard runs, nor where `fmax` or its like gives the node's NaN a meaning."""
+        return not self._context.unconditional and self._context.domain.may_assume(node)
 
     def _recognise(self, fixed: Node) -> None:
         """Lets a short fixed sum stand for any multiple of it, so that it can still cancel."""
@@ -91,7 +103,7 @@ class Collector:
             if number is not None and math.isfinite(number):
                 return Term(number)
             return of(self.algebra.leaf(node, self._facts[node]))
-        method = _METHODS.get(node.op) if algebraic and node not in context.as_written else None
+        method = _METHODS.get(node.op) if algebraic and node not in self._as_written else None
         if method and (value := method(self, node)) is not None:
             return value
         return self._call(node, tuple(map(self.term, node.args)))
@@ -238,13 +250,13 @@ class Collector:
 
         Then a root is taken of each axis, not of the whole grid. The radicand's own sign becomes a condition.
         """
-        algebra, context, dtype = self.algebra, self._context, radicand.dtype
+        algebra, dtype = self.algebra, radicand.dtype
         cells: dict[shapes.Shape, list[tuple[Atom, float]]] = {}
         for atom, exponent in term.powers:
             cells.setdefault(atom.cell, []).append((atom, exponent))
         if term.cell in cells or not cells or not algebra.is_tame(term, dtype):
             return []
-        if context.unconditional or not context.domain.may_assume(radicand):
+        if not self._may_assume(radicand):
             return []
         if () in cells:
             scalars = cells.pop(())

@@ -35,7 +35,7 @@ class ExponentialSharer(Reshaper):
         if abs(ratio) > _MOST_MULTIPLE or abs(ratio - round(ratio)) > _RATIO_TOLERANCE * abs(ratio):
             return None
         # A positive power leaves the dtype's range only where the exponential itself does.
-        # A negative one is zero where the base overflows, which matters only if that leaves the result finite.
+        # A negative one is zero where the base overflows, which matters only if the result is finite.
         in_range = ratio > 0 or self.algebra.is_tame(of(atom), atom.dtype)
         in_range = in_range or (round(ratio) == -1 and self.collector.is_finite_in_domain(base))
         return (base, round(ratio)) if in_range else None

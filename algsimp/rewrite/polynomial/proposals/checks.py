@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from algsimp.analysis.facts import Facts, FactTable, limits
+from algsimp.analysis.facts import Facts
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.ir.interpret import compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, walk
@@ -26,17 +26,6 @@ _START_REACH = 8.0
 """The search for roots starts within this of zero, where the ranges allow."""
 
 
-def stays_in_range(form: Node, written: Container[Node], facts: FactTable) -> bool:
-    """Whether no new operand of a product can overflow or underflow, for inputs of usual magnitude."""
-    most = limits(form.dtype).octaves
-    for node in walk([form], stop=written):
-        if node in written or node is form:
-            continue
-        if node.op in ("multiply", "divide", "square", "power") and facts[node].octaves > most:
-            return False
-    return True
-
-
 def is_accurate(
     root: Node, form: Node, leaves: Mapping[Node, Facts], *, strict: bool, non_finite: bool
 ) -> bool:
@@ -45,22 +34,33 @@ def is_accurate(
     return not check.failures(root, form).any()
 
 
-def agrees_near_zeros(
-    root: Node, form: Node, critical: Node, leaves: Mapping[Node, Facts], *, in_sign: bool
-) -> bool:
-    """Whether `form` is finite wherever `root` is, at the floats around the zeros of `critical`.
+def loses_value(old: Array, new: Array) -> Array:
+    return np.asarray(np.isfinite(old) & ~np.isfinite(new))
 
-    With `in_sign`, it must have the same sign there too.
-    """
+
+def vanishes(old: Array, new: Array) -> Array:
+    return np.asarray(loses_value(old, new) | (np.isfinite(old) & (old != 0) & (new == 0)))
+
+
+def changes_sign(old: Array, new: Array) -> Array:
+    return np.asarray(loses_value(old, new) | (np.isfinite(old) & (np.sign(old) != np.sign(new))))
+
+
+def harms_near_zeros(
+    root: Node,
+    form: Node,
+    critical: Node,
+    leaves: Mapping[Node, Facts],
+    harm: Callable[[Array, Array], Array],
+) -> bool:
+    """Whether `harm` holds of the values of `root` and `form` at some float around a zero of `critical`."""
     for moving in (node for node in walk([critical], stop=leaves) if node in leaves):
         points = _points(leaves)
         low, high = leaves[moving][:2]
-        points[moving] = _around(_zeros(critical, moving, points))
-        old, new = _values([root, form], points)
-        differs = ~np.isfinite(new) | (in_sign & (np.sign(old) != np.sign(new)))
-        if (differs & np.isfinite(old) & (low <= points[moving]) & (points[moving] <= high)).any():
-            return False
-    return True
+        tried = points[moving] = _around(_zeros(critical, moving, points))
+        if (harm(*_values([root, form], points)) & (low <= tried) & (tried <= high)).any():
+            return True
+    return False
 
 
 def is_finite_at_zeros(root: Node, form: Node, zeros: Sequence[Node], leaves: Mapping[Node, Facts]) -> bool:
@@ -69,8 +69,7 @@ def is_finite_at_zeros(root: Node, form: Node, zeros: Sequence[Node], leaves: Ma
         return False
     for pair in itertools.combinations(zeros, 2):
         points = _points(leaves) | {leaf: np.zeros((), leaf.dtype) for leaf in pair}
-        old, new = _values([root, form], points)
-        if (np.isfinite(old) & ~np.isfinite(new)).any():
+        if loses_value(*_values([root, form], points)).any():
             return False
     return True
 

@@ -18,33 +18,36 @@ class Expansion:
     """Raises `TooLargeError`, or `ZeroDivisionError` for a divisor that is zero on paper."""
 
     def __init__(self, root: Node, generators: Generators) -> None:
-        self._root, self._generators = root, generators
+        self.root, self.generators = root, generators
         self.written: dict[Polynomial, tuple[Node, Polynomial]] = {}
         """Monic polynomials that the program already computes, each with that node and its exact value."""
         self.divisors: dict[Node, Quotient] = {}
-        self.terms_cancel = False
+        self.terms_cancel = self.adds_fractions = False
         self.is_reshaped = False
-        """Like terms merged, fractions were added, or a difference was opened. The normal forms do none of it."""
+        """Expanding did what the normal forms cannot: merged terms, added fractions or opened a sum."""
         for node, value in generators.values.items():
             self._record(node, value)
         self.values = evaluate_nodes([root], self._value, dict(generators.values), keep=True)
         self.quotient = self.values[root]
+        self.operations = [node for node in self.values if node.args and node not in generators.values]
+        """The part's nodes above its variables."""
 
     def _record(self, node: Node, value: Quotient) -> None:
-        if not value.below and len(value.top) > 1 and node is not self._root:
+        if not value.below and len(value.top) > 1 and node is not self.root:
             self.written.setdefault(value.top.monic(), (node, value.top))
 
     def _value(self, node: Node, operands: list[Quotient]) -> Quotient:
         if node.op == "constant":
-            return Quotient.of(number(self._generators.ring, _as_fraction(node)))
+            return Quotient.of(number(self.generators.ring, _as_fraction(node)))
         if node.op == "negative":
             return operands[0].negated()
         if node.op in SUMS:
             total, cancels = operands[0].plus(operands[1] if node.op == "add" else operands[1].negated())
             self.terms_cancel |= cancels
+            self.adds_fractions |= all(operand.below for operand in operands)
             apart = sum(len(operand.top) for operand in operands)
             self.is_reshaped |= (
-                len(total.top) < apart or bool(node.attrs and apart > 2) or all(q.below for q in operands)
+                len(total.top) < apart or bool(node.attrs and apart > 2) or self.adds_fractions
             )
             self._record(node, total)
             return total
@@ -60,7 +63,7 @@ class Expansion:
 
     def _inverse(self, node: Node, value: Quotient) -> Quotient:
         self.divisors[node] = value
-        self.is_reshaped |= bool(value.below) or len(value.top) == 2 and abs(value.top.LC) != 1
+        self.is_reshaped |= bool(value.below) or (len(value.top) == 2 and abs(value.top.LC) != 1)
         if node.op in SUMS and not value.below and len(value.top) > 1:
             self.written[value.top.monic()] = node, value.top  # a divisor keeps its own rounding
             return value.inverse()

@@ -46,28 +46,39 @@ class _Summary(NamedTuple):
     """At this very node, something could cancel, factor or go over one denominator."""
 
 
-def find_parts(outputs: Sequence[Node], context: Context) -> list[Part]:
-    """The largest promising parts. One may hold fixed nodes, but is not itself fixed."""
-    order = walk(outputs)
-    finder = _Finder(context, set(walk(node for node in order if node.op == "keep")))
+def find_parts(
+    outputs: Sequence[Node], order: Sequence[Node], opaque: set[Node], context: Context
+) -> list[Part]:
+    """The largest promising parts. They may hold fixed nodes, but none lies under one.
+
+    `order` lists the program's nodes. Those in `opaque` can only be variables.
+    """
+    finder = _Finder(context, opaque)
     for node in order:
         finder.summarise(node)
-    parts, wanted = [], set(outputs)
+    parts, wanted, borders = [], set(outputs), finder.variables | context.fixed
     for node in reversed(order):
-        if node not in wanted or node in context.fixed:
+        summary = finder.summaries[node]
+        may_be_a_square = summary.repeats and summary.variables.bit_count() <= _FEW_VARIABLES
+        if node not in wanted or (node in context.fixed and not (summary.is_promising and may_be_a_square)):
             continue
-        if finder.summaries[node].is_promising:
-            variables = [inner for inner in walk([node], stop=finder.variables) if inner in finder.variables]
-            parts.append(Part(node, sorted(variables, key=lambda variable: variable.digest)))
-            wanted.update(variables)
+        if summary.is_promising:
+            variables = finder.variables.intersection(inside := walk([node], stop=finder.variables))
+            if len(inside) <= context.budget.proposals:
+                parts.append(Part(node, sorted(variables, key=_by_name)))
+            wanted.update(variables.intersection(walk([node], stop=borders)))
         else:
             wanted.update(node.args)
     return parts[::-1]
 
 
+def _by_name(variable: Node) -> tuple[str, int]:
+    return variable.name if variable.op == "input" else "~", variable.digest
+
+
 class _Finder:
-    def __init__(self, context: Context, kept: set[Node]) -> None:
-        self._context, self._kept = context, kept
+    def __init__(self, context: Context, opaque: set[Node]) -> None:
+        self._opaque = opaque
         self._most = _MOST_VARIABLES_IF_THOROUGH if context.budget.thorough else _MOST_VARIABLES
         self._bits: dict[object, int] = {}
         self._functions = 0
@@ -91,7 +102,7 @@ class _Finder:
     def _is_rational(self, node: Node) -> bool:
         if node.op not in _RATIONAL or node.dtype.kind != "f":
             return False
-        if node in self._kept or node in self._context.as_written:
+        if node in self._opaque:
             return False
         return node.op != "power" or node.args[1].number in range(-MOST_DEGREE, MOST_DEGREE + 1)
 
@@ -100,7 +111,7 @@ class _Finder:
 
     def _of_variable(self, node: Node) -> _Summary:
         own = sources = self._bit(node)
-        if node.dtype.kind != "f" or node in self._kept or node in self._context.as_written:
+        if node.dtype.kind != "f" or node in self._opaque:
             return _Summary(own, sources)
         if node.op == "sqrt" and node.args[0] in self.variables:
             sources |= self._bit(node.args[0])

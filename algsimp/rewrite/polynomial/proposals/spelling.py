@@ -74,8 +74,7 @@ class Speller:
         scale, more = factorise(rest, fully=self._factors_fully)
         factors.update(more)
         for factor, count in quotient.below.items():
-            is_whole = factor in self._written and not self._generators.exponents
-            _, pieces = (1, {factor: 1}) if is_whole else factorise(factor, fully=self._factors_fully)
+            _, pieces = factorise(factor, fully=self._factors_fully)
             factors.subtract({piece: k * count for piece, k in pieces.items()})
         return _fraction(scale.LC), factors
 

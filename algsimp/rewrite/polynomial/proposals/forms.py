@@ -1,0 +1,109 @@
+"""The forms of a part that clause 2 of the contract allows."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from algsimp.analysis.sums import PROTECTED, SUMS
+from algsimp.ir.node import Node, walk
+from algsimp.rewrite.context import Context
+from algsimp.rewrite.polynomial.chains.order import powers_are_cheap
+from algsimp.rewrite.polynomial.proposals.expansion import Expansion
+from algsimp.rewrite.polynomial.proposals.generators import Generators
+from algsimp.rewrite.polynomial.proposals.parts import Part
+from algsimp.rewrite.polynomial.proposals.quotients import (
+    Polynomial,
+    Quotient,
+    TooLargeError,
+    may_repeat_a_factor,
+)
+from algsimp.rewrite.polynomial.proposals.spelling import Speller
+from algsimp.rewrite.polynomial.proposals.trigonometric import reductions
+
+PRODUCTS = ("multiply", "square", "negative", "power")
+
+
+class Form(NamedTuple):
+    node: Node
+    quotient: Quotient
+    """Its value, in lowest terms."""
+    expansion: Expansion
+    generators: Generators
+
+    @property
+    def is_one_term(self) -> bool:
+        """Whether it has no new sum, but for those inside functions."""
+        factors = [self.node]
+        for node in factors:  # grows as it goes
+            factors += node.args if node.op in (*PRODUCTS, "divide") else ()
+        return all(factor.op not in SUMS or factor in self.expansion.values for factor in factors)
+
+
+def forms_of(part: Part, opaque: Container[Node], context: Context) -> list[Form]:
+    """No identity is used for the variables in `opaque`."""
+    root, forms = part.root, list[Form]()
+    with contextlib.suppress(TooLargeError, ZeroDivisionError):
+        expansion = Expansion(root, generators := Generators(part.variables, opaque))
+        forms += _spelled(expansion, context)
+        if len(generators.nodes) == 2 * len(generators.angles) == 2 and expansion.divisors:
+            forms += _spelled(Expansion(root, Generators(part.variables, opaque, halves=True)), context)
+        elif not forms and expansion.adds_fractions:  # they may go over one denominator, their sums unopened
+            closed = {
+                node for node in expansion.operations if node.op in SUMS and not expansion.values[node].below
+            }
+            if closed:
+                closed.update(part.variables)
+                variables = [node for node in walk([root], stop=closed) if node in closed]
+                forms += _spelled(Expansion(root, Generators(variables, closed)), context)
+    return forms
+
+
+def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
+    root, generators, written = expansion.root, expansion.generators, expansion.quotient
+    fully = powers_are_cheap(context.price)
+    speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
+    has_identities = bool(generators.angles or generators.exponents)
+    quotients = [written]
+    for reduced in reductions(written, generators.angles) if generators.angles else ():
+        quotients += [reduced] * (reduced not in quotients)
+    for quotient in quotients:
+        lowest = quotient.in_lowest_terms()
+        cancels = lowest.below != quotient.below
+        if not (
+            fully
+            or has_identities
+            or cancels
+            or expansion.is_reshaped
+            or any(map(may_repeat_a_factor, (lowest.top, *lowest.below)))
+        ):
+            continue
+        scale, factors = speller.factored(lowest)
+        new_sums = [k for f, k in factors.items() if k > 0 and len(f) > 1 and f not in expansion.written]
+        may_open = (
+            context.mode == "fast"
+            or cancels
+            or expansion.terms_cancel
+            or len(quotient.top) < len(written.top)
+            or sum(new_sums) != 1  # it factors, or it is a product of the written sums
+            or _keeps_differences(expansion, lowest.top)
+        )
+        for node in speller.forms(lowest, scale, factors) if may_open or has_identities else ():
+            form = Form(node, lowest, expansion, generators)
+            if node is not root and (may_open or form.is_one_term):  # an identity took the difference away
+                yield form
+
+
+def _keeps_differences(expansion: Expansion, numerator: Polynomial) -> bool:
+    """Whether expanding, with nothing cancelled, leaves the written differences their cancellation.
+
+    A difference of two fractions may go over one denominator. The terms of a polynomial with assorted
+    coefficients may be regrouped, since none of its differences is exact.
+    """
+    opened = {node for node in expansion.operations if node.attrs == PROTECTED}
+    if not opened or (len(numerator) <= 2 and all(expansion.values[node].below for node in opened)):
+        return True
+    if any(node.op not in SUMS and not opened.isdisjoint(node.args) for node in expansion.operations):
+        return False
+    return len({abs(coefficient) for coefficient in numerator.values()}) > 2 and max(map(max, numerator)) > 1

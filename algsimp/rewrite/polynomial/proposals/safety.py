@@ -1,0 +1,124 @@
+"""Decides whether a form may replace a part, and on what conditions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from algsimp.analysis.domain import Domain
+from algsimp.analysis.edges import Edges, own_edges
+from algsimp.analysis.facts import Facts, limits
+from algsimp.analysis.steps import pinned
+from algsimp.ir.node import Node, constant, make, walk
+from algsimp.rewrite.context import Context
+from algsimp.rewrite.polynomial.proposals import checks
+from algsimp.rewrite.polynomial.proposals.forms import Form
+from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE
+
+
+class Safety:
+    """For one program, whose nodes are `order`."""
+
+    def __init__(self, outputs: Sequence[Node], order: dict[Node, int], context: Context) -> None:
+        self._order, self._context, self._facts = order, context, context.facts
+        self._domain = Domain(outputs, context.facts)
+
+    @functools.cached_property
+    def _edges(self) -> Edges:
+        return Edges(list(self._order), self._facts)
+
+    def may_change(self, root: Node) -> bool:
+        """A fixed node may, if nothing but its own sign and zeros matters."""
+        if root not in self._context.fixed:
+            return True
+        at_other_edges = any(node is root and edge != 0 for node, edge in self._edges.near)
+        return root in self._edges.critical_zeros and not at_other_edges and root not in pinned(self._order)
+
+    def stays_in_range(self, form: Form) -> bool:
+        """Whether no new product can overflow or underflow on the way, for inputs of usual magnitude."""
+        most = limits(form.node.dtype).octaves
+        new = (node for node in walk([form.node], stop=self._order)[:-1] if node not in self._order)
+        products = (node for node in new if node.op in ("multiply", "divide", "square", "power"))
+        return self._context.mode == "fast" or all(self._facts[node].octaves <= most for node in products)
+
+    def conditions(self, form: Form) -> list[Node] | None:
+        """What the form assumes, or None if it breaks the contract. Its new divisors become fixed."""
+        context, root = self._context, form.expansion.root
+        leaves = {leaf: self._facts[leaf] for leaf in form.generators.leaves}
+        order = walk([form.node], stop=leaves)
+        conditions = self._assumed(form, set(order))
+        if context.mode == "fast":
+            return conditions
+        if conditions and (context.unconditional or not self._domain.may_assume(root)):
+            return None
+        # One harmonic rounds its angle anew, which clause 1 allows, and has no difference left to protect.
+        strict = not (form.generators.angles and form.is_one_term)
+        if not (
+            self._keeps_infinities(form, leaves)
+            and checks.is_accurate(root, form.node, leaves, strict=strict, non_finite=context.unconditional)
+        ):
+            return None
+        divisors = self._new_divisors(form, [node for node in order if node not in leaves], leaves)
+        if divisors is None:
+            return None
+        context.fixed.update(divisors)
+        return conditions
+
+    def _assumed(self, form: Form, kept: set[Node]) -> list[Node]:
+        """The conditions that rule out where the form has a value and the part has none."""
+        facts, below = self._facts, form.quotient.below
+        conditions = []
+        for divisor, value in form.expansion.divisors.items():
+            if not NON_ZERO.holds(divisor, facts) and not value.inverse(below).below.keys() <= below.keys():
+                conditions.append(NON_ZERO.as_node(divisor))
+        for root, radicand in form.generators.radicands.items():
+            if root not in kept and not NOT_NEGATIVE.holds(radicand, facts):
+                conditions.append(NOT_NEGATIVE.as_node(radicand))
+        dropped = [leaf for leaf in form.generators.leaves if leaf not in kept]
+        return conditions + [FINITE.as_node(leaf) for leaf in dropped if not FINITE.holds(leaf, facts)]
+
+    def _keeps_infinities(self, form: Form, leaves: dict[Node, Facts]) -> bool:
+        """Whether no infinity that the program makes finite again can become NaN or change its sign."""
+        expansion = form.expansion
+        may_vanish = [node for node in expansion.divisors if not NON_ZERO.holds(node, self._facts)]
+        if not may_vanish or not form.quotient.below:
+            return True
+        if not self._domain.is_strict(expansion.root):
+            return False
+        # Two infinities that the part adds and then inverts, as in 1/(1/x + 1/y), would become 0/0.
+        nested = [node for node, value in expansion.divisors.items() if value.below]
+        within = walk((arg for node in nested for arg in node.args), stop=form.generators.values)
+        absorbed = [node for node in may_vanish if node in within]
+        if len(absorbed) < 2 or len(leaves) < 2:
+            return True
+        return checks.is_finite_at_zeros(expansion.root, form.node, absorbed, leaves)
+
+    def _new_divisors(self, form: Form, order: list[Node], leaves: dict[Node, Facts]) -> list[Node] | None:
+        """The form's new values that can round to a pole, or None if one does where the part is finite.
+
+        Where the part's own zeros matter to its reader, the form's zeros and poles are tested too.
+        """
+        root, node = form.expansion.root, form.node
+        is_pole = self._edges.critical_zeros.get(root)
+        is_held = is_pole is not None and self._facts[node].low >= 0 and self._is_read_at_edges(root)
+        is_critical = is_pole is not None and not (is_held and (not is_pole or self._facts[node].low > 0))
+        if is_critical and not (is_held or form.is_one_term):
+            return None
+        inverse = make("divide", (constant(1, node.dtype), node))
+        near = Edges([*order, inverse] if is_critical else order, self._facts).near
+        divisors = [inner for inner, _ in near if inner.args and inner not in self._context.fixed]
+        harm = checks.loses_value if not is_critical else checks.vanishes if is_held else checks.changes_sign
+        zeros = [*divisors, node, inverse] if is_critical else divisors
+        return (
+            None
+            if any(checks.harms_near_zeros(root, node, zero, leaves, harm) for zero in zeros)
+            else divisors
+        )
+
+    def _is_read_at_edges(self, root: Node) -> bool:
+        """Whether its sign matters only as the operand of a root, a logarithm or a division."""
+        for reader in self._edges.critical_zeros:
+            if root in reader.args and reader.operator.domain[0] != 0 and reader.op != "square":
+                return False
+        readers = (node for node in self._order if root in node.args and node.dtype.kind == "f")
+        return any(own_edges(node, self._facts) for node in readers)
