@@ -108,7 +108,7 @@ def test_log_sum_exp_takes_minus_infinity_and_empty_axes_as_numpy_does():
 
 
 def test_ranges_that_show_accuracy_keep_the_plain_form():
-    assert str(algsimp.simplify("log(1 + x)", {"x": Spec((9,), range=(1, 5))})) == "log(x + 1)"
+    assert str(algsimp.simplify("log(1 + x)", {"x": Spec((9,), range=(1, 5))})) == "log(1 + x)"
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ class _Pricer:
     def _hoped_price(self, form: Node) -> float:
         price, total = self._context.price, 0.0
         for node in self._own_nodes(form):
-            if node.op in PRODUCTS and node not in self._freed:  # a power will be about two products
+            if node.op in PRODUCTS:  # a power will be about two products
                 total += _HOPED_SHARE_OF_PRODUCTS * min(price(node), 2 * price(make("square", (node,))))
             else:
                 total += price(node)
