@@ -15,7 +15,8 @@ from algsimp.answer import Answer
 from algsimp.calls.compiled import Compiled, searched
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program
-from algsimp.lazy.deferred.execution import Execution, History
+from algsimp.lazy.deferred.execution import Execution
+from algsimp.lazy.deferred.pending import History
 from algsimp.lazy.formula.attempt import Attempt, describe
 from algsimp.lazy.formula.link import trace_formula
 from algsimp.lazy.formula.script import Parameters, Script, set_miss
@@ -42,6 +43,7 @@ class _Lines:
     def __init__(self, handler: Handler) -> None:
         self._lines: dict[tuple[str, int], _Line] = {}
         self._record, self._run = handler.record, handler.run
+        self._has_values = handler.has_values
         self._convert, self._expose = handler.convert, handler.expose
         vars(handler).update(record=self.record, run=self.run, convert=self.convert, expose=self.expose)
 
@@ -60,7 +62,7 @@ class _Lines:
         return self._run(operation, args, keywords, refusal)
 
     def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
-        if array.term.node.args:
+        if array.term.node.args and self._has_values:
             use = "a branch" if function is bool else "Python"
             self._here().remarks.append(f"computed here: {use} needs the value")
         return self._convert(array, function)
@@ -101,8 +103,10 @@ def explain(
     attempt = Attempt(function, Script(parameters), options, {}, largest, specializes=True)
     lines = _Lines(attempt)
     formula = trace_formula(attempt, function, args, keywords)
-    if formula.is_element_loop or (formula.script and not formula.compiled):
-        return f"Runs as written, in NumPy: {formula.failure or 'it has nothing to fuse'}."
+    if trial is not None and trial.formula_failure:
+        formula.script, attempt.failure = None, trial.formula_failure
+    if attempt.is_element_loop or (formula.script and not formula.compiled):
+        return f"Runs as written, in NumPy: {attempt.failure or 'it has nothing to fuse'}."
     if formula.script is not None and formula.compiled is not None:
         set_miss(formula.script, parameters, lambda *args, **keywords: None)
         formula.script(*args, **keywords)
@@ -110,11 +114,14 @@ def explain(
         answers = [_answer(formula.compiled.program, formula.compiled, options)]
     else:
         lines = _Lines(execution := Execution(function, history, largest))
+        del execution.tape.apply_elementwise, execution.tape.store_slice  # the quick ways tell nothing
         execution.call(function, args, keywords)
-        heading = f"Its Python runs at every call, because {formula.failure}."
+        heading = f"Its Python runs at every call, because {attempt.failure}."
         if trial is not None and trial.verdict:
             heading = f"Runs as written, in NumPy: {trial.verdict}. On lazy arrays it would run as follows."
-        versions = [segment.version for segment in dict.fromkeys(execution.segments) if segment.version]
+        versions = [
+            segment.version for segment in dict.fromkeys(execution.pending.segments) if segment.version
+        ]
         answers = [_answer(x.program, x.compiled, options) for x in versions[:_PROGRAMS_SHOWN]]
     reports = [report.explanation(answer, options.mode) for answer in answers]
     if len(reports) > 1:

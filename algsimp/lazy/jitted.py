@@ -17,7 +17,8 @@ from algsimp.calls.compiled import errors_are_trapped
 from algsimp.calls.dynamo import hidden_from_dynamo
 from algsimp.ir.errors import AlgsimpTypeError
 from algsimp.lazy import libraries
-from algsimp.lazy.deferred.execution import Execution, History
+from algsimp.lazy.deferred.execution import Execution
+from algsimp.lazy.deferred.pending import History
 from algsimp.lazy.formula.attempt import Attempt
 from algsimp.lazy.formula.link import trace_formula
 from algsimp.lazy.formula.script import Parameters, Script, set_miss
@@ -81,11 +82,11 @@ class Jitted(functools.partial[Any], Transparent):
     def _enter_at(self, function: Function) -> None:
         self.__setstate__((function, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
-    def _add_script(self, script: Function) -> None:
-        self._scripts = scripts = [script, *self._scripts[: SCRIPTS_KEPT - 1]]
-        set_miss(scripts[-1], self._parameters, self._miss)
-        set_miss(script, self._parameters, scripts[1] if len(scripts) > 1 else self._miss)
-        self._enter_at(script)
+    def _use_scripts(self, scripts: list[Function]) -> None:
+        self._scripts = scripts = scripts[:SCRIPTS_KEPT]
+        for script, miss in reversed(list(zip(scripts, [*scripts[1:], self._miss], strict=False))):
+            set_miss(script, self._parameters, miss)
+        self._enter_at(scripts[0] if scripts else self._dispatch)
 
     def _miss(self, /, *args: Any, **keywords: Any) -> Any:
         args, keywords = self._parameters.given(args, keywords)
@@ -127,15 +128,13 @@ class Jitted(functools.partial[Any], Transparent):
             self.__wrapped__, script, self._options, self._numbers, largest, trial.attempts == 1
         )
         formula = trace_formula(attempt, self.__wrapped__, args, keywords)
-        if formula.script is None:
-            if formula.is_element_loop:
-                trial.close(formula.failure, for_good=True)
-            if not formula.failure.startswith("it raises"):  # other numbers may not
-                trial.formula_failure = formula.failure
+        if not trial.accepts(attempt, formula.script) or formula.script is None:
+            if trial.formula_failure:  # a script whose assumptions fail wastes its whole program
+                self._use_scripts([script for script in self._scripts if script not in trial.speculative])
             return _NO_RESULT
         set_miss(formula.script, self._parameters, lambda *args, **keywords: _NO_RESULT)
         if (result := formula.script(*args, **keywords)) is not _NO_RESULT:
-            self._add_script(formula.script)
+            self._use_scripts([formula.script, *self._scripts])
         return result
 
     def _route_to_plain(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -154,7 +153,7 @@ class Jitted(functools.partial[Any], Transparent):
         trial.script = script.function(
             script.forwarded(self.__wrapped__, positional, named), is_repeatable=False
         )
-        self._add_script(trial.script)
+        self._use_scripts([trial.script, *self._scripts])
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """How a call with these arguments runs, line by line. It makes the call, on copies of the arrays."""

@@ -10,6 +10,7 @@ from algsimp.ir.node import Node, constant, transform, variable
 from algsimp.ir.program import Program, Spec
 
 _ALWAYS_RECORDED = 256
+_ARITHMETIC = ("elementwise", "reduction", "contraction")
 
 
 def smallest_recorded(largest: int) -> int:
@@ -38,21 +39,14 @@ def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mappin
     return Program(inputs, transform(outputs, rename))
 
 
-def computing(nodes: Sequence[Node]) -> list[Node]:
-    """Those that do arithmetic which a kernel or a rewrite might save."""
-    return [
-        node
-        for node in nodes
-        if node.operator.kind in ("elementwise", "reduction", "contraction")
-        and "function" not in node.operator.attributes
-    ]
+def arithmetic(nodes: Sequence[Node]) -> list[Node]:
+    """Those that do work which a kernel or a rewrite might save."""
+    return [x for x in nodes if x.operator.kind in _ARITHMETIC and "function" not in x.operator.attributes]
 
 
 def can_gain(nodes: Sequence[Node]) -> bool:
     """Whether compiling could beat NumPy. It cannot for a lone matrix product or a call of a library."""
-    work = computing(nodes)
-    has_structure = any(
-        node.operator.kind in ("layout", "opaque") and not node.operator.view for node in nodes
-    )
-    is_lone_product = len(work) == 1 and work[0].op == "matmul" and len([x for x in nodes if x.args]) == 1
-    return (bool(work) and not is_lone_product) or (has_structure and len([x for x in nodes if x.args]) > 1)
+    steps = [node for node in nodes if node.args]
+    if len(steps) > 1:
+        return any(not node.operator.view and "function" not in node.operator.attributes for node in steps)
+    return any(node.op != "matmul" for node in arithmetic(steps))

@@ -1,4 +1,4 @@
-"""Finds out whether one kind of call is quicker on lazy arrays or as a plain call."""
+"""Finds out how one kind of call is best made: as a formula, on lazy arrays or as a plain call."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from algsimp.lazy.deferred.execution import Execution
+from algsimp.lazy.formula.attempt import Attempt
 
 _SECONDS_PER_ADDITION = 0.3e-9
 """NumPy's time for an element that is in cache."""
@@ -19,6 +20,9 @@ _ROUNDS = 3
 _CLEAR_LEAD = 1.6
 _MOST_UNSTEADY = 12
 """After this many more calls that compile than calls that do not, the programs are not going to repeat."""
+_MOST_ERROR_PATHS = 3
+"""A function that seems about to raise this often probably only formats some text."""
+_SPECULATIONS_KEPT = 16
 _FIRST_REST, _REST_GROWTH = 2000, 16
 """Plain calls before the first new trial, and the factor for each later one. The function's work may change."""
 
@@ -36,8 +40,31 @@ class Trial:
         self.formula_failure = ""
         self.attempts = 0
         """How many calls have tried for a formula."""
+        self.speculative: list[Callable[..., Any]] = []
+        """The scripts that assume which way the data sends the function."""
+        self._outcomes: list[bool] | None = None
+        self._error_paths = 0
         self._rest_length = _FIRST_REST
         self.reopen()
+
+    def accepts(self, attempt: Attempt, script: Callable[..., Any] | None) -> bool:
+        """Whether to use what an attempt came to. If not, it may be the last attempt."""
+        if script is None:
+            self._error_paths += attempt.is_on_error_path
+            if not attempt.is_on_error_path or (
+                self._error_paths >= _MOST_ERROR_PATHS and not self.speculative
+            ):
+                self.formula_failure = attempt.failure
+            if attempt.is_element_loop:
+                self.close(attempt.failure, for_good=True)
+            return False
+        outcomes = [outcome for _, outcome in attempt.assumptions]
+        if self._outcomes and outcomes and outcomes != self._outcomes:
+            self.formula_failure = "its data sends it different ways"
+            return False
+        if outcomes:
+            self._outcomes, self.speculative = outcomes, [script, *self.speculative[:_SPECULATIONS_KEPT]]
+        return True
 
     def reopen(self) -> None:
         self.verdict, self._is_timing, self._unsteady = "", True, 0
@@ -54,7 +81,7 @@ class Trial:
         return self._is_timing and len(self._plain) < len(self._lazy)
 
     def note_lazy(self, execution: Execution, seconds: float) -> None:
-        self._unsteady = max(self._unsteady + (-1 if execution.is_steady else 1), 0)
+        self._unsteady = max(self._unsteady + (-1 if execution.pending.is_steady else 1), 0)
         if not execution.is_timed or (self._is_timing and execution.is_stabilized()):
             self._is_timing = False
         elif execution.has_leaked:
@@ -65,11 +92,14 @@ class Trial:
             self._weigh(execution, seconds)
 
     def _weigh(self, execution: Execution, seconds: float) -> None:
-        most_saved = sum(segment.work for segment in execution.segments) * _SECONDS_PER_ADDITION
-        spent = execution.recorded * _SECONDS_PER_OPERATION + len(execution.segments) * _SECONDS_PER_SEGMENT
+        most_saved = sum(segment.work for segment in execution.pending.segments) * _SECONDS_PER_ADDITION
+        spent = (
+            execution.recorded * _SECONDS_PER_OPERATION
+            + len(execution.pending.segments) * _SECONDS_PER_SEGMENT
+        )
         if most_saved <= spent / 2:
             self.close("it has too little to fuse to repay recording")
-        elif execution.is_steady:
+        elif execution.pending.is_steady:
             self._lazy.append(seconds)
 
     def note_plain(self, seconds: float) -> None:

@@ -17,7 +17,7 @@ def normalized(x):
 def test_each_line_says_what_became_of_it():
     text = jit(normalized).explain(x := draw(LARGE))
     np.testing.assert_array_equal(x, draw(LARGE))
-    assert text.startswith("Its Python runs at every call, because it needs an array's values.")
+    assert text.startswith("Its Python runs at every call, because it leaves argsort to NumPy")
     for pattern in (
         r"line \d+: if np.any\(x < 0\):\n    fused: less, any\n    computed here: a branch needs the value",
         r"line \d+: order = .*\n    fused: multiply\n    left to NumPy: argsort \(it has no fused form\)",

@@ -89,7 +89,7 @@ def softplus(x, beta=1.0):
 
 
 def validated(x):
-    if np.isnan(x).any():
+    if len(x[np.isnan(x)]):
         raise ValueError("NaN")
     return softplus(np.asarray(x))
 

@@ -18,7 +18,7 @@ def average(x):
 
 
 def validated(x):
-    if (x < 0).any():
+    if len(x[x < 0]):
         raise ValueError("negative")
     return np.sin(x) * np.cos(x)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from algsimp.calls.compiled import Compiled, compiled_for_shapes
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Node, make, walk
@@ -16,41 +18,51 @@ from algsimp.rewrite.cost import numpy_cost
 NUMBER, ARRAY = "n", "a"
 """An input is named by one of these and its slot. A number is a Python one."""
 _COMPILED_AT_ONCE = 20_000
-"""Work, in additions, from which even one call is worth a kernel: about what recording a call costs."""
+"""Work, in additions, from which even the first run is compiled."""
 _INTERPRETED_RUNS = 2
 """A smaller segment is compiled only once it has come back, which it does not if plain calls take over."""
+
+
+def slot_of(node: Node) -> int:
+    return int(node.name[1:])
 
 
 class Segment:
     """A Python number is compiled in as a constant until it first changes."""
 
-    def __init__(self, outputs: tuple[Node, ...], keeps_bits: bool, options: Options) -> None:
-        """With `keeps_bits`, the outputs must have NumPy's own bits."""
-        order = walk(outputs)
-        self.nodes = frozenset(order)
+    def __init__(
+        self, outputs: tuple[Node, ...], keeps_bits: bool, is_foreign: bool, options: Options
+    ) -> None:
+        """With `keeps_bits`, the outputs have NumPy's own bits. With `is_foreign`, another library runs it."""
+        self._at_hand = {k: node for k, node in enumerate(outputs) if not is_foreign and _is_at_hand(node)}
+        computed = tuple(node for k, node in enumerate(outputs) if k not in self._at_hand)
+        order = walk(computed)
+        self.steps = frozenset(node for node in order if node.args)
         self.work = sum(map(numpy_cost, order))
         """What NumPy would do, in additions."""
-        self._outputs = tuple(make("keep", (node,)) for node in outputs) if keeps_bits else outputs
-        self._inputs = {int(node.name[1:]): node for node in order if node.op == "input"}
-        self._options = options
-        arithmetic = plans.computing(order)
-        may_be_unstable = not keeps_bits and any(
-            x.operator.rounds and x.operator.kind == "elementwise" for x in arithmetic
-        )
-        is_large = self.work >= _COMPILED_AT_ONCE and plans.can_gain(order)
-        is_fusable = len(arithmetic) > 1 or may_be_unstable or any(x.op == "einsum" for x in arithmetic)
-        self._runs_left = 0 if is_fusable and (is_large or may_be_unstable) else _INTERPRETED_RUNS
+        self._outputs = tuple(make("keep", (node,)) for node in computed) if keeps_bits else computed
+        self._inputs = {slot_of(node): node for node in order if node.op == "input"}
+        self._options, self._is_foreign = options, is_foreign
+        self._runs_left = 0 if _repays_at_once(order, self.work, keeps_bits) else _INTERPRETED_RUNS
         self.version: Version | None = None
 
-    def run(self, slots: Sequence[Any], is_foreign: bool) -> tuple[Sequence[Any], bool]:
+    def run(self, slots: Sequence[Any]) -> tuple[Sequence[Any], bool]:
         """The outputs, and whether it took only the time that later runs will."""
-        version, is_steady = self.version, True
-        if version is None or [slots[k] for k in version.fixed_slots] != version.fixed:
+        outputs, is_steady = self._run_program(slots) if self._outputs else ((), True)
+        if self._at_hand:
+            outputs = list(outputs)
+            for k, node in self._at_hand.items():
+                outputs.insert(k, _value_at_hand(node, slots))
+        return outputs, is_steady
+
+    def _run_program(self, slots: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+        version, read, is_steady = self.version, slots.__getitem__, True
+        if version is None or [*map(read, version.fixed_slots)] != version.fixed:
             version, is_steady = self._revise(slots), False
-        values = [slots[k] for k in version.slots]
-        if is_foreign:
-            return libraries.run(version.program, values, self._options), is_steady
+        values = [*map(read, version.slots)]
         if version.compiled is None:
+            if self._is_foreign:
+                return libraries.run(version.program, values, self._options), is_steady
             if self._runs_left > 0:
                 self._runs_left -= 1
                 return interpreted(version.program, values), False
@@ -77,6 +89,28 @@ class Version:
         names = {inputs[k]: f"v{place}" for place, k in enumerate(self.slots)}
         self.program = plans.program_of(outputs, names, {inputs[k]: number for k, number in fixed.items()})
         self.compiled: Compiled | None = None
+
+
+def _repays_at_once(order: list[Node], work: float, keeps_bits: bool) -> bool:
+    """Whether it is large and has something to fuse, or may hold an unstable form."""
+    arithmetic = plans.arithmetic(order)
+    if not keeps_bits and any(x.operator.rounds and x.operator.kind == "elementwise" for x in arithmetic):
+        return True
+    is_fusable = len(arithmetic) > 1 or any(node.op == "einsum" for node in arithmetic)
+    return is_fusable and work >= _COMPILED_AT_ONCE
+
+
+def _is_at_hand(node: Node) -> bool:
+    """Whether it is a copy or a filled array, which needs no program."""
+    return node.op == "input" or (node.op == "broadcast_to" and node.args[0].number is not None)
+
+
+def _value_at_hand(node: Node, slots: Sequence[Any]) -> Any:
+    if node.op == "input":
+        copy = np.array(slots[slot_of(node)], node.dtype)
+        return copy if copy.ndim else copy[()]
+    filling, shape = node.args[0].value, tuple(map(int, node.shape))
+    return np.full(shape, filling) if any(filling.tobytes()) else np.zeros(shape, node.dtype)
 
 
 def interpreted(program: Program, values: Sequence[Any]) -> list[Any]:

@@ -35,56 +35,64 @@ class Slots:
         self._memo = memo
 
     def term(self, value: Any, operation: Operation) -> Any:
-        """The input that stands for a value, or the value itself if it must be a constant."""
+        """The input that stands for a value, or a number itself if it must be a constant."""
+        is_unusual = type(value) is np.memmap or (type(value) is np.ndarray and not value.dtype.isnative)
+        if is_unusual and not operation.is_elementwise:
+            raise AlgsimpError("the result may keep the array's class or byte order")
+        if (term := self.find(value)) is None and type(value) not in (int, float):
+            raise AlgsimpError(f"{value.dtype} is not supported")
+        return value if term is None else term
+
+    def find(self, value: Any) -> Term | None:
+        """The input that stands for a value, which takes a slot if it has none. None if there can be none."""
         kind = type(value)
         data = value.data if kind is Foreign else value
-        if (
-            kind is np.memmap or (kind is np.ndarray and not value.dtype.isnative)
-        ) and not operation.is_elementwise:
-            raise AlgsimpError("the result may keep the array's class or byte order")
         if (term := self._terms.get(id(data))) is not None:
             return term
         bit = ~self.used & (self.used + 1)
         key: Hashable
         if kind is float:
-            if not value and math.copysign(1, value) < 0:  # `==` would take it for a fixed 0.0
-                return value
-            key = bit
+            key = bit if value or math.copysign(1, value) > 0 else None  # `==` takes -0.0 for a fixed 0.0
         elif kind is int:
-            if abs(size := integer_class(value)) > _INT64_BITS:
-                return value
-            key = bit, size
-        elif kind is Foreign:
-            key = bit, value.shape, value.dtype
-            self.foreign |= bit
+            key = (bit, size) if abs(size := integer_class(value)) <= _INT64_BITS else None
         else:
-            key = bit, kind, value.shape, value.strides, value.dtype
-            self.exposed |= bit * isinstance(value, np.ndarray)
-        slot = bit.bit_length() - 1
-        if (term := self._memo.get(key)) is None:
-            dtype, shape = (np.dtype(kind), ()) if kind in (int, float) else (value.dtype, value.shape)
-            try:
-                node = variable(
-                    f"{NUMBER if kind in (int, float) else ARRAY}{slot}", checked_dtype(dtype), shape
-                )
-            except AlgsimpError:
-                self.exposed &= ~bit
-                raise
-            term = self._memo[key] = input_term(node, value, bit)
-        self.values[slot : slot + 1] = [data]
+            key = bit, kind, value.shape, kind is Foreign or value.strides, value.dtype
+        if (term := self._memo.get(key) or self._new_term(key, value, bit)) is None:
+            return None
+        if bit >> len(self.values):
+            self.values.append(data)
+        else:
+            self.values[bit.bit_length() - 1] = data
         self.used |= bit
+        if kind is Foreign:
+            self.foreign |= bit
+        elif term.kind is np.ndarray:
+            self.exposed |= bit
         self._terms[id(data)] = term
         return term
 
+    def _new_term(self, key: Hashable, value: Any, bit: int) -> Term | None:
+        is_number = type(value) in (int, float)
+        try:
+            dtype = checked_dtype(type(value) if is_number else value.dtype)
+        except AlgsimpError:
+            return None
+        if key is None:
+            return None
+        name = f"{NUMBER if is_number else ARRAY}{bit.bit_length() - 1}"
+        term = self._memo[key] = input_term(
+            variable(name, dtype, () if is_number else value.shape), value, bit
+        )
+        return term
+
     def keep_only(self, slots: int) -> None:
-        if self.used & ~slots:
+        if not slots:
+            self.used = self.exposed = self.foreign = 0
+            self.values, self._terms = [], {}
+        elif self.used & ~slots:
             self.used, self.exposed, self.foreign = slots, self.exposed & slots, self.foreign & slots
-            self.values = (
-                [value if slots >> k & 1 else None for k, value in enumerate(self.values)] if slots else []
-            )
-            self._terms = (
-                {key: term for key, term in self._terms.items() if term.inputs & slots} if slots else {}
-            )
+            self.values = [value if slots >> k & 1 else None for k, value in enumerate(self.values)]
+            self._terms = {key: term for key, term in self._terms.items() if term.inputs & slots}
 
     def arrays(self, slots: int) -> Iterator[tuple[int, Any]]:
         """The bit and the value of each of these slots."""
@@ -92,7 +100,7 @@ class Slots:
 
     def copy(self, slots: int) -> None:
         """Gives these slots private copies of their arrays."""
-        for bit, array in list(self.arrays(slots)):
+        for bit, array in list(self.arrays(slots)) if slots else ():
             del self._terms[id(array)]
             self.values[bit.bit_length() - 1] = np.array(array)
         self.exposed &= ~slots

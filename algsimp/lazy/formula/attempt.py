@@ -15,12 +15,14 @@ import numpy as np
 
 from algsimp.calls.compiled import errors_are_trapped
 from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Node
 from algsimp.ir.operators import OPERATORS
-from algsimp.lazy.plans import smallest_recorded
+from algsimp.ir.program import Program
 from algsimp.lazy.formula.outside import Outside, Scope
 from algsimp.lazy.formula.scalars import Scalars
 from algsimp.lazy.formula.script import Script
+from algsimp.lazy.plans import smallest_recorded
 from algsimp.options import Options
 from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray
@@ -34,6 +36,9 @@ _LONGEST_LOOP = 256
 _MOST_REPEATS = 10_000
 _ELEMENT_SHARE = 0.9
 """A loop counts as one over elements if this share of the operations gave scalars."""
+_MOST_ASSUMPTIONS = 8
+"""Enough for checks of the input. A loop that tests for convergence is not unrolled far."""
+_COMPARISONS = [operations.BINARY[symbol] for symbol in ("<", "<=", ">", ">=", "==", "!=")]
 _MOST_ROWS = 256
 _SMALL_ARRAYS = 1 << 14
 """Below this many elements, a view is quicker taken by the script than by the program."""
@@ -74,6 +79,10 @@ class Attempt(Handler):
         self.is_element_loop = False
         self.exact_shapes = 0
         """The inputs whose very extents the trace relied on."""
+        self.is_on_error_path = False
+        """It ended on the way to an exception, which other arguments may not raise."""
+        self.assumptions: list[tuple[Term, bool]] = []
+        """Each test of the data that it branched on, with the outcome."""
         self.fallible: list[Node] = []
         """Results whose computation may raise, and so must not be dropped."""
         self.joins: dict[Term, tuple[Args, Keywords]] = {}
@@ -91,6 +100,7 @@ class Attempt(Handler):
     # What is never part of a formula
 
     def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
+        self.is_on_error_path |= isinstance(reason, type) and issubclass(reason, Exception)
         self.stop(f"it uses {describe(reason)}")
 
     def stores(self, owner: Any, name: str | None = None) -> None:
@@ -98,6 +108,7 @@ class Attempt(Handler):
             self.stop(f"it assigns to {name}")
 
     def reports(self) -> None:
+        self.is_on_error_path = True
         self.stop("it formats a value or raises an exception")
 
     def repeats(self, loop: object) -> None:
@@ -189,9 +200,20 @@ class Attempt(Handler):
         return result
 
     def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
-        if not self._scalars.is_known(array):
+        if self._scalars.is_known(array):
+            return self._scalars.truth(array) if function is bool else function(self._scalars.fixed(array))
+        if function is not bool or array.term.node.shape or array.mask is not None:
             self.stop("it needs an array's values")
-        return self._scalars.truth(array) if function is bool else function(self._scalars.fixed(array))
+        return self._assume(array.term)
+
+    def _assume(self, condition: Term) -> bool:
+        """The outcome of a test of the data. The program computes it too, and the script checks it."""
+        if len(self.assumptions) >= _MOST_ASSUMPTIONS:
+            self.stop("it branches on its data again and again")
+        values = {node.name: known.value for node, known in self.outside.inputs.items()}
+        outcome = bool(interpret(Program({}, (condition.node,)), values)[0])
+        self.assumptions.append((condition, outcome))
+        return outcome
 
     def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
         if errors_are_trapped():
@@ -209,7 +231,10 @@ class Attempt(Handler):
     def _in_program(
         self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords
     ) -> Any:
-        result, operands = record(operation, args, keywords), _lazy_arrays(args, keywords)
+        operands = _lazy_arrays(args, keywords)
+        if operation in _COMPARISONS and all(map(_is_python_number, args)):  # Python would give a bool
+            return self._assume(self.tape.lower(operation, args, keywords))
+        result = record(operation, args, keywords)
         is_elementwise = operation.is_elementwise or operation in operations.UPDATES
         if not (is_elementwise or operation.name in _ANY_EXTENTS or _adds_axes(operation, args)):
             for array in operands:
@@ -240,6 +265,11 @@ def describe(reason: object) -> str:
     if isinstance(reason, str):
         return reason
     return getattr(reason, "__qualname__", None) or f"a {type(reason).__name__}"
+
+
+def _is_python_number(value: Any) -> bool:
+    """Whether it is a float, or an integer that a float holds exactly."""
+    return value.__class__ is float or (type(value) is int and float(value) == value)
 
 
 def _lazy_arrays(args: Args, keywords: Keywords) -> list[LazyArray]:

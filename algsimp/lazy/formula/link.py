@@ -26,8 +26,6 @@ class Formula:
     """None if the call is not a formula."""
     compiled: Compiled | None = None
     """None if it has nothing to fuse. Its script then calls the function."""
-    failure: str = ""
-    is_element_loop: bool = False
 
 
 def trace_formula(
@@ -49,7 +47,8 @@ def trace_formula(
         pass
     except Exception as error:  # the plain call decides whether the caller sees it
         attempt.failure = attempt.failure or f"it raises {type(error).__name__}"
-    return Formula(failure=attempt.failure, is_element_loop=attempt.is_element_loop)
+        attempt.is_on_error_path = True
+    return Formula()
 
 
 class _Linker:
@@ -64,11 +63,14 @@ class _Linker:
     def formula(self, result: Any, plain_call: Line) -> Formula:
         if any(trees.children(leaf) is not None for leaf in trees.leaves(result, MOST_VALUES)):
             self._attempt.stop("it returns too many values")
+        for condition, outcome in self._attempt.assumptions:
+            register = self._buffer(condition, condition)
+            self._after.append(f"if {'not ' * outcome}{register}: break")
         returned = self._spell(result)
         nodes = walk(term.node for _, term in self._outputs.values())
         if not set(self._attempt.fallible) <= set(nodes):
             self._attempt.stop("it solves a system only to see whether that fails")
-        if not plans.can_gain(nodes):
+        if not plans.can_gain(nodes) and not self._attempt.assumptions:
             for known in self._arrays():
                 self._check_first(known, self._script.has_type(known.register, np.ndarray))
             return Formula(self._script.function(plain_call, is_repeatable=False))

@@ -29,7 +29,7 @@ _BRANCHING = (
 
 
 def package_of(function: types.FunctionType) -> str:
-    return str(function.__globals__.get("__name__")).partition(".")[0]
+    return f"{function.__globals__.get('__name__')}".partition(".")[0]
 
 
 def is_library(package: str) -> bool:

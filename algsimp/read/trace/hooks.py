@@ -26,12 +26,14 @@ _NO_KEYWORDS: dict[str, Any] = {}
 
 
 def _binary(operation: Operation) -> Hook:
-    function = operation.function
+    function, is_elementwise = operation.function, operation.is_elementwise
 
     def hook(left: Any, right: Any) -> Any:
         if (type(left) in ATOMS and type(right) in ATOMS) or (tape := ACTIVE.get()) is None:
             return function(left, right)
         if type(left) in _OPERANDS or type(right) in _OPERANDS:
+            if is_elementwise:
+                return tape.apply_elementwise(operation, (left, right))
             return tape.apply(operation, (left, right), _NO_KEYWORDS)
         return _between_objects(tape, operation, left, right)
 
@@ -53,7 +55,7 @@ def _unary(operation: Operation) -> Hook:
     def hook(operand: Any) -> Any:
         if type(operand) in ATOMS or (tape := ACTIVE.get()) is None:
             return operation.function(operand)
-        return tape.apply(operation, (operand,), _NO_KEYWORDS)
+        return tape.apply_elementwise(operation, (operand,))
 
     return hook
 
@@ -77,7 +79,8 @@ def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
 
 
 def _subscript(owner: Any, key: Any) -> Any:
-    kind = type(owner)
+    if (kind := type(owner)) is LazyArray and owner.term is None:
+        kind = type(owner := owner.value)
     if (kind is np.ndarray and _is_basic(key)) or (tape := ACTIVE.get()) is None:
         return owner[key]
     if kind in _SEQUENCES or (kind not in _OPERANDS and trees.children(owner) is not None):
@@ -108,6 +111,13 @@ def store_item(value: Any, owner: Any, key: Any) -> None:
         if type(value) not in ATOMS or type(key) not in ATOMS:
             tape.handler.stores(owner)
         owner[key] = value
+    elif (
+        type(owner := current(owner)) is np.ndarray
+        and _is_basic(key)
+        and kinds.is_data(value)
+        and kinds.is_data(owner)
+    ):
+        tape.store_slice(owner, key, value)
     elif type(owner) in _OPERANDS:
         tape.apply(SETITEM, (owner, key, value), _NO_KEYWORDS)
     else:

@@ -84,7 +84,11 @@ class Operation:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         tape = ACTIVE.get()
-        return self.function(*args, **keywords) if tape is None else tape.apply(self, args, keywords)
+        if tape is None:
+            return self.function(*args, **keywords)
+        if self.is_elementwise and len(args) == self.arity and not keywords:
+            return tape.apply_elementwise(self, args)
+        return tape.apply(self, args, keywords)
 
     @property
     def is_read_only(self) -> bool:

@@ -68,8 +68,9 @@ class Tape:
             leaves = trees.leaves((tuple(args), keywords), kinds.MOST_OPERANDS)
             if not all(map(kinds.is_data, leaves)):
                 return self.apply_to_objects(operation, args, keywords)
-            args, keywords = trees.map_leaves(self.own, (tuple(args), keywords))
-            leaves = [*map(self.own, leaves)]
+            if any(type(x) is LazyArray and (x.term is None or x.tape is not self) for x in leaves):
+                args, keywords = trees.map_leaves(self.own, (tuple(args), keywords))
+                leaves = [*map(self.own, leaves)]
         is_due = operation.is_creator and _size(args, operation) >= self.handler.smallest_created
         smallest = math.inf if operation.is_free else self.handler.smallest
         for leaf in leaves:
@@ -88,6 +89,14 @@ class Tape:
         except AlgsimpError as error:
             refusal = error.with_traceback(None)
         return self.handler.run(operation, args, keywords, refusal)
+
+    def apply_elementwise(self, operation: Operation, args: Args) -> Any:
+        """`apply`, for an operator or a ufunc with no output given. A handler may replace it with a quicker one."""
+        return self.apply(operation, args, {})
+
+    def store_slice(self, array: Any, key: Any, value: Any) -> None:
+        """The same for `array[key] = value`, with a real array, a basic index and data."""
+        self.apply(operations.SETITEM, (array, key, value), {})
 
     def own(self, value: Any) -> Any:
         """`value`, but the real value of a lazy array that is computed or belongs to another tape."""
@@ -139,16 +148,17 @@ class Tape:
         def as_term(x: Any) -> Any:
             if (kind := type(x)) is LazyArray:
                 return x.term
-            return operand(x, operation) if kind in ARRAYS or kind is Foreign else x
+            if kind in ARRAYS or kind is Foreign:
+                return operand(x, operation)
+            return x if kind in ATOMS or trees.children(x) is None else trees.map_leaves(as_term, x)
 
         given = [
-            operand(x, operation) if is_parameter(operation, k, x) else trees.map_leaves(as_term, x)
-            for k, x in enumerate(args)
+            operand(x, operation) if is_parameter(operation, k, x) else as_term(x) for k, x in enumerate(args)
         ]
-        named = trees.map_leaves(as_term, keywords) if keywords else {}
+        named = as_term(keywords) if keywords else {}
         if memo is None:
             return terms.lower(operation, given, named)
-        key = operation, *map(terms.frozen, given), *(terms.frozen(named) if named else ())  # type: ignore[misc]
+        key = operation, *map(terms.frozen, given), named and terms.frozen(named) or None
         if (result := memo.get(key)) is None:
             try:
                 result = terms.lower(operation, given, named)
@@ -180,13 +190,8 @@ class Tape:
         return array
 
     def _result(self, item: Any) -> Any:
-        return (
-            self.new(item)
-            if type(item) is Term
-            else self.new(terms.symbolic_term(item))
-            if type(item) is Weak
-            else item
-        )
+        term = terms.symbolic_term(item) if type(item) is Weak else item
+        return self.new(term) if type(term) is Term else item
 
     def _alias(self, operation: Operation, args: Args, keywords: Keywords, result: Term) -> Any:
         """The result, if NumPy's is an operand or a view of one. Else None."""

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
+
+import numpy as np
+
+_COMMON_LEAVES = frozenset((int, float, str, type(None), np.ndarray))
 
 
 def is_named_tuple(kind: type) -> bool:
@@ -12,15 +16,16 @@ def is_named_tuple(kind: type) -> bool:
     return kind.__bases__ == (tuple,) and hasattr(kind, "_make")
 
 
-def children(value: Any) -> Iterable[Any] | None:
+def children(value: Any) -> Collection[Any] | None:
     """The items of a container; None for a leaf."""
     kind = type(value)
-    if kind is tuple or kind is list or (issubclass(kind, tuple) and is_named_tuple(kind)):
-        items: Iterable[Any] = value
-        return items
+    if kind is tuple or kind is list:
+        return value  # type: ignore[no-any-return]
+    if kind is dict:
+        return value.values()  # type: ignore[no-any-return]
     if kind is slice:
         return value.start, value.stop, value.step
-    return value.values() if kind is dict else None
+    return value if issubclass(kind, tuple) and is_named_tuple(kind) else None
 
 
 def rebuild(like: Any, *items: Any) -> Any:
@@ -43,7 +48,11 @@ def leaves(value: Any, most: float = math.inf) -> list[Any]:
     found, pending = [], [value]
     while pending:
         value = pending.pop()
-        if (items := children(value)) is None or (most := most - len(items)) < 0:  # type: ignore[arg-type]
+        if (
+            type(value) in _COMMON_LEAVES
+            or (items := children(value)) is None
+            or (most := most - len(items)) < 0
+        ):
             found.append(value)
         else:
             pending += items

@@ -23,8 +23,8 @@ def wave(x):
 
 def validated(x):
     x = np.asarray(x, dtype=float)
-    if np.any(x < 0):
-        raise ValueError("negative")
+    if count := len(x[x < 0]):
+        raise ValueError(f"{count} are negative")
     return pd.Series(wave(x)) if isinstance(x, pd.Series) else wave(x)
 
 
@@ -62,7 +62,7 @@ def logs(x):
     "function",
     [
         validated, converges, updates_its_argument, through_views, logs,
-        lambda x: wave(x) if x.sum() > 0 else -x,
+        lambda x: wave(x) if int(x.sum()) else -x,
         lambda x: wave(x[np.argsort(x / 3)]),
         lambda x: wave(scipy.ndimage.gaussian_filter(x * 2, 1)),
         lambda x: wave(np.frombuffer(x * 2)) + len((x + 1).tolist()),

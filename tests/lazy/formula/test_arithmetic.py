@@ -173,3 +173,24 @@ def test_a_trap_set_by_the_caller_is_obeyed():
     jitted = check(lambda x: 1 / (x - x[0]) + 1, (draw(),))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         jitted(draw())
+
+
+def validated(x):
+    if np.any(x < 0) or float(x.max()) > 100:
+        raise ValueError("out of range")
+    return np.sqrt(x) * 2 if x.sum() > 30 else -x
+
+
+def test_checks_of_the_data_join_the_program(counts):
+    jitted = check(validated, (draw(),), (draw(seed=1),))
+    for bad in (-draw(), draw() * 100) * 3:
+        with pytest.raises(ValueError, match="out of range"):
+            jitted(bad)
+    before = counts.copy()
+    assert_same(jitted(draw(50)), validated(draw(50)))
+    assert counts == before
+
+
+def test_data_that_goes_both_ways_ends_the_speculation():
+    jitted = check(validated, (draw(),), (draw() / 10,), (draw(),), fused=False)
+    assert "its data sends it different ways" in jitted.explain(draw())

@@ -1,0 +1,176 @@
+"""The arrays that one call has recorded and not yet computed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from algsimp.calls.compiled import errors_are_trapped
+from algsimp.ir import shapes
+from algsimp.ir.interpret import interpret
+from algsimp.ir.node import walk
+from algsimp.ir.program import Program
+from algsimp.lazy.deferred.segments import Segment, slot_of
+from algsimp.lazy.deferred.slots import Slots
+from algsimp.options import Options
+from algsimp.read.trace.arrays import LazyArray, follow
+from algsimp.read.trace.terms import Term
+
+_MEMO_KEPT = 20_000
+_SEGMENTS_KEPT = 256
+_COPY_RATIO = 4
+"""Inputs at risk are copied, and their readers stay pending, unless they are this many times as large."""
+
+Sources = dict[int, tuple[Term, list[LazyArray]]]
+"""For each buffer to compute, its term and all the arrays that share it."""
+
+
+@dataclass
+class History:
+    """What all the calls of one jitted function share."""
+
+    options: Options
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+    """Terms, by the input or the operation that they stand for."""
+    segments: dict[Hashable, Segment] = field(default_factory=dict)
+
+    def forget_if_full(self) -> None:
+        if len(self.memo) > _MEMO_KEPT or len(self.segments) > _SEGMENTS_KEPT:
+            self.memo, self.segments = {}, {}
+
+
+class PendingArrays:
+    def __init__(self, history: History, made: list[weakref.ref[LazyArray]]) -> None:
+        """`made` is the tape's list of its lazy arrays."""
+        self._history, self._made = history, made
+        self.slots = Slots(history.memo)
+        self.segments: list[Segment] = []
+        """Each one that ran, as often as it did."""
+        self.is_steady = True
+        """No segment was made or compiled for the first time."""
+
+    def alive(self) -> list[LazyArray]:
+        """The lazy arrays that are still in use, computed or not."""
+        arrays = [array for reference in self._made if (array := reference()) is not None]
+        self._made[:] = map(weakref.ref, arrays)
+        return arrays
+
+    def arrays(self) -> list[LazyArray]:
+        return [array for array in self.alive() if array.term is not None]
+
+    def _release(self, pending: Iterable[LazyArray]) -> None:
+        """Frees the slots that none of these arrays reads."""
+        needed = 0
+        for array in pending:
+            if array.term is not None:
+                needed |= _inputs(array)
+        self.slots.keep_only(needed)
+
+    def protect(self, written: list[Any] | None, may_compute: bool = True) -> None:
+        """Makes them safe from a write to these real arrays, or to any if `written` is None."""
+        slots = self.slots
+        if not slots.used:
+            return
+        self._release(pending := self.arrays())
+        at_risk = slots.exposed
+        if written is not None:
+            at_risk = sum(
+                bit for bit, x in slots.arrays(at_risk) if any(np.may_share_memory(x, y) for y in written)
+            )
+        readers = [array for array in pending if _inputs(array) & at_risk]
+        elements = sum(shapes.nominal_size(array.term.node.shape) for array in readers)
+        is_cheaper_now = sum(x.size for _, x in slots.arrays(at_risk)) > _COPY_RATIO * elements
+        if may_compute:
+            foreign = [array for array in pending if written is None and _inputs(array) & slots.foreign]
+            self.compute(foreign + (readers if is_cheaper_now else []))
+        slots.copy(at_risk & slots.exposed)
+
+    def compute(self, wanted: list[LazyArray], is_last: bool = False) -> None:
+        """Until the call ends, a value may yet feed a comparison or `floor`, so it has NumPy's own bits."""
+        if not (sources := _sources(wanted)):
+            return
+        keeps_bits = not is_last and self._history.options.mode == "safe"
+        segment = self._segment(sources, keeps_bits)
+        pending = [] if is_last else self.arrays()
+        if len(pending) > len(sources):  # what is computed on the way is kept, and not computed again
+            on_the_way = [x for x in pending if x.term.node in segment.steps and not (x.path or x.mask)]
+            sources |= _sources(on_the_way)
+            segment = self._segment(sources, keeps_bits)
+        if errors_are_trapped():
+            with np.errstate(all="ignore"):
+                values, is_steady = segment.run(self.slots.values)
+        else:
+            values, is_steady = segment.run(self.slots.values)
+        self.segments.append(segment)
+        self.is_steady &= is_steady
+        self._deliver(sources, iter(values))
+        if not is_last:
+            self._release(pending)
+
+    def _segment(self, sources: Sources, keeps_bits: bool) -> Segment:
+        nodes, inputs = [], 0
+        for term, (array, *_) in sources.values():
+            nodes.append(term.node)
+            inputs |= term.inputs
+            if array.mask is not None:
+                nodes.append(array.mask.node)
+        key = tuple(nodes), keeps_bits, bool(inputs & self.slots.foreign)
+        if (segment := self._history.segments.get(key)) is None:
+            segment = self._history.segments[key] = Segment(*key, self._history.options)
+        return segment
+
+    def _deliver(self, sources: Sources, values: Any) -> None:
+        for term, arrays in sources.values():
+            value = next(values)
+            if arrays[0].mask is not None:
+                value = value[next(values)]
+            elif not term.inputs & self.slots.foreign:
+                value = _as_numpy_gives(term, value)
+            for array in arrays:
+                view = follow(array.path, value) if array.path else value
+                array.value = view if array.wrapper is None else array.wrapper.wrap(view)
+                array.term = array.memory = array.mask = None
+
+    def peek(self, array: LazyArray) -> Any:
+        """A value for another thread or a later call, computed without changing anything."""
+        slots, term, mask = list(self.slots.values), array.term, array.mask
+        if array.value is not None:
+            return array.value
+        roots = (term.node,) if mask is None else (term.node, mask.node)
+        inputs = {node.name: slots[slot_of(node)] for node in walk(roots) if node.op == "input"}
+        value, *selected = interpret(Program({}, roots), inputs)
+        value = (
+            value[selected[0]]
+            if selected
+            else _as_numpy_gives(term, value.copy() if value.ndim else value[()])
+        )
+        return value if array.wrapper is None else array.wrapper.wrap(value)
+
+
+def _inputs(array: LazyArray) -> int:
+    inputs: int = array.term.inputs
+    return inputs if array.mask is None else inputs | array.mask.inputs
+
+
+def _sources(arrays: list[LazyArray]) -> Sources:
+    sources: Sources = {}
+    for array in arrays:
+        if array.term is None:
+            continue
+        if array.memory is None or array.stands_alone():
+            sources[id(array)] = array.term, [array]
+        else:
+            sources[id(array.memory)] = array.memory.term, array.memory.arrays()
+    return sources
+
+
+def _as_numpy_gives(term: Term, value: Any) -> Any:
+    if term.kind is not np.ndarray:
+        return term.kind(value) if term.is_weak else value
+    if type(value) is not np.ndarray:
+        return np.array(value)
+    return np.ascontiguousarray(value) if term.in_c_order and not value.flags.c_contiguous else value
