@@ -36,8 +36,8 @@ _LONGEST_LOOP = 256
 _MOST_REPEATS = 10_000
 _ELEMENT_SHARE = 0.9
 """A loop counts as one over elements if this share of the operations gave scalars."""
-_MOST_ASSUMPTIONS = 8
-"""Enough for checks of the input. A loop that tests for convergence is not unrolled far."""
+_MOST_ASSUMPTIONS, _MOST_ASSUMPTIONS_IN_A_LOOP = 12, 2
+"""Enough to check a few inputs. A loop that tests for convergence is not unrolled."""
 _COMPARISONS = [operations.BINARY[symbol] for symbol in ("<", "<=", ">", ">=", "==", "!=")]
 _MOST_ROWS = 256
 _SMALL_ARRAYS = 1 << 14
@@ -89,7 +89,7 @@ class Attempt(Handler):
         """The calls of `np.array` on scalars."""
         self._scalars, self._is_small = Scalars(self.outside, specializes), largest < _SMALL_ARRAYS
         self._recorded = self._on_elements = self._repeats = 0
-        self._loops: dict[object, int] = {}
+        self._loops: dict[object, tuple[int, int]] = {}
         self._views: dict[str, LazyArray] = {}
         self._constants: dict[Hashable, Term] = {}
 
@@ -113,8 +113,10 @@ class Attempt(Handler):
 
     def repeats(self, loop: object) -> None:
         self._repeats += 1
-        length = self._recorded - self._loops.setdefault(loop, self._recorded)
-        if length > _LONGEST_LOOP or self._repeats > _MOST_REPEATS:
+        recorded, assumed = self._loops.setdefault(loop, (self._recorded, len(self.assumptions)))
+        if len(self.assumptions) - assumed > _MOST_ASSUMPTIONS_IN_A_LOOP:
+            self.stop("its data decides how long it loops")
+        if self._recorded - recorded > _LONGEST_LOOP or self._repeats > _MOST_REPEATS:
             self.is_element_loop = self._on_elements >= _ELEMENT_SHARE * self._recorded > 0
             self.stop("it loops over elements" if self.is_element_loop else "it has a long loop")
 

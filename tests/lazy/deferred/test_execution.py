@@ -29,7 +29,7 @@ def validated(x):
 
 
 def converges(a):
-    root = a * 1.0
+    root = a * 9.0
     while np.abs(root * root - a).max() > 1e-9:
         root = (root + a / root) / 2
     return root
