@@ -3,39 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.machinery
-import importlib.util
 import os
 import re
-import sys
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from egglog import bindings
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.rewrite.egraph.encoding import Encoding
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
-
-
-def _load_bindings() -> ModuleType:
-    """`egglog.bindings` alone. The package's `__init__` takes ten times as long, for a DSL that we skip."""
-    name, package = "egglog.bindings", importlib.util.find_spec("egglog")
-    spec = package and importlib.machinery.PathFinder.find_spec(name, package.submodule_search_locations)
-    if name in sys.modules or spec is None:
-        return importlib.import_module(name)
-    module = importlib.util.module_from_spec(spec)
-    importlib.machinery.ExtensionFileLoader(name, str(spec.origin)).exec_module(module)
-    sys.modules.pop(name, None)  # so that a later `import egglog` binds it to the package
-    return module
-
-
-if TYPE_CHECKING:
-    from egglog import bindings
-else:
-    bindings = _load_bindings()
 
 Row = tuple[int, int, int, tuple[int, ...]]
 """A term's number, symbol and label, and its operands' numbers."""
