@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from algsimp.ir.build import Weak
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, reworded
 from algsimp.ir.node import Node, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
@@ -28,10 +28,11 @@ def trace(
     function: Callable[..., Any],
     inputs: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
+    handler: Handler | None = None,
 ) -> Program:
     """The inputs are the function's parameters, but for constants and undeclared ones with a default."""
     specs, values = declare(inputs, constants)
-    tape, ordered = new_tape(Handler(function)), {}
+    tape, ordered = new_tape(handler or Handler(function)), {}
 
     def argument(name: str) -> Any:
         if name not in values:
@@ -93,11 +94,10 @@ def _parameters(function: Any, declared: list[str]) -> Mapping[str, inspect.Para
 
 def _located(error: Exception) -> AlgsimpError:
     """`error`, with the line of the user's code that led to it."""
-    kind = type(error) if isinstance(error, AlgsimpError) else AlgsimpError
     message = str(error) if isinstance(error, AlgsimpError) else f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if not is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
             filename = frame.f_code.co_filename
             source = linecache.getline(filename, line).strip()
-            return kind(f"{filename}, line {line}: {message}" + (source and f"\n    {source}"))
-    return kind(message)
+            return reworded(error, f"{filename}, line {line}: {message}" + (source and f"\n    {source}"))
+    return reworded(error, message)

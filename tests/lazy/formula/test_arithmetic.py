@@ -191,6 +191,7 @@ def test_checks_of_the_data_join_the_program(counts):
     assert counts == before
 
 
+@pytest.mark.usefixtures("no_trial")
 def test_data_that_goes_both_ways_ends_the_speculation():
     jitted = check(validated, (draw(),), (draw() / 10,), (draw(),), fused=False)
     assert "its data sends it different ways" in jitted.explain(draw())
