@@ -11,7 +11,7 @@ import numpy as np
 from algsimp.analysis.edges import near_edges
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.sums import SUMS
-from algsimp.contract.checks import is_library_call
+from algsimp.contract.sources import is_library_call
 from algsimp.ir.node import Array, DType, Node, walk
 from algsimp.ir.ops.record import Bounds
 from algsimp.ir.program import Program, Spec
@@ -34,24 +34,33 @@ def with_ranges(program: Program, ranges: Mapping[str, Bounds]) -> Program:
     return dataclasses.replace(program, inputs={**program.inputs, **guessed})
 
 
-def array_ranges(program: Program, values: Mapping[str, Array], work: float) -> Ranges:
-    """A generous range for each float array that has none. `work` is the program's cost on these values.
+def array_ranges(program: Program, values: Mapping[str, Array], is_tensor_algebra: bool = False) -> Ranges:
+    """A generous range for each float array that has none.
 
-    Where BLAS does the work, a large input that is only added and multiplied gets none: to check it would
-    take a pass of its own.
+    In tensor algebra, an input that is only multiplied and summed gets none, since its check would take
+    a pass of its own.
     """
     order = program.nodes()
-    library_calls = set(filter(is_library_call, order))
-    curved = (
-        walk((x for x in order if not _is_multilinear(x)), stop=library_calls) if library_calls else order
-    )
-    wanted = {node.name for node in curved if node.op == "input"}
-    guesses = {
-        name: _around(values[name])
-        for name, spec in program.inputs.items()
-        if spec.shape and _is_open(spec) and (name in wanted or np.size(values[name]) * _SMALL_SHARE <= work)
-    }
-    return {name: bounds for name, bounds in guesses.items() if bounds}
+    if is_tensor_algebra or any(map(is_library_call, order)):
+        totals = {node for node in order if is_library_call(node) or node.operator.combiner == "add"}
+        order = walk((node for node in order if not _is_multilinear(node)), stop=totals)
+    return _around_each(program, values, {node.name for node in order if node.op == "input"})
+
+
+def small_positive_ranges(program: Program, values: Mapping[str, Array], work: float) -> Ranges:
+    """For the arrays that are never negative and, beside a program that costs `work`, cheap to check.
+
+    A sum of products of such arrays cannot cancel, so it may be multiplied out.
+    """
+    small = {name for name, value in values.items() if np.size(value) * _SMALL_SHARE <= work}
+    return {name: bounds for name, bounds in _around_each(program, values, small).items() if bounds[0] >= 0}
+
+
+def _around_each(program: Program, values: Mapping[str, Array], wanted: set[str]) -> Ranges:
+    names = [
+        name for name, spec in program.inputs.items() if name in wanted and spec.shape and _is_open(spec)
+    ]
+    return {name: bounds for name in names if (bounds := _around(values[name]))}
 
 
 def _is_open(spec: Spec) -> bool:
@@ -106,7 +115,7 @@ def decisive_scalars(program: Program, values: Mapping[str, Array]) -> list[str]
     scalars = [name for name, spec in program.inputs.items() if not spec.shape and _is_open(spec)]
     if not scalars or not _arrays_near_edges(program):
         return []
-    program = with_ranges(program, array_ranges(program, values, work=0))
+    program = with_ranges(program, array_ranges(program, values))
     risky = _arrays_near_edges(program)
     cleared = risky - _arrays_near_edges(with_ranges(program, sign_ranges(program, scalars, values)))
     read = {node.name for node in walk(cleared) if node.op == "input"}

@@ -19,6 +19,8 @@ from algsimp.rewrite.passes.search import search
 
 MISSES_FORGIVEN = 8
 """A few odd calls cost less in the fallback than a new search and compilation would."""
+_WORTH_CHECKS = 0.8
+"""Ranges that are checked in passes of their own must bring the cost down to this share."""
 _SURE_GAIN = 3
 """No guard costs as much as a rewrite gains that divides the work by this."""
 
@@ -51,18 +53,26 @@ class Version:
         if all(output.op == "keep" for output in self._program.outputs):  # no rewrite may touch it
             cost = total_cost(self._program.outputs, price(self._options))
             return self._compile(Answer(self._program, self._program, cost, cost))
-        if self._options.mode == "safe":
-            self._guess(values)
-        answer = search(guesses.with_ranges(self._program, {**(self._ranges or {}), **self._signs}), self._options)
+        answer = self._search_with_guesses(values) if self._options.mode == "safe" else self._search({})
         self.is_stabilized = bool(answer.guard and answer.guard.is_stabilized)
         return self._compile(cheapest_to_run(answer, self._options))
 
-    def _guess(self, values: Mapping[str, Array]) -> None:
-        work = total_cost(self._program.outputs, price(self._options))
-        ranges = guesses.array_ranges(self._program, values, work)
+    def _search_with_guesses(self, values: Mapping[str, Array]) -> Answer:
+        is_tensor_algebra = bool(self._options.extents)
+        ranges = guesses.array_ranges(self._program, values, is_tensor_algebra)
         if self._ranges is not None:
-            ranges, self._signs = guesses.loosened(self._ranges, ranges), {}
-        self._ranges = ranges
+            self._ranges, self._signs = guesses.loosened(self._ranges, ranges), {}
+            return self._search(self._ranges)
+        self._ranges, answer = ranges, self._search(ranges)
+        if is_tensor_algebra:
+            work = total_cost(answer.program.outputs, price(self._options))
+            more = guesses.small_positive_ranges(self._program, values, work) | ranges
+            if more != ranges and (other := self._search(more)).cost_after < _WORTH_CHECKS * answer.cost_after:
+                self._ranges, answer = more, other
+        return answer
+
+    def _search(self, ranges: guesses.Ranges) -> Answer:
+        return search(guesses.with_ranges(self._program, ranges | self._signs), self._options)
 
     def _compile(self, answer: Answer) -> Runner:
         exact = self._options.mode == "exact"

@@ -9,8 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -18,16 +17,14 @@ import numpy as np
 
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.missing import Reach, Routes, union
-from algsimp.analysis.sums import SUMS
 from algsimp.contract.guard import Guard
+from algsimp.contract.sources import by_data, find_sources, is_library_call, sliced_away, viewed, witnesses
 from algsimp.ir.build import apply, cast
 from algsimp.ir.node import FLOAT64, Array, Node, constant, make, walk
 from algsimp.ir.ops.record import REALS, Bounds
 from algsimp.ir.program import Program
 
 _ABOVE_ZERO = math.ulp(0.0)
-_VIEWS = ("getitem", "transpose", "reshape", "diagonal")
-"""Those that are never larger than their operand."""
 _ALWAYS_FINITE = ("tan", "arctan2")
 """No float is one of their poles."""
 _MOST_TERMS = 2.0**32
@@ -87,7 +84,7 @@ def guard_checks(program: Program, guard: Guard) -> Checks:
     operands of the few that can are checked, rather than the outputs.
     """
     roots = [*program.outputs, *guard.conditions]
-    sources = _sources(walk(roots), guard.fallback.nodes())
+    sources = find_sources(walk(roots), guard.fallback.nodes())
     order, written = walk(roots, stop=sources), walk(guard.fallback.outputs, stop=sources)
     inputs = [node for node in dict.fromkeys([*order, *written]) if node in sources]
     computed = [node for node in order if node not in sources]
@@ -105,13 +102,16 @@ def guard_checks(program: Program, guard: Guard) -> Checks:
         return [apply("isnan", x) for x in inputs if bits[x] & among & harmless and x.dtype.kind == "f"]
 
     checks: list[Check] = []
-    known_finite, unread = _shown_finite(products, computed), _sliced_away(order, written, guard, sources)
-    for node in [node for node in inputs if node not in unread]:
-        bounds = _assumed_range(node, program, facts)
-        if bounds or node not in known_finite:
-            checks += _range_checks(node, bounds)
-        if node not in known_finite and (node.dtype.kind == "c" or not bits[node] & harmless):
-            checks += _finite(node)
+    shown_by, unread = witnesses(computed, products), sliced_away(order, written, guard, sources)
+    for same in by_data(node for node in inputs if node not in unread):
+        later = [shown_by[node] for node in same if node in shown_by]
+        is_covered = any(node in products for node in later)
+        refuses_nan = same[0].dtype.kind == "c" or not all(bits[node] & harmless for node in same)
+        bounds = _assumed_range(same[0], program, facts)
+        if bounds or not (is_covered or refuses_nan):
+            checks += _range_checks(same[0], bounds)
+        if refuses_nan and not is_covered:
+            checks += _finite(later[0] if later else same[0])
     for condition in _conjuncts(guard.conditions):
         checks += _as_bounds(condition) or [_unless(missing(ours.may[condition]), condition)]
     tested = union(ours.may[condition] for condition in guard.conditions)
@@ -138,53 +138,6 @@ def _product_checks(computed: Sequence[Node]) -> dict[Node, ProductCheck]:
             least, share = tiny if node in operands else 0.0, 1 / len(node.args)
             checks[node] = ProductCheck((least, top), (least**share, (top / _MOST_TERMS) ** share))
     return checks
-
-
-def _shown_finite(products: Container[Node], computed: Sequence[Node]) -> set[Node]:
-    """The nodes whose NaN or infinity, in any element, would fail the check of one of these products."""
-    shown: set[Node] = set()
-    for node in reversed(computed):
-        operator = node.operator
-        if (node in products or node in shown) and operator.keeps_nan:
-            if node.op == "einsum":  # a repeated letter reads only a diagonal
-                indices = node.attr("subscripts").split("->")[0].split(",")
-                shown.update(x for x, k in zip(node.args, indices, strict=True) if len(set(k)) == len(k))
-            elif operator.kind == "contraction" or node.op in (*SUMS, "square", "concatenate"):
-                shown.update(node.args)
-            elif node.op in ("transpose", "reshape") or not operator.view:
-                shown.update(node.args[k] for k in operator.linear_in)
-    return shown
-
-
-def _sliced_away(
-    order: Sequence[Node], written: Sequence[Node], guard: Guard, sources: Container[Node]
-) -> set[Node]:
-    """Inputs that need no check as a whole, since the answer's slices of them are all that matters.
-
-    That is so where the written program takes an input to its outputs by one route. With two, the answer
-    may read less because one of them cancelled, as in `(x + sum(x) - sum(x))[0]`.
-    """
-    parts = {_viewed(node) for node in order if node in sources}.difference(order)
-    if not parts:
-        return parts
-    routes: dict[Node, set[Hashable]] = defaultdict(set)
-    for place, output in enumerate(guard.fallback.outputs):
-        routes[output].add(place)
-    for node in reversed(written):
-        is_in_place = node.operator.kind == "elementwise" or len(routes[node]) > 1
-        for place, arg in enumerate(() if node in sources else node.args):
-            if len(routes[arg]) < 2:
-                routes[arg] |= routes[node] if is_in_place else {(node, place)}
-    reads = Counter(_viewed(node) for node in written if node in sources for _ in routes[node])
-    return {
-        node for node in written if node in sources and _viewed(node) in parts and reads[_viewed(node)] == 1
-    } - set(order)
-
-
-def _viewed(source: Node) -> Node:
-    while source.op in _VIEWS:
-        source = source.args[0]
-    return source
 
 
 def magnitude_checks(node: Node, bounds: Bounds, allows_zero: bool) -> list[Check]:
@@ -274,24 +227,6 @@ def _placed(checks: Iterable[Check]) -> list[Check]:
     return [check._replace(node=apply("keep", check.node)) for check in dict.fromkeys(checks)]
 
 
-def _sources(order: Sequence[Node], written: Sequence[Node]) -> set[Node]:
-    """Where the checks on inputs are made: on the views that are really read, and not in a pass of their own.
-
-    A matrix product or an opaque call that both programs share counts as an input too, so its operands are
-    read only once.
-    """
-    sources = {node for node in order if is_library_call(node)}.intersection(written)
-    for node in (*order, *written):
-        if node.op == "input" or (node.op in _VIEWS and node.args[0] in sources):
-            sources.add(node)
-    return sources
-
-
-def is_library_call(node: Node) -> bool:
-    """Whether it is costly work that BLAS, LAPACK or an unknown function does, out of the flags' sight."""
-    return node.operator.kind in ("contraction", "opaque") or "function" in node.operator.attributes
-
-
 def _finite(node: Node) -> list[Check]:
     if node.dtype.kind == "c":
         return [Check(make(part, (node,)), Test.FINITE) for part in ("real", "imag")]
@@ -322,7 +257,7 @@ def _inward(bound: float, node: Node, inside: float) -> float:
 
 
 def _assumed_range(source: Node, program: Program, facts: FactTable) -> Bounds | None:
-    source = _viewed(source)
+    source = viewed(source)
     if source.op == "input":
         return program.inputs[source.name].range
     bounds = facts[source].low, facts[source].high

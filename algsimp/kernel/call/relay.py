@@ -12,7 +12,6 @@ import numpy as np
 
 from algsimp.contract.checks import Check, ProductCheck
 from algsimp.ir import shapes
-from algsimp.ir.interpret import bind_extents, compute
 from algsimp.ir.node import Array, Node
 from algsimp.ir.ops.arrays import numpy_index
 from algsimp.ir.program import Program
@@ -74,15 +73,22 @@ class Relay:
         ]
 
     def _add_numpy_step(self, code: _Code, node: Node, checks: Sequence[Check]) -> None:
-        if not shapes.is_concrete(node.attr("shape", ())):
-            step = functools.partial(_with_named_extents, self.program, node)
-            return code.assign(node, step, [*node.args, *self.whole.inputs])
+        if not shapes.is_concrete(shape := node.attr("shape", ())):
+            extents = "".join(f"{self._extent(code, dim)}, " for dim in shape)
+            call = f"{code.hold(node.operator.evaluate)}({code.names(node.args)}, shape=({extents}))"
+            return code.lines.append(f"{code.name(node)} = {call}")
         function = _numpy_function(node, checks)
         if node in self.products:
             function = checked_product(function, self.products[node], node.dtype)
         code.assign(node, function, node.args)
         if node in self.saved:
             code.lines.append(f"saved[{code.hold(node)}] = {code.name(node)}")
+
+    def _extent(self, code: _Code, dim: shapes.Dim) -> str:
+        if isinstance(dim, int):
+            return str(dim)
+        name, axis = self.program.extent_source(dim)
+        return f"{code.name(self.program.input_node(name))}.shape[{axis}]"
 
 
 class _Code:
@@ -136,6 +142,8 @@ def _numpy_function(node: Node, checks: Sequence[Check]) -> Function:
         return lambda x: x if all(check.holds(x) for check in checks) else give_up()
     if node.op == "getitem":
         return operator.itemgetter(numpy_index(node.attr("index")))
+    if node.op == "reshape":
+        return operator.methodcaller("reshape", node.attr("shape"))
     if node.op == "transpose":
         return operator.methodcaller("transpose", node.attr("axes"))
     return (
@@ -143,7 +151,3 @@ def _numpy_function(node: Node, checks: Sequence[Check]) -> Function:
         if node.attrs
         else node.operator.evaluate
     )
-
-
-def _with_named_extents(program: Program, node: Node, operand: Array, *inputs: Array) -> object:
-    return compute(node, [operand], bind_extents(program, dict(zip(program.inputs, inputs, strict=True))))

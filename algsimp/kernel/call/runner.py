@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from algsimp.contract.checks import is_library_call
 from algsimp.contract.guard import Guard
+from algsimp.contract.sources import is_library_call
 from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, substitute, variable, walk
 from algsimp.ir.program import Program, Spec
