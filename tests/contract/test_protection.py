@@ -7,7 +7,11 @@ import pytest
 
 import algsimp
 from algsimp import Spec
+from algsimp.analysis.facts import FactTable
+from algsimp.analysis.sums import PROTECTED
+from algsimp.contract.protect import mark_differences
 from algsimp.ir.interpret import interpret
+from algsimp.ir.node import walk
 from algsimp.read.text.reader import read_text
 
 F16, F32 = np.float16, np.float32
@@ -189,3 +193,30 @@ def test_centring_on_a_negative_constant_keeps_its_cancellation():
 def test_a_vertical_slope_keeps_its_sine():
     for answer in answers("sin(arctan(y/x))", x=[0.0], y=[2.0]):
         assert answer == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "protected"),
+    [
+        ("a*b - c*d + a*c", 1),
+        ("a*b - c*d + a*c - b*d", 2),
+        ("a*b*c - c*d*d + a*c*d - b*d*a", 0),
+        ("a*b - c*d + a*c - b*d + a*d", 0),
+        ("1 - a + a*b - c*d + a*c - b*d + a*d", 1),
+        ("a*b + a*c + a*d + b*c + b*d + (c*d - a*a)", 1),
+        ("f = a*b - c*d\n(f + a*c + a*d + b*c, f)", 1),
+        ("a - b + c - d + a*b - 1", 3),
+    ],
+)
+def test_only_a_long_flat_sum_of_products_is_open(text, protected):
+    program = read_text(text)
+    marked = mark_differences(program.outputs, FactTable(program.inputs))
+    assert sum(node.attrs == PROTECTED for node in walk(marked)) == protected
+
+
+def test_the_domain_of_an_input_rules_out_an_edge():
+    inputs = {"x": (99,), "s": (), "n": ()}
+    alone, beside_its_log = (
+        algsimp.simplify(f"log1p((x/s)**2/n) + {term}", inputs) for term in ("n", "log(n)")
+    )
+    assert beside_its_log.cost_after < alone.cost_after

@@ -37,7 +37,7 @@ def rewritten_near_poles(outputs: Sequence[Node], context: Context) -> Candidate
             new[node] = node
             continue
         new[node] = same = rebuilt(node, [new[arg] for arg in node.args])
-        if has_zeros and node in frozen and (shorter := _without_zero(same, conditions, context)):
+        if has_zeros and (shorter := _without_zero(same, conditions, context)):
             new[node] = context.settle(shorter)
             used.append("collect_terms")
         elif has_fractions and node in frozen and node not in inside and (cleared := _cleared(same, context)):

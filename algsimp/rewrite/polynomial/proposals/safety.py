@@ -38,7 +38,11 @@ class Safety:
         """Whether no new product can overflow or underflow on the way, for inputs of usual magnitude."""
         most = limits(form.node.dtype).octaves
         new = (node for node in walk([form.node], stop=self._order)[:-1] if node not in self._order)
-        products = (node for node in new if node.op in ("multiply", "divide", "square", "power"))
+        products = [node for node in new if node.op in ("multiply", "divide", "square", "power")]
+        if form.node.op == "add":  # a remainder that underflows is negligible beside the whole part
+            products = [
+                node for node in products if node not in form.node.args or self._facts[node].above > most
+            ]
         return self._context.mode == "fast" or all(self._facts[node].octaves <= most for node in products)
 
     def conditions(self, form: Form) -> list[Node] | None:

@@ -1,0 +1,94 @@
+"""The stable forms of clause 5, where NumPy overflows or loses every digit."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+
+import algsimp
+from algsimp import Spec
+
+INF = math.inf
+LOG_2 = math.log(2)
+
+
+def answers(text, **values):
+    """What the source and a call give."""
+    arrays = {name: np.asarray(value, float) for name, value in values.items()}
+    result = algsimp.simplify(text, arrays)
+    scope = {}
+    exec(result.source(), scope)
+    with np.errstate(all="ignore"):
+        return scope["simplified"](**arrays), result(**arrays)
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "true"),
+    [
+        ("exp(z)/sum(exp(z))", {"z": [1000, 1000, -INF]}, [0.5, 0.5, 0]),
+        ("exp(z)/sum(exp(z), axis=1)[:, None]", {"z": [[-900, -900], [900, 0]]}, [[0.5, 0.5], [1, 0]]),
+        ("exp(z)/sum(exp(z), axis=0)", {"z": [[-900, 900], [-900, 0]]}, [[0.5, 1], [0.5, 0]]),
+        ("exp(z)/sum(exp(z), axis=1)", {"z": [[900, 900], [900, -INF]]}, [[0.5, 1], [0.5, 0]]),
+        ("w*exp(z)/sum(w*exp(z))", {"w": [0, 1, 3], "z": [900, -900, -900]}, [0, 0.25, 0.75]),
+        ("exp(a)/(exp(a) + exp(b))", {"a": [900, -720], "b": [900, 0]}, [0.5, math.exp(-720)]),
+        ("log(sum(w*exp(x)))", {"w": [0, 0.5, 0.5], "x": [700, -1000, -1000]}, -1000),
+        ("log(sum(w*exp(x)))", {"w": [3, -1], "x": [1000, 1000]}, 1000 + LOG_2),
+        ("log(sum(w*exp(x)))", {"w": [0, 1], "x": [5, -INF]}, -INF),
+        ("log(mean(w*exp(-x*x)/s))", {"w": [1, 1], "x": [40, -40], "s": 2}, -1600 - LOG_2),
+        ("log(p*exp(x) + (1 - p)*exp(y))", {"p": [0, 0.5], "x": [9, -900], "y": [-900, -900]}, -900),
+        ("log(exp(x) - exp(y))", {"x": [900 + LOG_2, -INF], "y": [900, -INF]}, [900, -INF]),
+        ("log(cosh(x))", {"x": [-1000, 0]}, [1000 - LOG_2, 0]),
+        ("log(sinh(x))", {"x": [1000, 1e-30]}, [1000 - LOG_2, math.log(1e-30)]),
+        ("log(gamma(x))", {"x": [300, -1.5]}, [math.lgamma(300), math.lgamma(-1.5)]),
+        ("log(gamma(a)*gamma(b)/gamma(a + b))", {"a": [300], "b": [400]}, scipy.special.betaln(300, 400)),
+        ("log(x*gamma(x))", {"x": [-0.5]}, math.lgamma(0.5)),
+        ("sigmoid(x)/(1 - sigmoid(x))", {"x": [40]}, math.exp(40)),
+        ("s = 1/(1 + exp(-x))\ns/(1 - s)", {"x": [40]}, math.exp(40)),
+        ("1 - erf(x)", {"x": [10]}, math.erfc(10)),
+        ("0.5*(1 + erf(x))", {"x": [-10]}, math.erfc(10) / 2),
+        ("0.5 + 0.5*erf(x)", {"x": [-10]}, math.erfc(10) / 2),
+        ("log(1 - ndtr(x))", {"x": [50]}, scipy.special.log_ndtr(-50)),
+    ],
+)
+def test_gives_the_true_value(text, values, true):
+    for answer in answers(text, **values):
+        np.testing.assert_allclose(answer, true, rtol=1e-12)
+
+
+def test_a_call_keeps_the_nan_of_a_negative_gamma():
+    assert np.isnan(answers("log(gamma(x))", x=[-0.5])[1]).all()
+
+
+def test_a_softmax_keeps_numpys_zeros_beside_an_infinity():
+    for answer in answers("exp(1/d)/sum(exp(1/d))", d=[0, 1]):
+        assert answer[1] == 0
+
+
+@pytest.mark.parametrize("text", ["exp(x)/sum(exp(x))", "log(cosh(x))", "log(sum(x*exp(x)))"])
+def test_ranges_that_show_accuracy_keep_the_plain_form(text):
+    answer = str(algsimp.simplify(text, {"x": Spec((9,), range=(0.1, 0.5))}))
+    assert not [word for word in ("max", "log1p") if word in answer]
+
+
+def test_a_shift_is_added_once():
+    answer = str(
+        algsimp.simplify("z = -x/2\ne = exp(z - max(z, axis=1)[:, None])\nlog(sum(e, axis=1))", {"x": (3, 4)})
+    )
+    assert answer.count("max") == 1
+
+
+@pytest.mark.parametrize("text", ["log(mean(exp(x)))", "log(sum(exp(x - max(x)))) + max(x)"])
+def test_fast_mode_keeps_a_shift(text):
+    x = np.full(64, -95, np.float32)
+    result = algsimp.simplify(text, {"x": x}, mode="fast")
+    np.testing.assert_allclose(result(x), -95 + math.log(64) * ("sum" in text), rtol=1e-6)
+
+
+@pytest.mark.parametrize("text", ["exp(-1/log(1 + x))", "exp(-1/(exp(x) - 1))", "exp(log(log(1 + x)))"])
+def test_a_pole_that_numpy_rounds_onto_and_recovers_from_stays_finite(text):
+    x = np.array([-1e-20, 0.5])
+    with np.errstate(all="ignore"):
+        want = eval(text, {**vars(np), "x": x})
+    for answer in answers(text, x=x):
+        np.testing.assert_allclose(answer[np.isfinite(want)], want[np.isfinite(want)], rtol=1e-14)
