@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from algsimp.analysis.sums import PROTECTED, SUMS
-from algsimp.ir.node import Node, constant, make
+from algsimp.ir.node import Node, constant, make, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.apply import Match
 from algsimp.rewrite.egraph.encoding import ARITHMETIC
@@ -20,6 +20,8 @@ from algsimp.rewrite.rulebook.predicates import IN_RANGE
 PRODUCTS = ("multiply", "divide")
 _MOST_OPERANDS = 12
 """Pairs grow with the square of a chain's length, and longer chains are polynomials."""
+_REACH = 3
+"""How far below an operand a rule looks: down to the `x` of `sin(x)**2 * y`."""
 _HARMLESS_SCALE = 16
 """A factor from 1 up to this cannot bring a value back from overflow, nor far back from underflow."""
 
@@ -37,8 +39,13 @@ def matches_in_chains(
 ) -> Iterator[Match]:
     """`order` holds the operations that may be rewritten, operands first."""
     free, inner = set(order), set[Node]()
+    depths: dict[Node, int] = {}  # how far below each node the nearest function lies
+    for node in walk(order):
+        below = [depths[arg] + 1 for arg in node.args if arg in depths]
+        if node.args and (below or node.op not in ARITHMETIC):
+            depths[node] = min(below) if node.op in ARITHMETIC else 0
     for root in reversed(order):
-        if root.op not in (*SUMS, *PRODUCTS) or root in inner or root.dtype.kind != "f":
+        if root.op not in (*SUMS, *PRODUCTS) or root in inner or root not in depths or root.dtype.kind != "f":
             continue
         ops = SUMS if root.op in SUMS else PRODUCTS
         parts, operands = [_Operand(root, True, ())], []
@@ -49,7 +56,7 @@ def matches_in_chains(
                     parts.append(_Operand(arg, is_direct != _inverts(node, k, ops), (*path, (node, k))))
             else:
                 operands.append(_Operand(node, is_direct, path))
-        for kept, dropped in dict.fromkeys(_related_pairs(operands)) if len(operands) > 2 else ():
+        for kept, dropped in dict.fromkeys(_related_pairs(operands, depths)) if len(operands) > 2 else ():
             op = ops[kept.is_direct != dropped.is_direct]
             if kept.path[-1][0] is dropped.path[-1][0] or not matcher.candidates(
                 op, kept.node.op, dropped.node.op
@@ -61,21 +68,23 @@ def matches_in_chains(
                 yield from (Match(rule, bound, root, within) for rule, bound in matcher.matching(pair))
 
 
-def _related_pairs(operands: list[_Operand]) -> Iterator[tuple[_Operand, _Operand]]:
+def _related_pairs(
+    operands: list[_Operand], depths: Mapping[Node, int]
+) -> Iterator[tuple[_Operand, _Operand]]:
     """Pairs with a function near the top of one, and with an operator, a value or a constant to link them."""
-    tops = [_top(operand.node) for operand in operands]
-    for j, top in enumerate(tops):
-        if any(node.args and node.op not in ARITHMETIC for node in top):
-            for k, other in enumerate(operands):
-                is_linked = other.node.op in (operands[j].node.op, "constant") or not top.isdisjoint(tops[k])
-                if j != k and is_linked:
-                    yield from ((operands[j], other), (other, operands[j]))
+    functions = [j for j, operand in enumerate(operands) if depths.get(operand.node, _REACH) < _REACH]
+    tops = [_top(operand.node) for operand in operands] if functions else []
+    for j in functions:
+        for k, other in enumerate(operands):
+            if j != k and (
+                other.node.op in (operands[j].node.op, "constant") or not tops[j].isdisjoint(tops[k])
+            ):
+                yield from ((operands[j], other), (other, operands[j]))
 
 
 def _top(root: Node) -> set[Node]:
-    """Down to the `x` of `sin(x)**2 * y`."""
     top = level = {root}
-    for _ in range(3):
+    for _ in range(_REACH):
         level = {arg for node in level for arg in node.args if arg.op != "constant"}
         top = top | level
     return top

@@ -15,31 +15,40 @@ from algsimp.rewrite.egraph.chains import matches_in_chains
 from algsimp.rewrite.egraph.encoding import ARITHMETIC
 from algsimp.rewrite.rulebook.fold import BROADCASTS
 
+_LARGE_PROGRAM = 150
+"""With more operations it is generated code, where rules on sums and products were not seen to gain."""
+
 
 def first_matches(
     candidates: Sequence[Candidate], orders: Sequence[list[Node]], applier: Applier
-) -> list[Match] | None:
-    """The accepted matches among each candidate's operations. None if none can lead to a gain."""
+) -> tuple[list[Match], list[Candidate]]:
+    """The accepted matches among each candidate's operations, and the candidates worth saturating.
+
+    The first candidate is the best. None is worth it if no match can lead to a gain.
+    """
     encoding, context = applier.graph.encoding, applier.graph.context
-    if not context.budget.iterations:
-        return None
     is_choosy = context.leaves_arithmetic_to_steps and context.extractor is None
     is_worth_it = any(map(_computes_on_a_broadcast, orders[0])) or (not is_choosy and len(orders) > 1)
     has_functions = any(node.op not in ARITHMETIC for node in applier.given)
     matches: list[Match] = []
+    chosen: list[Candidate] = []
     seen: set[Node] = set()
     for candidate, order in zip(candidates, orders, strict=True):
-        # The normal forms have already done what arithmetic can do for the dearer forms.
-        matcher = encoding.function_matcher if is_choosy and seen else encoding.matcher
+        # The normal forms have done what arithmetic can do for the dearer forms, and for large programs.
+        is_large = is_choosy and len(order) > _LARGE_PROGRAM
+        matcher = encoding.function_matcher if is_large or (is_choosy and chosen) else encoding.matcher
         readers = Counter([*candidate.outputs, *[arg for node in order for arg in node.args]])
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
-        if context.does("match_in_chains") and context.mode != "exact" and has_functions:
+        if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
             found += matches_in_chains(order, readers, encoding.chain_matcher, context)
         found = list(filter(applier.accepts, found))
-        is_worth_it = is_worth_it or any(not is_choosy or _may_gain(m, readers, applier) for m in found)
-        matches += found
-        seen.update(order)
-    return matches if is_worth_it else None
+        may_gain = any(not is_choosy or _may_gain(match, readers, applier) for match in found)
+        is_worth_it |= may_gain
+        if may_gain or not chosen or not is_choosy:
+            matches += found
+            chosen.append(candidate)
+            seen.update(order)
+    return (matches, chosen) if is_worth_it else ([], [])
 
 
 def _computes_on_a_broadcast(node: Node) -> bool:

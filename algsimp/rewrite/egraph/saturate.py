@@ -53,8 +53,8 @@ def saturate(result: Saturation, candidates: Sequence[Candidate]) -> bool:
     graph = result.graph
     orders = [rewritable(candidate.outputs, graph.context) for candidate in candidates]
     applier = Applier(graph, graph.context.fixed.union(*orders))
-    matches = first_matches(candidates, orders, applier)
-    if matches is None:
+    matches, candidates = first_matches(candidates, orders, applier)
+    if not candidates or not graph.context.budget.iterations:
         result.sizes.append(len(orders[0]))
         return False
     for candidate in candidates:

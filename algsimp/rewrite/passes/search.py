@@ -34,7 +34,8 @@ Outputs = tuple[Node, ...]
 
 
 @np.errstate(all="ignore")
-def search(program: Program, options: Options) -> Answer:
+def search(program: Program, options: Options, *, with_guard: bool = True) -> Answer:
+    """Without its guard, an answer is good for text and source, but not for calls."""
     context = Context(
         mode=options.mode,
         rules=_trusted(RuleSet.of(options.rules), options.mode),
@@ -47,7 +48,7 @@ def search(program: Program, options: Options) -> Answer:
         observer=options.observer,
         extractor=options.extractor,
     )
-    return _Search(program, options, context).answer()
+    return _Search(program, options, context).answer(with_guard)
 
 
 @functools.lru_cache(maxsize=64)
@@ -82,7 +83,7 @@ class _Search:
         self._algebra = TensorAlgebra(program, context, options)
         self._last_protected: Outputs = ()
 
-    def answer(self) -> Answer:
+    def answer(self, with_guard: bool) -> Answer:
         program, context, stabiliser = self._program, self._context, self._stabiliser
         given = protect.keep_intended_rounding(program.outputs) if self._is_safe else program.outputs
         forms = self._prepared(given)
@@ -92,7 +93,8 @@ class _Search:
         outputs = self._finished(found.outputs, forms.start)
         conditions = tuple(dict.fromkeys((*stabiliser.conditions, *found.conditions)))
         used = tuple(dict.fromkeys((*self._tidier.used, *stabiliser.used, *found.used)))
-        best = Candidate(outputs, context.own_cost(outputs), {}, conditions, used)
+        cost = found.cost if outputs == found.outputs else context.own_cost(outputs)
+        best = Candidate(outputs, cost, {}, conditions, used)
         as_given = Candidate(given, context.own_cost(given), {})
         is_stabilised = stabiliser.used or self._algebra.stabilised
         if not (is_stabilised or context.gains(best, as_given)) or are_impossible(conditions, context.facts):
@@ -109,7 +111,7 @@ class _Search:
             cost_before=as_given.cost if given == program.outputs else context.own_cost(program.outputs),
             cost_after=best.cost,
             conditions=() if context.mode == "exact" else texts,
-            guard=self._guard(forms, plain, best.conditions),
+            guard=self._guard(forms, plain, best.conditions) if with_guard else None,
             rules_used=best.used,
             stop_reason=context.stop_reason,
         )

@@ -19,18 +19,20 @@ _SMALL_CONSTANT = 64
 def canonical(node: Node) -> Node:
     """One spelling, so that a rule needs only one: `x**2`, `1/x`, `x - y` and `x - 2`."""
     op, args = node.op, node.args
-    if op == "multiply" and args[0] is args[1]:
-        return make("square", args[:1])
-    if op == "multiply" and node.dtype.kind != "c" and -1 in (numbers := [arg.number for arg in args]):
-        return make("negative", (args[1 - numbers.index(-1)],))
-    if op == "reciprocal" and node.dtype.kind == "f":
+    if op == "multiply":
+        if args[0] is args[1]:
+            return make("square", args[:1])
+        for scale, other in (args, args[::-1]):
+            if scale.op == "constant" and scale.number == -1 and node.dtype.kind != "c":
+                return make("negative", (other,))
+    elif op == "reciprocal" and node.dtype.kind == "f":
         return make("divide", (constant(1, node.dtype), args[0]))
-    if op in ("add", "subtract"):
+    elif op in ("add", "subtract"):
         opposite = "subtract" if op == "add" else "add"
         for first, second in (args, args[::-1]) if op == "add" else (args,):
             if second.op == "negative":
                 return make(opposite, (first, second.args[0]), node.attrs)
-            if node.dtype.kind == "f" and (second.number or 0) < 0:
+            if second.op == "constant" and node.dtype.kind == "f" and (second.number or 0) < 0:
                 return make(opposite, (first, constant(-second.value, node.dtype)), node.attrs)
     return node
 
@@ -38,7 +40,9 @@ def canonical(node: Node) -> Node:
 def folded(node: Node) -> Node:
     """The constant that `node` computes, unless it would be larger than its operands."""
     args = node.args
-    if not args or node.op in BROADCASTS or any(arg.op != "constant" for arg in args):
+    if not args or args[0].op != "constant" or args[-1].op != "constant" or node.op in BROADCASTS:
+        return node
+    if any(arg.op != "constant" for arg in args):
         return node
     if not shapes.is_concrete(node.shape):
         return node
@@ -54,8 +58,10 @@ def folded(node: Node) -> Node:
 def as_fill(node: Node) -> Node:
     """A constant array that holds one value, as a broadcast scalar."""
     flat = node.value.reshape(-1)
-    bits = flat.view(f"u{flat.itemsize}")
-    if flat.size < 2 or bits[0] != bits[-1] or (bits != bits[0]).any():
+    if flat.size < 2 or flat[:1].tobytes() != flat[-1:].tobytes():
+        return node
+    bits = flat.view(f"u{min(flat.itemsize, 8)}").reshape(flat.size, -1)
+    if (bits != bits[0]).any():
         return node
     return build.broadcast_to(constant(flat[0]), node.shape)
 

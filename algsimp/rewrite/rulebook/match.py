@@ -205,15 +205,23 @@ class Matcher:
             self._candidates[operators] = rules
         return rules
 
-    def matching(self, node: Node) -> Iterator[tuple[Rule, Bindings]]:
+    def matching(self, node: Node) -> list[tuple[Rule, Bindings]]:
         """Each match, whether or not its conditions hold."""
-        for rule in self.candidates(node.op, *[arg.op for arg in node.args]):
-            for bound in matches(rule.left, node, rule.constants):
-                if is_well_typed(rule, bound):
-                    yield rule, bound
+        rules = self.candidates(node.op, *[arg.op for arg in node.args])
+        if not rules:
+            return []
+        below = {inner.op for arg in node.args for inner in arg.args}
+        return [
+            (rule, bound)
+            for rule in rules
+            if rule.operators_two_down <= below
+            for bound in matches(rule.left, node, rule.constants)
+            if is_well_typed(rule, bound)
+        ]
 
     def first(self, node: Node, facts: FactTable) -> tuple[Rule, Bindings] | None:
-        return next(self.all(node, facts), None) if node.op in self.roots else None
+        has_candidates = node.op in self.roots and self.candidates(node.op, *[arg.op for arg in node.args])
+        return next(self.all(node, facts), None) if has_candidates else None
 
     def all(self, node: Node, facts: FactTable) -> Iterator[tuple[Rule, Bindings]]:
         """The matches whose conditions are all proved."""

@@ -55,6 +55,12 @@ class Rule:
         return walk([self.left])
 
     @functools.cached_property
+    def operators_two_down(self) -> frozenset[str]:
+        """Those that the operands of a matching node must apply to, which rules most nodes out at once."""
+        parts = (inner for arg in self.left.args for inner in arg.args)
+        return frozenset("constant" if part in self.constants else part.op for part in parts) - {"input"}
+
+    @functools.cached_property
     def parts(self) -> list[Node]:
         """The nodes of both sides and of the conditions' subjects, operands first."""
         return walk([self.left, self.right, *(subject for _, subject in self.conditions)])
