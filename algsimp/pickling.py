@@ -29,6 +29,7 @@ _CONSTRUCTORS = {
     "Result": "algsimp.result:Result",
     "RuleSet": "algsimp.rewrite.rulebook.ruleset:_from_lines",
     "Spec": "algsimp.ir.program:Spec",
+    "Wording": "algsimp.ir.spelling.wording:_unpickle",
 }
 
 

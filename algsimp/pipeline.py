@@ -52,6 +52,6 @@ def simplified(
         rules = RuleSet.of(options.rules)
         options = dataclasses.replace(options, rules=rules)
         origin = dataclasses.replace(origin, definitions=rules.definitions)
-    original = origin.read(inputs)
+    original, noted = origin.read_with_wording(inputs)
     origin = dataclasses.replace(origin, constants=copy.deepcopy(origin.constants))
-    return Result(search(original, options), options, origin, call_cost)
+    return Result(search(original, options), options, origin, call_cost, noted)

@@ -33,11 +33,19 @@ if TYPE_CHECKING:
 class Result:
     """A simplified program: print it, write it out, or call it with arrays, by position or by name."""
 
-    def __init__(self, answer: Answer, options: Options, origin: Origin, call_cost: Cost = "kernel") -> None:
+    def __init__(
+        self,
+        answer: Answer,
+        options: Options,
+        origin: Origin,
+        call_cost: Cost = "kernel",
+        noted: Wording | None = None,
+    ) -> None:
         if isinstance(answer, migration.ReleasedRecord):
             answer, options, origin = migration.result_parts(answer, options, origin)
         self.answer, self.options = answer, options
         self._origin, self._call_cost, self._packing = origin, call_cost, origin.packing
+        self._noted = noted
         self._caller: Caller | None = None
 
     @functools.cached_property
@@ -57,7 +65,7 @@ class Result:
 
     @functools.cached_property
     def _wording(self) -> Wording:
-        return self._origin.wording(self.answer.original)
+        return self._origin.wording(self.answer.original, self._noted)
 
     @property
     def conditions(self) -> tuple[str, ...]:
@@ -184,5 +192,10 @@ class Result:
         # A call searches again, and gets its own guard.
         answer = dataclasses.replace(self.answer, original=original, guard=None, with_definitions=None)
         return reduced(
-            "Result", answer=answer, options=self.options, origin=self._origin, call_cost=self._call_cost
+            "Result",
+            answer=answer,
+            options=self.options,
+            origin=self._origin,
+            call_cost=self._call_cost,
+            noted=self._noted,
         )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -18,6 +20,8 @@ _SUBCOMMANDS = [
     "onnx",
     "rules",
 ]
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+"""More than starting up makes. The default of 700 has the collector search the libraries again and again."""
 
 
 class _Version(argparse.Action):
@@ -40,6 +44,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and gives its exit status. With no `argv`, the process is taken to be ours alone."""
+    if argv is None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # or the interpreter searches all objects for cycles as it exits
     parser = _Parser(prog="algsimp", description="An arithmetic simplifier for tensor expressions.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

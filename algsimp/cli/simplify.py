@@ -63,6 +63,10 @@ def register(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if (
+        "numpy" not in sys.modules
+    ):  # BLAS would start a thread for each core, and a search has no use for them
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from algsimp.options import Options
     from algsimp.pipeline import simplified
     from algsimp.read.origin import Origin

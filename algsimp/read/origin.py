@@ -64,9 +64,20 @@ class Origin:
             f"expected program text, a function or SymPy expressions, not {type(self.source).__name__}"
         )
 
-    def wording(self, program: Program) -> Wording:
+    def read_with_wording(self, inputs: Mapping[str, Any] | None) -> tuple[Program, Wording | None]:
+        """A function's wording is noted as it runs. That of text is left for `wording` to find if asked."""
+        if self.is_sympy or not callable(self.source):
+            return self.read(inputs), None
+        from algsimp.read.trace.reader import trace
+        from algsimp.read.trace.transcript import Transcriber
+
+        transcriber = Transcriber(self.source)
+        program = trace(self.source, inputs, self.constants, transcriber)
+        return program, transcriber.wording(program)
+
+    def wording(self, program: Program, noted: Wording | None = None) -> Wording:
         """How the author wrote `program`, which was read from here."""
-        found = Wording()
+        found = noted or Wording()
         if isinstance(self.source, str) and not self.released:
             defined = read_definitions(self.definitions)
             found = wording_of(self.source, program.inputs, self.constants, defined)

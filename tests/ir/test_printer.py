@@ -42,6 +42,8 @@ SPECS = {"f": Spec(4, "float32"), "i": Spec(4, "int32"), "m": Spec(("N", 3)), "s
         "full_like(x, 2.5)",
         "t0 = x + y\n(t0, exp(t0))",
         "(x,)",
+        "(a*b) @ c @ (d/x) + 2*x",
+        "(a @ b)/c",
     ],
 )
 def test_natural_text_prints_as_it_was_written(text):

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-COMPARISON, OR, XOR, AND, SHIFT, SUM, PRODUCT, UNARY, POWER, ATOM = range(10)
-"""How tightly an expression's outermost operator binds."""
+COMPARISON, OR, XOR, AND, SHIFT, SUM, TERM, MATMUL, PRODUCT, UNARY, POWER, ATOM = range(12)
+"""How tightly an expression's outermost operator binds.
+
+Python gives `@` and `*` one level. People do not, so either gets brackets as an operand of the other.
+Pickles store these numbers.
+"""
 _BINDINGS = {
     **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), COMPARISON),
     "|": OR,
@@ -17,8 +21,14 @@ _BINDINGS = {
     "+": SUM,
     "-": SUM,
     "**": POWER,
-    **dict.fromkeys(("*", "/", "//", "%", "@"), PRODUCT),
+    "@": MATMUL,
+    **dict.fromkeys(("*", "/", "//", "%"), PRODUCT),
 }
+
+
+def needs_brackets(binding: int, least: int) -> bool:
+    """For an expression of that binding, in a place that asks for `least`."""
+    return binding < least or (binding, least) == (PRODUCT, MATMUL)
 
 
 class Phrase(NamedTuple):
@@ -28,7 +38,7 @@ class Phrase(NamedTuple):
 
     def at_least(self, binding: int) -> str:
         """The text, in brackets if it binds more loosely than `binding`."""
-        return self.text if self.binding >= binding else f"({self.text})"
+        return f"({self.text})" if needs_brackets(self.binding, binding) else self.text
 
 
 class Infix(NamedTuple):
@@ -45,7 +55,7 @@ INFIXES = {
     symbol: Infix(
         binding + (binding in (COMPARISON, POWER)),
         symbol if symbol in ("*", "/", "**") else f" {symbol} ",
-        UNARY if binding == POWER else binding + 1,
+        UNARY if binding in (MATMUL, POWER) else binding + 1,
         binding,
     )
     for symbol, binding in _BINDINGS.items()

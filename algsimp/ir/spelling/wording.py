@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from algsimp.ir.node import Node
-from algsimp.ir.spelling.phrases import ATOM
+from algsimp.ir.node import Node, walk
+from algsimp.ir.program import Program, Spec
+from algsimp.ir.spelling.phrases import ATOM, needs_brackets
+from algsimp.pickling import Reduced, reduced
+
+_LONGEST_FORM = 400
+"""In characters and slots. Named lists and extents are written out in place, and could grow exponentially."""
+_BUILT_IN = re.compile(
+    r"np|numpy|scipy|math|linalg|pi|inf|nan|euler_gamma|newaxis|bool_?|intp|(u?int|float|complex)\d*"
+)
+"""The modules, numbers and dtypes that text and source may need to spell."""
 
 
 class Slot(NamedTuple):
@@ -36,6 +48,35 @@ class Form(NamedTuple):
         return "".join(piece for piece in self.pieces if isinstance(piece, str))
 
 
+def joined(parts: Iterable[str | tuple[Form | None, int]], binding: int = ATOM) -> Form | None:
+    """Text, and forms with the least binding that each may have without brackets. None if one is missing."""
+    pieces: list[str | Slot] = []
+    mentions: frozenset[str] = frozenset()
+    for part in parts:
+        if isinstance(part, str):
+            pieces.append(part)
+            continue
+        form, least = part
+        if form is None:
+            return None
+        if len(form.pieces) == 1 and isinstance(only := form.pieces[0], Slot):
+            pieces.append(Slot(only.node, least))
+        else:
+            pieces += ["(", *form.pieces, ")"] if needs_brackets(form.binding, least) else form.pieces
+            mentions |= form.mentions
+    length = sum(len(piece) if isinstance(piece, str) else 1 for piece in pieces)
+    return Form(tuple(pieces), binding, mentions) if length <= _LONGEST_FORM else None
+
+
+def is_free_name(name: str, inputs: Collection[str]) -> bool:
+    """Whether an answer can use the name for a value."""
+    if not name.isascii():  # Python takes two spellings of a letter, such as phi's, for one
+        as_read = functools.partial(unicodedata.normalize, "NFKC")
+        if as_read(name) != name or name in map(as_read, inputs):
+            return False
+    return name.isidentifier() and name not in inputs and not _BUILT_IN.fullmatch(name)
+
+
 @dataclass(frozen=True)
 class Wording:
     """Each part may be empty. No name is used twice, and none is an input's."""
@@ -54,3 +95,34 @@ class Wording:
     """The author's short literals: a folded constant may be shown as a quotient by one of them."""
     numpy_prefix: str = ""
     """What the author put before every one of NumPy's functions, such as "np."."""
+
+    def __reduce__(self) -> Reduced:
+        """Only the names and the forms, which are all that cannot be read again from text."""
+        slots = [slot.node for form in self.forms.values() for slot in form.slots]
+        place = {node: k for k, node in enumerate(dict.fromkeys([*self.names, *self.forms, *slots]))}
+        inputs = {x.name: Spec(x.shape, x.dtype) for x in walk(place) if x.op == "input"}
+        return reduced(
+            "Wording",
+            nodes=Program(inputs, tuple(place)),
+            names={place[node]: name for node, name in self.names.items()},
+            forms={
+                place[node]: (
+                    binding,
+                    [x if isinstance(x, str) else (place[x.node], x.binding) for x in pieces],
+                )
+                for node, (pieces, binding, _) in self.forms.items()
+            },
+        )
+
+
+def _unpickle(
+    nodes: Program, names: Mapping[int, str], forms: Mapping[int, tuple[int, list[str | tuple[int, int]]]]
+) -> Wording:
+    at = nodes.outputs
+    return Wording(
+        {at[k]: name for k, name in names.items()},
+        {
+            at[k]: Form(tuple(x if isinstance(x, str) else Slot(at[x[0]], x[1]) for x in pieces), binding)
+            for k, (binding, pieces) in forms.items()
+        },
+    )

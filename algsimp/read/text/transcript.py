@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from algsimp.ir.node import Node
 from algsimp.ir.spelling.phrases import ATOM, INFIXES, POWER, UNARY, string_text
-from algsimp.ir.spelling.wording import Form, Slot, Wording
+from algsimp.ir.spelling.wording import Form, Slot, Wording, is_free_name, joined
 from algsimp.read.inputs import declare
-from algsimp.read.text.reader import BUILT_IN_VALUES, Defined, Reader
-from algsimp.read.text.syntax import MODULES, Step, parse
+from algsimp.read.text.reader import Defined, Reader
+from algsimp.read.text.syntax import Step, parse
 from algsimp.read.text.tokens import tokenize
 
-_LONGEST_FORM = 400
-"""In characters and slots. Named lists and extents are written out in place, and could grow exponentially."""
 _COMMON_NUMBERS = frozenset((0.25, 0.5, *range(11)))
 """Rewriting makes these too, so one in an answer need not be the one that the author named."""
 _OTHER_NAMES = re.compile(r"(?<![\w.])(?!(?:\w+\.)?pi\b)[^\W\d][\w.]*")
@@ -37,40 +34,15 @@ def wording_of(
     reader = Reader(specs, names)
     reader.defined = defined
     reader.run(steps, values)
-    reserved = {*specs, *map(_as_python_reads, specs), *BUILT_IN_VALUES, *MODULES, "complex"}
-    transcriber = _Transcriber(steps, tokenize(text), bound, reserved)
+    transcriber = _Transcriber(steps, tokenize(text), bound, specs)
     for step, value in zip(steps[:-1], values, strict=False):
         transcriber.replay(step, value)
     return transcriber.wording()
 
 
-def _as_python_reads(name: str) -> str:
-    return unicodedata.normalize("NFKC", name)
-
-
 def _is_arithmetic(form: Form) -> bool:
     """Whether it holds only literals, named numbers and pi, so that NumPy source can use it too."""
     return not form.slots and form.mentions.issuperset(_OTHER_NAMES.findall(form.text))
-
-
-def _joined(parts: Iterable[str | tuple[Form | None, int]], binding: int = ATOM) -> Form | None:
-    """Text, and forms with the least binding that each may have without brackets. None if one is missing."""
-    pieces: list[str | Slot] = []
-    mentions: frozenset[str] = frozenset()
-    for part in parts:
-        if isinstance(part, str):
-            pieces.append(part)
-            continue
-        form, least = part
-        if form is None:
-            return None
-        if len(form.pieces) == 1 and isinstance(only := form.pieces[0], Slot):
-            pieces.append(Slot(only.node, least))
-        else:
-            pieces += form.pieces if form.binding >= least else ["(", *form.pieces, ")"]
-            mentions |= form.mentions
-    length = sum(len(piece) if isinstance(piece, str) else 1 for piece in pieces)
-    return Form(tuple(pieces), binding, mentions) if length <= _LONGEST_FORM else None
 
 
 def _listed(
@@ -91,9 +63,9 @@ class _Transcriber:
     """A stack machine like `Reader`, over forms. None stands for a value that has no usable form."""
 
     def __init__(
-        self, steps: list[Step], tokens: list[str], scope: dict[str, Form | None], reserved: set[str]
+        self, steps: list[Step], tokens: list[str], scope: dict[str, Form | None], inputs: Collection[str]
     ) -> None:
-        self._tokens, self._scope, self._reserved = tokens, scope, reserved
+        self._tokens, self._scope, self._inputs = tokens, scope, inputs
         self._assignments_left = Counter(name for kind, name, _ in steps if kind == "assign")
         self._stack: list[Form | None] = []
         self._names: dict[Node, str] = {}
@@ -140,12 +112,12 @@ class _Transcriber:
                 return self._function(f"{module}.", name) if is_called else _plain(f"{module}.{name}")
             case "attribute":
                 (owner,) = self._take(1)
-                return _joined([(owner, ATOM), f".{argument}"]) if owner and owner.slots else None
+                return joined([(owner, ATOM), f".{argument}"]) if owner and owner.slots else None
             case "unary":
-                return _joined([argument, (*self._take(1), POWER)], UNARY)
+                return joined([argument, (*self._take(1), POWER)], UNARY)
             case "binary" | "typeset":
                 layout, (left, right) = INFIXES.get(argument, INFIXES["*"]), self._take(2)
-                return _joined([(left, layout.left), layout.sign, (right, layout.right)], layout.binding)
+                return joined([(left, layout.left), layout.sign, (right, layout.right)], layout.binding)
             case "chain":
                 self._stack[-2] = None
                 return self._stack.pop()
@@ -154,18 +126,18 @@ class _Transcriber:
                 return None
             case "call":
                 function, *arguments = self._take(len(argument) + 1)
-                return _joined([(function, ATOM), "(", *_listed(arguments, argument), ")"])
+                return joined([(function, ATOM), "(", *_listed(arguments, argument), ")"])
             case "index":
                 owner, key = self._take(2)
-                return _joined([(owner, ATOM), "[", (key, 0), "]"])
+                return joined([(owner, ATOM), "[", (key, 0), "]"])
             case "slice":
                 bounds = [_plain("") if x == _plain("None") else x for x in self._take(argument)]
-                return _joined([part for bound in bounds for part in (":", (bound, 0))][1:])
+                return joined([part for bound in bounds for part in (":", (bound, 0))][1:])
             case "tuple":
                 items = [*_listed(self._take(argument)), "," * (argument == 1)]
-                return _joined(items if self._tokens[at] == "[" else ["(", *items, ")"])
+                return joined(items if self._tokens[at] == "[" else ["(", *items, ")"])
             case "list":
-                return _joined(["[", *_listed(self._take(argument)), "]"])
+                return joined(["[", *_listed(self._take(argument)), "]"])
         self._take(2 * argument)  # a dict, which is only ever the result
         return None
 
@@ -197,9 +169,7 @@ class _Transcriber:
         """A name that is assigned again is kept for its last value."""
         form = self._scope[name] = self._stack.pop()
         self._assignments_left[name] -= 1
-        is_free = not (
-            self._assignments_left[name] or name in self._reserved or name != _as_python_reads(name)
-        )
+        is_free = not self._assignments_left[name] and is_free_name(name, self._inputs)
         if isinstance(value, Node):
             self._scope[name] = Form((Slot(value),))
             if is_free and value.op != "input":

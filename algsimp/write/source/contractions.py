@@ -11,12 +11,17 @@ import numpy as np
 
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, constant, make
-from algsimp.ir.spelling.phrases import tuple_text
 
-# `einsum` and BLAS add in sequence where `sum` adds pairwise, so only this many terms may meet in one call.
-_LONGEST_EINSUM, _LONGEST_DOT = 1024, 4096
+_LONGEST_RUN = 512
+"""`einsum` adds in sequence where `sum` adds pairwise. So many equal terms lose up to 64 ulps."""
+_LONGEST_DOT = 4096
+"""BLAS keeps 16 totals or more. NumPy calls it unless an operand runs backward or is broadcast."""
 _SHORTEST_DOT = 32
 """Along a shorter axis, `einsum` is the faster one."""
+_FEWEST_FOR_EINSUM = 4096
+"""Below this many elements, a plain sum is as quick."""
+_SHORTEST_OUTER = 8
+"""With fewer rows or columns, joining the factors costs as much as the products."""
 _LONG_AXIS = 64
 """Work on one slice is negligible beside work on this many."""
 
@@ -42,7 +47,9 @@ def contracted_sum(node: Node, uses: Mapping[Node, int]) -> Contraction | None:
         return None
     if uses[arg] == 1 and arg.op in ("multiply", "square") and all(x.shape for x in arg.args):
         factors = (arg.args * 2)[:2]
-    elif math.prod(shape) >= max(4096, _LONG_AXIS * count) and (node.op == "sum" or count >= _LONG_AXIS):
+    elif math.prod(shape) >= max(_FEWEST_FOR_EINSUM, _LONG_AXIS * count) and (
+        node.op == "sum" or count >= _LONG_AXIS
+    ):
         factors = (arg,)
     else:
         return None
@@ -54,7 +61,7 @@ def contracted_sum(node: Node, uses: Mapping[Node, int]) -> Contraction | None:
         text += ".sum()" if everything else f".sum(axis={rest[0] if len(rest) == 1 else tuple(rest)})"
         result = [dim for k, dim in enumerate(result) if k not in rest]
     if tuple(result) != node.shape:
-        text += f".reshape({tuple_text(node.shape)})"
+        text += f".reshape({', '.join(map(str, node.shape))})"
     return Contraction(factors, text + f"/{count}" * (node.op == "mean"))
 
 
@@ -63,18 +70,21 @@ def _inner_sum(
 ) -> tuple[str, list[int], list[int]] | None:
     """A call that sums the last of `axes`, as many as is accurate; the axes left to sum; its shape."""
     inner = list(axes)
-    while math.prod(shape[k] for k in inner) > _LONGEST_EINSUM:
+    while math.prod(shape[k] for k in inner) > _LONGEST_RUN:
         del inner[0]
     last, extent = len(shape) - 1, shape[-1]
     is_dot = len(factors) == 2 and axes[-1] == last and all(x.shape[-1] == extent for x in factors)
     if is_dot and extent >= _SHORTEST_DOT:
+        first, second = (
+            _for_blas(x, k) if extent > _LONGEST_RUN else f"{{{k}}}" for k, x in enumerate(factors)
+        )
         if extent <= _LONGEST_DOT:
-            return "{np}.vecdot({0}, {1})", list(axes[:-1]), shape[:-1]
+            return f"{{np}}.vecdot({first}, {second})", list(axes[:-1]), shape[:-1]
         block = next((k for k in range(_LONGEST_DOT, _LONG_AXIS, -1) if extent % k == 0), None)
         if block is None:
             return None
-        first, second = (f"reshape({(*x.shape[:-1], -1, block)})" for x in factors)
-        return f"{{np}}.vecdot({{0}}.{first}, {{1}}.{second})", list(axes), [*shape[:-1], extent // block]
+        left, right = (f"reshape{(*x.shape[:-1], -1, block)}" for x in factors)
+        return f"{{np}}.vecdot({first}.{left}, {second}.{right})", list(axes), [*shape[:-1], extent // block]
     if math.prod(shape[k] for k in inner) < 2:
         return None
     letters = (string.ascii_lowercase[8:] + string.ascii_lowercase[:8])[: len(shape)]
@@ -83,6 +93,23 @@ def _inner_sum(
     places = ", ".join(f"{{{k}}}" for k in range(len(factors)))
     text = f'{{np}}.einsum("{sources}->{"".join(letters[k] for k in kept)}", {places})'
     return text, [k for k in axes if k not in inner], [shape[k] for k in kept]
+
+
+def _for_blas(factor: Node, place: int) -> str:
+    """The template for an operand. An argument or a view may lie in memory in any way."""
+    may_be_strided = factor.op in ("input", "keep") or factor.operator.view
+    return f"{{np}}.ascontiguousarray({{{place}}})" if may_be_strided else f"{{{place}}}"
+
+
+def contiguous_dot(node: Node, uses: Mapping[Node, int]) -> Contraction | None:
+    """A long `vecdot` on operands that BLAS takes, so that NumPy never adds its terms in sequence."""
+    if not _is_blas_typed(node) or shapes.nominal_size(node.args[0].shape[-1:]) <= _LONGEST_RUN:
+        return None
+    return Contraction(node.args, f"{{np}}.vecdot({', '.join(map(_for_blas, node.args, (0, 1)))})")
+
+
+CONTRACTIONS = {"sum": contracted_sum, "mean": contracted_sum, "vecdot": contiguous_dot}
+"""By operator, what finds a better spelling for a node that need not have NumPy's bits."""
 
 
 def outer_sums(order: Sequence[Node], uses: Mapping[Node, int], fixed: Container[Node]) -> dict[Node, Node]:
@@ -128,7 +155,7 @@ def _as_matrix_product(root: Node, terms: list[tuple[Node, bool]], uses: Mapping
             continue
         right = right if len(right.shape) == 2 else build.getitem(right, None)
         pairs.append((make("negative", (left,)) if negated else left, right))
-    if min(height, width) < 8 or not products or not 2 <= len(pairs) <= _LONG_AXIS:
+    if min(height, width) < _SHORTEST_OUTER or not products or not 2 <= len(pairs) <= _LONG_AXIS:
         return None
     lefts, rights = zip(*pairs, strict=True)
     total = make("matmul", (build.concatenate(lefts, 1), build.concatenate(rights, 0)))

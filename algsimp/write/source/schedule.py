@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from algsimp.analysis.steps import pinned
 from algsimp.ir.node import Node, count_uses, walk
 from algsimp.ir.notation import Notation, Operand
-from algsimp.write.source.contractions import contracted_sum, outer_sums
+from algsimp.write.source.contractions import CONTRACTIONS, outer_sums
 from algsimp.write.source.large_arrays import vectorised
 
 _HOLDS = operator.attrgetter("holds")
@@ -44,8 +44,8 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
     fixed, uses = set(order) if exact else pinned(order), count_uses(order, outputs)
     steps: dict[Node, Step] = {}
     for node in order:
-        if node.op in ("sum", "mean") and node not in fixed and (faster := contracted_sum(node, uses)):
-            step = Step(node, faster.operands, faster.template)
+        if node.op in CONTRACTIONS and node not in fixed and (found := CONTRACTIONS[node.op](node, uses)):
+            step = Step(node, found.operands, found.template)
         else:
             step = Step(node, notation.operands(node))
         step.needs = [steps[x] for x in reversed(step.operands) if isinstance(x, Node)]

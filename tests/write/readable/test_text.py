@@ -136,3 +136,25 @@ def test_names_that_python_takes_for_one_stay_apart():
     result = algsimp.simplify("ϕ = exp(x)\nφ = sin(x)\nlen = array([1.0, 2.0])\nϕ*ϕ*len + φ/ϕ", {"x": ("N",)})
     x = np.array([1.0, 2.0])
     np.testing.assert_allclose(define(result.source())(x), np.exp(2 * x) * x + np.sin(x) / np.exp(x))
+
+
+def test_a_function_keeps_its_names_and_its_order():
+    def standardised(x):
+        centred = x - np.mean(x)
+        return centred / np.sqrt(1 + np.mean(centred**2))
+
+    def model(y, x):
+        weight = np.tan(y * x + 0.5)
+        total = standardised(y) * weight
+        total += x
+        return total
+
+    result = algsimp.simplify(model, {"x": (9,), "y": (9,)}, rules="none")
+    assert str(result).splitlines() == [
+        "weight = tan(y*x + 0.5)",
+        "centred = y - mean(y)",
+        "total = centred/sqrt(1 + mean(centred**2))*weight + x",
+        "total",
+    ]
+    assert "    centred = " in result.source()
+    assert str(pickle.loads(pickle.dumps(result))) == str(result)

@@ -157,3 +157,14 @@ def test_large_arrays_go_block_by_block(text):
 def test_text_in_a_comment_stays_text():
     program = read_text("x", {"x": Spec(["N\nraise SystemExit"])})
     assert define(numpy_source(program, ["a\nraise SystemExit"]))([1.0]) == 1.0
+
+
+@pytest.mark.parametrize(("text", "shape"), [("x[:, ::-1]*y", (4096,)), ("x*y", (8192,)), ("x*y", (1000, 1))])
+def test_sums_of_products_stay_accurate_however_the_arguments_lie(text, shape):
+    shape = (40, *shape[:-1], max(shape[-1], 2))
+    axes = tuple(range(1, len(shape)))
+    program = read_text(f"sum({text}, axis={axes})", dict.fromkeys("xy", Spec(shape, "float32")))
+    rows = np.linspace(0.1, 1, 40, dtype="float32")
+    x, y = np.multiply.outer(rows, np.ones(shape[1:], "float32")), np.broadcast_to(np.float32(1), shape)
+    want = rows.astype(float) * x[0].size
+    np.testing.assert_allclose(define(numpy_source(program))(x, y), want, 64 * np.finfo("float32").eps)
