@@ -22,8 +22,10 @@ import algsimp
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.printer import program_text
+from algsimp.ir.program import Spec
 from algsimp.ir.shapes import nominal_size
 from algsimp.read.numpy.functions import FUNCTIONS
+from algsimp.read.origin import Origin
 from algsimp.read.text.reader import read_text
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
 from algsimp.testing.equivalence import as_outputs, difference
@@ -37,8 +39,17 @@ _SPARE_PARTS = (
     "...", "x", "y", "p", "np.", ".T", ".shape", ".sum()", "axis=", "dtype=", "keepdims=True", "None", "True",
     "()", "[]", "0", "1", "-1", "2", "0.5", "300", "1e400", "1j", "0x1f", "1_0", "007", "9" * 30, "nan",
     "9**9**9**9", "inf", " if ", " else ", " and ", " or ", " not ", " unless ", "lambda", "float32", "int8",
-    "bool", "'f4'",
+    "bool", "'f4'", "√", "×", "⁻¹", "ᵀ", "≤", "math.", "special.", "x, y = ", "{'a': ", "define ", "e",
 )  # fmt: skip
+_SUBSCRIPTS = (*"iiijjjkK", "...")
+_EINSUM_INPUTS = {
+    "s": Spec(()), "v": Spec(3, "int8"), "A": Spec((3, 3)), "B": Spec((1, 3), "float32"), "T": Spec((2, 3, 3)),
+}  # fmt: skip
+_DEFINITIONS = (
+    "define cube(x) = x*x*x\nreal merge: cube(x)*cube(y) -> cube(x*y)",
+    "define mix(a, b, t) = a + t*(b - a)\ndefine half(a, b) = mix(a, b, 0.5)\nreal same: half(x, x) -> x",
+    "define ramp(x) = where(x > 0, x, 0)\nreal twice: ramp(ramp(x)) -> ramp(x)",
+)
 
 
 def damaged(text: str, random: Random) -> str:
@@ -54,13 +65,28 @@ def damaged(text: str, random: Random) -> str:
 
 def damaged_program(seed: int) -> Example:
     random = Random(seed)
+    if seed % 4 == 0:
+        return Example(_random_einsum(random), _EINSUM_INPUTS)
     text, inputs = random_program(random, random_specs(random, "xy"), max_steps=2)
     return Example(damaged(text, random), inputs)
 
 
 def damaged_rule(seed: int) -> str:
     random = Random(seed)
-    return damaged(random.choice(shipped().rules).text, random)
+    return damaged(
+        random.choice(_DEFINITIONS) if seed % 4 == 0 else random.choice(shipped().rules).text, random
+    )
+
+
+def _random_einsum(random: Random) -> str:
+    """Subscripts that are about right for the operands, so that many are accepted."""
+    names = random.choices(list(_EINSUM_INPUTS), k=random.randint(1, 3))
+    terms = ["".join(random.choices(_SUBSCRIPTS, k=len(_EINSUM_INPUTS[name].shape))) for name in names]
+    result = random.choice(["", "->" + "".join(random.sample(_SUBSCRIPTS, random.randint(0, 2)))])
+    subscripts = list(",".join(terms) + result)
+    if random.random() < 0.3:
+        subscripts.insert(random.randint(0, len(subscripts)), random.choice(" .,->0é'\\"))
+    return f'einsum("{"".join(subscripts)}", {", ".join(names)})'
 
 
 def check_program(example: Example) -> bool:
@@ -70,6 +96,8 @@ def check_program(example: Example) -> bool:
     except AlgsimpError:
         return False
     read_text(program_text(program), program.inputs)
+    retold = program_text(program, Origin(example.text).wording(program))
+    assert read_text(retold, program.inputs).outputs == program.outputs, f"retold as {retold!r}"
     if (
         set(program.inputs) != set(example.inputs)
         or max(nominal_size(x.shape) for x in program.nodes()) > 1e6

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import atexit
-import gc
 import importlib
 import io
 import os
@@ -15,13 +13,12 @@ from typing import Any
 from algsimp.ir.errors import AlgsimpError
 
 # Each module has `register(subparsers)`, whose parser sets `run`: a function from arguments to exit status.
+# It may also set `start_quickly`, which changes settings of the whole process.
 _SUBCOMMANDS = [
     "simplify",
     "onnx",
     "rules",
 ]
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000
-"""More than starting up makes. The default of 700 has the collector search the libraries again and again."""
 
 
 class _Version(argparse.Action):
@@ -45,15 +42,14 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and gives its exit status. With no `argv`, the process is taken to be ours alone."""
-    if argv is None:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)  # or the interpreter searches all objects for cycles as it exits
     parser = _Parser(prog="algsimp", description="An arithmetic simplifier for tensor expressions.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _SUBCOMMANDS:
         importlib.import_module(f"algsimp.cli.{name}").register(subparsers)
     arguments = parser.parse_args(argv)
+    if argv is None and (start_quickly := getattr(arguments, "start_quickly", None)):
+        start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as programs are read, whatever the locale
     try:

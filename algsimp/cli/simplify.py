@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
+import importlib.util
 import json
 import os
 import re
@@ -21,6 +24,8 @@ _EXAMPLES = """examples:
   algsimp simplify "log(1 + exp(x)) * a / b" --input "x:float32[1024,64]" --input "a,b:float32[]"
   algsimp simplify model.txt --input "p:float64[N] in [0,1]" --emit numpy > model.py
 """
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+"""More than starting up makes. The default of 700 has the collector search the libraries again and again."""
 _DECLARATION = re.compile(
     r"""(?P<names>[^:]+) : \s* (?P<dtype>(?!in\b)\w+)? \s* (?: \[ (?P<shape>[^\]]*) \] )?
     \s* (?: in \s* \[ (?P<low>[^,\]]*) , (?P<high>[^,\]]*) \] )? \s*""",
@@ -59,14 +64,20 @@ def register(subparsers: Any) -> None:
     add("--emit", choices=("text", "numpy"), default="text", help="program text (default) or a NumPy module")
     add("--explain", action="store_true", help="add the types, costs and rules used, as comments")
     add("--json", action="store_true", help="print all of it as one JSON object")
-    parser.set_defaults(run=run)  # fmt: skip
+    parser.set_defaults(run=run, start_quickly=start_quickly)  # fmt: skip
+
+
+def start_quickly() -> None:
+    """Skips the work of starting and stopping that one search does not need."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or BLAS starts a thread for each core
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or the interpreter searches all objects for cycles as it exits
+    if "egglog" not in sys.modules and (package := importlib.util.find_spec("egglog")):
+        # Only its bindings are used. Its `__init__`, which this leaves out, takes ten times as long.
+        sys.modules["egglog"] = importlib.util.module_from_spec(package)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if (
-        "numpy" not in sys.modules
-    ):  # BLAS would start a thread for each core, and a search has no use for them
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from algsimp.options import Options
     from algsimp.pipeline import simplified
     from algsimp.read.origin import Origin

@@ -124,6 +124,12 @@ class Notation:
         """A Python expression that gives `value` in its own dtype."""
         if not isinstance(value, np.floating):
             return numerals.digits(value, self.builtin)
+        if abs(value) == np.finfo(value.dtype).max:
+            return Phrase(
+                f"{self.call('finfo', self.dtype(value.dtype)).text}.{'max' if value > 0 else 'min'}",
+                ATOM,
+                True,
+            )
         qualify = functools.partial(self.in_a_number, dtype=value.dtype)
         return numerals.expression(value, self.wording.divisors, qualify)
 

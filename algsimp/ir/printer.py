@@ -108,6 +108,11 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
             lines.append(_Line(f"{name} = {phrase.text}", (node,)))
             phrase = Phrase(name)
         phrases[node] = phrase
+    for node in returned.difference(wording.names):
+        if node.number is not None and node.dtype == type(
+            node.number
+        ):  # Python's own number gives this dtype
+            phrases[node] = notation.number(node.value[()])
     result = outputs_text(program, [phrases[node].text for node in program.outputs])
     return [*map(_Line, notation.definitions()), *lines, _Line(result, program.outputs)]
 

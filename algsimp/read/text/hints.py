@@ -37,6 +37,7 @@ _FOR_PAIRS = {
     "&&": "write (a) & (b)",
     "||": "write (a) | (b)",
     "<>": "write !=",
+    ")=": "write the function's right side alone, or define it in a rule file",
     ":=": "a line is `name = expression`",
     **{f"{sign}=": f"write x = x {sign} (...)" for sign in "+-*/"},
 }
@@ -52,7 +53,7 @@ _IN_PLACE_OF_AN_OPERATOR = {
     ":": "a slice belongs in square brackets",
 }
 _EQUIVALENTS = {
-    "ln": "log(x)", "sgn": "sign(x)", "ceiling": "ceil(x)", "len": "size(x, 0)", "numel": "size(x)",
+    "ln": "log(x)", "sgn": "sign(x)", "ceiling": "ceil(x)", "numel": "size(x)",
     "sqr": "x**2 for a square, or sqrt(x) for a root", "rsqrt": "1/sqrt(x)", "cube": "x**3",
     "relu": "maximum(x, 0)", "softplus": "logaddexp(0, x)", "logistic": "sigmoid(x)", "silu": "x*sigmoid(x)",
     "clamp": "clip(x, low, high)", "lgamma": "gammaln(x)", "normcdf": "ndtr(x)", "rem": "fmod(a, b)",
@@ -81,7 +82,7 @@ def for_token(before: str, token: str, after: str, wants_value: bool) -> str:
     if not token.isidentifier() and plain.isidentifier():
         return f"write {plain}"
     if not wants_value and (token.isidentifier() or token[0].isdecimal() or token == "√"):
-        return "write * for a product, and a comma between the items of a list"
+        return "write * for a product, brackets for a call, or a comma between items"
     return ""
 
 

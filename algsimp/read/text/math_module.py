@@ -6,17 +6,28 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from algsimp.read.numpy import functions
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
+from algsimp.read.numpy import functions, operands
 
 _NAMESAKES = """
     acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2 expm1 fabs fmod
     gamma hypot isfinite isinf isnan log log10 log1p log2 radians sin sinh sqrt tan tanh
 """
-FUNCTIONS = {name: name for name in _NAMESAKES.split()} | {"lgamma": "gammaln", "pow": "float_power"}
-"""NumPy's name for each. Those that differ from NumPy's, such as `remainder` and `floor`, are left out."""
+_ON_ARRAYS = {name: name for name in _NAMESAKES.split()} | {"lgamma": "gammaln", "pow": "float_power"}
+"""NumPy's name for each. The others differ from their namesakes, as `floor` does by giving an integer."""
+_COUNTING = ("comb", "factorial", "perm")
+_LARGEST_COUNT = 500
+"""Its factorial is near the largest literal that text may hold."""
+FUNCTIONS = frozenset((*_ON_ARRAYS, *_COUNTING, "ceil", "floor", "gcd", "isqrt", "remainder", "trunc"))
 
 
 def call(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if all(type(arg) in (bool, int, float) for arg in args):
+        if name in _COUNTING and any(arg > _LARGEST_COUNT for arg in args):
+            raise AlgsimpError(f"math.{name} takes numbers up to {_LARGEST_COUNT} here: use gammaln")
         return getattr(math, name)(*args, **keywords)
-    return functions.call(FUNCTIONS[name], args, keywords)
+    if name == "log" and len(args) == 2:
+        return operands.binary("/", *[call(name, [arg], keywords) for arg in args])
+    if name not in _ON_ARRAYS:
+        raise AlgsimpTypeError(f"math.{name} takes only numbers; on arrays, use NumPy's or SciPy's function")
+    return functions.call(_ON_ARRAYS[name], args, keywords)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
-from algsimp.ir.node import FLOAT64, INT64, Node, variable
+from algsimp.ir.node import FLOAT64, INT64, Node, checked_dtype, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
 from algsimp.read.numpy import functions, operands
@@ -29,6 +30,13 @@ _MODULE_VALUES = {**BUILT_IN_VALUES, "e": math.e, "tau": math.tau}
 _LIKELY_POWERS = range(2, 11)
 """Beside `^`, these literals are likelier a base or an exponent than a mask of bits."""
 _UNDECLARED = Spec()
+_ONLY_IN_TEXT: dict[str, Callable[..., Any]] = {
+    "len": lambda x, /: len(x) if isinstance(x, tuple | list) else operands.extent(operands.array(x), 0),
+    **dict.fromkeys(("finfo", "np.finfo", "numpy.finfo"), lambda dtype, /: np.finfo(checked_dtype(dtype))),
+}
+"""A traced function calls Python's and NumPy's own."""
+_LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "smallest_subnormal")
+_DISTRIBUTION_METHOD = re.compile(r"(log)?(pdf|pmf|cdf|sf)|ppf|isf")
 
 Defined = Mapping[str, Callable[..., Node]]
 """The functions that a rule file defines."""
@@ -102,6 +110,8 @@ class Reader:
         module, _, last = name.rpartition(".")
         if module == "math" and last in math_module.FUNCTIONS:
             return Function(name)
+        if name in _ONLY_IN_TEXT:
+            return Function(name)
         if found := functions.find(name):
             return Function(found, is_bare=not module and found == name)
         if last in vars(math if module == "math" else np) and module in ("", "np", "numpy", "math"):
@@ -114,14 +124,18 @@ class Reader:
         return ATTRIBUTES[name](operands.array(owner))
 
     def _member(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, np.finfo) and name in _LIMITS:
+            return getattr(owner, name)
         if name in ATTRIBUTES:
             return self.attribute(owner, name)
         if name in METHODS and not isinstance(owner, str | None):
             return Function(name, owner)
-        is_built_in = name in FUNCTIONS or name in BUILT_IN_VALUES
-        hint = (
-            f"; write {name} with no prefix" if is_built_in else hints.for_name(name, [*ATTRIBUTES, *METHODS])
-        )
+        if name in FUNCTIONS or name in BUILT_IN_VALUES:
+            hint = f"; write {name}{'(x)' * (name in FUNCTIONS)} with no prefix"
+        elif _DISTRIBUTION_METHOD.fullmatch(name):
+            hint = f"; a distribution has its module in front, as in stats.norm.{name}(x)"
+        else:
+            hint = hints.for_name(name, [*ATTRIBUTES, *METHODS])
         raise AlgsimpError(f"there is no .{name} here{hint}")
 
     def on_literal(self, value: Any) -> Any:
@@ -212,6 +226,10 @@ class Reader:
             return self.defined[function.name](*args, **keywords)
         if function.name.startswith("math."):
             return math_module.call(function.name.removeprefix("math."), args, keywords)
+        if function.name in _ONLY_IN_TEXT:
+            return _ONLY_IN_TEXT[function.name](*args, **keywords)
+        if function.name == "log" and function.owner is None and len(args) == 2:
+            raise AlgsimpTypeError("log takes one operand; for another base, write log(x)/log(base)")
         if function.owner is None:
             return functions.call(function.name, args, keywords)
         return functions.call_method(function.name, function.owner, args, keywords)

@@ -14,11 +14,13 @@ import numpy as np
 
 from algsimp.ir.errors import AlgsimpSyntaxError
 from algsimp.read.text import hints
-from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, tokenize
+from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, offsets, tokenize
 
 __all__ = ["MODULES", "Misread", "Step", "parse"]
 
 MAX_NESTING = 50_000
+_LONGEST_WHOLE_PART = 20
+"""How far back from a comma to look for the start of a number."""
 
 Step = tuple[str, Any, int]
 """What to do, with what, and the index of the token to blame."""
@@ -63,9 +65,22 @@ class _Bracket:
 def parse(text: str) -> list[Step]:
     """The steps that compute the program on a stack. The last is of the kind "result"."""
     tokens = tokenize(text)
-    steps = _Parser(tokens).parse()
+    parser = _Parser(tokens)
+    steps = parser.parse()
+    _refuse_comma_in_number(text, parser.bare_commas)
     _refuse_dangling_term(text, tokens, steps)
     return steps
+
+
+def _refuse_comma_in_number(text: str, commas: list[int]) -> None:
+    """Outside brackets, Python takes `0,5*x` and `1,000*x` for tuples."""
+    if commas and re.search(r"\d,\d", text):
+        starts = offsets(text)
+        for at in commas:
+            if re.search(
+                r"(?<![\w.])\d+,\d$", text[max(starts[at] - _LONGEST_WHOLE_PART, 0) : starts[at] + 2]
+            ):
+                raise Misread("write a number as 1000.5, with no comma, or put a space after this one", at)
 
 
 def _refuse_dangling_term(text: str, tokens: list[str], steps: list[Step]) -> None:
@@ -90,6 +105,8 @@ class _Parser:
         self.tokens = [*tokens, *[""] * 4]  # room to look ahead
         self.steps: list[Step] = []
         self.open: list[_Bracket] = []
+        self.bare_commas: list[int] = []
+        """The commas that no bracket encloses."""
 
     def parse(self) -> list[Step]:
         at = 0
@@ -197,6 +214,7 @@ class _Parser:
                 self._leave(is_tuple)
             elif token == ",":
                 self._end_item(bracket, at)
+                self.bare_commas += [at] * (bracket.kind == "line")
                 return at + 1
             elif token == ":" and bracket.colons < _MOST_COLONS.get(bracket.kind, 0):
                 self._flush(bracket)

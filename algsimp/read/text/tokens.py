@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import math
 import re
 import unicodedata
@@ -51,7 +50,7 @@ class Misread(Exception):
 
     def located(self, text: str, filename: str) -> AlgsimpError:
         """An error of the cause's kind that shows the line, with a caret under the token."""
-        offset = next(itertools.islice(_TOKEN.finditer(text), self.at, None)).start(1)
+        offset = offsets(text)[self.at]
         lines = re.split(r"\r\n?|\n", text[:offset].lstrip("\ufeff"))
         before = lines[-1].lstrip().expandtabs(1)
         before = before if len(before) <= _CONTEXT_BEFORE else "..." + before[3 - _CONTEXT_BEFORE :]
@@ -67,6 +66,11 @@ def tokenize(text: str) -> list[str]:
     if text.isascii():
         return tokens
     return [token if _STRING.match(token) else token.translate(_TYPOGRAPHIC) for token in tokens]
+
+
+def offsets(text: str) -> list[int]:
+    """Where each token starts."""
+    return [match.start(1) for match in _TOKEN.finditer(text)]
 
 
 def exponent(token: str) -> int | None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from algsimp.analysis.steps import pinned
 from algsimp.analysis.sums import PROTECTED
-from algsimp.ir.node import Node, constant, make, transform
+from algsimp.ir.node import Node, constant, count_uses, make
 from algsimp.ir.notation import yields_scalar
 from algsimp.ir.printer import Sharing, name_all_work, program_text
 from algsimp.ir.program import Program
 from algsimp.ir.spelling.wording import Wording
+from algsimp.write.readable import stable_forms
 from algsimp.write.readable.names import carried
 
 _BETWEEN_SCALARS = (("scalar", True),)
@@ -18,20 +19,25 @@ def answer_text(
     program: Program, wording: Wording, *, exact: bool, typed: bool = False, sharing: Sharing = name_all_work
 ) -> str:
     """Parts that rewriting left alone are spelled as they were written, and values keep their names."""
-    fixed = pinned(program.nodes())
-
-    def plain(node: Node, args: tuple[Node, ...]) -> Node:
-        if node.attrs == PROTECTED:
-            return make(node.operator, args)
-        new = node.with_args(args)
-        if new.op == "multiply" and args[0] is args[1] and args[0].args and args[0] not in wording.names:
-            new = (
-                make("square", args[:1]) if new.dtype.kind == "f" else new
-            )  # which needs no line for its base
-        return new if exact or node in fixed or new in wording.forms else _with_power_sign(new)
-
-    shown = program.with_outputs(transform(program.outputs, plain))
+    order = program.nodes()
+    fixed, uses = set(order) if exact else pinned(order), count_uses(order, program.outputs)
+    plain: dict[Node, Node] = {}
+    for node in order:
+        args = tuple(plain[arg] for arg in node.args)
+        new = make(node.operator, args) if node.attrs == PROTECTED else node.with_args(args)
+        if _is_square(new) and args[0] not in wording.names:
+            new = make("square", args[:1])  # which needs no line for its base
+        if node not in fixed and new not in wording.forms:
+            new = stable_forms.by_name(node, uses, plain) or _with_power_sign(new)
+        plain[node] = new
+    shown = program.with_outputs(plain[node] for node in program.outputs)
     return program_text(shown, carried(wording, shown.outputs, shown.inputs), typed=typed, sharing=sharing)
+
+
+def _is_square(node: Node) -> bool:
+    """Whether it multiplies a compound value by itself."""
+    is_product = node.op == "multiply" and node.dtype.kind == "f"
+    return is_product and node.args[0] is node.args[1] and bool(node.args[0].args)
 
 
 def _with_power_sign(node: Node) -> Node:

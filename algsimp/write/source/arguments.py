@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from algsimp.analysis.facts import FactTable, limits
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, walk
 from algsimp.ir.spelling.phrases import string_text, tuple_text
@@ -67,7 +68,7 @@ def _expected(shape: shapes.Shape, extents: dict[shapes.Dim, str]) -> str:
     return tuple_text([extents.get(dim) if isinstance(dim, str) else dim for dim in shape])
 
 
-def regrouped_scalars(order: Sequence[Node], written: Collection[Node]) -> set[Node]:
+def regrouped_scalars(order: Sequence[Node], written: Collection[Node], facts: FactTable) -> set[Node]:
     """The products of several scalar inputs that rewriting has made, and what they are made of.
 
     `x/m/m` has a value where `m*m` overflows, so source checks these, which costs nothing.
@@ -79,6 +80,8 @@ def regrouped_scalars(order: Sequence[Node], written: Collection[Node]) -> set[N
         if not node.args:
             degrees[node] = int(node.op == "input")
         elif node.op in _PRODUCTS and all(arg in degrees for arg in node.args):
+            if facts[node].octaves > limits(node.dtype).octaves:  # then the author computed it too
+                continue
             degrees[node] = sum(degrees[arg] for arg in node.args) * (1 + (node.op == "square"))
     new = [node for node, degree in degrees.items() if degree > 1 and node not in written]
     return {node for node in walk(new) if node.args}

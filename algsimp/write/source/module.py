@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
+from algsimp.analysis.facts import FactTable
 from algsimp.contract.conditions import REGROUPED
 from algsimp.ir import shapes
 from algsimp.ir.notation import fresh_names
@@ -58,7 +59,11 @@ class _Module:
         steps = schedule(outputs, self._notation, exact=exact)
         nodes, self._written = [step.node for step in steps], original.nodes()
         is_regrouped = any(condition.startswith(REGROUPED) for condition in conditions)
-        watched = arguments.regrouped_scalars(nodes, set(self._written)) if is_regrouped else ()
+        watched = (
+            arguments.regrouped_scalars(nodes, set(self._written), FactTable(program.inputs))
+            if is_regrouped
+            else ()
+        )
         self.block_rows = None if exact else rows_per_block(nodes, outputs)
         names = fresh_names("out", self._notation.taken)
         self._destinations = dict(zip(outputs, names, strict=False)) if self.block_rows else {}

@@ -173,6 +173,8 @@ def test_no_text_raises_anything_else():
         ("t = 2*x\ny = t*t", "2*x*(2*x)"),
         ("q, r = divmod(x, y)\nq - r", "x // y - x % y"), ("x, y = y, x\nx - y", "y - x"),
         ("math.exp(x)*math.sqrt(4)*math.e", "exp(x)*2.0*np.e"), ("scipy.special.erf(x)", "erf(x)"),
+        ("x/len(A)*math.factorial(4)", "x/3*24"), ("math.log(x, 2)", "log(x)/math.log(2)"),
+        ("x + np.finfo(float).eps", "x + 2.0**-52"), ("x1,2*x", "(x1, 2*x)"),
         ("np.linalg.norm(A)", "norm(A)"), ("special.jv(0, x)", "jv(0, x)"), ("signal.sum()", "sum(signal)"),
         ("np.max(A, 0) + A.min(1)", "max(A, axis=0) + min(A, axis=1)"), ("x.astype('\\x66')", "float32(x)"),
     ],
@@ -194,6 +196,8 @@ def test_other_spellings(text, plain):
         ("A⁻¹", "inv(A)"), ("n > 0 & n < 9", "(a < b) & (c < d)"), ("x += 1", "x = x + (...)"),
         ("2i*x", " j "),
         ("Sqrt(x)", "mean sqrt?"), ("epx(x)", "mean exp?"), ("rsqrt(x)", "1/sqrt(x)"), ("sqr(x)", "x**2"),
+        ("1,000*x", "no comma"), ("x*0,5", "no comma"), ("log(x, 2)", "log(x)/log(base)"),
+        ("norm.cdf(x)", "stats.norm.cdf"), ("f(x) = 2*x", "right side"), ("math.factorial(10**9)", "up to"),
         ("{x, y}", "tuple"), ("{'a': x, 'a': y}", "twice"), ("a, b = x\na", "2 values"),
     ],
 )  # fmt: skip

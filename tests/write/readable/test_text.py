@@ -158,3 +158,31 @@ def test_a_function_keeps_its_names_and_its_order():
     ]
     assert "    centred = " in result.source()
     assert str(pickle.loads(pickle.dumps(result))) == str(result)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("log(sum(exp(u)))", "logsumexp(u)"),
+        ("log(sum(exp(A), axis=1))", "logsumexp(A, axis=1)"),
+        ("log(sum(exp(A), axis=0, keepdims=True))", "logsumexp(A, axis=0, keepdims=True)"),
+        ("log(exp(u)/sum(exp(u)))", "log_softmax(u)"),
+        ("sin(s)**2 + cos(s)**2", "1.0"),
+    ],
+)
+def test_stable_forms_have_their_names(text, expected):
+    assert answer(text) == expected
+
+
+@pytest.mark.parametrize("keepdims", [True, False])
+def test_a_shift_by_another_maximum_is_no_log_sum_exp(keepdims):
+    shift = f"max(A, axis=1, keepdims={keepdims})"
+    text = f"log(sum(exp(A*1 - {shift}), axis={int(not keepdims)})) + max(A, axis=1)"
+    assert "logsumexp" not in answer(text, rules="units")
+
+
+def test_the_largest_float_has_a_name():
+    result = algsimp.simplify("log(mean(exp(f)))", INPUTS)
+    assert "finfo(float32).max" in str(result)
+    again = read_text(str(result), INPUTS)
+    assert np.finfo("float32").max in {node.number for node in again.nodes()}

@@ -67,3 +67,8 @@ def test_a_function_without_rules_leaves_its_argument_alone():
     have = source_of("fliplr(x)*2 + jv(0, x)*0.5", {"x": x})(x)
     np.testing.assert_array_equal(x.ravel(), np.arange(4000))
     np.testing.assert_allclose(have[0, 0], 2 * 1999 + 0.5)
+
+
+def test_a_power_that_underflows_as_written_is_not_refused():
+    function = source_of("(m**4)**2/x/m", {"x": Spec(100, "float32"), "m": Spec((), "float32")})
+    assert np.all(function(np.ones(100, "float32"), 1e-6) < 1e-38)
