@@ -28,9 +28,10 @@ from algsimp.read.numpy.functions import FUNCTIONS
 from algsimp.read.origin import Origin
 from algsimp.read.text.reader import read_text
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
-from algsimp.testing.equivalence import as_outputs, difference
+from algsimp.testing.equivalence import difference
 from algsimp.testing.generate import Example, random_program, random_specs
 from algsimp.testing.rounding import same_bits
+from algsimp.testing.sides import as_outputs
 from tools.referee import as_function, sample
 
 _TOKEN = re.compile(r"\w+\.?\d*|\*\*|//|<->|->|[<>=!]=|<<|>>|\s+|.")
@@ -43,7 +44,8 @@ _SPARE_PARTS = (
 )  # fmt: skip
 _SUBSCRIPTS = (*"iiijjjkK", "...")
 _EINSUM_INPUTS = {
-    "s": Spec(()), "v": Spec(3, "int8"), "A": Spec((3, 3)), "B": Spec((1, 3), "float32"), "T": Spec((2, 3, 3)),
+    "s": Spec(()), "v": Spec(3, "int8"), "A": Spec((3, 3)), "B": Spec((1, 3), "float32"),
+    "T": Spec((2, 3, 3)),
 }  # fmt: skip
 _DEFINITIONS = (
     "define cube(x) = x*x*x\nreal merge: cube(x)*cube(y) -> cube(x*y)",
