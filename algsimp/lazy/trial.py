@@ -84,7 +84,7 @@ class Trial:
         self._unsteady = max(self._unsteady + (-1 if execution.pending.is_steady else 1), 0)
         if not execution.is_timed or (self._is_timing and execution.is_stabilized()):
             self._is_timing = False
-        elif execution.has_leaked:
+        elif execution.has_leaked and execution.pending.is_steady:
             self.close("it keeps its arrays where they are slow to find")
         elif self._unsteady > _MOST_UNSTEADY:
             self.close("it computes something different at each call")

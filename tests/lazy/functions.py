@@ -59,7 +59,8 @@ np.concatenate([A[1:], B[:1]]); np.stack([A, B]).T[:, 1]; A * (type(B) is np.nda
 """
 VIEWS = """
 A; A[::-1]; A[:]; A[...]; A.T; A.reshape(2, 3).ravel(); A.reshape(2, 3).T.ravel(); A[None][0]; np.asarray(A)
-np.atleast_1d(A); A.real; A.astype(float, copy=False); A.astype('float32'); A.copy(); np.array(A); copy.copy(A)
+np.atleast_1d(A); np.diag(np.outer(A, B)); np.einsum("i->i", A); np.float64(A); np.atleast_1d(A, B)[1]
+A.real; A.astype(float, copy=False); A.astype('float32'); A.copy(); np.array(A); copy.copy(A)
 np.broadcast_arrays(A, s)[0]; np.broadcast_arrays(A[0], B)[0] + 0; np.broadcast_to(A, (2, 6))[1]; W; state.buffer
 [A, B][n % 2]; Pair(A, B).second; {'a': A}.get('a'); next(iter((A, B))); list(map(np.asarray, (A, B)))[1]
 """
@@ -71,6 +72,7 @@ A * B[B > 1].sum(); np.fromiter((v for v in A), float); A * float(f'{B[0]:.1f}')
 STATEMENTS = """
 A += B; A *= s; A[0] = n; A[1:] += B[1:]; A[A > 1] = s; A[B > 1] *= 2; A[B > 1] = C[B > 1] - 1; A[...] = B
 A[:] = s; np.add(A, 1, out=B); np.multiply(A, B, C); np.divide(1, A, out=B, where=A > 1); A.sort(); A.fill(s)
+np.place(A, B > 0, C); A[B > 1] = np.asarray(C[B > 1]).copy(); A.reshape(2, 3)[B[:2] > 1, 1] *= 3
 np.copyto(A, B, where=C > 1); np.place(A, B > 1, np.extract(B > 1, C) * 2); np.putmask(A, B > 1, C)
 np.clip(A, 0, 2, out=A); A.flat[1] = s; overwrite(A); W[0] += 1; np.negative(W, out=W); state.buffer *= 0.5
 state.kept = A; state.kept = (A * 2, [B]); state.scale = s; LOG.append(A * 2); LOG.append({'sum': A.sum()})

@@ -220,7 +220,9 @@ class Execution(Handler):
         return function(array.value)
 
     def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
-        self._watches_warnings |= id(reason) in _WARNING_FILTERS
+        if id(reason) in _WARNING_FILTERS:  # the function may turn a warning into an error, or record it
+            settings = [x for x in trees.leaves(values) if type(x) in (str, bool)]
+            self._watches_warnings |= "error" in settings or True in settings
         given = {*map(type, values)}
         if not given.isdisjoint(_WITH_GENERATORS):
             values = tuple([self._exposed_items(x) if _is_traced_iterator(x) else x for x in values])

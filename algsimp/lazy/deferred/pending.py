@@ -17,7 +17,7 @@ from algsimp.ir.program import Program
 from algsimp.lazy.deferred.segments import Segment, slot_of
 from algsimp.lazy.deferred.slots import Slots
 from algsimp.options import Options
-from algsimp.read.trace.arrays import LazyArray, follow
+from algsimp.read.trace.arrays import LazyArray, follow, read_only
 from algsimp.read.trace.terms import Term
 
 _MEMO_KEPT = 20_000
@@ -131,7 +131,9 @@ class PendingArrays:
             elif not term.inputs & self.slots.foreign:
                 value = _as_numpy_gives(term, value)
             for array in arrays:
-                view = follow(array.path, value) if array.path else value
+                view = value
+                if array.path:
+                    view = read_only(value) if array.is_lone_diagonal() else follow(array.path, value)
                 array.value = view if array.wrapper is None else array.wrapper.wrap(view)
                 array.term = array.memory = array.mask = None
 
@@ -161,7 +163,7 @@ def _sources(arrays: list[LazyArray]) -> Sources:
     for array in arrays:
         if array.term is None:
             continue
-        if array.memory is None or array.stands_alone():
+        if array.memory is None or array.stands_alone() or array.is_lone_diagonal():
             sources[id(array)] = array.term, [array]
         else:
             sources[id(array.memory)] = array.memory.term, array.memory.arrays()

@@ -68,7 +68,7 @@ class Segment:
                 return interpreted(version.program, values), False
             version.compiled = compiled_for_shapes(version.program, self._options)
         if (outputs := version.compiled.fast(*values)) is NotImplemented:
-            outputs, is_steady = version.compiled(*values), False
+            outputs, is_steady = _detached(version.compiled, values), False
         return (outputs if type(outputs) is tuple else (outputs,)), is_steady
 
     def _revise(self, slots: Sequence[Any]) -> Version:
@@ -89,6 +89,15 @@ class Version:
         names = {inputs[k]: f"v{place}" for place, k in enumerate(self.slots)}
         self.program = plans.program_of(outputs, names, {inputs[k]: number for k, number in fixed.items()})
         self.compiled: Compiled | None = None
+
+
+def _detached(function: Compiled, values: Sequence[Any]) -> Any:
+    """Makes a call from a generator, whose frame lets go of its callers' when it ends.
+
+    Compiling leaves tracebacks in garbage cycles. They would keep every frame alive, with its lazy arrays.
+    """
+    [result] = (function(*given) for given in [values])
+    return result
 
 
 def _repays_at_once(order: list[Node], work: float, keeps_bits: bool) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,7 +37,7 @@ _LONGEST_LOOP = 256
 _MOST_REPEATS = 10_000
 _ELEMENT_SHARE = 0.9
 """A loop counts as one over elements if this share of the operations gave scalars."""
-_MOST_ASSUMPTIONS, _MOST_ASSUMPTIONS_IN_A_LOOP = 12, 2
+_MOST_ASSUMPTIONS, _MOST_TESTING_PASSES = 12, 2
 """Enough to check a few inputs. A loop that tests for convergence is not unrolled."""
 _COMPARISONS = [operations.BINARY[symbol] for symbol in ("<", "<=", ">", ">=", "==", "!=")]
 _MOST_ROWS = 256
@@ -55,6 +56,15 @@ _ANY_EXTENTS = frozenset((
 
 class NotAFormula(BaseException):
     """Ends an attempt. It passes through the function's own `except Exception`."""
+
+
+@dataclass
+class _Loop:
+    start: int
+    """How many operations had been recorded after its first pass."""
+    assumptions: int
+    testing_passes: int = 0
+    """How many of its passes tested the data."""
 
 
 class Attempt(Handler):
@@ -89,7 +99,7 @@ class Attempt(Handler):
         """The calls of `np.array` on scalars."""
         self._scalars, self._is_small = Scalars(self.outside, specializes), largest < _SMALL_ARRAYS
         self._recorded = self._on_elements = self._repeats = 0
-        self._loops: dict[object, tuple[int, int]] = {}
+        self._loops: dict[object, _Loop] = {}
         self._views: dict[str, LazyArray] = {}
         self._constants: dict[Hashable, Term] = {}
 
@@ -113,10 +123,12 @@ class Attempt(Handler):
 
     def repeats(self, loop: object) -> None:
         self._repeats += 1
-        recorded, assumed = self._loops.setdefault(loop, (self._recorded, len(self.assumptions)))
-        if len(self.assumptions) - assumed > _MOST_ASSUMPTIONS_IN_A_LOOP:
+        state = self._loops.setdefault(loop, _Loop(self._recorded, len(self.assumptions)))
+        state.testing_passes += len(self.assumptions) > state.assumptions
+        state.assumptions = len(self.assumptions)
+        if state.testing_passes > _MOST_TESTING_PASSES:
             self.stop("its data decides how long it loops")
-        if self._recorded - recorded > _LONGEST_LOOP or self._repeats > _MOST_REPEATS:
+        if self._recorded - state.start > _LONGEST_LOOP or self._repeats > _MOST_REPEATS:
             self.is_element_loop = self._on_elements >= _ELEMENT_SHARE * self._recorded > 0
             self.stop("it loops over elements" if self.is_element_loop else "it has a long loop")
 
@@ -157,7 +169,7 @@ class Attempt(Handler):
         """The script repeats the call, which its cache makes quick and free of effects, and checks the result."""
 
         def call(*args: Any) -> Any:
-            if not all(type(x) in kinds.ATOMS or isinstance(x, type) for x in args):
+            if not all(type(x) in kinds.ATOMS or isinstance(x, type | types.ModuleType) for x in args):
                 self.stop(f"it uses {describe(function)}")
             text = f"{self.script.constant(function)}({', '.join(map(self.script.constant, args))})"
             return self.outside.admit(text, function(*args))

@@ -16,8 +16,11 @@ from algsimp.lazy.formula.attempt import Attempt, NotAFormula
 from algsimp.lazy.formula.outside import MOST_VALUES, Known
 from algsimp.lazy.formula.script import Line, Script
 from algsimp.read.trace import kinds, operations, trees
-from algsimp.read.trace.arrays import LazyArray, follow
+from algsimp.read.trace.arrays import LazyArray, follow, read_only
 from algsimp.read.trace.terms import Term
+
+_MOST_IDLE_CHECKS = 12
+"""Beyond this, a formula with nothing to fuse is sent to the plain function by its arguments alone."""
 
 
 @dataclass
@@ -71,6 +74,8 @@ class _Linker:
         if not set(self._attempt.fallible) <= set(nodes):
             self._attempt.stop("it solves a system only to see whether that fails")
         if not plans.can_gain(nodes) and not self._attempt.assumptions:
+            if len(self._script.lines) > _MOST_IDLE_CHECKS:
+                self._attempt.stop("it has nothing to fuse")
             for known in self._arrays():
                 self._check_first(known, self._script.has_type(known.register, np.ndarray))
             return Formula(self._script.function(plain_call, is_repeatable=False))
@@ -160,6 +165,8 @@ class _Linker:
             if (join := self._attempt.joins.get(array.term)) is not None:  # NumPy packs scalars quicker
                 return self._script.call(operations.ARRAY, *join, self._spell)
             return self._buffer(array, array.term)
+        if array.is_lone_diagonal():
+            return f"{constant(read_only)}({self._buffer(array, array.term)})"
         owner = self._buffer(array.memory, array.memory.term, is_read=array.memory.is_input)
         return f"{constant(follow)}({constant(array.path)}, {owner})" if array.path else owner
 

@@ -10,7 +10,7 @@ import numpy as np
 from algsimp.ir.errors import AlgsimpError
 from algsimp.lazy.formula.outside import Known, Outside
 from algsimp.read.trace import operations, trees
-from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.arrays import LazyArray, read_only
 from algsimp.read.trace.handler import Args, Keywords
 from algsimp.read.trace.operations import Operation
 from algsimp.read.trace.tape import cannot_fail
@@ -173,6 +173,4 @@ def _read_only(value: Any) -> Any:
     """A real array as one through which nothing can be changed. One of rank 0 is also copied."""
     if type(value) is not np.ndarray:
         return value
-    view = value.view() if value.ndim else value.copy()
-    view.flags.writeable = False
-    return view
+    return read_only(value.view() if value.ndim else value.copy())

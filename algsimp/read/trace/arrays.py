@@ -79,6 +79,14 @@ class LazyArray:
             self.memory, self.path = None, ()
         return True
 
+    def is_lone_diagonal(self) -> bool:
+        """Whether it is a diagonal of a matrix that nothing else needs, and so may be computed alone."""
+        names = {step.operation.name for step in self.path if step.operation.is_read_only}
+        is_alone = self.memory is not None and not self.memory.is_input and len(self.memory.arrays()) == 1
+        return (
+            is_alone and names <= {"diag", "diagonal", "linalg.diagonal"} and self.term.node.op == "diagonal"
+        )
+
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **keywords: Any) -> Any:
         operation = operations.ufunc_method(ufunc, method) if method != "__call__" else _operation(ufunc)
         return self.tape.use(operation, args, keywords)
@@ -128,6 +136,11 @@ def follow(path: Sequence[ViewStep], array: Any) -> Any:
     """The view of a real array that `path` describes."""
     for operation, args, keywords in path:
         array = operation.function(array, *args, **keywords)
+    return array
+
+
+def read_only(array: Any) -> Any:
+    array.flags.writeable = False
     return array
 
 

@@ -256,8 +256,8 @@ def _substitute(tape: Tape, callee: Function, args: Args) -> Function | None:
     return None
 
 
-def _higher_order(tape: Tape, callee: Function, args: Args) -> Function | None:
-    function, can_serve = substitutes.HIGHER_ORDER[id(callee)]
+def _conditional(tape: Tape, callee: Function, args: Args) -> Function | None:
+    function, can_serve = substitutes.CONDITIONAL[id(callee)]
     return _instrumented(tape, function) if can_serve(*args) else None
 
 
@@ -267,7 +267,7 @@ _SPECIAL: dict[int, Callable[[Tape, Function, Args], Function | None]] = {
     **dict.fromkeys(_TYPE_TESTS, _type_test),
     **dict.fromkeys(map(id, (getattr, hasattr)), _attribute_test),
     **dict.fromkeys(substitutes.FOR_ARRAYS, _substitute),
-    **dict.fromkeys(substitutes.HIGHER_ORDER, _higher_order),
+    **dict.fromkeys(substitutes.CONDITIONAL, _conditional),
     **dict.fromkeys(_ERROR_STATE, lambda tape, callee, args: callee),
     id(functools.partial): lambda tape, callee, args: None if LazyArray in map(type, args) else callee,
     id(substitutes.stretched): lambda *_: _STRETCHED,

@@ -41,7 +41,7 @@ def is_data(value: Any) -> bool:
         return True
     if kind in ARRAYS:
         return not value.dtype.hasobject
-    return kind is type and (value in ATOMS or value.__module__ == "numpy")
+    return kind is type and (value in ATOMS or value.__module__ in ("builtins", "numpy"))
 
 
 def holds_only_data(value: Any) -> bool:

@@ -37,7 +37,7 @@ _VIEWS = _names("""
     matrix_transpose moveaxis permute_dims ravel real reshape squeeze swapaxes transpose
 """)
 _READ_ONLY_VIEWS = _names("broadcast_to diag diagonal imag linalg.diagonal")
-_CONVERSIONS = _names("asanyarray asarray atleast_1d atleast_2d real astype array")
+_CONVERSIONS = _names("array asanyarray asarray astype atleast_1d atleast_2d float32 float64 real")
 """These give their operand back where it needs no change and no copy is asked for."""
 _COPIES = _names("array astype copy flatten full full_like positive")
 _QUERIES = _names("can_cast dtype iscomplexobj isrealobj isscalar len ndim result_type shape size")

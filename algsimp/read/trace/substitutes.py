@@ -34,6 +34,10 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     return tuple([x if x.shape == shape else stretched(x, shape) for x in arrays])
 
 
+def _atleast_1d(*arrays: Any) -> tuple[Any, ...]:
+    return tuple([np.atleast_1d(array) for array in arrays])
+
+
 def stretched(array: Any, shape: tuple[int, ...]) -> Any:
     """The view that `np.broadcast_arrays` makes, which unlike `np.broadcast_to`'s can be written to."""
     return np.broadcast_arrays(array, np.broadcast_to(False, shape))[0]
@@ -83,9 +87,10 @@ FOR_ARRAYS: dict[int, Any] = {
     },
 }
 """By the `id` of the original. For calls on plain data, some of which is lazy or large."""
-HIGHER_ORDER: dict[int, tuple[Any, Callable[..., bool]]] = {
+CONDITIONAL: dict[int, tuple[Any, Callable[..., bool]]] = {
     id(map): (_map, lambda *args: len(args) > 1 and type(args[-1]) is not bool),
+    id(np.atleast_1d): (_atleast_1d, lambda *args: len(args) > 1),
     id(functools.reduce): (_reduce, lambda *args: len(args) == 2),
     id(np.piecewise): (_piecewise, _has_plain_pieces),
 }
-"""The same for functions that take functions, with a test of the arguments that each can serve."""
+"""The same, each with its own test of the arguments that it can serve."""

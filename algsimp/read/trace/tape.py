@@ -29,6 +29,7 @@ _CANNOT_FAIL = ("add", "subtract", "multiply", "negative", "positive")
 """Between Python floats."""
 _FLAT = ATOMS | ARRAYS | {LazyArray}
 _TRANSPOSE, _COPY = operations.method("transpose"), operations.method("copy")
+_EINSUM_VIEW = Operation("einsum", lambda array, text, **named: np.einsum(text, array, **named), is_view=True)
 
 
 class Tape:
@@ -87,7 +88,7 @@ class Tape:
         try:
             return self.handler.record(self._record, operation, args, keywords)
         except AlgsimpError as error:
-            refusal = error.with_traceback(None)
+            refusal = type(error)(*error.args)  # a traceback would keep this frame's arrays alive
         return self.handler.run(operation, args, keywords, refusal)
 
     def apply_elementwise(self, operation: Operation, args: Args) -> Any:
@@ -205,6 +206,8 @@ class Tape:
         if first is not None and operation.is_conversion and result.node is sources[0].node:
             return first
         is_shared = any(base is term.node for term in sources)
+        if is_shared and operation.name == "einsum" and len(args) == 2 and arrays[0] is args[1]:
+            operation, args, first = _EINSUM_VIEW, args[::-1], args[1]
         if operation.is_view and type(first) is LazyArray and not arrays[1:]:
             first.memory = first.memory or Memory(first)
             view = self.new(result)

@@ -16,19 +16,22 @@ from algsimp.ir.node import Node
 from algsimp.read.trace import trees
 from algsimp.read.trace.operations import GETITEM, Operation
 
+Layout = tuple[int, ...] | None
+"""An array's axes, from the one with the longest step in memory to the shortest. None if unknown."""
+
 
 class Term:
     """Never changed, so one serves every call that records the same operations."""
 
-    def __init__(self, value: Node | Weak, kind: type, inputs: int = 0, in_c_order: bool = True) -> None:
+    def __init__(self, value: Node | Weak, kind: type, inputs: int, layout: Layout) -> None:
         self.value = value
         self.node = value.node if isinstance(value, Weak) else value
         self.kind = kind
         """The type of the real value: `np.ndarray`, a NumPy scalar's or a Python number's."""
         self.inputs = inputs
         """One bit for each input that it reads, where the inputs are numbered."""
-        self.in_c_order = in_c_order
-        """NumPy would certainly lay it out in C order, gaps aside."""
+        self.layout = layout
+        self.in_c_order = layout is not None and layout == tuple(sorted(layout))
         self.is_weak = isinstance(value, Weak)
         self.integer: int | None = None
         """For an input that is a Python integer, one that fits the same dtypes."""
@@ -44,20 +47,26 @@ class Term:
 
 def symbolic_term(value: Node | Weak, inputs: int = 0) -> Term:
     """The term of an array or a Python number of which nothing else is known."""
-    kind = type(value.node.dtype.type().item()) if isinstance(value, Weak) else np.ndarray
-    return Term(value, kind, inputs)
+    if isinstance(value, Weak):
+        return Term(value, type(value.node.dtype.type().item()), inputs, ())
+    return Term(value, np.ndarray, inputs, None)
 
 
 def input_term(node: Node, value: Any, inputs: int = 0) -> Term:
     """The term of an input, given an array or a number that it may stand for."""
     if type(value) in (int, float, complex):
-        term = Term(Weak(node), type(value), inputs)
+        term = symbolic_term(Weak(node), inputs)
         term.integer = value if type(value) is int else None
         return term
     if not isinstance(value, np.ndarray):
-        return Term(node, type(value) if isinstance(value, np.generic) else np.ndarray, inputs)
+        return (
+            Term(node, type(value), inputs, ())
+            if isinstance(value, np.generic)
+            else symbolic_term(node, inputs)
+        )
     steps = [abs(step) for step, n in zip(value.strides, value.shape, strict=True) if step and n > 1]
-    return Term(node, np.ndarray, inputs, steps == sorted(steps, reverse=True))
+    is_in_c_order = steps == sorted(steps, reverse=True)
+    return Term(node, np.ndarray, inputs, tuple(range(value.ndim)) if is_in_c_order else None)
 
 
 def integer_class(number: int) -> int:
@@ -75,7 +84,6 @@ def lower(operation: Operation, args: Sequence[Any], keywords: Mapping[str, Any]
         operation.lowering(*trees.map_leaves(_literal, given))
     result = operation.lowering(*trees.map_leaves(lambda x: x.value if type(x) is Term else x, given))
     inputs = functools.reduce(int.__or__, [term.inputs for term in terms], 0)
-    in_c_order = all(term.in_c_order for term in terms)
 
     def as_term(value: Any) -> Any:
         if isinstance(value, Weak):
@@ -83,8 +91,8 @@ def lower(operation: Operation, args: Sequence[Any], keywords: Mapping[str, Any]
         if not isinstance(value, Node):
             return value
         is_scalar = not value.shape and _gives_scalar(operation, value, given)
-        keeps_order = len(value.shape) < 2 or (in_c_order and not _transposes(value, terms))
-        return Term(value, value.dtype.type if is_scalar else np.ndarray, inputs, keeps_order)
+        kind = value.dtype.type if is_scalar else np.ndarray
+        return Term(value, kind, inputs, _layout(value, terms))
 
     return tuple(map(as_term, result)) if type(result) is tuple else as_term(result)
 
@@ -93,10 +101,29 @@ def _literal(leaf: Any) -> Any:
     return leaf if type(leaf) is not Term else leaf.value if leaf.integer is None else leaf.integer
 
 
-def _transposes(node: Node, operands: Sequence[Term]) -> bool:
-    """Whether its layout may be other than its operands'."""
-    is_product = node.operator.kind in ("contraction", "opaque") and node.op != "matmul"
-    return is_product or any(view.op == "transpose" for view in views_down_from(node, operands))
+def _layout(node: Node, operands: Sequence[Term]) -> Layout:
+    """The layout that NumPy gives a result, where that is certain."""
+    *views, base = views_down_from(node, operands)
+    if (same := [term for term in operands if term.node is base]) and views:
+        order = same[0].layout
+    else:
+        is_product = base.operator.kind in ("contraction", "opaque") and base.op != "matmul"
+        is_known = len(base.shape) < 2 or (all(term.in_c_order for term in operands) and not is_product)
+        order = tuple(range(len(base.shape))) if is_known else None
+    for view in reversed(views):
+        order = _viewed(order, view) if len(view.shape) > 1 else tuple(range(len(view.shape)))
+    return order
+
+
+def _viewed(order: Layout, view: Node) -> Layout:
+    if order is None or not shapes.has_rank(view.args[0].shape):
+        return None
+    if view.op == "transpose":
+        return tuple(map(view.attr("axes").index, order))
+    if view.op == "getitem" and None not in (index := view.attr("index")):
+        kept = [axis for axis, entry in enumerate(index) if type(entry) is tuple]
+        return tuple(kept.index(axis) for axis in order if axis in kept)
+    return tuple(range(len(view.shape))) if order == tuple(sorted(order)) else None
 
 
 def views_down_from(node: Node, operands: Sequence[Term]) -> list[Node]:

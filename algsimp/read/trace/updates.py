@@ -12,11 +12,11 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, Node
 from algsimp.read.numpy import operands
-from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.arrays import LazyArray, current
 from algsimp.read.trace.handler import Args, Handler, Keywords
 from algsimp.read.trace.kinds import ARRAYS, NUMPY_SCALARS
-from algsimp.read.trace.operations import BINARY, GETITEM, IN_PLACE, SETITEM, Operation
-from algsimp.read.trace.terms import Term
+from algsimp.read.trace.operations import BINARY, GETITEM, IN_PLACE, SETITEM, Operation, operation_of
+from algsimp.read.trace.terms import Layout, Term
 
 
 class Recorder(Protocol):
@@ -55,9 +55,11 @@ def _internal(name: str, lower: Callable[..., Node]) -> Operation:
     return Operation(name, np.asarray, lambda args, _: lower(*args), is_elementwise=True)
 
 
+_SAME_ELEMENTS = ("array", "asanyarray", "asarray", "astype", "copy", "full_like", "ones_like", "zeros_like")
 _STORE = _internal("assignment", _stored)
 _TRUTH = _internal("mask", lambda x: build.cast(operands.array(x), BOOL))
 _ITSELF = _internal("mask", operands.array)
+_ALL: Any = operation_of(np.all)
 _ARITHMETIC = {in_place: BINARY[symbol] for symbol, in_place in IN_PLACE.items()}
 
 
@@ -82,7 +84,11 @@ def record(tape: Recorder, operation: Operation, args: Args, keywords: Keywords)
     elif operation.function in (np.place, np.putmask) and len(args) == 3 and _shape(args[0]):
         if not np.can_cast(np.result_type(*map(_sample, args[::2])), _sample(args[0]).dtype):
             raise AlgsimpError("the values cannot be cast safely")
-        return _assign_where(tape, *args, is_packed=operation.function is np.place)
+        target, mask, values = args
+        is_packed = operation.function is np.place
+        if is_packed and _shape(values) == _shape(target) and tape.apply(_ALL, (mask,), {}):
+            is_packed = False  # there is a value for each element, and each is selected
+        return _assign_where(tape, *map(current, (target, mask, values)), is_packed=is_packed)
     elif operation.function is np.copyto and len(args) == 2 and keywords.keys() <= {"where"}:
         _update(tape, args[0], _ITSELF, args[1:], keywords)
         return None
@@ -99,7 +105,8 @@ def common_mask(operation: Operation, leaves: Args) -> Term | None:
     masks = [x.mask for x in leaves if type(x) is LazyArray and x.mask is not None]
     if not masks:
         return None
-    if not operation.is_elementwise or not all(_fits_mask(x, masks[0]) for x in leaves):
+    keeps_elements = operation.is_elementwise or operation.name in _SAME_ELEMENTS
+    if not keeps_elements or not all(_fits_mask(x, masks[0]) for x in leaves):
         raise AlgsimpError("it needs the number of elements that a mask selects: use np.where")
     return masks[0]
 
@@ -234,10 +241,10 @@ def _check_private(target: Any) -> None:
 
 
 def _replace(target: LazyArray, term: Term) -> None:
-    is_alike = term.kind is np.ndarray and term.in_c_order == target.term.in_c_order
-    target.term = term if is_alike else _as_array(term, target.term.in_c_order)
+    is_alike = term.kind is np.ndarray and term.layout == target.term.layout
+    target.term = term if is_alike else _as_array(term, target.term.layout)
 
 
 @functools.lru_cache(maxsize=256)
-def _as_array(term: Term, in_c_order: bool) -> Term:
-    return Term(term.node, np.ndarray, term.inputs, in_c_order)
+def _as_array(term: Term, layout: Layout) -> Term:
+    return Term(term.node, np.ndarray, term.inputs, layout)

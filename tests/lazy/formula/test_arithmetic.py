@@ -70,6 +70,7 @@ def test_what_counts_as_a_formula(function, counts):
     "function",
     [
         lambda a: np.diag(a.T @ a),
+        lambda a: np.einsum("ii->i", a.T @ a),
         lambda a: np.einsum("ij,ik->j", a, a),
         lambda a: np.linalg.solve(a.T @ a + np.eye(100), a[0] * 2),
         lambda a: np.tanh(a @ a.T)[-1],
@@ -77,7 +78,10 @@ def test_what_counts_as_a_formula(function, counts):
 )
 def test_tensor_algebra_is_traced(function, counts):
     x = draw(BIG) / 100
-    np.testing.assert_allclose(jit(function)(x), function(x), rtol=1e-9)
+    have, want = jit(function)(x), function(x)
+    np.testing.assert_allclose(have, want, rtol=1e-9)
+    assert have.flags.writeable == want.flags.writeable
+    assert have.base is None or have.base.size == have.size  # nothing else was computed
     assert (counts["traced"], counts["lazy"]) == (1, 0)
 
 
