@@ -74,6 +74,7 @@ class TensorAlgebra:
         ]
         own_bits = order if self._context.mode == "exact" else walk(steps)
         frozen = {node for node in own_bits if node.operator.rounds and node.dtype.kind in "fc"}
+        frozen.update(walk(filter(is_summation, frozen)))  # its operands' layout decides the order of a sum
         return self._noted("simplify_layout", outputs, Pusher(self._speller, frozen).run(outputs))
 
     def alternate(
