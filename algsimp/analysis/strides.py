@@ -30,6 +30,16 @@ def slowest_first(node: Node) -> list[int]:
     return sorted((k for k, dim in enumerate(node.shape) if dim != 1), key=lambda k: -steps[k])
 
 
+def suits_blas(node: Node) -> bool:
+    """False for a view that runs backward or is broadcast, which NumPy may multiply in a loop of its own."""
+    while node.operator.view and node.args[0].shape:
+        steps = [entry[2] or 1 for entry in node.attr("index", ()) if isinstance(entry, tuple)]
+        if node.op in ("broadcast_to", "broadcast_like") or min(steps, default=1) < 0:
+            return False
+        node = node.args[0]
+    return True
+
+
 def reshape_copies(node: Node) -> bool:
     return _reshaped_view(node) is None
 

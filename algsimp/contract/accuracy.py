@@ -160,8 +160,12 @@ class AccuracyCheck:
         return np.asarray(outside & np.isnan(np.atleast_2d(self._reference.nudged[written])[1:]).all(0))
 
     def turns_non_finite(self, written: Node, candidate: Node) -> bool:
-        """Whether the candidate is NaN or infinite at a point where `written` is finite."""
-        finite = np.isfinite(np.atleast_2d(self._reference.nudged[written])[0])
+        """Whether the candidate is NaN or infinite where `written` is finite, and no function overflowed."""
+        nudged = self._reference.nudged
+        finite = np.isfinite(np.atleast_2d(nudged[written])[0])
+        for node in walk([written], stop=self._leaves):
+            if node.operator.rounds and node.operator.overflows and node.operator.kind == "elementwise":
+                finite = finite & ~np.isinf(np.atleast_2d(nudged[node])[0])
         return bool((finite & ~np.isfinite(self._reference.value(candidate))).any())
 
     def _sums_agree(self, written: Node, candidate: Node) -> bool:

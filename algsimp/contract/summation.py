@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 
 from algsimp.analysis.indices import Signature, signature
-from algsimp.analysis.strides import loop_order, strides
+from algsimp.analysis.strides import loop_order, strides, suits_blas
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
 
-SAFE_RUN = 1024
-"""So many additions in sequence stay within clause 1, whatever order the program as written adds in."""
+SAFE_RUN = 750
+"""So many additions in sequence stay within clause 1, whatever order the program as written adds in.
+
+Equal terms are the worst case: they lose up to an ulp for every eight, and the clause allows about 96.
+"""
 
 _PAIRWISE_RUN = 16
 """NumPy's pairwise sum adds blocks of 128 terms into 8 totals."""
@@ -44,6 +47,7 @@ def longest_run(node: Node) -> int:
         summed = [k for k in summed if k not in axes.result]
     extents = tuple(dims[k] for k in summed)
     in_blas = node.dtype.char in "fdFD" and (node.op in ("matmul", "vecdot") or node.attr("optimize"))
+    in_blas = in_blas and all(map(suits_blas, node.args))
     if not shapes.is_concrete(extents):
         return _UNKNOWN_BLAS_RUN if in_blas else _UNKNOWN_RUN
     count = shapes.nominal_size(extents)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from algsimp.analysis.indices import Signature, signature
-from algsimp.analysis.strides import loop_order, strides
+from algsimp.analysis.strides import loop_order, strides, suits_blas
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
 
@@ -97,7 +97,9 @@ def contraction_time(node: Node) -> float:
     time = product_time(batch, rows, inner, columns)
     if _is_gram(left, right):  # one triangle is computed, and then mirrored
         time = time / 2 + WRITE * size(node.shape)
-    return time + sum(STRIDED_READ * size(x.shape) for x in node.args if 1 not in strides(x)[-2:])
+    return time + sum(
+        STRIDED_READ * size(x.shape) for x in node.args if 1 not in strides(x)[-2:] or not suits_blas(x)
+    )
 
 
 def _is_gram(left: Node, right: Node) -> bool:

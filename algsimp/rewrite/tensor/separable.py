@@ -7,11 +7,11 @@ import math
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from algsimp.analysis.facts import FactTable, limits
+from algsimp.analysis.facts import FactTable, is_max_shifted, limits
 from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import build, shapes
-from algsimp.ir.node import Node, make, transform
+from algsimp.ir.node import Node, make, substitute, transform
 from algsimp.rewrite.tensor.timing import Clock
 
 _LEAST_SAVING = 4
@@ -74,7 +74,9 @@ class Separator:
             self._splits[node] = split
 
     def _separated(self, node: Node) -> Node:
-        if (split := self._splits.get(node.args[0])) is None:
+        [exponent] = node.args
+        is_shifted = is_max_shifted(exponent)
+        if (split := self._splits.get(exponent.args[0] if is_shifted else exponent)) is None:
             return node
         reach = sum(self._facts[part].greatest for part in split.parts)
         if not (split.same_sign or reach <= limits(node.dtype).octaves * math.log(2)):
@@ -83,9 +85,29 @@ class Separator:
         conditions = [build.apply("not_equal", x, 0) for x in split.divisors if not self._facts[x].least]
         if conditions and not self._may_assume:
             return node
+        if not (parts := _shifted(exponent, split.parts) if is_shifted else split.parts):
+            return node
         self.conditions += conditions
-        factors = [make(node.op, (part,)) for part in split.parts]
+        factors = [make(node.op, (part,)) for part in parts]
         return functools.reduce(lambda a, b: make("multiply", (a, b)), factors)
+
+
+def _shifted(difference: Node, parts: Sequence[Node]) -> list[Node]:
+    """Each part less its own maximum. Empty unless those maxima add up to the one in `difference`."""
+    whole, shift = difference.args
+    peak = shift.args[0] if shift.op == "clip" else shift
+    rank = len(whole.shape)
+    axes = [[k for k in peak.attr("axis", ()) if shapes.padded(x.shape, rank)[k] != 1] for x in parts]
+    if peak.op != "max" or sum(map(len, axes)) != len(set().union(*axes)) or not all(axes):
+        return []
+    peaks = [
+        build.reduce("max", x, [k - rank for k in own], keepdims=bool(peak.shape))
+        for x, own in zip(parts, axes, strict=True)
+    ]
+    return [
+        difference.with_args((x, substitute([shift], {peak: own})[0]))
+        for x, own in zip(parts, peaks, strict=True)
+    ]
 
 
 def _add_to(parts: list[Node], new: Node) -> None:

@@ -78,8 +78,10 @@ class Speller:
             ) or self._in_blocks((a, b), kept, summed, limit)
         return self._products[key]
 
-    def total(self, x: Labelled, summed: Sequence[int], limit: Limit, op: str = "sum") -> Labelled:
-        """The sum or the mean over some labels."""
+    def total(
+        self, x: Labelled, summed: Sequence[int], limit: Limit, op: str = "sum", *, in_blocks: bool = True
+    ) -> Labelled:
+        """The sum or the mean over some labels. Only a sum can be taken in blocks."""
         if not summed:
             return x
         kept = [label for label in x.axes if label not in summed]
@@ -87,10 +89,10 @@ class Speller:
         is_product = op == "sum" and len(summed) == 1 and kept and x.node.dtype.kind in "fc"
         if is_product and not self.clock.fuses and isinstance(extent := x.extent(summed[0]), int):
             ones = Labelled(linalg.ones(extent, x.node.dtype), tuple(summed))
-            forms.append((self._matmul(x, ones, kept, summed, merge=False), _BY_ONES))
+            forms.append((self._matmul(x, ones, kept, summed, kept[-1:], []), _BY_ONES))
         if best := self._best(iter(forms), (x,), limit):
             return best
-        if op == "mean":
+        if op == "mean" or not in_blocks:
             raise UnsupportedError
         return self._in_blocks((x,), kept, summed, limit)
 
@@ -141,11 +143,12 @@ class Speller:
         is_stack = len(rows) + len(columns) < len(kept)
         merges = max(len(rows), len(columns), len(summed)) > 1
         if rows or columns or not is_stack:
-            if len(summed) == 1:
-                yield self._matmul(a, b, kept, summed, merge=False), 1.0
-            if merges:
-                with contextlib.suppress(UnsupportedError):
-                    yield self._matmul(a, b, kept, summed, merge=True), 1.1
+            groups = [(rows[-1:], columns[-1:])] if len(summed) == 1 else []
+            groups += [(_last_run(a, rows), _last_run(b, columns)), (rows, columns)] if merges else []
+            for k, own in enumerate(groups):
+                if own not in groups[:k]:
+                    with contextlib.suppress(UnsupportedError):
+                        yield self._matmul(a, b, kept, summed, *own), 1.0
         in_blas = a.node.dtype.char in "fdFD"
         if rows and columns and in_blas and not (is_stack or merges):
             return
@@ -164,17 +167,21 @@ class Speller:
                     yield self.total(self.product(a, b, [*rest, *kept], limit), rest, limit), 1.0
         yield _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed), 1.1
         if is_stack or merges or not in_blas or not self.clock.fuses:
-            operands = (aligned(x, x.axes) for x in (a, b))
-            pair = tuple(operands)
+            pair = [aligned(x, x.axes) for x in (a, b)]
             yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _OBSCURE
             if merges and in_blas and not shapes.is_concrete(a.node.shape + b.node.shape):
                 yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept, True), tuple(kept)), _OBSCURE
 
     def _matmul(
-        self, a: Labelled, b: Labelled, kept: Sequence[int], summed: Sequence[int], *, merge: bool
+        self,
+        a: Labelled,
+        b: Labelled,
+        kept: Sequence[int],
+        summed: Sequence[int],
+        rows: list[int],
+        columns: list[int],
     ) -> Labelled:
-        """Without `merge`, all but one of an operand's own axes become axes of a stack."""
-        rows, columns = ([label for label in x.axes if label not in y.labels] for x, y in ((a, b), (b, a)))
+        """`rows` and `columns` are axes that only `a` and only `b` have. All others make a stack."""
         if rows and columns:
             swap = kept.index(columns[-1]) < kept.index(rows[-1])
         elif rows or columns:  # a matrix stays as it lies, and the vector goes to the side that fits
@@ -183,8 +190,6 @@ class Speller:
             swap = False
         if swap:
             a, b, rows, columns = b, a, columns, rows
-        if not merge:
-            rows, columns = rows[-1:], columns[-1:]
         batch = [label for label in kept if label not in (*rows, *columns)]
         left, right = self._stack(a, batch, rows, summed), self._stack(b, batch, summed, columns)
         node = make("matmul", (left, right))
@@ -261,6 +266,14 @@ class Speller:
             tails = [_along(x, label, (head, None, None)) for x in operands]
             total = self.multiplied("add", total, partial(tails, label, []), total.axes)
         return self.total(total, rest, limit)
+
+
+def _last_run(x: Labelled, labels: list[int]) -> list[int]:
+    """The last of these axes that follow each other, and so merge without a copy."""
+    first = len(labels) - 1
+    while first > 0 and x.axes.index(labels[first - 1]) == x.axes.index(labels[first]) - 1:
+        first -= 1
+    return labels[first:]
 
 
 def _reduced(op: str, x: Labelled, summed: Sequence[int]) -> Labelled:

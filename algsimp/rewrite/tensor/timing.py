@@ -112,6 +112,10 @@ def _fused_time(node: Node) -> float:
             time += READ * size
         if 1 < size < points:  # it is loaded again and again
             time += _FUSED_OPERATION * points
+    if node.operator.kind == "reduction" and node.args[0].shape:
+        shape = node.args[0].shape
+        is_whole = len(node.attr("axis") or shape) == len(shape)
+        time += 0 if is_whole else INNER_LOOP * points / max(shapes.nominal_size(shape[-1:]), 1)
     return time + _strided_reads(node, points)
 
 

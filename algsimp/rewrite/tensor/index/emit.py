@@ -69,8 +69,9 @@ class TermEmitter:
                 ones = (broadcast(constant(1, self._dtype), (x.value.extent(k),)) for k in own)
                 operands += [_Operand(Labelled(node, (k,))) for node, k in zip(ones, own, strict=True)]
             elif own:
+                is_cheap_late = len(operands) == 2 and not self._open and not late
                 try:
-                    operands[at] = _Operand(self._summed(self._as_array(x), own))
+                    operands[at] = _Operand(self._summed(self._as_array(x), own, in_blocks=not is_cheap_late))
                 except UnsupportedError:
                     late += own
         for k in sorted(self._averaged):
@@ -103,7 +104,7 @@ class TermEmitter:
         own = [limit for k in summed if (limit := self._term.indices[k].limit)] or [Limit()]
         return Limit(min(limit.run for limit in own), min(limit.by_sum for limit in own))
 
-    def _summed(self, x: Labelled, indices: Sequence[int]) -> Labelled:
+    def _summed(self, x: Labelled, indices: Sequence[int], *, in_blocks: bool = True) -> Labelled:
         if indices and self._averaged.issuperset(indices):
             try:
                 mean = self._speller.total(x, indices, self._limit(indices), "mean")
@@ -112,7 +113,7 @@ class TermEmitter:
             else:
                 self._averaged.difference_update(indices)
                 return mean
-        return self._speller.total(x, indices, self._limit(indices))
+        return self._speller.total(x, indices, self._limit(indices), in_blocks=in_blocks)
 
     def _product(self, operands: Sequence[_Operand]) -> _Operand:
         """Scalars are gathered, and multiply the smallest array on the way."""
@@ -142,7 +143,7 @@ class TermEmitter:
         if scale and place in values:
             values[place] = self._multiplied(values[place], scale)
         for left, right, indices in steps:
-            kept = list(bits(indices))
+            kept = _in_place(values[left].value, values[right].value, list(bits(indices)))
             if (left, right, indices) == steps[-1]:
                 kept.sort(key=self._open.index)
             first, second = sorted((left, right), key=lambda subset: subset & -subset)
@@ -204,6 +205,15 @@ class TermEmitter:
             return _Operand(self._speller.multiplied("multiply", a.value, b.value, kept), a.role)
         top, bottom = (a, b) if a.role is Role.PLAIN else (b, a)
         return _Operand(self._speller.multiplied("divide", top.value, bottom.value, kept))
+
+
+def _in_place(a: Labelled, b: Labelled, kept: list[int]) -> list[int]:
+    """In the layout of the operand with more axes, with the other's in the place of one that is summed."""
+    if len(kept) < 3:
+        return kept
+    large, small = (a.axes, b.axes) if len(a.axes) >= len(b.axes) else (b.axes, a.axes)
+    at = next((k for k, index in enumerate(large) if index not in kept), len(large))
+    return [k for k in (*large[:at], *(k for k in small if k not in large), *large[at:]) if k in kept]
 
 
 def _connected(operands: Sequence[_Operand]) -> list[list[_Operand]]:
