@@ -56,7 +56,10 @@ def kernel_cost(node: Node) -> float:
 def size_cost(node: Node) -> float:
     """The length of the node's text, counted in operands, whatever their shapes."""
     numbers = [arg.number for arg in node.args if arg.number is not None]
-    return len(node.args) + _SIZE_PER_DIGIT * sum(len(repr(number).removesuffix(".0")) for number in numbers)
+    numbers += [2] * (node.op == "square")
+    digits = sum(len(repr(number).removesuffix(".0")) for number in numbers)
+    digits += 2 * (node.op == "multiply" and node.args[0] is node.args[1])  # so that x**2 wins over x*x
+    return len(node.args) + (node.op == "square") + _SIZE_PER_DIGIT * digits
 
 
 MODELS: dict[str, CostModel] = {"numpy": numpy_cost, "kernel": kernel_cost, "size": size_cost}

@@ -162,7 +162,7 @@ class TensorAlgebra:
             self._speller, context.facts, is_strict=self._is_strict, checks_range=not assumes_range
         )
         definitions: dict[Node, Definition] = {}
-        for region in regions(order, outputs, self._frozen(outputs)):
+        for region in regions(order, outputs, self._frozen(outputs), context.facts):
             if context.out_of_time():
                 break
             self.had_choices = True

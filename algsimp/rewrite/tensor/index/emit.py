@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from algsimp.analysis.facts import FactTable, limits
+from algsimp.analysis.facts import Facts, FactTable, is_max_shifted, limits
 from algsimp.ir.node import DType, Node, constant, make
 from algsimp.rewrite.labelled import Labelled, UnsupportedError, broadcast, plain, reshaped
 from algsimp.rewrite.tensor.index.order import Network, best_order, bits
@@ -23,11 +23,28 @@ def _mask(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
+def _magnitudes(node: Node, facts: FactTable) -> Facts:
+    """With what intervals cannot show of normalised weights: they are at most 1, and max-shifted
+    exponentials add up to at least 1."""
+    if node.op == "divide":
+        weights, total = node.args
+        is_lined_up = (
+            total.op == "sum" and total.args[0] is weights and (total.attr("keepdims") or not total.shape)
+        )
+        if is_lined_up and facts[weights].low >= 0:
+            return facts[node]._replace(above=0.0)
+    if node.op == "sum" and node.args[0].op == "exp" and is_max_shifted(shifted := node.args[0].args[0]):
+        peak = shifted.args[1].args[0] if shifted.args[1].op == "clip" else shifted.args[1]
+        if peak.attr("axis") == node.attr("axis"):
+            return facts[node]._replace(below=0.0)
+    return facts[node]
+
+
 def stays_in_range(term: Term, dtype: DType, facts: FactTable) -> bool:
     """Whether no product of some of its factors overflows, for inputs of usual magnitude."""
     if dtype.kind not in "fc":
         return True
-    known = [(facts[x.node], x.role is not Role.PLAIN) for x in term.factors]
+    known = [(_magnitudes(x.node, facts), x.role is not Role.PLAIN) for x in term.factors]
     above = sum(own.below if inverted else own.above for own, inverted in known)
     if dtype.itemsize == 2:  # too narrow for any input to be usual
         below = sum(own.above if inverted else own.below for own, inverted in known)

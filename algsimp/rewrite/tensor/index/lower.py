@@ -12,7 +12,6 @@ import numpy as np
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.indices import Signature, signature
 from algsimp.analysis.sums import SUMS, can_cancel
-from algsimp.contract.protect import is_guard_term
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, constant, make
 from algsimp.rewrite.labelled import UnsupportedError
@@ -156,10 +155,9 @@ class Lowering:
 
     def _sum(self, node: Node, operands: Sequence[Form], axes: Signature) -> Form:
         first, second = operands
-        if node.attrs and self._is_strict:
-            is_guarded = any(is_guard_term(arg, self._facts) and not arg.shape for arg in node.args)
-            if is_guarded or not (first.is_product or second.is_product):
-                raise UnsupportedError
+        cancels = node.dtype.kind == "c" or (node.dtype.kind == "f" and can_cancel(node, self._facts))
+        if node.attrs and cancels and self._is_strict and not (first.is_product or second.is_product):
+            raise UnsupportedError
         if first.is_protected and second.is_protected:
             second = self.closed(node.args[1])
         if len(first.terms) + len(second.terms) > _MOST_TERMS:
@@ -172,7 +170,6 @@ class Lowering:
             right = [term._replace(negative=not term.negative) for term in right]
         terms = (*right, *left) if second.is_protected else (*left, *right)
         form = _merged(node, terms, (first, second), is_product=first.is_product or second.is_product)
-        cancels = node.dtype.kind == "c" or (node.dtype.kind == "f" and can_cancel(node, self._facts))
         return replace(
             form,
             expanded=form.expanded | {node} if cancels and self._is_strict else form.expanded,

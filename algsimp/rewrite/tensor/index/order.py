@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from algsimp.rewrite.labelled import UnsupportedError
-from algsimp.rewrite.products import READ, WRITE, product_time, solve_time
+from algsimp.rewrite.products import INNER_LOOP, READ, WRITE, product_time, solve_time
 from algsimp.rewrite.tensor.timing import CALL
 
 _FULL_SEARCH = 12
@@ -115,7 +115,8 @@ class _Search:
         if not (left | right) & ~self._network.constants and size(kept) <= size(a) + size(b):
             return 0.0
         if not summed:
-            return CALL + READ * (size(a) + size(b)) + WRITE * size(kept)
+            loops = size(kept) / max(size(a & ~b), size(b & ~a)) if a & ~b and b & ~a else 0
+            return CALL + READ * (size(a) + size(b)) + WRITE * size(kept) + 2 * INNER_LOOP * loops
         return CALL + product_time(size(a & b & kept), size(a & ~b), size(summed), size(b & ~a))
 
     def _squares_a_loss(self, subset: int, left: int, right: int) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from algsimp.analysis.facts import FactTable
 from algsimp.analysis.indices import signature
-from algsimp.analysis.sums import SUMS
+from algsimp.analysis.sums import SUMS, can_cancel
 from algsimp.contract.summation import is_summation
 from algsimp.ir.node import Node
 from algsimp.rewrite.tensor.index.lower import can_lower, is_view
@@ -21,7 +22,9 @@ class Region(NamedTuple):
     """Those whose values are needed outside."""
 
 
-def regions(order: Sequence[Node], outputs: Sequence[Node], frozen: Container[Node]) -> list[Region]:
+def regions(
+    order: Sequence[Node], outputs: Sequence[Node], frozen: Container[Node], facts: FactTable
+) -> list[Region]:
     """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
     lowerable: list[Node] = []
     products: set[Node] = set()  # whose differences may be opened
@@ -41,6 +44,7 @@ def regions(order: Sequence[Node], outputs: Sequence[Node], frozen: Container[No
         if (
             node.op in SUMS
             and node.attrs
+            and can_cancel(node, facts)
             and node not in products
             and not any(x.op == "constant" and len(x.shape) == 2 for x in node.args)
         ):
