@@ -45,6 +45,8 @@ class Options:
     """The lengths at which named extents are priced. With none, a rewrite must win at every length."""
     guarded: bool = False
     """Only calls run the answer, so its guard may stand in for ranges that were not declared."""
+    usual_magnitudes: bool = False
+    """Though `unconditional`, take regrouped products to stay in range, as inside PyTorch and JAX."""
 
     __reduce__ = reduced_record
 

@@ -54,4 +54,4 @@ def simplified(
         origin = dataclasses.replace(origin, definitions=rules.definitions)
     original, noted = origin.read_with_wording(inputs)
     origin = dataclasses.replace(origin, constants=copy.deepcopy(origin.constants))
-    return Result(search(original, options), options, origin, call_cost, noted)
+    return Result(search(original, options, with_guard=False), options, origin, call_cost, noted)

@@ -149,7 +149,7 @@ class Result:
         if len(apart) > 1 and not is_pointwise(original.nodes()):
             with contextlib.suppress(AlgsimpError):  # it needs them equal, which the source then checks
                 program = self._origin.read_again({**original.inputs, **apart}, {})
-                return Result(search(program, self.options), self.options, self._origin)
+                return Result(search(program, self.options, with_guard=False), self.options, self._origin)
         return self
 
     def explain(self, *, steps: bool = False) -> str:

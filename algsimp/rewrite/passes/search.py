@@ -41,7 +41,7 @@ def search(program: Program, options: Options, *, with_guard: bool = True) -> An
         rules=_trusted(RuleSet.of(options.rules), options.mode),
         price=functools.cache(as_cost_model(options.cost, dict(options.extents))),
         budget=as_budget(options.budget).for_size(len(program.nodes())),
-        facts=FactTable(program.inputs, usual_inputs=not options.unconditional),
+        facts=FactTable(program.inputs, usual_inputs=options.usual_magnitudes or not options.unconditional),
         unconditional=options.unconditional,
         guarded=options.guarded,
         extents=dict(options.extents),
