@@ -6,15 +6,20 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, make, transform, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.ir.shapes import Dim
-from algsimp.kernel.partition.split import adds_unit_axes
+from algsimp.kernel.partition.short_axes import adds_unit_axes, is_channel_product, picked_extents
 
 
 def with_named_extents(program: Program) -> Program:
-    """Equal extents share a name, but for 1. A program that needs its numbers is returned as it is."""
+    """Equal extents share a name, but for 1 and for channels that kernels unroll.
+
+    A program that needs its numbers is returned as it is.
+    """
     order = program.nodes()
     if _needs_numbers(order):
         return program
-    extents = dict.fromkeys(dim for spec in program.inputs.values() for dim in spec.shape if dim != 1)
+    fixed: set[Dim] = {1, *(extent for node in order for extent in picked_extents(node))}
+    fixed.update(extent for node in filter(is_channel_product, order) for extent in node.args[1].shape)
+    extents = dict.fromkeys(dim for spec in program.inputs.values() for dim in spec.shape if dim not in fixed)
     names: dict[Dim, Dim] = {dim: f"n{k}" for k, dim in enumerate(extents)}
     inputs = {
         name: Spec([names.get(dim, dim) for dim in spec.shape], spec.dtype, spec.range)

@@ -74,6 +74,14 @@ def grow(rng, nodes):
         return build.apply("where", build.apply("less", a, b), c, pick(rng, [a, 1]))
     if roll < 0.62:
         return build.apply("remainder", a, 3)
+    if roll < 0.68:
+        cut = pick(rng, [0, -1, slice(1, None), slice(None, None, -2)])
+        return build.getitem(a, pick(rng, [cut, (..., cut), (..., cut, None), (slice(None), cut)]))
+    if roll < 0.72:
+        parts = [build.getitem(x, (..., None)) if roll < 0.7 else x for x in (a, build.broadcast_like(b, a))]
+        return build.concatenate(parts, pick(rng, [0, -1, -1]))
+    if roll < 0.74:
+        return build.apply("matmul", a, b)
     if roll < 0.88:
         axes = tuple(k for k in range(rank) if rng.random() < 0.4) or pick(rng, [None, -1, -1])
         return build.reduce(
@@ -137,7 +145,7 @@ def check_random_program(seed):
         named = dict(zip(program.inputs, arrays, strict=True))
         try:
             steps = interpret(program.with_outputs(program.nodes()), named)
-        except ValueError:  # a named extent met a fixed one
+        except (ValueError, IndexError):  # a named extent met a fixed one
             return
         if any(
             x.dtype.kind == "f" and np.abs(x).sum(dtype="f8") > 2 ** np.finfo(x.dtype).nmant for x in steps

@@ -8,11 +8,13 @@ import pytest
 
 import algsimp
 from algsimp import Spec
+from algsimp.calls.extents import with_named_extents
 from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import make
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.plan import Plan
+from algsimp.kernel.call.prepare import prepare
 from algsimp.kernel.call.runner import compile_program
 from algsimp.kernel.runtime import abi, entry, machine, subset
 from algsimp.kernel.runtime.target import Target
@@ -218,3 +220,24 @@ def test_the_runtime_compiles_for_aarch64():
 def test_other_platforms_run_in_numpy(monkeypatch):
     monkeypatch.setattr(abi, "is_supported", lambda: False)
     assert_same_bits("exp(x) * x + 1", x=uniform(99))
+
+
+CHANNEL_PROGRAMS = [
+    "t = exp(x)\nstack([t[..., 0]*2, t[..., 2] - t[..., 1], t[..., -1]], axis=-1)",
+    "t = x*w\nconcatenate([t[..., 1:], sum(t[..., ::-2], axis=-1, keepdims=True), t[..., :1]], axis=-1)",
+    "(sqrt(x) @ m + w, x @ w, x[..., 0, None] * w[1])",
+    "t = stack([x[..., 0], x[..., 1]**2])\n(t + 1, max(t, axis=0), sum(t[1]))",
+]
+
+
+@pytest.mark.parametrize("text", CHANNEL_PROGRAMS)
+@pytest.mark.parametrize("shape", [(5, 3), (3001, 3), (40, 70, 3)])
+@pytest.mark.parametrize("order", "CF")
+def test_channels_are_picked_and_joined_in_one_kernel(text, shape, order):
+    arrays = {"x": uniform(*shape).copy(order), "w": uniform(3), "m": uniform(3, 3)}
+    program = with_named_extents(program_of(text, arrays, named=False))
+    assert not prepare(program, None, Target.host(), exact=False, fma=True).in_numpy
+    for have, want in zip(
+        compile_program(program)(*arrays.values()), interpret(program, arrays), strict=True
+    ):
+        np.testing.assert_allclose(have, want, rtol=1e-13, atol=1e-14, strict=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from algsimp.ir.node import Array, Node, walk
-from algsimp.kernel.partition.split import adds_unit_axes
+from algsimp.kernel.partition.short_axes import WHOLE, adds_unit_axes, picked_extents
 from algsimp.kernel.runtime.records import BLOCKS
 from algsimp.kernel.schedule.geometry import Geometry, ShapeMismatch, infer_shapes, reduced_axes
 from algsimp.kernel.schedule.graph import Kind
@@ -67,7 +67,11 @@ def find_cut(layout: RowLayout, outputs: Sequence[Node]) -> list[bool] | None:
 
 
 def _has_inferred_shape(node: Node) -> bool:
-    is_layout = node.op in ("broadcast_like", "broadcast_to", "size") or adds_unit_axes(node)
+    is_layout = (
+        node.op in ("broadcast_like", "broadcast_to", "size")
+        or adds_unit_axes(node)
+        or bool(picked_extents(node))
+    )
     return is_layout or node.operator.kind in ("leaf", "elementwise", "reduction")
 
 
@@ -75,6 +79,8 @@ def _keeps_rows(node: Node, shapes: Mapping[Node, Sizes]) -> bool:
     """Whether it gives the same rows when its operands have fewer."""
     if node.operator.kind == "reduction":
         return 0 not in reduced_axes(node, len(shapes[node.args[0]]))
+    if node.op == "getitem":
+        return node.attr("index")[0] in (WHOLE, "...")
     return node.op != "constant" and node.attr("shape") is None
 
 

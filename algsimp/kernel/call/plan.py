@@ -83,7 +83,7 @@ class Plan:
             watched=kernel.watched,
         )
         for node in order:
-            if node.op == "constant" and node.shape:
+            if node.op == "constant" and (node.shape or node.dtype.kind == "c"):
                 frame.words[frame.place(address_of(node))] = node.value.ctypes.data
         self.record.frame, self.record.frame_size = self._kept.words(frame.words), len(frame.words)
         self.record.formulas, self.record.n_formulas = (

@@ -21,6 +21,10 @@ def checked_product(
     result_passes, operand_passes = _test(dtype, check.result, False), _test(dtype, check.operands, True)
 
     def product(*operands: Array) -> Array:
+        for operand in operands:
+            if not operand.flags.forc:
+                operands = tuple(map(_readable_by_blas, operands))
+                break
         result = multiply(*operands)
         if result.size <= operands[0].size + operands[-1].size:
             passes = result_passes(result) or all(map(operand_passes, operands))
@@ -31,6 +35,14 @@ def checked_product(
         return result
 
     return product
+
+
+def _readable_by_blas(array: Array) -> Array:
+    """On an array that runs backward or repeats itself, NumPy adds in sequence, which is less accurate."""
+    is_awkward = any(
+        step <= 0 and extent > 1 for step, extent in zip(array.strides, array.shape, strict=True)
+    )
+    return array.copy() if is_awkward else array
 
 
 @functools.cache

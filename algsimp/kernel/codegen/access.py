@@ -10,8 +10,8 @@ import numpy as np
 
 from algsimp.ir.node import BOOL, DType
 from algsimp.kernel.codegen.lanes import Emitter, Vec, element_type
+from algsimp.kernel.partition.short_axes import MOST_COPIES
 from algsimp.kernel.runtime.memory import LINE
-from algsimp.kernel.schedule.geometry import MOST_COPIES
 
 BYTE: DType = np.dtype(np.uint8)
 _LIKELY = '!prof !{!"branch_weights", i32 2000, i32 1}'

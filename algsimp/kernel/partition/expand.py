@@ -12,7 +12,7 @@ from algsimp.ir.formulas import can_expand, expanded
 from algsimp.ir.node import Node, transform, walk
 from algsimp.ir.program import Program
 from algsimp.kernel.partition.complex_pairs import JOIN, Splitter
-from algsimp.kernel.partition.split import adds_unit_axes
+from algsimp.kernel.partition.short_axes import adds_unit_axes, as_sums, is_channel_product
 
 
 class Expanded(NamedTuple):
@@ -23,10 +23,14 @@ class Expanded(NamedTuple):
 
 
 def expand(program: Program, guard: Guard | None, pinned: Container[Node]) -> Expanded:
-    """Splits complex arithmetic, and writes out reductions such as `logsumexp`. `pinned` nodes stay."""
+    """Splits complex arithmetic, and writes out `logsumexp` and tiny matrix products. `pinned` nodes stay."""
     roots = (*program.outputs, *(guard.conditions if guard else ()))
     order = walk(roots)
-    wanted = {x for x in order if x.args and x not in pinned and (x.is_complex or _is_composite(x))}
+    wanted = {
+        x
+        for x in order
+        if x.args and x not in pinned and (x.is_complex or _is_composite(x) or is_channel_product(x))
+    }
     if not wanted:
         return Expanded(program, guard, [])
     splitter = Splitter(order, _is_movable)
@@ -35,7 +39,9 @@ def expand(program: Program, guard: Guard | None, pinned: Container[Node]) -> Ex
         node = old.with_args(args)
         if old not in wanted:
             return node
-        return splitter.split(node) if node.is_complex else expanded(node)
+        if node.is_complex:
+            return splitter.split(node)
+        return as_sums(node) if is_channel_product(node) else expanded(node)
 
     roots, count = transform(roots, visit), len(program.outputs)
     joined = [part for node in walk(roots) if node.operator is JOIN for part in node.args]

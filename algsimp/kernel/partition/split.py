@@ -10,6 +10,7 @@ from algsimp.analysis.steps import is_step
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, walk
 from algsimp.kernel.partition.complex_pairs import JOIN, PARTS
+from algsimp.kernel.partition.short_axes import adds_unit_axes, can_unroll, picked_extents
 
 HasForm = Callable[[Node, bool], bool]
 """Whether an elementwise node has a vector form; if the flag is set, one with NumPy's own bits."""
@@ -18,8 +19,6 @@ LARGEST_KERNEL = 3000
 """In `bulk`. LLVM's time grows faster than the code, and it cannot be interrupted."""
 _BULK_OF_A_REDUCTION = 100
 """It brings loops of its own."""
-WHOLE = (None, None, None)
-"""The index `:`."""
 
 _ALGEBRAIC = ("hypot", "cbrt")
 
@@ -27,15 +26,6 @@ _ALGEBRAIC = ("hypot", "cbrt")
 def bulk(node: Node) -> int:
     """What it adds to the time to compile, in simple operations."""
     return _BULK_OF_A_REDUCTION if node.operator.kind == "reduction" else 1
-
-
-def adds_unit_axes(node: Node) -> bool:
-    """Whether a layout operator does nothing but add or drop axes of extent 1."""
-    if node.op == "getitem":
-        return all(entry in (None, WHOLE, "...") for entry in node.attr("index"))
-    if node.op != "reshape" or not shapes.is_concrete(node.shape + node.args[0].shape):
-        return False
-    return [n for n in node.shape if n != 1] == [n for n in node.args[0].shape if n != 1]
 
 
 def numpy_bits(order: Sequence[Node]) -> set[Node]:
@@ -76,9 +66,14 @@ def fusable_nodes(
     order: Sequence[Node], has_form: HasForm, pinned: Container[Node], exact: bool
 ) -> set[Node]:
     fusable = {node for node in order if node.args and is_fusable(node, has_form, node in pinned, exact)}
+    picks = {node: extents for node in order if (extents := picked_extents(node)) and 0 not in node.shape}
+    if picks and can_unroll(set().union(*picks.values()), (node.shape for node in order)):
+        fusable.update(picks)
     for node in reversed(order):
         if node not in fusable:  # a view costs NumPy nothing
-            fusable.difference_update(arg for arg in node.args if arg.operator.kind == "layout")
+            fusable.difference_update(
+                arg for arg in node.args if arg.operator.kind == "layout" and arg.op != "concatenate"
+            )
     return fusable
 
 

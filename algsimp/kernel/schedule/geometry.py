@@ -5,15 +5,24 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node
-from algsimp.kernel.partition.split import WHOLE
+from algsimp.kernel.partition.short_axes import MOST_COPIES, WHOLE, can_unroll, picked, picked_extents
 from algsimp.kernel.runtime.records import Operation
 from algsimp.kernel.runtime.target import Target
-from algsimp.kernel.schedule.sizes import Formula, Size, Sizes, Symbol, dense_strides, is_modest, product
+from algsimp.kernel.schedule.sizes import (
+    Formula,
+    Size,
+    Sizes,
+    Symbol,
+    dense_strides,
+    is_modest,
+    product,
+    total,
+)
 
 SHORT = 8
 """The longest stride that is read with shuffles, and the longest axis that is unrolled for AVX-512."""
@@ -21,10 +30,6 @@ SHORT_WITHOUT_AVX512 = 15
 """A partly filled vector is dear there, so longer axes are worth unrolling."""
 MODEST = 64
 """The longest inner axis whose loops are made to start quickly rather than to run long."""
-MOST_COPIES = 16
-"""Of one operation, when axes are unrolled."""
-MOST_UNROLLED = 4000
-"""Operations in all."""
 WORTH_UNROLLING = 2048
 """Elements."""
 
@@ -79,9 +84,12 @@ def describe(order: Sequence[Node], arrays: Mapping[Node, Array], target: Target
     if any(isinstance(extent, Symbol) for extent in assumed):
         given = {node: tuple(assumed.get(n, n) for n in shape) for node, shape in given.items()}
         inferred = infer_shapes(order, given)
-    unrolled = _affordable({n for n in assumed.values() if isinstance(n, int) and n > 1}, inferred.values())
+    needed = {extent for node in order if node not in arrays for extent in picked_extents(node)} - {1}
+    wanted = {n for n in assumed.values() if isinstance(n, int) and n > 1} - needed
+    while wanted and not can_unroll(wanted | needed, inferred.values()):
+        wanted.remove(max(wanted))
     strides = {node: _strides(node, given[node], array) for node, array in arrays.items()}
-    return Geometry(inferred, strides, ranks, unrolled, requirements)
+    return Geometry(inferred, strides, ranks, frozenset(wanted | needed), requirements)
 
 
 def _by_name(arrays: Mapping[Node, Array], values: dict[Size, int]) -> dict[Node, Sizes]:
@@ -126,7 +134,9 @@ def infer_shapes(order: Sequence[Node], given: Mapping[Node, Sizes]) -> dict[Nod
             if _broadcast(operands[0], inferred[node]) != inferred[node]:
                 raise ShapeMismatch
         elif node.op == "getitem":
-            inferred[node] = _with_new_axes(operands[0], node.attr("index"))
+            inferred[node] = _indexed(operands[0], node.attr("index"))
+        elif node.op == "concatenate":
+            inferred[node] = _joined(operands, node.attr("axis"))
         elif _reduces(node):
             axes, keep = reduced_axes(node, len(operands[0])), node.attr("keepdims")
             inferred[node] = tuple(
@@ -146,13 +156,34 @@ def _broadcast(a: Sizes, b: Sizes) -> Sizes:
     return tuple(n if m == 1 else m for m, n in pairs)
 
 
-def _with_new_axes(shape: Sizes, index: shapes.Index) -> Sizes:
-    spare = len(shape) - index.count(WHOLE)
+def full_index(index: shapes.Index, rank: int) -> shapes.Index:
+    """With an entry for each axis, and no ellipsis."""
+    spare = rank - sum(entry not in (None, "...") for entry in index)
     if spare < 0:
         raise ShapeMismatch
     at = index.index("...") if "..." in index else len(index)
-    extents = iter(shape)
-    return tuple(next(extents) if k else 1 for k in (*index[:at], *[WHOLE] * spare, *index[at + 1 :]))
+    return (*index[:at], *[WHOLE] * spare, *index[at + 1 :])
+
+
+def _indexed(shape: Sizes, index: shapes.Index) -> Sizes:
+    extents, result = iter(shape), list[Size]()
+    for entry in full_index(index, len(shape)):
+        extent = 1 if entry is None else next(extents)
+        if entry in (None, WHOLE):
+            result.append(extent)
+        elif not isinstance(extent, int):
+            raise ShapeMismatch
+        elif not isinstance(entry, int):
+            result.append(len(picked(extent, entry)))
+    return tuple(result)
+
+
+def _joined(parts: Sequence[Sizes], axis: int) -> Sizes:
+    others = {(part[:axis], part[axis + 1 :]) for part in parts}
+    if len(others) > 1 or not all(isinstance(part[axis], int) for part in parts):
+        raise ShapeMismatch
+    before, after = others.pop()
+    return (*before, total(*[part[axis] for part in parts]), *after)
 
 
 def _memory_ranks(arrays: Iterable[Array]) -> dict[int, int]:
@@ -177,7 +208,7 @@ def _splits_loops(node: Node, inferred: Mapping[Node, Sizes]) -> bool:
     """Whether a node treats some axes unlike others, so that they cannot run as one flat loop."""
     if _reduces(node):
         return any(n != 1 for n in inferred[node])
-    return node.op not in ("getitem", "reshape", "size") and any(
+    return node.op not in ("getitem", "reshape", "size", "concatenate") and any(
         inferred[arg] != inferred[node] and any(n != 1 for n in inferred[arg]) for arg in node.args
     )
 
@@ -214,16 +245,6 @@ def _short_axes(
                 _below(product(is_shorter, *[assumed.get(n, n) for n in shape]), WORTH_UNROLLING)
             )
     return assumed, tuple(requirements)
-
-
-def _affordable(extents: set[int], all_shapes: Collection[Sizes]) -> frozenset[Size]:
-    """The extents to unroll: the longest are given up until the code is small enough."""
-    while extents:
-        copies = [math.prod(n for n in shape if isinstance(n, int) and n in extents) for shape in all_shapes]
-        if max(copies) <= MOST_COPIES and sum(copies) <= MOST_UNROLLED:
-            break
-        extents = extents - {max(extents)}
-    return frozenset(extents)
 
 
 def _below(size: Size, limit: int) -> Formula:

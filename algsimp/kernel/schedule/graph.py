@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from algsimp.contract.checks import Check
-from algsimp.ir.node import DType, Node, constant
+from algsimp.ir.node import DType, Node, constant, make
 from algsimp.kernel.partition.complex_pairs import PARTS
-from algsimp.kernel.schedule.geometry import Geometry, reduced_axes
+from algsimp.kernel.partition.short_axes import picked
+from algsimp.kernel.schedule.geometry import Geometry, full_index, reduced_axes
 from algsimp.kernel.schedule.sizes import Size, Sizes, Symbol, dense_strides, product, total
 
 
@@ -168,7 +169,11 @@ class Lowering:
                 yield index, self._reduction(node, index)
             elif node.op == "size":
                 yield index, self._count(node)
-            elif node.op in ("getitem", "reshape"):
+            elif node.op == "getitem":
+                yield index, _copy(node, axes.space, self._picked(node, index))
+            elif node.op == "concatenate":
+                yield index, _copy(node, axes.space, self._joined(node, index))
+            elif node.op == "reshape":
                 shape, source = self._geometry.shapes[node], self._geometry.shapes[node.args[0]]
                 long = iter(k for k, n in enumerate(shape) if n != 1)
                 edge = self._edge(node, index, node.args[0], [0 if n == 1 else next(long) for n in source])
@@ -187,15 +192,18 @@ class Lowering:
         if not self._is_leaf(number):
             part = number.args[which]
             return _copy(part, self._axes(reader).space, self._edge(reader, index, part))
-        view = self._view(number, index, Buffer(address_of(number)), self._geometry.strides[number])
-        view = view._replace(offset=total(view.offset, which * reader.dtype.itemsize))
-        return Value(Kind.LOAD, reader, self._axes(reader).space, view=view)
+        part = make(PARTS[which], (number,))
+        view = self._view(number, index, Buffer(address_of(number)), self._strides(number))
+        view = view._replace(offset=total(view.offset, which * part.dtype.itemsize))
+        return Value(Kind.LOAD, part, self._axes(reader).space, view=view)
+
+    def _strides(self, leaf: Node) -> Sizes:
+        return leaf.value.strides if leaf.op == "constant" else self._geometry.strides[leaf]
 
     def _leaf(self, node: Node, index: Index) -> Value:
         if node.number is not None:
             return Value(Kind.LITERAL, node, ())
-        strides = node.value.strides if node.op == "constant" else self._geometry.strides[node]
-        view = self._view(node, index, Buffer(address_of(node)), strides)
+        view = self._view(node, index, Buffer(address_of(node)), self._strides(node))
         return Value(Kind.LOAD, node, self._axes(node).space, view=view)
 
     def _view(self, node: Node, index: Index, buffer: Buffer, strides: Sizes) -> View:
@@ -211,6 +219,23 @@ class Lowering:
             places = range(len(shape) - len(source), len(shape))
         part = self._parts[arg][tuple(0 if n == 1 else index[k] for n, k in zip(source, places, strict=True))]
         return Edge(part, tuple(self._axes(node).loops.index(places[k]) for k in self._axes(arg).loops))
+
+    def _picked(self, node: Node, index: Index) -> Edge:
+        (arg,) = node.args
+        source, at, places, axis = self._geometry.shapes[arg], list[int](), list[int](), 0
+        for entry in full_index(node.attr("index"), len(source)):
+            if entry is not None:
+                position, extent = 0 if isinstance(entry, int) else index[axis], source[len(at)]
+                at.append(picked(extent, entry)[position] if isinstance(extent, int) else 0)
+                places.append(axis)
+            axis += not isinstance(entry, int)
+        loops = self._axes(node).loops
+        return Edge(self._parts[arg][tuple(at)], tuple(loops.index(places[k]) for k in self._axes(arg).loops))
+
+    def _joined(self, node: Node, index: Index) -> Edge:
+        axis = node.attr("axis")
+        arg, position = [(arg, k) for arg in node.args for k in range(int(arg.shape[axis]))][index[axis]]
+        return self._edge(node, (*index[:axis], position, *index[axis + 1 :]), arg)
 
     def _fused(self, value: Value) -> Value:
         for k, edge in enumerate(value.operands):
