@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from algsimp.read.numpy.operands import ShapeOf
 from algsimp.read.trace import hooks, kinds, operations, substitutes, trees
 from algsimp.read.trace.arrays import LazyArray, current
 from algsimp.read.trace.bytecode.instrument import Hooks, instrument
@@ -40,6 +41,7 @@ _TYPE_TESTS = {
     )
 }  # fmt: skip
 """These read no more of an array than its type and dtype."""
+_NOT_OPERATIONS: weakref.WeakSet[Function] = weakref.WeakSet()
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>")
 _ERROR_STATE = {id(np.errstate), id(np.errstate.__enter__), id(np.errstate.__exit__)}
 _STRETCHED = dataclasses.replace(operations.operation_of(np.broadcast_to), function=substitutes.stretched)  # type: ignore[type-var]
@@ -104,15 +106,27 @@ def route(tape: Tape, callee: Any, args: Args) -> Function | None:
 def _for_operation(tape: Tape, operation: Operation, args: Args) -> Function | None:
     if operation.is_pure and not operation.is_creator and ATOMS.issuperset(map(type, args)):
         return operation.function
+    if operation.is_free and operation is not operations.GETITEM and _are_real(args):
+        return operation.function
     if operation.is_opaque and tape.handler.stands_in and type(operation.function) is types.FunctionType:
         return _follow(tape, operation.function, args) or operation
     return operation
 
 
+def _are_real(args: Args) -> bool:
+    return (
+        LazyArray not in (given := {*map(type, args)})
+        and ShapeOf not in given
+        and all(map(kinds.is_data, args))
+    )
+
+
 def _for_function(tape: Tape, function: types.FunctionType, args: Args) -> Function | None:
     package = package_of(function)
-    if package in ("numpy", "scipy") and (operation := operations.operation_of(function)):
-        return _for_operation(tape, operation, args)
+    if package in ("numpy", "scipy") and function not in _NOT_OPERATIONS:
+        if operation := operations.operation_of(function):
+            return _for_operation(tape, operation, args)
+        _NOT_OPERATIONS.add(function)
     if function.__globals__ is vars(substitutes) or (
         package == "numpy" and function.__name__ in _COMPREHENSIONS
     ):

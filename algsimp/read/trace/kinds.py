@@ -15,7 +15,7 @@ from algsimp.read.trace.arrays import LazyArray
 NUMPY_SCALARS = frozenset(np.sctypeDict.values()) - {np.object_, np.void}
 ATOMS = frozenset((
     bool, int, float, complex, str, bytes, range, types.NoneType, types.EllipsisType, np.finfo, np.iinfo,
-    types.UnionType, *NUMPY_SCALARS,
+    types.UnionType, np._CopyMode, *NUMPY_SCALARS,
     *[getattr(np.dtypes, name) for name in np.dtypes.__all__], type(np._NoValue),  # type: ignore[attr-defined]
 ))  # fmt: skip
 """The types of values that never change and hold no other object."""
@@ -46,6 +46,8 @@ def is_data(value: Any) -> bool:
 
 def holds_only_data(value: Any) -> bool:
     """Whether it is data, or nested containers of data."""
+    if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
+        return True
     leaves = trees.leaves(value, MOST_OPERANDS)
     return all(is_data(x) or (type(x) in CONTAINERS and _is_flat_data(x)) for x in leaves)
 

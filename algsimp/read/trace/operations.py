@@ -105,7 +105,7 @@ class Operation:
 
     def copies(self, keywords: Mapping[str, Any]) -> bool:
         """Whether the result is a new array even if it has the operand's elements."""
-        return bool(keywords.get("copy", self.name in _COPIES))
+        return keywords.get("copy", self.name in _COPIES) in (True, np._CopyMode.ALWAYS)
 
     def may_write(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
         """Whether the call may change an array that it is given."""
@@ -126,7 +126,7 @@ def _without_defaults(name: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
     if name in _CONVERSIONS or name.endswith("_like"):
         if kept.get("order") in (None, "K"):
             kept.pop("order", None)
-        if kept.pop("copy", None) is False and name != "astype":
+        if kept.pop("copy", None) in (False, np._CopyMode.NEVER) and name != "astype":
             raise AlgsimpError(f"{name}(copy=False) is not supported")
     return kept
 

@@ -29,6 +29,7 @@ _CANNOT_FAIL = ("add", "subtract", "multiply", "negative", "positive")
 """Between Python floats."""
 _FLAT = ATOMS | ARRAYS | {LazyArray}
 _TRANSPOSE, _COPY = operations.method("transpose"), operations.method("copy")
+_AS_ARRAY = frozenset(map(operations.operation_of, (np.asarray, np.asanyarray)))
 _EINSUM_VIEW = Operation("einsum", lambda array, text, **named: np.einsum(text, array, **named), is_view=True)
 
 
@@ -63,7 +64,9 @@ class Tape:
 
     def apply(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
         """The result of an operation, recorded if it can be."""
-        if not keywords and _FLAT.issuperset(map(type, args)):
+        if _FLAT.issuperset(map(type, args)) and (
+            not keywords or ATOMS.issuperset(map(type, keywords.values()))
+        ):
             args = leaves = [*map(self.own, args)]
         else:
             leaves = trees.leaves((tuple(args), keywords), kinds.MOST_OPERANDS)
@@ -171,6 +174,8 @@ class Tape:
         return result
 
     def _record(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+        if operation in _AS_ARRAY and len(args) == 1 and not keywords and args[0].__class__ is np.ndarray:
+            return args[0]
         if (special := updates.record(self, operation, args, keywords)) is not NotImplemented:
             return special
         leaves = args if operation.arity and not keywords else trees.leaves((tuple(args), keywords))
@@ -241,6 +246,8 @@ class Tape:
         if callable(member):
             return types.MethodType(operations.method(name), array)
         if name in ("dtype", "itemsize") and not array.term.is_weak:
+            return getattr(array.term.sample, name)
+        if name in ("shape", "size", "ndim") and self.handler.has_values and array.mask is None:
             return getattr(array.term.sample, name)
         return 1 if name == "ndim" and array.mask else self.use(operations.attribute(name), (array,), {})
 
