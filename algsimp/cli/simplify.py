@@ -31,7 +31,7 @@ _DECLARATION = re.compile(
     \s* (?: in \s* \[ (?P<low>[^,\]]*) , (?P<high>[^,\]]*) \] )? \s*""",
     re.VERBOSE,
 )
-_FILE_NAME = re.compile(r"[\w./\\:~ -]+\.(?!T$|size$|ndim$|real$|pi$|e$|inf$|nan$)[A-Za-z]{2,7}")
+_FILE_NAME = re.compile(r"[\w./\\:~ -]+\.(?!(?:mT|size|ndim|shape|real|imag|pi|tau|inf|nan)$)[A-Za-z]{2,7}")
 
 
 def register(subparsers: Any) -> None:

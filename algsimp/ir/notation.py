@@ -31,6 +31,7 @@ Operand = Node | Phrase
 _BARE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
 """Program text finds their functions with no module in front."""
 _USUAL_NAMES = {"numpy.absolute": "numpy.abs", "numpy.conjugate": "numpy.conj"}
+_FILLS = dict.fromkeys(("0", "0.0", "0j"), "zeros") | dict.fromkeys(("1", "1.0", "1 + 0j"), "ones")
 _STAYS_AN_ARRAY = ("input", "where", "reshape", "broadcast_to")
 _NUMPY_POWER_SHORTCUTS = (2, 0.5, -1)
 """With these literal exponents, an array's `**` calls `square`, `sqrt` or `reciprocal`."""
@@ -303,7 +304,7 @@ class Notation:
             self.number(node.args[0].value[()]).text,
             [self.dtype(node.dtype)] * (node.dtype != implied),
         )
-        if stem := {"0": "zeros", "0j": "zeros", "0.0": "zeros", "1": "ones", "1.0": "ones"}.get(value):
+        if stem := _FILLS.get(value):
             return self.call(stem + suffix, shape, *dtype)
         return self.call("full" + suffix, shape, value, *dtype)
 

@@ -22,6 +22,7 @@ def with_short_constants(answer: Program, original: Program) -> Program:
     The author's own constants stay, as does all that must have NumPy's bits or is a protected sum.
     """
     written = original.nodes()
+    own = set(written)
     mantissas = {_mantissa(node) for node in written if isinstance(node.number, float)}
     divisors, shorter = literals_of(written), {}
     for node in answer.nodes():
@@ -29,6 +30,8 @@ def with_short_constants(answer: Program, original: Program) -> Program:
             form = short_form(node.value[()], divisors, _ULPS)
             if form is not None and (new := constant(getattr(form, "value", form), node.dtype)) is not node:
                 shorter[node] = new
+        elif isinstance(z := node.number, complex) and not z.real and z.imag < 0 and node not in own:
+            shorter[node] = constant(-complex(0, -z.imag), node.dtype)  # as Python reads -2j
     if not shorter:
         return answer
     fixed = set(walk(fixed_nodes(answer.outputs, FactTable(answer.inputs))))
