@@ -13,7 +13,7 @@ import numpy as np
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
-from algsimp.ir.node import FLOAT64, INT64, Node, checked_dtype, variable
+from algsimp.ir.node import COMPLEX128, FLOAT64, INT64, Node, checked_dtype, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
 from algsimp.read.numpy import functions, operands
@@ -23,7 +23,7 @@ from algsimp.read.text.syntax import Misread, Step, parse
 
 BUILT_IN_VALUES: dict[str, Any] = {
     "euler_gamma": np.euler_gamma, "inf": math.inf, "nan": math.nan, "newaxis": None, "pi": math.pi,
-    "float": FLOAT64, "int": INT64, **DTYPES,
+    "float": FLOAT64, "int": INT64, "complex": COMPLEX128, **DTYPES,
 }  # fmt: skip
 _MODULE_VALUES = {**BUILT_IN_VALUES, "e": math.e, "tau": math.tau}
 """A bare `e` or `tau` is an input."""
