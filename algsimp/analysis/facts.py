@@ -100,6 +100,8 @@ def derived(node: Node, args: Sequence[Facts]) -> Facts:
 def _of_complex(node: Node, args: Sequence[Facts]) -> Facts:
     """Complex numbers have no order, so only magnitudes are followed."""
     operator = node.operator
+    if node.dtype.kind == "f" and node.args[0].op == "constant" and operator.complex_only:
+        return _of_values(np.asarray(operator.evaluate(node.args[0].value)))
     if node.op in FIELD_RULES or operator.selects:
         below, above = rule_of(operator)(node, *args)[3:]
     else:

@@ -22,7 +22,6 @@ DType = np.dtype[Any]
 Array = NDArray[Any]
 Attrs = tuple[tuple[str, Any], ...]
 
-SUPPORTED_KINDS = "biuf"
 BOOL: DType = np.dtype(bool)
 INT64: DType = np.dtype(np.int64)
 FLOAT64: DType = np.dtype(np.float64)
@@ -141,7 +140,7 @@ def checked_dtype(dtype: Any) -> DType:
         given = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise AlgsimpTypeError(f"{dtype!r} is not a dtype") from None
-    if given.kind not in SUPPORTED_KINDS or real_dtype(given).itemsize > 8:
+    if given.kind not in "biufc" or real_dtype(given).itemsize > 8:
         raise AlgsimpTypeError(f"{given} is not supported: use bool, an integer, or floats of up to 64 bits")
     return np.dtype(f"{given.kind}{given.itemsize}")
 

@@ -85,6 +85,15 @@ def spell_arguments(arguments: str, operands: Sequence[str]) -> str:
     return source.decode()[2:-1]
 
 
+def run(function: str, arguments: str, operands: Sequence[Any]) -> Any:
+    """What the function returns. It gets read-only views, so no argument can make it write to an operand."""
+    views = [np.asarray(operand).view() for operand in operands]
+    for view in views:
+        view.flags.writeable = False
+    args, keywords = bind_arguments(arguments, views)
+    return resolve(function)(*args, **keywords)
+
+
 def _call(
     *operands: Any,
     arguments: str,
@@ -93,8 +102,7 @@ def _call(
     item: int | None,
     result_shape: shapes.Shape = shapes.UNKNOWN,
 ) -> Any:
-    args, keywords = bind_arguments(arguments, operands)
-    result = resolve(function)(*args, **keywords)
+    result = run(function, arguments, operands)
     array = np.asarray(result if item is None else result[item])
     fits = len(result_shape) == array.ndim and all(
         isinstance(want, str) or want == have for want, have in zip(result_shape, array.shape, strict=True)

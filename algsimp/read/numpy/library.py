@@ -15,23 +15,28 @@ _CONTINUOUS = """
 """
 """These never jump, raise on values or return a view."""
 _NUMPY_FUNCTIONS = f"""{_CONTINUOUS}
-    arange argmax argmin argpartition argsort average bartlett blackman block corrcoef delete diagflat
-    digitize fliplr flipud geomspace hamming hanning i0 insert interp isclose iscomplex isin isreal kaiser
-    linspace logspace meshgrid nanargmax nanargmin nancumprod nancumsum nanmedian nanpercentile nanprod
-    nanquantile nanstd nanvar percentile polyfit quantile repeat rot90 searchsorted take take_along_axis tri
-    unwrap vander vdot
+    allclose append arange argmax argmin argpartition argsort array_equal array_split average bartlett
+    blackman block corrcoef delete diagflat digitize fliplr flipud geomspace hamming hanning histogram hsplit
+    i0 insert interp isclose iscomplex isin isreal kaiser linspace logspace meshgrid nanargmax nanargmin
+    nancumprod nancumsum nanmedian nanpercentile nanprod nanquantile nanstd nanvar percentile piecewise
+    polyder polyfit polyint quantile repeat resize rot90 searchsorted split take take_along_axis tri unwrap
+    vander vdot vsplit
 """
 """NumPy's top level also holds functions that write files or their arguments, so these go by name."""
 
 _SUBMODULES = (
     "numpy.linalg", "scipy.special", "numpy.fft", "scipy.fft", "scipy.integrate", "scipy.linalg",
-    "scipy.ndimage", "scipy.signal",
+    "scipy.ndimage", "scipy.signal", "scipy.spatial.distance",
+    *[f"numpy.polynomial.{kind}" for kind in ("chebyshev", "hermite", "laguerre", "legendre", "polynomial")],
 )  # fmt: skip
 """Each function of these computes a value from its arguments, apart from `_SETTINGS`."""
 _SETTINGS = ("set", "get", "register", "skip", "test")
 BARE_MODULES = ("numpy", *_SUBMODULES[:2], "numpy.fft")
 """Where a name with no module is looked up, in order."""
 
+_STATISTICS = ("entropy", "gmean", "hmean", "iqr", "kurtosis", "rankdata", "sem", "skew", "zscore")
+"""Of `scipy.stats`, which also has functions that draw random numbers."""
+_UFUNC_METHODS = ("accumulate", "outer", "reduce")
 _DISTRIBUTION_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
 _BROADCASTING = frozenset(
     [f"numpy.{name}" for name in ("i0", "isclose", "iscomplex", "isreal")]
@@ -47,6 +52,10 @@ def names_in(module: str) -> frozenset[str]:
     if module == "numpy":
         ufuncs = [name for name, value in vars(np).items() if isinstance(value, np.ufunc)]
         return frozenset([*ufuncs, *_NUMPY_FUNCTIONS.split()])
+    if module == "scipy.stats":
+        return frozenset(_STATISTICS)
+    if module.startswith("numpy.") and isinstance(vars(np).get(module.removeprefix("numpy.")), np.ufunc):
+        return frozenset(_UFUNC_METHODS)
     if module == "sympy":
         sympy = importlib.import_module(module)
         classes = {name: x for name, x in vars(sympy).items() if isinstance(x, sympy.FunctionClass)}

@@ -18,19 +18,19 @@ from algsimp.ir import build, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
 from algsimp.ir.node import FLOAT64, Array, DType, Node, checked_dtype, constant, make, variable
-from algsimp.ir.ops.opaque import bind_arguments, resolve
+from algsimp.ir.ops.opaque import resolve, run
 from algsimp.ir.shapes import Dim, Shape
 from algsimp.read.numpy import library, operands
 
 LARGEST_COUNT = 10**7
-"""The largest integer argument of an array function. It is usually a length, which a trial allocates."""
+"""The largest constant result, and integer argument of an array function, which is usually a length."""
 _LARGEST_TRIAL = 2**18
 """Operands with more elements are tried at small extents, so that reading stays quick."""
 _STAND_IN_EXTENTS = ((11, 13, 17, 19, 23, 29), (31, 21, 15, 9, 7, 5), (2, 3, 2, 3, 2, 3))
 """One row a trial: rising, falling and tiny, so that a minimum of extents matches none of them."""
 _STAND_IN_SHAPES = ((12,), (12, 12), (3,), ())
 """Tried in turn for operands of unknown rank."""
-_WRITING_PARAMETERS = ("out", "overwrite", "where", "copy")
+_WRITING_PARAMETERS = ("out", "overwrite", "copy")
 
 
 class _Result(NamedTuple):
@@ -52,6 +52,8 @@ def call(path: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Node | 
     arguments = ", ".join([*map(spell, args), *[f"{key}={spell(x)}" for key, x in keywords.items()]])
     if all(node.op == "constant" for node in nodes):
         values = _run(path, arguments, [node.value for node in nodes])
+        if any(value.size > LARGEST_COUNT for value in values.values()):
+            raise AlgsimpError(f"a constant may have {LARGEST_COUNT:,} elements at most: make it an input")
         results = [constant(value) for value in values.values()]
         return results[0] if None in values else tuple(results)
     kinds = tuple(_trial_operand(node, elementwise) for node in nodes)
@@ -80,9 +82,17 @@ def _refuse_writes(
             raise AlgsimpTypeError(f"{path} takes {function.nin} operands, not {len(args)}")
     else:
         with contextlib.suppress(ValueError):  # some functions written in C have no signature
-            given += list(inspect.signature(function).parameters)[: len(args)]
+            parameters = list(inspect.signature(function).parameters.values())[: len(args)]
+            given += [x.name for x in parameters if x.kind != x.KEYWORD_ONLY]
     for name in given:
-        if name.startswith(_WRITING_PARAMETERS) or not (name.isascii() and name.isidentifier()):
+        skips_elements = name == "where" and (
+            isinstance(function, np.ufunc) or path.endswith((".outer", ".clip"))
+        )
+        if (
+            name.startswith(_WRITING_PARAMETERS)
+            or skips_elements
+            or not (name.isascii() and name.isidentifier())
+        ):
             raise AlgsimpTypeError(f"{path} cannot take {name}= here: a program only computes new values")
 
 
@@ -128,7 +138,7 @@ def _results(path: str, arguments: str, nodes: tuple[Node, ...]) -> list[_Result
     if not all(shapes.has_rank(node.shape) for node in nodes):
         assignments = [
             [node.shape if shapes.has_rank(node.shape) else shape for node in nodes]
-            for shape in _STAND_IN_SHAPES
+            for shape in (*_STAND_IN_SHAPES, *[node.shape for node in nodes if node.op == "constant"])
         ]
         first, *others = _trials(path, arguments, nodes, assignments).values()
         return [
@@ -204,10 +214,9 @@ def _sample(node: Node, shape: Shape, benign: bool) -> Array:
 
 def _run(path: str, arguments: str, values: Sequence[Array]) -> dict[int | None, Array]:
     """The function's results, by their place in the tuple; under None if it returns one array."""
-    args, keywords = bind_arguments(arguments, values)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            returned = resolve(path)(*args, **keywords)
+            returned = run(path, arguments, values)
     except Exception as error:  # whatever the library raises for these arguments
         raise reworded(error, f"{path} cannot take these arguments: {error}") from None
     items = dict(enumerate(returned)) if isinstance(returned, tuple | list) else {None: returned}
