@@ -72,7 +72,8 @@ def test_shifted_slices_of_a_named_axis_agree():
     [
         (((-1,),), "negative extent"),
         (((1.5,),), "not a shape"),
-        (((2,), "complex64"), "not supported"),
+        (((2,), "U3"), "not supported"),
+        (((2,), "complex64", (0, 1)), "no order"),
         (((2,), "flaot"), "not a dtype"),
         (((2,), "float32", (1, 0)), "empty"),
         (((2,), "float32", 3), "not a pair"),

@@ -64,7 +64,7 @@ RECORDS = (
           domain=NOT_NEGATIVE, image=NOT_NEGATIVE, continuous=False, sympy="sqrt", onnx="Sqrt"),
     ufunc("cbrt", REGULAR, IN_RANGE, THROUGH_ZERO, cost=16, kernel_cost=23, rounds=True, slope=1, parity=ODD,
           definition="sign(x)*abs(x)**(1/3)", jax="cbrt"),
-    record("power", _power, named("pow"), arity=2, attributes=("scalar",), cost=36, kernel_cost=50,
+    record("power", _power, named("pow"), arity=2, attributes=("scalar",), cost=36, kernel_cost=42,
            symbol="**", rounds=True, smooth=True, aliases=("pow",), onnx="Pow"),
     ufunc("hypot", cost=12, kernel_cost=11, rounds=True, commutative=True, singular=False, underflows=False,
           image=NOT_NEGATIVE, keeps_zero=True, definition="sqrt(x**2 + y**2)", array_api="hypot",
