@@ -17,10 +17,8 @@ from algsimp.read.inputs import as_specs, declare
 from algsimp.read.numpy import operands
 from algsimp.read.sympy import functions, matrices
 from algsimp.read.sympy.arithmetic import NUMBERS, read_product, read_sum
-from algsimp.read.sympy.graph import Graph, named_symbols, python_name
-from algsimp.read.sympy.structure import entries, flattened
-
-__all__ = ["entries", "named_symbols", "python_name", "read_sympy"]
+from algsimp.read.sympy.graph import Graph, python_name
+from algsimp.read.sympy.structure import flattened
 
 _DIGITS = 30
 """To which SymPy works out a number before it is rounded to a float."""
