@@ -344,6 +344,16 @@ def _int(x: Any) -> int | Weak:
     return int(x) if isinstance(x, int | float) else Weak(build.cast(_single(x), INT64))
 
 
+def _part(name: str, val: Any) -> Any:
+    """`np.real` and `np.imag`, which leave a Python number one."""
+    if type(val) in (int, float, complex):
+        return getattr(val, name)
+    return Weak(_apply(name, val)) if isinstance(val, Weak) else _apply(name, val)
+
+
+FUNCTIONS |= {name: functools.partial(_part, name) for name in ("real", "imag")}
+
+
 @_named("complex")
 def _complex(real: Any = 0, imag: Any = 0) -> Any:
     if isinstance(real, int | float | complex) and isinstance(imag, int | float):

@@ -26,7 +26,7 @@ def matrix_expressions(nodes: Sequence[Node], scalars: ScalarWriter) -> list[Any
     try:
         values = evaluate_nodes(nodes, _MatrixWriter(scalars).visit)
         return [_usable(values[node]) for node in nodes]
-    except (_NoMatrixFormError, sympy.ShapeError):
+    except (_NoMatrixFormError, sympy.ShapeError, TypeError):  # SymPy makes scalars of some 1 by 1 products
         return None
 
 
