@@ -9,6 +9,7 @@ import algsimp
 from algsimp import AlgsimpError, Spec
 from algsimp.ir.interpret import interpret
 from algsimp.ir.printer import program_text
+from algsimp.read.sympy.functions import COUNTERPARTS
 from algsimp.read.sympy.reader import read_sympy
 
 x, y, z = sp.symbols("x y z")
@@ -121,3 +122,92 @@ def test_a_matrix_is_one_array_everywhere(inputs):
     exec(result.source(), scope := {})
     for function in (result, scope["simplified"], algsimp.simplify(str(result), result.program.inputs)):
         np.testing.assert_allclose(function(xs, ys), want, strict=True)
+
+
+n, k = sp.symbols("n k", integer=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *[
+            getattr(sp, name)(*[2, 1, 3][: count - 1], x, evaluate=False)
+            for name, count in COUNTERPARTS
+            if name not in ("LambertW", "factorial2", "zeta")
+        ],
+        sp.LambertW(x) + sp.zeta(y) + sp.zeta(y, x),
+        sp.gamma(x) + sp.loggamma(y),
+        sp.lowergamma(y, x) + 2 * sp.uppergamma(y, x),
+        sp.hyper([1, y], [3], x) + sp.hyper([], [y], x),
+        sp.assoc_legendre(2, 1, x, evaluate=False),
+        sp.polylog(3, x) * y,
+        sp.SingularityFunction(x, 0.3, 2),
+        sp.Derivative(sp.sin(x * y), x),
+        sp.Sum(x**k / sp.factorial(k), (k, 0, 5)),
+        sp.Sum(x**k * y**n, (k, 0, n), (n, 1, 3)),
+        sp.Sum(x**k, (k, 4, 1)),
+        sp.Product(1 + x / k, (k, 1, 4)) + sp.Product(x, (k, 1, 0)),
+        sp.exp(sp.I * x) / (y + 2 * sp.I) + sp.arg(x + sp.I * y),
+    ],
+    ids=str,
+)
+def test_special_functions_and_sums_go_in_and_come_out(expression):
+    point = {x: sp.Rational(9, 20), y: sp.Rational(5, 2)}
+    want = complex(expression.doit().subs(point).evalf(20))
+    result = algsimp.simplify(expression)
+    assert result(
+        **{str(key): float(point[key]) for key in point if str(key) in result.program.inputs}
+    ) == pytest.approx(want)
+    assert complex(result.to_sympy().subs(point).evalf(20)) == pytest.approx(want)
+
+
+def test_a_constant_may_be_the_limit_of_a_sum():
+    result = algsimp.simplify(sp.Sum(x * k, (k, 1, n)), constants={n: 4})
+    assert result.to_sympy() == 10 * x
+
+
+def test_undefined_functions_and_their_derivatives_are_inputs():
+    t, f = sp.Symbol("t"), sp.Function("f")
+    q = sp.Function("q")(t)
+    result = algsimp.simplify(x * sp.sin(q) * q.diff(t, 2) + y * sp.sin(q) * q.diff(t) + f(x) - 2 * f(y))
+    assert list(result.program.inputs) == ["f_of_x", "f_of_y", "q", "q_t", "q_tt", "x", "y"]
+    assert result.to_sympy() == sp.sin(q) * (x * q.diff(t, 2) + y * q.diff(t)) + f(x) - 2 * f(y)
+    assert result(1.0, 2.0, 0.5, 3.0, 4.0, 5.0, 6.0) == pytest.approx(np.sin(0.5) * 38 - 3)
+
+
+def test_a_users_function_is_not_sympys_of_the_same_name():
+    class sin(sp.Function):
+        pass
+
+    assert list(read_sympy(sin(x) + sp.Function("cos")(x)).inputs) == ["cos", "sin"]
+
+
+def test_indexed_symbols_are_arrays():
+    c = sp.IndexedBase("c")
+    result = algsimp.simplify(sp.Sum(c[k] * x**k, (k, 0, 2)))
+    assert sp.expand(result.to_sympy()) == c[0] + c[1] * x + c[2] * x**2
+    assert result(np.array([1.0, 2, 3]), 2.0) == 17
+
+
+def test_a_symbol_declared_complex_is():
+    w = sp.Symbol("w", complex=True)
+    assert algsimp.simplify(sp.im(w) + sp.im(x)).to_sympy() == sp.im(w)
+
+
+def test_lists_and_dicts_of_matrices_keep_their_structure():
+    column, square = sp.Matrix([x, x + y]), sp.ImmutableMatrix([[x * y, 1], [0, y]])
+    for source in (
+        [column, x, square, [[x, 2], [y, 3]]],
+        {"f": column, "s": x, "J": square, "l": [[x, 2], [y, 3]]},
+    ):
+        result = algsimp.simplify(source)
+        assert result.to_sympy() == source
+        exec(result.source(), scope := {})
+        for values in (result(2.0, 5.0), scope["simplified"](np.float64(2), np.float64(5))):
+            values = values.values() if isinstance(source, dict) else values
+            assert [value.tolist() for value in values] == [
+                [[2], [7]],
+                2,
+                [[10, 1], [0, 5]],
+                [[2, 2], [5, 3]],
+            ]
