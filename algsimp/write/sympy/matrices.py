@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
-from sympy.matrices.expressions import DiagMatrix, DiagonalOf, HadamardPower, hadamard_product
+from sympy.matrices.expressions import DiagMatrix, HadamardPower, hadamard_product
 
 from algsimp.ir import shapes
 from algsimp.ir.interpret import evaluate_nodes
-from algsimp.ir.linalg import is_eye
 from algsimp.ir.node import Node
 from algsimp.ir.shapes import Dim, Shape
 from algsimp.write.sympy.expressions import ScalarWriter
@@ -55,6 +54,7 @@ def _only_element(x: Any) -> Any:
 class _MatrixWriter:
     def __init__(self, scalars: ScalarWriter) -> None:
         self._scalars = scalars
+        self._diagonal_of: dict[Any, Any] = {}
         arrays = [x for x in scalars.symbols.values() if isinstance(x, sympy.MatrixSymbol)]
         self._extents: Mapping[str, Any] = {str(dim): dim for x in arrays for dim in x.shape}
 
@@ -157,7 +157,9 @@ class _MatrixWriter:
     def on_vecdot(self, node: Node, a: Any, b: Any) -> Any:
         ranks = [len(arg.shape) for arg in node.args]
         if ranks == [2, 2]:
-            return DiagonalOf(a * b.T) if a.shape == b.shape else a * b.T if b.rows == 1 else b * a.T
+            if a.shape == b.shape:
+                return hadamard_product(a, b) * sympy.OneMatrix(a.cols, 1)
+            return a * b.T if b.rows == 1 else b * a.T
         return sympy.Trace(a.T * b) if ranks == [1, 1] else a * b if ranks[0] == 2 else b * a
 
     def on_einsum(self, node: Node, *operands: Any) -> Any:
@@ -195,8 +197,8 @@ class _MatrixWriter:
         return x * sympy.OneMatrix(x.cols, 1) if axes else x
 
     def _total(self, x: Any) -> Any:
-        if isinstance(x, DiagonalOf) and x.arg.is_square:
-            return sympy.Trace(x.arg)
+        if x in self._diagonal_of:
+            return sympy.Trace(self._diagonal_of[x])
         if isinstance(x, sympy.HadamardProduct):
             return sympy.Trace(x.args[0].T * hadamard_product(*x.args[1:]))
         if isinstance(x, HadamardPower) and x.exp == 2:
@@ -210,10 +212,16 @@ class _MatrixWriter:
         return sympy.S(x.rows * x.cols if node.attr("axis") is None else x.shape[node.attr("axis")])
 
     def on_diagonal(self, node: Node, x: Any) -> Any:
-        return DiagonalOf(x)
+        if x.rows != x.cols:
+            raise _NoMatrixFormError
+        # SymPy's own DiagonalOf cannot be made explicit.
+        column = hadamard_product(x, sympy.Identity(x.rows)) * sympy.OneMatrix(x.rows, 1)
+        self._diagonal_of[column] = x
+        return column
 
     def on_diag(self, node: Node, x: Any) -> Any:
-        return sympy.Identity(x.rows) if is_eye(node) else DiagMatrix(x)
+        scale, factors = x.as_coeff_matrices() if isinstance(x, sympy.MatMul) else (1, [x])
+        return scale * sympy.Identity(x.rows) if factors == [sympy.OneMatrix(x.rows, 1)] else DiagMatrix(x)
 
     def on_inv(self, node: Node, x: Any) -> Any:
         return sympy.Inverse(x)

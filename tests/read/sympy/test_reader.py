@@ -153,12 +153,12 @@ n, k = sp.symbols("n k", integer=True)
 )
 def test_special_functions_and_sums_go_in_and_come_out(expression):
     point = {x: sp.Rational(9, 20), y: sp.Rational(5, 2)}
-    want = complex(expression.doit().subs(point).evalf(20))
+    want = complex(expression.doit().rewrite(sp.erfinv).subs(point).evalf(20))
     result = algsimp.simplify(expression)
     assert result(
         **{str(key): float(point[key]) for key in point if str(key) in result.program.inputs}
     ) == pytest.approx(want)
-    assert complex(result.to_sympy().subs(point).evalf(20)) == pytest.approx(want)
+    assert complex(result.to_sympy().rewrite(sp.erfinv).subs(point).evalf(20)) == pytest.approx(want)
 
 
 def test_a_constant_may_be_the_limit_of_a_sum():

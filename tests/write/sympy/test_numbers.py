@@ -28,7 +28,7 @@ def test_exact_numbers_stay_exact(expression):
 
 def test_a_float_stays_a_float_beside_a_fraction():
     assert algsimp.simplify(0.3 * x + y / 4).to_sympy() == 0.3 * x + y / 4
-    assert algsimp.simplify(0.1 * x + 0.2 * x).to_sympy() == 0.3 * x
+    assert algsimp.simplify("0.1*x + 0.2*x").to_sympy() == 0.3 * x
 
 
 def test_text_with_no_decimal_is_exact():
