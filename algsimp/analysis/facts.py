@@ -115,7 +115,8 @@ def _integer_bounds(dtype: DType) -> tuple[float, float]:
 
 def _of_constant(node: Node) -> Facts:
     if node.dtype.kind == "c":
-        return Facts(-INF, INF, True, *_of_values(np.abs(node.value))[3:])
+        modulus = _of_values(np.abs(node.value))  # the interval then bounds both parts
+        return modulus._replace(low=-modulus.high, nan=bool(np.isnan(node.value).any()))
     return _of_values(node.value)
 
 

@@ -51,6 +51,13 @@ def _only_element(x: Any) -> Any:
     return x[0, 0] if isinstance(x, sympy.MatrixSymbol | sympy.MatrixBase) else sympy.Trace(x)
 
 
+def _column_sums(x: Any) -> Any:
+    first, *rest = x.args if isinstance(x, sympy.MatMul) else (x,)
+    if not isinstance(first, DiagMatrix):
+        return sympy.OneMatrix(1, x.rows) * x
+    return math.prod(rest, start=first.args[0] if first.args[0].rows == 1 else first.args[0].T)
+
+
 class _MatrixWriter:
     def __init__(self, scalars: ScalarWriter) -> None:
         self._scalars = scalars
@@ -192,7 +199,7 @@ class _MatrixWriter:
             total = self._total(x)
             return sympy.ImmutableMatrix([[total]]) if node.shape else total
         if axes == (0,):
-            row = sympy.OneMatrix(1, x.rows) * x
+            row = _column_sums(x)
             return row if node.attr("keepdims") else row.T
         return x * sympy.OneMatrix(x.cols, 1) if axes else x
 
@@ -203,7 +210,7 @@ class _MatrixWriter:
             return sympy.Trace(x.args[0].T * hadamard_product(*x.args[1:]))
         if isinstance(x, HadamardPower) and x.exp == 2:
             return sympy.Trace(x.base.T * x.base)
-        return sympy.Trace(sympy.OneMatrix(x.cols, x.rows) * x)
+        return sympy.Trace(_column_sums(x) * sympy.OneMatrix(x.cols, 1) if x.cols != 1 else _column_sums(x))
 
     def on_mean(self, node: Node, x: Any) -> Any:
         return self.on_sum(node, x) / math.prod(self.extent(node.args[0].shape[k]) for k in node.attr("axis"))

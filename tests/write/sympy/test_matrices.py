@@ -24,7 +24,8 @@ def value_of(expression):
         array = ARRAYS[symbol.name].astype(int)
         return sp.ImmutableMatrix(array.tolist()) if symbol.is_Matrix else sp.Integer(array.item())
 
-    value = expression.subs({symbol: exact(symbol) for symbol in expression.free_symbols}).doit()
+    value = expression.subs({symbol: exact(symbol) for symbol in expression.free_symbols})
+    value = value.replace(sp.Trace, lambda matrix: matrix.as_explicit().trace()).doit()
     return np.array(value.as_explicit().doit().evalf() if value.is_Matrix else value.evalf(), float)
 
 
