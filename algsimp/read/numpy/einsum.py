@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from algsimp.ir import build, linalg, shapes
@@ -42,8 +42,10 @@ def einsum(*operands: object, optimize: bool | str = False) -> Node:
     if len(nodes) == 1 and len(result) == len(counts):
         return _view(nodes[0], sources[0], result)
     dtype = build.common_dtype(nodes)
-    nodes, sources = _without_broadcast_axes([build.cast(node, dtype) for node in nodes], sources)
-    return linalg.einsum(nodes, sources, result, optimize)
+    pairs = list(zip(nodes, sources, strict=True))
+    extents = {k: dim for x, own in pairs for k, dim in zip(own, x.shape, strict=True) if dim != 1}
+    pairs = [_stretched(build.cast(x, dtype), own, extents) for x, own in pairs]
+    return linalg.einsum([x for x, _ in pairs], [own for _, own in pairs], result, optimize)
 
 
 def _from_lists(operands: Sequence[Any]) -> list[object]:
@@ -79,21 +81,15 @@ def _view(x: Node, source: list[Label], result: list[Label]) -> Node:
     return x if source == result else build.transpose(x, list(map(source.index, result)))
 
 
-def _without_broadcast_axes(
-    nodes: list[Node], sources: list[list[Label]]
-) -> tuple[list[Node], list[list[Label]]]:
-    """Drops each axis of extent 1 whose index is longer in another operand."""
-    axes = [list(zip(source, node.shape, strict=True)) for source, node in zip(sources, nodes, strict=True)]
-    long = {label for own in axes for label, dim in own if dim != 1}
-    new_nodes, new_sources = [], []
-    for node, own in zip(nodes, axes, strict=True):
-        dropped = [dim == 1 and label in long for label, dim in own]
-        if any(
-            drop and len({dim for k, dim in own if k == label}) > 1
-            for drop, (label, _) in zip(dropped, own, strict=True)
-        ):
-            raise AlgsimpError(f"einsum: the axes of a diagonal of {shapes.describe(node.shape)} differ")
-        index = tuple(0 if drop else slice(None) for drop in dropped)
-        new_nodes.append(build.getitem(node, index) if any(dropped) else node)
-        new_sources.append([label for (label, _), drop in zip(own, dropped, strict=True) if not drop])
-    return new_nodes, new_sources
+def _stretched(x: Node, source: list[Label], extents: Mapping[Label, shapes.Dim]) -> tuple[Node, list[Label]]:
+    """With no axis of extent 1 whose index is longer in another operand."""
+    axes = list(zip(source, x.shape, strict=True))
+    if any({dim for k, dim in axes if k == label} > {1} for label in source):
+        raise AlgsimpError(f"einsum: the axes of a diagonal of {shapes.describe(x.shape)} differ")
+    shape = tuple(extents.get(label, 1) if dim == 1 else dim for label, dim in axes)
+    if shape == x.shape:
+        return x, source
+    if all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
+        return build.broadcast_to(x, shape), source  # as NumPy does, so it adds in the same order
+    index = tuple(slice(None) if old == new else 0 for old, new in zip(x.shape, shape, strict=True))
+    return build.getitem(x, index), [label for label, entry in zip(source, index, strict=True) if entry != 0]

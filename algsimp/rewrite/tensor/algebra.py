@@ -16,7 +16,7 @@ from algsimp.options import Options
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.cost import total_cost
 from algsimp.rewrite.tensor import local
-from algsimp.rewrite.tensor.extrema import extremum_first
+from algsimp.rewrite.tensor.extrema import extremum_first, shifts
 from algsimp.rewrite.tensor.index.lower import Lowering
 from algsimp.rewrite.tensor.index.regions import regions
 from algsimp.rewrite.tensor.index.search import Definition, Plan, RegionSearch
@@ -116,9 +116,8 @@ class TensorAlgebra:
             )
         if not ops.isdisjoint(("max", "min")) and context.does("pull_scales"):
             rewrite = functools.partial(extremum_first, context.facts)
-            outputs = self._noted(
-                "pull_scales", outputs, local.rewritten(outputs, rewrite, self._frozen(outputs))
-            )
+            frozen = self._frozen(outputs) | shifts(outputs)
+            outputs = self._noted("pull_scales", outputs, local.rewritten(outputs, rewrite, frozen))
         if not ops.isdisjoint(("exp", "exp2")) and context.does("pull_scales"):
             separator = Separator(
                 context.facts, self._clock, self._frozen(outputs), may_assume=not context.unconditional

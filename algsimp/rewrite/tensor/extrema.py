@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
-from algsimp.analysis.facts import FactTable
+from algsimp.analysis.facts import FactTable, is_max_shifted
 from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import build
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, walk
 from algsimp.rewrite.labelled import Labelled, aligned, broadcast, broadcastable
 
 _OPPOSITE = {"max": "min", "min": "max"}
 _DEEPEST = 32
 """How many functions an extremum passes through at once."""
+
+
+def shifts(outputs: Sequence[Node]) -> set[Node]:
+    """The maxima that are taken from their own operands, which stable forms must still recognise."""
+    peaks = (node.args[1] for node in walk(outputs) if is_max_shifted(node))
+    return {peak.args[0] if peak.op == "clip" else peak for peak in peaks}
 
 
 def extremum_first(facts: FactTable, node: Node, whole: Container[Node]) -> Node:

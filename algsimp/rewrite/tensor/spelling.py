@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from algsimp.analysis.indices import FULL
@@ -24,6 +25,8 @@ from algsimp.rewrite.tensor.timing import Clock
 
 _OBSCURE = 1.25
 """How much quicker `einsum` must be than a form that people read more easily."""
+_IN_BLOCKS = 1.5
+"""The same for a sum in blocks."""
 _BY_ONES = 8.0
 """How much quicker a product with ones must be than a plain sum. It is, along a very short axis."""
 
@@ -73,9 +76,10 @@ class Speller:
         if key not in self._products:
             if self.clock.size(a.node.shape) < self.clock.size(b.node.shape):
                 summed = [label for label in b.axes if label not in kept]
+            forms = self._product_forms(a, b, kept, summed, limit)
             self._products[key] = self._best(
-                self._product_forms(a, b, kept, summed, limit), (a, b), limit
-            ) or self._in_blocks((a, b), kept, summed, limit)
+                forms, (a, b), summed, limit, lambda: self._in_blocks((a, b), kept, summed, limit)
+            )
         return self._products[key]
 
     def total(
@@ -90,11 +94,8 @@ class Speller:
         if is_product and not self.clock.fuses and isinstance(extent := x.extent(summed[0]), int):
             ones = Labelled(linalg.ones(extent, x.node.dtype), tuple(summed))
             forms.append((self._matmul(x, ones, kept, summed, kept[-1:], []), _BY_ONES))
-        if best := self._best(iter(forms), (x,), limit):
-            return best
-        if op == "mean" or not in_blocks:
-            raise UnsupportedError
-        return self._in_blocks((x,), kept, summed, limit)
+        blocked = functools.partial(self._in_blocks, (x,), kept, summed, limit)
+        return self._best(forms, (x,), summed, limit, blocked if in_blocks and op == "sum" else None)
 
     def solved(self, matrix: Labelled, values: Labelled, kept: Sequence[int]) -> Labelled:
         """The product with the inverse of `matrix`, over one of its last two labels."""
@@ -114,18 +115,33 @@ class Speller:
         return self._unmerged(node, batch, [free], columns, operands=(matrix, values))
 
     def _best(
-        self, forms: Iterator[tuple[Labelled, float]], operands: Sequence[Labelled], limit: Limit
-    ) -> Labelled | None:
+        self,
+        forms: Iterable[tuple[Labelled, float]],
+        operands: Sequence[Labelled],
+        summed: Sequence[int],
+        limit: Limit,
+        in_blocks: Callable[[], Labelled] | None,
+    ) -> Labelled:
         """The quickest form that is accurate. Each comes with a factor on its time."""
-        given = {x.node for x in operands}
-        accurate = [(form, factor) for form, factor in forms if self._is_accurate(form.node, given, limit)]
-        if len(accurate) < 2:
-            return accurate[0][0] if accurate else None
+        forms, given = list(forms), {x.node for x in operands}
         given |= {x.args[0] for x in given if x.operator.view}
+        is_short = self._is_short(operands[0], summed)
+        accurate = [(x, factor) for x, factor in forms if is_short or self._is_accurate(x.node, given, limit)]
+        if in_blocks and (not accurate or len(accurate) < len(forms)):
+            with contextlib.suppress(UnsupportedError):
+                accurate.append((in_blocks(), _IN_BLOCKS))
+        if not accurate:
+            raise UnsupportedError
+        if len(accurate) == 1:
+            return accurate[0][0]
         return min(accurate, key=lambda form: form[1] * self.clock.total([form[0].node], given))[0]
 
+    def _is_short(self, x: Labelled, labels: Iterable[int]) -> bool:
+        """Whether a sum over them is accurate in any order."""
+        extents = tuple(map(x.extent, labels))
+        return shapes.is_concrete(extents) and shapes.nominal_size(extents) <= SAFE_RUN
+
     def _is_accurate(self, root: Node, given: set[Node], limit: Limit) -> bool:
-        given = given | {x.args[0] for x in given if x.operator.view}
         for node in walk([root], stop=given) if self._is_strict else ():
             if node in given or not is_summation(node):
                 continue
@@ -150,7 +166,10 @@ class Speller:
                     with contextlib.suppress(UnsupportedError):
                         yield self._matmul(a, b, kept, summed, *own), 1.0
         in_blas = a.node.dtype.char in "fdFD"
-        if rows and columns and in_blas and not (is_stack or merges):
+        is_plain = not (is_stack or merges)
+        if is_plain and ((rows and columns) or a.node.dtype.kind in "iu"):
+            return
+        if is_plain and not self.clock.fuses and self._is_short(a, summed):
             return
         if not (rows and columns) and len(summed) == 1 and (is_stack or merges) and a.node.dtype.kind != "c":
             labels = [label for label in max(a.axes, b.axes, key=len) if label in kept]
@@ -166,7 +185,7 @@ class Speller:
                 with contextlib.suppress(UnsupportedError):
                     yield self.total(self.product(a, b, [*rest, *kept], limit), rest, limit), 1.0
         yield _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed), 1.1
-        if is_stack or merges or not in_blas or not self.clock.fuses:
+        if not (is_plain and self.clock.fuses):
             pair = [aligned(x, x.axes) for x in (a, b)]
             yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _OBSCURE
             if merges and in_blas and not shapes.is_concrete(a.node.shape + b.node.shape):

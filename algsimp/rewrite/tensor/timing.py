@@ -59,6 +59,12 @@ class Clock:
             count *= self.concrete.length(dim)
         return count
 
+    def least_time(self, node: Node) -> float:
+        """A lower bound for computing the node in any way."""
+        if self._price or self.is_constant(node):
+            return 0.0
+        return self.size(node.shape) * (_FUSED_OPERATION if self.fuses and _is_fusable(node) else WRITE)
+
     def storing(self, node: Node) -> float:
         """What it adds that a value is needed as an array, where a kernel would have kept it in registers."""
         if not (self.fuses and _is_fusable(node)) or self.is_constant(node):

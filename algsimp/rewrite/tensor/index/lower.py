@@ -31,8 +31,8 @@ class Form:
     terms: tuple[Term, ...]
     leaves: frozenset[Node]
     """The nodes that its factors are computed from."""
-    is_open: bool = False
-    """It looks into more than views of one node."""
+    depth: int = 0
+    """How many levels of operations it looks into, views aside."""
     expanded: frozenset[Node] = frozenset()
     """The sums in it that can cancel."""
     is_product: bool = False
@@ -187,7 +187,10 @@ class Lowering:
         factors = tuple(x._replace(node=make(node.op, (x.node, *node.args[1:]))) for x in term.factors)
         leaves = form.leaves | set(node.args[1:])
         return Form(
-            (term._replace(factors=factors, negative=False),), leaves, True, is_product=form.is_product
+            (term._replace(factors=factors, negative=False),),
+            leaves,
+            form.depth + 1,
+            is_product=form.is_product,
         )
 
 
@@ -198,7 +201,7 @@ def _leaf(node: Node) -> Form:
         if not node.value[0, 1:].any() and np.count_nonzero(node.value) == np.count_nonzero(diagonal):
             factors = () if (diagonal == 1).all() else (Factor(constant(diagonal), ((0,),)),)
             term = Term(factors, ((0,), (0,)), term.indices[:1], has_zeros=True)
-            return Form((term,), frozenset(), is_open=True, is_product=True)
+            return Form((term,), frozenset(), depth=1, is_product=True)
     return Form((term,), frozenset([node]))
 
 
@@ -206,7 +209,7 @@ def _merged(node: Node, terms: tuple[Term, ...], operands: Sequence[Form], *, is
     return Form(
         terms,
         frozenset().union(*(form.leaves for form in operands)),
-        not is_view(node) or operands[0].is_open,
+        max(form.depth for form in operands) + (not is_view(node) or node.op == "diagonal"),
         frozenset().union(*(form.expanded for form in operands)),
         is_product,
         any(form.is_protected for form in operands),

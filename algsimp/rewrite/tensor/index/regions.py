@@ -93,11 +93,24 @@ def _has_structure(node: Node) -> bool:
     return any(own < long and (own or node.op in SUMS) for own in sources)
 
 
+def can_respell(node: Node) -> bool:
+    """Whether there may be a quicker way to compute it from the same operands."""
+    if any(is_view(x) and x.op != "transpose" for x in node.args):
+        return is_summation(node)
+    is_plain = (
+        node.op == "matmul"
+        and node.dtype.char in "fdFD"
+        and all(len(x.shape) < 3 and 1 not in x.shape for x in node.args)
+    )
+    return node.operator.kind == "contraction" and not is_plain
+
+
 def _can_gain(nodes: Sequence[Node], structured: Container[Node]) -> bool:
     if len(nodes) == 1:  # there may be a better spelling, or a constant that is diagonal
         [node] = nodes
-        is_plain = node.op == "matmul" and all(len(x.shape) < 3 and x.op != "constant" for x in node.args)
-        return node.operator.kind == "contraction" and not is_plain
+        return node.operator.kind == "contraction" and (
+            can_respell(node) or any(x.op == "constant" for x in node.args)
+        )
     return any(
         node.operator.kind in ("contraction", "opaque")
         or (

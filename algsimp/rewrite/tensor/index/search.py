@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from algsimp.ir.node import Node, count_uses, walk
 from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.lower import Form, Lowering, is_view
-from algsimp.rewrite.tensor.index.regions import Region
+from algsimp.rewrite.tensor.index.regions import Region, can_respell
 from algsimp.rewrite.tensor.index.sums import Emitter
 from algsimp.rewrite.tensor.timing import Clock
 from algsimp.rewrite.tensor.transposes import product_key
 
-_LEAST_GAIN = 0.05
-"""Opening or respelling a node must save this share of its own time, since prices are no more exact."""
+_LEAST_GAIN = 0.03
+"""Plans whose times are this close count as equal, since prices are no more exact. The one that looks into
+the fewest nodes wins."""
 _MOST_VISITS = 6000
 """Plans tried, times the nodes of the region. It bounds the search in a large one."""
 
@@ -29,7 +32,8 @@ class Definition(NamedTuple):
     """None if it is as written."""
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Plan:
     time: float
     opened: frozenset[Node]
     definitions: dict[Node, Definition]
@@ -44,48 +48,51 @@ class Plan(NamedTuple):
 class RegionSearch:
     def __init__(self, region: Region, lowering: Lowering, emitter: Emitter, clock: Clock) -> None:
         self._region, self._lowering, self._emitter, self._clock = region, lowering, emitter, clock
-        self._members = set(region.nodes)
-        self._choices = [node for node in region.nodes if node in region.openable and not is_view(node)]
         read = {arg for node in region.nodes for arg in node.args}
-        self._choices = [node for node in self._choices if node in read]
+        self._choices = [x for x in region.nodes if x in region.openable and x in read and not is_view(x)]
+        self._outside = read.difference(region.nodes)
+        uses = count_uses(region.nodes, region.roots)
+        self._shared = {node for node in region.nodes if uses[node] > 1}
+        for node in reversed(region.nodes):
+            if node in self._shared and is_view(node):
+                self._shared.add(node.args[0])
         self._definitions: dict[tuple[Node, Form | None], Definition] = {}
         self._plans: dict[frozenset[Node], Plan] = {}
         self.written = self._priced(frozenset(), dict.fromkeys(region.nodes))
 
     def best(self, is_allowed: Callable[[Plan], bool]) -> Plan:
         """The quickest plan found among those allowed, which may be the written one."""
-        uses = count_uses(self._region.nodes, self._region.roots)
-        shared = {node for node in self._region.nodes if uses[node] > 1}
-        for node in reversed(self._region.nodes):
-            if node in shared and is_view(node):
-                shared.add(node.args[0])
-        everything = frozenset(self._choices)
-        starts = [self._plan(opened) for opened in (frozenset[Node](), everything - shared, everything)]
-        best = self.written
-        for start in sorted(starts, key=lambda plan: plan.time):
-            if start.time < best.time and is_allowed(start):
-                best = start
-        improved = True
-        while improved:
-            improved = False
+        everything, best = frozenset(self._choices), self.written
+        for opened in (everything, everything - self._shared, frozenset[Node]()):
+            best = self._better(opened, best, is_allowed)
+        before = None
+        while best is not before:
+            before = best
             for node in reversed(self._choices):
-                for opened in self._neighbours(best.opened, node, shared):
-                    if len(self._plans) * len(self._region.nodes) > _MOST_VISITS:
-                        return best
-                    if (plan := self._plan(opened)).time < best.time and is_allowed(plan):
-                        best, improved = plan, True
-                        break
-        return best
+                best = self._better(best.opened ^ {node}, best, is_allowed)
+                cone = self._cone(node)
+                best = self._better(
+                    best.opened - cone if node in best.opened else best.opened | cone, best, is_allowed
+                )
+        close = [x for x in (self.written, *self._plans.values()) if x.time <= best.time * (1 + _LEAST_GAIN)]
+        return next(
+            x
+            for x in sorted(close, key=lambda plan: len(plan.opened))
+            if x in (self.written, best) or is_allowed(x)
+        )
 
-    def _neighbours(
-        self, opened: frozenset[Node], node: Node, shared: set[Node]
-    ) -> Iterator[frozenset[Node]]:
-        """With the node flipped: alone, and along with what only it reads."""
-        yield opened ^ {node}
-        stop = {x for own in self._region.nodes for x in own.args if x not in self._members} | shared - {node}
-        cone = {x for x in walk([node], stop=stop) if x not in stop}.intersection(self._choices)
-        if len(cone) > 1:
-            yield opened - cone if node in opened else opened | cone
+    def _better(self, opened: frozenset[Node], best: Plan, is_allowed: Callable[[Plan], bool]) -> Plan:
+        if len(self._plans) * len(self._region.nodes) > _MOST_VISITS:
+            return best
+        if any(self._clock.least_time(node) >= best.time for node in self._choices if node not in opened):
+            return best
+        plan = self._plan(opened)
+        return plan if (plan.time, len(opened)) < (best.time, len(best.opened)) and is_allowed(plan) else best
+
+    def _cone(self, root: Node) -> set[Node]:
+        """The node, and the choices that only it reads."""
+        stop = (self._outside | self._shared) - {root}
+        return set(walk([root], stop=stop)).difference(stop).intersection(self._choices)
 
     def _plan(self, opened: frozenset[Node]) -> Plan:
         if opened not in self._plans:
@@ -108,32 +115,29 @@ class RegionSearch:
                 own = definitions[node] = self._definition(node, forms[node])
                 needed |= own.leaves
                 steps |= own.steps
-        time = sum(map(clock, steps.values())) + _LEAST_GAIN * sum(map(clock, opened)) + len(opened) * 1e-6
-        return Plan(
-            time + sum(clock.storing(definitions[root].node) for root in self._region.roots),
-            opened,
-            definitions,
-        )
+        stores = sum(clock.storing(definitions[root].node) for root in self._region.roots)
+        return Plan(math.fsum(map(clock, steps.values())) + stores, opened, definitions)
 
     def _definition(self, node: Node, form: Form | None) -> Definition:
         if (node, form) not in self._definitions:
-            own = Definition(node, frozenset(node.args), {product_key(node): node})
-            if form and form.is_open:
-                try:
-                    new = self._emitter.emit(form, node)
-                except UnsupportedError:
-                    new = node
-                if new is not node:
-                    order = walk([new], stop=form.leaves)
-                    steps = {product_key(x): x for x in order if x not in form.leaves}
-                    other = Definition(new, form.leaves.intersection(order), steps, form)
-                    is_respelling = form.leaves == self._closed_leaves(node)
-                    gains = not is_respelling or self._clock.total([new], form.leaves) < (
-                        1 - _LEAST_GAIN
-                    ) * self._clock.total([node], form.leaves)
-                    own = other if gains else own
-            self._definitions[node, form] = own
+            written = Definition(node, frozenset(node.args), {product_key(node): node})
+            self._definitions[node, form] = (form and self._emitted(node, form)) or written
         return self._definitions[node, form]
 
-    def _closed_leaves(self, node: Node) -> frozenset[Node]:
-        return frozenset().union(*(self._lowering.closed(arg).leaves for arg in node.args))
+    def _emitted(self, node: Node, form: Form) -> Definition | None:
+        """None if the node had better stay as it is."""
+        is_respelling = form.depth < 2
+        if not form.depth or (is_respelling and not can_respell(node)):
+            return None
+        try:
+            new = self._emitter.emit(form, node)
+        except UnsupportedError:
+            return None
+        total = self._clock.total
+        if new is node or (
+            is_respelling and total([new], form.leaves) * (1 + _LEAST_GAIN) >= total([node], form.leaves)
+        ):
+            return None
+        order = walk([new], stop=form.leaves)
+        steps = {product_key(x): x for x in order if x not in form.leaves}
+        return Definition(new, form.leaves.intersection(order), steps, form)
