@@ -115,8 +115,7 @@ def _integer_bounds(dtype: DType) -> tuple[float, float]:
 
 def _of_constant(node: Node) -> Facts:
     if node.dtype.kind == "c":
-        modulus = _of_values(np.abs(node.value))  # the interval then bounds both parts
-        return modulus._replace(low=-modulus.high, nan=bool(np.isnan(node.value).any()))
+        return Facts(-INF, INF, True, *_of_values(np.abs(node.value))[3:])
     return _of_values(node.value)
 
 

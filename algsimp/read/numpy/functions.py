@@ -206,7 +206,8 @@ def _round(a: Any, decimals: int = 0) -> Any:
         raise AlgsimpError("booleans cannot be rounded to decimals")
     scale = math.prod([10.0] * min(abs(decimals), 309))  # NumPy's own product, which is not 10.0**decimals
     there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
-    return build.cast(_apply(back, _apply("rint", _apply(there, x, scale)), scale), x.dtype)
+    rounded = _apply(back, _apply("rint", _apply(there, x, scale)), scale)
+    return build.cast(_apply("keep", rounded), x.dtype)  # 57/100 is 0.57, and 0.01*57 is not
 
 
 @_named("select")

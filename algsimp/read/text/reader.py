@@ -16,8 +16,9 @@ from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import COMPLEX128, FLOAT64, INT64, Node, checked_dtype, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
-from algsimp.read.numpy import functions, operands
-from algsimp.read.numpy.functions import ATTRIBUTES, DTYPES, FUNCTIONS, METHODS
+from algsimp.read.numpy import fallbacks, functions, operands
+from algsimp.read.numpy.fallbacks import METHODS
+from algsimp.read.numpy.functions import ATTRIBUTES, DTYPES, FUNCTIONS
 from algsimp.read.text import hints, math_module
 from algsimp.read.text.syntax import Misread, Step, parse
 
@@ -231,8 +232,8 @@ class Reader:
         if function.name == "log" and function.owner is None and len(args) == 2:
             raise AlgsimpTypeError("log takes one operand; for another base, write log(x)/log(base)")
         if function.owner is None:
-            return functions.call(function.name, args, keywords)
-        return functions.call_method(function.name, function.owner, args, keywords)
+            return fallbacks.call(function.name, args, keywords)
+        return fallbacks.call_method(function.name, function.owner, args, keywords)
 
     def on_index(self, _: None) -> Any:
         owner, key = self._take(2)
@@ -243,7 +244,7 @@ class Reader:
             raise AlgsimpError(
                 f"a call has round brackets: write {call}, or declare {owner.name} as an input"
             )
-        return operands.index(owner, key)
+        return fallbacks.index(owner, key)
 
     def on_slice(self, count: int) -> slice:
         return slice(*self._take(count))

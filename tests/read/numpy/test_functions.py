@@ -9,6 +9,7 @@ import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import algsimp
 from algsimp import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.read.numpy.functions import FUNCTIONS
@@ -121,3 +122,8 @@ def test_what_numpy_refuses_is_refused(text):
         eval(text, NAMESPACE | arrays)
     with pytest.raises(AlgsimpError):
         read_text(text, arrays)
+
+
+def test_round_gives_numpys_very_number():
+    x = np.linspace(0, 1, 1001)
+    np.testing.assert_array_equal(algsimp.simplify("round(x, 2)")(x), np.round(x, 2))
