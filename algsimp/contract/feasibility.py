@@ -14,6 +14,8 @@ from algsimp.ir.node import Array, Node
 
 _POINTS = np.sqrt([2.0, 3.0, 5.0, 7.0])
 """Multiplied by a node's digest, their fractional parts are as good as random."""
+_PRIME = 1_000_003
+"""Shortens a digest, so that its products keep fractional digits."""
 _CANCELLED = 1e-14
 """A sum this small beside its operands, at every point, is zero on paper."""
 _ZERO = np.zeros_like(_POINTS)
@@ -62,7 +64,7 @@ def _sample(node: Node, args: list[Array]) -> Array:
         return np.full_like(_POINTS, node.number)
     is_smooth = operator.kind == "elementwise" and operator.smooth and not operator.step
     if not is_smooth or any(x.dtype.kind != "f" for x in (node, *node.args)):
-        return 0.5 + np.modf(node.digest % 1_000_003 * _POINTS)[0]
+        return np.asarray(0.5 + node.digest % _PRIME * _POINTS % 1)
     value: Array = compute(node, args)
     if node.op in SUMS:
         cancels = np.all((abs(value) <= _CANCELLED * abs(args[0])) & np.isfinite(value) & (args[0] != 0))

@@ -154,7 +154,7 @@ class Notation:
     def constant(self, value: Array) -> Phrase:
         dtype = self.dtype(value.dtype)
         if not value.ndim:
-            return Phrase(f"{dtype}({self.number(value[()]).text})", ATOM, True)
+            return Phrase(f"{dtype}({self.number(value.flat[0]).text})", ATOM, True)
         if not value.size:
             return self.call("zeros", tuple_text(value.shape), dtype)
         items = [numerals.digits(item, self.builtin).text for item in value.flat]
@@ -196,7 +196,7 @@ class Notation:
             return signed._replace(is_number=True)
         if kind == "int":
             return numerals.digits(int(node.number.real), self.builtin)
-        return self.number(node.value.real[()] if kind == "float" else node.value[()])
+        return self.number(node.value.real.flat[0] if kind == "float" else node.value.flat[0])
 
     def spell(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
         """The node's text, given that of its `operands(node)`."""
@@ -301,7 +301,7 @@ class Notation:
             extents = self.shape(node.attr("shape"))
             suffix, shape, implied = "", extents[0] if len(extents) == 1 else tuple_text(extents), FLOAT64
         value, dtype = (
-            self.number(node.args[0].value[()]).text,
+            self.number(node.args[0].value.flat[0]).text,
             [self.dtype(node.dtype)] * (node.dtype != implied),
         )
         if stem := _FILLS.get(value):

@@ -112,7 +112,7 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
         if node.number is not None and node.dtype == type(
             node.number
         ):  # Python's own number gives this dtype
-            phrases[node] = notation.number(node.value[()])
+            phrases[node] = notation.number(node.value.flat[0])
     result = outputs_text(program, [phrases[node].text for node in program.outputs])
     return [*map(_Line, notation.definitions()), *lines, _Line(result, program.outputs)]
 

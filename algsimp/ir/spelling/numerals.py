@@ -36,7 +36,7 @@ class Quotient(NamedTuple):
 
 def literals_of(nodes: Iterable[Node]) -> tuple[float, ...]:
     """The short decimals among a program's constants, which its folded constants may be divided by."""
-    values = (abs(node.value[()]) for node in nodes if isinstance(node.number, float))
+    values = (abs(node.value.flat[0]) for node in nodes if isinstance(node.number, float))
     found = tuple(filter(None, dict.fromkeys(short_decimal(x) for x in values if np.isfinite(x))))
     return found if len(found) <= _MOST_DIVISORS else ()
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program, Spec
-from algsimp.ir.spelling.phrases import ATOM, needs_brackets
+from algsimp.ir.spelling.phrases import ATOM, INFIXES, needs_brackets
 from algsimp.pickling import Reduced, reduced
 
 _LONGEST_FORM = 400
@@ -66,6 +66,11 @@ def joined(parts: Iterable[str | tuple[Form | None, int]], binding: int = ATOM) 
             mentions |= form.mentions
     length = sum(len(piece) if isinstance(piece, str) else 1 for piece in pieces)
     return Form(tuple(pieces), binding, mentions) if length <= _LONGEST_FORM else None
+
+
+def infix_form(left: Form | None, symbol: str, right: Form | None) -> Form | None:
+    layout = INFIXES[symbol]
+    return joined([(left, layout.left), layout.sign, (right, layout.right)], layout.binding)
 
 
 def is_free_name(name: str, inputs: Collection[str]) -> bool:

@@ -33,7 +33,7 @@ _LIKELY_POWERS = range(2, 11)
 _UNDECLARED = Spec()
 _ONLY_IN_TEXT: dict[str, Callable[..., Any]] = {
     "len": lambda x, /: len(x) if isinstance(x, tuple | list) else operands.extent(operands.array(x), 0),
-    **dict.fromkeys(("finfo", "np.finfo", "numpy.finfo"), lambda dtype, /: np.finfo(checked_dtype(dtype))),
+    **{f"{module}finfo": lambda dtype, /: np.finfo(checked_dtype(dtype)) for module in ("", "np.", "numpy.")},
 }
 """A traced function calls Python's and NumPy's own."""
 _LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "smallest_subnormal")

@@ -11,7 +11,7 @@ import numpy as np
 
 from algsimp.ir.node import Node
 from algsimp.ir.spelling.phrases import ATOM, INFIXES, POWER, UNARY, string_text
-from algsimp.ir.spelling.wording import Form, Slot, Wording, is_free_name, joined
+from algsimp.ir.spelling.wording import Form, Slot, Wording, infix_form, is_free_name, joined
 from algsimp.read.inputs import declare
 from algsimp.read.text.reader import Defined, Reader
 from algsimp.read.text.syntax import Step, parse
@@ -114,10 +114,10 @@ class _Transcriber:
                 (owner,) = self._take(1)
                 return joined([(owner, ATOM), f".{argument}"]) if owner and owner.slots else None
             case "unary":
-                return joined([argument, (*self._take(1), POWER)], UNARY)
+                return joined([argument, (self._stack.pop(), POWER)], UNARY)
             case "binary" | "typeset":
-                layout, (left, right) = INFIXES.get(argument, INFIXES["*"]), self._take(2)
-                return joined([(left, layout.left), layout.sign, (right, layout.right)], layout.binding)
+                left, right = self._take(2)
+                return infix_form(left, argument if argument in INFIXES else "*", right)
             case "chain":
                 self._stack[-2] = None
                 return self._stack.pop()

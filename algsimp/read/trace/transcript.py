@@ -9,8 +9,8 @@ from typing import Any
 
 from algsimp.ir.node import Node
 from algsimp.ir.program import Program
-from algsimp.ir.spelling.phrases import ATOM, INFIXES, UNARY
-from algsimp.ir.spelling.wording import Form, Slot, Wording, is_free_name, joined
+from algsimp.ir.spelling.phrases import ATOM, UNARY
+from algsimp.ir.spelling.wording import Form, Slot, Wording, infix_form, is_free_name
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.handler import Args, Handler, Keywords, is_library
 from algsimp.read.trace.operations import BINARY, Operation
@@ -34,9 +34,7 @@ class Transcriber(Handler):
         if (node := _node(result)) is not None and node.args and node not in self._forms:
             self._forms[node] = None
             if parts and all(slot.node is not node for part in parts if part for slot in part.slots):
-                layout = INFIXES[_SYMBOLS[operation]]
-                pieces = [(parts[0], layout.left), layout.sign, (parts[1], layout.right)]
-                self._forms[node] = joined(pieces, layout.binding)
+                self._forms[node] = infix_form(parts[0], _SYMBOLS[operation], parts[1])
         frame = inspect.currentframe()
         while frame and is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
             frame = frame.f_back

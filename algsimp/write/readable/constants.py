@@ -27,7 +27,7 @@ def with_short_constants(answer: Program, original: Program) -> Program:
     divisors, shorter = literals_of(written), {}
     for node in answer.nodes():
         if isinstance(node.number, float) and 0.5 <= _mantissa(node) < 1 and _mantissa(node) not in mantissas:
-            form = short_form(node.value[()], divisors, _ULPS)
+            form = short_form(node.value.flat[0], divisors, _ULPS)
             if form is not None and (new := constant(getattr(form, "value", form), node.dtype)) is not node:
                 shorter[node] = new
         elif isinstance(z := node.number, complex) and not z.real and z.imag < 0 and node not in own:

@@ -11,6 +11,7 @@ import dataclasses
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def _agree(one: Node, other: Node, samples: Mapping[Node, Array]) -> bool:
     return not np.any(abs(samples[one] - samples[other]) > _TOLERANCE[one.dtype.itemsize] * abs(samples[one]))
 
 
-def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Array:
+def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Any:
     """Values that stand for the node's elements, whatever its shape.
 
     Linear operators stay linear, so that a factor may move through a sum or a product of matrices.
@@ -102,7 +103,7 @@ def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Array:
 
 def _input_sample(node: Node, spec: Spec) -> Array:
     seed = zlib.crc32(node.name.encode()) / 2**32
-    spread = np.modf(1000 * (1 + seed) * np.sqrt(np.arange(2.5, 2.5 + _POINTS)))[
+    spread: Array = np.modf(1000 * (1 + seed) * np.sqrt(np.arange(2.5, 2.5 + _POINTS)))[
         0
     ]  # as if at random, in (0, 1)
     low, high = spec.range or (-math.inf, math.inf)

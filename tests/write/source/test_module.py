@@ -1,3 +1,4 @@
+import random
 import tracemalloc
 
 import numpy as np
@@ -7,6 +8,7 @@ from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import make
 from algsimp.ir.program import Spec
+from algsimp.read.origin import Origin
 from algsimp.read.text.reader import read_text
 from algsimp.write.source.module import numpy_source, peak_memory
 from tests.write.graphs import random_case
@@ -168,3 +170,30 @@ def test_sums_of_products_stay_accurate_however_the_arguments_lie(text, shape):
     x, y = np.multiply.outer(rows, np.ones(shape[1:], "float32")), np.broadcast_to(np.float32(1), shape)
     want = rows.astype(float) * x[0].size
     np.testing.assert_allclose(define(numpy_source(program))(x, y), want, 64 * np.finfo("float32").eps)
+
+
+def _random_named_lines(rng):
+    names, lines = ["x", "y", "s", "2", "k"], ["k = 0.3"]
+    forms = [
+        "{} + {}*{}",
+        "sin({})*{} - {}",
+        "where({} > x, {}, {})",
+        "({} - {})/(2 + abs({}))",
+        "{}*x*{}*{}",
+    ]
+    forms += ["(x + {})[::-1]*{} + {}", "max(y + {})*{} + {}", "keep(x*{}) + {} - {}"] * (rng.random() < 0.6)
+    for _ in range(rng.randint(1, 8)):
+        name = rng.choice(["a", "b", "t0", "t1", "u0", "s0", "out0", "rows", "np_", "special"])
+        lines.append(f"{name} = {rng.choice(forms).format(*rng.choices(names, k=3))}")
+        names += [name] * 3
+    return "\n".join([*lines, ", ".join(f"{x}*y" if rng.random() < 0.5 else x for x in names[:-7:-3]) + ","])
+
+
+@pytest.mark.parametrize("length", [2000, 50_000])
+def test_named_values_share_arrays_without_harm(length):
+    for seed in range(200 if length < 10_000 else 60):
+        origin = Origin(_random_named_lines(random.Random(seed)))
+        program = origin.read({"x": (length,), "y": (length,), "s": ()})
+        arrays, source = sample(program), numpy_source(program, wording=origin.wording(program))
+        for have, want in zip(define(source)(**arrays), interpret(program, arrays), strict=True):
+            np.testing.assert_array_equal(have, want, f"{origin.source}\n{source}", strict=True)
