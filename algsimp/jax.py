@@ -17,6 +17,7 @@ with needs_extra("jax"):
     from jax.custom_derivatives import SymbolicZero
     from jax.extend import core
 
+    from algsimp.compat.compilers.jaxpr_reader import nested
     from algsimp.compat.compilers.jaxpr_writer import simplified
 
 __all__ = ["simplify"]
@@ -39,7 +40,7 @@ def simplify(
     derivatives are those of `function`, simplified in their turn.
 
     Args:
-        mode, rules, budget: As for `algsimp.simplify`.
+        mode, rules, budget: As for `algsimp.simplify`, but the default budget is "low".
         report: Is called with each region that changes. `print` shows it before and after, with its cost.
     """
     if not callable(function):
@@ -84,8 +85,9 @@ def _run(original: core.ClosedJaxpr, arrays: Sequence[Any], settings: Settings) 
 
     A form with the same values may have a kink, or a derivative that cancels, where the original has none.
     """
-    takes_references = not all(isinstance(x.aval, jax.core.ShapedArray) for x in original.jaxpr.constvars)
-    better = original if takes_references else simplified(original, settings)  # `custom_jvp` refuses them
+    operands = [atom for equation in nested(original.eqns) for atom in equation.invars]
+    has_references = not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in operands)
+    better = original if has_references else simplified(original, settings)  # `custom_jvp` refuses them
     if better is original:
         return _evaluate(original, *original.consts, *arrays)
 

@@ -240,3 +240,50 @@ def test_bad_arguments_are_named():
         algsimp.jax.simplify("x + 1")
     with pytest.raises(algsimp.AlgsimpError, match="mode must be"):
         algsimp.jax.simplify(wasteful, mode="quick")
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b, v: (a @ b).sum(),
+        lambda a, b, v: jnp.trace(a.T @ b),
+        lambda a, b, v: jnp.diag(a @ b),
+        lambda a, b, v: a @ jnp.diag(v) @ b[:, 0],
+        lambda a, b, v: (jnp.eye(64) - jnp.outer(v, v)) @ a,
+        lambda a, b, v: (a @ b)[3],
+    ],
+)
+def test_tensor_algebra(simplify, changes, f):
+    assert_same(simplify(f), f, array(64, 64), array(64, 64, seed=1), array(64))
+    (change,) = changes
+    assert change.cost_after < change.cost_before / 1.5
+
+
+def test_only_jaxs_own_inverse_becomes_a_solve(simplify, changes):
+    a, v = array(16, 16) + 8 * jnp.eye(16), array(16)
+    assert_same(simplify(lambda a, v: jnp.linalg.inv(a) @ v), jnp.linalg.solve, a, v)
+    assert "solve(" in str(changes[0])
+
+    @jax.jit
+    def inv(a):
+        return jnp.cumsum(a, 0)
+
+    assert_same(simplify(lambda a, v: inv(a) @ v), lambda a, v: inv(a) @ v, a, v)
+
+
+def test_the_gradient_of_a_simplified_function_is_cheap_too(simplify):
+    a = array(64, 64)
+    gradient = jax.grad(simplify(lambda a, b: (a @ b).sum()), (0, 1))
+    products = [x for x in primitives(gradient, a, a) if x.primitive.name == "dot_general"]
+    assert all(min(operand.aval.ndim for operand in x.invars) < 2 for x in products)
+
+
+def test_a_precision_is_kept_and_a_sum_never_loses_any(simplify):
+    def precisions(f):
+        equations = primitives(simplify(f), *[array(64, 64, dtype="float32")] * 2)
+        return [x.params["precision"] for x in equations if x.primitive.name == "dot_general"]
+
+    high, highest = (jax.lax.Precision.HIGH,) * 2, (jax.lax.Precision.HIGHEST,) * 2
+    assert precisions(lambda a, b: jnp.matmul(a, b, precision="high").sum()) == [high]
+    assert precisions(lambda a, b: jnp.matmul(a, b, precision="highest")[:2]) == [highest]
+    assert precisions(lambda a, b: (a[:, :, None] * b).sum(1)) == [highest]

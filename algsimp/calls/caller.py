@@ -74,7 +74,7 @@ class Caller:
         if not all(map(is_plain, values)):
             from algsimp.calls.foreign import call_foreign
 
-            outputs = call_foreign(self._outputs, self._read_foreign, values, self._options, must=True)
+            outputs = call_foreign(self._outputs, self._read_foreign, values, self._options)
             return outputs if self._declared.returns_tuple else outputs[0]
         are_scalars = self._takes_arrays and not any(map(np.ndim, values))  # they get a program of their own
         is_declared = bool(self._declared.outputs) and not are_scalars and fits(self._declared, values)

@@ -7,7 +7,7 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,14 @@ from algsimp.ir.program import Program
 
 Axes = tuple[int | None, ...]
 """For each axis of a value, the aligned arguments' axis that it runs along, counted from the end."""
-Pieces = tuple[list[list[Any]], Callable[[Sequence[Any]], Any]]
-"""The arguments of several calls, and the function that joins their results."""
+
+
+class Pieces(NamedTuple):
+    """One call as several."""
+
+    arguments: list[list[Any]]
+    join: Callable[[Sequence[Any]], Any]
+    """Makes one output from that of each call."""
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
@@ -30,28 +36,15 @@ def is_labelled(value: Any) -> bool:
     return _is(value, "pandas", "Series", "DataFrame") or _is(value, "xarray", "DataArray", "Dataset")
 
 
-def aligns_harmlessly(args: Sequence[Any], by_position: bool) -> bool:
-    """Whether aligning them all first is the same as aligning them at each operation.
-
-    pandas fills in NaN, which an operation such as `x > 0` would then turn into a number.
-    """
-    frames = [x for x in args if _is(x, "pandas", "Series", "DataFrame")]
-    for one, other in itertools.combinations(frames, 2):
-        if not all(a.equals(b) for a, b in zip(one.axes[::-1], other.axes[::-1], strict=False)):
-            return False
-    grids = [x for x in args if by_position and _is(x, "xarray", "DataArray", "Dataset")]
-    return all(
-        one.dims == other.dims and all(x.equals(other.indexes.get(k, x)) for k, x in one.indexes.items())
-        for one, other in itertools.combinations(grids, 2)
-    )
-
-
 def is_reindexed(arg: Any, aligned: Any) -> bool:
+    """Whether aligning added labels to the argument, or took some away."""
     return is_labelled(arg) and arg.size != aligned.size
 
 
 @dataclass(frozen=True)
 class Labels:
+    """The shape of the aligned arguments, and a function that labels an array along some of their axes."""
+
     shape: tuple[int, ...]
     wrap: Callable[[Any, Any], Any]
 
@@ -64,6 +57,10 @@ class Labels:
         return self.wrap(array, axes) if fits else array
 
 
+def differ_in_variables(args: Sequence[Any]) -> bool:
+    return len({frozenset(x.data_vars) for x in args if _is(x, "xarray", "Dataset")}) > 1
+
+
 def split_datasets(args: Sequence[Any]) -> Pieces | None:
     """One call for each variable that the datasets share."""
     if not (datasets := [x for x in args if _is(x, "xarray", "Dataset")]):
@@ -73,7 +70,7 @@ def split_datasets(args: Sequence[Any]) -> Pieces | None:
         raise AlgsimpError("the datasets have no variable in common")
     parts = [[x[name] if _is(x, "xarray", "Dataset") else x for x in args] for name in names]
     dataset, attrs = type(datasets[0]), datasets[0].attrs
-    return parts, lambda results: dataset(dict(zip(names, results, strict=True)), attrs=attrs)
+    return Pieces(parts, lambda results: dataset(dict(zip(names, results, strict=True)), attrs=attrs))
 
 
 def split_columns(args: Sequence[Any]) -> Pieces | None:
@@ -88,12 +85,18 @@ def split_columns(args: Sequence[Any]) -> Pieces | None:
         return np.broadcast_to(x, (*x.shape[:-1], len(columns)))[..., k] if np.ndim(x) else x
 
     parts = [[column(x, k) for x in args] for k in range(len(columns))]
-    return parts, lambda results: sys.modules["pandas"].concat(results, axis=1).set_axis(columns, axis=1)
+    pandas = sys.modules["pandas"]
+    return Pieces(parts, lambda results: pandas.concat(results, axis=1).set_axis(columns, axis=1))
 
 
 def align(args: Sequence[Any]) -> tuple[list[Any], Labels]:
-    """The arguments' data, ready to broadcast by position. Raises ValueError if there is none such."""
-    return _align_xarray(args) if any(_is(x, "xarray", "DataArray") for x in args) else _align_pandas(args)
+    """The arguments' data, ready to broadcast by position."""
+    try:
+        return (
+            _align_xarray(args) if any(_is(x, "xarray", "DataArray") for x in args) else _align_pandas(args)
+        )
+    except ValueError as error:
+        raise AlgsimpError(f"the labelled arguments cannot be combined: {error}") from None
 
 
 def _align_xarray(args: Sequence[Any]) -> tuple[list[Any], Labels]:
@@ -139,7 +142,7 @@ def _align_pandas(args: Sequence[Any]) -> tuple[list[Any], Labels]:
         for axis, index in enumerate(indexes[-x.ndim :], -x.ndim):
             x = _reindexed(x, index, axis)
         for dtype in set(x.dtypes) if x.ndim > 1 else [x.dtype]:
-            if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+            if not isinstance(dtype, np.dtype) or dtype.kind not in "biufc":
                 raise ValueError(f"pandas' dtype {dtype} is not supported: use astype(float) first")
         return x.to_numpy()
 
@@ -197,6 +200,7 @@ def output_axes(program: Program, values: Sequence[Any]) -> list[Axes | None]:
 
 
 def _merged(operands: Sequence[Axes]) -> Axes | None:
+    """The axes of operands broadcast together. None if two different ones meet."""
     columns = [set(column) - {None} for column in itertools.zip_longest(*map(reversed, operands))]
     if any(len(column) > 1 for column in columns):
         return None

@@ -209,3 +209,37 @@ def test_jit_gives_a_coordinate_its_own_length():
 def test_columns_of_mixed_dtypes_align_only_with_what_is_read():
     doubled, _ = algsimp.simplify("(d*2, d - s)")(MIXED, pd.Series({"a": 1.0, "c": 2.0}))
     pd.testing.assert_frame_equal(doubled, MIXED * 2)
+
+
+def test_a_frame_of_mixed_dtypes_has_its_own_size():
+    np.testing.assert_allclose(algsimp.simplify("d/d.size")(MIXED), MIXED / 4)
+
+
+def test_a_dataset_keeps_the_variables_that_an_unread_one_lacks():
+    data = xr.Dataset({"p": ("x", [1.0]), "q": ("x", [2.0])})
+    doubled, total = algsimp.simplify("(d*2, d + other)")(data, data[["p"]])
+    xr.testing.assert_identical(doubled, data * 2)
+    xr.testing.assert_identical(total, data + data[["p"]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(trace(a.T @ b), diag(a), diag(b[0]) + eye(6), vecdot(a, b), kron(a[:2], b[:2]))",
+        "(einsum('ij,ik,jk->i', a, b, b[:6]), inv(a[:6]), solve(a[1:], b[0]), logsumexp(a, axis=1), sort(a))",
+    ],
+)
+def test_linear_algebra_and_opaque_calls_on_dask(text):
+    result = algsimp.simplify(text, {"a": A, "b": B})
+    with dask.config.set(scheduler=refuse):
+        lazy = result(da.from_array(A, 3), da.from_array(B, 4))
+    for have, want in zip(dask.compute(*lazy), result(A, B), strict=True):
+        np.testing.assert_allclose(have, want, 1e-10, 1e-12, strict=True)
+
+
+@pytest.mark.parametrize(("text", "x"), [("exp(x) - 1", -50.0), ("1/(1 + exp(-x))", 50.0)])
+def test_a_stable_form_keeps_the_gradient_in_the_tail(text, x):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    algsimp.simplify(text)(x).backward()
+    assert x.grad.item() == pytest.approx(np.exp(-50), rel=1e-12, abs=0)

@@ -20,7 +20,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import algsimp
 from algsimp.compat.compilers.aten import read_graph
-from algsimp.compat.compilers.regions import Region, Settings, improved_regions
+from algsimp.compat.compilers.regions import Region, Settings, plan
 from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.ir.errors import AlgsimpError
 from algsimp.rewrite.rulebook.ruleset import RuleSet
@@ -91,7 +91,7 @@ def _source_digest() -> bytes:
 def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
     """Replaces each region of an ATen graph that has a better form, in place."""
     replaced = False
-    for region in list(improved_regions(read_graph(graph), settings.options)):
+    for region in plan(read_graph(graph), settings.options).regions:
         if region.makes_products_of_sums and _rounds_products_coarsely(region):
             continue
         try:

@@ -94,7 +94,10 @@ def _read(equation: core.JaxprEqn, node_of: Callable[[core.Var], Node]) -> list[
     if equation.effects or equation.ctx.compute_type or equation.ctx.xla_metadata:
         raise UnreadableError
     if name == "jit":
-        return _read_call(equation, _nodes(equation.invars, node_of))
+        results = _read_call(equation, _nodes(equation.invars, node_of))
+        if [Spec(x.shape, x.dtype) for x in results] != [spec_of(x.aval) for x in equation.outvars]:
+            raise UnreadableError
+        return results
     reader, result = _reader(name), spec_of(equation.outvars[0].aval) if equation.outvars else None
     if reader is None or result is None:
         raise UnreadableError
@@ -134,7 +137,7 @@ def _is_call_of(function: Callable[..., Any], equation: core.JaxprEqn) -> bool:
         (own,) = jax.make_jaxpr(function)(*[atom.aval for atom in equation.invars]).eqns
     except (TypeError, ValueError):
         return False
-    return own.params.get("jaxpr") is equation.params["jaxpr"]
+    return str(own.params.get("jaxpr")) == str(equation.params["jaxpr"])
 
 
 def _diagonal(x: Node) -> Node:
@@ -219,8 +222,12 @@ def _dot(
     own = list(range(len(left.shape)))
     shared = dict(zip((*right_summed, *right_batch), (*left_summed, *left_batch), strict=True))
     other = [shared.get(k, len(own) + k) for k in range(len(right.shape))]
-    free = [k for k in (*own, *other) if k not in shared.values()]
-    return linalg.einsum([left, right], [own, other], [*left_batch, *free], True)
+    rows, columns = ([k for k in labels if k not in shared.values()] for labels in (own, other))
+    if len(left_summed) != 1 or len(columns) > 1 or (left_batch and (len(rows), len(columns)) != (1, 1)):
+        return linalg.einsum([left, right], [own, other], [*left_batch, *rows, *columns], True)
+    left = lowered.permuted(left, [*left_batch, *rows, *left_summed])
+    right = lowered.permuted(right, [other.index(k) for k in (*left_batch, *left_summed, *columns)])
+    return build.apply("matmul", left, right)
 
 
 _READERS: dict[str, Callable[..., Node]] = {

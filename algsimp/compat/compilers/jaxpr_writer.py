@@ -11,7 +11,7 @@ import jax
 from jax.extend import core
 
 from algsimp.compat.compilers.jaxpr_reader import HIGHEST, nested, read_graph, variables
-from algsimp.compat.compilers.regions import Region, Settings, improved_regions
+from algsimp.compat.compilers.regions import Region, Settings, plan
 from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.compat.compilers.xla_sharing import computed_once
 from algsimp.ir.errors import AlgsimpError
@@ -28,30 +28,27 @@ def simplified(jaxpr: Any, settings: Settings) -> Any:
     """A jaxpr, closed or not, that computes the same more cheaply. It is the same object if none is found."""
     body = getattr(jaxpr, "jaxpr", jaxpr)
     equations = _live(body.eqns, body.outvars)
-    graph = read_graph(equations, body.outvars)
-    pinned = graph.step_sources() if settings.options.mode != "fast" else set()
+    regions, settled = plan(read_graph(equations, body.outvars), settings.options)
 
     replacements: dict[core.Var, _Replacement] = {}
-    for region in improved_regions(graph, settings.options):
+    for region in regions:
         with contextlib.suppress(AlgsimpError):  # JAX lacks one of the new operators
             replacements |= dict.fromkeys(region.outputs, _Replacement(region, equations))
             settings.tell(region.answer)
 
     new_equations, renamed = [], dict[core.Var, Any]()
     for equation in equations:
-        new_equations.append(_with_operands(equation, renamed))
-        for output in equation.outvars:
-            if output in replacements:
-                new_equations += replacements[output].equations_up_to(output, renamed)
+        entered = (
+            _with_simplified_body(equation, settings) if settled.isdisjoint(equation.outvars) else equation
+        )
+        new_equations.append(_with_operands(entered, renamed))
+        for output in filter(replacements.__contains__, equation.outvars):
+            new_equations += replacements[output].equations_up_to(output, renamed)
     outputs = _renamed(body.outvars, renamed)
-    new_equations = _live(new_equations, outputs)
-    inner = [
-        x if not pinned.isdisjoint(x.outvars) else _with_simplified_body(x, settings) for x in new_equations
-    ]
-    inner = computed_once(inner, outputs)
-    if not replacements and inner == new_equations:
+    new_equations = computed_once(_live(new_equations, outputs), outputs)
+    if not replacements and new_equations == equations:
         return jaxpr
-    body = body.replace(eqns=inner, outvars=outputs)
+    body = body.replace(eqns=new_equations, outvars=outputs)
     return core.ClosedJaxpr(body, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else body
 
 

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any, Generic
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple
 
 from algsimp.answer import Answer
 from algsimp.budget import Budget, as_budget
 from algsimp.calls.compiled import searched
-from algsimp.compat.compilers.fused_patterns import behind_views, pattern_nodes
-from algsimp.compat.compilers.graph import Graph, Operation, UnreadableError, Value
-from algsimp.compat.compilers.lowered import FLOATS
+from algsimp.compat.compilers.fused_patterns import pattern_nodes
+from algsimp.compat.compilers.graph import Graph, Value
+from algsimp.compat.compilers.reading import Reading
 from algsimp.ir import shapes
-from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
+from algsimp.ir.errors import AlgsimpTypeError
 from algsimp.ir.interpret import evaluate_nodes
-from algsimp.ir.node import Node, substitute, variable, walk
-from algsimp.ir.program import Program, Spec
+from algsimp.ir.node import Node, walk
+from algsimp.ir.program import Program
 from algsimp.options import Options
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write import report
@@ -60,7 +59,10 @@ class Settings:
         """Checks the options that both front ends take."""
         if not (report is None or callable(report)):
             raise AlgsimpTypeError(f"report must be a function, such as print, not {report!r}")
-        options = Options(mode, RuleSet.of(rules), "kernel", as_budget(budget), unconditional=True)
+        limits = as_budget("low" if budget is None else budget)
+        options = Options(
+            mode, RuleSet.of(rules), "kernel", limits, unconditional=True, usual_magnitudes=True
+        )
         return Settings(options, report)
 
     def tell(self, answer: Answer) -> None:
@@ -90,21 +92,36 @@ class Region(Generic[Value]):
         return has_sum and not products(after) <= products(before)
 
 
-def improved_regions(graph: Graph[Value], options: Options) -> Iterator[Region[Value]]:
-    """The regions worth replacing. They leave out what feeds a step, and the compiler's own patterns."""
+class Plan(NamedTuple, Generic[Value]):
+    regions: list[Region[Value]]
+    """Those that are worth replacing."""
+    settled: set[Value]
+    """The values that were searched or must keep their bits. Others may come from code worth entering."""
+
+
+def plan(graph: Graph[Value], options: Options) -> Plan[Value]:
+    """Searches each region. What feeds a step, and the compiler's own patterns, are in none."""
     pinned = graph.step_sources() if options.mode != "fast" else set()
     kept = {operation for operation in graph.operations if not pinned.isdisjoint(operation.results)}
-    reading = _Reading(graph, kept, options.mode == "exact")
+    reading = Reading(graph, kept, options.mode == "exact")
     if patterns := pattern_nodes(walk(reading.nodes.values())):
         kept.update(x for x, nodes in reading.made.items() if not patterns.isdisjoint(nodes))
-        reading = _Reading(graph, kept, options.mode == "exact")
+        reading = Reading(graph, kept, options.mode == "exact")
+    regions = []
     for outputs in reading.components():
         inputs, program = reading.program(outputs)
-        if sum(bool(node.args) and not node.operator.view for node in program.nodes()) < 2:
-            continue
-        answer = searched(program, options)
-        if _is_better(answer, options) and _reads_nothing_new(answer):
-            yield Region(answer, inputs, outputs)
+        if sum(map(_can_be_rewritten, program.nodes())) > 1:
+            answer = searched(program, options)
+            if _is_better(answer, options) and _reads_nothing_new(answer):
+                regions.append(Region(answer, inputs, outputs))
+    return Plan(regions, pinned.union(*[operation.results for operation in reading.made]))
+
+
+def _can_be_rewritten(node: Node) -> bool:
+    """Whether it computes something, or leaves out or repeats elements."""
+    if not node.operator.view:
+        return bool(node.args)
+    return shapes.nominal_size(node.shape) != shapes.nominal_size(node.args[0].shape)
 
 
 def _is_better(answer: Answer, options: Options) -> bool:
@@ -123,103 +140,3 @@ def _reads_nothing_new(answer: Answer) -> bool:
     before, after = answer.original.outputs, answer.program.outputs
     read = evaluate_nodes(before + after, inputs_read)
     return all(read[new] <= read[old] for old, new in zip(before, after, strict=True))
-
-
-class _Reading(Generic[Value]):
-    """A node for each value that can be read. A value that cannot be is an input to those that use it."""
-
-    def __init__(
-        self, graph: Graph[Value], kept: Container[Operation[Value]], elementwise_only: bool
-    ) -> None:
-        self._graph, self._elementwise_only = graph, elementwise_only
-        self.nodes: dict[Value, Node] = {}
-        self.made: dict[Operation[Value], list[Node]] = {}
-        """The nodes that each operation that was read adds to those of its operands."""
-        self._inputs: dict[Node, Value] = {}
-        self._varies: dict[Node, bool] = {}
-        for operation in graph.operations:
-            try:
-                self._read(operation, only_if_constant=operation in kept)
-            except AlgsimpError:
-                continue
-        self._producers = {value: operation for operation in self.made for value in operation.results}
-
-    def _node(self, value: Value) -> Node:
-        if value not in self.nodes:
-            if (spec := self._graph.spec(value)) is None:
-                raise UnreadableError
-            node = self.nodes[value] = variable(f"v{len(self._inputs)}", spec.dtype, spec.shape)
-            self._inputs[node], self._varies[node] = value, True
-        return self.nodes[value]
-
-    def _read(self, operation: Operation[Value], only_if_constant: bool) -> None:
-        is_constant = all(x in self.nodes and not self._varies[self.nodes[x]] for x in operation.operands)
-        if operation.read is None or (only_if_constant and not is_constant):
-            return
-        results = operation.read(self._node)
-        if not (is_constant or all(node.dtype in FLOATS for node in results)):
-            return
-        operands = {self.nodes[x] for x in operation.operands if x in self.nodes}
-        made = [node for node in walk(results, stop=operands) if node not in operands]
-        if self._elementwise_only and any(
-            node.operator.kind not in ("leaf", "elementwise", "layout") for node in made
-        ):
-            return  # written out again, a sum might be added in another order
-        evaluate_nodes(results, lambda _, operands: any(operands), self._varies, keep=True)
-        self.nodes.update(zip(operation.results, results, strict=True))
-        self.made[operation] = made
-
-    def components(self) -> list[list[Value]]:
-        """The values to compute, in groups that share no work with each other."""
-        outputs = self._outputs()
-        groups: dict[Node, list[Node]] = {}
-        for node in walk(self.nodes[value] for value in outputs):
-            if not self._is_computed(node):
-                continue
-            joined = {id(group): group for arg in node.args if (group := groups.get(arg))}
-            largest, *others = sorted(joined.values(), key=len, reverse=True) or [[]]
-            for member in (node, *[member for group in others for member in group]):
-                largest.append(member)
-                groups[member] = largest
-        components = collections.defaultdict(list)
-        for value in outputs:
-            components[id(groups[self.nodes[value]])].append(value)
-        return list(components.values())
-
-    def _is_computed(self, node: Node) -> bool:
-        return self._varies[node] and behind_views(node).op != "input"
-
-    def _outputs(self) -> list[Value]:
-        """The computed values that something outside the regions needs, in the graph's order.
-
-        A view stays with the compiler, and its base is the output, so that what shares memory still does.
-        The exception is a part that is all that is needed of its base, since only that part need be computed.
-        """
-        unread = [x for x in self._graph.operations if x not in self.made]
-        parts = collections.defaultdict(set)
-        for value in (*self._graph.outputs, *[value for x in unread for value in x.operands]):
-            if value in self._producers and self._is_computed(self.nodes[value]):
-                base, part = self._base_and_part(value)
-                parts[base].add(part)
-        outputs = {needed.pop() if len(needed) == 1 else base for base, needed in parts.items()}
-        return [value for value in self._producers if value in outputs]
-
-    def _base_and_part(self, value: Value) -> tuple[Value, Value]:
-        """The value that this is a view of, and the last view on the way that leaves elements out."""
-        parts = []
-        while len(operands := self._producers[value].operands) == 1 and operands[0] in self._producers:
-            view, viewed = self.nodes[value], self.nodes[operands[0]]
-            if behind_views(view) is not behind_views(viewed):
-                break
-            if shapes.nominal_size(view.shape) < shapes.nominal_size(viewed.shape):
-                parts.append(value)
-            value = operands[0]
-        return value, parts[0] if parts else value
-
-    def program(self, outputs: Sequence[Value]) -> tuple[list[Value], Program]:
-        """The inputs that `outputs` read, and their program. Equal layers of a model give equal programs."""
-        roots = [self.nodes[value] for value in outputs]
-        leaves = sorted((x for x in walk(roots) if x.op == "input"), key=lambda x: int(x.name[1:]))
-        renamed = {leaf: variable(f"x{k}", leaf.dtype, leaf.shape) for k, leaf in enumerate(leaves)}
-        specs = {node.name: Spec(node.shape, node.dtype) for node in renamed.values()}
-        return [self._inputs[leaf] for leaf in leaves], Program(specs, substitute(roots, renamed), True)

@@ -15,7 +15,8 @@ from algsimp.read.trace.foreign import Foreign, Unwrapped
 
 _REDUCTIONS = ("sum", "mean", "prod", "max", "min")
 _REDUCTION_KEYWORDS = {"axis", "keepdims"}
-_OF_ARRAYS = (operator.matmul, np.matmul, np.where, np.clip, np.outer, np.trace)
+_PRODUCTS = (operator.matmul, np.matmul)
+_OF_ARRAYS = (*_PRODUCTS, np.where, np.clip, np.outer, np.trace)
 """Functions that are recorded when they are given arrays and numbers alone."""
 
 
@@ -67,6 +68,8 @@ def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any])
         )
     if not is_known or not all(map(_is_operand, arrays)) or (function is np.where and len(args) != 3):
         return None
+    if function in _PRODUCTS and any(operands.is_number(x) or operands.dtype_of(x).kind != "f" for x in args):
+        return None  # Dask widens a product of integers
     data = [operand(x) if owns(x) and not operands.is_pending(x) else x for x in arrays]
     return Unwrapped(function, [*data, *args[len(arrays) :]], keywords, _CHUNKED)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from algsimp.ir.node import DType, Node
+from algsimp.ir.node import DType
+from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.foreign import Wrapper
 
 Function = Callable[..., Any]
@@ -25,19 +26,9 @@ OPERATORS = ARITHMETIC | COMPARISONS | LOGIC | ROUNDED_DIVISIONS | {operator.pow
 _PYTHON_NUMBERS = (bool, int, float)
 
 
-class _Term(Protocol):
-    node: Node
-
-
-class Pending(Protocol):
-    """The result of a recorded operation, which has not been computed yet."""
-
-    term: _Term
-    wrapper: Wrapper | None
-
-
-def is_pending(value: object) -> TypeGuard[Pending]:
-    return hasattr(type(value), "term")
+def is_pending(value: object) -> TypeGuard[LazyArray]:
+    """Whether it is the result of a recorded operation, and has not been computed yet."""
+    return type(value) is LazyArray
 
 
 def wrapper_of(value: object) -> Wrapper | None:
