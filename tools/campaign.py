@@ -25,10 +25,12 @@ import algsimp
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Spec
 from algsimp.read.text.reader import read_text
-from algsimp.testing.generate import Example, random_program, random_specs
+from algsimp.testing.generate import DTYPES, Example, random_program, random_specs
+from algsimp.testing.tensor_programs import random_tensor_program
 from tools.referee import Fault, first_fault
 
 MODES = ("safe", "safe", "safe", "exact", "fast")
+_DTYPES = (*DTYPES, "complex128", "complex128", "complex64")
 _PATIENCE_SECONDS = 120
 
 Outcome = tuple[int, list[str], tuple[str, str] | None]
@@ -36,10 +38,12 @@ Outcome = tuple[int, list[str], tuple[str, str] | None]
 
 
 @functools.lru_cache(maxsize=1)
-def case(seed: int) -> tuple[Example, str, int]:
+def case(seed: int, tensors: bool = False) -> tuple[Example, str, int]:
     """A program, its mode, and how long its named extents get: now and then, long enough for threads."""
     random = Random(seed)
-    inputs = random_specs(random, "xyzw"[: random.randint(1, 4)])
+    if tensors:
+        return random_tensor_program(random, random.choice((2, 3, 3, 4))), random.choice(MODES), 67
+    inputs = random_specs(random, "xyzw"[: random.randint(1, 4)], _DTYPES)
     example = random_program(random, inputs, random.choice((2, 3, 4, 6, 10)))
     one_axis = all(len(spec.shape) <= 1 for spec in inputs.values()) and "None" not in example.text
     return example, random.choice(MODES), 30_011 if one_axis and random.random() < 0.02 else 67
@@ -94,9 +98,9 @@ def _listing(example: Example) -> str:
     return f"{example.text}\ninputs: " + ", ".join(f"{name}: {spec}" for name, spec in example.inputs.items())
 
 
-def trial(seed: int, calls: bool) -> tuple[str, str] | None:
+def trial(seed: int, calls: bool, tensors: bool = False) -> tuple[str, str] | None:
     """The kind of the fault, if there is one, and an account of its smallest form."""
-    example, mode, long = case(seed)
+    example, mode, long = case(seed, tensors)
     if (first := first_fault(example, mode, seed, calls=calls, long=long)) is None:
         return None
 
@@ -115,23 +119,23 @@ def trial(seed: int, calls: bool) -> tuple[str, str] | None:
     return f"{part}, {mode}: {kind}", f"{_listing(example)}\n{answer}{message}"
 
 
-def _outcome(kernels: float, seed: int) -> Outcome:
-    (example, mode, _), calls = case(seed), Random(f"call {seed}").random() < kernels
+def _outcome(kernels: float, tensors: bool, seed: int) -> Outcome:
+    (example, mode, _), calls = case(seed, tensors), Random(f"call {seed}").random() < kernels
     dtypes = {str(spec.dtype) for spec in example.inputs.values()}
-    return seed, ["programs", mode, *["called"] * calls, *dtypes], trial(seed, calls)
+    return seed, ["programs", mode, *["called"] * calls, *dtypes], trial(seed, calls, tensors)
 
 
-def outcomes(seeds: range, kernels: float) -> Iterator[Outcome]:
+def outcomes(seeds: range, kernels: float, tensors: bool) -> Iterator[Outcome]:
     """The trials run in another process, so that a crash or a hang is one more fault."""
     while seeds:
         with multiprocessing.Pool(1, faulthandler.enable) as pool:
-            results = pool.imap(functools.partial(_outcome, kernels), seeds)
+            results = pool.imap(functools.partial(_outcome, kernels, tensors), seeds)
             while seeds:
                 seed, seeds = seeds[0], seeds[1:]
                 try:
                     yield results.next(_PATIENCE_SECONDS)
                 except multiprocessing.TimeoutError:
-                    example, mode, _ = case(seed)
+                    example, mode, _ = case(seed, tensors)
                     yield seed, ["programs", mode], (f"crash or hang, {mode}: {seed}", _listing(example))
                     break
 
@@ -141,13 +145,16 @@ def main() -> int:
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many programs")
     parser.add_argument("--kernels", type=float, default=0.25, help="the share of them that are also called")
+    parser.add_argument("--tensors", action="store_true", help="draw products, sums, diagonals and slices")
     parser.add_argument("--faults", type=int, default=100, help="stop after this many faults")
     options = parser.parse_args()
     counts: Counter[str] = Counter()
     kinds: Counter[str] = Counter()
     seeds = range(options.start, options.start + options.count)
     with contextlib.suppress(KeyboardInterrupt):
-        for seed, labels, fault in tqdm(outcomes(seeds, options.kernels), total=len(seeds), disable=None):
+        for seed, labels, fault in tqdm(
+            outcomes(seeds, options.kernels, options.tensors), total=len(seeds), disable=None
+        ):
             counts.update(labels)
             if fault:
                 kind, account = fault

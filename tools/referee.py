@@ -45,7 +45,7 @@ def sample(
     ends of the ranges. Wide ones have any ordinary magnitude. Speckled arrays have one value of the sort that
     fills hostile ones: NaN, infinite, extreme or out of range.
     """
-    literals = [x.number for x in program.nodes() if x.number is not None and abs(x.number) < 1e6]
+    literals = [x.number.real for x in program.nodes() if x.number is not None and abs(x.number) < 1e6]
     shared = np.array(
         [0.0, -0.0, 1, -1, 2, *random.uniform(-3, 3, 2), *literals, *np.negative(literals, dtype=float)]
     )
@@ -62,7 +62,7 @@ def sample(
             places = random.integers(x.size, size=1 if flavour == "speckled" else 1 + x.size // 4)
             odd = (
                 [*extremes(spec.dtype), 1, -1, -3, 7]
-                if spec.dtype.kind == "f"
+                if spec.dtype.kind in "fc"
                 else [*limits(Spec((), spec.dtype)), 0]
             )
             x[places] = random.choice(np.array(odd, spec.dtype), len(places))
@@ -71,6 +71,10 @@ def sample(
 
 
 def _values(spec: Spec, flavour: str, shared: Array, size: int, random: np.random.Generator) -> Array:
+    if spec.dtype.kind == "c":
+        part = Spec((), np.finfo(spec.dtype).dtype)
+        pairs = np.stack([_values(part, flavour, shared, size, random) for _ in range(2)], axis=-1)
+        return pairs.view(spec.dtype)[:, 0].copy()
     low, high = limits(spec)
     if spec.dtype.kind != "f":
         ends = (low, high) if flavour == "wide" else (max(low, min(-9, high)), min(high, max(9, low + 1)))
@@ -127,7 +131,7 @@ def _trials(
         arrays = sample(example, program, flavour, np.random.default_rng([seed, k]), extent)
         try:
             samples[flavour] = _Sample(written, arrays, program, mode)
-        except (ValueError, IndexError, TypeError):  # an extent or a rank turned out too small
+        except (ValueError, IndexError, TypeError):  # an extent is too small, or a matrix singular
             continue
     result = algsimp.simplify(*example, mode=mode)
     yield "text", lambda: ""
@@ -186,7 +190,7 @@ class _Sample:
     def _may_flip_a_step(self) -> bool:
         """`fast` may round what feeds a step differently. Then only shapes and dtypes can be checked."""
         steps = [x for x in self.program.nodes() if _is_step(x) or x.op == "arctan2"]
-        return any(arg.args and arg.dtype.kind == "f" for step in steps for arg in step.args)
+        return any(arg.args and arg.dtype.kind in "fc" for step in steps for arg in step.args)
 
     def run(self, function: Callable[..., Any], judge: Judge) -> str:
         before = [x.tobytes() for x in self.arrays.values()]
@@ -213,4 +217,4 @@ def _is_curve(node: Node) -> bool:
 
 
 def _is_step(node: Node) -> bool:
-    return node.operator.step or (node.op == "astype" and node.dtype.kind != "f")
+    return node.operator.step or (node.op == "astype" and node.dtype.kind not in "fc")

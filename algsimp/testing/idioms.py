@@ -82,7 +82,7 @@ def _listed(text: str) -> list[str]:
 
 def _every_operator() -> list[str]:
     return [
-        f"{op.name}({', '.join(slots[: op.arity])})"
+        f"{op.path if op.special else op.name}({', '.join(slots[: op.arity])})"
         for op in ELEMENTWISE
         for slots in ("ABC", "XYX")
         if op.name != "power"
