@@ -5,6 +5,7 @@ import pytest
 import algsimp
 from algsimp import AlgsimpError, research
 from algsimp.ir.printer import program_text
+from algsimp.research import RuleSet
 from algsimp.research.checks.proofs import prove
 from algsimp.rewrite.rulebook.grammar import parse_rules
 
@@ -71,8 +72,18 @@ def test_a_derivation_needs_its_conditions():
     assert not verdict("real a: abs(x)**2 -> x**2", alongside=others).derived_by
 
 
-def test_every_shipped_rule_passes():
-    assert research.check(seconds=0).passed
+@pytest.mark.parametrize("family", RuleSet.of().families)
+def test_a_sample_of_each_shipped_family_passes(family):
+    """Each rule is tested at its tier elsewhere. This takes every kind of rule through the whole check."""
+    assert research.check(RuleSet(RuleSet.of(family).rules[::8]), seconds=0).passed
+
+
+def test_a_defined_operator_is_proved_and_measured():
+    rules = "define cube(x) = x*x*x\nreal merge: cube(x)*cube(y) -> cube(x*y)\n"
+    corpus = {"program": "cube(a)*cube(b)"}
+    assert research.check(rules, seconds=30)["merge"].verdict == "proved"
+    assert research.stats(corpus, rules).rules[0].credited == 1
+    assert research.ablate(corpus, rules, by="rule", workers=1).effects[0].dearer == 1
 
 
 def test_a_false_rule_does_not_slip_through_simplify():

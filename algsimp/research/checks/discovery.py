@@ -111,7 +111,7 @@ def discover(
     if matching and corpus is None:
         raise AlgsimpError("only a corpus can tell which rules match")
     operators = _operators(operators)
-    trial = _Trial([] if corpus is None else read_corpus(corpus).cases, base, settings, progress)
+    trial = _Trial([] if corpus is None else read_corpus(corpus, rules).cases, base, settings, progress)
     terms = Terms(operators, variables, constants, size)
     lefts = dict.fromkeys([*terms.terms, *terms.cuts(trial.answers, 2 * size)])
     candidates = _candidates(terms, sorted(lefts, key=lambda term: (len(walk([term])), weight(term))))

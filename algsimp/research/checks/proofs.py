@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 
 import sympy
 
+from algsimp.ir.defined import inlined
 from algsimp.ir.node import BOOL, Node, substitute, variable, walk
 from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.write.sympy.expressions import to_sympy
@@ -34,8 +36,11 @@ class _OutOfTime(BaseException):
 
 def prove(rule: Rule, seconds: float) -> bool:
     """False means only that no proof was found. SymPy knows nothing of bits, wrap-around or axes."""
-    parts = walk([rule.left, rule.right])
-    reduces = any(node.operator.kind == "reduction" for node in parts)
+    left, right = inlined([rule.left, rule.right])
+    rule, parts = dataclasses.replace(rule, left=left, right=right), walk([left, right])
+    reduces = any(node.operator.kind not in ("leaf", "elementwise") for node in parts)
+    if "c" in rule.kinds or any(node.is_complex for node in parts):
+        return False  # the symbols below are real
     is_logic = all(node.dtype == BOOL for node in parts)
     if not is_logic and (rule.tier == "exact" or "f" not in rule.kinds or reduces):
         return False

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import functools
 import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,15 @@ from algsimp.budget import as_budget
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
+from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import read_text
 from algsimp.research.corpora.fpcore import read_fpcore
 from algsimp.rewrite.cost import as_cost_model
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 _IN_FOLDERS = (".jsonl", ".ndjson", ".fpcore", ".txt", ".py")
 
+_Read = Callable[..., Program]
 _INPUT_KEYS = ("shape", "dtype", "range", "value")
 
 
@@ -67,14 +71,19 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def read_corpus(source: Any) -> Corpus:
-    """From a file, a folder, a `Case`, a dict like a line of JSON Lines, or a list of these."""
+def read_corpus(source: Any, rules: Any = None) -> Corpus:
+    """From a file, a folder, a `Case`, a dict like a line of JSON Lines, or a list of these.
+
+    Its programs may use the operators that `rules` defines.
+    """
     if isinstance(source, Corpus):
         return source
+    defined = read_definitions(RuleSet.of(rules).definitions)
+    read = functools.partial(read_text, released=True, defined=defined)
     is_many = isinstance(source, Iterable) and not isinstance(source, str | Mapping)
     corpus, seen = Corpus(), Counter[str]()
     for item in source if is_many else [source]:
-        for name, found in _entries(item):
+        for name, found in _entries(item, read):
             while seen[unique := f"{name} ({seen[name]})" if seen[name] else name]:
                 seen[name] += 1
             seen[unique] += 1
@@ -88,21 +97,21 @@ def read_corpus(source: Any) -> Corpus:
     return corpus
 
 
-def _entries(item: Any) -> Iterator[tuple[str, Case | str]]:
+def _entries(item: Any, read: _Read) -> Iterator[tuple[str, Case | str]]:
     if isinstance(item, Case | Mapping):
-        case = item if isinstance(item, Case) else _from_record(item, "case")
+        case = item if isinstance(item, Case) else _from_record(item, "case", read)
         yield case.id, case
     elif not isinstance(item, str | os.PathLike):
         raise AlgsimpError(f"a corpus is made of files, folders, cases and dicts, not {item!r}")
     elif os.path.isdir(item):
         for path in sorted(Path(item).rglob("*")):
             if path.suffix.lower() in _IN_FOLDERS and path.is_file() and not path.name.startswith("."):
-                yield from _from_file(path)
+                yield from _from_file(path, read)
     else:
-        yield from _from_file(Path(item))
+        yield from _from_file(Path(item), read)
 
 
-def _from_file(path: Path) -> Iterator[tuple[str, Case | str]]:
+def _from_file(path: Path, read: _Read) -> Iterator[tuple[str, Case | str]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
@@ -114,7 +123,7 @@ def _from_file(path: Path) -> Iterator[tuple[str, Case | str]]:
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 try:
-                    case = _from_record(json.loads(line), f"{path.stem}:{number}")
+                    case = _from_record(json.loads(line), f"{path.stem}:{number}", read)
                 except json.JSONDecodeError as error:
                     raise AlgsimpError(
                         f"{path}:{number}: expected one JSON object a line: {error.msg}"
@@ -123,16 +132,16 @@ def _from_file(path: Path) -> Iterator[tuple[str, Case | str]]:
                     raise AlgsimpError(f"{path}:{number}: {error}") from None
                 yield case.id, case
     else:
-        yield path.stem, Case(path.stem, read_text(text, filename=str(path), released=True))
+        yield path.stem, Case(path.stem, read(text, filename=str(path)))
 
 
-def _from_record(record: Any, default_id: str) -> Case:
+def _from_record(record: Any, default_id: str, read: _Read) -> Case:
     if not (isinstance(record, Mapping) and isinstance(record.get("program"), str)):
         raise AlgsimpError('a case is an object with the text of a "program"')
     if not isinstance(inputs := record.get("inputs") or {}, Mapping):
         raise AlgsimpError('"inputs" must be an object, keyed by name')
     specs = {name: _spec(name, declared) for name, declared in inputs.items()}
-    program = read_text(record["program"], specs, record.get("constants"), released=True)
+    program = read(record["program"], specs, record.get("constants"))
     return Case(str(record.get("id", default_id)), program, Options(record.get("mode") or "safe").mode)
 
 

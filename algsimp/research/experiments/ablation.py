@@ -55,7 +55,7 @@ def ablate(
         timeout: Seconds after which a task counts as hung.
         settings: `simplify`'s mode, cost, budget and extractor.
     """
-    cases, base, settings = read_corpus(corpus), RuleSet.of(rules), checked_settings(settings)
+    cases, base, settings = read_corpus(corpus, rules), RuleSet.of(rules), checked_settings(settings)
     if not timeout > 0 or (workers is not None and workers < 1):
         raise AlgsimpError("the timeout and the number of workers must be positive")
     variants = {"other set": RuleSet.of(against)} if against is not None else _leaving_out(base, by, only)

@@ -13,6 +13,7 @@ import numpy as np
 
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.contract.probes import Probes, is_call
+from algsimp.ir.defined import inlined
 from algsimp.ir.formulas import evaluate_formula
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Array, Node, walk
@@ -33,6 +34,7 @@ _ARITHMETIC = {"divide": operator.truediv, "power": _MP.power}
 @np.errstate(all="ignore")
 def bits_of_error(original: Program, answer: Program) -> float:
     """The mean of log2(1 + ULPs) over the probe points at which the true result is a finite float."""
+    original, answer = (x.with_outputs(inlined(x.outputs)) for x in (original, answer))
     probes, truths = _reference(tuple(original.inputs.items()), original.outputs)
     values, bits = _as_numpy(answer.outputs, probes), []
     for node, truth in zip(answer.outputs, truths, strict=True):

@@ -106,7 +106,7 @@ class Stats:
 
 def stats(corpus: Any, rules: Any = None, *, progress: bool | None = None, **settings: Any) -> Stats:
     """Simplifies each case of a corpus. `settings` are `simplify`'s mode, cost, budget and extractor."""
-    cases, chosen, settings = read_corpus(corpus), RuleSet.of(rules), checked_settings(settings)
+    cases, chosen, settings = read_corpus(corpus, rules), RuleSet.of(rules), checked_settings(settings)
     by_name = {rule.name: RuleStats(rule.name, rule.family, is_idle=rule.is_idle) for rule in chosen.rules}
     credited, reasons, sizes, started = Counter[str](), Counter[str](), [], time.perf_counter()
     for case in progress_bar("stats", progress, cases, unit="case"):
