@@ -20,6 +20,7 @@ Reduced = tuple[Callable[..., Any], tuple[int, str, Mapping[str, Any]]]
 _CONSTRUCTORS = {
     "Answer": "algsimp.answer:Answer",
     "Budget": "algsimp.budget:Budget",
+    "DefinedOperator": "algsimp.read.text.definitions:last_operator",
     "Jitted": "algsimp.lazy.jitted:Jitted",
     "Lambdified": "algsimp.compat.lambdify:Lambdified",
     "Node": "algsimp.ir.program:_only_output",

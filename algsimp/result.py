@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from algsimp import migration
 from algsimp.answer import Answer
 from algsimp.ir import shapes
-from algsimp.ir.defined import inlined
 from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
 from algsimp.ir.printer import name_all_work, name_if_shorter
 from algsimp.ir.program import Program, Spec
@@ -188,9 +187,7 @@ class Result:
         return to_onnx(self.program)
 
     def __reduce__(self) -> Reduced:
-        original = self.answer.original.with_outputs(inlined(self.answer.original.outputs))
-        # A call searches again, and gets its own guard.
-        answer = dataclasses.replace(self.answer, original=original, guard=None, with_definitions=None)
+        answer = dataclasses.replace(self.answer, guard=None)  # a call searches again, and gets its own
         return reduced(
             "Result",
             answer=answer,

@@ -7,12 +7,18 @@ from dataclasses import dataclass, field
 
 from algsimp.ir.node import Node, transform, walk
 from algsimp.ir.ops.record import Operator
+from algsimp.pickling import Reduced, reduced
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DefinedOperator(Operator):
     body: Callable[..., Node] = field(kw_only=True)
     """Builds what it computes from its operands."""
+    lines: tuple[str, ...] = field(kw_only=True)
+    """The `define` lines that it rests on, with its own last."""
+
+    def __reduce__(self) -> Reduced:
+        return reduced("DefinedOperator", lines=self.lines)
 
 
 def inlined(roots: Iterable[Node]) -> tuple[Node, ...]:

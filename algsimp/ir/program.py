@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from algsimp.ir import shapes
+from algsimp.ir.defined import DefinedOperator
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import DType, Node, checked_dtype, constant, make, variable, walk
 from algsimp.ir.shapes import Dim, Shape
@@ -102,7 +103,11 @@ class Program:
         # Flat, since pickle recurses and nodes must be interned again.
         place = {node: k for k, node in enumerate(self.nodes())}
         rows = [
-            (node.op, node.value if node.op == "constant" else node.attrs, [place[arg] for arg in node.args])
+            (
+                node.operator if isinstance(node.operator, DefinedOperator) else node.op,
+                node.value if node.op == "constant" else node.attrs,
+                [place[arg] for arg in node.args],
+            )
             for node in place
         ]
         outputs = [place[out] for out in self.outputs]

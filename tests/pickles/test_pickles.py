@@ -103,3 +103,9 @@ def test_a_pickle_names_only_the_loader_and_public_names():
 def test_a_later_format_is_refused():
     with pytest.raises(AlgsimpError, match="upgrade"):
         pickling.load(pickling.VERSION + 1, "Spec", {})
+
+
+def test_a_defined_operator_keeps_its_name():
+    rules = "define sq(x) = x*x\ndefine cube(x) = sq(x)*x\nreal merge: cube(x)*cube(y) -> cube(x*y)\n"
+    result = pickle.loads(pickle.dumps(algsimp.simplify("cube(a)*cube(b)", rules=rules)))
+    assert (str(result), result(2.0, 3.0)) == ("cube(a*b)", 216)

@@ -43,6 +43,8 @@ class Definition:
             raise AlgsimpError(f"the variable {unbound[0]} is unbound: it is not a parameter of {name}")
         if program.returns_tuple:
             raise AlgsimpError(f"the body of {name} is one expression")
+        earlier = dict.fromkeys(line for definition in known.values() for line in definition.lines)
+        self.lines: tuple[str, ...] = (*earlier, f"define {name}({', '.join(parameters)}) = {text}")
         self._steps = parse(text)
         self._typed_bodies: dict[DType, Node] = {}
         order = walk(inlined(program.outputs))
@@ -65,6 +67,7 @@ class Definition:
                 rounds=True,
                 keeps_nan=all(part.keeps_nan for part in parts),
                 body=self._body,
+                lines=self.lines,
             )
 
     def __call__(self, *operands: Operand) -> Node:
@@ -122,6 +125,11 @@ def read_definitions(lines: Iterable[str]) -> dict[str, Definition]:
         if known.setdefault(name, definition) is not definition:
             raise AlgsimpError(f"{name} is already defined differently")
     return known
+
+
+def last_operator(lines: Iterable[str]) -> DefinedOperator | None:
+    """The operator that the last of the lines defines. This is how a pickle finds it again."""
+    return list(read_definitions(lines).values())[-1]._operator
 
 
 @functools.cache

@@ -185,7 +185,7 @@ class _Journal:
 
 
 def _set_key(rules: RuleSet) -> str:
-    return _digest([(rule.family, rule.text) for rule in rules.rules], sorted(rules.steps))
+    return _digest([(rule.family, rule.text) for rule in rules.rules], sorted(rules.steps), rules.definitions)
 
 
 @functools.cache
