@@ -88,10 +88,15 @@ def _without_one_operation(text: str) -> Iterator[str]:
     lines = text.splitlines()
     for node in ast.walk(ast.parse(text)):
         for child in ast.iter_child_nodes(node) if isinstance(node, ast.expr) else ():
-            if isinstance(child, ast.expr) and not isinstance(child, ast.Constant | ast.Slice):
+            if isinstance(child, ast.expr) and not _is_literal_or_index(child):
                 line, row = lines[node.lineno - 1], node.lineno - 1
                 shorter = f"{line[: node.col_offset]}({ast.unparse(child)}){line[node.end_col_offset :]}"
                 yield ast.unparse(ast.parse("\n".join([*lines[:row], shorter, *lines[row + 1 :]])))
+
+
+def _is_literal_or_index(node: ast.expr) -> bool:
+    parts = node.elts if isinstance(node, ast.Tuple) else [node]
+    return any(isinstance(part, ast.Constant | ast.Slice) for part in parts)
 
 
 def _listing(example: Example) -> str:

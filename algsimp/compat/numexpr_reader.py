@@ -7,6 +7,7 @@ a Python float is a float64, and an integer that meets a float32 becomes one.
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -204,13 +205,14 @@ _BESIDE_NUMPY: dict[str, Callable[..., Any]] = {
     "imag": np.imag,
     "int": int,
     "keep": lambda x: x,
+    "len": len,
     "real": np.real,
 }
 
 
 def _implementation(name: str) -> Any:
     if "." in name:
-        return opaque.resolve(f"numpy.{name}" if name.startswith("linalg.") else name)
+        return opaque.resolve(f"numpy.{name}" if name.startswith("linalg.") else re.sub(r"^np\.", "numpy.", name))
     if found := _BESIDE_NUMPY.get(name) or vars(np).get(name) or vars(np.linalg).get(name):
         return found
     return scipy_special(OPERATORS[name].special if name in OPERATORS else name)
