@@ -11,6 +11,7 @@ import numpy as np
 
 import algsimp
 from algsimp.kernel.call.runner import compile_program
+from algsimp.rewrite.passes.search import search
 from bench.cases import Case, Reference, declared, workloads
 from bench.compilers import PEERS
 from bench.measure import (
@@ -188,7 +189,8 @@ def guard(cases: Sequence[Case]) -> Iterator[Table]:
 
 
 def _time_guard(case: Case) -> Row:
-    answer = case.simplify(cost="kernel").answer
+    result = case.simplify(cost="kernel")
+    answer = search(result.answer.original, result.options)  # a result keeps no guard
     clean, holed = case.sample(), case.sample()
     largest = max(holed, key=np.size)
     if largest.ndim and largest.dtype.kind == "f":
