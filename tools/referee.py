@@ -159,6 +159,9 @@ class _Sample:
         self.as_read = interpret(program, arrays)
 
     def bit_for_bit(self, output: int, have: Array) -> Array:
+        if any(node.is_complex and node.args and not node.shape for node in self.program.nodes()):
+            # NumPy itself rounds a complex product one way for scalars, and another for 0-d arrays.
+            return self.rounding.explains(output, have)
         return same_bits(self.rounding.wanted[output], have)
 
     def as_conditioned(self, output: int, have: Array) -> Array:
