@@ -46,6 +46,8 @@ class Stabiliser(DirectPass):
         super().__init__(context, facts)
         self._rules = _matcher(context.rules, context.unconditional)
         self._may_assume = may_assume
+        self._settled: set[Node] = set()
+        """The nodes that no rule changes."""
         self.conditions: list[Node] = []
 
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
@@ -69,7 +71,10 @@ class Stabiliser(DirectPass):
                 args = tuple([new[arg] for arg in node.args])
                 if args[0] is not node.args[0] and _is_finite_at_an_edge(node):
                     args = (self._inside_domain(node, args[0]), *args[1:])
-                new[node] = self._stabilised(node.with_args(args))
+                same = node.with_args(args)
+                new[node] = same if same in self._settled else self._stabilised(same)
+                if new[node] is same:
+                    self._settled.add(same)
             before, outputs = outputs, tuple(new[output] for output in outputs)
             if outputs == before:
                 break

@@ -35,6 +35,7 @@ class Collector:
         self.algebra = Algebra(any_range=context.mode == "fast")
         self.adder = Adder(self.algebra)
         self.terms: dict[Node, Term] = {}
+        self._sources: dict[Atom, Node] = {}
         self._open: dict[Node, OpenSum] = {}
         self.used = ["collect_terms"]
         self._as_written, self._assuming = context.as_written, set[Node]()
@@ -89,9 +90,8 @@ class Collector:
         return self.terms[node]
 
     def is_finite_in_domain(self, atom: Atom) -> bool:
-        """Whether the program's result is finite only where the atom is."""
-        nodes = (node for node, term in self.terms.items() if term == of(atom))
-        return any(self._context.domain.facts[node].finite for node in nodes)
+        """Whether the program's result is finite only where the call `atom` is."""
+        return atom in self._sources and self._context.domain.facts[self._sources[atom]].finite
 
     def _collect(self, node: Node) -> Term | OpenSum:
         context, dtype = self._context, node.dtype
@@ -113,7 +113,9 @@ class Collector:
         dtypes = tuple([arg.dtype for arg in node.args])
         label = (node.op, node.attrs, dtypes, *([] if elementwise else [arg.shape for arg in node.args]))
         build, shape = functools.partial(rebuilt, node), None if elementwise else node.shape
-        return of(self.algebra.call(label, build, parts, node.dtype, facts or self._facts[node], shape))
+        atom = self.algebra.call(label, build, parts, node.dtype, facts or self._facts[node], shape)
+        self._sources[atom] = node
+        return of(atom)
 
     def _addend(self, node: Node) -> OpenSum:
         if self.uses[node] == 1 and node in self._open:

@@ -18,21 +18,30 @@ class ExponentialSharer(Reshaper):
         """Finds the exponentials that are powers of others."""
         families: dict[tuple[Powers, str], list[Atom]] = defaultdict(list)
         for atom in self.uses:
-            if atom.kind == "call" and atom.label[0] == "exp" and atom.parts[0].powers:
+            if (
+                atom.kind == "call"
+                and atom.label[0] == "exp"
+                and atom.parts[0].powers
+                and atom.dtype.kind == "f"
+            ):
                 families[atom.parts[0].powers, atom.dtype.char].append(atom)
         self._multiples: dict[Atom, tuple[Atom, int]] = {}
         for family in families.values():
-            bases: list[Atom] = []
-            for atom in sorted(family, key=lambda atom: (abs(rate := atom.parts[0].coefficient), -rate)):
-                if found := next(filter(None, (self._multiple(atom, base) for base in bases)), None):
-                    self._multiples[atom] = found
-                else:
-                    bases.append(atom)
+            bases: dict[str, list[Atom]] = defaultdict(list)  # by the rounded rates of their powers
+            for atom in (
+                sorted(family, key=lambda atom: (abs(_rate(atom)), -_rate(atom))) if family[1:] else ()
+            ):
+                found = (self._multiple(atom, base) for base in bases[f"{abs(_rate(atom)):.9e}"])
+                if multiple := next(filter(None, found), None):
+                    self._multiples[atom] = multiple
+                    continue
+                for count in range(1, _MOST_MULTIPLE + 1):
+                    bases[f"{count * abs(_rate(atom)):.9e}"].append(atom)
         return bool(self._multiples)
 
     def _multiple(self, atom: Atom, base: Atom) -> tuple[Atom, int] | None:
-        ratio = atom.parts[0].coefficient / base.parts[0].coefficient
-        if abs(ratio) > _MOST_MULTIPLE or abs(ratio - round(ratio)) > _RATIO_TOLERANCE * abs(ratio):
+        ratio = _rate(atom) / _rate(base)
+        if abs(ratio - round(ratio)) > _RATIO_TOLERANCE * abs(ratio):
             return None
         # A positive power leaves the dtype's range only where the exponential itself does.
         # A negative one is zero where the base overflows, which matters only if the result is finite.
@@ -47,3 +56,7 @@ class ExponentialSharer(Reshaper):
         self.changed = True
         [(root, _)] = super().new_call(base, (self.term(base.parts[0], base.dtype),)).powers
         return Term(1, ((root, multiple),))
+
+
+def _rate(exponential: Atom) -> float:
+    return exponential.parts[0].coefficient
