@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from algsimp.contract.checks import Check
 from algsimp.ir.node import Node, walk
 from algsimp.ir.ops.record import Bounds
+from algsimp.kernel.partition.order import deepest_first
 from algsimp.kernel.partition.split import groups
 
 
@@ -33,7 +35,11 @@ class Kernel:
 
     def parts(self, fusable: Container[Node]) -> Iterator[Part]:
         """Smaller kernels, and a step of NumPy's for each node that is not `fusable`, in running order."""
-        parts = groups(self.nodes(), fusable)
+        depth: dict[Node, int] = {}
+        for node in self.nodes():
+            depth[node] = 1 + max([depth[arg] for arg in node.args], default=0)
+        roots = [*self.outputs, *[check.node for check in self.checks]]
+        parts = groups(deepest_first(roots, attrgetter("args"), depth.__getitem__), fusable)
         last_use = {arg: k for k, group in enumerate(parts) for node in group for arg in node.args}
         last_use.update(dict.fromkeys(self.outputs, len(parts)))
         checks_on = defaultdict[Node, list[Check]](list)

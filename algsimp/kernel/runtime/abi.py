@@ -72,6 +72,8 @@ HANDLER_NAME = immortal(b"mem_handler")
 ERROR_STATE: contextvars.ContextVar[object] | None = getattr(_numpy, "_extobj_contextvar", None)
 """Holds a capsule with an `ErrorState`. Each `np.errstate` makes a new one."""
 ERROR_STATE_VARIABLE = id(ERROR_STATE)
+DEFAULT_ERROR_STATE = id(ERROR_STATE and contextvars.Context().run(ERROR_STATE.get))
+"""It only warns."""
 ERROR_STATE_NAME = immortal(ctypes.create_string_buffer(b"numpy.ufunc.extobj"))
 
 

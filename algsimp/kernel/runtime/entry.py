@@ -16,7 +16,15 @@ from algsimp.kernel.runtime.errstate import trapped_errors
 from algsimp.kernel.runtime.memory import store
 from algsimp.kernel.runtime.pool import MAX_RANK, now, pool, run_tasks
 from algsimp.kernel.runtime.records import UNBOUND, Operation, Passing, Status
-from algsimp.kernel.runtime.subset import Word, address_of, c_int, double_to_single, int_to_double, stack
+from algsimp.kernel.runtime.subset import (
+    Word,
+    address_of,
+    c_int,
+    cold,
+    double_to_single,
+    int_to_double,
+    stack,
+)
 
 LARGE_OUTPUT = 1 << 15
 STACK_SCRATCH = 1 << 13
@@ -153,6 +161,7 @@ def _run(entry: Word, plan: Word, frame: Word, values: Word) -> Word:
     return python.PyObject_Vectorcall(entry.retreat, values, entry.n_arguments, 0)
 
 
+@cold
 def _repair(entry: Word, plan: Word, result: Word, failed_blocks: Word, values: Word) -> Word:
     """Calls `entry.repair(plan.owner, result, failed_blocks, *values)`, and gives up `result`."""
     if not result:
@@ -244,6 +253,7 @@ def _run_phases(plan: Word, frame: Word) -> Word:
     return 0
 
 
+@cold
 def _run_without_gil(phase: Word, frame: Word, watched: Word, tasks: Word) -> Word:
     batch = pool.n_threads * max(1, WORK_PER_BATCH // frame[phase.weight_at])
     first = 0

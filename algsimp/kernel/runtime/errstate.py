@@ -7,7 +7,13 @@ import functools
 import numpy as np
 
 from algsimp.kernel.runtime import abi
-from algsimp.kernel.runtime.abi import ERROR_STATE_NAME, ERROR_STATE_VARIABLE, TRAPPING, python
+from algsimp.kernel.runtime.abi import (
+    DEFAULT_ERROR_STATE,
+    ERROR_STATE_NAME,
+    ERROR_STATE_VARIABLE,
+    TRAPPING,
+    python,
+)
 from algsimp.kernel.runtime.subset import Word, stack
 
 _STATES_KEPT = 16
@@ -28,6 +34,8 @@ def trapped_errors() -> Word:
     """`errors_are_trapped`, for compiled code."""
     state = stack(1)
     python.PyContextVar_Get(ERROR_STATE_VARIABLE, 0, state)
-    modes = python.PyCapsule_GetPointer(state[0], ERROR_STATE_NAME).error_modes
+    modes = 0
+    if state[0] != DEFAULT_ERROR_STATE:
+        modes = python.PyCapsule_GetPointer(state[0], ERROR_STATE_NAME).error_modes
     python.Py_DecRef(state[0])
     return modes & TRAPPING

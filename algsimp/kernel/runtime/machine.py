@@ -15,6 +15,12 @@ from llvmlite import binding
 
 from algsimp.kernel.runtime.target import Target
 
+_SWITCHES = {
+    "enable-misched": False,  # the scheduler would run interleaved chains one after another
+    "disable-lsr": True,  # it takes a quarter of a small kernel's time, whose addresses are cheap already
+    "disable-machine-licm": True,  # it lifts constants out of a loop, which then has to spill them
+}
+
 lock = threading.RLock()
 """Held while LLVM works, and across a fork, so that a child never inherits half a compilation."""
 
@@ -76,21 +82,20 @@ def assemble(text: str, target: Target, *, tidy: bool = False) -> bytes:
                 passes.add_simplify_cfg_pass()
                 builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
                 passes.run(module, builder)
-            with _in_written_order():
+            with _fewer_passes():
                 return bytes(machine.emit_object(module))
 
 
 @contextlib.contextmanager
-def _in_written_order() -> Iterator[None]:
-    """Turns off LLVM's scheduler, which saves registers by running interleaved chains one after another.
-
-    The switch is shared with other users of llvmlite, so it is put back at once.
-    """
-    binding.set_option("algsimp", "--enable-misched=false")
+def _fewer_passes() -> Iterator[None]:
+    """The switches are shared with other users of llvmlite, so they are put back at once."""
+    for name, value in _SWITCHES.items():
+        binding.set_option("algsimp", f"--{name}={int(value)}")
     try:
         yield
     finally:
-        binding.set_option("algsimp", "--enable-misched=true")
+        for name, value in _SWITCHES.items():
+            binding.set_option("algsimp", f"--{name}={int(not value)}")
 
 
 def load(text: str, target: Target, *, tidy: bool = False) -> Code:

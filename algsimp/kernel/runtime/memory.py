@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from algsimp.kernel.runtime.abi import immortal, libc
 from algsimp.kernel.runtime.records import Store
-from algsimp.kernel.runtime.subset import Word
+from algsimp.kernel.runtime.subset import Word, cold
 
 SPARE_BYTES = 128 << 20
 SPARE_BLOCKS = 512
@@ -37,6 +37,7 @@ def take(context: Word, size: Word) -> Word:
     return block + LINE
 
 
+@cold
 def _fresh(size: Word) -> Word:
     origin = store.numpy_allocator.malloc(store.numpy_allocator.context, size + LINE + PAGE)
     if not origin:
@@ -48,6 +49,7 @@ def _fresh(size: Word) -> Word:
     return block + LINE
 
 
+@cold
 def _unlink(previous: Word, block: Word) -> None:
     store.n_spare -= 1
     store.spare_bytes -= block.capacity
@@ -57,6 +59,7 @@ def _unlink(previous: Word, block: Word) -> None:
         store.spare_blocks = block.next_block
 
 
+@cold
 def give_back(context: Word, memory: Word, size: Word) -> None:
     if not memory:
         return
@@ -69,6 +72,7 @@ def give_back(context: Word, memory: Word, size: Word) -> None:
         _trim()
 
 
+@cold
 def _trim() -> None:
     """Keeps the most recent blocks that fit the limits."""
     previous = 0
@@ -88,6 +92,7 @@ def _trim() -> None:
         block = following
 
 
+@cold
 def take_zeros(context: Word, count: Word, size: Word) -> Word:
     memory = take(context, count * size)
     if memory:
@@ -95,6 +100,7 @@ def take_zeros(context: Word, count: Word, size: Word) -> Word:
     return memory
 
 
+@cold
 def resize(context: Word, memory: Word, size: Word) -> Word:
     moved = take(context, size)
     if moved and memory:

@@ -16,6 +16,7 @@ from algsimp.kernel.runtime.subset import (
     address_of,
     bit_count,
     c_int,
+    cold,
     exchange,
     fetch_add,
     fetch_or,
@@ -61,6 +62,7 @@ def run_tasks(phase: Word, frame: Word, watched: Word, first: Word, stop: Word) 
     return 0
 
 
+@cold
 def now() -> Word:
     reading = stack(2)
     libc.clock_gettime(time.CLOCK_MONOTONIC, reading)
@@ -104,6 +106,7 @@ def _run_task(phase: Word, frame: Word, watched: Word, task: Word) -> Word:
     return 0
 
 
+@cold
 def _blocks_of(phase: Word, frame: Word, box: Word) -> Word:
     """A bit for each block that the box touches."""
     extent = frame[phase.grid_at[0]]
@@ -120,6 +123,7 @@ def _run_box(phase: Word, frame: Word, watched: Word, box: Word) -> Word:
     return 0
 
 
+@cold
 def _share_out(phase: Word, frame: Word, watched: Word, first: Word, stop: Word, n_shares: Word) -> Word:
     job = stack(SHARE_WORDS)
     job.phase = phase
@@ -152,6 +156,7 @@ def _share_out(phase: Word, frame: Word, watched: Word, first: Word, stop: Word,
     return job.status
 
 
+@cold
 def _drain(job: Word, own: Word) -> None:
     clear_flags(job.job_watched)
     for k in range(own, own + job.n_shares):
@@ -164,6 +169,7 @@ def _drain(job: Word, own: Word) -> None:
                     fetch_or(job.status, status)
 
 
+@cold
 def _rouse(count: Word) -> None:
     for k in range(count):
         worker = pool.workers + k * WORKER_BYTES
@@ -181,6 +187,7 @@ def _rouse(count: Word) -> None:
             python.PyThread_release_lock(worker.alarm)
 
 
+@cold
 def _serve(k: Word) -> None:
     worker = pool.workers + k * WORKER_BYTES
     seen = -1
@@ -207,6 +214,7 @@ def _serve(k: Word) -> None:
             last_yield = moment
 
 
+@cold
 def _sleep(worker: Word, seen: Word) -> None:
     """Whoever else clears the flag also rings the alarm, and that ring must be taken."""
     exchange(worker.asleep, 1)
@@ -214,6 +222,7 @@ def _sleep(worker: Word, seen: Word) -> None:
         python.PyThread_acquire_lock(worker.alarm, 1)
 
 
+@cold
 def retire_workers() -> None:
     """Ends the workers unless they are in use. The next large call starts new ones."""
     if exchange(pool.taken, 1):

@@ -11,13 +11,17 @@ import ast
 import ctypes
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from algsimp.kernel.runtime.records import FIELDS
 
 Word = Any
+F = TypeVar("F", bound=Callable[..., Word])
+
+_COLD: set[Callable[..., Word]] = set()
 
 _OPCODES = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem",
@@ -64,10 +68,22 @@ declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.ctpop.i64(i64)"""
 
 
+def cold(function: F) -> F:
+    """Marks a function whose own speed does not matter, so that LLVM spends little time on it."""
+    _COLD.add(function)
+    return function
+
+
 def translate(roots: Iterable[Callable[..., Any]]) -> str:
     """A module with `roots` and every function that they mention."""
     functions = list(roots)
     return "\n".join([_DECLARATIONS, *(_Function(function, functions).text() for function in functions)])
+
+
+@functools.cache
+def _definitions(module: str) -> dict[str, ast.FunctionDef]:
+    body = ast.parse(inspect.getsource(sys.modules[module])).body
+    return {statement.name: statement for statement in body if isinstance(statement, ast.FunctionDef)}
 
 
 class _Function:
@@ -79,13 +95,13 @@ class _Function:
         self._count = 0
 
     def text(self) -> str:
-        (definition,) = ast.parse(inspect.getsource(self._function)).body
-        assert isinstance(definition, ast.FunctionDef)
+        definition = _definitions(self._function.__module__)[self._function.__name__]
         names = [argument.arg for argument in definition.args.args]
         self._lines += [f"%{name} = alloca i64" for name in self._locals]
         self._lines += [f"store i64 %{name}.given, ptr %{name}" for name in names]
         self._statements(definition.body)
         head = f"define i64 @{definition.name}({', '.join(f'i64 %{name}.given' for name in names)}) nounwind"
+        head += " noinline optnone" * (self._function in _COLD)
         return "\n".join([head + " {", *self._lines, "ret i64 0", "}"])
 
     def _emit(self, instruction: str) -> str:

@@ -72,6 +72,11 @@ class Value:
     view: View | None = None
     """Where it is stored, if it is."""
     check: Check | None = None
+    depth: int = field(init=False)
+    """The length of the longest path to a leaf."""
+
+    def __post_init__(self) -> None:
+        self.depth = 1 + max([edge.value.depth for edge in self.operands], default=0)
 
     @property
     def dtype(self) -> DType:

@@ -6,7 +6,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
+from algsimp.kernel.partition.order import deepest_first
 from algsimp.kernel.schedule.graph import Buffer, Edge, Kind, Value, View, in_order
 from algsimp.kernel.schedule.sizes import Sizes, Symbol, dense_strides, nominal
 
@@ -77,19 +79,14 @@ def form_stages(sinks: Sequence[Value]) -> list[Stage]:
 
 
 def _walk(roots: Iterable[Value], is_loaded: Callable[[Value], bool]) -> list[Value]:
-    order: list[Value] = []
-    seen: set[Value] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        value, expanded = stack.pop()
-        if expanded:
-            order.append(value)
-        elif value not in seen:
-            seen.add(value)
-            if value.kind not in _LEAVES and not is_loaded(value):
-                stack.append((value, True))
-                stack += [(edge.value, False) for edge in reversed(value.operands)]
-    return order
+    """What must be computed to get the roots. `is_loaded` is asked of each value that is reached."""
+
+    def computed(values: Iterable[Value]) -> list[Value]:
+        return [value for value in values if value.kind not in _LEAVES and not is_loaded(value)]
+
+    return deepest_first(
+        computed(roots), lambda x: computed(edge.value for edge in x.operands), attrgetter("depth")
+    )
 
 
 def _schedule(sinks: Sequence[Value]) -> list[Stage]:
