@@ -25,6 +25,7 @@ class Weak:
 
 
 Operand = Node | Weak | bool | int | float | complex
+Axis = int | Sequence[int] | None
 
 _ARITHMETIC = frozenset(op.name for op in OPERATORS.values() if op.symbol and op.arity == 2 and op.smooth)
 _ON_BOOLEANS = {
@@ -56,7 +57,7 @@ def cast(operand: Operand, dtype: DType) -> Node:
         raise reworded(error, f"a literal does not fit {dtype}: {error}") from None
 
 
-def _kind(operand: Operand) -> Any:
+def _kind(operand: Operand) -> DType | type:
     """A dtype, or the Python type of a weak scalar."""
     if isinstance(operand, Node):
         return operand.dtype
@@ -66,8 +67,9 @@ def _kind(operand: Operand) -> Any:
 
 
 def common_dtype(operands: Iterable[Operand]) -> DType:
+    # float == np.dtype(float), so the flag keeps them apart.
     kinds = dict.fromkeys((kind, isinstance(kind, type)) for kind in map(_kind, operands))
-    return checked_dtype(np.result_type(*[kind() if weak else kind for kind, weak in kinds]))
+    return checked_dtype(np.result_type(*[kind() if isinstance(kind, type) else kind for kind, _ in kinds]))
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -154,7 +156,7 @@ def _integers(values: Any, what: str) -> tuple[int, ...]:
         raise AlgsimpTypeError(f"{what} must be an integer or a tuple of integers") from None
 
 
-def reduce(op: str, x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def reduce(op: str, x: Node, axis: Axis = None, keepdims: bool = False) -> Node:
     axes: shapes.Axes = None
     if axis is not None:
         axes = tuple(sorted(shapes.checked_axis(k, x.shape) for k in _integers(axis, "axis")))
@@ -192,7 +194,7 @@ def reshape(x: Node, shape: Shape) -> Node:
     return make("reshape", (x,), (("shape", resolved if shapes.is_concrete(resolved) else shape),))
 
 
-def transpose(x: Node, axes: Any = None) -> Node:
+def transpose(x: Node, axes: Axis = None) -> Node:
     if axes is not None:
         axes = tuple(shapes.checked_axis(k, x.shape) for k in _integers(axes, "axes"))
     elif shapes.has_rank(x.shape):
@@ -200,7 +202,7 @@ def transpose(x: Node, axes: Any = None) -> Node:
     return make("transpose", (x,), (("axes", axes),))
 
 
-def getitem(x: Node, key: Any) -> Node:
+def getitem(x: Node, key: object) -> Node:
     """Basic indexing: integers, slices, None and an ellipsis."""
     index = [_index_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
     if index.count("...") > 1:
@@ -214,7 +216,7 @@ def getitem(x: Node, key: Any) -> Node:
     return make("getitem", (x,), (("index", tuple(index)),))
 
 
-def _index_entry(entry: Any) -> Any:
+def _index_entry(entry: Any) -> shapes.IndexEntry:
     if entry is None or entry is ...:
         return entry and "..."
     parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,)

@@ -13,12 +13,12 @@ from algsimp.ir.node import Node
 from algsimp.ir.shapes import Axes
 
 
-def softmax(x: Node, axis: Axes | int = None) -> Node:
+def softmax(x: Node, axis: build.Axis = None) -> Node:
     powers = build.apply("exp", build.apply("subtract", x, build.reduce("max", x, axis, keepdims=True)))
     return build.apply("divide", powers, build.reduce("sum", powers, axis, keepdims=True))
 
 
-def log_softmax(x: Node, axis: Axes | int = None) -> Node:
+def log_softmax(x: Node, axis: build.Axis = None) -> Node:
     peak = build.reduce("max", x, axis, keepdims=True)
     shifted = build.apply("subtract", x, build.apply("where", build.apply("isfinite", peak), peak, 0))
     total = build.reduce("sum", build.apply("exp", shifted), axis, keepdims=True)

@@ -77,7 +77,8 @@ def expanded(node: Node) -> Node:
             return build.reduce(op, build.cast(operands[0], node.dtype), node.attr("axis"), keepdims=True)
         return build.apply(op, *operands)
 
-    result = build.as_node(evaluate_formula(node.operator.expansion, node.args, apply, python_number))
+    args: Sequence[Operand] = node.args
+    result = build.as_node(evaluate_formula(node.operator.expansion, args, apply, python_number))
     if node.attr("keepdims") is False:
         result = build.reduce("sum", result, node.attr("axis"))  # over extents of 1
     return build.cast(result, node.dtype)

@@ -17,13 +17,15 @@ from algsimp.ir.errors import AlgsimpError, AlgsimpIndexError
 Dim = int | str
 Shape = tuple[Dim, ...]
 Axes = tuple[int, ...] | None
-Index = tuple[int | tuple[int | None, int | None, int | None] | str | None, ...]
+IndexEntry = int | tuple[int | None, ...] | str | None
+Index = tuple[IndexEntry, ...]
 """Basic indexing, hashable: an int, a (start, stop, step) slice, None, or `"..."`."""
 
 UNKNOWN: Shape = ("...",)
 """The shape that all undeclared inputs share."""
 
 _NOMINAL_EXTENT = 256
+"""Long enough that work on an array outweighs any work on scalars."""
 
 
 def has_rank(shape: Shape) -> bool:

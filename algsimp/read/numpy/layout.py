@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from algsimp.ir import build, shapes
+from algsimp.ir.build import Axis, Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, checked_dtype, constant
 from algsimp.read.numpy import operands
@@ -22,7 +24,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def array(object: Any, dtype: Any = None) -> Node:
+def array(object: object, dtype: DTypeLike | None = None) -> Node:
     if dtype is None:
         return operands.array(object)
     dtype = checked_dtype(dtype)
@@ -34,24 +36,24 @@ def array(object: Any, dtype: Any = None) -> Node:
     return build.cast(operands.operand(object), dtype)
 
 
-def copy(a: Any) -> Node:
+def copy(a: object) -> Node:
     return array(a)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
+def full(shape: object, fill_value: object, dtype: DTypeLike | None = None) -> Node:
     value = array(array(fill_value) if type(fill_value) in (float, complex) else fill_value, dtype)
     return operands.broadcast_to(value, shape)
 
 
-def zeros(shape: Any, dtype: Any = None) -> Node:
+def zeros(shape: object, dtype: DTypeLike | None = None) -> Node:
     return full(shape, 0.0, dtype)
 
 
-def ones(shape: Any, dtype: Any = None) -> Node:
+def ones(shape: object, dtype: DTypeLike | None = None) -> Node:
     return full(shape, 1.0, dtype)
 
 
-def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Node:
+def full_like(a: object, fill_value: object, dtype: DTypeLike | None = None) -> Node:
     like = array(a)
     value = array(
         array(fill_value) if type(fill_value) in (float, complex) else fill_value, dtype or like.dtype
@@ -60,61 +62,61 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Node:
     return build.broadcast_like(value, like)
 
 
-def zeros_like(a: Any, dtype: Any = None) -> Node:
+def zeros_like(a: object, dtype: DTypeLike | None = None) -> Node:
     return full_like(a, 0, dtype)
 
 
-def ones_like(a: Any, dtype: Any = None) -> Node:
+def ones_like(a: object, dtype: DTypeLike | None = None) -> Node:
     return full_like(a, 1, dtype)
 
 
-def shape(a: Any) -> Any:
+def shape(a: object) -> shapes.Shape | operands.ShapeOf:
     return operands.shape_of(array(a))
 
 
-def ndim(a: Any) -> int:
+def ndim(a: object) -> int:
     return rank(array(a))
 
 
-def size(a: Any, axis: int | None = None) -> Any:
+def size(a: object, axis: int | None = None) -> int | Weak:
     return operands.extent(array(a), axis)
 
 
-def broadcast_to(array: Any, shape: Any) -> Node:
+def broadcast_to(array: object, shape: object) -> Node:
     return operands.broadcast_to(operands.array(array), shape)
 
 
-def broadcast_arrays(*args: Any) -> tuple[Node, ...]:
+def broadcast_arrays(*args: object) -> tuple[Node, ...]:
     nodes = [array(arg) for arg in args]
     likes = {node.shape: node for node in nodes}.values()
     return tuple(functools.reduce(build.broadcast_like, likes, node) for node in nodes)
 
 
-def reshape(a: Any, shape: Any) -> Node:
+def reshape(a: object, shape: object) -> Node:
     return operands.reshape(array(a), shape)
 
 
-def ravel(a: Any) -> Node:
+def ravel(a: object) -> Node:
     return reshape(a, -1)
 
 
-def transpose(a: Any, axes: Any = None) -> Node:
+def transpose(a: object, axes: Axis = None) -> Node:
     return build.transpose(array(a), axes)
 
 
-def swapaxes(a: Any, axis1: int, axis2: int) -> Node:
+def swapaxes(a: object, axis1: int, axis2: int) -> Node:
     order = list(range(ndim(a)))
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return transpose(a, order)
 
 
-def matrix_transpose(x: Any) -> Node:
+def matrix_transpose(x: object) -> Node:
     if ndim(x) < 2:
         raise AlgsimpError("a matrix transpose needs two axes")
     return swapaxes(x, -1, -2)
 
 
-def moveaxis(a: Any, source: Any, destination: Any) -> Node:
+def moveaxis(a: object, source: int | Sequence[int], destination: int | Sequence[int]) -> Node:
     sources, destinations = (normalize_axis_tuple(axes, ndim(a)) for axes in (source, destination))
     order = [axis for axis in range(ndim(a)) if axis not in sources]
     for place, axis in sorted(zip(destinations, sources, strict=True)):
@@ -122,24 +124,24 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Node:
     return transpose(a, order)
 
 
-def along(x: Node, axis: int, entry: Any) -> Node:
+def along(x: Node, axis: int, entry: object) -> Node:
     """`x` indexed by `entry` at one axis."""
     whole = (slice(None),) * min(abs(axis + (axis < 0)), operands.MAX_RANK)
     return build.getitem(x, (..., entry, *whole) if axis < 0 else (*whole, entry))
 
 
-def _at_axes(x: Node, axes: Any, entry: Any, count: int) -> Node:
+def _at_axes(x: Node, axes: int | Sequence[int], entry: object, count: int) -> Node:
     chosen = normalize_axis_tuple(axes, count)
     return build.getitem(x, tuple(entry if axis in chosen else slice(None) for axis in range(count)))
 
 
-def expand_dims(a: Any, axis: Any) -> Node:
+def expand_dims(a: object, axis: int | Sequence[int]) -> Node:
     if isinstance(axis, int):
         return along(array(a), axis, None)
     return _at_axes(array(a), axis, None, ndim(a) + len(axis))
 
 
-def squeeze(a: Any, axis: Any = None) -> Node:
+def squeeze(a: object, axis: Axis = None) -> Node:
     x = array(a)
     axes = range(rank(x)) if axis is None else normalize_axis_tuple(axis, rank(x))
     if any(isinstance(x.shape[k], str) for k in axes):
@@ -149,22 +151,22 @@ def squeeze(a: Any, axis: Any = None) -> Node:
     return _at_axes(x, [k for k in axes if x.shape[k] == 1], 0, rank(x))
 
 
-def flip(m: Any, axis: Any = None) -> Node:
+def flip(m: object, axis: Axis = None) -> Node:
     return _at_axes(array(m), range(ndim(m)) if axis is None else axis, slice(None, None, -1), ndim(m))
 
 
-def _parts(arrays: Any) -> list[Node]:
+def _parts(arrays: object) -> list[Node]:
     if not isinstance(arrays, tuple | list):
         raise AlgsimpError("the arrays to join must come as one tuple or list")
     return [array(part) for part in arrays]
 
 
-def concatenate(arrays: Any, axis: int | None = 0) -> Node:
+def concatenate(arrays: object, axis: int | None = 0) -> Node:
     parts = _parts(arrays)
     return build.concatenate([ravel(part) for part in parts] if axis is None else parts, axis or 0)
 
 
-def stack(arrays: Any, axis: int = 0) -> Node:
+def stack(arrays: object, axis: int = 0) -> Node:
     return concatenate([expand_dims(part, axis) for part in _parts(arrays)], axis)
 
 
@@ -172,22 +174,22 @@ def _padded(x: Node, count: int) -> Node:
     return x if rank(x) >= count else build.getitem(x, (None,) * (count - rank(x)))
 
 
-def atleast_1d(a: Any) -> Node:
+def atleast_1d(a: object) -> Node:
     return _padded(array(a), 1)
 
 
-def atleast_2d(a: Any) -> Node:
+def atleast_2d(a: object) -> Node:
     return _padded(array(a), 2)
 
 
-def hstack(tup: Any) -> Node:
+def hstack(tup: object) -> Node:
     parts = [_padded(part, 1) for part in _parts(tup)]
     return concatenate(parts, int(rank(parts[0]) > 1))
 
 
-def vstack(tup: Any) -> Node:
+def vstack(tup: object) -> Node:
     return concatenate([_padded(part, 2) for part in _parts(tup)])
 
 
-def column_stack(tup: Any) -> Node:
+def column_stack(tup: object) -> Node:
     return concatenate([x if rank(x) > 1 else along(_padded(x, 1), 1, None) for x in _parts(tup)], 1)

@@ -39,7 +39,7 @@ class _Result(NamedTuple):
     shape: Shape
 
 
-def call(path: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Node | tuple[Node, ...]:
+def call(path: str, args: Sequence[object], keywords: Mapping[str, object]) -> Node | tuple[Node, ...]:
     """A call of the function with this dotted name, for which `library.is_pure` holds."""
     function = resolve(path)
     _refuse_writes(path, function, args, keywords)
@@ -74,7 +74,7 @@ def call(path: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Node | 
 
 
 def _refuse_writes(
-    path: str, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+    path: str, function: Callable[..., Any], args: Sequence[object], keywords: Mapping[str, object]
 ) -> None:
     given = list(keywords)
     if isinstance(function, np.ufunc):
@@ -106,7 +106,7 @@ def _is_unwritable(value: object) -> bool:
     return isinstance(value, Weak) or (type(value) in (float, complex) and not cmath.isfinite(value))  # type: ignore[arg-type]
 
 
-def _spelled(value: Any, nodes: list[Node], largest: float, depth: int = 0) -> str:
+def _spelled(value: object, nodes: list[Node], largest: float, depth: int = 0) -> str:
     """An argument as text. Arrays are appended to `nodes`, and spelled by their place there."""
     if isinstance(value, np.dtype):
         return repr(value.name)
@@ -201,7 +201,7 @@ def _sample(node: Node, shape: Shape, benign: bool) -> Array:
     extents = tuple(map(int, shape))
     if node.dtype.kind in "biu":
         return np.full(extents, not benign, node.dtype)
-    values = np.random.default_rng(0).uniform(*((0.1, 0.9) if benign else (-2, 2)), extents)
+    values = np.random.default_rng(0).uniform(0.1 if benign else -2, 0.9 if benign else 2, extents)
     if len(extents) > 1 and extents[-1] == extents[-2]:
         flipped = values.swapaxes(-1, -2)
         values = (

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,14 +17,20 @@ import numpy as np
 from algsimp.ir import build, shapes
 from algsimp.ir.build import Operand, Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpOverflowError, AlgsimpTypeError, reworded
-from algsimp.ir.node import FLOAT64, Node, constant, make
+from algsimp.ir.node import BOOL, FLOAT64, Node, constant, make
 from algsimp.ir.notation import yields_scalar
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.shapes import Dim, Shape
 
+Lowering = Callable[..., Any]
+"""Takes a function's arguments, with nodes for arrays, and returns what it would: often a node."""
+
 MAX_LITERAL_BITS = 4096
+"""Beyond any float, and small enough that no power of literals takes long."""
 MAX_NAMED_ITEMS = 10_000
+"""Lists that hold each other by name would otherwise grow exponentially."""
 MAX_RANK = 64
+"""NumPy's."""
 
 BINARY: dict[str, str] = {op.symbol: op.name for op in OPERATORS.values() if op.symbol and op.arity == 2}
 IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
@@ -55,29 +61,42 @@ class ShapeOf:
         return extent(self.like, key) if isinstance(key, int) else tuple(self)[key]
 
 
-def operand(value: Any) -> Operand:
+def operand(value: object) -> Operand:
     """What a ufunc makes of an argument."""
     if type(value) in _OPERANDS:
-        known: Operand = value
-        return known
+        return value  # type: ignore[return-value]
     if isinstance(value, np.generic) or type(value) in (np.ndarray, np.memmap):
         return constant(value)
     if isinstance(value, list | tuple | range):
         return _from_sequence(value)
-    for kind in (int, float, complex):
-        if isinstance(value, kind):
-            return kind(value)
+    if isinstance(value, int | float | complex):  # of a subclass
+        return (
+            int(value)
+            if isinstance(value, int)
+            else float(value)
+            if isinstance(value, float)
+            else complex(value)
+        )
     raise AlgsimpTypeError(f"expected a number or a plain NumPy array, not {describe(value)}")
 
 
-def array(value: Any) -> Node:
+def array(value: object) -> Node:
     """What `np.asarray` makes of an argument."""
     if type(value) is int and not -(2**63) <= value < 2**64:
         raise AlgsimpOverflowError("an integer does not fit 64 bits: write it as a float")
     return value if type(value) is Node else build.as_node(operand(value))
 
 
-def _from_sequence(items: Any) -> Node:
+def apply(op: str, *values: object) -> Node:
+    """An operator on whatever a ufunc takes."""
+    return build.apply(op, *map(operand, values))
+
+
+def truth(x: object) -> Node:
+    return build.cast(operand(x), BOOL)
+
+
+def _from_sequence(items: Sequence[object]) -> Node:
     try:
         cells = np.array(items, dtype=object)
     except ValueError:
@@ -93,7 +112,7 @@ def _from_sequence(items: Any) -> Node:
     return joined if cells.ndim == 1 else reshape(joined, (*cells.shape, *shape_of(parts[0])))
 
 
-def is_bulky(items: Any) -> bool:
+def is_bulky(items: Sequence[object]) -> bool:
     pending = list(items)
     for _ in range(MAX_NAMED_ITEMS):
         if not pending:
@@ -103,7 +122,7 @@ def is_bulky(items: Any) -> bool:
     return True
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     if isinstance(value, str | None):
         return repr(value)
     if isinstance(value, np.dtype):
@@ -126,11 +145,11 @@ def extent(x: Node, axis: int | None = None) -> int | Weak:
     return shapes.nominal_size(dims) if shapes.is_concrete(dims) else Weak(build.size(x, axis))
 
 
-def shape_of(x: Node) -> tuple[Any, ...] | ShapeOf:
+def shape_of(x: Node) -> Shape | ShapeOf:
     return x.shape if shapes.is_concrete(x.shape) else ShapeOf(x)
 
 
-def as_shape(value: Any) -> Shape:
+def as_shape(value: object) -> Shape:
     dims = tuple(map(_as_dim, value if isinstance(value, tuple | list | ShapeOf) else (value,)))
     if len(dims) > MAX_RANK:
         raise AlgsimpError(f"an array may have {MAX_RANK} axes, not {len(dims)}")
@@ -139,7 +158,7 @@ def as_shape(value: Any) -> Shape:
     return dims
 
 
-def _as_dim(value: Any) -> Dim:
+def _as_dim(value: object) -> Dim:
     if isinstance(value, int | np.integer):
         return int(value)
     if not isinstance(value, Weak):
@@ -152,7 +171,7 @@ def _as_dim(value: Any) -> Dim:
     raise UnknownExtentError("this extent is unknown until the call: declare the input's shape")
 
 
-def broadcast_to(x: Node, shape: Any) -> Node:
+def broadcast_to(x: Node, shape: object) -> Node:
     if isinstance(shape, ShapeOf):
         target = shapes.broadcast_to(x.shape, shape=shape.like.shape)
         if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in target):
@@ -160,7 +179,7 @@ def broadcast_to(x: Node, shape: Any) -> Node:
     return build.broadcast_to(x, as_shape(shape))
 
 
-def reshape(x: Node, shape: Any) -> Node:
+def reshape(x: Node, shape: object) -> Node:
     if isinstance(shape, ShapeOf) and shape.like.shape == x.shape:
         return x
     return build.reshape(x, as_shape(shape))
@@ -242,7 +261,7 @@ def unary(symbol: str, value: Any) -> Any:
     return Weak(node) if isinstance(x, Weak) else node
 
 
-def positive(x: Any) -> Node:
+def positive(x: object) -> Node:
     if (node := array(x)).dtype.kind == "b" and "?->?" not in np.positive.types:
         raise AlgsimpTypeError("+ is not defined on bool")
     return node
@@ -254,7 +273,7 @@ def index(value: Any, key: Any) -> Any:
     return build.getitem(array(value), key)
 
 
-def outputs(value: Any) -> tuple[tuple[Node, ...], bool, tuple[str, ...]]:
+def outputs(value: object) -> tuple[tuple[Node, ...], bool, tuple[str, ...]]:
     """A program's results, whether there may be several, and their keys if they came as a dict."""
     if not isinstance(value, tuple | list | dict):
         return (array(value),), False, ()

@@ -18,7 +18,7 @@ _LABEL_PARTS = 12
 """Factors that agree in this many leading parts stay in SymPy's internal order."""
 
 
-def read_sum(item: Any, values: Mapping[Any, Any]) -> Any:
+def read_sum(item: sympy.Basic, values: Mapping[sympy.Basic, Any]) -> Any:
     """A negative term is subtracted."""
     terms = _in_printed_order(item.args, values) if len(item.args) > 2 else item.args
     negative = list(map(_leads_with_minus, terms))
@@ -32,12 +32,12 @@ def read_sum(item: Any, values: Mapping[Any, Any]) -> Any:
     return total
 
 
-def _leads_with_minus(term: Any) -> bool:
+def _leads_with_minus(term: sympy.Basic) -> bool:
     lead = term.args[0] if term.is_Mul else term
     return bool(lead.is_Number and lead.is_extended_negative)
 
 
-def read_product(item: Any, values: Mapping[Any, Any], sign: int = 1) -> Any:
+def read_product(item: sympy.Basic, values: Mapping[sympy.Basic, Any], sign: int = 1) -> Any:
     """`sign*item` as one fraction."""
     if type(values.get(item)) in NUMBERS:
         return sign * values[item]
@@ -71,13 +71,13 @@ def _power(base: Any, exponent: Any) -> Any:
     return binary("**", base, exponent)
 
 
-def _in_printed_order(terms: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
+def _in_printed_order(terms: Sequence[sympy.Expr], values: Mapping[sympy.Basic, Any]) -> list[Any]:
     """By falling powers of the factors, taken alphabetically.
 
     SymPy's `as_ordered_terms` can differ where factors are long, and takes most of the time of reading.
     """
 
-    def powers(term: Any) -> list[tuple[Any, ...]]:
+    def powers(term: sympy.Basic) -> list[tuple[Any, ...]]:
         factors = [x for x in (term.args if term.is_Mul else (term,)) if type(values[x]) not in NUMBERS]
         pairs = [(x.base, x.exp.p / x.exp.q) if x.is_Pow and x.exp.is_Rational else (x, 1) for x in factors]
         return sorted((_label(base), power) for base, power in pairs)
@@ -87,7 +87,7 @@ def _in_printed_order(terms: Sequence[Any], values: Mapping[Any, Any]) -> list[A
         label: k for k, label in enumerate(sorted({label for x in monomials.values() for label, _ in x}))
     }
 
-    def key(term: Any) -> list[tuple[int, int, float]]:
+    def key(term: sympy.Basic) -> list[tuple[int, int, float]]:
         # An absent factor has the power 0, which lies between the positive and the negative ones.
         signed = [(-1, places[x], -n) if n > 0 else (1, -places[x], -n) for x, n in monomials[term]]
         return [*signed, (0, 0, 0)]

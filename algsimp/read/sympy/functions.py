@@ -124,12 +124,12 @@ _READERS: dict[str, Reader] = {
 _HYPERGEOMETRIC_ORDERS = ((0, 1), (1, 1), (2, 1))
 
 
-def is_sympys(item: Any) -> bool:
+def is_sympys(item: sympy.Basic) -> bool:
     """Whether SymPy defines its class. A user's class may have the name of any function."""
     return str(type(item).__module__).startswith("sympy.")
 
 
-def is_known(item: Any) -> bool:
+def is_known(item: sympy.Basic) -> bool:
     """Whether NumPy or SciPy can compute it from the values of its arguments."""
     name = type(item).__name__
     if name == "hyper":
@@ -137,13 +137,13 @@ def is_known(item: Any) -> bool:
     return (name in _READERS or (name, len(item.args)) in COUNTERPARTS) and is_sympys(item)
 
 
-def is_evaluable(item: Any) -> bool:
+def is_evaluable(item: sympy.Basic) -> bool:
     """Whether it is one of SymPy's functions of numbers, which SymPy can compute an element at a time."""
     is_public = is_sympys(item) and library.is_pure(f"sympy.{type(item).__name__}")
     return is_public and all(isinstance(arg, sympy.Expr) for arg in item.args)
 
 
-def read(item: Any, args: Sequence[Any]) -> Any:
+def read(item: sympy.Basic, args: Sequence[Any]) -> Any:
     """The value of a function that is known or evaluable."""
     name = type(item).__name__
     if name in _READERS:

@@ -8,7 +8,6 @@ import numbers
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import sympy
 from sympy.concrete.expr_with_intlimits import ExprWithIntLimits
@@ -30,19 +29,19 @@ class Graph:
     """`parts` lists each subexpression after those that it is computed from, which are its value there."""
 
     def __init__(
-        self, expressions: Iterable[sympy.Basic], constants: Mapping[Any, Any] | None = None
+        self, expressions: Iterable[sympy.Basic], constants: Mapping[object, object] | None = None
     ) -> None:
         """The integers among `constants` may be the limits of a sum."""
-        self.parts: dict[Any, tuple[Any, ...]] = {}
-        self.rewritten: set[Any] = set()
+        self.parts: dict[sympy.Basic, tuple[sympy.Basic, ...]] = {}
+        self.rewritten: set[sympy.Basic] = set()
         """These equal their one part."""
-        self.unknowns: list[Any] = []
+        self.unknowns: list[sympy.Basic] = []
         """Symbols, and undefined functions such as `q(t)` with their derivatives."""
         given = constants if isinstance(constants, Mapping) else {}
         self._whole_numbers = {str(key): x for key, x in given.items() if isinstance(x, numbers.Integral)}
         self._terms = 0
-        self._aliases: dict[Any, Any] = {}
-        pending: dict[Any, tuple[Any, ...]] = {}
+        self._aliases: dict[sympy.Basic, sympy.Basic] = {}
+        pending: dict[sympy.Basic, tuple[sympy.Basic, ...]] = {}
         stack = list(expressions)[::-1]
         while stack:
             if (item := stack[-1]) in self.parts:
@@ -53,7 +52,7 @@ class Graph:
                 pending[item] = self._parts_of(item)
                 stack += pending[item]
 
-    def _parts_of(self, item: Any) -> tuple[Any, ...]:
+    def _parts_of(self, item: sympy.Basic) -> tuple[sympy.Basic, ...]:
         if item.is_Number:
             return ()
         if item in self._aliases:
@@ -79,7 +78,7 @@ class Graph:
         hint = _HINTS.get(kind, "call .doit() first" if hasattr(item, "bound_symbols") else "")
         raise AlgsimpError(f"SymPy's {kind} is not supported, in {str(item)[:80]}{hint and '; '}{hint}")
 
-    def _rewrite(self, item: Any) -> Any:
+    def _rewrite(self, item: sympy.Basic) -> sympy.Basic:
         if isinstance(item, ExprWithIntLimits):
             return self._written_out(item)
         if isinstance(item, sympy.Derivative | sympy.Subs):
@@ -92,7 +91,7 @@ class Graph:
             return item.to_nnf()
         return item.rewrite(sympy.Piecewise) if isinstance(item, functions.PIECEWISE) else None
 
-    def _written_out(self, item: Any) -> Any:
+    def _written_out(self, item: sympy.Basic) -> sympy.Basic:
         """A `Sum` or a `Product` over its outermost index, if the limits are whole numbers."""
         *inner, (index, *ends) = item.limits
         known = {x: self._whole_numbers.get(str(x), x) for end in ends for x in end.free_symbols}
@@ -113,17 +112,17 @@ class Graph:
             return -sympy.Add(*terms) if backwards else sympy.Add(*terms)
         return 1 / sympy.Mul(*terms) if backwards else sympy.Mul(*terms)
 
-    def inputs(self) -> dict[str, Any]:
+    def inputs(self) -> dict[str, sympy.Basic]:
         """Each unknown under the name of its input: its own, made into a Python name if need be."""
         calls = {_underived(x) for x in self.unknowns if not isinstance(x, _NAMED)}
         uses = collections.Counter(type(call) for call in calls)
         labels = {x: x.name if isinstance(x, _NAMED) else _label(x, uses) for x in self.unknowns}
 
-        def precedence(x: Any) -> tuple[Any, ...]:
+        def precedence(x: sympy.Basic) -> tuple[bool, bool, str, int]:
             is_own = isinstance(x, _NAMED) and not x.is_Dummy
             return not is_own, python_name(labels[x]) != labels[x], labels[x], getattr(x, "dummy_index", 0)
 
-        named: dict[str, Any] = {}
+        named: dict[str, sympy.Basic] = {}
         for unknown in sorted(labels, key=precedence):
             name = python_name(labels[unknown])
             if not precedence(unknown)[0] and name in named and labels[named[name]] == labels[unknown]:
@@ -134,18 +133,18 @@ class Graph:
         return dict(sorted(named.items()))
 
 
-def _is_unknown(item: Any) -> bool:
+def _is_unknown(item: sympy.Basic) -> bool:
     if isinstance(item, _NAMED):
         return True
     call = _underived(item)
     return isinstance(call, AppliedUndef) or (isinstance(call, Application) and not functions.is_sympys(call))
 
 
-def _underived(item: Any) -> Any:
+def _underived(item: sympy.Basic) -> sympy.Basic:
     return item.expr if isinstance(item, sympy.Derivative) else item
 
 
-def _label(item: Any, uses: Mapping[type, int]) -> str:
+def _label(item: sympy.Basic, uses: Mapping[type, int]) -> str:
     """`q` for `q(t)`, and `q_tt` for its second derivative. Beside `f(y)`, `f(x)` is `f_of_x`."""
     call = _underived(item)
     label = type(call).__name__
@@ -154,7 +153,7 @@ def _label(item: Any, uses: Mapping[type, int]) -> str:
     return label if call is item else f"{label}_{''.join(map(str, item.variables))}"
 
 
-def named_symbols(source: Any) -> dict[str, Any]:
+def named_symbols(source: object) -> dict[str, sympy.Basic]:
     """What each input of the program stands for, by name."""
     return Graph(flattened(source)[0]).inputs()
 

@@ -25,7 +25,7 @@ _DIGITS = 30
 
 
 def read_sympy(
-    source: Any, inputs: Mapping[Any, Any] | None = None, constants: Mapping[Any, Any] | None = None
+    source: object, inputs: Mapping[Any, Any] | None = None, constants: Mapping[Any, Any] | None = None
 ) -> Program:
     """The inputs are the declared ones, then the others by name. A matrix gives a tuple of its entries."""
     expressions, packing = flattened(source)
@@ -100,7 +100,7 @@ def _program(specs: Mapping[str, Spec], results: list[Any], packing: Packing) ->
     return Program(specs, outputs, packing.returns_tuple, packing.names)
 
 
-def _convert(item: Any, parts: tuple[Any, ...], values: Mapping[Any, Any]) -> Any:
+def _convert(item: sympy.Basic, parts: tuple[sympy.Basic, ...], values: Mapping[sympy.Basic, Any]) -> Any:
     if isinstance(item, sympy.logic.boolalg.BooleanAtom):
         return bool(item)
     args = [values[part] for part in parts]
@@ -115,7 +115,7 @@ def _convert(item: Any, parts: tuple[Any, ...], values: Mapping[Any, Any]) -> An
     return functions.read(item, args)
 
 
-def python_number(item: Any) -> int | float | complex:
+def python_number(item: sympy.Basic) -> int | float | complex:
     """A Python number, so that `sqrt(2)*x` keeps the dtype of `x`."""
     if item.is_Integer and abs(item.p) < 2**63:
         return int(item)

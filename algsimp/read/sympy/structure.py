@@ -15,14 +15,14 @@ SEQUENCES = (list, tuple, sympy.Tuple)
 _EXPLICIT = (sympy.MatrixBase, sympy.NDimArray)
 
 
-def items_of(source: Any) -> list[Any]:
+def items_of(source: object) -> list[Any]:
     """The results that `source` asks for: the members of a list or a dict, or else itself."""
     if isinstance(source, Mapping):
         return list(source.values())
     return list(source) if isinstance(source, SEQUENCES) else [source]
 
 
-def entries(item: Any) -> tuple[list[sympy.Basic], tuple[int, ...] | None]:
+def entries(item: sympy.Basic) -> tuple[list[sympy.Basic], tuple[int, ...] | None]:
     """The expressions in one result, and its shape if it is a matrix, an array or a nested list."""
     if isinstance(item, _EXPLICIT):
         return list(sympy.flatten(item.tolist())), tuple(map(int, item.shape))
@@ -43,7 +43,7 @@ def _expression(item: object) -> sympy.Basic:
     return item.as_expr() if isinstance(item, sympy.Poly) else sympy.sympify(item)
 
 
-def flattened(source: Any) -> tuple[list[sympy.Basic], Packing]:
+def flattened(source: object) -> tuple[list[sympy.Basic], Packing]:
     """Every expression in `source`, and how to group their values again."""
     parts = list(map(entries, items_of(source)))
     names = tuple(map(str, source)) if isinstance(source, Mapping) else ()

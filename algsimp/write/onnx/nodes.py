@@ -151,7 +151,7 @@ class NodeWriter:
             terms = [x.astype(FLOAT32) if x.dtype == dtype else x for x in terms]
         return form(*terms).astype(returns)
 
-    def _expansion(self, formula: str, *operands: Term) -> Term:
+    def _expansion(self, formula: str, *operands: Term | float) -> Term:
         def apply(op: str, values: list[Term | float]) -> Term | float:
             if any(isinstance(value, Term) for value in values):
                 return self.apply(op, *values)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy
@@ -17,10 +16,10 @@ from algsimp.ir.ops.opaque import bind_arguments
 from algsimp.read.sympy.functions import COUNTERPARTS
 from algsimp.write.sympy.numbers import Numbers
 
-Form = Callable[..., Any]
+Form = Callable[..., sympy.Basic]
 
 
-def _exp(x: Any) -> Any:
+def _exp(x: sympy.Basic) -> sympy.Basic:
     """`exp(y*log(b))` is quicker to compute than `b**y`, but is SymPy's very definition of it."""
     logarithms = [factor for factor in x.args if isinstance(factor, sympy.log)] if x.is_Mul else []
     return logarithms[0].args[0] ** (x / logarithms[0]) if len(logarithms) == 1 else sympy.exp(x)
@@ -74,23 +73,25 @@ class ScalarWriter:
     """
 
     def __init__(
-        self, symbols: Mapping[str, Any], numbers: Numbers, forms: Mapping[str, Form] | None = None
+        self, symbols: Mapping[str, sympy.Basic], numbers: Numbers, forms: Mapping[str, Form] | None = None
     ) -> None:
         self.symbols, self.numbers, self._forms = symbols, numbers, forms or {}
 
-    def write(self, nodes: Sequence[Node]) -> list[Any]:
+    def write(self, nodes: Sequence[Node]) -> list[sympy.Basic]:
         order = walk(nodes)
         uses = count_uses(order, nodes)
         pointwise = all(map(is_pointwise, order))
-        values: dict[Node, Any] = {}
-        chains: dict[Node, list[Any]] = {}  # SymPy takes quadratic time to build a long sum a term at a time
+        values: dict[Node, sympy.Basic] = {}
+        chains: dict[
+            Node, list[sympy.Basic]
+        ] = {}  # SymPy takes quadratic time to build a long sum a term at a time
 
-        def value(node: Node) -> Any:
+        def value(node: Node) -> sympy.Basic:
             if node not in values:
                 values[node] = _CHAINS[node.op](*chains[node])
             return values[node]
 
-        def links(node: Node, parent: Node) -> list[Any]:
+        def links(node: Node, parent: Node) -> list[sympy.Basic]:
             continues = uses[node] == 1 and _CHAINS.get(node.op) is _CHAINS[parent.op]
             return chains.pop(node) if continues else [value(node)]
 
@@ -106,7 +107,7 @@ class ScalarWriter:
                 values[node] = self.applied(node, list(map(value, node.args)))
         return list(map(value, nodes))
 
-    def applied(self, node: Node, operands: list[Any]) -> Any:
+    def applied(self, node: Node, operands: list[sympy.Basic]) -> sympy.Basic:
         """One node, from the expressions of its operands."""
         if node.op == "input":
             return self.symbols[node.name] if node.name in self.symbols else sympy.Symbol(node.name)
@@ -132,15 +133,15 @@ class ScalarWriter:
             return form(*operands)
         return _undefined(node, node.op, operands, {key: x for key, x in node.attrs if x is not False})
 
-    def _constant(self, value: Array) -> Any:
+    def _constant(self, value: Array) -> sympy.Basic:
         if value.ndim:
             return sympy.Function("array")(*[self._constant(np.asarray(item)) for item in value])
-        return self.numbers.write(value[()])
+        return self.numbers.write(value.flat[0])
 
 
 def to_sympy(
-    nodes: Sequence[Node], symbols: Mapping[str, Any] | None = None, *, rational: bool = False
-) -> list[Any]:
+    nodes: Sequence[Node], symbols: Mapping[str, sympy.Basic] | None = None, *, rational: bool = False
+) -> list[sympy.Basic]:
     """An expression for each node. With `rational`, every float is the fraction that its digits spell."""
     return ScalarWriter(symbols or {}, Numbers(as_spelled=rational)).write(nodes)
 
@@ -151,8 +152,8 @@ def _form(record: Operator) -> Form | None:
     return (lambda *operands: _defined(record, operands)) if record.definition else None
 
 
-def _defined(record: Operator, operands: Sequence[Any]) -> Any:
-    def apply(op: str, values: list[Any]) -> Any:
+def _defined(record: Operator, operands: Sequence[sympy.Basic]) -> sympy.Basic:
+    def apply(op: str, values: list[sympy.Basic]) -> sympy.Basic:
         form = _form(OPERATORS[op])
         assert form is not None
         return form(*values)
@@ -160,11 +161,11 @@ def _defined(record: Operator, operands: Sequence[Any]) -> Any:
     return evaluate_formula(record.definition, operands, apply, _number)
 
 
-def _number(text: str) -> Any:
+def _number(text: str) -> sympy.Basic:
     return {"pi": sympy.pi, "inf": sympy.oo}.get(text) or sympy.Rational(text)
 
 
-def _opaque(node: Node, operands: list[Any]) -> Any:
+def _opaque(node: Node, operands: list[sympy.Basic]) -> sympy.Basic:
     path, item = node.attr("function"), node.attr("item")
     args, keywords = bind_arguments(node.attr("arguments"), operands)
     module, _, name = path.rpartition(".")
@@ -178,12 +179,14 @@ def _opaque(node: Node, operands: list[Any]) -> Any:
     return _undefined(node, name, args, keywords if item is None else keywords | {"item": item})
 
 
-def _undefined(node: Node, name: str, operands: Sequence[Any], attributes: Mapping[str, object]) -> Any:
+def _undefined(
+    node: Node, name: str, operands: Sequence[sympy.Basic], attributes: Mapping[str, object]
+) -> sympy.Basic:
     unknown = sympy.Function(name)(*operands, *[sympy.Symbol(f"{key}={x}") for key, x in attributes.items()])
     return sympy.Ne(unknown, 0) if node.dtype.kind == "b" else unknown
 
 
-def _cast(x: Any, source: str, target: str) -> Any:
+def _cast(x: sympy.Basic, source: str, target: str) -> sympy.Basic:
     if source == "b":
         return sympy.Piecewise((1, x), (0, True))
     if target == "b":

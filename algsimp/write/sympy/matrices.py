@@ -20,7 +20,7 @@ class _NoMatrixFormError(Exception):
     pass
 
 
-def matrix_expressions(nodes: Sequence[Node], scalars: ScalarWriter) -> list[Any] | None:
+def matrix_expressions(nodes: Sequence[Node], scalars: ScalarWriter) -> list[sympy.Expr] | None:
     """An expression for each node, or None if some value has no form as a matrix."""
     try:
         values = evaluate_nodes(nodes, _MatrixWriter(scalars).visit)
@@ -32,11 +32,11 @@ def matrix_expressions(nodes: Sequence[Node], scalars: ScalarWriter) -> list[Any
 class _Flat:
     """A matrix reshaped to a vector. SymPy has no such form, but one for a sum over its elements."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: sympy.Expr) -> None:
         self.matrix = matrix
 
 
-def _usable(value: Any) -> Any:
+def _usable(value: sympy.Expr) -> sympy.Expr:
     if isinstance(value, _Flat):
         raise _NoMatrixFormError
     return value
@@ -46,12 +46,12 @@ def _long_axes(shape: Shape) -> list[Dim]:
     return [dim for dim in shape if dim != 1]
 
 
-def _only_element(x: Any) -> Any:
+def _only_element(x: sympy.Expr) -> sympy.Expr:
     """Of a 1 by 1 matrix. Indexing a product would write it out."""
     return x[0, 0] if isinstance(x, sympy.MatrixSymbol | sympy.MatrixBase) else sympy.Trace(x)
 
 
-def _column_sums(x: Any) -> Any:
+def _column_sums(x: sympy.Expr) -> sympy.Expr:
     first, *rest = x.args if isinstance(x, sympy.MatMul) else (x,)
     if not isinstance(first, DiagMatrix):
         return sympy.OneMatrix(1, x.rows) * x
@@ -61,16 +61,16 @@ def _column_sums(x: Any) -> Any:
 class _MatrixWriter:
     def __init__(self, scalars: ScalarWriter) -> None:
         self._scalars = scalars
-        self._diagonal_of: dict[Any, Any] = {}
+        self._diagonal_of: dict[sympy.Expr, sympy.Expr] = {}
         arrays = [x for x in scalars.symbols.values() if isinstance(x, sympy.MatrixSymbol)]
-        self._extents: Mapping[str, Any] = {str(dim): dim for x in arrays for dim in x.shape}
+        self._extents: Mapping[str, sympy.Expr] = {str(dim): dim for x in arrays for dim in x.shape}
 
-    def extent(self, dim: Dim) -> Any:
+    def extent(self, dim: Dim) -> sympy.Expr:
         if isinstance(dim, str) and not shapes.is_declared(dim):
             raise _NoMatrixFormError
         return dim if isinstance(dim, int) else self._extents.get(dim) or sympy.Symbol(dim)
 
-    def visit(self, node: Node, operands: list[Any]) -> Any:
+    def visit(self, node: Node, operands: list[sympy.Expr]) -> sympy.Expr:
         if len(node.shape) > 2 or not shapes.has_rank(node.shape) or (node.shape and node.dtype.kind == "b"):
             raise _NoMatrixFormError
         flat = [x.matrix for x in operands if isinstance(x, _Flat)]
@@ -85,10 +85,10 @@ class _MatrixWriter:
             raise _NoMatrixFormError
         return write(node, *operands)
 
-    def _dims(self, node: Node) -> tuple[Any, ...]:
+    def _dims(self, node: Node) -> tuple[sympy.Expr, ...]:
         return tuple(map(self.extent, (*node.shape, 1)[:2]))
 
-    def _aligned(self, arg: Node, value: Any, shape: Shape) -> Any:
+    def _aligned(self, arg: Node, value: sympy.Expr, shape: Shape) -> sympy.Expr:
         """An operand as it broadcasts in a result of this shape: a scalar, a row, a column or a matrix."""
         if not arg.shape:
             return value
@@ -96,13 +96,13 @@ class _MatrixWriter:
             return _only_element(value)
         return value.T if len(arg.shape) < len(shape) else value
 
-    def _spread(self, value: Any, rows: Any, columns: Any) -> Any:
+    def _spread(self, value: sympy.Expr, rows: sympy.Expr, columns: sympy.Expr) -> sympy.Expr:
         if not value.is_Matrix:
             return value * sympy.OneMatrix(rows, columns)
         value = value if value.rows == rows else sympy.OneMatrix(rows, 1) * value
         return value if value.cols == columns else value * sympy.OneMatrix(1, columns)
 
-    def _elementwise(self, node: Node, operands: list[Any]) -> Any:
+    def _elementwise(self, node: Node, operands: list[sympy.Expr]) -> sympy.Expr:
         dims = self._dims(node)
         values = [self._aligned(*pair, node.shape) for pair in zip(node.args, operands, strict=True)]
         arrays = [value for value in values if value.is_Matrix]
@@ -113,7 +113,7 @@ class _MatrixWriter:
                 values[0], HadamardPower(values[1], -1) if values[1].is_Matrix else 1 / values[1], dims
             )
         if node.op == "multiply":
-            return self._times(*values, dims)
+            return self._times(values[0], values[1], dims)
         if node.op in ("add", "subtract"):
             first, second = (self._spread(value, *dims) for value in values)
             return first + second if node.op == "add" else first - second
@@ -135,7 +135,7 @@ class _MatrixWriter:
         ]
         return sympy.FunctionMatrix(*dims, sympy.Lambda((i, j), self._scalars.applied(node, cells)))
 
-    def _times(self, a: Any, b: Any, dims: tuple[Any, ...]) -> Any:
+    def _times(self, a: sympy.Expr, b: sympy.Expr, dims: tuple[sympy.Expr, ...]) -> sympy.Expr:
         if not (a.is_Matrix and b.is_Matrix):
             return a * b
         if a.shape == b.shape:
@@ -145,23 +145,23 @@ class _MatrixWriter:
         whole, vector = (a, b) if a.shape == dims else (b, a)
         return DiagMatrix(vector) * whole if vector.rows == dims[0] else whole * DiagMatrix(vector)
 
-    def on_input(self, node: Node) -> Any:
+    def on_input(self, node: Node) -> sympy.Expr:
         given = self._scalars.symbols.get(node.name)
         if given is not None and not given.is_Matrix:
             raise _NoMatrixFormError
         return sympy.MatrixSymbol(node.name, *self._dims(node)) if given is None else given
 
-    def on_constant(self, node: Node) -> Any:
+    def on_constant(self, node: Node) -> sympy.Expr:
         return sympy.ImmutableMatrix(
             *self._dims(node), list(map(self._scalars.numbers.write, node.value.flat))
         )
 
-    def on_matmul(self, node: Node, a: Any, b: Any) -> Any:
+    def on_matmul(self, node: Node, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
         if not node.shape:
             return sympy.Trace(a.T * b)
         return a * b if len(node.args[0].shape) == 2 else b.T * a
 
-    def on_vecdot(self, node: Node, a: Any, b: Any) -> Any:
+    def on_vecdot(self, node: Node, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
         ranks = [len(arg.shape) for arg in node.args]
         if ranks == [2, 2]:
             if a.shape == b.shape:
@@ -169,7 +169,7 @@ class _MatrixWriter:
             return a * b.T if b.rows == 1 else b * a.T
         return sympy.Trace(a.T * b) if ranks == [1, 1] else a * b if ranks[0] == 2 else b * a
 
-    def on_einsum(self, node: Node, *operands: Any) -> Any:
+    def on_einsum(self, node: Node, *operands: sympy.Expr) -> sympy.Expr:
         sources, result = node.attr("subscripts").split("->")
         labels = sources.split(",")
         if (
@@ -193,7 +193,7 @@ class _MatrixWriter:
         kept = (*map(index.get, result), sympy.Dummy())[:2]
         return sympy.FunctionMatrix(*self._dims(node), sympy.Lambda(kept, total)) if result else total
 
-    def on_sum(self, node: Node, x: Any) -> Any:
+    def on_sum(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         axes, rank = node.attr("axis"), len(node.args[0].shape)
         if len(axes) == rank:
             total = self._total(x)
@@ -203,7 +203,7 @@ class _MatrixWriter:
             return row if node.attr("keepdims") else row.T
         return x * sympy.OneMatrix(x.cols, 1) if axes else x
 
-    def _total(self, x: Any) -> Any:
+    def _total(self, x: sympy.Expr) -> sympy.Expr:
         if x in self._diagonal_of:
             return sympy.Trace(self._diagonal_of[x])
         if isinstance(x, sympy.HadamardProduct):
@@ -212,13 +212,13 @@ class _MatrixWriter:
             return sympy.Trace(x.base.T * x.base)
         return sympy.Trace(_column_sums(x) * sympy.OneMatrix(x.cols, 1) if x.cols != 1 else _column_sums(x))
 
-    def on_mean(self, node: Node, x: Any) -> Any:
+    def on_mean(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         return self.on_sum(node, x) / math.prod(self.extent(node.args[0].shape[k]) for k in node.attr("axis"))
 
-    def on_size(self, node: Node, x: Any) -> Any:
+    def on_size(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         return sympy.S(x.rows * x.cols if node.attr("axis") is None else x.shape[node.attr("axis")])
 
-    def on_diagonal(self, node: Node, x: Any) -> Any:
+    def on_diagonal(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         if x.rows != x.cols:
             raise _NoMatrixFormError
         # SymPy's own DiagonalOf cannot be made explicit.
@@ -226,37 +226,37 @@ class _MatrixWriter:
         self._diagonal_of[column] = x
         return column
 
-    def on_diag(self, node: Node, x: Any) -> Any:
+    def on_diag(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         scale, factors = x.as_coeff_matrices() if isinstance(x, sympy.MatMul) else (1, [x])
         return scale * sympy.Identity(x.rows) if factors == [sympy.OneMatrix(x.rows, 1)] else DiagMatrix(x)
 
-    def on_inv(self, node: Node, x: Any) -> Any:
+    def on_inv(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         return sympy.Inverse(x)
 
-    def on_solve(self, node: Node, a: Any, b: Any) -> Any:
+    def on_solve(self, node: Node, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
         return sympy.Inverse(a) * b
 
-    def on_array_call(self, node: Node, *operands: Any) -> Any:
+    def on_array_call(self, node: Node, *operands: sympy.Expr) -> sympy.Expr:
         if node.attr("function") != "numpy.linalg.det":
             raise _NoMatrixFormError
         return sympy.Determinant(*operands)
 
-    def on_transpose(self, node: Node, x: Any) -> Any:
+    def on_transpose(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         return x.T if node.attr("axes") == (1, 0) else x
 
-    def on_broadcast_to(self, node: Node, x: Any, *like: Any) -> Any:
+    def on_broadcast_to(self, node: Node, x: sympy.Expr, *like: sympy.Expr) -> sympy.Expr:
         return self._spread(self._aligned(node.args[0], x, node.shape), *self._dims(node))
 
     on_broadcast_like = on_broadcast_to
 
-    def on_reshape(self, node: Node, x: Any) -> Any:
+    def on_reshape(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         if _long_axes(node.shape) == _long_axes(node.args[0].shape):
             return self._oriented(node, x)
         if len(node.shape) != 1:
             raise _NoMatrixFormError
         return _Flat(x)
 
-    def _oriented(self, node: Node, x: Any) -> Any:
+    def _oriented(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         """A value that has the elements of `node` in the right order, give or take axes of extent 1."""
         if not node.shape:
             return _only_element(x)
@@ -264,7 +264,7 @@ class _MatrixWriter:
             return sympy.ImmutableMatrix([[x]])
         return x.T if 1 in x.shape and (x.rows == 1) != (node.shape[0] == 1) else x
 
-    def on_getitem(self, node: Node, x: Any) -> Any:
+    def on_getitem(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         entries = [entry for entry in node.attr("index") if entry is not None]
         if any(
             entry != (None, None, None) and extent != 1
@@ -277,7 +277,7 @@ class _MatrixWriter:
             x = sympy.MatrixSlice(x, *bounds)
         return self._oriented(node, x)
 
-    def _bounds(self, entry: Any, extent: Any) -> tuple[Any, Any, int]:
+    def _bounds(self, entry: Any, extent: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr, int]:
         if isinstance(entry, int):
             start = entry if entry >= 0 else extent + entry
             return start, start + 1, 1
@@ -285,7 +285,7 @@ class _MatrixWriter:
             raise _NoMatrixFormError
         return slice(*entry).indices(int(extent)) if sympy.S(extent).is_Integer else (0, extent, 1)
 
-    def on_concatenate(self, node: Node, *parts: Any) -> Any:
+    def on_concatenate(self, node: Node, *parts: sympy.Expr) -> sympy.Expr:
         rows = [
             list(x.blocks) if isinstance(x, sympy.BlockMatrix) and x.blocks.rows == 1 else [x] for x in parts
         ]

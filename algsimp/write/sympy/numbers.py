@@ -29,15 +29,17 @@ class Numbers:
     fraction that its digits spell, as proofs need.
     """
 
-    def __init__(self, given: Iterable[Any] = (), *, exact: bool = False, as_spelled: bool = False) -> None:
+    def __init__(
+        self, given: Iterable[sympy.Expr] = (), *, exact: bool = False, as_spelled: bool = False
+    ) -> None:
         self._exact, self._as_spelled = exact, as_spelled
-        self._given: dict[float, Any] = {}
+        self._given: dict[float, sympy.Expr] = {}
         for number in given:
             value = complex(number)
             if not value.imag and 0 < abs(value.real) < math.inf:
                 self._given.setdefault(abs(value.real), number if value.real > 0 else -number)
 
-    def write(self, value: np.generic) -> Any:
+    def write(self, value: np.generic) -> sympy.Expr:
         if isinstance(value, np.complexfloating):
             return self.write(value.real) + sympy.I * self.write(value.imag)
         if not isinstance(value, np.floating) or not np.isfinite(value):
@@ -46,7 +48,7 @@ class Numbers:
             return sympy.Integer(int(value))
         return self._positive(value) if value > 0 else -self._positive(-value)
 
-    def _positive(self, value: np.floating[Any]) -> Any:
+    def _positive(self, value: np.floating[Any]) -> sympy.Expr:
         digits = np.format_float_scientific(value, trim="0")
         if float(value) in self._given:
             return self._given[float(value)]
@@ -59,7 +61,7 @@ class Numbers:
             return _exact_form(form)
         return self._from_given(value) or sympy.Float(digits)
 
-    def _from_given(self, value: np.floating[Any]) -> Any:
+    def _from_given(self, value: np.floating[Any]) -> sympy.Expr:
         """A simple fraction times or plus irrational numbers of the source, or None."""
         number, tolerance = float(value), _ULPS * float(np.spacing(value))
         largest = _LARGEST_RATIO if value.itemsize == 8 else 1
@@ -80,21 +82,21 @@ class Numbers:
         return None
 
     @functools.cached_property
-    def _irrational(self) -> list[tuple[float, Any]]:
+    def _irrational(self) -> list[tuple[float, sympy.Expr]]:
         exact = [
             pair for pair in self._given.items() if not pair[1].is_Rational and not pair[1].has(sympy.Float)
         ]
         return exact[:_MOST_FACTORS]
 
     @functools.cached_property
-    def _products(self) -> list[tuple[float, tuple[tuple[Any, int], ...]]]:
+    def _products(self) -> list[tuple[float, tuple[tuple[sympy.Expr, int], ...]]]:
         """Products of one or two irrational numbers and their reciprocals, each with its value."""
         singles = [(size**power, ((x, power),)) for size, x in self._irrational for power in (1, -1)]
         pairs = [(a * b, x + y) for (a, x), (b, y) in itertools.combinations_with_replacement(singles, 2)]
         return [product for product in singles + pairs if 0 < product[0] < math.inf]
 
 
-def _exact_form(form: ClosedForm) -> Any:
+def _exact_form(form: ClosedForm) -> sympy.Expr:
     if form.factor is None:
         return sympy.Rational(form.ratio)
     function, multiple, base = form.factor

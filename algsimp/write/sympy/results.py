@@ -24,7 +24,7 @@ _LONGEST_LATEX = 400
 """Operations, with shared ones counted each time."""
 
 
-def like_source(program: Program, source: Any, constants: Mapping[Any, Any] | None, is_sympy: bool) -> Any:
+def like_source(program: Program, source: object, constants: Mapping[Any, Any] | None, is_sympy: bool) -> Any:
     """`program` was read from `source` and `constants`, and may have been simplified since."""
     try:
         return _like_sympy(program, source, constants) if is_sympy else _plain(program, source)
@@ -32,7 +32,7 @@ def like_source(program: Program, source: Any, constants: Mapping[Any, Any] | No
         raise AlgsimpError("the program nests too deeply for SymPy, whose expressions recurse") from None
 
 
-def _plain(program: Program, source: Any) -> Any:
+def _plain(program: Program, source: object) -> Any:
     writer = ScalarWriter({}, Numbers(exact=isinstance(source, str) and not _FLOAT_LITERAL.search(source)))
     is_linear_algebra = any(
         node.operator.kind == "contraction" or node.op in _MATRIX_OPERATORS for node in program.nodes()
@@ -45,7 +45,7 @@ def _plain(program: Program, source: Any) -> Any:
     return items if program.returns_tuple else items[0]
 
 
-def _like_sympy(program: Program, source: Any, constants: Mapping[Any, Any] | None) -> Any:
+def _like_sympy(program: Program, source: object, constants: Mapping[Any, Any] | None) -> Any:
     expressions, packing = flattened(source)
     graph = Graph(expressions, constants)
     given = _numbers_in(graph)
