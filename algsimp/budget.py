@@ -8,6 +8,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.pickling import reduced_record
 
 _LARGE_PROGRAM = 4000
+"""Beyond this many nodes one round takes about a second, and later rounds gain little."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from egglog import bindings
 
@@ -79,7 +78,7 @@ class Engine:
         )
         self._widths: set[int] = set()
         self._declared: set[int] = set()
-        self._schedules: dict[tuple[int, ...], list[Any]] = {}
+        self._schedules: dict[tuple[int, ...], list[bindings._Command]] = {}
         self._first_terms: dict[bindings.Value, int] = {}
 
     def _run(self, text: str) -> None:
@@ -87,7 +86,7 @@ class Engine:
 
     def merge(self, rows: Sequence[Row], unions: Sequence[tuple[int, int]]) -> dict[int, int]:
         """Adds terms and equalities. Returns, for every term so far, one term that stands for its class."""
-        words = []
+        words: list[int] = []
         for term, symbol, label, operands in rows:
             a, b, c = (*operands, _NO_OPERAND, _NO_OPERAND, _NO_OPERAND)[:MOST_OPERANDS]
             words += (term | symbol << _BITS | label << 2 * _BITS, a | b << _BITS | c << 2 * _BITS)
@@ -123,7 +122,7 @@ class Engine:
         self._graph.run_program(*self._clear)
         self.wear += 100  # for the schedules and vectors that stay behind
 
-    def _schedule(self, rules: tuple[int, ...]) -> list[Any]:
+    def _schedule(self, rules: tuple[int, ...]) -> list[bindings._Command]:
         """The command that runs these rules together, once."""
         if rules not in self._schedules:
             for index in set(rules) - self._declared:

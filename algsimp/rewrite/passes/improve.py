@@ -15,36 +15,29 @@ from algsimp.rewrite.polynomial.proposals import proposals
 
 
 def improve(outputs: Sequence[Node], context: Context) -> Candidate:
+    """The cheapest form that the budget's rounds find. Its accuracy has not been checked."""
     fixed = set(context.fixed)
-    best = _in_rounds(outputs, context)
-    context.fixed |= fixed
-    return best
-
-
-def _in_rounds(outputs: Sequence[Node], context: Context) -> Candidate:
-    best = _unchanged(outputs, context)
+    best = latest = _unchanged(outputs, context)
     context.current_domain = context.domain
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break
-        if count and context.mode == "safe" and context.fixed:  # a pole that has gone holds nothing fixed
-            context.fixed &= fixed_nodes(best.outputs, context.facts) | context.paid
+        if count:
+            if context.mode == "safe" and context.fixed:  # a pole that has gone holds nothing fixed
+                context.fixed &= fixed_nodes(best.outputs, context.facts) | context.paid
+            latest = _unchanged(best.outputs, context)
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
-        candidates = _candidates(
-            _unchanged(best.outputs, context) if count else best,
-            context,
-            propose=count == 0 or context.budget.thorough,
-        )
+        candidates = _candidates(latest, context, propose=count == 0 or context.budget.thorough)
         if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
             candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]
         if candidates[0].outputs != tuple(outputs):
             context.current_domain = context.domain_of(candidates[0].outputs)
         found = rewritten(candidates, context)
-        latest = found or candidates[0]
-        best = best.then(latest)
+        best = best.then(found or candidates[0])
         if found is None:  # the normal forms have nothing new to work on
             break
+    context.fixed |= fixed
     return best
 
 

@@ -1,4 +1,4 @@
-"""Settles the comparisons and clamps that ranges decide. A rule compares only with fixed numbers."""
+"""Settles the comparisons and clamps that their operands' ranges decide."""
 
 from __future__ import annotations
 

@@ -88,9 +88,14 @@ class _Search:
         given = protect.keep_intended_rounding(program.outputs) if self._is_safe else program.outputs
         forms = self._prepared(given)
         found = self._algebra.alternate(forms.start, self._improved)
+        outputs = self._finished(found.outputs, forms.start)
+        if found.conditions and outputs != found.outputs and not self._algebra.stabilised:
+            # A plain form that only the domain showed to be accurate has been made stable again.
+            start = Candidate(forms.start, context.own_cost(forms.start), {})
+            if context.own_cost(outputs) >= start.cost:
+                found, outputs = start, self._finished(forms.start, forms.start)
         if context.observer:
             context.observer("chosen", found)
-        outputs = self._finished(found.outputs, forms.start)
         conditions = tuple(dict.fromkeys((*stabiliser.conditions, *found.conditions)))
         used = tuple(dict.fromkeys((*self._tidier.used, *stabiliser.used, *found.used)))
         cost = found.cost if outputs == found.outputs else context.own_cost(outputs)

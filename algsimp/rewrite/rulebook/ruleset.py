@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.options import Rules
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.text.definitions import read_definitions
 from algsimp.rewrite.rulebook.grammar import parse_file, parse_line, parse_shipped
@@ -50,7 +50,7 @@ class RuleSet:
     """The `define` lines, whose operators programs may use too."""
 
     @staticmethod
-    def of(source: Any = None) -> RuleSet:
+    def of(source: Rules | None = None) -> RuleSet:
         """From a rule file, rule text, names such as `"default,-trig"`, a set, or a list of these."""
         if source is None:
             return shipped()
@@ -77,7 +77,7 @@ class RuleSet:
                 total += _named(item, total)
         return total
 
-    def __add__(self, other: Any) -> RuleSet:
+    def __add__(self, other: Rules) -> RuleSet:
         added = RuleSet.of(other)
         mine = {(rule.name, rule.text) for rule in self.rules}
         new = [rule for rule in added.rules if (rule.name, rule.text) not in mine]
@@ -86,7 +86,7 @@ class RuleSet:
         read_definitions(definitions)  # raises if a name has two
         return RuleSet(_distinct(rules), self.steps | added.steps, definitions)
 
-    def __sub__(self, other: Any) -> RuleSet:
+    def __sub__(self, other: Rules) -> RuleSet:
         is_name = isinstance(other, str) and other.isidentifier()
         removed = _named(other, self) if is_name else RuleSet.of(other)
         names = {rule.name for rule in removed.rules}
