@@ -15,18 +15,18 @@ _SHORTENED = re.compile(r"(.+)-(\d+)")
 class AtExtents(dict[Node, Node]):
     """Each node as it is when the named extents have these lengths, worked out on demand.
 
-    A node that is not valid at them stands for itself.
+    A node that is not valid at them stands for itself. A length of 0 counts as 1.
     """
 
     def __init__(self, extents: Mapping[str, int]) -> None:
-        self._lengths = dict(extents)
+        self._lengths = {name: max(length, 1) for name, length in extents.items()}
 
     def length(self, dim: shapes.Dim) -> int:
         """Nominal for an extent that nothing has shown yet."""
         if isinstance(dim, int):
             return dim
         if dim not in self._lengths and (match := _SHORTENED.fullmatch(dim)):
-            return max(self.length(match[1]) - int(match[2]), 0)
+            return max(self.length(match[1]) - int(match[2]), 1)
         return self._lengths.get(dim, shapes.nominal_size((dim,)))
 
     def __missing__(self, root: Node) -> Node:

@@ -33,6 +33,11 @@ from algsimp.rewrite.tensor.transposes import share_transposes
 
 _SMALL_PROGRAM = 20_000
 """Below this cost a program's time is all in its calls, and it gets the answer that does least work."""
+_FACTORS_PER_ROUND = 100
+"""How many factors the plans that are tried may hold together, for each round of the budget, besides one for
+every two nodes. A factor takes about 0.2 ms to order and write."""
+_NEGLIGIBLE = 0.02
+"""A region is left alone if its time is below this share of the mean region's."""
 _EXTREME_LENGTHS = (1, 1 << 16)
 """Time is a polynomial in the extents, so a plan that wins at their extremes wins between them."""
 _TOLERATED_LOSS, _TOLERATED_CALLS = 1.1, 8
@@ -153,16 +158,27 @@ class TensorAlgebra:
             return written
         outputs = squeezed(written, self._frozen(written))
         context, order = self._context, walk(outputs)
+        rounds = max(context.budget.rounds, 1)
         assumes_range = self._options.guarded or context.unconditional or not self._is_strict
         lowering = Lowering(
             context.facts, self._speller, may_expand=not self._runs, is_strict=self._is_strict
         )
         emitter = Emitter(
-            self._speller, context.facts, is_strict=self._is_strict, checks_range=not assumes_range
+            self._speller,
+            context.facts,
+            is_strict=self._is_strict,
+            checks_range=not assumes_range,
+            allowance=(_FACTORS_PER_ROUND + len(order) // 2) * rounds,
         )
         definitions: dict[Node, Definition] = {}
-        for region in regions(order, outputs, self._frozen(outputs), context.facts):
-            if context.out_of_time():
+        found = regions(order, outputs, self._frozen(outputs), context.facts, self._clock, rounds)
+        times = [sum(map(self._clock, region.nodes)) for region in found]
+        for time, region in sorted(zip(times, found, strict=True), key=lambda pair: -pair[0]):
+            if (
+                context.out_of_time()
+                or emitter.allowance <= 0
+                or time * len(found) < _NEGLIGIBLE * sum(times)
+            ):
                 break
             self.had_choices = True
             search = RegionSearch(region, lowering, emitter, self._clock)
@@ -176,16 +192,16 @@ class TensorAlgebra:
                 [new[node]] = substitute([own.node], {leaf: new[leaf] for leaf in own.leaves})
             else:
                 new[node] = node.with_args(tuple(new[arg] for arg in node.args))
-        found = [new[node] for node in outputs]
+        rewritten = [new[node] for node in outputs]
         leaves = {node: context.facts[node] for node in map(self._program.input_node, self._program.inputs)}
         if (
             self._is_strict
             and self._checks
-            and not agree_in_miniature(outputs, found, leaves, moderate=assumes_range)
+            and not agree_in_miniature(outputs, rewritten, leaves, moderate=assumes_range)
         ):
             return written
         self.conditions += [build.apply("isfinite", new[x]) for x in self._unread(definitions)]
-        return self._settled(found, set(order))
+        return self._settled(rewritten, set(order))
 
     def _unread(self, definitions: Mapping[Node, Definition]) -> Iterator[Node]:
         """The arrays of which only a diagonal is still read, though the rest met zeros as written."""

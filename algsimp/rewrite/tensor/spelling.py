@@ -25,6 +25,8 @@ from algsimp.rewrite.tensor.timing import Clock
 
 _OBSCURE = 1.25
 """How much quicker `einsum` must be than a form that people read more easily."""
+_MERGED = 1.1
+"""The same for a form with a reshape, or one that stores its products."""
 _IN_BLOCKS = 1.5
 """The same for a sum in blocks."""
 _BY_ONES = 8.0
@@ -164,7 +166,7 @@ class Speller:
             for k, own in enumerate(groups):
                 if own not in groups[:k]:
                     with contextlib.suppress(UnsupportedError):
-                        yield self._matmul(a, b, kept, summed, *own), 1.0
+                        yield self._matmul(a, b, kept, summed, *own), _MERGED if k or len(summed) > 1 else 1.0
         in_blas = a.node.dtype.char in "fdFD"
         is_plain = not (is_stack or merges)
         if is_plain and ((rows and columns) or a.node.dtype.kind in "iu"):
@@ -184,7 +186,7 @@ class Speller:
                 rest = [label for label in summed if label != first]
                 with contextlib.suppress(UnsupportedError):
                     yield self.total(self.product(a, b, [*rest, *kept], limit), rest, limit), 1.0
-        yield _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed), 1.1
+        yield _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed), _MERGED
         if not (is_plain and self.clock.fuses):
             pair = [aligned(x, x.axes) for x in (a, b)]
             yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _OBSCURE

@@ -56,7 +56,7 @@ class Clock:
     def size(self, shape: Iterable[shapes.Dim]) -> int:
         count = 1
         for dim in shape:
-            count *= self.concrete.length(dim)
+            count *= self.concrete.length(dim) or 1
         return count
 
     def least_time(self, node: Node) -> float:

@@ -9,8 +9,15 @@ from algsimp.analysis.facts import FactTable
 from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS, can_cancel
 from algsimp.contract.summation import is_summation
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, count_uses
 from algsimp.rewrite.tensor.index.lower import can_lower, is_view
+from algsimp.rewrite.tensor.timing import Clock
+
+_SMALL_PROGRAM = 12
+"""With more sums and products than this for each round of the budget, only the values most likely to gain
+are looked into: not those that are shared or elementwise, unless they are bulky."""
+_BULK = 2
+"""A value is bulky if it has this many times the elements of its largest operand."""
 
 
 class Region(NamedTuple):
@@ -23,37 +30,45 @@ class Region(NamedTuple):
 
 
 def regions(
-    order: Sequence[Node], outputs: Sequence[Node], frozen: Container[Node], facts: FactTable
+    order: Sequence[Node],
+    outputs: Sequence[Node],
+    frozen: Container[Node],
+    facts: FactTable,
+    clock: Clock,
+    rounds: int,
 ) -> list[Region]:
     """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
-    lowerable: list[Node] = []
-    products: set[Node] = set()  # whose differences may be opened
+    lowerable = _lowerable(order, frozen, facts)
+    is_small = sum(not is_view(node) for node in lowerable) <= _SMALL_PROGRAM * rounds
     structured: set[Node] = set()  # more than elementwise work on arrays of one shape
+    bulky: set[Node] = set()  # much larger than what it is computed from
+    shared = {node for node, count in count_uses(order, outputs).items() if count > 1}
+    for node in reversed(lowerable):
+        if node in shared and is_view(node):
+            shared.add(node.args[0])
+    summed = {arg for node in lowerable if is_summation(node) for arg in node.args}
+    for node in reversed(lowerable):
+        if node in summed and node not in shared and (node.op in SUMS or is_view(node)):
+            summed.update(node.args)
     openable: set[Node] = set()
-    for node in order:
-        if node in frozen or not can_lower(node):
-            continue
-        is_broadcast = node.op == "multiply" and node.shape not in (arg.shape for arg in node.args)
-        if (
-            is_broadcast
-            or node.op == "diag"
-            or node.operator.kind in ("contraction", "opaque")
-            or (node.operator.kind != "reduction" and not products.isdisjoint(node.args))
+    for node in lowerable:
+        size = clock.size(node.shape)
+        if any(x in bulky and clock.size(x.shape) <= size for x in node.args) or size >= _BULK * max(
+            clock.size(x.shape) for x in node.args
         ):
-            products.add(node)
-        if (
-            node.op in SUMS
-            and node.attrs
-            and can_cancel(node, facts)
-            and node not in products
-            and not any(x.op == "constant" and len(x.shape) == 2 for x in node.args)
-        ):
-            continue
-        lowerable.append(node)
-        if node.shape and (_has_structure(node) or not structured.isdisjoint(node.args)):
+            bulky.add(node)
+        is_kept = not is_small and node in shared and node not in bulky
+        has_structure = _has_structure(node) and (
+            is_small or node in bulky or node in summed or node.operator.kind != "elementwise"
+        )
+        if node.shape and not is_kept and (has_structure or not structured.isdisjoint(node.args)):
             structured.add(node)
-        is_product = (node.op not in SUMS and node.operator.linear_in) or node.op == "square"
-        if node in structured or is_view(node) or (node.shape and is_product):
+        is_product = node.shape and ((node.op not in SUMS and node.operator.linear_in) or node.op == "square")
+        if (
+            node in structured
+            or is_view(node)
+            or (is_product and (is_small or (node in summed and not is_kept)))
+        ):
             openable.add(node)
     members = set(lowerable)
     needed = set(outputs)
@@ -76,6 +91,22 @@ def regions(
         for nodes in by_group.values()
         if _can_gain(nodes, structured)
     ]
+
+
+def _lowerable(order: Sequence[Node], frozen: Container[Node], facts: FactTable) -> list[Node]:
+    """The nodes that have an index form, but for differences that clause 2 keeps closed."""
+    products = {node for node in order if node.op == "constant" and len(node.shape) == 2}  # may be diagonal
+    lowerable = []
+    for node in order:
+        if node in frozen or not can_lower(node):
+            continue
+        is_outer = node.op == "multiply" and node.shape not in (arg.shape for arg in node.args)
+        has_product = node.operator.kind != "reduction" and not products.isdisjoint(node.args)
+        if is_outer or has_product or node.op == "diag" or node.operator.kind in ("contraction", "opaque"):
+            products.add(node)
+        if node in products or not (node.op in SUMS and node.attrs and can_cancel(node, facts)):
+            lowerable.append(node)
+    return lowerable
 
 
 def _opens(node: Node, position: int, openable: Container[Node]) -> bool:

@@ -18,7 +18,9 @@ from algsimp.rewrite.tensor.transposes import product_key
 _LEAST_GAIN = 0.03
 """Plans whose times are this close count as equal, since prices are no more exact. The one that looks into
 the fewest nodes wins."""
-_MOST_VISITS = 6000
+_RESPELLING_GAIN = 1.25
+"""Another spelling of one operation must be this much quicker."""
+_MOST_VISITS = 2000
 """Plans tried, times the nodes of the region. It bounds the search in a large one."""
 
 
@@ -63,7 +65,7 @@ class RegionSearch:
     def best(self, is_allowed: Callable[[Plan], bool]) -> Plan:
         """The quickest plan found among those allowed, which may be the written one."""
         everything, best = frozenset(self._choices), self.written
-        for opened in (everything, everything - self._shared, frozenset[Node]()):
+        for opened in (everything - self._shared, everything, frozenset[Node]()):
             best = self._better(opened, best, is_allowed)
         before = None
         while best is not before:
@@ -82,7 +84,7 @@ class RegionSearch:
         )
 
     def _better(self, opened: frozenset[Node], best: Plan, is_allowed: Callable[[Plan], bool]) -> Plan:
-        if len(self._plans) * len(self._region.nodes) > _MOST_VISITS:
+        if len(self._plans) * len(self._region.nodes) > _MOST_VISITS or self._emitter.allowance <= 0:
             return best
         if any(self._clock.least_time(node) >= best.time for node in self._choices if node not in opened):
             return best
@@ -135,7 +137,7 @@ class RegionSearch:
             return None
         total = self._clock.total
         if new is node or (
-            is_respelling and total([new], form.leaves) * (1 + _LEAST_GAIN) >= total([node], form.leaves)
+            is_respelling and total([new], form.leaves) * _RESPELLING_GAIN >= total([node], form.leaves)
         ):
             return None
         order = walk([new], stop=form.leaves)

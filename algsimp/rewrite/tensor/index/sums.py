@@ -24,12 +24,18 @@ _DEEPEST = 3
 """How many factors are taken out of one sum, each inside the last."""
 _MOST_TRIED = 3
 """Only the largest common factors are tried, since they save the most."""
+_FEW_TERMS = 3
+"""In a longer sum, a common factor must be as large as any."""
 
 
 class Emitter:
     """With `checks_range`, it refuses a term whose regrouped products could overflow."""
 
-    def __init__(self, speller: Speller, facts: FactTable, *, is_strict: bool, checks_range: bool) -> None:
+    def __init__(
+        self, speller: Speller, facts: FactTable, *, is_strict: bool, checks_range: bool, allowance: int
+    ) -> None:
+        self.allowance = allowance
+        """How many more factors it will order. After that, it refuses new terms."""
         self._speller, self._facts = speller, facts
         self._is_strict, self._checks_range = is_strict, checks_range
         self._terms: dict[tuple[Term, DType], Node | None] = {}
@@ -74,7 +80,9 @@ class Emitter:
         """Without its sign, and with extent 1 along the axes that it does not vary along."""
         key = (term._replace(negative=False), dtype)
         if key not in self._terms:
-            self._terms[key] = None
+            if self.allowance <= 0:
+                raise UnsupportedError
+            self._terms[key], self.allowance = None, self.allowance - len(term.factors)
             if (dtype.itemsize > 2 and not self._checks_range) or stays_in_range(term, dtype, self._facts):
                 value = TermEmitter(term, dtype, self._speller, self._facts, is_strict=self._is_strict).emit()
                 self._terms[key] = _on_axes(value, term)
@@ -93,10 +101,12 @@ class Emitter:
                     if all(len(axis) < 2 for axis in factor.axes):
                         places.setdefault(_pattern(factor, term), {}).setdefault(k, factor)
         shared = [group for group in places.values() if len(group) > 1]
-        shared.sort(
-            key=lambda group: -len(group) * self._speller.clock.size(next(iter(group.values())).node.shape)
-        )
+        size = self._speller.clock.size
+        shared.sort(key=lambda group: -len(group) * size(next(iter(group.values())).node.shape))
+        largest = max((size(x.node.shape) for term in terms for x in term.factors), default=1)
         for group in shared[:_MOST_TRIED]:
+            if len(terms) > _FEW_TERMS and size(next(iter(group.values())).node.shape) < largest:
+                break
             if form.is_protected and not group.keys() >= {0, 1} and min(group) < 2:
                 continue  # it would part the two sides of the difference
             rests = [_without(factor, terms[k]) for k, factor in group.items()]
