@@ -32,6 +32,8 @@ class Labels:
     name: Hashable
     attrs: Attributes
     is_chunked: bool
+    contested: frozenset[Hashable] = frozenset()
+    """Scalar coordinates on which two operands have differed, so that a source's may not be the result's."""
 
     @property
     def kind(self) -> type:
@@ -50,6 +52,9 @@ class Labels:
             result, others = self.kind(array, dims=tuple(self.sizes)), [first, *others]
         for source in others:
             result = result.assign_coords(source.coords)
+        if self.contested:
+            kept = {name: self.coordinates[name] for name in self.contested & self.coordinates.keys()}
+            result = result.drop_vars(self.contested, errors="ignore").assign_coords(kept)
         result.name, result.attrs = self.name, dict(self.attrs)
         return result
 
@@ -69,7 +74,7 @@ def data_of(value: Any) -> Any:
 
 
 def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
-    """The elementwise `function` on the operands' data, unless xarray would align them or drop a label."""
+    """The elementwise `function` on the operands' data, unless xarray would have to align them."""
     labels = [_labels(x) for x in args if owns(x)]
     result = _joined(labels[0], labels[-1]) if len(labels) <= 2 else None
     if result is None:
@@ -93,7 +98,7 @@ def _labels(value: Any) -> Labels:
 
 
 def _joined(left: Labels, right: Labels) -> Labels | None:
-    """The result's labels, if the operands agree on every dimension and coordinate that they share."""
+    """The result's labels, if the operands agree on the dimensions that they share, and along them."""
     if left is right:
         return left
     if left.sizes != right.sizes and not sys.modules["xarray"].get_options().get(
@@ -106,22 +111,34 @@ def _joined(left: Labels, right: Labels) -> Labels | None:
     for name, variable in (*left.coordinates.items(), *right.coordinates.items()):
         if name in sizes and variable.dims != (name,):  # one operand has selected along the other's dimension
             return None
-    if not all(_is_same(x, right.coordinates.get(name, x)) for name, x in left.coordinates.items()):
+    shared = {
+        name: (x, right.coordinates[name])
+        for name, x in left.coordinates.items()
+        if name in right.coordinates
+    }
+    dropped = {name for name, pair in shared.items() if not _is_same(*pair)}
+    if not all(_are_unequal_scalars(*shared[name]) for name in dropped):
         return None
     if (attrs := _without_conflicts(left.attrs, right.attrs)) is None:
         return None
     return Labels(
         sizes,
-        {**right.coordinates, **left.coordinates},
+        {name: x for name, x in {**right.coordinates, **left.coordinates}.items() if name not in dropped},
         left.sources + right.sources if added else left.sources,
         left.name if left.name == right.name else None,
         attrs,
         left.is_chunked or right.is_chunked,
+        left.contested | right.contested | dropped,
     )
 
 
 def _is_same(one: Any, other: Any) -> bool:
     return one is other or (type(one) is type(other) and one.dtype == other.dtype and one.identical(other))
+
+
+def _are_unequal_scalars(one: Any, other: Any) -> bool:
+    """xarray drops such a coordinate, as after selecting two levels of one grid."""
+    return not (one.dims or other.dims or one.equals(other))
 
 
 def _without_conflicts(left: Attributes, right: Attributes) -> Attributes | None:

@@ -69,7 +69,7 @@ def test_pandas_metadata_and_subclasses_stay_with_pandas(recorded):
         lambda lat, lon, grid: lon * 2 * np.exp(lat) + grid,
         lambda lat, lon, grid: (lat * np.array([1.0, 100.0]) + lon * 2, grid.T * 2 - lat),
         lambda lat, lon, grid: grid * 2 + grid.assign_attrs(units="C") - grid,
-        lambda lat, lon, grid: grid * 2 - grid.assign_coords(level=4) + grid,
+        lambda lat, lon, grid: (x := grid * 2 - (other := grid.assign_coords(level=4)), x + other, x + grid),
         lambda lat, lon, grid: (grid * 2)[0] + np.sqrt(grid * lat[::-1]) + lat[:1],
         lambda lat, lon, grid: -(grid * 2 - (grid * 2).mean("lon")) / len(lon),
     ],
