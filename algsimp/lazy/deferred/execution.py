@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from algsimp.calls.compiled import errors_are_trapped
 from algsimp.ir.errors import AlgsimpError
+from algsimp.kernel.runtime.abi import ERROR_STATE
 from algsimp.lazy import libraries, plans
 from algsimp.lazy.deferred import escapes
 from algsimp.lazy.deferred.pending import History, PendingArrays
@@ -36,6 +38,8 @@ _ARGUMENTS_SEEN = 64
 _WARNING_FILTERS = {id(f) for f in (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)}
 _WITH_GENERATORS = frozenset((types.GeneratorType, zip, enumerate))
 _NO_KEYWORDS: Keywords = {}
+_error_state: Callable[[], object] = ERROR_STATE.get if ERROR_STATE else object
+"""Gives the same object for as long as `np.errstate` changes nothing."""
 
 
 class Execution(Handler):
@@ -54,11 +58,12 @@ class Execution(Handler):
         self.is_timed = True
         self.tape = new_tape(self)
         self.pending, self._places = PendingArrays(history, self.tape.made), escapes.Places()
+        self._find = self.pending.slots.find
         self.operand = self.pending.slots.term  # type: ignore[method-assign]
         self.tape.apply_elementwise, self.tape.store_slice = self._apply_elementwise, self._store_slice  # type: ignore[method-assign]
         self._loops: dict[object, int] = {}
         self._calls_left, self._recorded_before = _PATIENCE, 0
-        self._watches_warnings = False
+        self._watches_warnings, self._quiet_state = False, object()
 
     def call(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Any:
         """What `function` returns. Nothing that it leaves behind holds a lazy array."""
@@ -102,8 +107,7 @@ class Execution(Handler):
         for x in args:
             if (kind := type(x)) is LazyArray:
                 if x.term is not None:
-                    is_due = x.tape is tape and x.mask is None and x.wrapper is None
-                    if is_due:
+                    if is_due := x.tape is tape and x.mask is None and x.wrapper is None:
                         continue
                     break
                 kind = type(x := x.value)
@@ -112,30 +116,36 @@ class Execution(Handler):
             elif kind is not float and kind is not int and kind is not np.float64:
                 is_due = False
                 break
-        if not is_due or self._watches_warnings or errors_are_trapped():
+        if not is_due or (_error_state() is not self._quiet_state and self._reports_errors()):
             return tape.apply(operation, args, _NO_KEYWORDS)
-        key: list[Any] = [None, operation]
+        key: tuple[Any, ...] = (None, operation)
         for x in args:
-            if type(x) is LazyArray and x.term is not None:
-                key.append(x.term)
+            if type(x) is LazyArray:
+                key += (x.term or self._find(x.value),)
             elif (
-                operation.name != "power"
-                or type(x := current(x)) is np.ndarray
-                or is_parameter(operation, len(key) - 2, x)
+                operation.name != "power" or type(x) is np.ndarray or is_parameter(operation, len(key) - 2, x)
             ):
-                key.append(self.pending.slots.find(x.value if type(x) is LazyArray else x))
+                key += (self._find(x),)
             else:
-                key.append(repr(x))
-        if (term := self.shortcuts.get(shortcut := tuple(key))) is not None:
-            self.recorded += 1
-            return tape.new(term)
-        result = tape.apply(operation, args, _NO_KEYWORDS)
-        if type(result) is LazyArray and result.term.kind is np.ndarray and None not in key[2:]:
-            self.shortcuts[shortcut] = result.term
-        return result
+                key += (repr(x),)
+        if (term := self.shortcuts.get(key)) is None:
+            result = tape.apply(operation, args, _NO_KEYWORDS)
+            if type(result) is LazyArray and result.term.kind is np.ndarray and None not in key[2:]:
+                self.shortcuts[key] = result.term
+            return result
+        self.recorded += 1
+        tape.made.append(weakref.ref(array := LazyArray(tape, term)))
+        return array
+
+    def _reports_errors(self) -> bool:
+        """Whether the function may see NumPy's floating-point errors, which a kernel would not report."""
+        if self._watches_warnings or errors_are_trapped():
+            return True
+        self._quiet_state = _error_state()
+        return False
 
     def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
-        if self._watches_warnings or errors_are_trapped():
+        if self._reports_errors():
             raise AlgsimpError("NumPy must report its floating-point errors here")
         if operation.may_fail:
             raise AlgsimpError("it may raise an error, which must be raised here")
@@ -195,7 +205,9 @@ class Execution(Handler):
 
     def _store_slice(self, array: Any, key: Any, value: Any) -> None:
         if type(value) is LazyArray:
-            value = self.tape.convert(value, current)
+            if value.tape is self.tape:
+                self.pending.compute([value])
+            value = self.tape.own(value)
         if self.pending.slots.exposed:
             self.pending.protect([array])
         array[key] = value
@@ -223,6 +235,7 @@ class Execution(Handler):
         if id(reason) in _WARNING_FILTERS:  # the function may turn a warning into an error, or record it
             settings = [x for x in trees.leaves(values) if type(x) in (str, bool)]
             self._watches_warnings |= "error" in settings or True in settings
+            self._quiet_state = object()
         given = {*map(type, values)}
         if not given.isdisjoint(_WITH_GENERATORS):
             values = tuple([self._exposed_items(x) if _is_traced_iterator(x) else x for x in values])

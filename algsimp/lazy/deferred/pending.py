@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _MEMO_KEPT = 20_000
 _SEGMENTS_KEPT = 256
 _COPY_RATIO = 4
 """Inputs at risk are copied, and their readers stay pending, unless they are this many times as large."""
+_term_of = operator.attrgetter("term")
 
 Sources = dict[int, tuple[Term, list[LazyArray]]]
 """For each buffer to compute, its term and all the arrays that share it."""
@@ -55,12 +57,15 @@ class PendingArrays:
 
     def alive(self) -> list[LazyArray]:
         """The lazy arrays that are still in use, computed or not."""
-        arrays = [array for reference in self._made if (array := reference()) is not None]
+        arrays = []
+        for reference in self._made:
+            if (array := reference()) is not None:
+                arrays.append(array)
         self._made[:] = map(weakref.ref, arrays)
         return arrays
 
     def arrays(self) -> list[LazyArray]:
-        return [array for array in self.alive() if array.term is not None]
+        return [*filter(_term_of, self.alive())]
 
     def _release(self, pending: Iterable[LazyArray]) -> None:
         """Frees the slots that none of these arrays reads."""
@@ -113,11 +118,11 @@ class PendingArrays:
 
     def _segment(self, sources: Sources, keeps_bits: bool) -> Segment:
         nodes, inputs = [], 0
-        for term, (array, *_) in sources.values():
+        for term, arrays in sources.values():
             nodes.append(term.node)
             inputs |= term.inputs
-            if array.mask is not None:
-                nodes.append(array.mask.node)
+            if arrays[0].mask is not None:
+                nodes.append(arrays[0].mask.node)
         key = tuple(nodes), keeps_bits, bool(inputs & self.slots.foreign)
         if (segment := self._history.segments.get(key)) is None:
             segment = self._history.segments[key] = Segment(*key, self._history.options)

@@ -21,6 +21,8 @@ from algsimp.read.trace.tape import Tape
 _SEQUENCES = frozenset((tuple, list, dict, str, range))
 _BUILT_IN = ATOMS | CONTAINERS
 _OPERANDS = ARRAYS | {LazyArray}
+_STORED = ATOMS | _OPERANDS
+_BASIC = frozenset((int, slice, types.NoneType, types.EllipsisType))
 _TYPES = frozenset((type, types.UnionType, types.NoneType))
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -81,7 +83,12 @@ def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
 def _subscript(owner: Any, key: Any) -> Any:
     if (kind := type(owner)) is LazyArray and owner.term is None:
         kind = type(owner := owner.value)
-    if (kind is np.ndarray and _is_basic(key)) or (tape := ACTIVE.get()) is None:
+    # A lazy bound of a slice is computed when NumPy reads it.
+    if kind is np.ndarray and (
+        _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
+    ):
+        return owner[key]
+    if (tape := ACTIVE.get()) is None:
         return owner[key]
     if kind in _SEQUENCES or (kind not in _OPERANDS and trees.children(owner) is not None):
         if type(key) in ATOMS or kinds.holds_only_data(key):
@@ -91,35 +98,25 @@ def _subscript(owner: Any, key: Any) -> Any:
     return operator.getitem(*tape.handler.expose((owner, key), "indexing"))
 
 
-def _is_basic(key: Any) -> bool:
-    """Whether it holds no array. A lazy bound of a slice is computed when NumPy reads it."""
-    kind = type(key)
-    return kind is int or kind is slice or (kind is tuple and _BASIC.issuperset(map(type, key)))
-
-
-_BASIC = frozenset((int, slice, types.NoneType, types.EllipsisType))
-
-
 def store_item(value: Any, owner: Any, key: Any) -> None:
+    if (kind := type(owner)) is LazyArray and owner.term is None:
+        kind = type(owner := owner.value)
     if (tape := ACTIVE.get()) is None:
         owner[key] = value
+    elif kind in _OPERANDS:
+        is_basic = _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
+        if is_basic and kind is np.ndarray and type(value) in _STORED and not owner.dtype.hasobject:
+            tape.store_slice(owner, key, value)
+        else:
+            tape.apply(SETITEM, (owner, key, value), _NO_KEYWORDS)
     elif (
-        type(owner) in (dict, list)
+        kind in (dict, list)
         and kinds.holds_only_data(key)
         and (type(key) is not slice or kinds.is_passive(value))
     ):
         if type(value) not in ATOMS or type(key) not in ATOMS:
             tape.handler.stores(owner)
         owner[key] = value
-    elif (
-        type(owner := current(owner)) is np.ndarray
-        and _is_basic(key)
-        and kinds.is_data(value)
-        and kinds.is_data(owner)
-    ):
-        tape.store_slice(owner, key, value)
-    elif type(owner) in _OPERANDS:
-        tape.apply(SETITEM, (owner, key, value), _NO_KEYWORDS)
     else:
         operator.setitem(*tape.handler.expose((owner, key, value), SETITEM.name))
 
@@ -169,7 +166,7 @@ def _is_python_descriptor(member: Any, method: str) -> bool:
     return not is_common and kinds.is_written_in_python(kind, method)
 
 
-def store_attribute(value: Any, owner: Any, name: str) -> None:
+def before_store_attribute(value: Any, owner: Any, name: str) -> tuple[Any, Any]:
     if (tape := ACTIVE.get()) is not None:
         kind = owner.__class__ if type(owner) is LazyArray else type(owner)
         member = kinds.class_attribute(kind, name)
@@ -181,7 +178,7 @@ def store_attribute(value: Any, owner: Any, name: str) -> None:
             owner, value = tape.handler.expose((owner, value), f"setting {name}")
             if type(owner) is LazyArray:
                 owner = tape.convert(owner, setattr)
-    setattr(owner, name, value)
+    return owner, value
 
 
 def _stores_plainly(kind: type, member: Any) -> bool:

@@ -1,6 +1,6 @@
 """Replaces instructions in a code object, and keeps its jumps, exception handlers and line numbers right.
 
-The formats are those of CPython 3.11 to 3.14, which its `InternalDocs` folder describes.
+The formats are those of CPython 3.11 to 3.15, which its `InternalDocs` folder describes.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ Step = tuple[str, int]
 
 _CACHES: Any = opcode._inline_cache_entries  # type: ignore[attr-defined]
 _CACHE_COUNTS = {
-    name: _CACHES.get(name, 0) if isinstance(_CACHES, dict) else _CACHES[number]
+    name: _CACHES[number] if isinstance(_CACHES, list) else _CACHES.get(name, 0)
     for name, number in dis.opmap.items()
     if number < 256
 }

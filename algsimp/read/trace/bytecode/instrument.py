@@ -20,7 +20,7 @@ from algsimp.read.trace.bytecode.assemble import Block, Step, assemble
 Hook = Callable[..., Any]
 
 _VERSION = sys.version_info[:2]
-_NEWEST_KNOWN = (3, 14)
+_NEWEST_KNOWN = (3, 15)
 _EXTRA_STACK = 4
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _LOCAL_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP", "JUMP_")
@@ -49,15 +49,15 @@ _COMPARISON_AS_BOOL = 16
 
 @dataclass(frozen=True)
 class Hooks:
-    """What instrumented code calls. Each hook does the instruction's work, unless its entry says otherwise."""
+    """What instrumented code calls. A hook does the instruction's work, unless it comes before it."""
 
     operators: Mapping[str, Hook]
     """By spelling: `+`, `+=`, `<`, `[]`, `in`, `not in`, `is`, `is not`, and `-x` for a unary one."""
     store_item: Hook
     """Takes the value, the container and the key."""
     load_attribute: Hook
-    store_attribute: Hook
-    """Takes the value, the owner and the name."""
+    before_store_attribute: Hook
+    """Takes the value, the owner and the name, and gives the owner and the value to use."""
     load_special: Hook
     """Gives a context manager's `__enter__` or `__exit__`."""
     before_call: Hook
@@ -149,7 +149,12 @@ class _Rewriter:
     def _attribute(self, name: str, instruction: dis.Instruction) -> list[Step] | None:
         hooks, argument = self._hooks, instruction.arg or 0
         if name == "STORE_ATTR":
-            return [self._constant(instruction.argval), *self._call(hooks.store_attribute, 3), ("POP_TOP", 0)]
+            return [
+                self._constant(instruction.argval),
+                *self._call(hooks.before_store_attribute, 3),
+                ("UNPACK_SEQUENCE", 2),
+                (name, argument),
+            ]
         if name == "LOAD_SPECIAL":
             loading = [self._constant(instruction.argrepr), *self._call(hooks.load_special, 2)]
             return loading + self._under_callee()
