@@ -195,7 +195,7 @@ _NO_RESULT = object()
 
 def _kind_of_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, int]:
     """What calls that take about as long have in common, and the size of the largest NumPy array."""
-    kind: list[Hashable] = [*keywords]
+    kind: list[object] = [*keywords]
     largest = 0
     for value in trees.leaves((args, keywords), _ARGUMENTS_SEEN + len(args) + len(keywords)):
         if type(value) is np.ndarray:
@@ -217,5 +217,6 @@ def _has_kind(script: Script, register: str, value: Any) -> str:
     test = script.has_type(register, type(value))
     if type(value) is np.ndarray:
         limit = 1 << value.size.bit_length()
-        return f"{test} and {limit >> 1} <= {register}.size < {limit} and {register}.dtype == {script.constant(value.dtype)}"
+        has_dtype = f"{register}.dtype == {script.constant(value.dtype)}"
+        return f"{test} and {limit >> 1} <= {register}.size < {limit} and {has_dtype}"
     return f"{test} and {register} == {script.constant(value)}" if type(value) in (bool, str) else test

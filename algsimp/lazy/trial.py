@@ -24,7 +24,7 @@ _MOST_ERROR_PATHS = 3
 """A function that seems about to raise this often probably only formats some text."""
 _SPECULATIONS_KEPT = 16
 _FIRST_REST, _REST_GROWTH = 2000, 16
-"""Plain calls before the first new trial, and the factor for each later one. The function's work may change."""
+"""Plain calls before the first new trial, and the factor for each later one, since the work may change."""
 
 
 class Trial:

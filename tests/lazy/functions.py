@@ -1,7 +1,7 @@
 """A Hypothesis strategy for Python functions that strain the drop-in law.
 
 A function is `f(x, y, s, n, box)`: two vectors, a float, an integer and a list. Its module holds a vector
-`W`, a number `K`, a list `LOG`, an object `state` and helpers. In a template, A, B and C are vectors in scope.
+`W`, a number `K`, a list `LOG`, an object `state` and helpers. A, B and C stand for vectors in scope.
 """
 
 import collections
@@ -60,14 +60,17 @@ np.concatenate([A[1:], B[:1]]); np.stack([A, B]).T[:, 1]; A * (type(B) is np.nda
 VIEWS = """
 A; A[::-1]; A[:]; A[...]; A.T; A.reshape(2, 3).ravel(); A.reshape(2, 3).T.ravel(); A[None][0]; np.asarray(A)
 np.atleast_1d(A); np.diag(np.outer(A, B)); np.einsum("i->i", A); np.float64(A); np.atleast_1d(A, B)[1]
-A.real; A.astype(float, copy=False); A.astype('float32'); A.copy(); np.array(A); copy.copy(A)
-np.broadcast_arrays(A, s)[0]; np.broadcast_arrays(A[0], B)[0] + 0; np.broadcast_to(A, (2, 6))[1]; W; state.buffer
-[A, B][n % 2]; Pair(A, B).second; {'a': A}.get('a'); next(iter((A, B))); list(map(np.asarray, (A, B)))[1]
+A.real; A.astype(float, copy=False); A.astype('float32'); A.copy(); np.array(A)
+copy.copy(A); np.broadcast_arrays(A, s)[0]; np.broadcast_arrays(A[0], B)[0] + 0; np.broadcast_to(A, (2, 6))[1]
+W; state.buffer
+[A, B][n % 2]; Pair(A, B).second; {'a': A}.get('a'); next(iter((A, B)))
+list(map(np.asarray, (A, B)))[1]; (A * 1j).imag; (A + 1j * B).real
 """
 LEFT_TO_NUMPY = """
 np.sort(A); np.roll(A, n); A[np.argsort(B)]; np.cumsum(A); A * float(B.mean()); np.array(A.tolist())
 A * int(B[0] > 1); np.frombuffer((A * 1.0).astype(float).tobytes()) + 0; accumulate(A); A * len(B[B > 1])
-A * B[B > 1].sum(); np.fromiter((v for v in A), float); A * float(f'{B[0]:.1f}')
+A * B[B > 1].sum(); A * np.array([B[B > 1], C[B > 1]]).sum()
+ np.fromiter((v for v in A), float); A * float(f'{B[0]:.1f}')
 """
 STATEMENTS = """
 A += B; A *= s; A[0] = n; A[1:] += B[1:]; A[A > 1] = s; A[B > 1] *= 2; A[B > 1] = C[B > 1] - 1; A[...] = B
@@ -77,7 +80,8 @@ np.copyto(A, B, where=C > 1); np.place(A, B > 1, np.extract(B > 1, C) * 2); np.p
 np.clip(A, 0, 2, out=A); A.flat[1] = s; overwrite(A); W[0] += 1; np.negative(W, out=W); state.buffer *= 0.5
 state.kept = A; state.kept = (A * 2, [B]); state.scale = s; LOG.append(A * 2); LOG.append({'sum': A.sum()})
 LAST = A + 1; K = K + 1; box.append(A - 1); box[0] = A * 3; box += [B.max()]; LOG.append(repr(A[0]))
-LOG.append(len(A)); warnings.warn('note'); A.shape = (6,)
+LOG.append(len(A)); LOG.insert(0, A * 1); box[-1] = (A + 1,); box.append(A / 2) or box.pop(0)
+ warnings.warn('note'); A.shape = (6,)
 """
 BLOCKS = """
 if A.sum() > 8:; if (A > 2.5).any():; if s > 1:; if n:; if isinstance(A, np.ndarray):; for _ in range(n):
@@ -132,6 +136,7 @@ helper.__code__ = (lambda v, shift=0: v * 7.0).__code__; abs = np.square
 """)
 """What a caller may do to the module between two calls."""
 ARGUMENTS = _forms("""
-X, Y, 1.5, 1; X, Y, 1.5, 1; X, Y, 0.5, 2; X, Y, 2.5, 0; X, X, 1.5, 1; W, Y, 1.5, 1; state.buffer, Y[::-1], 1.5, 1
+X, Y, 1.5, 1; X, Y, 1.5, 1; X, Y, 0.5, 2; X, Y, 2.5, 0; X, X, 1.5, 1; W, Y, 1.5, 1
+state.buffer, Y[::-1], 1.5, 1
 X.astype('float32'), Y, 1.5, 1; X, Y, np.float64(1.5), 1; X, Y.astype(int), 2, 1; X.astype('>f8'), Y, 1.5, 1
 """)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import gc
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -22,52 +24,57 @@ _NESTED_TUPLES = 4
 """How far out from a lazy array the collector's search follows tuples. Each level scans the whole heap."""
 
 
+Key = int | str | None
+"""An index, a key or an attribute's name. None stands for the whole container."""
+
+
 class Places:
     """The containers, attributes and globals that a call has written to, and so may hold lazy arrays."""
 
     def __init__(self) -> None:
-        self._places: dict[tuple[int, str | None], Any] = {}
+        self._places: dict[tuple[int, Key], Any] = {}
 
     def __bool__(self) -> bool:
         return bool(self._places)
 
-    def add(self, owner: Any, name: str | None) -> None:
-        self._places[id(owner), name] = owner
+    def add(self, owner: Any, key: Key) -> None:
+        self._places[id(owner), key] = owner
 
     def drop_unused(self) -> None:
         """Lets go of those that nothing else holds, since their arrays need not be computed."""
         places, probe = self._places, (0, None)
         places[probe] = []
-        unheld = sys.getrefcount(places[probe])
+        extra = sys.getrefcount(places[probe]) - 1
         del places[probe]
-        while unused := [key for key in places if sys.getrefcount(places[key]) <= unheld]:
-            for key in unused:
-                del places[key]
+        while places:
+            counts = collections.Counter(owner for owner, _ in places)
+            if not (unused := [x for x in places if sys.getrefcount(places[x]) - extra <= counts[x[0]]]):
+                break
+            for place in unused:
+                del places[place]
 
     def realize(self, values: Sequence[Any], compute: Compute) -> list[Any]:
         """`values` with real arrays in them. Lazy arrays in the places are replaced too."""
-        self.drop_unused()
-        places = [(_members(owner), name, owner) for (_, name), owner in self._places.items()]
-        held = [owner if name is None else _read(members, owner, name) for members, name, owner in places]
-        made_real, cells = realize([*values, *held], compute)
-        for (members, name, owner), old, new in zip(places, held, made_real[len(values) :], strict=True):
-            if new is not old and name is not None:
-                members.__setitem__(name, new) if name in members else object.__setattr__(owner, name, new)
+        if self._places:
+            self.drop_unused()
+        places = [(owner, key, _read(owner, key)) for (_, key), owner in self._places.items()]
+        made_real, cells = realize([*values, *[old for _, _, old in places]], compute)
+        for (owner, key, old), new in zip(places, made_real[len(values) :], strict=True):
+            if new is not old and _read(owner, key) is old:
+                write: Any = operator.setitem if type(owner) in (list, dict) else object.__setattr__
+                write(owner, key, new)
         # A cell is written with no hook, so one that other code can reach stays on the list.
         self._places = {(id(cell), None): cell for cell in cells}
         return made_real[: len(values)]
 
 
-def _members(owner: Any) -> Any:
-    return owner if type(owner) is dict else getattr(owner, "__dict__", {})
-
-
-def _read(members: Any, owner: Any, name: str) -> Any:
-    if name in members or members is owner:
-        return members.get(name)
+def _read(owner: Any, key: Any) -> Any:
+    """What a place holds now, or None."""
+    if key is None:
+        return owner
     try:
-        return object.__getattribute__(owner, name)
-    except AttributeError:
+        return owner[key] if type(owner) in (list, dict) else object.__getattribute__(owner, key)
+    except (AttributeError, LookupError, TypeError):
         return None
 
 
@@ -146,7 +153,7 @@ def replace_everywhere(arrays: list[LazyArray], compute: Compute, values: Sequen
                 places.add(holder, None)
             elif type(members := getattr(holder, "__dict__", None)) is dict:
                 for name in [name for name, value in members.items() if id(value) in ids]:
-                    places.add(holder, name)
+                    places.add(members, name)
         if not (sought := tuple([holder for holder in holders if isinstance(holder, tuple)])):
             break
     return places.realize(values, compute)

@@ -26,10 +26,12 @@ from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.foreign import Unwrapped
 from algsimp.read.trace.handler import Args, Handler, Keywords, Transparent, package_of
 from algsimp.read.trace.operations import ACTIVE, Operation
-from algsimp.read.trace.tape import is_parameter
+from algsimp.read.trace.tape import Tape, is_parameter
 
 LOOP_BODY = 96
 """A loop is computed each time that it has recorded this many operations, so one kernel serves it all."""
+_LONGEST_RECURSION = 2000
+"""The same for a function that calls others with no loop."""
 _PATIENCE = 200
 """After this many calls with nothing recorded, functions are no longer followed."""
 _ROWS_UNROLLED = 16
@@ -71,28 +73,27 @@ class Execution(Handler):
         try:
             results = [self.tape.run(function, args, keywords)]
         except BaseException:
-            self._places.realize([], self._compute_last)
+            pending.is_ending = True
+            self._places.realize([], self._compute)
             pending.protect(None, may_compute=False)  # a traceback keeps its frames' arrays, unused
             raise
+        pending.is_ending = True
         if type(results[0]) is LazyArray and not self._places:
-            self._compute_last(results)
+            self._compute(results)
             results = [self.tape.own(results[0])]
         else:
-            results = self._places.realize(results, self._compute_last)
+            results = self._places.realize(results, self._compute)
             self._places = escapes.Places()
         if survivors := pending.alive():
             self.has_leaked = True
-            results = escapes.replace_everywhere(survivors, self._compute_last, results)
+            results = escapes.replace_everywhere(survivors, self._compute, results)
         pending.is_steady &= known == len(self.shortcuts)
         del self.tape  # it refers back to this object
         pending.slots.keep_only(0)
         return results[0]
 
-    def _compute(self, arrays: list[LazyArray], is_last: bool = False) -> None:
-        self.pending.compute([x for x in arrays if type(x) is LazyArray and x.tape is self.tape], is_last)
-
-    def _compute_last(self, arrays: list[LazyArray]) -> None:
-        self._compute(arrays, is_last=True)
+    def _compute(self, values: list[Any]) -> None:
+        self.pending.compute([x for x in values if type(x) is LazyArray and x.tape is self.tape])
 
     def is_stabilized(self) -> bool:
         """Whether a stable form replaced an unstable one, so that a plain call would be less accurate."""
@@ -154,7 +155,11 @@ class Execution(Handler):
         return result
 
     def repeats(self, loop: object) -> None:
-        if self.recorded - self._loops.setdefault(loop, self.recorded) >= LOOP_BODY:
+        self._cut(loop, LOOP_BODY)
+
+    def _cut(self, loop: object, length: int) -> None:
+        """Computes what is pending, if a loop has recorded this many operations since it last did."""
+        if self.recorded - self._loops.setdefault(loop, self.recorded) >= length:
             self._places.drop_unused()
             self.pending.compute(self.pending.arrays())
             self._loops = {loop: self.recorded}
@@ -165,6 +170,7 @@ class Execution(Handler):
     def follows(self, function: types.FunctionType, args: Args) -> bool:
         if self.recorded > self._recorded_before:
             self._calls_left, self._recorded_before = _PATIENCE, self.recorded
+            self._cut(None, _LONGEST_RECURSION)
         if self._calls_left <= 0:
             return False
         if package_of(function) != self.package:
@@ -183,8 +189,16 @@ class Execution(Handler):
             self._places.add(cell, None)
         return function.__globals__, function.__closure__, function.__defaults__, function.__kwdefaults__
 
-    def stores(self, owner: Any, name: str | None = None) -> None:
+    def stores_item(self, container: Any, key: int | str | None = None) -> None:
+        is_from_the_end = type(container) is list and isinstance(key, int) and key < 0
+        self._places.add(container, None if is_from_the_end else key)
+
+    def stores_attribute(self, owner: Any, name: str) -> None:
         self._places.add(owner, name)
+
+    def nears_return(self, frame: types.FrameType) -> None:
+        caller = frame.f_back and frame.f_back.f_back
+        self.pending.is_ending = caller is not None and caller.f_code is Tape.run.__code__
 
     def fuses(self, function: Callable[..., Any]) -> bool:
         return isinstance(function, Hashable) and libraries.fuses(function)

@@ -52,6 +52,8 @@ class PendingArrays:
         self.slots = Slots(history.memo)
         self.segments: list[Segment] = []
         """Each one that ran, as often as it did."""
+        self.is_ending = False
+        """Nothing is left for the call to do with the values that it computes from now on."""
         self.is_steady = True
         """No segment was made or compiled for the first time."""
 
@@ -94,14 +96,14 @@ class PendingArrays:
             self.compute(foreign + (readers if is_cheaper_now else []))
         slots.copy(at_risk & slots.exposed)
 
-    def compute(self, wanted: list[LazyArray], is_last: bool = False) -> None:
+    def compute(self, wanted: list[LazyArray]) -> None:
         """Until the call ends, a value may yet feed a comparison or `floor`, so it has NumPy's own bits."""
         if not (sources := _sources(wanted)):
             return
-        keeps_bits = not is_last and self._history.options.mode == "safe"
+        keeps_bits = not self.is_ending and self._history.options.mode == "safe"
         segment = self._segment(sources, keeps_bits)
-        pending = [] if is_last else self.arrays()
-        if len(pending) > len(sources):  # what is computed on the way is kept, and not computed again
+        pending = self.arrays()
+        if len(pending) > len(sources) and not self.is_ending:  # so that none is computed twice
             on_the_way = [x for x in pending if x.term.node in segment.steps and not (x.path or x.mask)]
             sources |= _sources(on_the_way)
             segment = self._segment(sources, keeps_bits)
@@ -113,8 +115,7 @@ class PendingArrays:
         self.segments.append(segment)
         self.is_steady &= is_steady
         self._deliver(sources, iter(values))
-        if not is_last:
-            self._release(pending)
+        self._release(pending)
 
     def _segment(self, sources: Sources, keeps_bits: bool) -> Segment:
         nodes, inputs = [], 0

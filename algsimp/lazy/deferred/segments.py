@@ -33,7 +33,7 @@ class Segment:
     def __init__(
         self, outputs: tuple[Node, ...], keeps_bits: bool, is_foreign: bool, options: Options
     ) -> None:
-        """With `keeps_bits`, the outputs have NumPy's own bits. With `is_foreign`, another library runs it."""
+        """With `keeps_bits`, the outputs have NumPy's bits. With `is_foreign`, another library runs it."""
         self._at_hand = {k: node for k, node in enumerate(outputs) if not is_foreign and _is_at_hand(node)}
         computed = tuple(node for k, node in enumerate(outputs) if k not in self._at_hand)
         order = walk(computed)

@@ -50,7 +50,7 @@ class Slots:
         if (term := self._terms.get(id(data))) is not None:
             return term
         bit = ~self.used & (self.used + 1)
-        key: Hashable
+        key: Any
         if kind is float:
             key = bit if value or math.copysign(1, value) > 0 else None  # `==` takes -0.0 for a fixed 0.0
         elif kind is int:

@@ -34,7 +34,8 @@ from algsimp.read.trace.terms import Term
 
 _LONGEST_LOOP = 256
 """In operations. A longer loop is better served by one compiled body than by unrolling."""
-_MOST_REPEATS = 10_000
+_MOST_REPEATS, _MOST_CALLS = 10_000, 1000
+"""Beyond these an attempt would take far longer than the call."""
 _ELEMENT_SHARE = 0.9
 """A loop counts as one over elements if this share of the operations gave scalars."""
 _MOST_ASSUMPTIONS, _MOST_TESTING_PASSES = 12, 2
@@ -98,7 +99,7 @@ class Attempt(Handler):
         self.joins: dict[Term, tuple[Args, Keywords]] = {}
         """The calls of `np.array` on scalars."""
         self._scalars, self._is_small = Scalars(self.outside, specializes), largest < _SMALL_ARRAYS
-        self._recorded = self._on_elements = self._repeats = 0
+        self._recorded = self._on_elements = self._repeats = self._calls = 0
         self._loops: dict[object, _Loop] = {}
         self._views: dict[str, LazyArray] = {}
         self._constants: dict[Hashable, Term] = {}
@@ -113,9 +114,8 @@ class Attempt(Handler):
         self.is_on_error_path |= isinstance(reason, type) and issubclass(reason, Exception)
         self.stop(f"it uses {describe(reason)}")
 
-    def stores(self, owner: Any, name: str | None = None) -> None:
-        if name is not None:
-            self.stop(f"it assigns to {name}")
+    def stores_attribute(self, owner: Any, name: str) -> None:
+        self.stop(f"it assigns to {name}")
 
     def reports(self) -> None:
         self.is_on_error_path = True
@@ -138,6 +138,9 @@ class Attempt(Handler):
     # Functions and objects
 
     def follows(self, function: types.FunctionType, args: Args) -> bool:
+        self._calls += 1
+        if self._calls > _MOST_CALLS:
+            self.stop("it makes too many calls")
         if type(function.__globals__) is Scope:
             return True
         return self.outside.register_of(function) is not None and super().follows(function, args)
@@ -166,7 +169,7 @@ class Attempt(Handler):
         return self.outside.admit(f"{register}.{name}", getattr(owner, name))
 
     def cached_call(self, function: Any) -> Callable[..., Any] | None:
-        """The script repeats the call, which its cache makes quick and free of effects, and checks the result."""
+        """The script repeats the call, which the cache makes quick and harmless, and checks the result."""
 
         def call(*args: Any) -> Any:
             if not all(type(x) in kinds.ATOMS or isinstance(x, type | types.ModuleType) for x in args):

@@ -149,7 +149,7 @@ class Outside:
     def input(self, register: str, value: Any, is_checked: bool = False) -> LazyArray:
         """A lazy array for a register.
 
-        The script checks a scalar now, unless it `is_checked` by earlier lines, and an array when it is linked.
+        The script checks a scalar now, unless it `is_checked` already, and an array when it is linked.
         """
         dtype = np.dtype(type(value)) if type(value) in (int, float, complex) else value.dtype
         try:
@@ -215,9 +215,10 @@ def _is_atom(value: Any) -> bool:
 def _through_tuples(value: Any) -> list[Any]:
     found, pending = [], [value]
     while pending:
-        item = pending.pop()
-        pending += item if type(item) in (tuple, frozenset) else ()
-        found += () if type(item) in (tuple, frozenset) else (item,)
+        if type(item := pending.pop()) in (tuple, frozenset):
+            pending += item
+        else:
+            found.append(item)
     return found
 
 

@@ -138,9 +138,8 @@ class Scalars:
             reads.append(self._outside.known[id(array)].register)
             return reads[-1]
 
-        return self._script.call(
-            operation, *trees.map_leaves(_read_only, (tuple(args), keywords)), register
-        ), reads
+        args, keywords = trees.map_leaves(_read_only, (tuple(args), keywords))
+        return self._script.call(operation, args, keywords, register), reads
 
     def on_values(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
         """The real result of a call on known arrays, which it cannot change."""

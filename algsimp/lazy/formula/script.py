@@ -86,7 +86,7 @@ class Script:
         return self._constants[id(value)]
 
     def member(self, module: types.ModuleType, name: str) -> str:
-        """An expression for a name in a module. NumPy's are the script's built-ins, which CPython reads fastest."""
+        """An expression for a module's member. NumPy's are the script's built-ins, the quickest to read."""
         is_free = (
             name not in self.parameters.names and not name.startswith("_") and not keyword.iskeyword(name)
         )

@@ -68,7 +68,7 @@ class LazyArray:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         term, wrapper = self.term, self.wrapper
-        return type(self.value) if term is None else term.kind if wrapper is None else wrapper.kind  # type: ignore[no-any-return]
+        return type(self.value) if term is None else term.kind if wrapper is None else wrapper.kind
 
     def stands_alone(self) -> bool:
         """Whether nothing else could see it change. If so, it stops being a view."""

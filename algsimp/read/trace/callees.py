@@ -34,6 +34,7 @@ _COMPARING = {
 _MOVING_METHODS = frozenset(
     ("append", "clear", "copy", "insert", "items", "keys", "popitem", "reverse", "values")
 )
+_READING_METHODS = frozenset(("copy", "count", "get", "index", "items", "keys", "values"))
 _TYPE_TESTS = {
     id(f) for f in (
         callable, isinstance, issubclass, type, np.can_cast, np.iscomplexobj, np.isrealobj, np.isscalar,
@@ -162,9 +163,14 @@ def _for_built_in_method(tape: Tape, method: Any, args: Args) -> Function | None
         is_safe = all(map(kinds.is_passive, args))
     else:
         is_safe = name in _MOVING_METHODS or kinds.holds_only_data((owner, *args))
-    if is_safe and kind in (list, dict, set) and name not in ("get", "pop") and args:
-        tape.handler.stores(owner)
-    return method if is_safe else None  # type: ignore[no-any-return]
+    if not is_safe:
+        return None
+    if name == "append" and kind is list:
+        if not ATOMS.issuperset(map(type, args)):
+            tape.handler.stores_item(owner, len(owner))
+    elif kind in (list, dict, set) and name not in _READING_METHODS:
+        tape.handler.stores_item(owner)
+    return method
 
 
 def _for_object(tape: Tape, callee: Any, args: Args) -> Function | None:
@@ -190,7 +196,9 @@ def _for_object(tape: Tape, callee: Any, args: Args) -> Function | None:
 def _for_class(tape: Tape, kind: type, args: Args) -> Function | None:
     """For a class that only stores what it is given, so that arrays stay lazy on their way to the caller."""
     initialize = kinds.class_attribute(kind, "__init__")
-    is_simple = type(initialize) is types.FunctionType and kind.__new__ is object.__new__
+    is_simple = (
+        type(initialize) is types.FunctionType and kinds.class_attribute(kind, "__new__") is object.__new__
+    )
     if not is_simple or not any(type(x) is LazyArray for x in args) or not tape.handler.has_values:
         return None
 
@@ -233,8 +241,11 @@ def _type_test(tape: Tape, callee: Function, args: Args) -> Function | None:
         return callee if type(callee) is not operations.DISPATCHER else None
     if any(type(x) is LazyArray and x.wrapper for x in map(current, args)):
         subject = args[0].__class__
-        answers = {type: lambda _: subject, isinstance: lambda _, kinds: issubclass(subject, kinds)}
-        return answers.get(callee)  # type: ignore[call-overload,no-any-return]
+        answers: dict[object, Function] = {
+            type: lambda _: subject,
+            isinstance: lambda _, kinds: issubclass(subject, kinds),
+        }
+        return answers.get(callee)
 
     def sample(value: Any) -> Any:
         return value.term.sample if type(value := current(value)) is LazyArray else value
@@ -294,7 +305,7 @@ _SPECIAL: dict[int, Callable[[Tape, Function, Args], Function | None]] = {
 _HOOKS = Hooks(
     hooks.OPERATORS, hooks.store_item, hooks.load_attribute, hooks.before_store_attribute, hooks.load_special,
     _before_call, _before_star_call, hooks.before_store_global, hooks.before_iteration, hooks.before_use,
-    hooks.before_effect, hooks.before_report, hooks.before_repeat,
+    hooks.before_effect, hooks.before_report, hooks.before_last_store, hooks.before_repeat,
 )  # fmt: skip
 
 

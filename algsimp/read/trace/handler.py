@@ -124,8 +124,14 @@ class Handler:
     def is_same(self, left: Any, right: Any) -> bool:
         return left is right
 
-    def stores(self, owner: Any, name: str | None = None) -> None:
-        """A value is about to go into a container, or under a name into an object or a module's globals."""
+    def stores_item(self, container: Any, key: int | str | None = None) -> None:
+        """A list, dict or set is about to change: at one index or key, or anywhere."""
+
+    def stores_attribute(self, owner: Any, name: str) -> None:
+        """A value is about to go into an object's dict or slot, or into a module's globals."""
+
+    def nears_return(self, frame: types.FrameType) -> None:
+        """The function in this frame is about to update an array and then return."""
 
     def reports(self) -> None:
         """The function is about to format a value or raise an exception."""

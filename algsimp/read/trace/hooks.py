@@ -69,7 +69,7 @@ def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
         if (tape := ACTIVE.get()) is None:
             return operation.function(target, other)
         if type(target) in CONTAINERS and kinds.is_passive(other):
-            tape.handler.stores(target)
+            tape.handler.stores_item(target)
             return operation.function(target, other)
         if type(target := current(target)) in ATOMS:
             return out_of_place(target, other)
@@ -114,8 +114,10 @@ def store_item(value: Any, owner: Any, key: Any) -> None:
         and kinds.holds_only_data(key)
         and (type(key) is not slice or kinds.is_passive(value))
     ):
-        if type(value) not in ATOMS or type(key) not in ATOMS:
-            tape.handler.stores(owner)
+        if type(key) not in (int, str):
+            tape.handler.stores_item(owner)
+        elif type(value) not in ATOMS:
+            tape.handler.stores_item(owner, key)
         owner[key] = value
     else:
         operator.setitem(*tape.handler.expose((owner, key, value), SETITEM.name))
@@ -128,7 +130,7 @@ def _contains(item: Any, container: Any) -> bool:
 
 def _is(left: Any, right: Any) -> bool:
     tape = ACTIVE.get()
-    return left is right if tape is None else tape.handler.is_same(current(left), current(right))  # type: ignore[no-any-return]
+    return left is right if tape is None else tape.handler.is_same(current(left), current(right))
 
 
 _search = _binary(operations.CONTAINS)
@@ -173,7 +175,7 @@ def before_store_attribute(value: Any, owner: Any, name: str) -> tuple[Any, Any]
         if member is None and (kind is np.ndarray or kind in ATOMS):  # it raises AttributeError
             owner = owner.term.sample if type(current(owner)) is LazyArray else current(owner)
         elif _stores_plainly(kind, member) and type(owner) is kind:
-            tape.handler.stores(owner, name)
+            tape.handler.stores_attribute(owner, name)
         else:
             owner, value = tape.handler.expose((owner, value), f"setting {name}")
             if type(owner) is LazyArray:
@@ -199,7 +201,7 @@ def load_special(manager: Any, name: str) -> Any:
 
 def before_store_global(value: Any, name: str) -> Any:
     if (tape := ACTIVE.get()) is not None:
-        tape.handler.stores(sys._getframe(1).f_globals, name)
+        tape.handler.stores_attribute(sys._getframe(1).f_globals, name)
     return value
 
 
@@ -234,6 +236,11 @@ def before_effect(_: None) -> None:
 def before_report(_: None) -> None:
     if (tape := ACTIVE.get()) is not None:
         tape.handler.reports()
+
+
+def before_last_store(_: None) -> None:
+    if (tape := ACTIVE.get()) is not None:
+        tape.handler.nears_return(sys._getframe(1))
 
 
 def before_repeat(loop: object) -> None:

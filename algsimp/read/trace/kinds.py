@@ -16,16 +16,15 @@ NUMPY_SCALARS = frozenset(np.sctypeDict.values()) - {np.object_, np.void}
 ATOMS = frozenset((
     bool, int, float, complex, str, bytes, range, types.NoneType, types.EllipsisType, np.finfo, np.iinfo,
     types.UnionType, np._CopyMode, *NUMPY_SCALARS,
-    *[getattr(np.dtypes, name) for name in np.dtypes.__all__], type(np._NoValue),  # type: ignore[attr-defined]
+    *[getattr(np.dtypes, name) for name in np.dtypes.__all__], type(np._NoValue),
 ))  # fmt: skip
 """The types of values that never change and hold no other object."""
 ARRAYS = frozenset((np.ndarray, np.memmap))
 CONTAINERS = frozenset(
     (tuple, list, dict, set, frozenset, slice, type({}.keys()), type({}.values()), type({}.items()))
 )
-_ITERATORS = frozenset(
-    type(make(items)) for make in (iter, reversed) for items in ([], range(0), {}, {}.values(), {}.items())
-) | {type(iter(items)) for items in ((), "", set(), np.ones(1))}
+_REVERSIBLE: tuple[Any, ...] = ([], (), "", range(0), {}, {}.values(), {}.items(), np.ones(1))
+_ITERATORS = {type(make(items)) for make in (iter, reversed) for items in _REVERSIBLE} | {type(iter({0}))}
 _ADAPTERS = (enumerate, zip, reversed)
 MOST_OPERANDS = 4096
 """A call with more items in its lists is not looked into, since that would take longer than it does."""

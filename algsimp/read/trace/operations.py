@@ -52,7 +52,7 @@ _PURE = _names("""
 _REDUCTIONS = {op.combiner: op.name for op in OPERATORS.values() if op.combiner and op.name != "mean"}
 _DEFAULTS: dict[str, tuple[object, ...]] = {
     "out": (None,), "where": (True,), "subok": (True, False), "device": (None, "cpu"), "like": (None,),
-    "dtype": (None,), "ndmin": (0,), "keepdims": (np._NoValue,),  # type: ignore[attr-defined]
+    "dtype": (None,), "ndmin": (0,), "keepdims": (np._NoValue,),
 }  # fmt: skip
 """Keywords, with the values for which they change nothing on a plain array."""
 
@@ -143,7 +143,7 @@ def _operator(name: str, function: Any, lower: Any, spelling: str, **traits: Any
 
 def keep(x: _T) -> _T:
     """`x`, computed exactly as written: nothing is rewritten inside it or across it."""
-    return x if (tape := ACTIVE.get()) is None else tape.apply(KEEP, (x,), {})  # type: ignore[no-any-return]
+    return x if (tape := ACTIVE.get()) is None else tape.apply(KEEP, (x,), {})
 
 
 KEEP = _operation("keep", lambda x: x, _lowering("keep"), arity=1)

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.ir.shapes import Shape
+from algsimp.read.trace.arrays import LazyArray, current
+
 
 def _map(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
     return (function(*items) for items in zip(*iterables, strict=False))
@@ -63,13 +66,17 @@ def selects_any(mask: Any) -> bool:
 
 def _has_plain_pieces(x: Any = None, condlist: Any = None, funclist: Any = None, *_: Any) -> bool:
     """Whether each condition is a boolean array of the shape of `x`, and has its function."""
-    if not (
-        isinstance(x, np.ndarray) and type(condlist) in (list, tuple) and type(funclist) in (list, tuple)
-    ):
+    if not ({type(condlist), type(funclist)} <= {list, tuple} and condlist and (shape := _shape(x))):
         return False
-    masks = [mask for mask in condlist if isinstance(mask, np.ndarray) and mask.dtype == bool]
-    are_masks = len(masks) == len(condlist) > 0 and all(mask.shape == x.shape for mask in masks)
-    return are_masks and x.ndim > 0 and len(funclist) - len(condlist) in (0, 1)
+    are_masks = all(_shape(mask) == shape and mask.dtype == bool for mask in condlist)
+    return are_masks and len(funclist) - len(condlist) in (0, 1)
+
+
+def _shape(value: Any) -> Shape:
+    """The shape of a NumPy array, if it is known without computing anything. Otherwise empty."""
+    if type(value := current(value)) is LazyArray:
+        return value.term.node.shape if value.mask is None and value.wrapper is None else ()
+    return value.shape if type(value) is np.ndarray else ()
 
 
 def _in_python(function: Any) -> types.FunctionType:

@@ -29,7 +29,7 @@ _CANNOT_FAIL = ("add", "subtract", "multiply", "negative", "positive")
 """Between Python floats."""
 _FLAT = ATOMS | ARRAYS | {LazyArray}
 _TRANSPOSE, _COPY = operations.method("transpose"), operations.method("copy")
-_AS_ARRAY = frozenset(map(operations.operation_of, (np.asarray, np.asanyarray)))
+_AS_ARRAY = (operations.operation_of(np.asarray), operations.operation_of(np.asanyarray))
 _EINSUM_VIEW = Operation("einsum", lambda array, text, **named: np.einsum(text, array, **named), is_view=True)
 
 
@@ -95,7 +95,7 @@ class Tape:
         return self.handler.run(operation, args, keywords, refusal)
 
     def apply_elementwise(self, operation: Operation, args: Args) -> Any:
-        """`apply`, for an operator or a ufunc with no output given. A handler may replace it with a quicker one."""
+        """`apply`, for an operator or a ufunc with no output given. A handler may put a quicker one here."""
         return self.apply(operation, args, {})
 
     def store_slice(self, array: Any, key: Any, value: Any) -> None:
@@ -162,7 +162,7 @@ class Tape:
         named = as_term(keywords) if keywords else {}
         if memo is None:
             return terms.lower(operation, given, named)
-        key = operation, *map(terms.frozen, given), named and terms.frozen(named) or None
+        key = operation, *map(terms.frozen, given), terms.frozen(named) if named else None
         if (result := memo.get(key)) is None:
             try:
                 result = terms.lower(operation, given, named)
@@ -178,12 +178,15 @@ class Tape:
             return args[0]
         if (special := updates.record(self, operation, args, keywords)) is not NotImplemented:
             return special
-        leaves = args if operation.arity and not keywords else trees.leaves((tuple(args), keywords))
-        mask = updates.common_mask(operation, leaves)
+        mask = updates.common_mask(operation, args, keywords)
         if self.handler.stands_in:
             _check_meaning(operation, args)
         result = self.lower(operation, args, keywords)
         if type(result) is not Term:
+            if self.handler.stands_in and any(
+                type(x) is Term and x.node.operator.view for x in trees.leaves(result)
+            ):
+                raise AlgsimpError("its results may be views")
             items = tuple(result) if isinstance(result, ShapeOf) and _has_rank(result) else result
             return trees.map_leaves(self._result, items)
         if (
@@ -257,7 +260,7 @@ class Tape:
             length = operator.index(self.use(LEN, (array,), {}))
             if array.term is not None and self.handler.unrolls(length):
                 return _rows(array, length)
-        return iter(_real(array))
+        return iter(_real(array))  # type: ignore[no-any-return]
 
 
 def _rows(array: Any, length: int) -> Iterator[Any]:
@@ -286,7 +289,7 @@ def _has_rank(shape: ShapeOf) -> bool:
 def _size(args: Args, creator: Operation) -> float:
     """The number of elements in the array that a call such as `np.zeros(shape)` makes."""
     shape = args[0] if args and type(args[0]) in (tuple, list) else args[:1]
-    if not all(isinstance(extent, int | np.integer) and type(extent) is not LazyArray for extent in shape):
+    if not all(issubclass(type(extent), int | np.integer) for extent in shape):
         return 0
     size = math.prod(map(int, shape))
     return size * size if creator.name in ("eye", "identity") else size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -149,11 +149,11 @@ def _is_reduced(node: Node, given: Any) -> bool:
     return node.operator.kind == "reduction" and not is_operand
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> object:
     """A key that tells apart all the operands that may lower differently."""
     kind = type(value)
     if kind is Term:
-        return value  # type: ignore[no-any-return]
+        return value
     if kind is dict:
         return tuple([(name, frozen(item)) for name, item in value.items()])
     if (items := trees.children(value)) is not None:

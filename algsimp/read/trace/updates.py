@@ -12,6 +12,7 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, Node
 from algsimp.read.numpy import operands
+from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray, current
 from algsimp.read.trace.handler import Args, Handler, Keywords
 from algsimp.read.trace.kinds import ARRAYS, NUMPY_SCALARS
@@ -32,9 +33,8 @@ class Recorder(Protocol):
 def _stored(old: Node, new: Any, where: Any = None) -> Node:
     """The contents of `old` after `new` is written to it, at the places that `where` selects."""
     value = operands.operand(new)
-    if not np.can_cast(build.common_dtype([old, value]), old.dtype, "same_kind") and not _is_literal(
-        value, old
-    ):
+    casting: Any = "same_kind" if old.dtype.kind in "fc" else "safe"  # NumPy may refuse to narrow an integer
+    if not (np.can_cast(build.common_dtype([old, value]), old.dtype, casting) or _is_literal(value, old)):
         raise AlgsimpError(f"the new values cannot update an array of {old.dtype}")
     node = build.cast(value, old.dtype)
     if where is not None:
@@ -88,7 +88,7 @@ def record(tape: Recorder, operation: Operation, args: Args, keywords: Keywords)
         is_packed = operation.function is np.place
         if is_packed and _shape(values) == _shape(target) and tape.apply(_ALL, (mask,), {}):
             is_packed = False  # there is a value for each element, and each is selected
-        return _assign_where(tape, *map(current, (target, mask, values)), is_packed=is_packed)
+        return _assign_where(tape, current(target), current(mask), current(values), is_packed)
     elif operation.function is np.copyto and len(args) == 2 and keywords.keys() <= {"where"}:
         _update(tape, args[0], _ITSELF, args[1:], keywords)
         return None
@@ -100,13 +100,16 @@ def is_masking(tape: Recorder, array: Any, key: Any) -> bool:
     return (mask := _mask_in(key)) is not None and mask.size >= tape.handler.smallest
 
 
-def common_mask(operation: Operation, leaves: Args) -> Term | None:
+def common_mask(operation: Operation, args: Args, keywords: Keywords) -> Term | None:
     """The mask through which an operation's operands were all read, if any was."""
-    masks = [x.mask for x in leaves if type(x) is LazyArray and x.mask is not None]
+    given = [*args, *keywords.values()]
+    masks = [x.mask for x in trees.leaves(given) if type(x) is LazyArray and x.mask is not None]
     if not masks:
         return None
-    keeps_elements = operation.is_elementwise or operation.name in _SAME_ELEMENTS
-    if not keeps_elements or not all(_fits_mask(x, masks[0]) for x in leaves):
+    keeps_elements = operation.is_elementwise or (
+        operation.name in _SAME_ELEMENTS and _shape(given[0]) is None
+    )
+    if not keeps_elements or not all(_fits_mask(x, masks[0]) for x in given):
         raise AlgsimpError("it needs the number of elements that a mask selects: use np.where")
     return masks[0]
 
@@ -121,8 +124,9 @@ def _fits_mask(value: Any, mask: Term) -> bool:
 def _shape(value: Any) -> shapes.Shape | None:
     """None for an array that was read through a mask."""
     if type(value) is LazyArray:
-        return None if value.mask else value.term.node.shape
-    return np.shape(value)
+        shape: shapes.Shape = value.term.node.shape
+        return None if value.mask else shape
+    return (len(value),) if type(value) in (list, tuple) else np.shape(value)
 
 
 def _sample(value: Any) -> Any:
@@ -214,7 +218,7 @@ def _update(tape: Recorder, target: Any, operation: Operation, args: Args, keywo
 def _checked(
     tape: Recorder, target: Any, where: Any, operation: Operation, args: Args, keywords: Keywords
 ) -> Any:
-    mask = common_mask(operation, [target, where, *args, *keywords.values()])
+    mask = common_mask(operation, [target, where, *args], keywords)
     if mask is not target.mask and target.mask is None:
         raise AlgsimpError("it needs the number of elements that a mask selects: use np.where")
     if tape.handler.stands_in:
@@ -224,11 +228,9 @@ def _checked(
 
 def check_exponent(operation: Operation, args: Args) -> None:
     """An integer to a negative power is an error, which a kernel would not raise."""
-    if operation.name == "power" and (
-        type(args[-1]) is LazyArray or type(args[-1]) in ARRAYS | NUMPY_SCALARS
-    ):
-        if np.result_type(*map(_sample, args)).kind in "biu":
-            raise AlgsimpError("a negative integer exponent raises an error")
+    is_unknown = operation.name == "power" and type(args[-1]) in ARRAYS | NUMPY_SCALARS | {LazyArray}
+    if is_unknown and np.result_type(*map(_sample, args)).kind in "biu":
+        raise AlgsimpError("a negative integer exponent raises an error")
 
 
 def _check_private(target: Any) -> None:

@@ -187,3 +187,26 @@ def test_a_stencil_is_one_kernel_a_step():
 
     jitted = check(steps, (draw((90, 90)), draw((90, 90))), mode="exact")
     assert native_calls(jitted, draw((90, 90)), draw((90, 90)))[1] == 50
+
+
+def adds_in_place(x):
+    x += np.log(1 + np.exp(x))
+
+
+def fills_a_slice(x):
+    out = np.zeros(len(x) + 1)
+    out[1:] = x + np.log(1 + np.exp(x))
+    return out
+
+
+@pytest.mark.parametrize("function", [adds_in_place, fills_a_slice])
+def test_what_is_stored_last_is_simplified(function):
+    result = jit(function)(x := np.array([0.0, 1000.0]))
+    assert (x if result is None else result)[-1] == 2000
+
+
+def test_deep_recursion_is_not_one_program(counts):
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    check(lambda x, n: wave(x) * fibonacci(n), (draw(), 16))

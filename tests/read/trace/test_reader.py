@@ -69,7 +69,7 @@ def updates_under_a_view(x):
         (lambda x: np.unique(x), "unique is not supported"),
         (lambda x: math.exp(x.sum()), "exp is not supported"),
         (lambda x: x * np.ma.masked_greater(X, 1), "MaskedArray"),
-        (lambda x: x * 1j, "complex"),
+        (lambda x: x[x > 0].sum(), "mask"),
         (lambda x: sum(x), "declare"),
         (lambda x: x.nothing, "AttributeError"),
         (updates_its_argument, "in place"),
@@ -93,8 +93,20 @@ def test_an_input_is_a_spec_an_example_or_a_shape(value, spec):
 @pytest.mark.parametrize(
     ("inputs", "constants", "message"),
     [({"x": "big"}, None, "input x"), ({"x": [1.5]}, None, "not a shape"), ({"a b": ()}, None, "Python name"),
-     ([X], None, "dict"), ({"x": (3,)}, {"x": X}, "declared as"), (None, {"x": X * 1j}, "constant x")],
+     ([X], None, "dict"), ({"x": (3,)}, {"x": X}, "declared as"), (None, {"x": X.astype(str)}, "constant x")],
 )  # fmt: skip
 def test_bad_declarations(inputs, constants, message):
     with pytest.raises(AlgsimpError, match=message):
         read_text("x", inputs, constants)
+
+
+def test_masks_are_selects_and_a_dict_names_the_outputs():
+    def function(x):
+        y = np.piecewise(x * 1.0, [x < 2], [np.exp, lambda v: v / 2])
+        y[x > 4] -= x[x > 4]
+        return {"y": y, "total": y.sum()}
+
+    program = trace(function, {"x": Spec(("N", 3))})
+    assert program.output_names == ("y", "total")
+    for have, want in zip(interpret(program, {"x": X}), function(X).values(), strict=True):
+        np.testing.assert_array_equal(have, want)

@@ -36,6 +36,11 @@ _WITH_ANY_EFFECT = """
     CHECK_EG_MATCH DELETE_ATTR DELETE_GLOBAL DELETE_SUBSCR GET_LEN IMPORT_FROM IMPORT_NAME LOAD_BUILD_CLASS
     MATCH_CLASS MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE WITH_EXCEPT_START
 """.split()  # noqa: SIM905
+_MOVES = (
+    "BUILD_TUPLE", "LOAD_COMMON_CONSTANT", "LOAD_CONST", "LOAD_FAST", "NOP", "POP_TOP", "STORE_FAST",
+    "STORE_SLICE", "STORE_SUBSCR", "SWAP",
+)  # fmt: skip
+"""An update of a slice, such as `x[1:] += y`, ends by storing the view where it already is."""
 _REPORTING = ("CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC", "RAISE_VARARGS")
 _USING_THE_TOP = (
     "BEFORE_WITH", "DICT_MERGE", "DICT_UPDATE", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE",
@@ -74,6 +79,8 @@ class Hooks:
     """Precedes a rare instruction that may do anything."""
     before_report: Hook
     """Precedes formatting and `raise`."""
+    before_last_store: Hook
+    """Precedes an update or an item assignment after which the function only returns."""
     before_repeat: Hook
     """Precedes the jump back to the start of a loop, and takes an object that stands for the loop."""
 
@@ -92,7 +99,19 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
         steps = list(map(rewriter.replace, instructions, [*following, ""]))
     except _UnknownOpcodeError:
         return None
+    for k, instruction in enumerate(instructions):
+        is_update = instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
+        if (is_update or instruction.opname in ("STORE_SLICE", "STORE_SUBSCR")) and _only_returns(
+            following, k
+        ):
+            steps[k] = rewriter.notify(hooks.before_last_store) + steps[k]
     return assemble(code, list(map(Block, instructions, steps)), rewriter.constants, _EXTRA_STACK)
+
+
+def _only_returns(names: list[str], start: int) -> bool:
+    """Whether the instructions from `start` on only move values about, until one returns."""
+    rest = (names[k] for k in range(start, len(names)))
+    return next((name for name in rest if not name.startswith(_MOVES)), "").startswith("RETURN_")
 
 
 class _Rewriter:
@@ -114,11 +133,11 @@ class _Rewriter:
         if name == "CALL_INTRINSIC_1":
             name = instruction.argrepr
         if "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
-            return self._notify(hooks.before_repeat, object()) + same
+            return self.notify(hooks.before_repeat, object()) + same
         if name in _LOCAL or name.startswith(_LOCAL_FAMILIES):
             return same
         if name in _WITH_ANY_EFFECT or name in _REPORTING:
-            return self._notify(hooks.before_report if name in _REPORTING else hooks.before_effect) + same
+            return self.notify(hooks.before_report if name in _REPORTING else hooks.before_effect) + same
         if name in _USING_THE_TOP or name == "GET_ITER":
             return self._call(hooks.before_iteration if name == "GET_ITER" else hooks.before_use, 1) + same
         if name == "STORE_GLOBAL":
@@ -159,7 +178,9 @@ class _Rewriter:
             loading = [self._constant(instruction.argrepr), *self._call(hooks.load_special, 2)]
             return loading + self._under_callee()
         if name == "LOAD_SUPER_ATTR":
-            return [(name, argument & ~1)] + self._under_callee() * (argument & 1)
+            return [*self.notify(hooks.before_effect), (name, argument & ~1)] + self._under_callee() * (
+                argument & 1
+            )
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
             is_callee = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and argument & 1)
             loading = [self._constant(instruction.argval), *self._call(hooks.load_attribute, 2)]
@@ -205,7 +226,7 @@ class _Rewriter:
         sinking = [("SWAP", depth) for depth in range(count + 1, 1, -1)]
         return [self._constant(hook), *sinking, *_call_steps("CALL", count - 1)]
 
-    def _notify(self, hook: Hook, token: object = None) -> list[Step]:
+    def notify(self, hook: Hook, token: object = None) -> list[Step]:
         return [self._constant(token), *self._call(hook, 1), ("POP_TOP", 0)]
 
 
