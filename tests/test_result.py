@@ -34,7 +34,7 @@ def test_arguments_go_by_position_or_by_name():
         ((X,), {"x": X}, "x was given twice"),
         ((X,), {"z": X}, "z is unknown"),
         ((X, X[:3]), {}, "do not broadcast"),
-        ((X, 1j * X), {}, "y: complex64 is not supported"),
+        ((X, X.astype("m8[s]")), {}, "y: timedelta64.* is not supported"),
         ((X, "a"), {}, "y: .* is not supported"),
         ((X, [[1], [2, 3]]), {}, "rows of one length"),
         ((X, np.ma.array(X)), {}, "MaskedArray"),

@@ -12,7 +12,7 @@ REGROUPED = "regrouped"
 """How the condition on the range of products starts."""
 _MOST_SHOWN = 24
 """The operations that a condition shows before it trails off."""
-_PRODUCTS = ("multiply", "divide", "square", "matmul", "sum")
+_PRODUCTS = ("multiply", "divide", "square", "sum")
 
 
 def describe(
@@ -25,7 +25,7 @@ def describe(
     """`before` is the `written` program with its stable forms, and `after` is the answer."""
     texts = list(dict.fromkeys(expression_text(_outline(node)).replace("\0", "") for node in conditions))
     order = walk(after)
-    operands = {arg for node in order if node.op in _PRODUCTS for arg in node.args}.difference(walk(before))
+    operands = {arg for node in order if _is_product(node) for arg in node.args}.difference(walk(before))
     sizes = {node.dtype.itemsize for node in operands if _may_leave_range(node, facts)}
     for size in sorted(sizes & set(USUAL_MAGNITUDE)):
         usual = f"{1 / USUAL_MAGNITUDE[size]:g} to {USUAL_MAGNITUDE[size]:g}"
@@ -37,7 +37,13 @@ def describe(
     return tuple(texts)
 
 
+def _is_product(node: Node) -> bool:
+    """Whether a factor can move into it or out of it."""
+    return node.op in _PRODUCTS or node.operator.kind == "contraction"
+
+
 def _has_unsized_maximum(order: Sequence[Node]) -> bool:
+    """Whether some maximum is over axes that may be empty."""
     return any(node.op == "max" and reduced_count(node) is None for node in order)
 
 
@@ -55,7 +61,7 @@ def _outline(condition: Node) -> Node:
 
 
 def _may_leave_range(node: Node, facts: FactTable) -> bool:
-    if node.op not in _PRODUCTS or node.dtype.kind != "f":
+    if not _is_product(node) or node.dtype.kind != "f":
         return False
     return not (
         facts[node].least >= limits(node.dtype).tiny and facts[node].greatest <= limits(node.dtype).max

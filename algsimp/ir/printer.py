@@ -88,30 +88,27 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
         )
     uses = Counter([*program.outputs, *[x for node in order for x in reads(node)]])
 
+    # A line such as `exp(t0)` or `t0 - 1` would add too little to be worth splitting off.
+    ends = [node for node in (*program.outputs, *wording.names) if node in operands]
+    whole = {*program.outputs, *[x[0] for x in map(reads, ends) if len(x) == 1]}
+
     lines: list[_Line] = []
     phrases: dict[Node, Phrase] = {}
-    returned, spare = set(program.outputs), spare_names("tuvw", notation.taken)
+    spare = spare_names("tuvw", notation.taken)
     for node in order:
-        spelled, form = (
-            [phrases[x] if isinstance(x, Node) else x for x in operands[node]],
-            wording.forms.get(node),
-        )
+        spelled = [phrases[x] if isinstance(x, Node) else x for x in operands[node]]
+        form = wording.forms.get(node)
         phrase = notation.written(form, spelled) if form else notation.spell(node, spelled)
         is_long = len(phrase.text) > (_LONGEST_AS_WRITTEN if form else _LONGEST_OPERAND)
-        needs_line = (
-            (is_long or sharing(node, phrase, uses[node]))
-            if uses[node] > 1
-            else is_long and node not in returned
-        )
-        if node.op != "input" and (needs_line or node in wording.names):
+        is_shared = uses[node] > 1 and (is_long or sharing(node, phrase, uses[node]))
+        if node.op != "input" and (is_shared or (is_long and node not in whole) or node in wording.names):
             name = wording.names.get(node) or next(spare)
             lines.append(_Line(f"{name} = {phrase.text}", (node,)))
             phrase = Phrase(name)
         phrases[node] = phrase
-    for node in returned.difference(wording.names):
-        if node.number is not None and node.dtype == type(
-            node.number
-        ):  # Python's own number gives this dtype
+    for node in set(program.outputs).difference(wording.names):
+        has_pythons_dtype = node.number is not None and node.dtype == type(node.number)
+        if has_pythons_dtype:
             phrases[node] = notation.number(node.value.flat[0])
     result = outputs_text(program, [phrases[node].text for node in program.outputs])
     return [*map(_Line, notation.definitions()), *lines, _Line(result, program.outputs)]

@@ -60,7 +60,7 @@ def joined(parts: Iterable[str | tuple[Form | None, int]], binding: int = ATOM) 
         if form is None:
             return None
         if len(form.pieces) == 1 and isinstance(only := form.pieces[0], Slot):
-            pieces.append(Slot(only.node, least))
+            pieces.append(Slot(only.node, max(least, only.binding)))
         else:
             pieces += ["(", *form.pieces, ")"] if needs_brackets(form.binding, least) else form.pieces
             mentions |= form.mentions

@@ -62,10 +62,13 @@ class _Bracket:
     """Operators whose right operand is still being read, with their precedence."""
 
 
-def parse(text: str) -> list[Step]:
-    """The steps that compute the program on a stack. The last is of the kind "result"."""
+def parse(text: str, bracketed: set[int] | None = None) -> list[Step]:
+    """The steps that compute the program on a stack. The last is of the kind "result".
+
+    The index of each step whose value stands in round brackets is added to `bracketed`.
+    """
     tokens = tokenize(text)
-    parser = _Parser(tokens)
+    parser = _Parser(tokens, set() if bracketed is None else bracketed)
     steps = parser.parse()
     _refuse_comma_in_number(text, parser.bare_commas)
     _refuse_dangling_term(text, tokens, steps)
@@ -101,7 +104,8 @@ def _is_module(name: str, member: str) -> bool:
 class _Parser:
     """Alternates between reading an operand and reading what follows one."""
 
-    def __init__(self, tokens: list[str]) -> None:
+    def __init__(self, tokens: list[str], bracketed: set[int]) -> None:
+        self.bracketed = bracketed
         self.tokens = [*tokens, *[""] * 4]  # room to look ahead
         self.steps: list[Step] = []
         self.open: list[_Bracket] = []
@@ -235,7 +239,7 @@ class _Parser:
     def _chain(self, bracket: _Bracket, at: int) -> None:
         """Reads `a < b < c` as `(a < b) & (b < c)`."""
         kind, symbol, symbol_at = self.steps[-1]
-        if kind == "binary" and symbol in "&|^" and self.tokens[at - 1] != ")":
+        if kind == "binary" and symbol in "&|^" and len(self.steps) - 1 not in self.bracketed:
             raise Misread(f"{symbol} binds before a comparison: write (a < b) {symbol} (c < d)", symbol_at)
         self.steps.append(("chain", *bracket.waiting.pop()[1][1:]))
         bracket.waiting.append((_COMPARISON, ("binary", "&", at)))
@@ -291,6 +295,8 @@ class _Parser:
             emit(("dict", len(bracket.items), bracket.at))
         elif is_tuple:
             emit(("tuple", len(bracket.items), bracket.at))
+        elif bracket.kind == "(":
+            self.bracketed.add(len(self.steps) - 1)
         if bracket.kind == "index":
             emit(("index", None, bracket.at))
 

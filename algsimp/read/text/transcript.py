@@ -29,14 +29,17 @@ def wording_of(
 ) -> Wording:
     """For text that `read_text` takes."""
     specs, names = declare(inputs, constants)
-    steps, values = parse(text), list[Any]()
+    bracketed: set[int] = set()
+    steps, values = parse(text, bracketed), list[Any]()
     bound = {name: Form((Slot(x),)) if isinstance(x, Node) else None for name, x in names.items()}
     reader = Reader(specs, names)
     reader.defined = defined
     reader.run(steps, values)
     transcriber = _Transcriber(steps, tokenize(text), bound, specs)
-    for step, value in zip(steps[:-1], values, strict=False):
-        transcriber.replay(step, value)
+    for k, step in enumerate(steps[:-1]):
+        transcriber.replay(step, values[k])
+        if k in bracketed and steps[k + 1][0] != "assign":
+            transcriber.keep_brackets()
     return transcriber.wording()
 
 
@@ -93,6 +96,10 @@ class _Transcriber:
         elif type(value) in (int, float) and kind in ("binary", "typeset"):
             form = self._arithmetic(value, form)
         self._stack.append(form)
+
+    def keep_brackets(self) -> None:
+        """Those that Python does not need may still help a reader, as in `(x @ A) @ B`."""
+        self._stack.append(joined([(self._stack.pop(), ATOM)]))
 
     def _take(self, count: int) -> list[Form | None]:
         first = len(self._stack) - count

@@ -196,6 +196,7 @@ def test_other_spellings(text, plain):
         ("A⁻¹", "inv(A)"), ("n > 0 & n < 9", "(a < b) & (c < d)"), ("x += 1", "x = x + (...)"),
         ("2i*x", " j "),
         ("Sqrt(x)", "mean sqrt?"), ("epx(x)", "mean exp?"), ("rsqrt(x)", "1/sqrt(x)"), ("sqr(x)", "x**2"),
+        ("n > 0 & abs(n) < 9", "(a < b) & (c < d)"),
         ("1,000*x", "no comma"), ("x*0,5", "no comma"), ("log(x, 2)", "log(x)/log(base)"),
         ("norm.cdf(x)", "stats.norm.cdf"), ("f(x) = 2*x", "right side"), ("math.factorial(10**9)", "up to"),
         ("{x, y}", "tuple"), ("{'a': x, 'a': y}", "twice"), ("a, b = x\na", "2 values"),

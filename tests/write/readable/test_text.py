@@ -29,6 +29,7 @@ def answer(text, **options):
         "(b + a)/(1 + tan(-x + y))", "y*x + 1e-3", "np.sin(y)*np.abs(x)", "var(u, ddof=1)", "v*(1/3)",
         "g = 9.81\nh = y + x\nh*g", "A[::2, -1]", "u.sum()", "stack([v, u], axis=-1)", 'einsum("ij,j", A, u)',
         "softmax(A, axis=0)", "jv(0.5, x)", '{"b": y - x, "a": y*x}', "x*np.e", "A.T[0]*A.T[1]",
+        "(u @ A) @ A", "(1/2)*(x*y) + (z/x)",
     ],
 )  # fmt: skip
 def test_with_no_gain_the_text_comes_back(text):
