@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 
 from algsimp.ir.errors import AlgsimpError, AlgsimpIndexError
@@ -136,18 +137,33 @@ def reshaped(operand: Shape, *, shape: Shape) -> Shape:
     problem = f"cannot reshape {describe(operand)} to {describe(shape)}"
     if shape.count(-1) > 1 or any(isinstance(dim, int) and dim < -1 for dim in shape):
         raise AlgsimpError(problem)
-    have = math.prod(dim for dim in operand if isinstance(dim, int))
-    want = math.prod(dim for dim in shape if isinstance(dim, int) and dim != -1)
-    names = sorted(dim for dim in operand if isinstance(dim, str))
-    wanted_names = sorted(dim for dim in shape if isinstance(dim, str))
+    (have, names), (want, wanted_names) = _factored(operand), _factored([dim for dim in shape if dim != -1])
     missing: Dim = f"?{zlib.crc32(repr((operand, shape)).encode()):x}"
     if names == wanted_names:
         if (want == 0 or have % want) if -1 in shape else have != want:
             raise AlgsimpError(problem)
         missing = have // max(want, 1)
-    elif have == want and len(names) == 1 and not wanted_names and has_rank(operand):
-        missing = names[0]
+    elif has_rank(operand) and have and want and have % want == 0 and wanted_names < names:
+        missing = _product(have // want, sorted((names - wanted_names).elements()))
     return tuple(missing if dim == -1 else dim for dim in shape)
+
+
+def _factored(dims: Sequence[Dim]) -> tuple[int, Counter[str]]:
+    """A product of extents, as a number and the names in it."""
+    factors: list[str] = []
+    for dim in map(str, dims):
+        parts = dim.split("*")
+        factors += parts if all(part.isidentifier() or part.isdecimal() for part in parts) else [dim]
+    number = math.prod(int(factor) for factor in factors if factor.isdecimal())
+    return number, Counter(factor for factor in factors if not factor.isdecimal())
+
+
+def _product(number: int, names: Sequence[str]) -> str:
+    """One spelling for equal products, so that they are equal extents."""
+    if number == 1 and len(names) == 1:
+        return names[0]
+    factors = [name if name.isidentifier() else f"({name})".replace("|", "/") for name in names]
+    return "*".join([str(number)] * (number != 1) + factors)
 
 
 def transposed(operand: Shape, *, axes: Axes) -> Shape:

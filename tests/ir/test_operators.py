@@ -63,7 +63,7 @@ EXAMPLES = {
     "continuous_call": "numpy.cumsum(x, axis=0)",
 }
 NEED_OPEN_EXTENTS = ("broadcast_like", "size")
-NOT_IN_ONNX = {"gcd", "lcm", "nextafter", "spacing", "gamma", "gammaln", "log_ndtr", "inv", "solve"}
+NOT_IN_ONNX = {"gcd", "lcm", "nextafter", "spacing", "gamma", "gammaln", "log_ndtr"}
 
 
 class Example:

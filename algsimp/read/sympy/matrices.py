@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 
 from algsimp.ir import build, linalg, shapes
+from algsimp.ir.build import Operand
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node
 from algsimp.read.numpy import operands
@@ -29,14 +30,14 @@ def _whole(number: sympy.Basic, item: sympy.Basic) -> int:
     return int(number)
 
 
-def _product(item: sympy.Basic, *factors: Any) -> Any:
+def _product(item: sympy.Basic, *factors: Operand) -> Node:
     """The matrices from left to right, and then the scalars."""
     pairs = list(zip(item.args, factors, strict=True))
     product = functools.reduce(functools.partial(binary, "@"), [x for arg, x in pairs if arg.is_Matrix])
     for scalar in (x for arg, x in pairs if not arg.is_Matrix):
         negates = type(scalar) is int and scalar == -1
         product = operands.unary("-", product) if negates else binary("*", scalar, product)
-    return product
+    return operands.array(product)
 
 
 def _sum(item: sympy.Basic, *terms: Node) -> Node:
@@ -61,7 +62,7 @@ def _blocks(item: sympy.Basic, *blocks: Node) -> Node:
     )
 
 
-def _explicit(item: sympy.Basic, *cells: Any) -> Node:
+def _explicit(item: sympy.Basic, *cells: Operand) -> Node:
     return operands.array([list(cells[k : k + item.cols]) for k in range(0, len(cells), item.cols)])
 
 

@@ -204,6 +204,14 @@ class NodeWriter:
                 return self.emit("Einsum", x, *others, equation=node.attr("subscripts"))
             case "einsum":
                 return self._written(linalg.einsum_as_sum(node))
+            case "solve" | "inv":
+                order = node.args[0].shape[-1]
+                if not (isinstance(order, int) and 0 < order <= linalg.LARGEST_SYSTEM):
+                    limit = linalg.LARGEST_SYSTEM
+                    raise InexpressibleError(
+                        f"ONNX cannot express {node.op} of order {order}, only of 1 to {limit}"
+                    )
+                return self._written(linalg.as_elimination(node))
             case "diagonal":
                 return self._diagonal(node, x)
             case "diag":

@@ -218,3 +218,18 @@ def test_the_keys_of_a_dict_name_the_outputs():
 def test_an_opaque_call_is_named():
     with pytest.raises(AlgsimpError, match=r"cannot express scipy\.special\.jv"):
         to_onnx(read_text("jv(0, x)"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_systems_are_solved_with_pivoting(dtype):
+    rng = np.random.default_rng(0)
+    matrices = (rng.normal(size=(2, 4, 4)) + 4 * np.eye(4))[:, ::-1]
+    matrices[0, 0, 0], matrices[1, :2, 0] = 0, (1e-12, -matrices[1, 3, 0])  # no pivot, a tiny one, and a tie
+    arrays = {"A": matrices.astype(dtype), "b": np.arange(4, dtype=dtype), "B": np.ones((3, 1, 4, 2), dtype)}
+    outputs = read_text("(solve(A, b), solve(A, B), inv(A))", arrays).outputs
+    compare(lambda *_: list(outputs), arrays, ulps=16, floor=16)
+
+
+def test_a_system_of_open_order_is_refused():
+    with pytest.raises(AlgsimpError, match="inv of order N"):
+        to_onnx(read_text("inv(A)", {"A": ("N", "N")}))
