@@ -54,6 +54,7 @@ class Compiled:
         """Takes calls like one that has been served, and gives NotImplemented for the others."""
         self._versions: dict[tuple[Hashable, Hashable], Version] = {}
         self._latest: Version | None = None
+        self._runner: Runner | None = None
         self._plans: dict[Hashable, Hashable] = {}
         self._by_shapes: dict[Hashable, Function] = {}
         self._array_places = [k for k, spec in enumerate(program.inputs.values()) if spec.shape]
@@ -82,7 +83,7 @@ class Compiled:
         named = dict(zip(self.program.inputs, values, strict=True))
         sizes = tuple([np.shape(values[k]) for k in self._array_places])
         self._latest = version = self._version(named, sizes)
-        runner = version.runner(named)
+        self._runner = runner = version.runner(named)
         if self._has_plans:
             self._by_shapes[sizes] = runner.fast
         self.fast = (
@@ -92,6 +93,14 @@ class Compiled:
         )
         outputs = tuple([x if x.ndim else x[()] for x in runner(*values)])
         return outputs if self.program.returns_tuple or len(outputs) > 1 else outputs[0]
+
+    def into(self, out: Array, *values: Any) -> bool:
+        """Writes the only output into `out`, if the program has been called before.
+
+        `out` must share no memory with the values. False means that the caller must make an ordinary call;
+        some of `out` may have changed.
+        """
+        return self._runner is not None and self._runner.into(out, *values)
 
     def _version(self, values: dict[str, Array], sizes: Hashable) -> Version:
         extents = bind_extents(self.program, values)

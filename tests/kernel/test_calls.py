@@ -240,3 +240,39 @@ def test_trapped_errors_come_as_in_numpy(text):
     assert seen == ["divide by zero"]
     with np.errstate(all="ignore"):
         assert runner.fast(x)[0] == -np.inf
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["x*2 + 1", "0.25*(x[2:] + x[:-2])", "stack([x[:, 1], x[:, 0], x[:, 2]*2], axis=1)", "sum(x, axis=0)"],
+)
+@pytest.mark.parametrize("window", [np.s_[...], np.s_[::-1], np.s_[..., ::2], np.s_[..., 1:-1]])
+@pytest.mark.parametrize("rows", [5, 3000])
+def test_an_output_is_written_into_a_view(text, window, rows):
+    runner, x = runner_of(text, x=Spec(("n", 3))), np.arange(3.0 * rows).reshape(rows, 3)
+    (want,) = runner(x)
+    last = next(n for n in range(3, 7) if np.empty((2, n))[window].shape[-1] == 3)
+    have, expected = np.zeros((2, *want.shape[:-1], last))
+    expected[window] = want
+    assert runner.into(have[window], x)
+    np.testing.assert_array_equal(have, expected)
+
+
+@pytest.mark.parametrize("text", ["x*2", "x[::-1]*2"])
+def test_nothing_is_written_into_an_array_that_does_not_suit(text):
+    runner, x = runner_of(text, guarded=True, x=ROW), np.ones(5)
+    assert runner.into(np.zeros(5), x)
+    read_only = np.zeros(5)
+    read_only.flags.writeable = False
+    for out in (
+        read_only,
+        np.zeros(4),
+        np.zeros(1),
+        np.zeros((1, 5)),
+        np.zeros(5, "f4"),
+        np.zeros(5, ">f8"),
+        [0.0] * 5,
+    ):
+        assert not runner.into(out, x)
+        assert not np.any(out)
+    assert not runner.into(np.zeros(5), x * np.inf)

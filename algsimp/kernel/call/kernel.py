@@ -29,6 +29,12 @@ class Kernel:
     """The floating-point flags at which the call is given up."""
     known: Mapping[Node, Bounds] = field(default_factory=dict)
     """Bounds that vector forms may rely on."""
+    destinations: Mapping[Node, Node] = field(default_factory=dict)
+    """For outputs that are not allocated and returned, the inputs that they are written into."""
+
+    @property
+    def returned(self) -> list[Node]:
+        return [node for node in self.outputs if node not in self.destinations]
 
     def nodes(self) -> list[Node]:
         return walk([*self.outputs, *[check.node for check in self.checks]], stop=set(self.inputs))
@@ -51,6 +57,7 @@ class Kernel:
             writes = [node for node in group if last_use.get(node, k) > k]
             checks = [check for node in group for check in checks_on.get(node, ())]
             spent = [node for node in reads if node.args and last_use[node] == k]
+            reads += [self.destinations[node] for node in writes if node in self.destinations]
             kernel = replace(self, inputs=reads, outputs=writes, checks=checks)
             yield Part(kernel, None if group[0] in fusable else group[0], spent)
 

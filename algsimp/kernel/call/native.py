@@ -11,6 +11,7 @@ import numpy as np
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.plan import Plan, passing
 from algsimp.kernel.runtime import machine, records
+from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.kernel.runtime.start import builtin
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.geometry import ShapeMismatch
@@ -69,7 +70,7 @@ class Native:
             return self(
                 *[np.asarray(x, node.dtype) if passing(x, node.dtype) is None else x for node, x in pairs]
             )
-        if not all(map(np.size, values)):
+        if not all(map(np.size, values)) or (self._entry.heeds_errstate and errors_are_trapped()):
             return NotImplemented
         try:
             plan = Plan(self._kernel, values, self._target, by_blocks=bool(self._entry.handlers.repair))

@@ -13,7 +13,7 @@ from algsimp.kernel.call.blocks import row_layout
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.codegen import loops
 from algsimp.kernel.runtime import machine, records
-from algsimp.kernel.runtime.abi import C_CONTIGUOUS, F_CONTIGUOUS
+from algsimp.kernel.runtime.abi import C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE
 from algsimp.kernel.runtime.records import Passing
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.geometry import Geometry, describe
@@ -55,12 +55,14 @@ class Plan:
         self, kernel: Kernel, values: Sequence[Any], target: Target, by_blocks: bool = False
     ) -> None:
         """With `by_blocks`, a check that fails in the last phase may spoil only some rows of the outputs."""
-        self._kept = records.Keeper([kernel])
+        self._kept, self._written = records.Keeper([kernel]), set(kernel.destinations.values())
         self._frame = frame = Frame()
         arguments = dict(zip(kernel.inputs, values, strict=True))
         order = kernel.nodes()
         geometry = describe(order, {node: np.asarray(value) for node, value in arguments.items()}, target)
-        graph = Lowering(geometry, kernel.contracted).graph(order, kernel.outputs, kernel.checks)
+        graph = Lowering(geometry, kernel.contracted).graph(
+            order, kernel.outputs, kernel.checks, kernel.destinations
+        )
         steps = schedule(form_stages(graph.sinks), target)
         for requirement in geometry.requirements:
             frame.place(requirement)
@@ -127,6 +129,11 @@ class Plan:
             argument.flag_bits = value.flags.num & argument.flag_mask
             if not argument.flag_bits:
                 argument.steps_at = self._places(geometry.strides[node])
+            if node in self._written:
+                argument.flag_mask, argument.flag_bits = (
+                    argument.flag_mask | WRITEABLE,
+                    argument.flag_bits | WRITEABLE,
+                )
         elif how != Passing.SCALAR:
             argument.value_at = self._frame.place(Symbol(f"value of {id(node)}"))
             argument.lowest, argument.highest = _integers(node.dtype)[0], _integers(node.dtype)[-1]

@@ -11,7 +11,7 @@ from algsimp.ir.program import Program
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.codegen import maths
 from algsimp.kernel.partition.expand import Expanded, expand
-from algsimp.kernel.partition.split import fusable_nodes, inexact_nodes, numpy_bits
+from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, fusable_nodes, inexact_nodes, numpy_bits
 from algsimp.kernel.runtime.abi import OVERFLOW, UNDERFLOW, ZERO_DIVISION
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.graph import contractible
@@ -20,12 +20,19 @@ _FLAGS = {"over": OVERFLOW, "under": UNDERFLOW, "divide": ZERO_DIVISION}
 
 
 class Prepared(NamedTuple):
+    program: Program
+    target: Target
     kernel: Kernel
     """The whole program, as if it were one kernel."""
     checks: Checks
     fusable: set[Node]
     in_numpy: list[Node]
-    pinned: set[Node]
+    keeps_layout: bool
+    """NumPy adds something up in an order that matters, so kernels must lay their outputs out as it would."""
+
+    @property
+    def is_one_kernel(self) -> bool:
+        return not self.in_numpy and sum(map(bulk, self.fusable)) <= LARGEST_KERNEL
 
 
 def prepare(program: Program, guard: Guard | None, target: Target, *, exact: bool, fma: bool) -> Prepared:
@@ -54,4 +61,10 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
     kernel = Kernel(
         inputs, program.outputs, values, contracted, sum(map(_FLAGS.__getitem__, checks.flags)), checks.known
     )
-    return Prepared(kernel, checks, fusable, [x for x in order if x.args and x not in fusable], own_bits)
+    in_numpy = [node for node in order if node.args and node not in fusable]
+    keeps_layout = any(_depends_on_layout(node) and (exact or node in own_bits) for node in in_numpy)
+    return Prepared(program, target, kernel, checks, fusable, in_numpy, keeps_layout)
+
+
+def _depends_on_layout(node: Node) -> bool:
+    return node.operator.kind in ("reduction", "contraction", "opaque") and node.dtype.kind in "fc"

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from algsimp.contract.checks import Check, ProductCheck
+from algsimp.contract.checks import FLAGS, Check
+from algsimp.contract.sources import is_library_call
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node
 from algsimp.ir.ops.arrays import numpy_index
-from algsimp.ir.program import Program
 from algsimp.kernel.call.kernel import Kernel
-from algsimp.kernel.call.native import Function, GivenUp, Native
+from algsimp.kernel.call.native import Function, GivenUp, Handlers, Native
+from algsimp.kernel.call.prepare import Prepared
 from algsimp.kernel.call.products import checked_product
 from algsimp.kernel.partition.split import needs_copy
 
@@ -25,70 +25,69 @@ def give_up(*values: object) -> NoReturn:
     raise GivenUp
 
 
-@dataclass(frozen=True)
-class Relay:
-    program: Program
-    whole: Kernel
-    fusable: Container[Node]
-    products: Mapping[Node, ProductCheck]
-    native: Callable[[Kernel], Native]
-    keeps_layout: bool
-    """A kernel's outputs must lie in memory as NumPy's would."""
-    saved: Container[Node] = ()
+def relay(prepared: Prepared, on_range_miss: Callable[[], None], saved: Container[Node] = ()) -> Function:
+    """A function of a dict and the inputs. It returns a tuple of the outputs, or raises FloatingPointError.
 
-    def function(self) -> Function:
-        """Takes a dict and the inputs. Returns a tuple of the outputs, or raises FloatingPointError.
+    The dict receives the value of each `saved` node as soon as it is known.
+    """
+    whole, code = prepared.kernel, _Code()
+    read_by_numpy = {arg for node in prepared.in_numpy for arg in node.args}.union(whole.outputs)
+    for node in read_by_numpy.intersection(whole.inputs):
+        if not (node.shape and shapes.has_rank(node.shape)):  # it may be a Python number
+            code.assign(node, functools.partial(np.asarray, dtype=node.dtype), [node])
+    for kernel, in_numpy, spent in whole.parts(prepared.fusable):
+        if in_numpy is None:
+            _add_kernel(code, kernel, prepared, Handlers(give_up, on_range_miss))
+        else:
+            _add_numpy_step(code, in_numpy, kernel.checks, prepared)
+            if in_numpy in saved:
+                code.lines.append(f"saved[{code.hold(in_numpy)}] = {code.name(in_numpy)}")
+        code.free(spent)
+    pairs = zip(whole.returned, needs_copy(whole.returned, prepared.fusable), strict=True)
+    results = "".join(f"{code.hold(np.array) * copies}({code.name(node)})," for node, copies in pairs)
+    return _under_errstate(code.function(whole.inputs, f"return ({results})"), prepared)
 
-        The dict receives the value of each `saved` node as soon as it is known.
-        """
-        whole, order, code = self.whole, self.whole.nodes(), _Code()
-        in_numpy = {arg for node in order if node not in self.fusable for arg in node.args}.union(
-            whole.outputs
-        )
-        for node in in_numpy.intersection(whole.inputs):
-            if not (node.shape and shapes.has_rank(node.shape)):  # it may be a Python number
-                code.assign(node, functools.partial(np.asarray, dtype=node.dtype), [node])
-        for part in whole.parts(self.fusable):
-            if part.node is None:
-                self._add_kernel(code, part.kernel)
-            else:
-                self._add_numpy_step(code, part.node, part.kernel.checks)
-            code.free(part.spent)
-        copied = needs_copy(whole.outputs, self.fusable)
-        results = [
-            f"{code.hold(np.array) * copy}({code.name(node)}),"
-            for node, copy in zip(whole.outputs, copied, strict=True)
-        ]
-        return code.function(whole.inputs, f"return ({''.join(results)})")
 
-    def _add_kernel(self, code: _Code, kernel: Kernel) -> None:
-        native, operands = self.native(kernel), code.names(kernel.inputs)
-        if self.keeps_layout:
-            code.lines.append(f"{code.hold(_require_c_order)}({operands})")
-        code.lines += [
-            f"results = {code.hold(native.fast)}({operands})",
-            "if results is NotImplemented:",
-            f"    results = {code.hold(functools.partial(_first_call, native))}({operands})",
-            f"[{code.names(kernel.outputs)}] = results; del results",
-        ]
+def _under_errstate(steps: Function, prepared: Prepared) -> Function:
+    """NumPy watches the guard's flags in its own loops. A library call's result is checked instead."""
+    arithmetic = [node for node in prepared.in_numpy if node.operator.kind != "layout"]
+    if not arithmetic:
+        return steps
+    is_watched = prepared.checks.flags == FLAGS and any(
+        not is_library_call(x) or x.is_complex for x in arithmetic
+    )
+    errors: dict[str, Any] = dict.fromkeys(FLAGS if is_watched else (), "raise")
+    return np.errstate(all="ignore", **errors)(steps)
 
-    def _add_numpy_step(self, code: _Code, node: Node, checks: Sequence[Check]) -> None:
-        if not shapes.is_concrete(shape := node.attr("shape", ())):
-            extents = "".join(f"{self._extent(code, dim)}, " for dim in shape)
-            call = f"{code.hold(node.operator.evaluate)}({code.names(node.args)}, shape=({extents}))"
-            return code.lines.append(f"{code.name(node)} = {call}")
-        function = _numpy_function(node, checks)
-        if node in self.products:
-            function = checked_product(function, self.products[node], node.dtype)
-        code.assign(node, function, node.args)
-        if node in self.saved:
-            code.lines.append(f"saved[{code.hold(node)}] = {code.name(node)}")
 
-    def _extent(self, code: _Code, dim: shapes.Dim) -> str:
+def _add_kernel(code: _Code, kernel: Kernel, prepared: Prepared, handlers: Handlers) -> None:
+    native = Native(kernel, prepared.target, handlers, returns_tuple=True, heeds_errstate=False)
+    operands = code.names(kernel.inputs)
+    if prepared.keeps_layout:
+        code.lines.append(f"{code.hold(_require_c_order)}({operands})")
+    code.lines += [
+        f"results = {code.hold(native.fast)}({operands})",
+        "if results is NotImplemented:",
+        f"    results = {code.hold(functools.partial(_first_call, native))}({operands})",
+        f"[{code.names(kernel.returned)}] = results; del results",
+    ]
+
+
+def _add_numpy_step(code: _Code, node: Node, checks: Sequence[Check], prepared: Prepared) -> None:
+    def extent(dim: shapes.Dim) -> str:
         if isinstance(dim, int):
             return str(dim)
-        name, axis = self.program.extent_source(dim)
-        return f"{code.name(self.program.input_node(name))}.shape[{axis}]"
+        name, axis = prepared.program.extent_source(dim)
+        return f"{code.name(prepared.program.input_node(name))}.shape[{axis}]"
+
+    if not shapes.is_concrete(shape := node.attr("shape", ())):
+        extents = "".join(f"{extent(dim)}, " for dim in shape)
+        call = f"{code.hold(node.operator.evaluate)}({code.names(node.args)}, shape=({extents}))"
+        return code.lines.append(f"{code.name(node)} = {call}")
+    function = _numpy_function(node, checks)
+    if check := prepared.checks.products.get(node):
+        function = checked_product(function, check, node.dtype)
+    code.assign(node, function, node.args)
 
 
 class _Code:
@@ -121,8 +120,8 @@ class _Code:
 
     def function(self, inputs: Iterable[Node], last_line: str) -> Function:
         exec("\n    ".join([f"def relay(saved, {self.names(inputs)}):", *self.lines, last_line]), self._scope)
-        relay: Function = self._scope.pop("relay")  # so that it and its globals form no cycle
-        return relay
+        function: Function = self._scope.pop("relay")  # so that it and its globals form no cycle
+        return function
 
 
 def _first_call(kernel: Native, *operands: Array) -> object:

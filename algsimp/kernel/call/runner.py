@@ -19,12 +19,13 @@ from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, substitute, variable, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.kernel.call import blocks
+from algsimp.kernel.call.into import Writer
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.native import Function, Handlers, Native
 from algsimp.kernel.call.plan import Plan
 from algsimp.kernel.call.prepare import Prepared, prepare
-from algsimp.kernel.call.relay import Relay, give_up
-from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, needs_copy
+from algsimp.kernel.call.relay import relay
+from algsimp.kernel.partition.split import needs_copy
 from algsimp.kernel.runtime import abi
 from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.kernel.runtime.target import Target
@@ -76,6 +77,12 @@ class Runner:
             result = self._first(*values)
         return tuple(map(np.asarray, result)) if type(result) is tuple else (np.asarray(result),)
 
+    @functools.cached_property
+    def into(self) -> Callable[..., bool]:
+        """Takes an array and the values, and writes the only output into the array. See `Writer`."""
+        prepared = self._first.prepared
+        return Writer(prepared).write if prepared and Writer.suits(prepared) else lambda *_: False
+
     @property
     def native_calls(self) -> int:
         """How many calls have gone through compiled code."""
@@ -113,15 +120,16 @@ class _Attempt:
         written = guard.fallback if guard else program
         self._in_numpy = functools.partial(_in_numpy, written)
         self.native: Native | None = None
+        self.prepared: Prepared | None = None
         self.fast: Function = _decline
         if not abi.is_supported():
             return
-        prepared = prepare(program, guard, settings.target, exact=settings.exact, fma=fma)
+        self.prepared = prepared = prepare(program, guard, settings.target, exact=settings.exact, fma=fma)
         kernel = prepared.kernel
         fallback = _second_attempt(written, settings) if guard or kernel.contracted else self._in_numpy
-        if prepared.in_numpy or sum(map(bulk, prepared.fusable)) > LARGEST_KERNEL:
-            relay = _relay(program, guard, prepared, settings, fallback, on_fallback)
-            kernel, handlers = Kernel(kernel.inputs), Handlers(relay, settings.range_misses)
+        if not prepared.is_one_kernel:
+            steps = _in_steps(prepared, guard, settings, fallback, on_fallback)
+            kernel, handlers = Kernel(kernel.inputs), Handlers(steps, settings.range_misses)
         else:
             retreat = functools.partial(_retreat, on_fallback, fallback)
             repair = functools.partial(_repair, (*kernel.outputs, *written.outputs), fallback, retreat)
@@ -170,32 +178,17 @@ def _repair(
     return result
 
 
-def _relay(
-    program: Program,
-    guard: Guard | None,
+def _in_steps(
     prepared: Prepared,
+    guard: Guard | None,
     settings: _Settings,
     fallback: Function,
     on_fallback: Callable[[], None],
 ) -> Function:
-    """Runs the program in several steps. If it falls back, it keeps the costly values that it has got."""
-    handlers, as_tuple = Handlers(give_up, settings.range_misses), _returns_tuple(program)
-    native = functools.partial(
-        Native, target=settings.target, handlers=handlers, returns_tuple=True, heeds_errstate=False
-    )
-    keeps_layout = any(
-        _depends_on_layout(x) and (settings.exact or x in prepared.pinned) for x in prepared.in_numpy
-    )
+    """Runs kernels and NumPy in turn. If it falls back, it keeps the costly values that it has got."""
     reused = _reusable(prepared.in_numpy, guard) if guard else []
     resume = _second_attempt(_given(guard.fallback, reused), settings) if guard and reused else fallback
-    steps = Relay(
-        program, prepared.kernel, prepared.fusable, prepared.checks.products, native, keeps_layout, reused
-    ).function()
-    arithmetic = [node for node in prepared.in_numpy if node.operator.kind != "layout"]
-    if arithmetic:
-        is_watched = guard and any(not is_library_call(x) or x.dtype.kind == "c" for x in arithmetic)
-        errors: dict[str, Any] = dict.fromkeys(prepared.checks.flags if is_watched else (), "raise")
-        steps = np.errstate(all="ignore", **errors)(steps)
+    steps, as_tuple = relay(prepared, settings.range_misses, reused), _returns_tuple(prepared.program)
     # A rewrite may solve another system than the written program does.
     failures = (FloatingPointError, np.linalg.LinAlgError) if guard else (FloatingPointError,)
 
@@ -226,10 +219,6 @@ def _given(program: Program, nodes: Sequence[Node]) -> Program:
     new = {node: variable(f"saved {k}", node.dtype, node.shape) for k, node in enumerate(nodes)}
     inputs = {**program.inputs, **{x.name: Spec(x.shape, x.dtype) for x in new.values()}}
     return Program(inputs, substitute(program.outputs, new), program.returns_tuple)
-
-
-def _depends_on_layout(node: Node) -> bool:
-    return node.operator.kind in ("reduction", "contraction", "opaque") and node.dtype.kind in "fc"
 
 
 def _returns_tuple(program: Program) -> bool:

@@ -30,7 +30,7 @@ Allocator = record("Allocator", "context", "malloc", "calloc", "realloc", "free"
 Handler = record("Handler", ("_name", c_char * 127), ("_version", ctypes.c_uint8), ("_allocator", Allocator))
 ErrorState = record("ErrorState", ("error_modes", c_int))
 
-C_CONTIGUOUS, F_CONTIGUOUS = 1, 2
+C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 1, 2, 0x400
 SWAPPED = ord(">")
 ZERO_DIVISION, OVERFLOW, UNDERFLOW = (2, 4, 8) if platform.machine() in ("aarch64", "arm64") else (4, 8, 16)
 """The floating-point status flags, as in <fenv.h>."""
@@ -131,7 +131,7 @@ def _arrays_match() -> bool:
         ) != array.shape + array.strides:
             return False
         order = C_CONTIGUOUS if array.flags.c_contiguous else F_CONTIGUOUS
-        if fields.flags & (C_CONTIGUOUS | F_CONTIGUOUS) != order:
+        if fields.flags & (C_CONTIGUOUS | F_CONTIGUOUS | WRITEABLE) != order | WRITEABLE:
             return False
         if _read(Descr, array.dtype).byteorder != array.dtype.byteorder.encode():
             return False

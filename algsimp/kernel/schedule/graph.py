@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from algsimp.contract.checks import Check
 from algsimp.ir.node import DType, Node, constant, make
 from algsimp.kernel.partition.complex_pairs import PARTS
 from algsimp.kernel.partition.short_axes import picked
-from algsimp.kernel.schedule.geometry import Geometry, full_index, reduced_axes
+from algsimp.kernel.schedule.geometry import Geometry, ShapeMismatch, full_index, reduced_axes
 from algsimp.kernel.schedule.sizes import Size, Sizes, Symbol, dense_strides, product, total
 
 
@@ -140,12 +140,25 @@ class Lowering:
         self._parts: dict[Node, dict[Index, Value]] = {}
         self._axes_of: dict[Sizes, _Axes] = {}
 
-    def graph(self, order: Sequence[Node], outputs: Sequence[Node], checks: Sequence[Check]) -> Graph:
+    def graph(
+        self,
+        order: Sequence[Node],
+        outputs: Sequence[Node],
+        checks: Sequence[Check],
+        destinations: Mapping[Node, Node],
+    ) -> Graph:
+        """Raises ShapeMismatch if an output does not have the shape of the input that it is written into."""
         for node in order:
             self._parts[node] = dict(self._lower(node))
         graph = Graph()
         for node in outputs:
-            self._store(node, graph)
+            if (into := destinations.get(node)) is None:
+                graph.results.append(result := self._new_result(node, len(graph.results)))
+                graph.sinks += self._stores(node, result.buffer, result.strides)
+            elif self._geometry.shapes[into] == self._geometry.shapes[node]:
+                graph.sinks += self._stores(node, Buffer(address_of(into)), self._geometry.strides[into])
+            else:
+                raise ShapeMismatch
         for check in checks:
             for part in self._parts[check.node].values():
                 graph.sinks.append(Value(Kind.CHECK, check.node, part.extents, (whole(part),), check=check))
@@ -285,15 +298,22 @@ class Lowering:
             Edge(value, tuple(axes.loops.index(kept.index(k)) for k in loops if k not in gone)),
         )
 
-    def _store(self, node: Node, graph: Graph) -> None:
+    def _new_result(self, node: Node, number: int) -> Result:
         shape, itemsize = self._geometry.shapes[node], node.dtype.itemsize
         order = self._geometry.memory_order(shape)
         strides = dict(zip(order, dense_strides(tuple(shape[k] for k in order), itemsize), strict=True))
-        buffer = Buffer(Symbol(f"output {len(graph.results)}"))
-        result = Result(node, shape, tuple(strides.get(k, itemsize) for k in range(len(shape))), buffer)
-        graph.results.append(result)
-        loops, space, indexes = self._axes(node)
+        buffer = Buffer(Symbol(f"output {number}"))
+        return Result(node, shape, tuple(strides.get(k, itemsize) for k in range(len(shape))), buffer)
+
+    def _stores(self, node: Node, buffer: Buffer, strides: Sizes) -> Iterator[Value]:
+        """Copies along unrolled inner axes are stored together, if they lie side by side."""
+        shape = self._geometry.shapes[node]
+        order, (loops, space, indexes) = self._geometry.memory_order(shape), self._axes(node)
         inner = order[order.index(loops[-1]) + 1 :] if loops else []
+        if tuple(strides[k] for k in inner) != dense_strides(
+            tuple(shape[k] for k in inner), node.dtype.itemsize
+        ):
+            inner = []
         runs: dict[Index, list[Value]] = {}
         for index in sorted(indexes, key=lambda index: [index[k] for k in inner]):
             start = tuple(0 if k in inner else i for k, i in enumerate(index))
@@ -305,8 +325,8 @@ class Lowering:
             sink = parts[0]
             if len(parts) > 1 or sink.view or sink.kind == Kind.LITERAL:
                 sink = Value(Kind.STORE, sink.node, space, tuple(map(whole, parts)))
-            sink.view = self._view(node, start, buffer, result.strides)
-            graph.sinks.append(sink)
+            sink.view = self._view(node, start, buffer, strides)
+            yield sink
 
 
 def _copy(node: Node, space: Sizes, edge: Edge) -> Value:

@@ -1,0 +1,153 @@
+"""The cache of programs, and the versions that it keeps of each."""
+
+import numpy as np
+import pytest
+
+from algsimp import Spec
+from algsimp.calls import compiled, version
+from algsimp.calls.compiled import Compiled, compiled_for_shapes, runner_for, searched
+from algsimp.calls.extents import with_named_extents
+from algsimp.ir.interpret import interpret
+from algsimp.options import Options
+from algsimp.read.text.reader import read_text
+
+KERNEL = Options(cost="kernel")
+RMSPROP = "v1 = b*v + (1 - b)*g**2\nw - rate*g/(sqrt(v1) + eps)"
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    made = []
+    original = version.compile_program
+    monkeypatch.setattr(version, "compile_program", lambda *a, **k: made.append(a) or original(*a, **k))
+    return made
+
+
+def uniform(*shape, low=1, high=2):
+    return np.random.default_rng(shape).uniform(low, high, shape)
+
+
+def program_of(text, **values):
+    return read_text(text, {name: Spec(np.shape(x), np.result_type(x)) for name, x in values.items()})
+
+
+def fresh(text, options=KERNEL, **values):
+    """A function that calls a program of its own as `jit` would, and checks each result."""
+    program = Compiled(with_named_extents(program_of(text, **values)), options)
+
+    def call(**changes):
+        given = values | changes
+        if (have := program.fast(*given.values())) is NotImplemented:
+            have = program(*given.values())
+        np.testing.assert_allclose(have, interpret(program.program, given)[0], rtol=1e-10, atol=1e-300)
+        return program
+
+    return call
+
+
+def test_one_cache_serves_calls_searches_and_runners():
+    short, long = (program_of("x*x + x", x=np.ones(n)) for n in (5, 9))
+    assert compiled_for_shapes(short, KERNEL) is compiled_for_shapes(long, Options(cost="kernel"))
+    assert compiled_for_shapes(short, KERNEL) is not compiled_for_shapes(short, Options("exact"))
+    answer = searched(short, KERNEL)
+    assert searched(program_of("x*x + x", x=np.ones(5)), KERNEL) is answer
+    assert runner_for(answer.program, answer.guard, False) is runner_for(answer.program, answer.guard, False)
+    assert runner_for(answer.program, answer.guard, False) is not runner_for(answer.program, None, False)
+
+
+def test_a_changed_rule_file_is_another_program(tmp_path):
+    path, program = tmp_path / "own.rules", program_of("x + x", x=np.ones(5))
+    made = []
+    for rule in ("real twice: x + x -> 2*x", "real double: x + x -> x*2"):
+        path.write_text(rule)
+        made.append(compiled_for_shapes(program, Options(rules=path)))
+    assert made[0] is not made[1]
+
+
+def test_scalars_are_versioned_by_the_signs_that_matter(compilations):
+    arrays = {"v": uniform(500), "g": uniform(500, low=-1), "w": uniform(500, low=-1)}
+    call = fresh(RMSPROP, Options(), **arrays, b=0.9, rate=0.1, eps=1e-8)
+    inputs = call().answer.original.inputs
+    assert 0 < inputs["b"].range[0] < inputs["b"].range[1] < 1
+    assert inputs["rate"].range is None
+    assert not call().answer.guard.conditions
+    call(b=0.5, rate=-3.0, eps=1e-5)
+    assert len(compilations) == 1
+    for _ in range(2):
+        program = call(b=1.5)
+    assert program.answer.original.inputs["b"].range[0] >= 1
+    for _ in range(2):
+        call(b=0.99)
+    assert len(compilations) == 2
+
+
+def test_scalars_whose_signs_keep_changing_stop_compiling(compilations):
+    call = fresh(RMSPROP, v=uniform(50), g=uniform(50), w=uniform(50), b=0.9, rate=0.1, eps=1e-8)
+    for b in (0.9, 1.5, -0.5, 0.0):
+        for eps in (1e-8, 2.0, -5.0):
+            call(b=b, eps=eps)
+            call(b=b, eps=eps)
+    assert len(compilations) <= compiled.MOST_SIGN_VERSIONS + 1
+
+
+def test_other_scalars_never_compile_again(compilations):
+    call = fresh("a*exp(b*x)*exp(x)", x=uniform(50), a=0.5, b=0.5)
+    for value in (0.5, -2.0, 3.0, 0.0):
+        call(a=value, b=value)
+    assert len(compilations) == 1
+
+
+def test_a_guess_that_keeps_missing_is_loosened():
+    call = fresh("sqrt(x*x)*exp(x)*exp(2*x)", x=uniform(50))
+    assert call().answer.original.inputs["x"].range[0] > 0
+    for _ in range(version.MISSES_FORGIVEN + 2):
+        program = call(x=uniform(50, low=-2))
+    assert program.answer.original.inputs["x"].range is None
+
+
+def test_a_guard_that_keeps_failing_is_dropped():
+    call = fresh("y*exp(x)*exp(2*x)*exp(3*x)", x=uniform(50, low=-900), y=uniform(50))
+    assert call().answer.guard
+    for _ in range(60):
+        program = call()
+    assert program.answer.guard is None
+
+
+def test_a_guard_that_costs_more_than_the_rewrites_gain_is_never_built():
+    values = dict.fromkeys("abcde", uniform(50))
+    assert searched(program_of("a*b + a*c + d*e", **values), KERNEL).guard
+    assert fresh("a*b + a*c + d*e", **values)().answer.guard is None
+
+
+def test_a_new_length_compiles_only_when_the_best_order_changes(compilations):
+    def operands(rows, inner):
+        return {"x": uniform(rows, 200), "a": uniform(200, inner), "b": uniform(inner, 210)}
+
+    def first_product(program):
+        return {
+            arg.name
+            for node in program.answer.program.nodes()
+            for arg in node.args
+            if all(x.op == "input" for x in node.args)
+        }
+
+    call = fresh("(x @ a) @ b", **operands(20, 8))
+    assert first_product(call()) == {"x", "a"}
+    call(**operands(31, 6))
+    assert len(compilations) == 1
+    assert first_product(call(**operands(1500, 900))) == {"a", "b"}
+    assert call().fast(*operands(20, 8).values()) is not NotImplemented
+    assert len(compilations) == 2
+
+
+def test_a_large_operand_of_a_product_gets_no_range():
+    program = fresh("a @ b @ x", a=uniform(300, 300), b=uniform(300, 300), x=uniform(300))()
+    assert not any(spec.range for spec in program.answer.original.inputs.values())
+
+
+def test_calls_report_stable_forms_and_compiled_code():
+    stable, plain = (fresh(text, x=uniform(50))() for text in ("log(1 + x)", "x*x"))
+    assert (stable.is_stabilized, plain.is_stabilized) == (True, False)
+    assert plain.native_calls == 1
+    assert plain.into(out := np.zeros(3), np.full(3, 2.0))
+    assert out.tolist() == [4, 4, 4]
