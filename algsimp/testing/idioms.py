@@ -42,7 +42,7 @@ log(gamma(A)); exp(gammaln(A)); gamma(A + 1)/gamma(A); gammaln(A + 1) - gammaln(
 xlogy(A, B) + xlogy(C, B); xlogy(A, exp(B)); 1 - ndtr(A); log(ndtr(A)); ndtr(A) + ndtr(-A); 1 + erf(A)
 logit(sigmoid(A)); sigmoid(logit(A)); logit(1 - A); sigmoid(A)/(1 - sigmoid(A)); log(cosh(A)); softmax(A AXES)
 logsumexp(A AXES); log(softmax(A AXES)); log(sum(B*exp(A) AXES)); log(mean(exp(A) AXES)); j0(A)*B + j0(A)*C
-sort(A*K); cumsum(A)/K; real(Z); imag(Z*A); conj(Z)*Z; abs(Z)**2; angle(Z); conj(conj(Z)*A); exp(1j*Z)
+sort(A*K); argsort(A); cumsum(A)/K; real(Z); imag(Z*A); conj(Z)*Z; abs(Z)**2; angle(Z); conj(conj(Z)*A); exp(1j*Z)
 real(Z)**2 + imag(Z)**2; log(Z*A) - log(A); sqrt(Z*Z); abs(exp(Z)); Z + conj(Z); (Z**K)**L; log(exp(Z))
 """
 _STEPS = """
@@ -61,7 +61,7 @@ I/J; I/I; I*J/J; (I + J)/2; I**N; I*I*I; I*0; I - I; I % 1; I // 1; I // -N; I %
 I << N; I >> N; I << N >> N; I & J; I | J & I; I ^ J ^ I; ~~I; ~I + 1; abs(I); abs(I) >= 0; I + 1 > I; I < J
 I*N == J*N; I - J < 0; I*K; I + K; maximum(I, J); clip(I, N, 100); where(P, I, J); sqrt(I*I); I*P; sign(I)*I
 P & Q; P | ~P; P & ~P; ~(P & Q); P ^ Q ^ P; P + Q; P*P; P | P & Q; P == Q; P*N; 1 - P; (P + P)*X
-where(P, 1, 0)
+where(P, 1, 0); bitwise_count(I)
 """
 _TENSOR = """
 R(X AXES); R(A*K AXES); R(A + K AXES); R(A*B AXES); R(A + B AXES); R(-A AXES); R(A/B AXES); R(R(X AXES))

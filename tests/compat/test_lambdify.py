@@ -44,7 +44,7 @@ class sigmoid(sp.Function):
         (x, x**30, [10]),
         (x, "x + 1", [XS]),
         ((x, y), x * y / 3 + x**2, [np.array([200, 100], "uint8")] * 2),
-        ((x, y), sp.Mod(x**20, 7) * y, [13, XS]),
+        ((x, y), sp.Mod(x**15, 7) * y, [13, XS]),
         ((x, y), x**2 - y**2, [2**40 + 1, 2**40]),
         (x, x ** sp.Rational(1, 3), [-8.0]),
         (x, x / 2, [Fraction(1, 3)]),

@@ -10,6 +10,7 @@ from algsimp.ir.operators import OPERATORS
 from algsimp.read.text.reader import read_text
 from algsimp.testing import arguments, arrays, programs, specs
 from algsimp.testing.generate import DTYPES, random_program, random_specs
+from algsimp.testing.samples import Sampler
 
 quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 
@@ -55,7 +56,7 @@ def test_any_data_is_awkward(awkward):
     assert awkward(find(strategy, awkward, settings=settings(quick, max_examples=2000)))
 
 
-def test_arrays_are_varied_and_reach_every_decade():
+def test_arrays_are_varied():
     drawn = []
 
     @settings(quick, max_examples=100)
@@ -65,7 +66,11 @@ def test_arrays_are_varied_and_reach_every_decade():
 
     collect()
     assert np.median([len(np.unique(x)) for x in drawn]) > 32
-    values = np.concatenate(drawn, axis=None)
+
+
+def test_samples_reach_every_decade_of_a_range():
+    sampler = Sampler({"x": Spec((4, 16), "float32", range=(0, 1))})
+    values = np.concatenate([sampler.draw(seed)["x"] for seed in range(100)], axis=None)
     assert set(range(-37, 0)) <= set(np.floor(np.log10(values[values > 0])))
 
 
