@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -91,3 +93,24 @@ def test_deep_and_shared_graphs_print_in_short_lines():
 
 def test_an_expression_is_one_line():
     assert expression_text(read_text("u = x + 1\nu*log(u) != 0").outputs[0]) == "log(x + 1)*(x + 1) != 0"
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_constants_keep_their_signed_zeros(dtype):
+    inputs = {"z": Spec(3, dtype)}
+    for parts in itertools.product([0.0, -0.0, 2.0, -0.1, np.inf], repeat=2):
+        z, value = Program(inputs, ()).input_node("z"), constant(complex(*parts), np.dtype(dtype))
+        program = Program(
+            inputs, (build.apply("multiply", z, value), build.apply("multiply", value, z)), True
+        )
+        assert read_text(text := program_text(program), inputs).outputs == program.outputs, text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['einsum("ij,jk,k->i", A, A, v)', "eye(3, dtype=float32)", "diag(v) + inv(A)",
+     "trace(A)", "outer(v, sin(v))",
+     "diag(A)", "sigmoid(v)", "logsumexp(A, axis=1)", "sort(v)", "scipy.special.log1p(v)", "T.mT"],
+)  # fmt: skip
+def test_library_functions_print_as_calls(text):
+    assert program_text(read_text(text, {"A": (3, 3), "v": (3,), "T": (2, 3, 4)})) == text
