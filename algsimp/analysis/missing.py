@@ -58,7 +58,7 @@ class Reach:
             may = must = 0
             if node.args and node not in leaves:
                 may, must = union(self.may[arg] for arg in node.args), _carried_nans(node, self.must, facts)
-                if node.operator.kind != "elementwise" and not _broadcasts(node):
+                if node.operator.kind != "elementwise" and not node.operator.broadcasts:
                     may, must = routes.moved(may, node), routes.moved(must, node)
             own = routes.bits.get(node, 0)
             self.may[node], self.must[node] = may | own, must | own if node.dtype.kind == "f" else 0
@@ -68,16 +68,10 @@ def union(sets: Iterable[int]) -> int:
     return functools.reduce(int.__or__, sets, 0)
 
 
-def _broadcasts(node: Node) -> bool:
-    return node.op in ("broadcast_to", "broadcast_like")
-
-
 def _moves(node: Node) -> bool:
     """Whether its attributes alone say where each element of its one operand goes, NaN included."""
     operator = node.operator
-    return operator.keeps_nan and (
-        operator.kind == "reduction" or (operator.kind == "layout" and operator.view)
-    )
+    return operator.keeps_nan and (operator.kind == "reduction" or operator.rearranges)
 
 
 def _members(routes: int) -> list[int]:
@@ -95,7 +89,7 @@ def _move(node: Node) -> Hashable:
 def _carried_nans(node: Node, must: Mapping[Node, int], facts: FactTable) -> int:
     """Of the sources whose NaN must reach some operand, those whose NaN must reach the result."""
     reaching = [must[arg] for arg in node.args]
-    if _broadcasts(node) or _moves(node):
+    if node.operator.broadcasts or _moves(node):
         return reaching[0]
     if node.op == "power":  # nan**0 and 1**nan are 1
         base, exponent = facts[node.args[0]], facts[node.args[1]]

@@ -51,8 +51,9 @@ RECORDS = (
            aten=("amin",), jax="reduce_min"),
     # A `shape` attribute holds ints and declared names (and -1 in `reshape`).
     record("broadcast_to", _broadcast_to, _MOVE, shape=shapes.broadcast_to, attributes=("shape",),
-           array_api="broadcast_to", aten=("expand",)),
-    record("broadcast_like", _broadcast_like, _MOVE, shape=shapes.broadcast, arity=2, keeps_nan=False),
+           broadcasts=True, array_api="broadcast_to", aten=("expand",)),
+    record("broadcast_like", _broadcast_like, _MOVE, shape=shapes.broadcast, arity=2, keeps_nan=False,
+           broadcasts=True),
     record("reshape", lambda x, shape: np.reshape(x, shape), _MOVE, shape=shapes.reshaped,
            attributes=("shape",), array_api="reshape", aten=("reshape", "view"), jax="reshape"),
     record("transpose", np.transpose, _MOVE, shape=shapes.transposed, attributes=("axes",),

@@ -76,6 +76,8 @@ class Operator:
     """Each element of the result is an element of one of these operands; of any operand if variadic."""
     view: bool = False
     """NumPy's result may share memory with the first operand."""
+    broadcasts: bool = False
+    """It only repeats its first operand to fill a shape."""
 
     # Where it is defined
     domain: Bounds = REALS
@@ -132,6 +134,11 @@ class Operator:
         """The ufunc whose promotion rules it follows."""
         function = scipy_special(self.special) if self.special else getattr(np, self.name, None)
         return function if isinstance(function, np.ufunc) and self.kind != "leaf" else None
+
+    @property
+    def rearranges(self) -> bool:
+        """Whether it picks or reorders the elements of its one operand, as its attributes say."""
+        return self.kind == "layout" and self.view and not self.broadcasts
 
     @property
     def path(self) -> str:

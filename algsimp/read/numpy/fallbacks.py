@@ -14,6 +14,7 @@ import numpy as np
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpIndexError
 from algsimp.ir.node import Node
+from algsimp.ir.operators import OPERATORS
 from algsimp.read.numpy import functions, library, opaque, operands
 
 _OPAQUE_METHODS = ("argmax", "argmin", "argsort", "cumprod", "cumsum", "repeat", "searchsorted", "take")
@@ -39,7 +40,7 @@ def _binds(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
 
 
 def call_method(name: str, x: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    if name in _OPAQUE_METHODS or (keywords and name in ("sum", "mean", "prod", "max", "min")):
+    if name in _OPAQUE_METHODS or (keywords and name in OPERATORS and OPERATORS[name].kind == "reduction"):
         return call(METHODS[name], (x, *args), keywords)
     return functions.call_method(name, x, args, keywords)
 

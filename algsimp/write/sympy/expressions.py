@@ -101,7 +101,7 @@ class ScalarWriter:
                 right = [-value(node.args[1])] if node.op == "subtract" else links(node.args[1], node)
                 shorter, chains[node] = sorted((left, right), key=len)
                 chains[node] += shorter
-            elif pointwise and node.op.startswith("broadcast"):
+            elif pointwise and node.operator.broadcasts:
                 values[node] = value(node.args[0])
             else:
                 values[node] = self.applied(node, list(map(value, node.args)))
@@ -196,6 +196,6 @@ def _cast(x: sympy.Basic, source: str, target: str) -> sympy.Basic:
 
 
 def is_pointwise(node: Node) -> bool:
-    if node.operator.kind in ("leaf", "elementwise") or node.op.startswith("broadcast"):
+    if node.operator.kind in ("leaf", "elementwise") or node.operator.broadcasts:
         return True
     return str(node.attr("function")).startswith("sympy.")
