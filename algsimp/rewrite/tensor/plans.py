@@ -8,8 +8,11 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from algsimp.analysis.facts import FactTable
+from algsimp.answer import Answer
 from algsimp.budget import Budget
 from algsimp.contract import protect
+from algsimp.contract.summation import SAFE_RUN, longest_run
+from algsimp.ir.extents import AtExtents
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
@@ -27,6 +30,16 @@ def plan_key(program: Program, extents: Mapping[str, int]) -> Hashable | None:
     depends on the lengths."""
     rounded = tuple(sorted((name, _rounded_up(length)) for name, length in extents.items()))
     return _plan(tuple(program.inputs.items()), program.outputs, rounded)
+
+
+def stays_accurate(answer: Answer, extents: Mapping[str, int]) -> bool:
+    """Whether the contractions that an answer for other lengths made keep clause 1 at these."""
+    concrete = AtExtents(extents)
+    old, new = (set(program.nodes()) for program in (answer.original, answer.program))
+    allowed = max([SAFE_RUN, *(longest_run(concrete[node]) for node in old - new)])
+    return all(
+        longest_run(concrete[node]) <= allowed for node in new - old if node.operator.kind == "contraction"
+    )
 
 
 def _rounded_up(length: int) -> int:

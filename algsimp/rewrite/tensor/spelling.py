@@ -34,10 +34,11 @@ _BY_ONES = 8.0
 
 
 class Limit(NamedTuple):
-    """How many terms may be added in sequence: by any operation, and by `sum` or `mean`."""
+    """How many terms may be added in sequence: by any operation, and by those that follow the layout of
+    their operand as NumPy's `sum` does, which are `sum`, `mean` and `matmul`."""
 
     run: int = SAFE_RUN
-    by_sum: int = SAFE_RUN
+    by_layout: int = SAFE_RUN
 
 
 class Speller:
@@ -49,11 +50,8 @@ class Speller:
 
     def __init__(self, clock: Clock, *, sums_are_accurate: bool, may_reshape: bool, is_strict: bool) -> None:
         self.clock = clock
-        self._sums_are_accurate, self._may_reshape, self._is_strict = (
-            sums_are_accurate,
-            may_reshape,
-            is_strict,
-        )
+        self._sums_are_accurate, self._may_reshape = sums_are_accurate, may_reshape
+        self._is_strict = is_strict
         self._products: dict[tuple[Labelled, Labelled, tuple[int, ...], Limit], Labelled] = {}
 
     def limit(self, written: Node) -> Limit:
@@ -150,7 +148,9 @@ class Speller:
             by_sum = node.operator.kind == "reduction"
             if by_sum and self._sums_are_accurate and node.dtype.char in "fd":
                 continue
-            if longest_run(self.clock.concrete[node]) > (limit.by_sum if by_sum else limit.run):
+            if longest_run(self.clock.concrete[node]) > (
+                limit.by_layout if by_sum or node.op == "matmul" else limit.run
+            ):
                 return False
         return True
 

@@ -119,7 +119,7 @@ class TermEmitter:
 
     def _limit(self, summed: Iterable[int]) -> Limit:
         own = [limit for k in summed if (limit := self._term.indices[k].limit)] or [Limit()]
-        return Limit(min(limit.run for limit in own), min(limit.by_sum for limit in own))
+        return Limit(min(limit.run for limit in own), min(limit.by_layout for limit in own))
 
     def _summed(self, x: Labelled, indices: Sequence[int], *, in_blocks: bool = True) -> Labelled:
         if indices and self._averaged.issuperset(indices):

@@ -12,8 +12,8 @@ from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.lower import Form, Lowering, is_view
 from algsimp.rewrite.tensor.index.regions import Region, can_respell
 from algsimp.rewrite.tensor.index.sums import Emitter
+from algsimp.rewrite.tensor.moves.transposes import product_key
 from algsimp.rewrite.tensor.timing import Clock
-from algsimp.rewrite.tensor.transposes import product_key
 
 _LEAST_GAIN = 0.03
 """Plans whose times are this close count as equal, since prices are no more exact. The one that looks into

@@ -29,15 +29,15 @@ class Separator:
     """Clause 4 holds because the parts have one sign, so that no factor is further from 1 than the
     product is, or because ranges bound them."""
 
-    def __init__(self, facts: FactTable, clock: Clock, frozen: Container[Node], *, may_assume: bool) -> None:
-        self._facts, self._clock, self._frozen, self._may_assume = facts, clock, frozen, may_assume
+    def __init__(self, facts: FactTable, clock: Clock, *, may_assume: bool) -> None:
+        self._facts, self._clock, self._may_assume = facts, clock, may_assume
         self._splits: dict[Node, _Split] = {}
         self.conditions: list[Node] = []
 
-    def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
+    def run(self, outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             new = node.with_args(args)
-            if node in self._frozen or len(node.shape) < 2 or node.dtype.char not in "fd":
+            if node in frozen or len(node.shape) < 2 or node.dtype.char not in "fd":
                 return new
             if new.op in ("exp", "exp2"):
                 return self._separated(new)

@@ -76,7 +76,7 @@ def _windows(order: Sequence[Node], frozen: Container[Node]) -> dict[Node, _Wind
     return windows
 
 
-def share_overlaps(outputs: Sequence[Node], clock: Clock, frozen: Container[Node]) -> tuple[Node, ...]:
+def share_overlaps(clock: Clock, outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
     outputs, tried = tuple(outputs), set[Node]()
     while len(tried) < _MOST_TRIED:
         order = walk(outputs)

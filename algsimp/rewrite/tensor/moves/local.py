@@ -12,7 +12,7 @@ Rewrite = Callable[[Node, Container[Node]], Node]
 """Takes a node and the nodes that it must not take apart. It returns the node, or one of the same value."""
 
 
-def rewritten(outputs: Sequence[Node], rewrite: Rewrite, frozen: Container[Node]) -> tuple[Node, ...]:
+def rewritten(rewrite: Rewrite, outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
     order = walk(outputs)
     uses = count_uses(order, outputs)
     new: dict[Node, Node] = {}
