@@ -65,7 +65,7 @@ def _signature(node: Node) -> Signature | None:
 
 def _labels(node: Node) -> tuple[Sequence[Sequence[int | None]], Sequence[int | None]] | None:
     op, ranks, result = node.op, [len(arg.shape) for arg in node.args], range(len(node.shape))
-    if node.operator.kind == "elementwise" or op in ("broadcast_to", "broadcast_like"):
+    if node.operator.kind == "elementwise" or node.operator.broadcasts:
         read = ranks if node.operator.kind == "elementwise" else ranks[:1]
         return [result[len(result) - rank :] for rank in read], result
     own = range(ranks[0])

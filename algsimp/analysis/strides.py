@@ -34,7 +34,7 @@ def suits_blas(node: Node) -> bool:
     """False for a view that runs backward or is broadcast, which NumPy may multiply in a loop of its own."""
     while node.operator.view and node.args[0].shape:
         steps = [entry[2] or 1 for entry in node.attr("index", ()) if isinstance(entry, tuple)]
-        if node.op in ("broadcast_to", "broadcast_like") or min(steps, default=1) < 0:
+        if node.operator.broadcasts or min(steps, default=1) < 0:
             return False
         node = node.args[0]
     return True

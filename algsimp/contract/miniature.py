@@ -182,7 +182,7 @@ class Miniature:
             return self._indexed(node, x)
         if op == "reshape":
             return x.reshape(self._shape(node) + x.shape[-2:])
-        if op in ("broadcast_to", "broadcast_like"):
+        if node.operator.broadcasts:
             return np.broadcast_to(x, self._shape(node) + x.shape[-2:])
         if op == "concatenate":
             probes = np.broadcast_shapes(*(part.shape[-2:] for part in operands))

@@ -120,7 +120,7 @@ def broadcast(x: Node, shape: shapes.Shape) -> Node:
 def bare(x: Labelled) -> Labelled:
     """Without the transposes and the axes of extent 1 that were put around it."""
     node, labels = x
-    while node.op in ("transpose", "getitem", "reshape") and (axes := signature(node)):
+    while node.operator.rearranges and node.op != "diagonal" and (axes := signature(node)):
         names = dict(zip(axes.result, labels, strict=True)) | {None: None}
         node, labels = node.args[0], tuple([names[label] for label in axes.sources[0]])
     return Labelled(node, labels)

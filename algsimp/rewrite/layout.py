@@ -12,8 +12,6 @@ from algsimp.ir.node import Node, make
 from algsimp.rewrite.labelled import indexed
 from algsimp.rewrite.rulebook.fold import BROADCASTS, fit, unbroadcast
 
-_MOVES = ("reshape", "transpose", "getitem")
-
 
 def simplify_layout(node: Node, settle: Callable[[Node], Node]) -> Node:
     """A simpler node with the same values, or `node`. `settle` simplifies each new inner node."""
@@ -27,7 +25,12 @@ def simplify_layout(node: Node, settle: Callable[[Node], Node]) -> Node:
         return _move_outward(node, settle)
     if node.shape == x.shape and _changes_nothing(node):
         return x
-    if op in _MOVES and x.op in BROADCASTS and not unbroadcast(x).shape and shapes.is_concrete(node.shape):
+    if (
+        node.operator.rearranges
+        and x.op in BROADCASTS
+        and not unbroadcast(x).shape
+        and shapes.is_concrete(node.shape)
+    ):
         return fit(unbroadcast(x), node)
     if op == "reshape" and x.op == "reshape":
         return node.with_args(x.args)

@@ -142,7 +142,7 @@ def _numpy_time(node: Node) -> float:
         call = CALL if node.op in ("matmul", "vecdot") else _SLOW_CALL * (8 if node.attr("optimize") else 1.5)
         return call + contraction_time(node) + _allocation(size) - WRITE * size
     if node.operator.view:
-        fills = node.op in ("broadcast_to", "broadcast_like") and not node.args[0].shape
+        fills = node.operator.broadcasts and not node.args[0].shape
         if fills or (node.op == "reshape" and reshape_copies(node)):
             return CALL + _allocation(size) + (0 if fills else STRIDED_READ * size)
         return _VIEW
