@@ -6,7 +6,6 @@ import argparse
 import atexit
 import gc
 import importlib.util
-import json
 import os
 import re
 import sys
@@ -85,6 +84,8 @@ def run(arguments: argparse.Namespace) -> int:
     options = Options(arguments.mode, arguments.rules, arguments.cost, arguments.budget)
     result = simplified(Origin(*_program(arguments.program)), declarations(arguments.input), options)
     if arguments.json:
+        import json
+
         from algsimp.write.report import summary
 
         written = {"text": str(result), "source": result.source()}

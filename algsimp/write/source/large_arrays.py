@@ -16,7 +16,7 @@ _BLOCK_BYTES = 1 << 17
 """Of each array. A few such fit a level-2 cache, and at half this size NumPy's call overhead shows."""
 _FEWEST_BLOCKS = 3
 """A smaller array is in the cache already."""
-_FEWEST_STEPS = 4
+_FEWEST_STEPS = 6
 """With fewer passes over the data, there is too little to keep in the cache."""
 _MOST_REPEATED = 0.01
 """The share of the work that may be redone for each block, because it does not vary by row."""

@@ -149,7 +149,7 @@ def test_logaddexp_is_vectorised_with_numpys_special_values(text):
 @pytest.mark.parametrize("text", ["{}", "({},)", "({}, start > 1, where(start > 1, start, rows))"])
 def test_large_arrays_go_block_by_block(text):
     inputs = {"start": (1001, 300), "rows": (1001, 1), "out0": (300,), "unused": (2,)}
-    program = read_text(text.format("(start*rows + out0)*start - 1"), inputs)
+    program = read_text(text.format("((start*rows + out0)*start - 1)*start + rows"), inputs)
     arrays, source = sample(program), numpy_source(program)
     assert "while" in source
     want = interpret(program, arrays)
