@@ -13,6 +13,7 @@ REGROUPED = "regrouped"
 _MOST_SHOWN = 24
 """The operations that a condition shows before it trails off."""
 _PRODUCTS = ("multiply", "divide", "square", "sum")
+"""With contractions, the operators whose operands regrouping can rescale."""
 
 
 def describe(

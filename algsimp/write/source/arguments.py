@@ -30,6 +30,7 @@ def {name}(fault, flag):
     raise ValueError(f"{{fault}} in a regrouped product of scalars: use the program as written")"""
 
 _PRODUCTS = ("multiply", "divide", "reciprocal", "square", "negative")
+"""What a monomial of inputs is made of."""
 
 
 def is_pointwise(nodes: Sequence[Node]) -> bool:

@@ -175,7 +175,7 @@ class Body:
         for output in outputs:
             owner, writable = output, True
             while _is_view(owner):
-                writable &= not owner.op.startswith(("broadcast", "diagonal"))
+                writable &= not (owner.operator.broadcasts or owner.op == "diagonal")
                 owner = owner.args[0]
             is_own = writable and (bool(owner.args) or not owner.shape) and owner not in taken
             phrase = self._phrases[output]
