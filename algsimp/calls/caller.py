@@ -20,6 +20,7 @@ from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 
 _KINDS_KEPT, _KINDS_TRIED = 32, 8
+"""A caller remembers this many kinds of arguments, and tries the fast paths of this many recent ones."""
 Read = Callable[[Mapping[str, Spec], Mapping[str, build.Weak | int]], Program]
 """Takes every input's spec, and what stands for those that are Python numbers."""
 Kind = Spec | type | int

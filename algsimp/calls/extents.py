@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
+from collections.abc import Sequence
+
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, make, transform, variable
 from algsimp.ir.program import Program, Spec
@@ -15,10 +19,12 @@ def with_named_extents(program: Program) -> Program:
     A program that needs its numbers is returned as it is.
     """
     order = program.nodes()
-    if _needs_numbers(order):
+    if any("result_shape" in node.operator.attributes for node in order):  # an opaque call stores its shape
         return program
     fixed: set[Dim] = {1, *(extent for node in order for extent in picked_extents(node))}
     fixed.update(extent for node in filter(is_channel_product, order) for extent in node.args[1].shape)
+    contracts = any(node.operator.kind == "contraction" for node in order)
+    fixed.update(extent for node in order if contracts for extent in _cut_extents(node))
     extents = dict.fromkeys(dim for spec in program.inputs.values() for dim in spec.shape if dim not in fixed)
     names: dict[Dim, Dim] = {dim: f"n{k}" for k, dim in enumerate(extents)}
     inputs = {
@@ -33,7 +39,7 @@ def with_named_extents(program: Program) -> Program:
             return node.with_args(args)
         shape = [names.get(dim, dim) for dim in shape]
         others = [k for k, dim in enumerate(shape) if isinstance(dim, int) and dim > 1]
-        if node.op == "reshape" and others and 0 not in node.shape:
+        if node.op == "reshape" and others and 0 not in node.shape and not (contracts and _cut_extents(node)):
             shape[max(others, key=lambda k: int(shape[k]))] = -1
         return make(node.op, args, (("shape", tuple(shape)),))
 
@@ -43,9 +49,14 @@ def with_named_extents(program: Program) -> Program:
         return program
 
 
-def _needs_numbers(order: list[Node]) -> bool:
-    """An opaque call's shape is stored, and a contraction is reordered through a reshape only by its numbers."""
-    if any("result_shape" in node.operator.attributes for node in order):
-        return True
-    regroups = any(node.op == "reshape" and not adds_unit_axes(node) for node in order)
-    return regroups and any(node.operator.kind == "contraction" for node in order)
+def _cut_extents(node: Node) -> Sequence[Dim]:
+    """Those that the node joins, merges or splits. Tensor algebra needs their numbers."""
+    if node.op == "concatenate":
+        return [x.shape[node.attr("axis")] for x in (node, *node.args)]
+    if node.op == "getitem" and node.args[0].op == "diag":
+        return (*node.shape, *node.args[0].shape)
+    if node.op != "reshape" or adds_unit_axes(node):
+        return ()
+    before, after = node.args[0].shape, node.shape
+    batch = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, before, after)))
+    return (*before[batch:], *after[batch:])

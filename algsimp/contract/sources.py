@@ -9,8 +9,6 @@ from algsimp.analysis.sums import SUMS
 from algsimp.contract.guard import Guard
 from algsimp.ir.node import Node
 
-_VIEWS = ("getitem", "transpose", "reshape", "diagonal")
-"""Those that are never larger than their operand."""
 _WHOLE = (None, (None, None, None), "...")
 """The entries of an index that leave no element out."""
 
@@ -23,7 +21,7 @@ def find_sources(order: Sequence[Node], written: Sequence[Node]) -> set[Node]:
     """
     sources = {node for node in order if is_library_call(node)}.intersection(written)
     for node in (*order, *written):
-        if node.op == "input" or (node.op in _VIEWS and node.args[0] in sources):
+        if node.op == "input" or (node.operator.rearranges and node.args[0] in sources):
             sources.add(node)
     return sources
 
@@ -59,7 +57,7 @@ def sliced_away(
 
 
 def viewed(source: Node) -> Node:
-    while source.op in _VIEWS:
+    while source.operator.rearranges:
         source = source.args[0]
     return source
 

@@ -267,3 +267,9 @@ def test_an_input_is_not_scanned_beyond_the_slice_that_matters():
 def test_a_singular_system_that_only_the_answer_solves():
     specs = {"a": Spec((2, 2)), "b": Spec((2,))}
     assert guarded("solve(a, b)", "b + 1000", specs)(np.ones((2, 2)), np.ones(2))[0][0] == 1001
+
+
+def test_a_new_product_is_accurate_on_an_array_that_runs_backward():
+    specs, x = dict.fromkeys("xy", Spec(("n",), "f4")), np.full(100_000, 0.1, "f4")[::-1]
+    (result,) = guarded("vecdot(x, y)", "sum(x*y)", specs)(x, x)
+    assert result == pytest.approx(1000, rel=1e-4)

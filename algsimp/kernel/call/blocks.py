@@ -68,9 +68,7 @@ def find_cut(layout: RowLayout, outputs: Sequence[Node]) -> list[bool] | None:
 
 def _has_inferred_shape(node: Node) -> bool:
     is_layout = (
-        node.op in ("broadcast_like", "broadcast_to", "size")
-        or adds_unit_axes(node)
-        or bool(picked_extents(node))
+        node.operator.broadcasts or node.op == "size" or adds_unit_axes(node) or bool(picked_extents(node))
     )
     return is_layout or node.operator.kind in ("leaf", "elementwise", "reduction")
 

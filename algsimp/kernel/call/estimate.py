@@ -8,10 +8,10 @@ from algsimp.contract.checks import guard_checks
 from algsimp.contract.guard import Guard
 from algsimp.ir.node import Node, make, walk
 from algsimp.ir.program import Program
+from algsimp.kernel.schedule.stages import uses_divider
 
-_ON_THE_DIVIDER = ("divide", "reciprocal", "sqrt")
 _DIVIDER_WEIGHT = 2.6
-"""Their costs allow for other work that hides much of their time. Alone they take this much more."""
+"""The cost of a division allows for other work that hides much of its time. Alone it takes this much more."""
 _FORM_WEIGHT = 2.6
 """The same for a transcendental function, beside additions that are fused with products."""
 _KNOWN_BOUNDS_WEIGHT = 0.88
@@ -27,7 +27,7 @@ def kernel_time(program: Program, guard: Guard | None, cost: Callable[[Node], fl
     tested = [check.node for check in guard_checks(program, guard).values] if guard else []
     divider, others = 0.0, _CHECK_WEIGHT * sum(cost(make("absolute", (node,))) for node in tested)
     for node in walk([*program.outputs, *tested]):
-        if node.op in _ON_THE_DIVIDER:
+        if uses_divider(node):
             divider += _DIVIDER_WEIGHT * cost(node)
         elif node.operator.rounds and node.operator.kind == "elementwise":
             others += _FORM_WEIGHT * (_KNOWN_BOUNDS_WEIGHT if guard else 1) * cost(node)

@@ -24,13 +24,13 @@ class Writer:
         destination = variable("the destination", output.dtype, output.shape)
         self._inputs = inputs = [destination, *prepared.kernel.inputs]
         kernel = dataclasses.replace(prepared.kernel, inputs=inputs, destinations={output: destination})
-        retreat: Function = _ignore
+        redo_call: Function = _ignore
         if not prepared.is_one_kernel:
-            retreat, kernel = (
+            redo_call, kernel = (
                 _unless_given_up(relay(prepared._replace(kernel=kernel), _ignore)),
                 Kernel(inputs),
             )
-        handlers = Handlers(retreat, _ignore)
+        handlers = Handlers(redo_call, _ignore)
         self._native = Native(kernel, prepared.target, handlers, returns_tuple=True, heeds_errstate=True)
 
     @staticmethod

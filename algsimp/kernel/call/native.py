@@ -29,7 +29,7 @@ class GivenUp(FloatingPointError):
 class Handlers(NamedTuple):
     """What a kernel calls when a check fails."""
 
-    retreat: Function
+    redo_call: Function
     """Computes the result another way, from the arguments. A kernel with nothing to do always calls it."""
     on_range_miss: Callable[[], None]
     repair: Function | None = None

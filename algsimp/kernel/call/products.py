@@ -50,7 +50,7 @@ def _test(dtype: DType, bounds: Bounds, allows_zero: bool) -> Callable[[Array], 
     """One kernel serves every program, so it compiles only once for each rank and layout."""
     x = variable("x", dtype, shapes.UNKNOWN)
     kernel = Kernel([x], checks=magnitude_checks(x, bounds, allows_zero))
-    handlers = Handlers(retreat=lambda _: None, on_range_miss=lambda: None)
+    handlers = Handlers(redo_call=lambda _: None, on_range_miss=lambda: None)
     native = Native(kernel, Target.host(), handlers, returns_tuple=True, heeds_errstate=False)
     fast = native.fast
     return lambda array: (verdict := fast(array)) == () or (verdict is NotImplemented and native(array) == ())

@@ -131,10 +131,10 @@ class _Attempt:
             steps = _in_steps(prepared, guard, settings, fallback, on_fallback)
             kernel, handlers = Kernel(kernel.inputs), Handlers(steps, settings.range_misses)
         else:
-            retreat = functools.partial(_retreat, on_fallback, fallback)
-            repair = functools.partial(_repair, (*kernel.outputs, *written.outputs), fallback, retreat)
+            redo_call = functools.partial(_redo_call, on_fallback, fallback)
+            repair = functools.partial(_repair, (*kernel.outputs, *written.outputs), fallback, redo_call)
             handlers = Handlers(
-                retreat, settings.range_misses, repair if kernel.checks or kernel.watched else None
+                redo_call, settings.range_misses, repair if kernel.checks or kernel.watched else None
             )
         self.native = Native(
             kernel, settings.target, handlers, returns_tuple=_returns_tuple(program), heeds_errstate=True
@@ -155,7 +155,7 @@ def _second_attempt(written: Program, settings: _Settings) -> Function:
     return lambda *values: made()(*values)
 
 
-def _retreat(on_fallback: Callable[[], None], fallback: Function, *values: Any) -> object:
+def _redo_call(on_fallback: Callable[[], None], fallback: Function, *values: Any) -> object:
     on_fallback()
     return fallback(*values)
 
@@ -163,7 +163,7 @@ def _retreat(on_fallback: Callable[[], None], fallback: Function, *values: Any) 
 def _repair(
     outputs: Sequence[Node],
     fallback: Function,
-    retreat: Function,
+    redo_call: Function,
     plan: Plan,
     result: blocks.Outputs,
     failed: int,
@@ -173,7 +173,7 @@ def _repair(
     plan.rows.is_cut = is_cut = plan.rows.is_cut or blocks.find_cut(plan.rows, outputs)
     if not is_cut:
         plan.stop_at_first_failure()
-        return retreat(*values)
+        return redo_call(*values)
     blocks.redo(result, failed, values, is_cut, fallback)
     return result
 

@@ -27,6 +27,7 @@ from algsimp.kernel.schedule.stages import is_heavy
 MOST_INLINED = 24
 """Heavy forms in one loop. With more, each becomes a function, which LLVM compiles once."""
 _UPDATE_CYCLES = 4
+"""The latency of a minimum or maximum on the slowest common processors."""
 
 
 class _Mark(NamedTuple):

@@ -23,7 +23,7 @@ from algsimp.kernel.codegen.totals import (
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.graph import View
 from algsimp.kernel.schedule.phases import Nest, Phase
-from algsimp.kernel.schedule.sizes import Frame, Size, is_modest, nominal, product, total
+from algsimp.kernel.schedule.sizes import Frame, Size, is_medium, nominal, product, total
 from algsimp.kernel.schedule.stages import is_heavy
 
 RUN = 16
@@ -31,10 +31,13 @@ RUN = 16
 BAND = 8
 """How many rows a sum down columns reads side by side."""
 _FEW_STREAMS = 8
+"""Up to this many pointers stay in registers."""
 _FOUR_WAY_CYCLES = {True: 104, False: 48}
 """The longest body to run on four registers at once, with few streams and with more."""
 _TWO_WAY_CYCLES = 220
+"""A longer body has enough independent work of its own, and is slow to compile twice."""
 _NO_SPILL_CYCLES = 8
+"""A body as short as this fits AVX2's registers four times over."""
 _MINOR_SHARE = 16
 """A loop with this many times less work than the largest is not worth the time to compile it interleaved."""
 
@@ -284,7 +287,7 @@ class _Loops:
         e, nest, reductions = self._e, self._nest, self._reductions
         start, stop = self._bounds(self._last)
         run = RUN * self._ways * e.lanes
-        is_short = is_modest(nest.extents[-1]) or (isinstance(stop, int) and stop <= 2 * run)
+        is_short = is_medium(nest.extents[-1]) or (isinstance(stop, int) and stop <= 2 * run)
         in_runs = any(map(is_inexact_sum, reductions)) and not is_short
         totals = Totals(e, reductions, compensated=in_runs or len(nest.reduced) > 1)
         identities = [e.constant(identity(value), value.dtype) for value in reductions]

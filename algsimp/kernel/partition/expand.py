@@ -57,4 +57,4 @@ def _is_composite(node: Node) -> bool:
 
 
 def _is_movable(node: Node) -> bool:
-    return node.operator.combiner == "add" or node.op.startswith("broadcast") or adds_unit_axes(node)
+    return node.operator.combiner == "add" or node.operator.broadcasts or adds_unit_axes(node)

@@ -21,6 +21,7 @@ _BULK_OF_A_REDUCTION = 100
 """It brings loops of its own."""
 
 _ALGEBRAIC = ("hypot", "cbrt")
+"""`exact` mode lets only transcendental functions differ from NumPy's."""
 
 
 def bulk(node: Node) -> int:
@@ -57,7 +58,7 @@ def is_fusable(node: Node, has_form: HasForm, pinned: bool, exact: bool) -> bool
         return bool(node.operator.combiner) and (
             node.dtype.kind != "f" or not (pinned or exact or node.op == "prod" or node.dtype == np.float16)
         )
-    if node.op in ("broadcast_to", "broadcast_like"):
+    if node.operator.broadcasts:
         return node.op == "broadcast_like" or shapes.is_concrete(node.shape)
     return node.op == "size" or adds_unit_axes(node)
 

@@ -44,7 +44,7 @@ libc: Any = python
 """On POSIX, `pythonapi` sees every symbol of the process."""
 
 
-def immortal(value: T) -> T:
+def keep_forever(value: T) -> T:
     """For what workers and surviving arrays still read while the interpreter shuts down."""
     python.Py_IncRef(ctypes.py_object(value))
     return value
@@ -67,14 +67,14 @@ PyArray_Return: Any = _API[76]
 PyArray_NewFromDescr: Any = _API[94]
 PyDataMem_SetHandler: Any = _API[304]
 NDARRAY, NOT_IMPLEMENTED = id(np.ndarray), id(NotImplemented)
-HANDLER_NAME = immortal(b"mem_handler")
+HANDLER_NAME = keep_forever(b"mem_handler")
 
 ERROR_STATE: contextvars.ContextVar[object] | None = getattr(_numpy, "_extobj_contextvar", None)
 """Holds a capsule with an `ErrorState`. Each `np.errstate` makes a new one."""
 ERROR_STATE_VARIABLE = id(ERROR_STATE)
 DEFAULT_ERROR_STATE = id(ERROR_STATE and contextvars.Context().run(ERROR_STATE.get))
 """It only warns."""
-ERROR_STATE_NAME = immortal(ctypes.create_string_buffer(b"numpy.ufunc.extobj"))
+ERROR_STATE_NAME = keep_forever(ctypes.create_string_buffer(b"numpy.ufunc.extobj"))
 
 
 def default_handler() -> int:

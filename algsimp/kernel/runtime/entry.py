@@ -27,11 +27,17 @@ from algsimp.kernel.runtime.subset import (
 )
 
 LARGE_OUTPUT = 1 << 15
+"""Bytes. Smaller blocks come from the C library's heap with no fresh pages."""
 STACK_SCRATCH = 1 << 13
+"""Bytes that even a thread with a small stack can spare."""
 SURELY_SMALL, LARGEST = 1 << 30, 1 << 60
+"""A product of two sizes under the first is under the second, which no memory reaches."""
 WORK_WORTH_THE_GIL = 32
+"""In tasks, so about 0.1 ms. Getting the GIL back from a busy thread can take much longer."""
 WORK_PER_BATCH = 1024
-BETWEEN_SIGNAL_CHECKS = 100_000_000  # nanoseconds
+"""In tasks, for each thread: a few milliseconds between looks at the clock."""
+BETWEEN_SIGNAL_CHECKS = 100_000_000
+"""Nanoseconds. Ctrl-C seems immediate, and the GIL is seldom needed."""
 
 
 def call(self: Word, values: Word, count: Word) -> Word:
@@ -80,7 +86,7 @@ def _bind(plan: Word, frame: Word, values: Word, count: Word) -> Word:
             frame[argument.address_at] = address_of(frame[argument.value_at])
             if not _convert(argument, value, frame[argument.address_at]):
                 return False
-    return _work_out(plan, frame)
+    return _evaluate_formulas(plan, frame)
 
 
 def _convert(argument: Word, value: Word, result: Word) -> Word:
@@ -107,7 +113,7 @@ def _agrees(frame: Word, at: Word, size: Word) -> Word:
     return True
 
 
-def _work_out(plan: Word, frame: Word) -> Word:
+def _evaluate_formulas(plan: Word, frame: Word) -> Word:
     """Sizes are positive. One that no memory could hold refuses the plan, before it can wrap around."""
     for k in range(plan.n_formulas):
         operation = plan.formulas[4 * k]
@@ -138,7 +144,7 @@ def _work_out(plan: Word, frame: Word) -> Word:
 def _run(entry: Word, plan: Word, frame: Word, values: Word) -> Word:
     entry.n_calls += 1
     if not plan.n_phases:
-        return python.PyObject_Vectorcall(entry.retreat, values, entry.n_arguments, 0)
+        return python.PyObject_Vectorcall(entry.redo_call, values, entry.n_arguments, 0)
     outputs = stack(plan.n_outputs)
     made = _allocate_outputs(plan, frame, outputs)
     status = Status.RAISED
@@ -158,7 +164,7 @@ def _run(entry: Word, plan: Word, frame: Word, values: Word) -> Word:
         python.Py_DecRef(outputs[k])
     if status & Status.RAISED:
         return 0
-    return python.PyObject_Vectorcall(entry.retreat, values, entry.n_arguments, 0)
+    return python.PyObject_Vectorcall(entry.redo_call, values, entry.n_arguments, 0)
 
 
 @cold

@@ -6,18 +6,20 @@ All of this runs under the GIL.
 
 from __future__ import annotations
 
-from algsimp.kernel.runtime.abi import immortal, libc
+from algsimp.kernel.runtime.abi import keep_forever, libc
 from algsimp.kernel.runtime.records import Store
 from algsimp.kernel.runtime.subset import Word, cold
 
 SPARE_BYTES = 128 << 20
+"""Enough for the outputs of a call on ten million elements, and little beside a process that makes them."""
 SPARE_BLOCKS = 512
+"""`take` searches them in turn."""
 LINE = 64
 PAGE = 4096
 STAGGER = 25 * LINE
 """Blocks start at different places in a page, or their streams would compete for the same cache sets."""
 
-store = immortal(Store())
+store = keep_forever(Store())
 
 
 def take(context: Word, size: Word) -> Word:

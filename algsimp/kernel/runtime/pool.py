@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import time
 
-from algsimp.kernel.runtime.abi import immortal, libc, python
+from algsimp.kernel.runtime.abi import keep_forever, libc, python
 from algsimp.kernel.runtime.records import BLOCKS, Pool, Status, Worker
 from algsimp.kernel.runtime.subset import (
     Word,
@@ -27,12 +27,17 @@ from algsimp.kernel.runtime.threads import MAX_THREADS
 
 # Work is counted in tasks of the usual size, a few microseconds each.
 WORK_PER_THREAD = 2
+"""With less, handing it to a spinning worker takes as long as doing it."""
 WORK_WORTH_WAKING = 16
+"""Waking a worker that sleeps takes tens of microseconds."""
 
 # Times are in nanoseconds.
 BETWEEN_YIELDS = 10_000
+"""A spinning worker offers its core to other threads this often."""
 AWAKE_FOR = 300_000
+"""It spans the Python between two calls in a loop, and no more."""
 PATIENCE = 100_000
+"""A worker that takes longer than this over its last task has probably lost its core."""
 PENALTY = 2
 """After waiting for a worker that lost its core, the caller works alone for this many times as long."""
 
@@ -40,10 +45,12 @@ MOST_FAILED_BLOCKS = BLOCKS // 3
 """With more, redoing all of the call is about as quick, and needs no copies."""
 
 MAX_RANK = 64
+"""NumPy's."""
 WORKER_BYTES = ctypes.sizeof(Worker)
 SHARE_WORDS = 16
+"""Two cache lines, since processors fetch them in pairs."""
 
-pool = immortal(Pool(workers=ctypes.addressof(immortal((Worker * MAX_THREADS)()))))
+pool = keep_forever(Pool(workers=ctypes.addressof(keep_forever((Worker * MAX_THREADS)()))))
 
 
 def run_tasks(phase: Word, frame: Word, watched: Word, first: Word, stop: Word) -> Word:
@@ -142,7 +149,7 @@ def _share_out(phase: Word, frame: Word, watched: Word, first: Word, stop: Word,
     pool.unaided += (stop - first) * frame[phase.weight_at]
     if pool.unaided >= WORK_WORTH_WAKING:
         pool.unaided = 0
-        _rouse(n_shares - 1)
+        _wake(n_shares - 1)
     _drain(job, 0)
     exchange(pool.job, 0)
     drained = now()
@@ -170,7 +177,7 @@ def _drain(job: Word, own: Word) -> None:
 
 
 @cold
-def _rouse(count: Word) -> None:
+def _wake(count: Word) -> None:
     for k in range(count):
         worker = pool.workers + k * WORKER_BYTES
         if k == pool.n_started:
@@ -228,7 +235,7 @@ def retire_workers() -> None:
     if exchange(pool.taken, 1):
         return
     exchange(pool.retiring, 1)
-    _rouse(pool.n_started)
+    _wake(pool.n_started)
     for k in range(pool.n_started):
         worker = pool.workers + k * WORKER_BYTES
         libc.pthread_join(worker.thread, 0)

@@ -25,7 +25,7 @@ def record(name: str, *fields: str | tuple[str, Any]) -> Any:
 
 # A call's sizes and addresses lie in a frame of words. Fields that end in `_at` are indexes into it.
 Entry = record(
-    "Entry", "first_plan", "n_arguments", "returns_tuple", "heeds_errstate", "retreat", "repair",
+    "Entry", "first_plan", "n_arguments", "returns_tuple", "heeds_errstate", "redo_call", "repair",
     "on_range_miss", "n_calls",
 )  # fmt: skip
 Plan = record(

@@ -15,7 +15,7 @@ from algsimp.kernel.runtime.abi import (
     Handler,
     Method,
     default_handler,
-    immortal,
+    keep_forever,
     python,
 )
 from algsimp.kernel.runtime.pool import pool, retire_workers
@@ -46,8 +46,8 @@ def _bound(start: Callable[[], Any], record: Any) -> Callable[..., Any]:
 
 @functools.cache
 def _start_scalars() -> Any:
-    code = immortal(machine.load(subset.translate([call_on_scalars]), Target.host(), tidy=True))
-    return immortal(
+    code = keep_forever(machine.load(subset.translate([call_on_scalars]), Target.host(), tidy=True))
+    return keep_forever(
         Method(b"kernel", code.address(call_on_scalars.__name__), _METH_FASTCALL | _METH_KEYWORDS)
     )
 
@@ -55,16 +55,16 @@ def _start_scalars() -> Any:
 @functools.cache
 def _start() -> Any:
     text = subset.translate([entry.call, retire_workers, *_ALLOCATOR])
-    code = immortal(machine.load(text, Target.host(), tidy=True))
+    code = keep_forever(machine.load(text, Target.host(), tidy=True))
     _install_allocator(Allocator(0, *[code.address(function.__name__) for function in _ALLOCATOR]))
-    threads.keep_informed(pool)
+    threads.move_setting_to(pool)
     retire = ctypes.CFUNCTYPE(None)(code.address(retire_workers.__name__))
     os.register_at_fork(before=retire, after_in_child=_forget_workers)
-    return immortal(Method(b"kernel", code.address(entry.call.__name__), _METH_FASTCALL))
+    return keep_forever(Method(b"kernel", code.address(entry.call.__name__), _METH_FASTCALL))
 
 
 def _install_allocator(allocator: Any) -> None:
-    handler = immortal(Handler(b"algsimp", 1, allocator))
+    handler = keep_forever(Handler(b"algsimp", 1, allocator))
     wrap = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
     memory.store.handler = wrap(("PyCapsule_New", python))(ctypes.addressof(handler), HANDLER_NAME, None)
     memory.store.numpy_allocator = default_handler() + Handler._allocator.offset

@@ -10,6 +10,7 @@ from typing import Any
 from algsimp.ir.errors import AlgsimpError
 
 MAX_THREADS = 256
+"""The size of the table of workers."""
 
 
 def _default() -> int:
@@ -35,7 +36,7 @@ def set_num_threads(count: int) -> None:
     _holder.n_threads = int(count)
 
 
-def keep_informed(pool: Any) -> None:
+def move_setting_to(pool: Any) -> None:
     """Moves the setting into the record that compiled code reads."""
     global _holder
     pool.n_threads = _holder.n_threads

@@ -19,7 +19,7 @@ from algsimp.kernel.schedule.sizes import (
     Sizes,
     Symbol,
     dense_strides,
-    is_modest,
+    is_medium,
     product,
     total,
 )
@@ -27,11 +27,11 @@ from algsimp.kernel.schedule.sizes import (
 SHORT = 8
 """The longest stride that is read with shuffles, and the longest axis that is unrolled for AVX-512."""
 SHORT_WITHOUT_AVX512 = 15
-"""A partly filled vector is dear there, so longer axes are worth unrolling."""
-MODEST = 64
+"""A partly filled vector is costly there, so longer axes are worth unrolling."""
+MEDIUM = 64
 """The longest inner axis whose loops are made to start quickly rather than to run long."""
 WORTH_UNROLLING = 2048
-"""Elements."""
+"""Elements. On fewer, the call itself takes longer than unrolling could save."""
 
 
 class ShapeMismatch(Exception):
@@ -75,12 +75,12 @@ def describe(order: Sequence[Node], arrays: Mapping[Node, Array], target: Target
         given = _by_value(order, arrays, values)
         inferred = infer_shapes(order, given)
     ranks = _memory_ranks(arrays.values())
-    awkward = [inferred[node] for node, array in arrays.items() if not array.flags.forc]
+    unmergeable = [inferred[node] for node, array in arrays.items() if not array.flags.forc]
     for node in order:
         if node not in arrays and _splits_loops(node, inferred):
-            awkward.append(inferred[node.args[0] if _reduces(node) else node])
+            unmergeable.append(inferred[node.args[0] if _reduces(node) else node])
     short = SHORT if target.bits == 512 else SHORT_WITHOUT_AVX512
-    assumed, requirements = _short_axes(dict.fromkeys(awkward), ranks, values, short)
+    assumed, requirements = _short_axes(dict.fromkeys(unmergeable), ranks, values, short)
     if any(isinstance(extent, Symbol) for extent in assumed):
         given = {node: tuple(assumed.get(n, n) for n in shape) for node, shape in given.items()}
         inferred = infer_shapes(order, given)
@@ -214,7 +214,7 @@ def _splits_loops(node: Node, inferred: Mapping[Node, Sizes]) -> bool:
 
 
 def _short_axes(
-    awkward: Iterable[Sizes], ranks: Mapping[int, int], values: Mapping[Size, int], short: int
+    unmergeable: Iterable[Sizes], ranks: Mapping[int, int], values: Mapping[Size, int], short: int
 ) -> tuple[dict[Size, Size], tuple[Formula, ...]]:
     """What to assume of short inner extents, and what refuses later calls that need other assumptions."""
 
@@ -223,23 +223,23 @@ def _short_axes(
 
     assumed: dict[Size, Size] = {}
     passed_over = []
-    for shape in awkward:
+    for shape in unmergeable:
         copies, large = 1, math.prod(map(value, shape)) >= WORTH_UNROLLING
         for axis in reversed(_memory_order(shape, ranks)[1:]):
             extent = shape[axis]
             if not large or value(extent) > short:
-                if large and isinstance(extent, Symbol) and value(extent) <= MODEST:
-                    assumed[extent] = Symbol(extent.name, is_modest=True)
+                if large and isinstance(extent, Symbol) and value(extent) <= MEDIUM:
+                    assumed[extent] = Symbol(extent.name, is_medium=True)
                 passed_over.append((extent, shape))
                 break
             if (copies := copies * value(extent)) > MOST_COPIES:
                 break
             assumed[extent] = value(extent)
-    requirements = [_below(n, MODEST + 1) for n in assumed.values() if is_modest(n)]
+    requirements = [_below(n, MEDIUM + 1) for n in assumed.values() if is_medium(n)]
     for given, shape in passed_over:
         extent = assumed.get(given, given)
         if isinstance(extent, Symbol) or (given not in assumed and value(given) <= short):
-            limit = MODEST if isinstance(extent, Symbol) and not extent.is_modest else short
+            limit = MEDIUM if isinstance(extent, Symbol) and not extent.is_medium else short
             is_shorter = Formula(Operation.BELOW, (extent, limit + 1))
             requirements.append(
                 _below(product(is_shorter, *[assumed.get(n, n) for n in shape]), WORTH_UNROLLING)

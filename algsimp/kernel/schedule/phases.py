@@ -34,7 +34,9 @@ from algsimp.kernel.schedule.sizes import (
 from algsimp.kernel.schedule.stages import SCRATCH, Stage, cycles
 
 TASK_CYCLES = 8192
+"""Long beside the cost of starting a task and reading the flags, short enough to share a 10 us call."""
 ACCESS_CYCLES = 2
+"""To load or store one vector that is in the second-level cache."""
 FEWEST_ROWS = 8
 """With fewer, the rows themselves are cut."""
 BOX_ROWS = 32
@@ -42,11 +44,16 @@ BOX_ROWS = 32
 MOST_PARTIALS = 128
 """For each column, so that they take little memory beside a broadcast grid that takes none."""
 BOX_GROWTH = 8
+"""Such boxes grow by up to this factor, since long runs are read faster."""
 MANY_BOXES = 32
+"""They grow only while this many remain for the threads to share."""
 TILE_COLUMNS = 128
+"""With `MOST_TILES` operands, the transposed bands still fit the first-level cache."""
 MOST_TILES = 8
 CACHE_BYTES = 30_000_000
+"""About a last-level cache. Outputs of a larger pass would be evicted before they are read."""
 MOST_STREAMED = 6
+"""A core has only a few buffers in which to gather lines that bypass the cache."""
 
 
 class Cut(NamedTuple):

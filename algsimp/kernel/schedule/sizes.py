@@ -14,7 +14,7 @@ class Symbol:
     """A word that the call supplies."""
 
     name: str
-    is_modest: bool = False
+    is_medium: bool = False
     """An extent of a few vectors at most."""
 
 
@@ -70,11 +70,11 @@ def dense_strides(extents: Sizes, itemsize: int) -> Sizes:
 
 def nominal(extents: Sizes) -> int:
     """A number of elements, with a guess for each unknown extent."""
-    return math.prod(n if isinstance(n, int) else 16 if is_modest(n) else 1024 for n in extents)
+    return math.prod(n if isinstance(n, int) else 16 if is_medium(n) else 1024 for n in extents)
 
 
-def is_modest(extent: Size) -> bool:
-    return isinstance(extent, Symbol) and extent.is_modest
+def is_medium(extent: Size) -> bool:
+    return isinstance(extent, Symbol) and extent.is_medium
 
 
 class Frame:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from algsimp.ir.node import Node
 from algsimp.kernel.partition.order import deepest_first
 from algsimp.kernel.schedule.graph import Buffer, Edge, Kind, Value, View, in_order
 from algsimp.kernel.schedule.sizes import Sizes, Symbol, dense_strides, nominal
@@ -18,7 +19,9 @@ WORTH_STORING = 10
 
 _LEAVES = (Kind.LOAD, Kind.LITERAL)
 _SHORT_POWERS = (-1, 0, 0.5, 1, 2, 3, 4)
-_DIVISIONS = ("divide", "reciprocal", "sqrt", "floor_divide", "remainder", "fmod")
+_CYCLES_PER_COST = 0.7
+"""For a heavy form, from its cost in NumPy."""
+_DIVISION_CYCLES, _SIMPLE_CYCLES = 5, 0.5
 
 
 @dataclass(eq=False)
@@ -46,8 +49,13 @@ def is_heavy(value: Value) -> bool:
 def cycles(value: Value) -> float:
     """Roughly, for one vector."""
     if is_heavy(value):
-        return 0.7 * value.node.operator.cost
-    return 5 if value.kind == Kind.FORM and value.node.op in _DIVISIONS else 0.5
+        return _CYCLES_PER_COST * value.node.operator.cost
+    return _DIVISION_CYCLES if value.kind == Kind.FORM and uses_divider(value.node) else _SIMPLE_CYCLES
+
+
+def uses_divider(node: Node) -> bool:
+    """Whether it runs on the processor's divider, which works beside the other units but slowly."""
+    return node.operator.divisor is not None or node.op == "sqrt"
 
 
 def form_stages(sinks: Sequence[Value]) -> list[Stage]:
@@ -60,17 +68,17 @@ def form_stages(sinks: Sequence[Value]) -> list[Stage]:
     def is_loaded(stage: Stage, value: Value) -> bool:
         return home.get(value, stage) is not stage
 
-    def load_if_dear(stage: Stage, value: Value) -> bool:
+    def load_if_costly(stage: Stage, value: Value) -> bool:
         if value not in home and price.get(value, 0) > WORTH_STORING:
             home[value] = first[value]
             home[value].roots.append(value)
         return is_loaded(stage, value)
 
     for stage in stages:
-        for value in _walk(stage.roots, functools.partial(load_if_dear, stage)):
+        for value in _walk(stage.roots, functools.partial(load_if_costly, stage)):
             first.setdefault(value, stage)
             price[value] = cycles(value) + sum(
-                0.5 if x in home else price.get(x, 0.5) for x, _ in value.operands
+                _SIMPLE_CYCLES if x in home else price.get(x, _SIMPLE_CYCLES) for x, _ in value.operands
             )
     for stage in stages:
         stage.body = _walk(stage.roots, functools.partial(is_loaded, stage))
@@ -121,14 +129,14 @@ def _schedule(sinks: Sequence[Value]) -> list[Stage]:
             release(inline_readers.get(value, ()))
         if not ready:
             return stages
-        space, reduced = min(ready, key=_urgency)
+        space, reduced = min(ready, key=_priority)
         members = ready.pop((space, reduced)) + ready.pop((space, ()), [])
         stages.append(Stage(space, reduced, sorted(members, key=position.__getitem__)))
         for value in members:
             release(later_readers.get(value, ()))
 
 
-def _urgency(key: tuple[Sizes, tuple[int, ...]]) -> tuple[int, int, bool, bool]:
+def _priority(key: tuple[Sizes, tuple[int, ...]]) -> tuple[int, int, bool, bool]:
     """Reductions along rows come after the others, to be next to the stages that can share their rows."""
     space, reduced = key
     return len(space), nominal(space), not reduced, 0 not in reduced
