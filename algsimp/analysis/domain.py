@@ -21,7 +21,6 @@ from algsimp.ir.ops.record import REALS, Bounds, Operator
 
 _MOST_ROUTES = 4096
 """Stacked reductions and views can multiply the routes without limit. Beyond this, nothing is inferred."""
-_MOVES = ("reshape", "transpose", "getitem")
 _POSITIVE: Bounds = (math.ulp(0.0), math.inf)
 
 
@@ -77,8 +76,9 @@ class Domain:
 
     @functools.cached_property
     def _absorbed(self) -> set[Node]:
-        absorbers = [node for node in self._order if node.op in ("fmax", "fmin", "where")]
-        return set(walk(arg for node in absorbers for arg in node.args[: 1 if node.op == "where" else 2]))
+        # `where` only chooses between its branches, but `fmax` reads a NaN as a missing value.
+        absorbers = [node for node in self._order if _may_absorb_nan(node.operator)]
+        return set(walk(arg for node in absorbers for arg in node.args[: 1 if node.op == "where" else None]))
 
     @functools.cached_property
     def _routes(self) -> _Routes:
@@ -182,12 +182,17 @@ class _NarrowedFacts(FactTable):
         return facts._replace(low=low, high=high, nan=False) if low <= high else facts
 
 
+def _may_absorb_nan(operator: Operator) -> bool:
+    is_choice = operator.kind == "elementwise" and bool(operator.selects)
+    return not operator.keeps_nan and (is_choice or "function" in operator.attributes)
+
+
 def _move(node: Node, k: int) -> Hashable:
     """None if operand `k` stays in place. Equal moves take an element to the same places."""
-    if node.operator.kind == "elementwise" or (node.op.startswith("broadcast") and k == 0):
+    if node.operator.kind == "elementwise" or (node.operator.broadcasts and k == 0):
         return None
-    if node.operator.kind == "reduction" or node.op in _MOVES:
-        return node.attrs, node.args[0].shape
+    if node.operator.kind == "reduction" or node.operator.rearranges:
+        return node.operator.kind == "reduction" or node.op, node.attrs, node.args[0].shape
     return node, k
 
 
@@ -199,7 +204,9 @@ def _passes_nan(node: Node, k: int, facts: FactTable) -> bool:
         return not base.low <= 1 <= base.high if k else exponent.least > 0
     if node.operator.kind == "elementwise":
         return node.operator.keeps_nan
-    return k == 0 and (node.operator.kind == "reduction" or node.op in _MOVES or _move(node, k) is None)
+    return k == 0 and (
+        node.operator.kind == "reduction" or node.operator.rearranges or _move(node, k) is None
+    )
 
 
 def _passes_infinity(node: Node, k: int, facts: FactTable) -> bool:
