@@ -26,6 +26,13 @@ from algsimp.ir.ops.record import (
 _PROBABILITY = (0.0, 1.0)
 _ENTROPY_BOUND = 0.37
 """Just above 1/e, the greatest value of -x*log(x)."""
+# log(x/y) as +-log1p(|x - y|/min(x, y)), which loses nothing near 1, unless that quotient overflows. A pair
+# outside the domain is replaced by ones, so that no step raises a flag.
+_X, _Y = (f"where((x > 0) & (y > 0), {name}, 1)" for name in "xy")
+_EXCESS = f"abs({_X} - {_Y})/minimum({_X}, {_Y})"
+_LOG_RATIO = f"where(isinf({_EXCESS}), log({_X}) - log({_Y}), copysign(log1p({_EXCESS}), {_X} - {_Y}))"
+_OUTSIDE = "(x < 0) | ((x == 0) & (y < 0)) | ((x > 0) & (y <= 0))"
+_RELATIVE_ENTROPY = f"where(isnan(y), y, where({_OUTSIDE}, inf, x*{_LOG_RATIO}))"
 _ALSO_IN_SCIPY = ("cbrt", "expm1", "log1p")
 _TAIL: Traits = {**REGULAR, "zeros": (), "overflows": False}
 """A bounded function that falls towards zero on one side."""
@@ -85,6 +92,9 @@ RECORDS = (
              definition="where(x < 0, -inf, -xlogy(x, x))",
              expansion="where(x < 0, -inf, where(x == 0, 0, -x*log(where(x > 0, x, 1))))",
              aten=("special_entr",)),
+    _special("rel_entr", arity=2, cost=24, kernel_cost=50, keeps_nan=True, keeps_zero=True, smooth=False,
+             definition="where(minimum(x, y) < 0, inf, xlogy(x, x/y))",
+             expansion=_RELATIVE_ENTROPY),
     # It has no elementwise combiner of the same accuracy, so the search leaves it whole.
     _special("logsumexp", kind="opaque", evaluate=_logsumexp, shape=shapes.reduced, keeps_nan=True,
              attributes=("axis", "keepdims"), cost=40, definition="log(sum(exp(x)))",

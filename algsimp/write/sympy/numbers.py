@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from fractions import Fraction
 from typing import Any
 
@@ -13,11 +13,14 @@ import numpy as np
 import sympy
 
 from algsimp.ir.closed_forms import ClosedForm, closed_form, short_decimal
+from algsimp.read.sympy.reader import python_number
 
 _ULPS = 4
 """How far folding a few constants may have moved a float from the number that it stands for."""
 _LARGEST_RATIO = 10**6
 """Of numerator times denominator, beside irrational factors. A chance match is then very rare in float64."""
+_MOST_CANCELLED = 16
+"""How much larger than a sum its terms may be. Their rounding then looms larger by as much."""
 _MOST_FACTORS = 12
 """How many of the source's irrational numbers are tried in pairs."""
 
@@ -25,17 +28,23 @@ _MOST_FACTORS = 12
 class Numbers:
     """Writes constants. It knows the usual closed forms, and the numbers of the source that it is given.
 
-    With `exact`, a short decimal such as 0.25 becomes a fraction. With `as_spelled`, every float becomes the
-    fraction that its digits spell, as proofs need.
+    `bases` are those that the source raises to a power. With `exact`, a short decimal such as 0.25 becomes a
+    fraction. With `as_spelled`, every float becomes the fraction that its digits spell, as proofs need.
     """
 
     def __init__(
-        self, given: Iterable[sympy.Expr] = (), *, exact: bool = False, as_spelled: bool = False
+        self,
+        given: Iterable[sympy.Expr] = (),
+        bases: Container[sympy.Expr] = (),
+        *,
+        exact: bool = False,
+        as_spelled: bool = False,
     ) -> None:
-        self._exact, self._as_spelled = exact, as_spelled
+        self._bases, self._exact, self._as_spelled = bases, exact, as_spelled
         self._given: dict[float, sympy.Expr] = {}
+        self._rounded: dict[np.dtype[Any], dict[np.floating[Any], sympy.Expr]] = {}
         for number in given:
-            value = complex(number)
+            value = complex(python_number(number))
             if not value.imag and 0 < abs(value.real) < math.inf:
                 self._given.setdefault(abs(value.real), number if value.real > 0 else -number)
 
@@ -50,8 +59,13 @@ class Numbers:
 
     def _positive(self, value: np.floating[Any]) -> sympy.Expr:
         digits = np.format_float_scientific(value, trim="0")
-        if float(value) in self._given:
-            return self._given[float(value)]
+        if value.dtype not in self._rounded:
+            with np.errstate(over="ignore"):
+                self._rounded[value.dtype] = {
+                    type(value)(size): x for size, x in reversed(self._given.items())
+                }
+        if value in self._rounded[value.dtype]:
+            return self._rounded[value.dtype][value]
         if self._as_spelled:
             named = {type(value)(math.pi): sympy.pi, type(value)(math.e): sympy.E}
             return named.get(value) or sympy.Rational(digits)
@@ -75,18 +89,29 @@ class Numbers:
                 and abs(ratio * scale - number) <= tolerance
             ):
                 return sympy.Rational(ratio) * sympy.Mul(*[x**power for x, power in factors])
-        for (size, term), sign in itertools.product(self._irrational, (1, -1)):
-            rest = Fraction(number - sign * size).limit_denominator(math.isqrt(largest))
-            if abs(rest.numerator) <= math.isqrt(largest) and abs(rest + sign * size - number) <= tolerance:
-                return sympy.Rational(rest) + sign * term
+        bound = math.isqrt(largest)
+        for total, terms in self._sums:
+            rest = Fraction(number - total).limit_denominator(bound)
+            slack = tolerance * min(
+                max(1, abs(total / number)), _MOST_CANCELLED
+            )  # the terms may have cancelled
+            if abs(rest.numerator) <= bound and abs(rest + total - number) <= slack:
+                return sympy.Add(sympy.Rational(rest), *[sign * x for x, sign in terms])
         return None
 
     @functools.cached_property
     def _irrational(self) -> list[tuple[float, sympy.Expr]]:
-        exact = [
-            pair for pair in self._given.items() if not pair[1].is_Rational and not pair[1].has(sympy.Float)
-        ]
-        return exact[:_MOST_FACTORS]
+        """Those of the source, then the logarithms that rewriting a power brings in."""
+        exact = [(size, x) for size, x in self._given.items() if not x.has(sympy.Float)]
+        own = [(size, x) for size, x in exact if not x.is_Rational][:_MOST_FACTORS]
+        bases = [(math.log(size), sympy.log(x)) for size, x in exact if x in self._bases or -x in self._bases]
+        return own + [(abs(size), x if size > 0 else -x) for size, x in bases[:_MOST_FACTORS] if size]
+
+    @functools.cached_property
+    def _sums(self) -> list[tuple[float, tuple[tuple[sympy.Expr, int], ...]]]:
+        """Sums and differences of one or two irrational numbers, each with its value."""
+        singles = [(sign * size, ((x, sign),)) for size, x in self._irrational for sign in (1, -1)]
+        return singles + [(a + b, x + y) for (a, x), (b, y) in itertools.combinations(singles, 2) if a + b]
 
     @functools.cached_property
     def _products(self) -> list[tuple[float, tuple[tuple[sympy.Expr, int], ...]]]:

@@ -50,9 +50,10 @@ def _like_sympy(program: Program, source: object, constants: Mapping[Any, Any] |
     graph = Graph(expressions, constants)
     given = _numbers_in(graph)
     exact = not any(x.is_Float for x in given) and all(type(x) is int for x in (constants or {}).values())
+    bases = {x.base for x in graph.parts if x.is_Pow}
     # The two differ for negative numbers, which both read as `gammaln`.
     forms = {"gammaln": sympy.loggamma} if any(isinstance(x, sympy.loggamma) for x in graph.parts) else {}
-    writer = ScalarWriter(graph.inputs(), Numbers(given, exact=exact), forms)
+    writer = ScalarWriter(graph.inputs(), Numbers(given, bases, exact=exact), forms)
     if any(getattr(item, "is_Matrix", False) for item in graph.parts):
         cells = matrix_expressions(program.outputs, writer) or expressions
     else:
@@ -66,17 +67,18 @@ def _like_sympy(program: Program, source: object, constants: Mapping[Any, Any] |
 
 
 def _numbers_in(graph: Graph) -> list[Any]:
-    """Each number, then the product of the irrational ones in each product."""
+    """Each number, then the numeric part of each sum, and the irrational part of each product."""
     numbers: dict[Any, None] = {}
-    products = []
+    groups = []
     unknowns = set(graph.unknowns)
     for item, parts in graph.parts.items():
         if isinstance(item, sympy.Expr) and not item.is_Matrix and item not in unknowns:
             if all(part in numbers for part in parts):
                 numbers[item] = None
-            elif item.is_Mul and len(factors := [x for x in parts if x in numbers and not x.is_Number]) > 1:
-                products.append(sympy.Mul(*factors))
-    return [*numbers, *products]
+            elif item.is_Mul or item.is_Add:
+                own = [x for x in parts if x in numbers and (item.is_Add or not x.is_Number)]
+                groups += [item.func(*own)] if len(own) > 1 else []
+    return [*numbers, *groups]
 
 
 def _regrouped(like: Any, cells: Sequence[Any], shape: tuple[int, ...] | None) -> Any:

@@ -17,6 +17,7 @@ x, y = sp.symbols("x y")
         sp.pi * x + x + x / 4,
         x * sp.Rational(2**70, 3**44),
         sp.log(x) / sp.log(7),
+        3**x + x - sp.sqrt(3) - sp.log(2) / 2 + 1,
         sp.I * sp.pi * x / 3 + sp.sqrt(-2),
     ],
     ids=str,
@@ -40,4 +41,11 @@ def test_an_arbitrary_float_keeps_its_digits():
     assert (
         float(algsimp.simplify(sp.sqrt(47) * y + 0.8371649205718243 * x).to_sympy().coeff(x))
         == 0.8371649205718243
+    )
+
+
+def test_numbers_come_back_from_float32():
+    expression = sp.sqrt(47) * x + 0.8371649205718243 * y
+    assert (
+        algsimp.simplify(expression, dict.fromkeys("xy", algsimp.Spec(3, "float32"))).to_sympy() == expression
     )
