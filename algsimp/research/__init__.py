@@ -2,7 +2,7 @@
 
 from algsimp.research.checks.checking import check, list_rules
 from algsimp.research.checks.discovery import discover
-from algsimp.research.corpora.corpus import Case, read_corpus
+from algsimp.research.corpus import Case, read_corpus
 from algsimp.research.derivations.derivation import derive
 from algsimp.research.experiments.ablation import ablate
 from algsimp.research.experiments.profiling import stats

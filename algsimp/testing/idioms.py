@@ -42,7 +42,7 @@ log(gamma(A)); exp(gammaln(A)); gamma(A + 1)/gamma(A); gammaln(A + 1) - gammaln(
 xlogy(A, B) + xlogy(C, B); xlogy(A, exp(B)); 1 - ndtr(A); log(ndtr(A)); ndtr(A) + ndtr(-A); 1 + erf(A)
 logit(sigmoid(A)); sigmoid(logit(A)); logit(1 - A); sigmoid(A)/(1 - sigmoid(A)); log(cosh(A)); softmax(A AXES)
 logsumexp(A AXES); log(softmax(A AXES)); log(sum(B*exp(A) AXES)); log(mean(exp(A) AXES)); j0(A)*B + j0(A)*C
-sort(A*K); argsort(A); cumsum(A)/K; real(Z); imag(Z*A); conj(Z)*Z; abs(Z)**2; angle(Z); conj(conj(Z)*A); exp(1j*Z)
+sort(A*K); argsort(A); cumsum(A)/K; real(Z); imag(Z*A); conj(Z)*Z; abs(Z)**2; angle(Z); angle(Z*A); angle(conj(Z)); conj(conj(Z)*A); exp(1j*Z)
 real(Z)**2 + imag(Z)**2; log(Z*A) - log(A); sqrt(Z*Z); abs(exp(Z)); Z + conj(Z); (Z**K)**L; log(exp(Z))
 """
 _STEPS = """

@@ -37,7 +37,7 @@ def test_programs_use_the_given_inputs(example):
 def test_programs_reach_every_operator():
     seen = set()
     for random in map(Random, range(2000)):
-        inputs = random_specs(random, "xyz", (*DTYPES, *["complex128"] * 3))
+        inputs = random_specs(random, "xyz", (*DTYPES, *["complex128"] * 8))
         seen |= {node.op for node in read_text(*random_program(random, inputs)).nodes()}
     assert set(OPERATORS) - seen <= {"size"}
 

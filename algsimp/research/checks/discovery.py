@@ -21,7 +21,7 @@ from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.research.checks.derivable import declared_inputs, derived_by
 from algsimp.research.checks.terms import VARIABLES, Terms, variables_of, weight
-from algsimp.research.corpora.corpus import Case, checked_settings, read_corpus
+from algsimp.research.corpus import Case, checked_settings, read_corpus
 from algsimp.research.derivations.closure import condition_text, plain
 from algsimp.research.experiments.comparison import cost_ratio
 from algsimp.research.tables import progress_bar

@@ -15,7 +15,7 @@ from typing import Any
 from algsimp.ir.errors import AlgsimpError, needs_extra
 from algsimp.ir.printer import program_text
 from algsimp.read.text.reader import read_text
-from algsimp.research.corpora.corpus import Case, checked_settings, read_corpus
+from algsimp.research.corpus import Case, checked_settings, read_corpus
 from algsimp.research.experiments import workers as pool
 from algsimp.research.experiments.accuracy import bits_of_error
 from algsimp.research.experiments.comparison import BASELINE, Measurement

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from algsimp.ir.node import Node
-from algsimp.research.corpora.corpus import checked_settings, read_corpus
+from algsimp.research.corpus import checked_settings, read_corpus
 from algsimp.research.tables import progress_bar, table
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet

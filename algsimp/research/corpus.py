@@ -25,7 +25,7 @@ from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import read_text
-from algsimp.research.corpora.fpcore import read_fpcore
+from algsimp.research.fpcore import read_fpcore
 from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 

@@ -1,1 +1,0 @@
-"""Reads the programs that experiments run on."""
