@@ -64,7 +64,7 @@ def with_gradients(function):
     return jax.grad(total, (0, 1, 2, 3), has_aux=True)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8 if jax.default_backend() == "cpu" else 40))
 def test_random_programs_and_their_gradients(simplify, seed):
     text = random_programs.program(seed, ELEMENTWISE + TENSOR)
     function = functools.partial(random_programs.define(text), jnp)

@@ -82,7 +82,7 @@ class _Call:
             program = self.read([x if type(x) in _NUMBERS else opened(_spec(x)) for x in args])
         except AlgsimpError:
             return None
-        kinds = {node.operator.kind for node in program.nodes() if not node.op.startswith("broadcast")}
+        kinds = {node.operator.kind for node in program.nodes() if not node.operator.broadcasts}
         return program if kinds <= {"leaf", "elementwise"} else None
 
     def _labelled(self, args: Sequence[Any], is_one_group: bool) -> Sequence[Any]:

@@ -27,6 +27,8 @@ _NAMESAKES = {
 """Each library's modules whose functions mean what those of NumPy and SciPy with the same names mean."""
 _HINTS = ("protected", "scalar", "optimize")
 """Attributes that only say how NumPy or the search should go about an operation."""
+_RETURN_VIEWS = ("keep", "real", "imag")
+"""Elementwise operators whose result, as written here, may share memory with the operand."""
 
 
 def is_native(value: Any) -> bool:
@@ -77,7 +79,7 @@ class Library:
         outputs = []
         for k, node in enumerate(program.outputs):
             output = self.adopt(values[node])
-            is_new = node.operator.kind not in ("leaf", "layout") and node.op not in ("keep", "real", "imag")
+            is_new = node.operator.kind not in ("leaf", "layout") and node.op not in _RETURN_VIEWS
             outputs.append(output if is_new and program.outputs.index(node) == k else self._copy(output))
         return outputs
 

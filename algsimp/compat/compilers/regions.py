@@ -18,11 +18,17 @@ from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
+from algsimp.rewrite.cost import is_product, kernel_cost
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write import report
 
 _LEAST_SAVING = 0.05
 """A region that saves less of its cost stays as written: the compiler's own choices vary by as much."""
+_DEFAULT_BUDGET = as_budget("low")
+"""More rounds find 2% more, and SymPy alone takes longer to import than XLA takes over a small function."""
+_LAYERS_FROM, _PRODUCTS_IN_LAYERS = 64, 0.25
+"""A region of this many nodes, with this share of its cost in matrix products, is taken for a network's layers.
+Their elementwise work is activations, which have nothing to gain and take half of the search's time."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Settings:
         """Checks the options that both front ends take."""
         if not (report is None or callable(report)):
             raise AlgsimpTypeError(f"report must be a function, such as print, not {report!r}")
-        limits = as_budget("low" if budget is None else budget)
+        limits = _DEFAULT_BUDGET if budget is None else as_budget(budget)
         options = Options(
             mode, RuleSet.of(rules), "kernel", limits, unconditional=True, usual_magnitudes=True
         )
@@ -111,10 +117,20 @@ def plan(graph: Graph[Value], options: Options) -> Plan[Value]:
     for outputs in reading.components():
         inputs, program = reading.program(outputs)
         if sum(map(_can_be_rewritten, program.nodes())) > 1:
-            answer = searched(program, options)
+            answer = searched(program, _for_region(options, program))
             if _is_better(answer, options) and _reads_nothing_new(answer):
                 regions.append(Region(answer, inputs, outputs))
     return Plan(regions, pinned.union(*[operation.results for operation in reading.made]))
+
+
+def _for_region(options: Options, program: Program) -> Options:
+    """The low budget gives a stack of layers only tensor algebra and stable forms."""
+    nodes = program.nodes()
+    if options.budget != _DEFAULT_BUDGET or len(nodes) < _LAYERS_FROM:
+        return options
+    in_products = sum(kernel_cost(node) for node in nodes if is_product(node))
+    is_layers = in_products > _PRODUCTS_IN_LAYERS * sum(map(kernel_cost, nodes))
+    return dataclasses.replace(options, budget=Budget(rounds=0, proposals=0)) if is_layers else options
 
 
 def _can_be_rewritten(node: Node) -> bool:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.ir.operators import OPERATORS
 from algsimp.lazy.libraries import operands
 from algsimp.lazy.libraries.operands import Function
 from algsimp.read.trace.foreign import Foreign, Unwrapped
 
-_REDUCTIONS = ("sum", "mean", "prod", "max", "min")
+_REDUCTIONS = [record.name for record in OPERATORS.values() if record.kind == "reduction"]
 _REDUCTION_KEYWORDS = {"axis", "keepdims"}
 _PRODUCTS = (operator.matmul, np.matmul)
 _OF_ARRAYS = (*_PRODUCTS, np.where, np.clip, np.outer, np.trace)

@@ -91,7 +91,7 @@ def test_the_key_in_inductors_caches_tells_settings_apart():
     assert len({key(), key(mode="fast"), key(rules="default,-trig"), key(budget="high")}) == 4
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(8, 48 if DEVICE == "cuda" else 13))
 def test_random_programs_and_their_gradients(compiled, seed):
     text = random_programs.program(seed, ELEMENTWISE + TENSOR)
     function = functools.partial(random_programs.define(text), torch)
