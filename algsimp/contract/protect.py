@@ -22,7 +22,7 @@ _LONG_SUM = 5
 """A flat sum of this many rounded products is an algebra system's output, not a chosen difference."""
 _NESTED_PRODUCT = 1.25
 """What a product of products counts for. Four of them make a long sum; a quaternion product does not."""
-_PRODUCTS = ("multiply", "divide", "square", "power")
+_ROUNDED_PRODUCTS = ("multiply", "divide", "square", "power")
 
 
 def keep_intended_rounding(outputs: Sequence[Node]) -> tuple[Node, ...]:
@@ -146,9 +146,9 @@ def _long_sums(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
 def _weight_as_product(node: Node) -> float:
     while node.op == "negative":
         node = node.args[0]
-    if node.op not in _PRODUCTS:
+    if node.op not in _ROUNDED_PRODUCTS:
         return 0
-    return _NESTED_PRODUCT if any(arg.op in _PRODUCTS for arg in node.args) else 1
+    return _NESTED_PRODUCT if any(arg.op in _ROUNDED_PRODUCTS for arg in node.args) else 1
 
 
 def max_shifts(outputs: Sequence[Node]) -> set[Node]:

@@ -97,3 +97,13 @@ def test_where_nothing_may_be_assumed_the_rest_is_still_collected():
 def test_nothing_cancels_where_fmin_gives_its_nan_a_meaning():
     result = algsimp.simplify("fmin(w, x/w*w)")
     assert interpret(result.program, {"w": np.zeros(1), "x": -np.ones(1)})[0] == 0
+
+
+def test_log_sum_exp_cancels_against_a_log_softmax_and_otherwise_stays():
+    assert str(algsimp.simplify("log(softmax(x)) + logsumexp(x)", {"x": (50,)})) == "x"
+    result = algsimp.simplify("(log(softmax(x)), logsumexp(x))", {"x": (2,)})
+    assert interpret(result.program, {"x": np.array([0.0, -50])})[1] == np.exp(-50)
+
+
+def test_like_terms_merge_once_a_factor_is_out():
+    assert algsimp.simplify("(x*x - y*y)*x - 2*x*y*y", INPUTS, rules=STEPS).cost_after == 5 * 12 * 20

@@ -18,6 +18,8 @@ from algsimp.rewrite.polynomial.chains.terms import Algebra, Atom, Powers, Term,
 
 Signed = tuple[Plan, bool]
 """In a sum, a plan and whether it is subtracted. In a product, whether it divides."""
+_MOST_TURNS = 3
+"""How many nested differences get their written sign back. It bounds the time for a long chain of them."""
 
 
 class Emitter:
@@ -91,7 +93,7 @@ class Emitter:
         parts = list(map(self._value, atom.parts, atom.part_dtypes))
         return parts[0] if atom.kind == "group" else self._planner.call(atom.label, atom.build, parts)
 
-    def _sum(self, parts: Sequence[Term], atom: Atom) -> Plan:
+    def _sum(self, parts: Sequence[Term], atom: Atom, depth: int = 0) -> Plan:
         planner, dtype = self._planner, atom.dtype
         parts = list(parts)
         carrier = None
@@ -99,6 +101,17 @@ class Emitter:
             carrier = min(parts, key=lambda part: (part.coefficient == -1, nominal_size(part.cell)))
         cells: dict[Shape, list[Signed]] = defaultdict(list)
         for part in parts:
+            inner = part.lone_atom if part.coefficient == -1 else None
+            if (
+                inner
+                and inner.is_turned
+                and inner.protected
+                and self._uses[inner] == 1
+                and depth < _MOST_TURNS
+            ):
+                written = self._sum([side.scaled(-1) for side in inner.parts], inner, depth + 1)
+                cells[part.cell].append((written, False))  # `a + (b - c)`, not `a - (c - b)`
+                continue
             subtracted = part.coefficient < 0 and part is not carrier
             cells[part.cell].append((self._value(part.scaled(-1) if subtracted else part, dtype), subtracted))
         if atom.protected:

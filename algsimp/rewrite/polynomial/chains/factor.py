@@ -70,7 +70,9 @@ class Factorer(Reshaper):
         # A protected difference gives up only what both of its sides hold.
         if all(part.coefficient for part in parts) and (split := self._best_split(parts, None, [], dtype)):
             _, common, rests = split
-            if product := self.algebra.times(common, self.algebra.sum(rests, dtype, protected=True), dtype):
+            first, second = map(self.adder.single, rests)
+            sides = self.adder.add_protected(first, second, dtype)  # like terms may now meet
+            if product := self.algebra.times(common, self.adder.closed(sides, dtype), dtype):
                 self.changed = True
                 return product
         return super().new_sum(atom, parts)

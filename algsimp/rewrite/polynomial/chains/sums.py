@@ -61,7 +61,9 @@ class Adder:
             )
             self.merge(terms, apart, dtype)
 
-    def add_protected(self, first: OpenSum, second: OpenSum, dtype: DType, facts: Facts) -> OpenSum:
+    def add_protected(
+        self, first: OpenSum, second: OpenSum, dtype: DType, facts: Facts | None = None
+    ) -> OpenSum:
         cancelled = len(first) + len(second) <= _MOST_NESTED and self._cancel_nested([first, second], dtype)
         signs = (
             {coefficient > 0 for side in (first, second) for coefficient in side.values()}

@@ -14,6 +14,8 @@ from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, 
 
 Kind = Literal["leaf", "call", "sum", "group"]
 Build = Callable[[Sequence[Node]], Node]
+_PRECISION = {2: 11, 4: 24, 8: 53}
+"""By item size, the bits that cancellation can take."""
 _MOST_FACTORS = 48
 """A longer product is split into groups, so that multiplying terms takes bounded time."""
 _PROPORTIONAL_ULPS = 4
@@ -29,6 +31,7 @@ class Atom:
         "digest",
         "dtype",
         "facts",
+        "is_turned",
         "kind",
         "label",
         "octaves",
@@ -44,6 +47,8 @@ class Atom:
     """A call's operands, a sum's terms, or a group's one term."""
     protected: bool
     """A sum of two parts that must meet as they are."""
+    is_turned: bool
+    """A sum that was written with the opposite sign."""
     build: Build
     dtype: DType
     shape: Shape
@@ -137,7 +142,7 @@ class Algebra:
     ) -> Atom:
         atom = self._atoms[kind, label, parts, dtype] = Atom()
         atom.kind, atom.label, atom.parts, atom.dtype, atom.facts = kind, label, parts, dtype, facts
-        atom.protected = False
+        atom.protected = atom.is_turned = False
         if shape is None:
             shape = ()
             for part in parts:
@@ -239,7 +244,7 @@ class Algebra:
             return self.aliases.get(known, of(known)).scaled(ratio)
         facts = self._sum_facts(own, dtype) if facts is None else facts if sign > 0 else facts.negated()
         atom = self._atom("sum", None, 2, own, dtype, None, facts)
-        atom.protected = protected
+        atom.protected, atom.is_turned = protected, sign < 0
         if key:
             self._proportional.setdefault(key, atom)
         return Term(sign * scale, ((atom, 1),))
@@ -264,24 +269,22 @@ class Algebra:
 
     def _sum_facts(self, parts: Sequence[Term], dtype: DType) -> Facts:
         known = [self.facts(part) for part in parts]
-        reach = max(facts.octaves for facts in known) + math.log2(len(parts))
+        below = max(facts.below for facts in known)
+        above = max(facts.above for facts in known) + math.log2(len(parts))
         if all(facts.low >= 0 for facts in known):
-            return Facts(max(facts.low for facts in known), INF, True, reach, reach)
-        return Facts(-INF, INF, True, max(reach, 53 if dtype.itemsize == 8 else 24), reach)
+            return Facts(max(facts.low for facts in known), INF, True, below, above)
+        return Facts(-INF, INF, True, max(below, _PRECISION.get(dtype.itemsize, 0)), above)
 
     def facts(self, term: Term) -> Facts:
         """Only the sign and the magnitude."""
-        reach = self.octaves(term)
-        if term.coefficient > 0 and all(atom.facts.low >= 0 or not e % 2 for atom, e in term.powers):
-            return Facts(0.0, INF, True, reach, reach)
-        return Facts(-INF, INF, True, reach, reach)
+        is_positive = term.coefficient > 0 and all(
+            atom.facts.low >= 0 or not e % 2 for atom, e in term.powers
+        )
+        return Facts(0.0 if is_positive else -INF, INF, True, *_reach(term))
 
     def octaves(self, term: Term) -> float:
         """How far from 1 any partial product can be, in powers of two."""
-        total = abs(math.log2(abs(term.coefficient))) if term.coefficient else 0.0
-        for atom, exponent in term.powers:
-            total += atom.octaves * (exponent if exponent > 1 else -exponent if exponent < -1 else 1)
-        return total
+        return max(_reach(term))
 
     def wild_factor(self, term: Term, dtype: DType) -> Atom | None:
         """The atom that must be multiplied last, in a term whose factors cannot be taken in any order."""
@@ -367,6 +370,19 @@ class Algebra:
     def assume(self, predicate: Predicate, atom: Atom) -> None:
         if atom.dtype.kind == "f" and not predicate.test()(atom.label, atom.facts):
             self.assumed.append((predicate, atom))
+
+
+def _reach(term: Term) -> tuple[float, float]:
+    """How many powers of two a product of some of the term's factors can lie below 1, and above it."""
+    size = math.log2(abs(term.coefficient)) if term.coefficient else 0.0
+    below, above = (0.0, size) if size > 0 else (-size, 0.0)
+    for atom, exponent in term.powers:
+        if atom.octaves:  # a root is taken of its radicand's whole magnitude
+            down, up = atom.facts[3:] if exponent > 0 else atom.facts[:2:-1]
+            count = abs(exponent) if abs(exponent) > 1 else 1
+            below += down * count
+            above += up * count
+    return below, above
 
 
 def _proportions(parts: Sequence[Term], dtype: DType) -> Hashable:

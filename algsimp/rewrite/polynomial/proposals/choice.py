@@ -11,6 +11,7 @@ from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, count_uses, make, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
+from algsimp.rewrite.polynomial.log_sum_exp import without_log_sum_exp
 from algsimp.rewrite.polynomial.near_poles import rewritten_near_poles
 from algsimp.rewrite.polynomial.proposals.forms import PRODUCTS, Form, forms_of
 from algsimp.rewrite.polynomial.proposals.parts import Part, find_parts
@@ -26,13 +27,16 @@ _HOPED_SHARE_OF_PRODUCTS = 0.5
 
 
 def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
-    """At most one candidate: the program with every part that SymPy makes cheaper, and with its sums near
-    poles tidied. New divisors are added to `context.fixed`."""
-    tidied = rewritten_near_poles(outputs, context)
-    if found := _by_sympy(tidied.outputs if tidied else outputs, context):
-        yield tidied.then(found) if tidied else found
-    elif tidied:
-        yield tidied
+    """At most one candidate, from the steps that look at more than one chain. They run once in a search.
+
+    New divisors are added to `context.fixed`.
+    """
+    best = None
+    for step in (rewritten_near_poles, without_log_sum_exp, _by_sympy):
+        if found := step(best.outputs if best else outputs, context):
+            best = best.then(found) if best else found
+    if best:
+        yield best
 
 
 def _by_sympy(outputs: Sequence[Node], context: Context) -> Candidate | None:
