@@ -24,7 +24,7 @@ from algsimp.kernel.runtime.errstate import errors_are_trapped as errors_are_tra
 from algsimp.options import Options
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import RuleSet
-from algsimp.rewrite.tensor.plans import plan_key
+from algsimp.rewrite.tensor.plans import plan_key, stays_accurate
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -108,7 +108,7 @@ class Compiled:
             if len(self._plans) >= _SHAPES_KEPT:
                 self._plans.clear()
                 self._by_shapes.clear()
-            self._plans[sizes] = plan = plan_key(self.program, extents)
+            self._plans[sizes] = plan = self._plan(extents)
             self._has_plans = plan is not None
         plan, signs = self._plans.get(sizes), self._signs(values)
         known = {pattern for _, pattern in self._versions}
@@ -121,6 +121,17 @@ class Compiled:
             )
             self._versions[key] = Version(self.program, options, signs, _weakly(self._forget_fast_paths))
         return self._versions[key]
+
+    def _plan(self, extents: dict[str, int]) -> Hashable:
+        """An answer found for shorter axes may add too many terms in sequence at these."""
+        plan = plan_key(self.program, extents)
+        while plan is not None and not all(
+            stays_accurate(version.answer, extents)
+            for (key, _), version in self._versions.items()
+            if key == plan and version.answer
+        ):
+            plan = plan, "longer"
+        return plan
 
     def _signs(self, values: dict[str, Array]) -> guesses.Ranges:
         if self._signed is None:

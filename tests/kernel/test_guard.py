@@ -271,5 +271,5 @@ def test_a_singular_system_that_only_the_answer_solves():
 
 def test_a_new_product_is_accurate_on_an_array_that_runs_backward():
     specs, x = dict.fromkeys("xy", Spec(("n",), "f4")), np.full(100_000, 0.1, "f4")[::-1]
-    (result,) = guarded("vecdot(x, y)", "sum(x*y)", specs)(x, x)
+    (result,) = guarded("x @ y", "sum(x*y)", specs)(x, x)
     assert result == pytest.approx(1000, rel=1e-4)

@@ -1,4 +1,4 @@
-"""Estimates how long a call takes, its guard included. The weights were measured on float64 kernels."""
+"""Estimates how long a call takes, its guard included. The weights were measured under AVX2."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from algsimp.ir.node import Node, make, walk
 from algsimp.ir.program import Program
 from algsimp.kernel.schedule.stages import uses_divider
 
-_DIVIDER_WEIGHT = 2.6
-"""The cost of a division allows for other work that hides much of its time. Alone it takes this much more."""
+_DIVIDER_WEIGHT = {True: 2.6, False: 1.5}
+"""A division's cost allows for work that hides it. Alone it takes this much more; less in float32."""
 _FORM_WEIGHT = 2.6
 """The same for a transcendental function, beside additions that are fused with products."""
 _KNOWN_BOUNDS_WEIGHT = 0.88
@@ -28,7 +28,7 @@ def kernel_time(program: Program, guard: Guard | None, cost: Callable[[Node], fl
     divider, others = 0.0, _CHECK_WEIGHT * sum(cost(make("absolute", (node,))) for node in tested)
     for node in walk([*program.outputs, *tested]):
         if uses_divider(node):
-            divider += _DIVIDER_WEIGHT * cost(node)
+            divider += _DIVIDER_WEIGHT[node.dtype.itemsize == 8] * cost(node)
         elif node.operator.rounds and node.operator.kind == "elementwise":
             others += _FORM_WEIGHT * (_KNOWN_BOUNDS_WEIGHT if guard else 1) * cost(node)
         else:

@@ -47,6 +47,7 @@ TRUTHS = {
     "xlogy": lambda x, y: x * mp.log(y),
     "xlog1py": lambda x, y: x * mp.log1p(y),
     "entr": lambda x: -x * mp.log(x),
+    "rel_entr": lambda x, y: x * mp.log(x / y),
     "cosm1": lambda x: -2 * mp.sin(x / 2) ** 2,
 }
 LOOSE_IN_SCIPY = ("gammaln", "scipy_expm1", "cosm1")
@@ -195,8 +196,8 @@ def test_flags_tell_of_overflow_and_underflow_alone(op, dtype, target):
     assert not run.flags
     for flag, lost in (("overflow", np.isinf(want)), ("underflow", want == 0)):
         lost &= np.all([abs(z) > 1 for z in columns], axis=0)
-        if op in ("gamma", "gammaln", "entr"):  # their infinities on the left are no overflows
-            lost &= columns[0] > 0
+        if op in ("gamma", "gammaln", "entr", "rel_entr"):  # their infinities on the left are no overflows
+            lost &= np.all(np.greater(columns, 0), axis=0)
         for k in np.flatnonzero(lost):
             run(*[z[k : k + 1] for z in columns])
             assert flag in run.flags, [z[k] for z in columns]
