@@ -28,6 +28,13 @@ class State:
             self.buffer += k + 1
             yield self.buffer
 
+class Point:
+    unit = 0.5
+    def __init__(self, v, size):
+        self.v, self.size = v, size
+    def scaled(self):
+        return self.v * self.size * self.unit
+
 def helper(v, shift=1):
     return np.asarray(v, dtype=float) * K - shift
 
@@ -54,7 +61,8 @@ np.maximum(A, B * 0.5); A * K + W; A.sum() * B; A[0] * B; A / len(B); np.floor(A
 A * (s if s > 1 else -s); A * math.cos(s); A * max(s, 1.0); np.clip(A, 0, s); A * (1 / (s - 2.5))
 helper(A); decorated(A, shift=s); state.blend(A); state.twice - A; sum([A, B, C]); sum(v * 2 for v in (A, B))
 np.select([A > 1, B > 1], [A, B * 2], s); np.piecewise(A * 1.0, [A > 1], [lambda v: v * 2, 0.5])
-np.isclose(A, B) + C; np.zeros_like(A); np.ones(A.shape); np.full(6, s); A * np.float32(s); A + A.max()
+Point(A + 1, K).scaled(); np.isclose(A, B) + C
+ np.zeros_like(A); np.ones(A.shape); np.full(6, s); A * np.float32(s); A + A.max()
 np.concatenate([A[1:], B[:1]]); np.stack([A, B]).T[:, 1]; A * (type(B) is np.ndarray); A * (B is C)
 """
 VIEWS = """
@@ -80,7 +88,9 @@ np.copyto(A, B, where=C > 1); np.place(A, B > 1, np.extract(B > 1, C) * 2); np.p
 np.clip(A, 0, 2, out=A); A.flat[1] = s; overwrite(A); W[0] += 1; np.negative(W, out=W); state.buffer *= 0.5
 state.kept = A; state.kept = (A * 2, [B]); state.scale = s; LOG.append(A * 2); LOG.append({'sum': A.sum()})
 LAST = A + 1; K = K + 1; box.append(A - 1); box[0] = A * 3; box += [B.max()]; LOG.append(repr(A[0]))
-LOG.append(len(A)); LOG.insert(0, A * 1); box[-1] = (A + 1,); box.append(A / 2) or box.pop(0)
+LOG.append(len(A)); A[np.where(B > 1)] = C[np.where(B > 1)] * 2; A[B.nonzero()[0]] -= s
+A[np.where(B > 1)] = np.where(B > 1)[0] + 1; A[1:] = B[1:] * 2 + C[:-1]; A[::-1] = B * s + 1
+ LOG.insert(0, A * 1); box[-1] = (A + 1,); box.append(A / 2) or box.pop(0)
  warnings.warn('note'); A.shape = (6,)
 """
 BLOCKS = """
@@ -91,7 +101,8 @@ with np.errstate(all='raise'):
 FAILURES = "raise KeyError(A[0]); A[7]; A + B[:4]; A.nothing; 1 / (A - A); assert A.min() > 0.6; A.name = 'a'"
 RESULTS = """
 A; A, B; A + B; A * 2, B[1:]; {'a': A, 'b': [B, s]}; Pair(A * 1, None); A.sum(); float(A[0] * 2); A[B > 1]
-np.where(s > 1, s, 0.0) * A, np.where(s > 1, s, 0.0); A, A, B.T; box; np.array([A[0] * s, -B[1]])
+np.where(s > 1, s, 0.0) * A, np.where(s > 1, s, 0.0); A, A, B.T; np.nonzero(A > 1); Point(A, s).scaled()
+ box; np.array([A[0] * s, -B[1]])
 """
 
 
@@ -132,7 +143,7 @@ def functions(draw):
 CHANGES = _forms("""
 pass; pass; K += 0.5; W[2] = 7; W = W * 2; state.scale = 3; state.buffer[1] = 0; helper.__defaults__ = (5,)
 state.blend = lambda v: v * 3; State.twice = property(lambda self: self.buffer * 3)
-helper.__code__ = (lambda v, shift=0: v * 7.0).__code__; abs = np.square
+helper.__code__ = (lambda v, shift=0: v * 7.0).__code__; abs = np.square; Point.unit = 4
 """)
 """What a caller may do to the module between two calls."""
 ARGUMENTS = _forms("""

@@ -77,6 +77,13 @@ class Interpreted:
     def fast(self, *values):
         return NotImplemented
 
+    def into(self, target, *values):
+        result = self(*values)
+        if is_done := (target.shape, target.dtype) == (result.shape, result.dtype) and target.flags.writeable:
+            for place in np.ndindex(target.shape):  # as a kernel does, it reads what it has written
+                target[place] = self(*values)[place]
+        return is_done
+
     def __call__(self, *values):
         if not fits(self.program, values):
             return NotImplemented

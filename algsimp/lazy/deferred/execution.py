@@ -219,7 +219,9 @@ class Execution(Handler):
 
     def _store_slice(self, array: Any, key: Any, value: Any) -> None:
         if type(value) is LazyArray:
-            if value.tape is self.tape:
+            if value.tape is self.tape and value.term is not None:
+                if type(target := array[key]) is np.ndarray and self.pending.compute_into(target, value):
+                    return
                 self.pending.compute([value])
             value = self.tape.own(value)
         if self.pending.slots.exposed:

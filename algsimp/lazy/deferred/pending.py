@@ -19,7 +19,8 @@ from algsimp.lazy.deferred.segments import Segment, slot_of
 from algsimp.lazy.deferred.slots import Slots
 from algsimp.options import Options
 from algsimp.read.trace.arrays import LazyArray, follow, read_only
-from algsimp.read.trace.terms import Term
+from algsimp.read.trace.kinds import ARRAYS
+from algsimp.read.trace.terms import Term, selected
 
 _MEMO_KEPT = 20_000
 _SEGMENTS_KEPT = 256
@@ -97,10 +98,9 @@ class PendingArrays:
         slots.copy(at_risk & slots.exposed)
 
     def compute(self, wanted: list[LazyArray]) -> None:
-        """Until the call ends, a value may yet feed a comparison or `floor`, so it has NumPy's own bits."""
         if not (sources := _sources(wanted)):
             return
-        keeps_bits = not self.is_ending and self._history.options.mode == "safe"
+        keeps_bits = self._keeps_bits()
         segment = self._segment(sources, keeps_bits)
         pending = self.arrays()
         if len(pending) > len(sources) and not self.is_ending:  # so that none is computed twice
@@ -117,6 +117,24 @@ class PendingArrays:
         self._deliver(sources, iter(values))
         self._release(pending)
 
+    def compute_into(self, target: Any, array: LazyArray) -> bool:
+        """Writes an array straight into a real one, if it is the only one pending and that is safe."""
+        slots = self.slots
+        if len(self.arrays()) > 1 or array.mask or array.wrapper or array.term.inputs & slots.foreign:
+            return False
+        slots.keep_only(array.term.inputs)
+        for value in slots.values:
+            if type(value) in ARRAYS and np.may_share_memory(value, target):
+                return False
+        segment = self._segment({0: (array.term, [array])}, self._keeps_bits())
+        if is_done := segment.run_into(target, slots.values):
+            self.segments.append(segment)
+        return is_done
+
+    def _keeps_bits(self) -> bool:
+        """Until the call ends, a value may yet feed a comparison or `floor`, and so needs NumPy's bits."""
+        return not self.is_ending and self._history.options.mode == "safe"
+
     def _segment(self, sources: Sources, keeps_bits: bool) -> Segment:
         nodes, inputs = [], 0
         for term, arrays in sources.values():
@@ -130,16 +148,17 @@ class PendingArrays:
         return segment
 
     def _deliver(self, sources: Sources, values: Any) -> None:
+        taken: dict[int, Any] = {}
         for term, arrays in sources.values():
             value = next(values)
             if arrays[0].mask is not None:
-                value = value[next(values)]
+                value = selected(term, value, next(values))
             elif not term.inputs & self.slots.foreign:
                 value = _as_numpy_gives(term, value)
             for array in arrays:
                 view = value
                 if array.path:
-                    view = read_only(value) if array.is_lone_diagonal() else follow(array.path, value)
+                    view = read_only(value) if array.is_lone_diagonal() else follow(array.path, value, taken)
                 array.value = view if array.wrapper is None else array.wrapper.wrap(view)
                 array.term = array.memory = array.mask = None
 
@@ -150,12 +169,9 @@ class PendingArrays:
             return array.value
         roots = (term.node,) if mask is None else (term.node, mask.node)
         inputs = {node.name: slots[slot_of(node)] for node in walk(roots) if node.op == "input"}
-        value, *selected = interpret(Program({}, roots), inputs)
-        value = (
-            value[selected[0]]
-            if selected
-            else _as_numpy_gives(term, value.copy() if value.ndim else value[()])
-        )
+        value, *masks = interpret(Program({}, roots), inputs)
+        value = value.copy() if value.ndim else value[()]
+        value = selected(term, value, *masks) if masks else _as_numpy_gives(term, value)
         return value if array.wrapper is None else array.wrapper.wrap(value)
 
 

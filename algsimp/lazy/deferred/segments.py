@@ -55,6 +55,13 @@ class Segment:
                 outputs.insert(k, _value_at_hand(node, slots))
         return outputs, is_steady
 
+    def run_into(self, target: Any, slots: Sequence[Any]) -> bool:
+        """Writes its one output into an array, if it is compiled and the array fits."""
+        version, read = self.version, slots.__getitem__
+        if version is None or version.compiled is None or [*map(read, version.fixed_slots)] != version.fixed:
+            return False
+        return version.compiled.into(target, *map(read, version.slots))
+
     def _run_program(self, slots: Sequence[Any]) -> tuple[Sequence[Any], bool]:
         version, read, is_steady = self.version, slots.__getitem__, True
         if version is None or [*map(read, version.fixed_slots)] != version.fixed:

@@ -41,6 +41,8 @@ _ELEMENT_SHARE = 0.9
 _MOST_ASSUMPTIONS, _MOST_TESTING_PASSES = 12, 2
 """Enough to check a few inputs. A loop that tests for convergence is not unrolled."""
 _COMPARISONS = [operations.BINARY[symbol] for symbol in ("<", "<=", ">", ">=", "==", "!=")]
+_UNSEEN_METHODS = ("__bool__", "__del__", "__len__")
+"""Python runs these with no hook."""
 _MOST_ROWS = 256
 _SMALL_ARRAYS = 1 << 14
 """Below this many elements, a view is quicker taken by the script than by the program."""
@@ -101,6 +103,7 @@ class Attempt(Handler):
         self._scalars, self._is_small = Scalars(self.outside, specializes), largest < _SMALL_ARRAYS
         self._recorded = self._on_elements = self._repeats = self._calls = 0
         self._loops: dict[object, _Loop] = {}
+        self._created: dict[int, Any] = {}
         self._views: dict[str, LazyArray] = {}
         self._constants: dict[Hashable, Term] = {}
 
@@ -115,7 +118,8 @@ class Attempt(Handler):
         self.stop(f"it uses {describe(reason)}")
 
     def stores_attribute(self, owner: Any, name: str) -> None:
-        self.stop(f"it assigns to {name}")
+        if id(owner) not in self._created:
+            self.stop(f"it assigns to {name}")
 
     def reports(self) -> None:
         self.is_on_error_path = True
@@ -153,7 +157,29 @@ class Attempt(Handler):
             return super().scope(function, writes_cells)
         return self.outside.scope(function)
 
+    def create(self, kind: type, args: Args) -> Any:
+        if self.outside.register_of(kind) is None or any(hasattr(kind, name) for name in _UNSEEN_METHODS):
+            return None
+        instance: Any = object.__new__(kind)
+        return self._created.setdefault(id(instance), instance)
+
+    def _own_attribute(self, instance: Any, name: str) -> Any:
+        """An attribute of an object that the function made."""
+        member = kinds.class_attribute(type(instance), name)
+        if name in getattr(instance, "__dict__", ()) or type(member) is types.MemberDescriptorType:
+            return getattr(instance, name)
+        if member is None or hasattr(type(member), "__set__"):
+            self.stop(f"it reads the attribute {name}")
+        value = self.attribute(type(instance), name)
+        return (
+            types.MethodType(value, instance)
+            if isinstance(member, types.FunctionType | Transparent)
+            else value
+        )
+
     def attribute(self, owner: Any, name: str) -> Any:
+        if id(owner) in self._created:
+            return self._own_attribute(owner, name)
         register = self.outside.register_of(owner)
         is_fixed = kinds.is_data(owner) or type(owner) is np.ufunc or trees.is_named_tuple(type(owner))
         if (is_fixed or (register is None and owner is np)) and (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ from algsimp.lazy.formula.attempt import Attempt, NotAFormula
 from algsimp.lazy.formula.outside import MOST_VALUES, Known
 from algsimp.lazy.formula.script import Line, Script
 from algsimp.read.trace import kinds, operations, trees
-from algsimp.read.trace.arrays import LazyArray, follow, read_only
-from algsimp.read.trace.terms import Term
+from algsimp.read.trace.arrays import LazyArray, read_only
+from algsimp.read.trace.terms import Term, selected
 
 _MOST_IDLE_CHECKS = 12
 """Beyond this, a formula with nothing to fuse is sent to the plain function by its arguments alone."""
@@ -158,9 +159,8 @@ class _Linker:
             self._reads.add(known.register)
             return known.register
         if (mask := array.mask) is not None:
-            return (
-                f"{self._buffer(array, array.term, is_read=True)}[{self._buffer(mask, mask, is_read=True)}]"
-            )
+            parts = self._buffer(array, array.term, is_read=True), self._buffer(mask, mask, is_read=True)
+            return f"{constant(selected)}({constant(array.term)}, {', '.join(parts)})"
         if array.stands_alone() or array.memory is None:
             if (join := self._attempt.joins.get(array.term)) is not None:  # NumPy packs scalars quicker
                 return self._script.call(operations.ARRAY, *join, self._spell)
@@ -168,7 +168,15 @@ class _Linker:
         if array.is_lone_diagonal():
             return f"{constant(read_only)}({self._buffer(array, array.term)})"
         owner = self._buffer(array.memory, array.memory.term, is_read=array.memory.is_input)
-        return f"{constant(follow)}({constant(array.path)}, {owner})" if array.path else owner
+        for step in array.path:  # each is taken once, since a reshape may be a copy
+            if id(step) not in self._spelled:
+                self._spelled[id(step)] = register = self._script.register()
+                view = self._script.call(
+                    step.operation, (array, *step.args), step.keywords, functools.partial(_named, owner)
+                )
+                self._after.append(f"{register} = {view}")
+            owner = self._spelled[id(step)]
+        return owner
 
     def _buffer(self, key: object, term: Term, is_read: bool = False) -> str:
         """With `is_read`, an input serves as it is. Otherwise the program copies it."""
@@ -190,3 +198,7 @@ def _array_test(script: Script, known: Known, is_exact: bool) -> str:
     if is_exact and array.ndim > 1:
         tests.append(f"{name}.strides == {array.strides}")
     return " and ".join(tests)
+
+
+def _named(register: str, array: LazyArray) -> str:
+    return register

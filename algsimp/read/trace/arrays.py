@@ -132,10 +132,15 @@ class LazyArray:
     __deepcopy__ = __copy__
 
 
-def follow(path: Sequence[ViewStep], array: Any) -> Any:
-    """The view of a real array that `path` describes."""
-    for operation, args, keywords in path:
-        array = operation.function(array, *args, **keywords)
+def follow(path: Sequence[ViewStep], array: Any, taken: dict[int, Any]) -> Any:
+    """The view of a real array that `path` describes.
+
+    `taken` holds the results of steps by their `id`. None is taken twice, since a reshape may be a copy.
+    """
+    for step in path:
+        if id(step) not in taken:
+            taken[id(step)] = step.operation.function(array, *step.args, **step.keywords)
+        array = taken[id(step)]
     return array
 
 

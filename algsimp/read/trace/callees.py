@@ -170,7 +170,7 @@ def _for_built_in_method(tape: Tape, method: Any, args: Args) -> Function | None
             tape.handler.stores_item(owner, len(owner))
     elif kind in (list, dict, set) and name not in _READING_METHODS:
         tape.handler.stores_item(owner)
-    return method
+    return method  # type: ignore[no-any-return]
 
 
 def _for_object(tape: Tape, callee: Any, args: Args) -> Function | None:
@@ -194,17 +194,16 @@ def _for_object(tape: Tape, callee: Any, args: Args) -> Function | None:
 
 
 def _for_class(tape: Tape, kind: type, args: Args) -> Function | None:
-    """For a class that only stores what it is given, so that arrays stay lazy on their way to the caller."""
+    """For a class whose instances are made by an `__init__` in Python alone, which can then be followed."""
     initialize = kinds.class_attribute(kind, "__init__")
     is_simple = (
         type(initialize) is types.FunctionType and kinds.class_attribute(kind, "__new__") is object.__new__
     )
-    if not is_simple or not any(type(x) is LazyArray for x in args) or not tape.handler.has_values:
+    if not is_simple or (instance := tape.handler.create(kind, args)) is None:
         return None
 
     def create(*args: Any, **keywords: Any) -> Any:
-        instance: Any = object.__new__(kind)
-        call(initialize, instance, *args, **keywords)
+        call(tape.handler.class_member(kind, "__init__", initialize), instance, *args, **keywords)
         return instance
 
     return create

@@ -117,6 +117,10 @@ class Handler:
         """What to call in place of a function behind `functools.cache`. None to treat it as unknown."""
         return None
 
+    def create(self, kind: type, args: Args) -> Any:
+        """A new instance whose `__init__` is to be followed. None to treat the call as unknown."""
+        return object.__new__(kind) if LazyArray in map(type, args) else None
+
     def class_member(self, kind: type, name: str, member: Any) -> Any:
         """What stands for `member`, a property or a special method that is about to be called."""
         return member

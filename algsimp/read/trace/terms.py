@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from algsimp.ir import shapes
+from algsimp.ir import build, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node
@@ -43,6 +43,19 @@ class Term:
             return self.kind(self.integer or 0)
         shape = [dim if isinstance(dim, int) else shapes.nominal_size((dim,)) for dim in self.node.shape]
         return np.broadcast_to(np.zeros((), self.node.dtype), shape)
+
+
+class Positions(Term):
+    """One of the arrays that `np.nonzero` gives for a mask. Its node has only the right dtype."""
+
+    def __init__(self, mask: Term, axis: int) -> None:
+        super().__init__(build.cast(mask.node, np.dtype(np.intp)), np.ndarray, mask.inputs, (0,))
+        self.axis = axis
+
+
+def selected(term: Term, values: Any, mask: Any) -> Any:
+    """The real value of `term[mask]`, from those of its node and of the mask."""
+    return mask.nonzero()[term.axis] if isinstance(term, Positions) else values[mask]
 
 
 def symbolic_term(value: Node | Weak, inputs: int = 0) -> Term:

@@ -17,7 +17,7 @@ from algsimp.read.trace.arrays import LazyArray, current
 from algsimp.read.trace.handler import Args, Handler, Keywords
 from algsimp.read.trace.kinds import ARRAYS, NUMPY_SCALARS
 from algsimp.read.trace.operations import BINARY, GETITEM, IN_PLACE, SETITEM, Operation, operation_of
-from algsimp.read.trace.terms import Layout, Term
+from algsimp.read.trace.terms import Layout, Positions, Term
 
 
 class Recorder(Protocol):
@@ -69,16 +69,18 @@ def record(tape: Recorder, operation: Operation, args: Args, keywords: Keywords)
         if not isinstance(args[0], np.ndarray):
             return tape.apply(_ARITHMETIC[operation], args, {})
         return _update(tape, args[0], _ARITHMETIC[operation], args, {})
+    if operation.name in ("nonzero", "where") and len(args) == 1 and not keywords:
+        return _positions(tape, args[0])
     if operation.is_elementwise:
         if operation.arity and len(args) == operation.arity + 1 and not operation.is_python:
             args, keywords = args[:-1], {**keywords, "out": args[-1]}
         if keywords and (out := keywords.get("out")) is not None:
             rest = {name: value for name, value in keywords.items() if name != "out"}
             return _update(tape, out[0] if type(out) is tuple else out, operation, args, rest)
-    elif operation is GETITEM and _mask_in(args[1]) is not None:
-        return _select(tape, *_narrowed(tape, *args))
+    elif operation is GETITEM and _mask_in(key := _as_mask(tape, args[1])) is not None:
+        return _select(tape, *_narrowed(tape, args[0], key))
     elif operation is SETITEM:
-        return _assign(tape, *args)
+        return _assign(tape, args[0], _as_mask(tape, args[1]), args[2])
     elif operation.function is np.extract and len(args) == 2:
         return _select(tape, args[1], args[0])
     elif operation.function in (np.place, np.putmask) and len(args) == 3 and _shape(args[0]):
@@ -117,7 +119,7 @@ def common_mask(operation: Operation, args: Args, keywords: Keywords) -> Term | 
 def _fits_mask(value: Any, mask: Term) -> bool:
     """Whether it is one number, or was read through `mask`."""
     if type(value) is LazyArray and value.mask is not None:
-        return value.mask.node is mask.node
+        return value.mask.node is mask.node and type(value.term) is not Positions
     return type(value) not in (list, tuple, range) and _shape(value) in ((), (1,))
 
 
@@ -142,6 +144,24 @@ def _mask_in(key: Any) -> Any:
     if type(first) is LazyArray:
         return first if first.term.node.dtype == BOOL and first.term.node.shape else None
     return first if type(first) is np.ndarray and first.dtype == BOOL and first.ndim else None
+
+
+def _positions(tape: Recorder, mask: Any) -> tuple[LazyArray, ...]:
+    term = _mask_term(tape, mask, mask)
+    arrays = tuple([tape.new(Positions(term, axis)) for axis in range(operands.rank(term.node))])
+    for array in arrays:
+        array.mask = term
+    return arrays
+
+
+def _as_mask(tape: Recorder, key: Any) -> Any:
+    """An index, but the mask in place of all its positions."""
+    parts = key if type(key) is tuple else (key,)
+    if not parts or not all(type(x) is LazyArray and type(x.term) is Positions for x in parts):
+        return key
+    mask = parts[0].mask
+    are_all = [x.term.axis for x in parts if x.mask is mask] == [*range(len(mask.node.shape))]
+    return tape.new(mask) if are_all and len(parts) == len(mask.node.shape) else key
 
 
 def _narrowed(tape: Recorder, array: Any, key: Any) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ import pytest
 import scipy.ndimage
 
 from algsimp import jit
+from algsimp.calls.compiled import Compiled
 from tests.lazy.support import LARGE, assert_same, check, draw, native_calls
 
 pytestmark = pytest.mark.usefixtures("no_trial")
@@ -178,15 +179,18 @@ def test_a_long_loop_reuses_one_body(counts):
     assert counts["compiled"] <= 6 and 20 < kernels < 100
 
 
-def test_a_stencil_is_one_kernel_a_step():
+def test_a_stencil_is_one_kernel_a_step(monkeypatch):
     def steps(a, b):
         for _ in range(50):
             b[1:-1, 1:-1] = 0.25 * (a[1:-1, :-2] + a[1:-1, 2:] + a[2:, 1:-1] + a[:-2, 1:-1])
             a, b = b, a
         return a
 
-    jitted = check(steps, (draw((90, 90)), draw((90, 90))), mode="exact")
-    assert native_calls(jitted, draw((90, 90)), draw((90, 90)))[1] == 50
+    jitted = check(steps, (draw((90, 90)), draw((90, 90))), fused=False, mode="exact")
+    into, written = Compiled.into, []
+    monkeypatch.setattr(Compiled, "into", lambda *args: written.append(into(*args)) or written[-1])
+    jitted(draw((90, 90)), draw((90, 90)))
+    assert written == [True] * 50
 
 
 def adds_in_place(x):
@@ -210,3 +214,15 @@ def test_deep_recursion_is_not_one_program(counts):
         return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
     check(lambda x, n: wave(x) * fibonacci(n), (draw(), 16))
+
+
+def test_a_view_of_a_reshape_that_copies_shares_that_copy():
+    def function(x, updates):
+        flat = (x * 2).reshape(4, -1).T.ravel()
+        rows = flat.reshape(2, -1)
+        if updates:
+            rows[0] = 0
+        return flat, rows
+
+    for updates in (False, True):
+        assert np.shares_memory(*check(function, (draw(), updates), fused=False)(draw(), updates))

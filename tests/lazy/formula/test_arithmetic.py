@@ -36,6 +36,20 @@ def tolerant(x):
     return y if isinstance(y, np.ndarray) and not np.isscalar(y) else None
 
 
+def by_positions(x):
+    y, places = np.array(x, dtype=float), np.where(x > 1)
+    y[places] = y[places] / np.sqrt(x[places])
+    return y
+
+
+class Ellipse:
+    def __init__(self, a, b):
+        self.flattening = (a - b) / a
+
+    def radius(self, angle):
+        return 1 - self.flattening * np.sin(angle) ** 2
+
+
 def horner(x):
     y = 0
     for k, c in enumerate([1.0, 2.0, 3.0]):
@@ -46,7 +60,8 @@ def horner(x):
 @pytest.mark.parametrize(
     "function",
     [
-        masked, in_place, tolerant, horner,
+        masked, in_place, tolerant, horner, by_positions,
+        lambda x: Ellipse(3.0, x.max()).radius(x),
         lambda x: np.select([x < 1, x < 2], [x * 2, np.sqrt(x)], 5.0),
         lambda x: np.piecewise(x, [x < 1, x > 2], [lambda v: v * v, np.exp, 2.0]),
         lambda x: np.where(np.isclose(x, 1.5, atol=0.3), 0, x),
