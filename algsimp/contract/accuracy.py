@@ -156,7 +156,9 @@ class AccuracyCheck:
         """The points outside `conditions` at which `written` is a number only by an accident of rounding."""
         if written.dtype.kind not in "fc":
             return np.zeros(1, bool)
-        outside = functools.reduce(np.logical_or, [~self._reference.value(x) for x in conditions], np.False_)
+        outside = functools.reduce(
+            np.logical_or, [~self._reference.value(x) for x in conditions], np.zeros(1, bool)
+        )
         return np.asarray(outside & np.isnan(np.atleast_2d(self._reference.nudged[written])[1:]).all(0))
 
     def turns_non_finite(self, written: Node, candidate: Node) -> bool:

@@ -232,7 +232,7 @@ class Miniature:
         assert axes is not None
         numbers: dict[int | None, int] = {}
         arguments: list[object] = []
-        lengths = {}
+        lengths: dict[int | None, shapes.Dim] = {}
         for labels, x, arg in zip(axes.sources, operands, node.args, strict=True):
             lengths.update(zip(labels, arg.shape, strict=True))
             long = [k for k, label in enumerate(labels) if label is not None]

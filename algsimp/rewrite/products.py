@@ -1,6 +1,6 @@
 """How long NumPy takes for contractions and linear solves, in nanoseconds on one core.
 
-The rates are for float64 and OpenBLAS. `python -m bench.tensors --prices` holds them against measured times.
+The rates are for float64 and OpenBLAS. `python -m bench.tensors` holds them against measured times.
 """
 
 from __future__ import annotations

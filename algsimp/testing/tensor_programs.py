@@ -93,7 +93,7 @@ class _Writer:
 
     def _matmul(self, shape: Shape, depth: int) -> str | None:
         inner, batch = (self._extent(),), shape[:-2]
-        choices = [((*shape, *inner), inner)]
+        choices: list[tuple[Shape, Shape]] = [((*shape, *inner), inner)]
         if shape:
             choices += [(inner, (*shape[:-1], *inner, shape[-1]))]
         if len(shape) > 1:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
@@ -40,8 +40,10 @@ def _einsum_shape(*operands: Shape, subscripts: str, optimize: bool | str = Fals
     return tuple(extents[letter] for letter in result)
 
 
-def _einsum(*operands: ArrayLike, subscripts: str, optimize: Any = False) -> NDArray[Any]:
-    return np.einsum(subscripts, *operands, optimize=optimize)  # type: ignore[no-any-return, call-overload, unused-ignore]
+def _einsum(
+    *operands: NDArray[Any], subscripts: str, optimize: Literal["greedy", "optimal"] | bool = False
+) -> object:
+    return np.einsum(subscripts, *operands, optimize=optimize)
 
 
 def _diagonal_shape(operand: Shape, **axes: int) -> Shape:

@@ -51,7 +51,7 @@ def without_joins(clock: Clock, node: Node, whole: Container[Node]) -> Node:
 
 def _cone(roots: Sequence[Node], whole: Container[Node]) -> list[Node]:
     """The elementwise nodes and concatenations that only the roots' reader needs."""
-    cone, seen = [], list(dict.fromkeys(roots))
+    cone, seen = list[Node](), list(dict.fromkeys(roots))
     for node in seen:  # grows as it goes
         is_open = node not in whole and len(cone) < _LARGEST_CONE and node.op != "keep"
         if is_open and node.op == "concatenate":

@@ -193,7 +193,7 @@ class Pusher:
         if node.op == "einsum":
             product = linalg.einsum(
                 [own.node for own in arrays],
-                [own.labels for own in arrays],
+                [own.axes for own in arrays],
                 kept,
                 node.attr("optimize", False),
             )

@@ -1,0 +1,94 @@
+"""Slices, joins, extrema and inverses move to where they cost least."""
+
+import numpy as np
+import pytest
+
+import algsimp
+from tests.rewrite.tensor.support import (
+    POSITIVE,
+    assert_as_cheap,
+    draw,
+    named_in,
+    operators,
+    simplified,
+    specs,
+)
+
+SHAPES = {"A": (150, 150), "B": (150, 150), "x": (150,), "u": (9000,), "v": (7000,), "w": (300,)}
+
+
+def used(text):
+    return named_in(text, SHAPES)
+
+
+@pytest.mark.parametrize(
+    ("text", "goal"),
+    [
+        ("(sin(A @ B) @ A)[3]", "sin(A[3] @ B) @ A"),
+        ("cos(A + x).T[::-10, 2]", "cos(A[2, ::-10] + x[::-10])"),
+        (
+            "E = exp(A)\n(E/sum(E, axis=1, keepdims=True))[:2]",
+            "E = exp(A[:2])\nE/sum(E, axis=1, keepdims=True)",
+        ),
+        ("diag(cos(x[:, None] - A))", "cos(x - diag(A))"),
+        ("concatenate([sin(u), cos(v)])[8995:9005]", "concatenate([sin(u[8995:]), cos(v[:5])])"),
+        ("solve(A, B)[:, 4]", "solve(A, B[:, 4])"),
+        ("max(concatenate([u, v]))", "maximum(max(u), max(v))"),
+        ("mean(concatenate([u, v]))", "(sum(u) + sum(v))/16000"),
+        ("hstack([A, B]) @ w", "A @ w[:150] + B @ w[150:]"),
+        ("sum(stack([A, B]), axis=0)", "A + B"),
+        ("concatenate([u[10:20], u[20:5000]]) + 1", "u[10:5000] + 1"),
+        ("sin(A[1:]) + sin(A[:-1])", "t = sin(A)\nt[1:] + t[:-1]"),
+        ("cos(u[2:-9] - u[1:-10])*cos(u[1:-10] - u[:-11])", "t = cos(u[1:-9] - u[:-10])\nt[1:]*t[:-1]"),
+        ("max(3 - arctan(A), axis=0)", "3 - arctan(min(A, axis=0))"),
+        ("min(1/log1p(u))", "1/log1p(max(u))"),
+        (
+            "(eye(150, k=1) - eye(150, k=-1)) @ A",
+            "z = zeros((1, 150))\nvstack([A[1:], z]) - vstack([z, A[:-1]])",
+        ),
+        ("inv(diag(x)) @ A", "A/x[:, None]"),
+    ],
+)
+def test_reaches_the_cheaper_form(text, goal):
+    assert_as_cheap(text, goal, POSITIVE, **used(text))
+
+
+def test_a_value_that_is_needed_whole_is_computed_once():
+    assert operators(simplified("t = sin(A)\nt, t[0]", **used("A"))).count("sin") == 1
+
+
+def test_what_feeds_a_step_keeps_its_product():
+    result = simplified("floor(A @ B)[0]", **used("A, B"))
+    assert [node.shape for node in result.program.nodes() if node.op == "matmul"] == [(150, 150)]
+
+
+def test_an_extremum_does_not_hide_a_nan():
+    u = np.linspace(-1, 1, 9000)
+    with np.errstate(invalid="ignore"):
+        for text in ("max(log(u))", "min(arccos(2*u))", "min(sqrt(u))"):
+            assert np.isnan(algsimp.simplify(text, used("u"))(u)), text
+
+
+@pytest.mark.parametrize(
+    "text", ["inv(A) @ x", "x @ inv(A)", "B @ inv(A)", "inv(A).T @ B", "t = inv(A)\nt, t @ x"]
+)
+def test_products_with_an_inverse_become_solves(text):
+    assert "solve" in operators(simplified(text, **used(text)))
+    assert "solve" not in operators(algsimp.simplify(text, used(text), rules="default,-solve_systems"))
+
+
+@pytest.mark.parametrize("text", ["inv(A) @ x", "inv(diag(x)) @ A"])
+def test_a_singular_matrix_still_raises(text):
+    arrays = {name: 0 * x for name, x in draw(specs(used(text))).items()}
+    with pytest.raises(np.linalg.LinAlgError):
+        algsimp.simplify(text, used(text))(**arrays)
+
+
+def test_exponentials_separate_only_where_no_factor_can_overflow():
+    def is_separated(text, bounds=None):
+        result = simplified(text, bounds, x=(150,), w=(300,))
+        return all(len(node.shape) < 2 or 1 in node.shape for node in result.program.nodes())
+
+    assert is_separated("sum(exp(-(x[:, None]**2 + w**2)/3))")
+    assert is_separated("sum(exp(x[:, None] + w))", (-9, 9))
+    assert not is_separated("sum(exp(x[:, None] + w))")
