@@ -1,4 +1,4 @@
-"""Times tensor programs beside NumPy, opt_einsum, JAX and torch.compile, and checks the prices against them."""
+"""Times tensor programs beside NumPy, opt_einsum, JAX and torch.compile, and checks their prices."""
 
 from __future__ import annotations
 

@@ -46,6 +46,7 @@ def used(text):
             "(eye(150, k=1) - eye(150, k=-1)) @ A",
             "z = zeros((1, 150))\nvstack([A[1:], z]) - vstack([z, A[:-1]])",
         ),
+        ("x @ ((diag(x[1:], 1) - 2*eye(150))/3)", "(concatenate([zeros(1), x[1:]*x[:-1]]) - 2*x)/3"),
         ("inv(diag(x)) @ A", "A/x[:, None]"),
     ],
 )
@@ -80,7 +81,7 @@ def test_products_with_an_inverse_become_solves(text):
 @pytest.mark.parametrize("text", ["inv(A) @ x", "inv(diag(x)) @ A"])
 def test_a_singular_matrix_still_raises(text):
     arrays = {name: 0 * x for name, x in draw(specs(used(text))).items()}
-    with pytest.raises(np.linalg.LinAlgError):
+    with pytest.raises(algsimp.AlgsimpError, match="Singular"):
         algsimp.simplify(text, used(text))(**arrays)
 
 

@@ -45,11 +45,6 @@ def is_view(node: Node) -> bool:
     return node.operator.view and node.op != "keep"
 
 
-def is_band(node: Node) -> bool:
-    """Whether it is a block of a diagonal matrix, such as `eye(n, k=1)`."""
-    return node.op == "getitem" and node.args[0].op == "diag"
-
-
 def can_lower(node: Node) -> bool:
     if not node.args or node.dtype.kind not in "iufc" or not shapes.has_rank(node.shape):
         return False
@@ -207,7 +202,7 @@ def _leaf(node: Node) -> Form:
             factors = () if (diagonal == 1).all() else (Factor(constant(diagonal), ((0,),)),)
             term = Term(factors, ((0,), (0,)), term.indices[:1], has_zeros=True)
             return Form((term,), frozenset(), depth=1, is_product=True)
-    return Form((term,), frozenset([node]), is_product=is_band(node))
+    return Form((term,), frozenset([node]))
 
 
 def _merged(node: Node, terms: tuple[Term, ...], operands: Sequence[Form], *, is_product: bool) -> Form:

@@ -10,7 +10,7 @@ from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS, can_cancel
 from algsimp.contract.summation import is_summation
 from algsimp.ir.node import Node, count_uses
-from algsimp.rewrite.tensor.index.lower import can_lower, is_band, is_view
+from algsimp.rewrite.tensor.index.lower import can_lower, is_view
 from algsimp.rewrite.tensor.timing import Clock
 
 _SMALL_PROGRAM = 12
@@ -40,7 +40,7 @@ def regions(
     """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
     lowerable = _lowerable(order, frozen, facts)
     is_small = sum(not is_view(node) for node in lowerable) <= _SMALL_PROGRAM * rounds
-    structured = set(filter(is_band, order))  # more than elementwise work on arrays of one shape
+    structured: set[Node] = set()  # more than elementwise work on arrays of one shape
     bulky: set[Node] = set()  # much larger than what it is computed from
     shared = {node for node, count in count_uses(order, outputs).items() if count > 1}
     for node in reversed(lowerable):
@@ -96,7 +96,6 @@ def regions(
 def _lowerable(order: Sequence[Node], frozen: Container[Node], facts: FactTable) -> list[Node]:
     """The nodes that have an index form, but for differences that clause 2 keeps closed."""
     products = {node for node in order if node.op == "constant" and len(node.shape) == 2}  # may be diagonal
-    products.update(filter(is_band, order))
     lowerable = []
     for node in order:
         if node in frozen or not can_lower(node):

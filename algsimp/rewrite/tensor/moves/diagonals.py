@@ -6,9 +6,16 @@ from collections.abc import Container
 
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.indices import FULL, signature
+from algsimp.analysis.sums import SUMS
 from algsimp.ir import build, shapes
-from algsimp.ir.node import Node, constant, make
+from algsimp.ir.node import Node, constant, make, substitute, walk
 from algsimp.rewrite.labelled import as_range, as_slice, indexed
+
+_MOST_PARTS = 32
+"""Nodes in a banded matrix. Each band takes a pass over the other operand."""
+
+_Window = tuple[Node, range, range]
+"""The vector of a diagonal matrix, and the rows and columns that are taken of that matrix."""
 
 
 class Diagonals:
@@ -33,35 +40,66 @@ class Diagonals:
         return make("divide", (values, vector if len(values.shape) == 1 else indexed(vector, (FULL, None))))
 
     def shifted(self, node: Node, whole: Container[Node]) -> Node:
-        """A product with `eye(n, k=1)` or `diag(v, 1)` moves the other operand along an axis."""
-        if node.op != "matmul" or signature(node) is None or not shapes.is_concrete(node.shape):
+        """A product with a banded matrix, such as `eye(n, k=1) - eye(n)`, adds up shifted copies."""
+        if (
+            node.op != "matmul"
+            or signature(node) is None
+            or not all(shapes.is_concrete(x.shape) for x in node.args)
+        ):
             return node
         for side in (0, 1):
-            window, other = _window(node.args[side]), node.args[1 - side]
-            if window is None or not shapes.is_concrete(other.shape):
+            matrix, other = node.args[side], node.args[1 - side]
+            if not (bands := _bands(matrix)):
                 continue
             if node.dtype.kind in "fc" and not self._facts[other].finite:  # some of it only met zeros
                 if not self._may_assume:
                     return node
                 self.conditions.append(build.apply("isfinite", other))
-            vector, rows, columns = window
             axis = -min(2, len(other.shape)) if side == 0 else -1
-            return _moved(vector, *((rows, columns) if side == 0 else (columns, rows)), other, axis)
+            copies = {
+                band: _moved(vector, *((rows, columns) if side == 0 else (columns, rows)), other, axis)
+                for band, (vector, rows, columns) in bands.items()
+            }
+            scalars = {x: x for x in walk([matrix], stop=copies) if not x.shape}
+            return substitute([matrix], copies | scalars)[0]
         return node
 
 
-def _window(node: Node) -> tuple[Node, range, range] | None:
-    """The vector, the rows and the columns, if the node is a block of a diagonal matrix that meets it."""
+def _bands(matrix: Node) -> dict[Node, _Window]:
+    """The bands that it is a linear combination of, if it is one."""
+    bands, parts = dict[Node, _Window](), [matrix]
+    for node in parts:  # grows as it goes
+        arrays = [arg for arg in node.args if arg.shape]
+        scales = (
+            len(arrays) == 1
+            and node.operator.kind == "elementwise"
+            and node.op not in SUMS
+            and node.args.index(arrays[0]) in node.operator.linear_in
+            and node.args[0].dtype == node.dtype
+        )
+        if node.shape != matrix.shape or len(parts) > _MOST_PARTS:
+            return {}
+        if window := _window(node):
+            bands[node] = window
+        elif scales or (node.op in SUMS and len(arrays) == 2):
+            parts += [arg for arg in arrays if arg not in parts]
+        else:
+            return {}
+    return bands if any(band.op != "diag" for band in bands) else {}
+
+
+def _window(node: Node) -> _Window | None:
+    """If the node is a diagonal matrix, or a block of one that meets the diagonal."""
     is_transposed = node.op == "transpose"
     block = node.args[0] if is_transposed else node
-    if block.op != "getitem" or block.args[0].op != "diag" or len(index := block.attr("index")) != 2:
+    matrix, index = (block.args[0], block.attr("index")) if block.op == "getitem" else (block, (FULL, FULL))
+    if matrix.op != "diag" or len(index) != 2 or not all(isinstance(entry, tuple) for entry in index):
         return None
-    vector = block.args[0].args[0]
-    if not isinstance(length := vector.shape[0], int) or not all(isinstance(k, tuple) for k in index):
+    if not isinstance(length := matrix.shape[0], int):
         return None
     rows, columns = (as_range(entry, length) for entry in index[:: -1 if is_transposed else 1])
     meets = max(rows.start, columns.start) < min(rows.stop, columns.stop)
-    return (vector, rows, columns) if rows.step == columns.step == 1 and meets else None
+    return (matrix.args[0], rows, columns) if rows.step == columns.step == 1 and meets else None
 
 
 def _moved(vector: Node, kept: range, summed: range, x: Node, axis: int) -> Node:
