@@ -85,13 +85,18 @@ def test_only_a_continuous_function_lets_its_operand_be_rounded_differently():
         ("cov(x)", (3, 10**9), (3, 3)),
         ("median(x)", None, ()),
         ("pad(x, 2)", (5,), (9,)),
+        ("pad(x, 2)", (400_000,), (400_004,)),
+        ("convolve(x, x[:31], mode='same')", (400_000,), (400_000,)),
+        ("split(x, [50])[0]", (400_000,), (50,)),
+        ("x[[100, 5000]]", (400_000,), (2,)),
+        ("partition(x, 1000)", (400_000,), (400_000,)),
     ],
 )
 def test_shapes_follow_the_operands(text, shape, want):
     assert read_text(text, {"x": Spec(shape)}).outputs[0].shape == want
 
 
-@pytest.mark.parametrize("text", ["pad(x, 2)", "svd(x)[1]", "cumsum(x)"])
+@pytest.mark.parametrize("text", ["pad(x, 2)", "svd(x)[1]", "cumsum(x)", "split(x, [50])[0]"])
 def test_an_extent_that_follows_no_operand_is_left_open(text):
     extent = read_text(text, {"x": ("N", 3)}).outputs[0].shape[0]
     assert isinstance(extent, str) and extent != "N"
@@ -123,6 +128,7 @@ def test_a_function_with_effects_is_unknown(name):
         ("jv(0, x, x)", "takes 2 operands"),
         ("jv(0, x, where=x > 0)", "cannot take where="),
         ("eigvals(A)", "depends on the values"),
+        ("delete(x, i)", "depends on the values"),
         ("x[x > 0]", "where"),
         ("A[i, i]", "one axis at a time"),
         ("x[x]", "integers"),
