@@ -43,6 +43,7 @@ class _Lines:
     def __init__(self, handler: Handler) -> None:
         self._lines: dict[tuple[str, int], _Line] = {}
         self._record, self._run = handler.record, handler.run
+        vars(handler).update(does=lambda *_: False)
         self._has_values = handler.has_values
         self._convert, self._expose = handler.convert, handler.expose
         vars(handler).update(record=self.record, run=self.run, convert=self.convert, expose=self.expose)

@@ -92,7 +92,8 @@ class Trial:
             self._weigh(execution, seconds)
 
     def _weigh(self, execution: Execution, seconds: float) -> None:
-        most_saved = sum(segment.work for segment in execution.pending.segments) * _SECONDS_PER_ADDITION
+        work = execution.stored_work + sum(segment.work for segment in execution.pending.segments)
+        most_saved = work * _SECONDS_PER_ADDITION
         spent = (
             execution.recorded * _SECONDS_PER_OPERATION
             + len(execution.pending.segments) * _SECONDS_PER_SEGMENT

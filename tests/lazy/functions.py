@@ -88,6 +88,8 @@ np.copyto(A, B, where=C > 1); np.place(A, B > 1, np.extract(B > 1, C) * 2); np.p
 np.clip(A, 0, 2, out=A); A.flat[1] = s; overwrite(A); W[0] += 1; np.negative(W, out=W); state.buffer *= 0.5
 state.kept = A; state.kept = (A * 2, [B]); state.scale = s; LOG.append(A * 2); LOG.append({'sum': A.sum()})
 LAST = A + 1; K = K + 1; box.append(A - 1); box[0] = A * 3; box += [B.max()]; LOG.append(repr(A[0]))
+A[1:] = A[:-1] * s + B[1:] / 2; A[n:] += B[n:] * C[n:] - K; A -= B * s + W * n; A[:] = -B * s + n
+state.buffer[::2] = (A[1::2] + state.scale) * 2; box[0] = A * s + B; A[B > 1] = s * 2 + n
 LOG.append(len(A)); A[np.where(B > 1)] = C[np.where(B > 1)] * 2; A[B.nonzero()[0]] -= s
 A[np.where(B > 1)] = np.where(B > 1)[0] + 1; A[1:] = B[1:] * 2 + C[:-1]; A[::-1] = B * s + 1
  LOG.insert(0, A * 1); box[-1] = (A + 1,); box.append(A / 2) or box.pop(0)
@@ -95,8 +97,8 @@ A[np.where(B > 1)] = np.where(B > 1)[0] + 1; A[1:] = B[1:] * 2 + C[:-1]; A[::-1]
 """
 BLOCKS = """
 if A.sum() > 8:; if (A > 2.5).any():; if s > 1:; if n:; if isinstance(A, np.ndarray):; for _ in range(n):
-for _ in range(2):; for A in state:; for _ in A[:2]:; with np.errstate(invalid='ignore'):; try:
-with np.errstate(all='raise'):
+for _ in range(2):; for n in range(3):; for _ in range(3):; for A in state:; for _ in A[:2]:
+with np.errstate(invalid='ignore'):; try:; with np.errstate(all='raise'):
 """
 FAILURES = "raise KeyError(A[0]); A[7]; A + B[:4]; A.nothing; 1 / (A - A); assert A.min() > 0.6; A.name = 'a'"
 RESULTS = """

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from algsimp import jit
 from algsimp.calls.compiled import fits
-from algsimp.lazy.deferred import escapes, segments
+from algsimp.lazy.deferred import escapes, segments, stores
 from algsimp.lazy.formula import link
 from algsimp.read.trace import trees
 from tests.lazy.functions import ARGUMENTS, CHANGES, MODULE, Pair, functions
@@ -95,6 +95,7 @@ class Interpreted:
 def test_the_tape_keeps_the_law(monkeypatch, count=250):
     for module in (link, segments):
         monkeypatch.setattr(module, "compiled_for_shapes", Interpreted)
+    monkeypatch.setattr(stores, "_RUNS_BEFORE_TRACING", 0)
     monkeypatch.delattr(escapes, "replace_everywhere")  # no lazy array may be lost track of
 
     @examples(count)

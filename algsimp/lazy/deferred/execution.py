@@ -20,8 +20,10 @@ from algsimp.kernel.runtime.abi import ERROR_STATE
 from algsimp.lazy import libraries, plans
 from algsimp.lazy.deferred import escapes
 from algsimp.lazy.deferred.pending import History, PendingArrays
+from algsimp.lazy.deferred.stores import Store
 from algsimp.read.trace import kinds, trees
 from algsimp.read.trace.arrays import LazyArray, current
+from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.foreign import Unwrapped
 from algsimp.read.trace.handler import Args, Handler, Keywords, Transparent, package_of
@@ -52,10 +54,13 @@ class Execution(Handler):
         super().__init__(function)
         history.forget_if_full()
         self.memo, self._options = history.memo, history.options
+        self._stores = history.stores
         self.shortcuts = history.memo
         """The results of elementwise operations that have passed every check once."""
         self.smallest = self.smallest_created = plans.smallest_recorded(largest)
         self.recorded = 0
+        self.stored_work = 0.0
+        """What NumPy would have done for the statements that ran whole, in additions."""
         self.has_leaked = False
         self.is_timed = True
         self.tape = new_tape(self)
@@ -163,6 +168,22 @@ class Execution(Handler):
             self._places.drop_unused()
             self.pending.compute(self.pending.arrays())
             self._loops = {loop: self.recorded}
+
+    def does(self, statement: Statement, values: Args) -> bool:
+        if (store := self._stores.get(statement)) is None:
+            store = self._stores[statement] = Store(statement, self._options)
+        if LazyArray in map(type, values) and LazyArray in map(type, values := [*map(current, values)]):
+            return False
+        if self._watches_warnings or (self.pending.slots.used and not self.pending.is_empty()):
+            return False
+        if not store.run(*values):
+            if errors_are_trapped() or not store.learn(values):
+                return False
+            self.pending.is_steady = False
+            if not store.run(*values):
+                return False
+        self.stored_work += store.work
+        return True
 
     def unrolls(self, length: int) -> bool:
         return length <= _ROWS_UNROLLED

@@ -17,8 +17,10 @@ from algsimp.ir.node import walk
 from algsimp.ir.program import Program
 from algsimp.lazy.deferred.segments import Segment, slot_of
 from algsimp.lazy.deferred.slots import Slots
+from algsimp.lazy.deferred.stores import Store
 from algsimp.options import Options
 from algsimp.read.trace.arrays import LazyArray, follow, read_only
+from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.kinds import ARRAYS
 from algsimp.read.trace.terms import Term, selected
 
@@ -40,6 +42,7 @@ class History:
     memo: dict[Hashable, Any] = field(default_factory=dict)
     """Terms, by the input or the operation that they stand for."""
     segments: dict[Hashable, Segment] = field(default_factory=dict)
+    stores: dict[Statement, Store] = field(default_factory=dict)
 
     def forget_if_full(self) -> None:
         if len(self.memo) > _MEMO_KEPT or len(self.segments) > _SEGMENTS_KEPT:
@@ -69,6 +72,10 @@ class PendingArrays:
 
     def arrays(self) -> list[LazyArray]:
         return [*filter(_term_of, self.alive())]
+
+    def is_empty(self) -> bool:
+        self._release(pending := self.arrays())
+        return not pending
 
     def _release(self, pending: Iterable[LazyArray]) -> None:
         """Frees the slots that none of these arrays reads."""

@@ -263,9 +263,9 @@ class Attempt(Handler):
             self.stop("it traps floating-point errors")
         result = self._scalars.compute(record, operation, args, keywords)
         if result is NotImplemented:
-            args, keywords = self._scalars.with_fixed_integers(operation, args, keywords)
             result = self._view_in_script(operation, args, keywords)
         if result is NotImplemented:
+            args, keywords = self._scalars.with_fixed_integers(operation, args, keywords)
             result = self._in_program(record, operation, args, keywords)
         self._recorded += 1
         self._on_elements += type(result) is not LazyArray or not result.term.node.shape
@@ -293,9 +293,16 @@ class Attempt(Handler):
         if not (self._is_small and operation.name in _SCRIPT_VIEWS and id(args[0]) in self.outside.known):
             return NotImplemented
         others = trees.leaves((tuple(args[1:]), keywords))
-        if _adds_axes(operation, args) or not all(type(x) is int or x is None or x is ... for x in others):
+        indices = [
+            x for x in others if operation is GETITEM and id(x) in self.outside.known and x.term.kind is int
+        ]
+        is_basic = sum(type(x) is int or x is None or x is ... for x in others) + len(indices) == len(others)
+        if _adds_axes(operation, args) or not is_basic:
             return NotImplemented
-        key = repr((operation.name, id(args[0]), args[1:], keywords))
+        named = trees.map_leaves(
+            lambda x: f"#{id(x)}" if type(x) is LazyArray else x, (tuple(args), keywords)
+        )
+        key = repr((operation.name, named))
         if key not in self._views:
             value = self._scalars.on_values(operation, args, keywords)
             register = self.script.bind(*self._scalars.source(operation, args, keywords))

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from algsimp.calls.compiled import Compiled, compiled_for_shapes, errors_are_trapped
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import Node, make, walk
 from algsimp.lazy import plans
 from algsimp.lazy.formula.attempt import Attempt, NotAFormula
 from algsimp.lazy.formula.outside import MOST_VALUES, Known
 from algsimp.lazy.formula.script import Line, Script
 from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray, read_only
-from algsimp.read.trace.terms import Term, selected
+from algsimp.read.trace.terms import Term, selected, symbolic_term
+from algsimp.rewrite.cost import numpy_cost
 
 _MOST_IDLE_CHECKS = 12
 """Beyond this, a formula with nothing to fuse is sent to the plain function by its arguments alone."""
@@ -30,10 +31,28 @@ class Formula:
     """None if the call is not a formula."""
     compiled: Compiled | None = None
     """None if it has nothing to fuse. Its script then calls the function."""
+    work: float = 0
+    """For a store, what NumPy would do, in additions."""
 
 
 def trace_formula(
     attempt: Attempt, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Formula:
+    """A script that returns what the function does."""
+    return _trace(attempt, function, args, keywords, _Linker.formula)
+
+
+def trace_store(attempt: Attempt, function: Any, args: tuple[Any, ...]) -> Formula:
+    """For a `Statement`'s function: a script that does the store, and returns True."""
+    return _trace(attempt, function, args, {}, _Linker.store)
+
+
+def _trace(
+    attempt: Attempt,
+    function: Any,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    link: Callable[[_Linker, Any, Line], Formula],
 ) -> Formula:
     """Nothing that the function does here can be seen from outside."""
     script, outside = attempt.script, attempt.outside
@@ -46,7 +65,7 @@ def trace_formula(
         if outside.has_changed():
             attempt.stop("it changes a container or a variable that is not its own")
         if not attempt.failure:
-            return _Linker(attempt).formula(result, script.forwarded(function, positional, named))
+            return link(_Linker(attempt), result, script.forwarded(function, positional, named))
     except NotAFormula:
         pass
     except Exception as error:  # the plain call decides whether the caller sees it
@@ -80,12 +99,39 @@ class _Linker:
             for known in self._arrays():
                 self._check_first(known, self._script.has_type(known.register, np.ndarray))
             return Formula(self._script.function(plain_call, is_repeatable=False))
-        read = set(nodes)
-        inputs = [known for node, known in self._outside.inputs.items() if node in read]
+        inputs = self._inputs(nodes)
         compiled = self._compiled(inputs)
         lines = [*self._call(compiled, inputs, nodes), *self._after, f"return {returned}"]
         reads = self._reads | {known.register for known in inputs}
         return Formula(self._script.function(Line("\n".join(lines), reads), is_repeatable=True), compiled)
+
+    def store(self, parts: tuple[Any, Any, Any], plain_call: Line) -> Formula:
+        """The value is computed in mid-call, so in safe mode it has NumPy's own bits."""
+        script, (_, target, value) = self._script, parts
+        are_arrays = all(type(x) is LazyArray and x.mask is None and x.term.node.shape for x in parts)
+        if not (are_arrays and target.memory and target.memory.is_input) or self._attempt.assumptions:
+            self._attempt.stop("it does not store an array in a view")
+        node, old = value.term.node, target.term.node
+        if (node.shape, node.dtype) != (old.shape, old.dtype) or not plans.can_gain(nodes := walk([node])):
+            self._attempt.stop("it converts the value, or has nothing to fuse")
+        view, is_safe = self._spell(target), self._attempt.options.mode == "safe"
+        out = self._buffer(value, symbolic_term(make("keep", (node,)) if is_safe else node))
+        compiled = self._compiled(inputs := self._inputs(nodes))
+        registers = [known.register for known in inputs]
+        tests = [
+            f"not {script.constant(np.may_share_memory)}({view}, {x.register})"
+            for x in inputs
+            if type(x.value) is np.ndarray
+        ]
+        tests.append(f"{script.constant(compiled)}.into({', '.join([view, *registers])})")
+        lines = [*self._after, f"if {' and '.join(tests)}: return True", *self._call(compiled, inputs, nodes)]
+        lines += [f"if {out}.shape != {view}.shape: break", f"{view}[...] = {out}", "return True"]
+        function = script.function(Line("\n".join(lines), {*self._reads, *registers}), is_repeatable=True)
+        return Formula(function, compiled, sum(map(numpy_cost, nodes)))
+
+    def _inputs(self, nodes: list[Node]) -> list[Known]:
+        read = set(nodes)
+        return [known for node, known in self._outside.inputs.items() if node in read]
 
     def _arrays(self) -> list[Known]:
         return [known for node, known in self._outside.inputs.items() if node.shape]

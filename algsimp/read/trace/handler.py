@@ -12,6 +12,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.read.numpy.operands import ShapeOf, UnknownExtentError
 from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.foreign import Unwrapped
 from algsimp.read.trace.operations import Operation
 
@@ -142,6 +143,10 @@ class Handler:
 
     def repeats(self, loop: object) -> None:
         """A loop is about to start again."""
+
+    def does(self, statement: Statement, values: Args) -> bool:
+        """Whether it has done a whole statement of a loop, given the values of its variables."""
+        return False
 
     def unrolls(self, length: int) -> bool:
         """Whether a loop over a lazy array takes its rows one by one, and not from its real value."""

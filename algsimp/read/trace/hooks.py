@@ -13,6 +13,7 @@ import numpy as np
 from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray, current
 from algsimp.read.trace.bytecode.instrument import Hook
+from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.handler import Transparent
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
 from algsimp.read.trace.operations import ACTIVE, GETITEM, SETITEM, Operation
@@ -121,6 +122,10 @@ def store_item(value: Any, owner: Any, key: Any) -> None:
         owner[key] = value
     else:
         operator.setitem(*tape.handler.expose((owner, key, value), SETITEM.name))
+
+
+def statement(values: tuple[Any, ...], statement: Statement) -> bool:
+    return (tape := ACTIVE.get()) is not None and tape.handler.does(statement, values)
 
 
 def _contains(item: Any, container: Any) -> bool:

@@ -13,6 +13,7 @@ import scipy.ndimage
 
 from algsimp import jit
 from algsimp.calls.compiled import Compiled
+from algsimp.lazy.trial import Trial
 from tests.lazy.support import LARGE, assert_same, check, draw, native_calls
 
 pytestmark = pytest.mark.usefixtures("no_trial")
@@ -191,6 +192,39 @@ def test_a_stencil_is_one_kernel_a_step(monkeypatch):
     monkeypatch.setattr(Compiled, "into", lambda *args: written.append(into(*args)) or written[-1])
     jitted(draw((90, 90)), draw((90, 90)))
     assert written == [True] * 50
+
+
+def whole(u, v, k):
+    for _ in range(30):
+        u += k * (v - u)
+        v[1:] = v[:-1] * 0.5 + u[1:] / 4
+
+
+def by_rows(u, v, k):
+    rows = np.ones((30, len(u))) * u
+    for n in range(29):
+        rows[n + 1, 1:-1] = rows[n, 1:-1] + k * (rows[n, 2:] - 2 * rows[n, 1:-1] + rows[n, :-2])
+    return rows
+
+
+@pytest.mark.parametrize("function", [whole, by_rows])
+def test_a_loops_stores_run_with_nothing_recorded(function, monkeypatch):
+    jitted = check(function, (draw(), draw(seed=1), 0.25), (draw(), draw(), 0.1), fused=False, mode="exact")
+    calls = []
+    monkeypatch.setattr(Trial, "note_lazy", lambda _, execution, seconds: calls.append(execution))
+    jitted(draw(), draw(), 0.2)
+    assert calls[0].recorded < 20 and calls[0].stored_work > 30 * 40
+
+
+def test_a_store_into_a_list_leaves_the_old_array_alone():
+    def function(x):
+        fields = [x]
+        for _ in range(30):
+            fields[0] = fields[0] * 0.5 + 1
+            fields[0].sort()
+        return fields
+
+    check(function, (draw(),), fused=False)
 
 
 def adds_in_place(x):

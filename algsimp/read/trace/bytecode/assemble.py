@@ -35,13 +35,14 @@ class Block(NamedTuple):
 
 
 def assemble(code: CodeType, blocks: Sequence[Block], constants: Sequence[object], stack: int) -> CodeType:
-    """`blocks` has one entry for each instruction of `code`. They need `stack` more slots at most."""
+    """`blocks` has one or more entries for each instruction of `code`. They need `stack` more slots."""
     bodies = [b"".join(itertools.starmap(_encode, block.steps)) for block in blocks]
     jumps = [k for k, block in enumerate(blocks) if block.original.opcode in dis.hasjrel]
     for k in jumps:
         bodies[k] = _with_jump(blocks[k], 0)
     starts = [0, *itertools.accumulate(len(body) // 2 for body in bodies)]
-    places = dict(zip([*(block.original.offset for block in blocks), len(code.co_code)], starts, strict=True))
+    offsets = [*(block.original.offset for block in blocks), len(code.co_code)]
+    places = dict(zip(offsets[::-1], starts[::-1], strict=True))  # an instruction starts with its first block
     for k in jumps:
         bodies[k] = _with_jump(blocks[k], abs(places[blocks[k].original.argval] - starts[k + 1]))
     return code.replace(

@@ -16,12 +16,14 @@ from types import CodeType
 from typing import Any
 
 from algsimp.read.trace.bytecode.assemble import Block, Step, assemble
+from algsimp.read.trace.bytecode.statements import Statement, find_statements
 
 Hook = Callable[..., Any]
 
 _VERSION = sys.version_info[:2]
 _NEWEST_KNOWN = (3, 15)
 _EXTRA_STACK = 4
+_JUMP_IF_TRUE = "POP_JUMP_IF_TRUE" if _VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_TRUE"
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _LOCAL_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP", "JUMP_")
 _LOCAL = """
@@ -60,6 +62,8 @@ class Hooks:
     """By spelling: `+`, `+=`, `<`, `[]`, `in`, `not in`, `is`, `is not`, and `-x` for a unary one."""
     store_item: Hook
     """Takes the value, the container and the key."""
+    statement: Hook
+    """Takes the variables of a `Statement` and itself, and says whether it has done it."""
     load_attribute: Hook
     before_store_attribute: Hook
     """Takes the value, the owner and the name, and gives the owner and the value to use."""
@@ -105,7 +109,13 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
             following, k
         ):
             steps[k] = rewriter.notify(hooks.before_last_store) + steps[k]
-    return assemble(code, list(map(Block, instructions, steps)), rewriter.constants, _EXTRA_STACK)
+    blocks, stack = list(map(Block, instructions, steps)), _EXTRA_STACK
+    for statement in reversed(list(find_statements(instructions))):
+        after = instructions[statement.end].offset
+        jump = instructions[statement.start]._replace(opcode=dis.opmap[_JUMP_IF_TRUE], argval=after)
+        blocks.insert(statement.start, Block(jump, rewriter.shortcut(statement)))
+        stack = max(stack, len(statement.loads) + _EXTRA_STACK)
+    return assemble(code, blocks, rewriter.constants, stack)
 
 
 def _only_returns(names: list[str], start: int) -> bool:
@@ -145,6 +155,11 @@ class _Rewriter:
         if (steps := self._operator(name, instruction) or self._attribute(name, instruction)) is not None:
             return steps
         return self._part_of_call(name, argument, following)
+
+    def shortcut(self, statement: Statement) -> list[Step]:
+        """Offers a whole statement to its hook, and jumps over it if that has done it."""
+        values = [*statement.loads, ("BUILD_TUPLE", len(statement.loads)), self._constant(statement)]
+        return [*values, *self._call(self._hooks.statement, 2), (_JUMP_IF_TRUE, 0)]
 
     def _operator(self, name: str, instruction: dis.Instruction) -> list[Step] | None:
         operators, argument = self._hooks.operators, instruction.arg or 0
