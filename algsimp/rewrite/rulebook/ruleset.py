@@ -87,8 +87,9 @@ class RuleSet:
         return RuleSet(_distinct(rules), self.steps | added.steps, definitions)
 
     def __sub__(self, other: Rules) -> RuleSet:
-        is_name = isinstance(other, str) and other.isidentifier()
-        removed = _named(other, self) if is_name else RuleSet.of(other)
+        removed = (
+            _named(other, self) if isinstance(other, str) and other.isidentifier() else RuleSet.of(other)
+        )
         names = {rule.name for rule in removed.rules}
         rules = tuple(rule for rule in self.rules if rule.name not in names)
         return RuleSet(rules, self.steps - removed.steps, self.definitions)
