@@ -68,7 +68,6 @@ class Execution(Handler):
         self._find = self.pending.slots.find
         self.operand = self.pending.slots.term  # type: ignore[method-assign]
         self.tape.apply_elementwise, self.tape.store_slice = self._apply_elementwise, self._store_slice  # type: ignore[method-assign]
-        self._loops: dict[object, int] = {}
         self._calls_left, self._recorded_before = _PATIENCE, 0
         self._watches_warnings, self._quiet_state = False, object()
 
@@ -164,10 +163,10 @@ class Execution(Handler):
 
     def _cut(self, loop: object, length: int) -> None:
         """Computes what is pending, if a loop has recorded this many operations since it last did."""
-        if self.recorded - self._loops.setdefault(loop, self.recorded) >= length:
+        if self.recorded - self.loops.setdefault(loop, self.recorded) >= length:
             self._places.drop_unused()
             self.pending.compute(self.pending.arrays())
-            self._loops = {loop: self.recorded}
+            self.loops = {loop: self.recorded}
 
     def does(self, statement: Statement, values: Args) -> bool:
         if (store := self._stores.get(statement)) is None:

@@ -102,7 +102,6 @@ class Attempt(Handler):
         """The calls of `np.array` on scalars."""
         self._scalars, self._is_small = Scalars(self.outside, specializes), largest < _SMALL_ARRAYS
         self._recorded = self._on_elements = self._repeats = self._calls = 0
-        self._loops: dict[object, _Loop] = {}
         self._created: dict[int, Any] = {}
         self._views: dict[str, LazyArray] = {}
         self._constants: dict[Hashable, Term] = {}
@@ -127,7 +126,7 @@ class Attempt(Handler):
 
     def repeats(self, loop: object) -> None:
         self._repeats += 1
-        state = self._loops.setdefault(loop, _Loop(self._recorded, len(self.assumptions)))
+        state = self.loops.setdefault(loop, _Loop(self._recorded, len(self.assumptions)))
         state.testing_passes += len(self.assumptions) > state.assumptions
         state.assumptions = len(self.assumptions)
         if state.testing_passes > _MOST_TESTING_PASSES:

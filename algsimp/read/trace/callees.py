@@ -305,7 +305,8 @@ _HOOKS = Hooks(
     hooks.OPERATORS, hooks.store_item, hooks.statement, hooks.load_attribute,
     hooks.before_store_attribute, hooks.load_special,
     _before_call, _before_star_call, hooks.before_store_global, hooks.before_iteration, hooks.before_use,
-    hooks.before_effect, hooks.before_report, hooks.before_last_store, hooks.before_repeat,
+    hooks.before_effect, hooks.before_report, hooks.before_last_store, hooks.before_loop,
+    hooks.before_repeat,
 )  # fmt: skip
 
 

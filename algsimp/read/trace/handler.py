@@ -60,6 +60,8 @@ class Handler:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         """`function` is the one to trace. Its own package is followed, whatever that is called."""
+        self.loops: dict[object, Any] = {}
+        """What it has noted of each loop since that last began."""
         function = getattr(function, "__func__", function)
         self.package = package_of(function) if type(function) is types.FunctionType else ""
         if self.package in ("numpy", "algsimp"):

@@ -248,6 +248,11 @@ def before_last_store(_: None) -> None:
         tape.handler.nears_return(sys._getframe(1))
 
 
+def before_loop(loop: object) -> None:
+    if (tape := ACTIVE.get()) is not None:
+        tape.handler.loops.pop(loop, None)
+
+
 def before_repeat(loop: object) -> None:
     if (tape := ACTIVE.get()) is not None:
         tape.handler.repeats(loop)

@@ -100,6 +100,17 @@ def test_tensor_algebra_is_traced(function, counts):
     assert (counts["traced"], counts["lazy"]) == (1, 0)
 
 
+def test_a_helper_with_a_loop_does_not_make_a_long_loop(counts):
+    def total(*parts):
+        return sum(part for part in parts)
+
+    check(
+        eval("lambda x: " + " + ".join(f"total(x * {k}, x, 1)" for k in range(90)), {"total": total}),
+        (draw(),),
+    )
+    assert not counts["lazy"]
+
+
 def test_new_numbers_and_lengths_neither_trace_nor_compile(counts):
     def function(x, a, n):
         return np.exp(-a * x) * math.sqrt(abs(a)) + x.std() / max(n, 1)

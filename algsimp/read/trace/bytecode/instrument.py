@@ -85,8 +85,10 @@ class Hooks:
     """Precedes formatting and `raise`."""
     before_last_store: Hook
     """Precedes an update or an item assignment after which the function only returns."""
+    before_loop: Hook
+    """Precedes a loop, and takes an object that stands for it."""
     before_repeat: Hook
-    """Precedes the jump back to the start of a loop, and takes an object that stands for the loop."""
+    """Precedes the jump back to the start of a loop, and takes the same object."""
 
 
 class _UnknownOpcodeError(Exception):
@@ -109,12 +111,19 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
             following, k
         ):
             steps[k] = rewriter.notify(hooks.before_last_store) + steps[k]
-    blocks, stack = list(map(Block, instructions, steps)), _EXTRA_STACK
-    for statement in reversed(list(find_statements(instructions))):
-        after = instructions[statement.end].offset
-        jump = instructions[statement.start]._replace(opcode=dis.opmap[_JUMP_IF_TRUE], argval=after)
-        blocks.insert(statement.start, Block(jump, rewriter.shortcut(statement)))
-        stack = max(stack, len(statement.loads) + _EXTRA_STACK)
+    statements = {statement.start: statement for statement in find_statements(instructions)}
+    blocks = []
+    for k, instruction in enumerate(instructions):
+        if (loop := rewriter.loops.get(instruction.offset)) is not None:  # the jump back lands after this
+            entry = instructions[k - 1]._replace(opcode=dis.opmap["NOP"])
+            blocks.append(Block(entry, rewriter.notify(hooks.before_loop, loop)))
+        if (statement := statements.get(k)) is not None:
+            jump = instruction._replace(
+                opcode=dis.opmap[_JUMP_IF_TRUE], argval=instructions[statement.end].offset
+            )
+            blocks.append(Block(jump, rewriter.shortcut(statement)))
+        blocks.append(Block(instruction, steps[k]))
+    stack = _EXTRA_STACK + max([len(statement.loads) for statement in statements.values()], default=0)
     return assemble(code, blocks, rewriter.constants, stack)
 
 
@@ -133,6 +142,8 @@ class _Rewriter:
 
     def __init__(self, code: CodeType, hooks: Hooks) -> None:
         self.constants: list[object] = list(code.co_consts)
+        self.loops: dict[int, object] = {}
+        """An object that stands for each loop, by the offset at which it starts."""
         self._places: dict[int, int] = {}
         self._hooks = hooks
         self._keyword_names: list[Step] = []
@@ -143,7 +154,9 @@ class _Rewriter:
         if name == "CALL_INTRINSIC_1":
             name = instruction.argrepr
         if "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
-            return self.notify(hooks.before_repeat, object()) + same
+            return (
+                self.notify(hooks.before_repeat, self.loops.setdefault(instruction.argval, object())) + same
+            )
         if name in _LOCAL or name.startswith(_LOCAL_FAMILIES):
             return same
         if name in _WITH_ANY_EFFECT or name in _REPORTING:
