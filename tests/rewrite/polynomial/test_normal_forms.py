@@ -107,3 +107,8 @@ def test_log_sum_exp_cancels_against_a_log_softmax_and_otherwise_stays():
 
 def test_like_terms_merge_once_a_factor_is_out():
     assert algsimp.simplify("(x*x - y*y)*x - 2*x*y*y", INPUTS, rules=STEPS).cost_after == 5 * 12 * 20
+
+
+def test_a_term_and_its_negative_share_one_division():
+    result = algsimp.simplify("q = (x*x + y*y)**8\n(a*b/q, -a*b/q)", INPUTS, rules=STEPS)
+    assert sum(node.op == "divide" for node in result.program.nodes()) == 1

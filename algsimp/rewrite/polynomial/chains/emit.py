@@ -41,9 +41,14 @@ class Emitter:
         self._atoms: dict[Atom, Plan] = {}
         self._values: dict[tuple[Term, DType], Plan] = {}
         terms = {(Term(abs(t.coefficient), t.powers), dtype): None for t, dtype in roots}
+        self._positive = {root for root in roots if root[0].coefficient > 0}
+        """The terms that are computed with a plus sign. A sum subtracts them as they are."""
         for atom in self._uses:
+            subtracts = atom.kind == "sum" and any(part.coefficient > 0 for part in atom.parts)
             for part, dtype in zip(atom.parts, atom.part_dtypes, strict=True):
-                terms[Term(abs(part.coefficient), part.powers), dtype] = None
+                terms[size := (Term(abs(part.coefficient), part.powers), dtype)] = None
+                if part.coefficient > 0 or subtracts:
+                    self._positive.add(size)
         self._power_uses = Counter(
             [(atom, abs(e)) for term, _ in terms for atom, e in term.powers if abs(e) != 1]
         )
@@ -148,6 +153,8 @@ class Emitter:
         planner, coefficient = self._planner, term.coefficient
         if not term.powers:
             return self._number(coefficient, dtype)
+        if coefficient < 0 and len(term.powers) > 1 and (term.scaled(-1), dtype) in self._positive:
+            return planner.apply("negative", self._value(term.scaled(-1), dtype))
         if wild := self._algebra.wild_factor(term, dtype):
             return self._wild_last(term, wild, dtype)
         plans = {atom: self._atoms[atom] for atom, _ in term.powers}

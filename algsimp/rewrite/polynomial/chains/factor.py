@@ -37,6 +37,8 @@ class Group(NamedTuple):
     pivot: Atom | None
     divides: bool
     places: tuple[int, ...]
+    is_nearly_equal: bool = False
+    """Instead, they differ in one factor only."""
 
 
 Split = tuple[float, Term, list[Term]]
@@ -90,6 +92,8 @@ class Factorer(Reshaper):
         terms = sorted(terms, key=lambda term: powers_digest(term.powers))
         one_shape = len({atom.cell for term in terms for atom, _ in term.powers}) < 2
         groups = _groups(terms, by_shape=not one_shape)
+        if groups and one_shape and not depth:
+            groups += _nearly_equal(terms)
         if not groups:
             return None
         left = dict(enumerate(terms))
@@ -108,6 +112,8 @@ class Factorer(Reshaper):
         """
 
         def precedence(group: Group) -> tuple[bool, float, tuple[str, int]]:
+            if group.is_nearly_equal:
+                return False, -1 - len(group.places), ("", 0)
             if group.pivot is None:
                 return True, 1, ("", -len(group.places))
             return not group.divides, -self._shares.get(group.pivot, 0), group.pivot.rank
@@ -227,3 +233,13 @@ def _groups(terms: list[Term], *, by_shape: bool) -> list[Group]:
         if len(places) > 1
     )
     return list(dict.fromkeys(found))
+
+
+def _nearly_equal(terms: list[Term]) -> list[Group]:
+    """The long terms that are equal but for one factor, such as `l*c*m1` and `l*c*m2`. Each set is one product."""
+    groups: dict[tuple[float, Powers], list[int]] = defaultdict(list)
+    for place, (coefficient, powers) in enumerate(terms):
+        for k, (_, exponent) in enumerate(powers) if len(powers) > 2 else ():
+            if exponent == 1:
+                groups[abs(coefficient), powers[:k] + powers[k + 1 :]].append(place)
+    return [Group(None, False, tuple(places), True) for places in groups.values() if len(places) > 1]
