@@ -154,7 +154,7 @@ def _weight_as_product(node: Node) -> float:
 def max_shifts(outputs: Sequence[Node]) -> set[Node]:
     """The exponentials whose operand is shifted by a maximum. Splitting one would bring back its overflow."""
     shifted: set[Node] = set()
-    exponentials = set()
+    exponentials: set[Node] = set()
     for node in walk(outputs):
         if node.op == "max" or not shifted.isdisjoint(node.args):
             (exponentials if node.op == "exp" else shifted).add(node)

@@ -264,7 +264,7 @@ class Collector:
             scalars = cells.pop(())
             cells[min(cells, key=shapes.nominal_size)] += scalars
         self.conditions.append(NOT_NEGATIVE.as_node(radicand))
-        magnitudes = []
+        magnitudes: list[tuple[Atom, float]] = []
         for powers in cells.values():
             side = -1 if all(exponent < 0 for _, exponent in powers) else 1
             inner = Term(1, sorted_powers([(atom, exponent * side) for atom, exponent in powers]))

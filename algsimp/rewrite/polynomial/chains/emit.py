@@ -153,7 +153,8 @@ class Emitter:
         planner, coefficient = self._planner, term.coefficient
         if not term.powers:
             return self._number(coefficient, dtype)
-        if coefficient < 0 and len(term.powers) > 1 and (term.scaled(-1), dtype) in self._positive:
+        divides = any(exponent < 0 and atom.cell == term.cell for atom, exponent in term.powers)
+        if coefficient < 0 and divides and (term.scaled(-1), dtype) in self._positive:
             return planner.apply("negative", self._value(term.scaled(-1), dtype))
         if wild := self._algebra.wild_factor(term, dtype):
             return self._wild_last(term, wild, dtype)

@@ -236,7 +236,7 @@ def _groups(terms: list[Term], *, by_shape: bool) -> list[Group]:
 
 
 def _nearly_equal(terms: list[Term]) -> list[Group]:
-    """The long terms that are equal but for one factor, such as `l*c*m1` and `l*c*m2`. Each set is one product."""
+    """The long terms that are equal but for one factor, such as `l*c*m1` and `l*c*m2`."""
     groups: dict[tuple[float, Powers], list[int]] = defaultdict(list)
     for place, (coefficient, powers) in enumerate(terms):
         for k, (_, exponent) in enumerate(powers) if len(powers) > 2 else ():

@@ -96,7 +96,7 @@ def _zeros(node: Node, moving: Node, points: Mapping[Node, Array]) -> Array:
         if not step.any():
             break
         previous, previous_value, current = current, value, current - step
-    return current
+    return np.asarray(current)
 
 
 def _around(values: Array) -> Array:

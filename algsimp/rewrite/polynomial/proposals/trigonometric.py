@@ -55,7 +55,8 @@ def _without_square(polynomial: Polynomial, square: int, other: int) -> Polynomi
 
 def harmonics(polynomial: Polynomial, angles: Sequence[Angle]) -> dict[Harmonic, Polynomial]:
     """The polynomial's Fourier series in the angles. The coefficients are polynomials in the rest."""
-    ring, series = polynomial.ring, defaultdict(lambda: polynomial.ring.zero)
+    ring = polynomial.ring
+    series: dict[Harmonic, Polynomial] = defaultdict(lambda: ring.zero)
     for exponents, coefficient in polynomial.items():
         powers = [(exponents[angle.sine], exponents[angle.cosine]) for angle in angles]
         rest = ring.term_new((0,) * 2 * len(angles) + exponents[2 * len(angles) :], coefficient)
