@@ -49,5 +49,11 @@ def eye(extent: Dim, dtype: DType) -> Node:
     return make("diag", (ones(extent, dtype),))
 
 
+def is_gram(node: Node) -> bool:
+    """Whether it is the product of a matrix and its own transpose."""
+    pairs = (node.args, node.args[::-1]) if node.op == "matmul" and len(node.shape) == 2 else ()
+    return any(a.op == "transpose" and a.args[0] is b and a.attr("axes") == (1, 0) for a, b in pairs)
+
+
 def is_eye(node: Node) -> bool:
     return node.op == "diag" and node.args[0].op == "broadcast_to" and node.args[0].args[0].number == 1

@@ -20,6 +20,8 @@ _COMPLEX_WORK = {"add": 2, "subtract": 2, "negative": 2, "multiply": 4}
 """Real operations in a complex one."""
 _COMPLEX_FUNCTION = 3
 """The same for other operators, roughly: `exp` takes an exponential, a sine and a cosine."""
+_SIZE_PER_SUBSCRIPT = 0.6
+"""For each character of an einsum's subscripts, which makes a short one as long as three operations."""
 _SIZE_PER_COMPOUND = 0.5
 """An operand that is no name or number needs brackets, or a name if it is shared."""
 _SIZE_PER_DIGIT = 1 / 16
@@ -58,11 +60,18 @@ def kernel_cost(node: Node) -> float:
 def size_cost(node: Node) -> float:
     """The length of the node's text, counted in operands, whatever their shapes."""
     numbers = [arg.number for arg in node.args if arg.number is not None]
+    subscripts = len(node.attr("subscripts", "")) * _SIZE_PER_SUBSCRIPT
     compounds = sum(bool(arg.args) for arg in node.args)
     numbers += [2] * (node.op == "square")
     digits = sum(len(repr(number).removesuffix(".0")) for number in numbers)
     digits += 2 * (node.op == "multiply" and node.args[0] is node.args[1])  # so that x**2 wins over x*x
-    return len(node.args) + (node.op == "square") + _SIZE_PER_DIGIT * digits + _SIZE_PER_COMPOUND * compounds
+    return (
+        len(node.args)
+        + (node.op == "square")
+        + _SIZE_PER_DIGIT * digits
+        + _SIZE_PER_COMPOUND * compounds
+        + subscripts
+    )
 
 
 MODELS: dict[str, CostModel] = {"numpy": numpy_cost, "kernel": kernel_cost, "size": size_cost}

@@ -98,7 +98,10 @@ def _merged(x: Node, index: Sequence[Selector | None]) -> list[Selector | None]:
 def transposed(x: Node, axes: Sequence[int]) -> Node:
     if x.op == "transpose":
         x, axes = x.args[0], [x.attr("axes")[k] for k in axes]
-    return x if list(axes) == sorted(axes) else make("transpose", (x,), (("axes", tuple(axes)),))
+    is_symmetric = linalg.is_gram(x) and x.dtype.kind != "c"
+    return (
+        x if is_symmetric or list(axes) == sorted(axes) else make("transpose", (x,), (("axes", tuple(axes)),))
+    )
 
 
 def reshaped(x: Node, shape: shapes.Shape) -> Node:

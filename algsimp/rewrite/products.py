@@ -9,7 +9,7 @@ import math
 
 from algsimp.analysis.indices import Signature, signature
 from algsimp.analysis.strides import loop_order, strides, suits_blas
-from algsimp.ir import shapes
+from algsimp.ir import linalg, shapes
 from algsimp.ir.node import Node
 
 READ = 0.2
@@ -24,6 +24,8 @@ INNER_LOOP = 8.0
 _BLAS_MULTIPLY_ADD = 0.042
 _PACK = 0.55
 """An element of an operand, which a matrix product first copies into panels."""
+_SMALL_PRODUCT, _SMALL_READ = 10**6, 0.1
+"""A product of up to so many multiply-adds reads its operands in place, from the cache."""
 _BLAS_CALL = 45.0
 """For each matrix of a stack."""
 _LOOP_MULTIPLY_ADD = 0.7
@@ -58,7 +60,8 @@ def product_time(batch: float, rows: float, inner: float, columns: float) -> flo
         return batch * (INNER_LOOP + 2 * READ * inner)
     if rows == 1 or columns == 1:
         return batch * (_BLAS_CALL + READ * inner * rows * columns + WRITE * rows * columns)
-    traffic = _PACK * inner * (rows + columns) + WRITE * rows * columns
+    read = _PACK if rows * inner * columns > _SMALL_PRODUCT else _SMALL_READ
+    traffic = read * inner * (rows + columns) + WRITE * rows * columns
     return batch * (_BLAS_CALL + traffic + _BLAS_MULTIPLY_ADD * rows * inner * columns)
 
 
@@ -95,17 +98,10 @@ def contraction_time(node: Node) -> float:
             INNER_LOOP + inner * (READ * (1 + (left is not right)) + STRIDED_READ * strided**2 * 0.75)
         )
     time = product_time(batch, rows, inner, columns)
-    if _is_gram(left, right):  # one triangle is computed, and then mirrored
+    if linalg.is_gram(node):  # one triangle is computed, and then mirrored
         time = time / 2 + WRITE * size(node.shape)
     return time + sum(
         STRIDED_READ * size(x.shape) for x in node.args if 1 not in strides(x)[-2:] or not suits_blas(x)
-    )
-
-
-def _is_gram(left: Node, right: Node) -> bool:
-    return any(
-        a.op == "transpose" and a.args[0] is b and len(b.shape) == 2
-        for a, b in ((left, right), (right, left))
     )
 
 

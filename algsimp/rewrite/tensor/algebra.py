@@ -77,7 +77,7 @@ class TensorAlgebra:
         """Tensor algebra and the `elementwise` search in turn, since each opens the way for the other."""
         context = self._context
         best = elementwise(self.run(start))
-        if (again := self.run(best.outputs)) != best.outputs:
+        if (again := self._share_overlaps(self.run(best.outputs))) != best.outputs:
             best = best.then(context.candidate(again, {}, (), ())).then(elementwise(again))
         if not self.used:
             return best
@@ -110,7 +110,6 @@ class TensorAlgebra:
             ("diag" in ops, "order_contractions", _locally(diagonals.inverted)),
             ("inv" in ops, "solve_systems", with_solves),
             ("concatenate" in ops, "simplify_layout", _locally(functools.partial(without_joins, clock))),
-            (has_slices, "simplify_layout", functools.partial(share_overlaps, clock)),
             (
                 not ops.isdisjoint(("max", "min")),
                 "pull_scales",
@@ -125,17 +124,27 @@ class TensorAlgebra:
             ("diag" in ops and has_slices, "order_contractions", _locally(diagonals.shifted)),
             (has_products, "order_contractions", share_transposes),
         ]
-        pinned = {*walk(context.fixed), *context.as_written}
         for applies, step, rewrite in passes:
             if applies and context.does(step):
-                inexact = (
-                    [x for x in walk(outputs) if x.dtype.kind not in "iu"] if context.mode == "exact" else []
-                )
-                outputs = self._noted(step, outputs, rewrite(outputs, pinned.union(inexact)))
+                outputs = self._noted(step, outputs, rewrite(outputs, self._frozen(outputs)))
         self.conditions += [*diagonals.conditions, *separator.conditions, *contractor.conditions]
         self.had_choices |= contractor.had_choices
         self._last = outputs
         return outputs
+
+    def _share_overlaps(self, outputs: Outputs) -> Outputs:
+        """It comes last, since it hides factors that slices have in common from the elementwise search."""
+        if not self._context.does("simplify_layout") or not any(map(selects, walk(outputs))):
+            return outputs
+        return self._noted(
+            "simplify_layout", outputs, share_overlaps(self._speller.clock, outputs, self._frozen(outputs))
+        )
+
+    def _frozen(self, outputs: Outputs) -> set[Node]:
+        frozen = {*walk(self._context.fixed), *self._context.as_written}
+        if self._context.mode == "exact":
+            frozen.update(node for node in walk(outputs) if node.dtype.kind not in "iu")
+        return frozen
 
     def _noted(self, step: str, old: Sequence[Node], new: Outputs) -> Outputs:
         for before, after in zip(old, new, strict=True):

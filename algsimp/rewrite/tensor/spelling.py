@@ -185,8 +185,14 @@ class Speller:
             ):
                 rest = [label for label in summed if label != first]
                 with contextlib.suppress(UnsupportedError):
-                    yield self.total(self.product(a, b, [*rest, *kept], limit), rest, limit), 1.0
-        yield _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed), _MERGED
+                    yield (
+                        self.total(self.product(a, b, [*rest, *kept], limit), rest, limit),
+                        _MERGED if self.clock.fuses else 1.0,
+                    )
+        yield (
+            _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed),
+            1.0 if self.clock.fuses else _MERGED,
+        )
         if not (is_plain and self.clock.fuses):
             pair = [aligned(x, x.axes) for x in (a, b)]
             yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _OBSCURE

@@ -116,6 +116,8 @@ def _fused_time(node: Node) -> float:
         size = shapes.nominal_size(arg.shape)
         if not _is_fusable(arg):
             time += READ * size
+        elif arg.operator.kind == "reduction" and node.operator.kind == "reduction":
+            time += CALL + _allocation(size) + READ * size  # it takes a pass of its own
         if 1 < size < points:  # it is loaded again and again
             time += _FUSED_OPERATION * points
     if node.operator.kind == "reduction" and node.args[0].shape:

@@ -89,7 +89,7 @@ def regions(
     return [
         Region(nodes, openable.intersection(nodes), [node for node in nodes if node in needed])
         for nodes in by_group.values()
-        if _can_gain(nodes, structured)
+        if _can_gain(nodes, bulky if clock.fuses else structured)
     ]
 
 
@@ -137,6 +137,8 @@ def can_respell(node: Node) -> bool:
 
 
 def _can_gain(nodes: Sequence[Node], structured: Container[Node]) -> bool:
+    """`structured` holds the values whose sums can be done with less. In kernels these are the bulky ones
+    alone, since a broadcast operand costs next to nothing there."""
     if len(nodes) == 1:  # there may be a better spelling, or a constant that is diagonal
         [node] = nodes
         return node.operator.kind == "contraction" and (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from algsimp.analysis.facts import FactTable, is_max_shifted
+from algsimp.analysis.facts import FactTable
 from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import build
@@ -17,9 +17,12 @@ _DEEPEST = 32
 
 
 def shifts(outputs: Sequence[Node]) -> set[Node]:
-    """The maxima that are taken from their own operands, which stable forms must still recognise."""
-    peaks = (node.args[1] for node in walk(outputs) if is_max_shifted(node))
-    return {peak.args[0] if peak.op == "clip" else peak for peak in peaks}
+    """The maxima that an exponential's operand is computed from, which stable forms must still recognise."""
+    exponents: set[Node] = set()
+    for node in reversed(walk(outputs)):
+        if node.op == "exp" or (node in exponents and node.operator.kind in ("elementwise", "layout")):
+            exponents.update(node.args)
+    return {node for node in exponents if node.op == "max"}
 
 
 def extremum_first(facts: FactTable, node: Node, whole: Container[Node]) -> Node:
