@@ -65,8 +65,8 @@ class Span:
     count: Word | None = None
     """With one register, how many lanes hold elements, if not always all. The rest repeat one of those."""
     mostly_full: bool = False
-    is_only_loop: bool = False
-    """No wider loop comes first. A masked store is then worth avoiding, which AVX2 takes many cycles for."""
+    is_frequent: bool = False
+    """It runs often enough to avoid a masked store where it can, which AVX2 takes many cycles for."""
 
     def __post_init__(self) -> None:
         self.mask = self._mask()
@@ -127,7 +127,7 @@ class Span:
             if len(parts) == 1 and self._can_mask(stride, dtype):
                 operands = f"{e.type(dtype)} {registers[0]}", f"ptr {pointer}", "i32 1", typed(self.mask)
                 partial = functools.partial(self._intrinsic, "store", dtype, "void", operands)
-                if not self.is_only_loop or e.target.bits == 512:
+                if not self.is_frequent or e.target.bits == 512:
                     partial()
                     continue
             self._either("", functools.partial(self._store_full, *place), partial)

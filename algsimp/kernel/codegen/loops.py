@@ -63,7 +63,8 @@ def _ways(nest: Nest, e: Emitter) -> int:
     """How many registers to interleave: more hide more latency, and take longer to compile."""
     few_streams = len(nest.views()) <= _FEW_STREAMS
     ways = 4 if nest.cycles <= _FOUR_WAY_CYCLES[few_streams] else 2 if nest.cycles <= _TWO_WAY_CYCLES else 1
-    if e.target.bits == 256 and nest.cycles > _NO_SPILL_CYCLES and not any(map(is_heavy, nest.body)):
+    is_long_and_light = nest.cycles <= _NO_SPILL_CYCLES and not is_medium(nest.extents[-1])
+    if e.target.bits == 256 and not is_long_and_light and not any(map(is_heavy, nest.body)):
         ways = min(ways, 2)  # with 16 registers, only the long chains of a series repay the spills
     while ways > 1 and ways * e.lanes > nominal(nest.extents[-1:]):
         ways //= 2
@@ -197,7 +198,9 @@ class _Loops:
         def single(index: Word, carried: Carried) -> Carried:
             is_full = unit % e.lanes == 0 or extents == [1]
             count = None if is_full else smaller(e, arithmetic(e, "sub", stop, index), e.lanes)
-            span = Span(e, 1, count, mostly_full=isinstance(count, str), is_only_loop=ways == 1)
+            span = Span(
+                e, 1, count, mostly_full=isinstance(count, str), is_frequent=ways == 1 or self._last > 0
+            )
             return inner(span, self._at(pointers, self._last, index), carried)
 
         if ways > 1:

@@ -48,9 +48,10 @@ def _is_odd(quadrant: Vec) -> Vec:
 
 def _wave(name: str, x: Vec, paired: bool) -> Vec:
     quadrant, r, far = _reduce(x)
-    odd = _is_odd(quadrant)
-    if name == "cos":
-        odd, quadrant = ~odd, quadrant + 1
+    odd, top = _is_odd(quadrant), 8 * x.dtype.itemsize - 1
+    sign = (quadrant << (top - 1)) & (1 << top)
+    if name == "cos":  # a quarter turn further
+        odd, sign = ~odd, sign ^ (quadrant << top)
     if has_avx512(x) and not paired:
         # Choosing each coefficient is cheaper than both series, and gives the same bits.
         both = zip(pick(coefficients.COS, x), pick(coefficients.SIN, x), strict=True)
@@ -59,8 +60,6 @@ def _wave(name: str, x: Vec, paired: bool) -> Vec:
     else:
         sine, cosine = _sine_and_cosine(r)
         size = where(odd, cosine, sine)
-    top = 8 * x.dtype.itemsize - 1
-    sign = (quadrant << (top - 1)) & (1 << top)
     return libm_where(far, name, (size.unsigned ^ sign).view(x.dtype), x)
 
 

@@ -196,8 +196,8 @@ def test_flags_tell_of_overflow_and_underflow_alone(op, dtype, target):
     assert not run.flags
     for flag, lost in (("overflow", np.isinf(want)), ("underflow", want == 0)):
         lost &= np.all([abs(z) > 1 for z in columns], axis=0)
-        if op in ("gamma", "gammaln", "entr", "rel_entr"):  # their infinities on the left are no overflows
-            lost &= np.all(np.greater(columns, 0), axis=0)
+        if op in ("gamma", "gammaln", "entr", "rel_entr"):  # these infinities and zeros are true values
+            lost &= np.all(np.greater(columns, 0), axis=0) & (flag == "overflow")
         for k in np.flatnonzero(lost):
             run(*[z[k : k + 1] for z in columns])
             assert flag in run.flags, [z[k] for z in columns]
