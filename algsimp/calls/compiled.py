@@ -53,6 +53,7 @@ class Compiled:
         self.fast: Function = _decline
         """Takes calls like one that has been served, and gives NotImplemented for the others."""
         self._versions: dict[tuple[Hashable, Hashable], Version] = {}
+        """Loops run over a copy, since another thread may add one."""
         self._latest: Version | None = None
         self._runner: Runner | None = None
         self._plans: dict[Hashable, Hashable] = {}
@@ -69,12 +70,12 @@ class Compiled:
     @property
     def is_stabilized(self) -> bool:
         """Whether a call has used a stable form, and so may be more accurate than NumPy."""
-        return any(version.is_stabilized for version in self._versions.values())
+        return any(version.is_stabilized for version in list(self._versions.values()))
 
     @property
     def native_calls(self) -> int:
         """How many calls have gone through compiled code."""
-        return sum(version.native_calls for version in self._versions.values())
+        return sum(version.native_calls for version in list(self._versions.values()))
 
     def __call__(self, *values: Any) -> Any:
         """What the program returns, or NotImplemented if the values do not fit its inputs."""
@@ -111,7 +112,7 @@ class Compiled:
             self._plans[sizes] = plan = self._plan(extents)
             self._has_plans = plan is not None
         plan, signs = self._plans.get(sizes), self._signs(values)
-        known = {pattern for _, pattern in self._versions}
+        known = {pattern for _, pattern in list(self._versions)}
         if len(known) >= MOST_SIGN_VERSIONS and tuple(signs.items()) not in known:
             self._signed, signs = [], {}
         if (key := (plan, tuple(signs.items()))) not in self._versions:
@@ -127,7 +128,7 @@ class Compiled:
         plan = plan_key(self.program, extents)
         while plan is not None and not all(
             stays_accurate(version.answer, extents)
-            for (key, _), version in self._versions.items()
+            for (key, _), version in list(self._versions.items())
             if key == plan and version.answer
         ):
             plan = plan, "longer"

@@ -16,7 +16,7 @@ from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.plan import Plan
 from algsimp.kernel.call.prepare import prepare
 from algsimp.kernel.call.runner import compile_program
-from algsimp.kernel.runtime import abi, entry, machine, subset
+from algsimp.kernel.runtime import abi, entry, machine, scalar_entry, subset
 from algsimp.kernel.runtime.target import Target
 from algsimp.read.text.reader import read_text
 
@@ -214,7 +214,10 @@ def test_code_compiles_for_aarch64(text):
 
 
 def test_the_runtime_compiles_for_aarch64():
-    assert machine.assemble(subset.translate([entry.call]), ARM, tidy=True)[18] == 183
+    assert (
+        machine.assemble(subset.translate([entry.call, scalar_entry.call_on_scalars]), ARM, tidy=True)[18]
+        == 183
+    )
 
 
 def test_other_platforms_run_in_numpy(monkeypatch):

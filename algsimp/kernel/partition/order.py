@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from algsimp.ir.postorder import postorder
+
 T = TypeVar("T", bound=Hashable)
 
 
@@ -15,15 +17,4 @@ def deepest_first(
 
     A long sum is then added up as it goes. Otherwise all its terms might be computed before any is added.
     """
-    order: list[T] = []
-    seen: set[T] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        item, is_expanded = stack.pop()
-        if is_expanded:
-            order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            stack.append((item, True))
-            stack += [(x, False) for x in sorted(operands(item), key=depth, reverse=True)[::-1]]
-    return order
+    return postorder(roots, lambda item: sorted(operands(item), key=depth, reverse=True))
