@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bench import measure, models
-from bench.cases import NUMPY, Case, Function, as_tuple, read_cases, workloads
+from bench.cases import NUMPY, Case, Function, as_tuple, declared, read_cases, workloads
 from bench.measure import Call, Row
 from bench.tables import Table
 
@@ -24,11 +24,29 @@ Prepare = Callable[[bool], Call]
 """Makes the compiled call, with algsimp in front or without."""
 
 
+_own_seconds: list[float] = []
+
+
+def _clock(module: Any, name: str) -> None:
+    """Notes the time of each call of algsimp's pass, which a compiler's caches cannot distort."""
+    function = getattr(module, name)
+
+    def clocked(*args: Any) -> Any:
+        result, seconds = measure.timed(lambda: function(*args))
+        _own_seconds.append(seconds)
+        return result
+
+    setattr(module, name, clocked)
+
+
 class Jax:
     def __init__(self) -> None:
         import jax
         import jax.scipy.special
 
+        import algsimp.jax
+
+        _clock(algsimp.jax, "simplified")
         jax.config.update("jax_enable_x64", True)
         self._jax, self.device = jax, jax.devices()[0].device_kind
         self._names = vars(jax.numpy) | vars(jax.numpy.linalg) | vars(jax.scipy.special)
@@ -77,6 +95,9 @@ class Torch:
     def __init__(self) -> None:
         import torch
 
+        from algsimp.compat.compilers import inductor
+
+        _clock(inductor, "simplify_graph")
         self._torch, self._place = torch, "cuda" if torch.cuda.is_available() else "cpu"
         self.device = torch.cuda.get_device_name() if self._place == "cuda" else "cpu"
         self._names = {name: value for name, value in vars(torch).items() if name in NUMPY}
@@ -126,7 +147,9 @@ class Torch:
 def _compared(name: str, prepare: Prepare, results: Callable[[Call], Sequence[Any]]) -> Row:
     """Times the first calls, which compile, and then the later ones. The two sides' results must agree."""
     calls = {side: prepare(side == IN_FRONT) for side in (ALONE, IN_FRONT)}
+    _own_seconds.clear()
     first = {f"first call {side}": measure.seconds(call) for side, call in calls.items()}
+    first["in algsimp"] = measure.Seconds(sum(_own_seconds))
     difference = max(map(_difference, results(calls[IN_FRONT]), results(calls[ALONE])))
     if not difference < 1:
         measure.faults.append(name)
@@ -171,15 +194,16 @@ def main() -> int:
 
     measure.keep_freed_memory()
     library = Jax() if options.library == "jax" else Torch()
-    warm_up = next(iter(workloads().values()))  # so that no case pays for imports
+    warm_up = declared("warm-up", "exp(x)*exp(y)/sqrt(x*x)", "x,y:[8] in [1,2]")  # pays for the imports
     for in_front in (False, True):
-        library.formula(warm_up.reshaped(8), False, in_front)()
+        library.formula(warm_up, True, in_front)()
     rows = list(_rows(library, options.task, cases))
     summary = {
         "cases": len(rows),
         "gain": measure.gain(rows, ALONE, IN_FRONT),
         "slower": sum(row["gain"] < _SLOWER for row in rows),
         "first call, with over without": measure.gain(rows, f"first call {IN_FRONT}", f"first call {ALONE}"),
+        "algsimp over the compiler": measure.gain(rows, "in algsimp", f"first call {ALONE}"),
     }
     print(
         Table(f"{options.library} on {library.device}: {options.task}", rows),

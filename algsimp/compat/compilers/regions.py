@@ -27,8 +27,8 @@ _LEAST_SAVING = 0.05
 _DEFAULT_BUDGET = as_budget("low")
 """More rounds find 2% more, and SymPy alone takes longer to import than XLA takes over a small function."""
 _LAYERS_FROM, _PRODUCTS_IN_LAYERS = 64, 0.25
-"""A region of this many nodes, with this share of its cost in matrix products, is taken for a network's layers.
-Their elementwise work is activations, which have nothing to gain and take half of the search's time."""
+"""A region of this many nodes, with this share of its cost in matrix products, is taken for layers of a
+network. Their elementwise work is activations, which gain nothing and take half of the search's time."""
 
 
 @dataclasses.dataclass(frozen=True)
