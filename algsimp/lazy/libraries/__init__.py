@@ -12,14 +12,21 @@ from algsimp.calls.compiled import compiled_for_shapes
 from algsimp.calls.devices import run_in_library
 from algsimp.ir.node import walk
 from algsimp.ir.program import Program
-from algsimp.lazy.libraries import dask_arrays, device_arrays, operands, pandas_objects, xarray_objects
+from algsimp.lazy.libraries import (
+    dask_arrays,
+    device_arrays,
+    operands,
+    pandas_objects,
+    xarray_datasets,
+    xarray_objects,
+)
 from algsimp.lazy.libraries.operands import Function
 from algsimp.options import Options
 from algsimp.read.trace import trees
 from algsimp.read.trace.foreign import Unwrapped
 from algsimp.write.array_api import is_native
 
-_LIBRARIES = (pandas_objects, xarray_objects, dask_arrays, device_arrays)
+_LIBRARIES = (pandas_objects, xarray_objects, xarray_datasets, dask_arrays, device_arrays)
 
 
 def is_array(value: object) -> bool:
@@ -43,7 +50,7 @@ def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any])
         unwrapped: Unwrapped | None = owner.unwrap(function, args, keywords)
     elif keywords or not any(map(owner.owns, args)):
         unwrapped = None
-    elif function is np.where and len(args) == 3:  # it ignores labels, and gives a NumPy array
+    elif function is np.where and len(args) == 3 and owner is not xarray_datasets:  # it ignores labels
         data = [owner.data_of(x) if owner.owns(x) else x for x in args]
         is_known = all(operands.is_number(x) or operands.is_numpy(x) or operands.is_pending(x) for x in data)
         unwrapped = Unwrapped(function, data, {}, None) if is_known else None
@@ -63,20 +70,31 @@ def run(program: Program, values: Sequence[Any], options: Options) -> list[Any]:
     for k, output in enumerate(program.outputs):
         groups.setdefault(homes[output], []).append(k)
     results: dict[int, Any] = {}
-    for home, members in groups.items():
+    for members in groups.values():
         outputs = tuple(program.outputs[k] for k in members)
         read = {node.name for node in walk(outputs) if node.op == "input"}
         part = Program({name: spec for name, spec in program.inputs.items() if name in read}, outputs, True)
-        given = [named[name] for name in part.inputs]
-        computed = (
-            run_in_library(part, given, options) if home else compiled_for_shapes(part, options)(*given)
+        results.update(
+            zip(members, _computed(part, [named[name] for name in part.inputs], options), strict=True)
         )
-        results.update(zip(members, computed, strict=True))
     return [results[k] for k in sorted(results)]
+
+
+def _computed(program: Program, values: Sequence[Any], options: Options) -> Sequence[Any]:
+    """The outputs of a program whose inputs all have one home."""
+    if any(map(xarray_datasets.owns, values)):
+        parts = [_computed(*call, options) for call in xarray_datasets.by_variable(program, values)]
+        return list(zip(*parts, strict=True))
+    if all(map(is_native, values)):
+        outputs: Sequence[Any] = compiled_for_shapes(program, options)(*values)
+        return outputs
+    return run_in_library(program, values, options)
 
 
 def _home(value: object) -> object:
     """What tells apart arrays that cannot be mixed. None for NumPy's, which mix with all."""
     if is_native(value):
         return None
+    if xarray_datasets.owns(value):
+        return xarray_datasets.layout(value)
     return "dask" if dask_arrays.owns(value) else device_arrays.home_of(value)

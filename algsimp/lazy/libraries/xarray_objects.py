@@ -81,7 +81,7 @@ def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
         return None
     if result.attrs or any(variable.attrs for variable in result.coordinates.values()):
         option = sys.modules["xarray"].get_options()["keep_attrs"]
-        keeps = _keeps_attributes(isinstance(function, np.ufunc), len(args), option)
+        keeps = keeps_attributes(isinstance(function, np.ufunc), len(args), option)
         if keeps is None:
             return None
         result = result if keeps else dataclasses.replace(result, attrs={})
@@ -116,10 +116,10 @@ def _joined(left: Labels, right: Labels) -> Labels | None:
         for name, x in left.coordinates.items()
         if name in right.coordinates
     }
-    dropped = {name for name, pair in shared.items() if not _is_same(*pair)}
+    dropped = {name for name, pair in shared.items() if not is_same(*pair)}
     if not all(_are_unequal_scalars(*shared[name]) for name in dropped):
         return None
-    if (attrs := _without_conflicts(left.attrs, right.attrs)) is None:
+    if (attrs := without_conflicts(left.attrs, right.attrs)) is None:
         return None
     return Labels(
         sizes,
@@ -132,7 +132,8 @@ def _joined(left: Labels, right: Labels) -> Labels | None:
     )
 
 
-def _is_same(one: Any, other: Any) -> bool:
+def is_same(one: Any, other: Any) -> bool:
+    """Whether two coordinates' variables have the same kind, values and attributes."""
     return one is other or (type(one) is type(other) and one.dtype == other.dtype and one.identical(other))
 
 
@@ -141,7 +142,7 @@ def _are_unequal_scalars(one: Any, other: Any) -> bool:
     return not (one.dims or other.dims or one.equals(other))
 
 
-def _without_conflicts(left: Attributes, right: Attributes) -> Attributes | None:
+def without_conflicts(left: Attributes, right: Attributes) -> Attributes | None:
     """The attributes of both, but for those on which they differ. None where only xarray can compare them."""
     merged = {**left, **right}
     for key in left.keys() & right.keys():
@@ -156,7 +157,7 @@ def _without_conflicts(left: Attributes, right: Attributes) -> Attributes | None
 
 
 @functools.cache
-def _keeps_attributes(is_ufunc: bool, arity: int, option: bool | str) -> bool | None:
+def keeps_attributes(is_ufunc: bool, arity: int, option: bool | str) -> bool | None:
     """Asks xarray, whose answer depends on its release and on its `keep_attrs` option.
 
     True if it keeps the attributes that do not conflict, False if it keeps only the coordinates', else None.

@@ -85,6 +85,28 @@ def test_xarray(function, keep_attrs, chunked, recorded):
     assert recorded
 
 
+@pytest.mark.parametrize("keep_attrs", ["default", False])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda d, e: np.sqrt(d * 2 + e * e) - 1,
+        lambda d, e: (-d * 2 > e) * abs(d),
+        lambda d, e: d * 2 + e[["t"]] * 3,
+        lambda d, e: d * 2 + e.isel(lon=[1]) - (d * 2)["t"],
+        lambda d, e: d * 2 + e.assign(row=e.row.astype("float32")).chunk() * e.chunk(),
+    ],
+)
+def test_datasets(function, keep_attrs, recorded):
+    first = xr.Dataset({"t": GRID, "row": LON, "total": ((), 2.0)}, attrs={"title": "first", "year": 1})
+    second = (first + 1).assign_attrs(title="second").assign(t=GRID.assign_attrs(units="C"))
+    with xr.set_options(keep_attrs=keep_attrs):
+        have, want = algsimp.jit(function)(first, second), function(first, second)
+    xr.testing.assert_allclose(have, want)
+    assert have.dtypes == want.dtypes and have.chunksizes == want.chunksizes
+    xr.testing.assert_identical(have.copy(data={name: x.data for name, x in want.items()}), want)
+    assert recorded or not keep_attrs
+
+
 def test_dask_fuses_between_its_own_operations_and_stays_lazy():
     def function(x):
         y = np.exp(x * 2) * x + x / 3

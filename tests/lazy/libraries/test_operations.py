@@ -109,6 +109,23 @@ def test_data_arrays(recorded):
     assert check(calls(labelled, ["float32", "int16", "bool"]), assert_same, recorded) > 700
 
 
+def test_datasets(recorded):
+    def dataset(values):
+        variables = {
+            "p": ("x", values, {"units": values.dtype.kind}),
+            "q": (("y", "z"), values.reshape(3, 4)),
+        }
+        return xr.Dataset(variables, {"y": [1, 2, 3]}, {"kind": values.dtype.kind})
+
+    def assert_same(have, want):
+        xr.testing.assert_identical(have.copy(data={name: x.data for name, x in want.items()}), want)
+        for name in want:
+            np.testing.assert_allclose(have[name], want[name], 1e-6, strict=True)
+
+    some = itertools.islice(calls(dataset, ["float32", "int16"]), 0, None, 23)  # each compiles a kernel
+    assert check(some, assert_same, recorded) > 20
+
+
 def test_dask(recorded):
     def chunked(values):
         return da.from_array(values, 7)
