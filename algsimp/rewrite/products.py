@@ -24,8 +24,8 @@ INNER_LOOP = 8.0
 _BLAS_MULTIPLY_ADD = 0.042
 _PACK = 0.55
 """An element of an operand, which a matrix product first copies into panels."""
-_SMALL_PRODUCT, _SMALL_READ = 10**6, 0.1
-"""A product of up to so many multiply-adds reads its operands in place, from the cache."""
+_SMALL_PRODUCT = 10**6
+"""A product of up to so many multiply-adds reads its operands in place."""
 _BLAS_CALL = 45.0
 """For each matrix of a stack."""
 _LOOP_MULTIPLY_ADD = 0.7
@@ -60,7 +60,7 @@ def product_time(batch: float, rows: float, inner: float, columns: float) -> flo
         return batch * (INNER_LOOP + 2 * READ * inner)
     if rows == 1 or columns == 1:
         return batch * (_BLAS_CALL + READ * inner * rows * columns + WRITE * rows * columns)
-    read = _PACK if rows * inner * columns > _SMALL_PRODUCT else _SMALL_READ
+    read = _PACK if rows * inner * columns > _SMALL_PRODUCT else READ
     traffic = read * inner * (rows + columns) + WRITE * rows * columns
     return batch * (_BLAS_CALL + traffic + _BLAS_MULTIPLY_ADD * rows * inner * columns)
 

@@ -11,7 +11,7 @@ from algsimp.analysis.facts import FactTable, is_max_shifted, limits
 from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import build, shapes
-from algsimp.ir.node import Node, make, substitute, transform
+from algsimp.ir.node import Node, make, substitute, transform, walk
 from algsimp.rewrite.tensor.timing import Clock
 
 _LEAST_SAVING = 4
@@ -22,7 +22,8 @@ class _Split(NamedTuple):
     parts: tuple[Node, ...]
     """Their sum is the node."""
     same_sign: bool = True
-    divisors: tuple[Node, ...] = ()
+    conditions: tuple[Node, ...] = ()
+    """No part is 0/0 or 0*inf, which would spoil what is exp(-inf) as written."""
 
 
 class Separator:
@@ -48,6 +49,8 @@ class Separator:
         return transform(outputs, visit)
 
     def _split(self, node: Node) -> None:
+        if node.op not in SUMS and self._splits.keys().isdisjoint(node.args):
+            return
         splits = [self._splits.get(arg, _Split((arg,))) for arg in node.args]
         if node.op in SUMS:
             first, second = splits
@@ -58,20 +61,36 @@ class Separator:
             for part in second.parts:
                 _add_to(parts, make("negative", (part,)) if node.op == "subtract" else part)
             split = _Split(
-                tuple(parts), agree and first.same_sign and second.same_sign, first.divisors + second.divisors
+                tuple(parts),
+                agree and first.same_sign and second.same_sign,
+                first.conditions + second.conditions,
             )
         else:
             at = int(node.op == "multiply" and len(splits[0].parts) < 2)
             parts = [
                 node.with_args((*node.args[:at], part, *node.args[at + 1 :])) for part in splits[at].parts
             ]
-            divisors = splits[at].divisors + node.args[1:] * (node.op == "divide")
-            split = _Split(tuple(parts), splits[at].same_sign, divisors)
+            split = _Split(
+                tuple(parts), splits[at].same_sign, splits[at].conditions + self._scale_conditions(node, at)
+            )
         size = self._clock.size
         if len(split.parts) > 1 and _LEAST_SAVING * sum(size(x.shape) for x in split.parts) <= size(
             node.shape
         ):
             self._splits[node] = split
+
+    def _scale_conditions(self, node: Node, at: int) -> tuple[Node, ...]:
+        if node.op == "negative":
+            return ()
+        scale = node.args[1 - at]
+        if node.op == "divide":
+            return () if self._facts[scale].least else (build.apply("not_equal", scale, 0),)
+        is_finite = self._facts[scale].greatest < math.inf or not any(
+            x.operator.divisor is not None or x.operator.poles or x.operator.singular
+            for x in walk([scale])
+            if x.args
+        )
+        return () if is_finite else (build.apply("isfinite", scale),)
 
     def _separated(self, node: Node) -> Node:
         [exponent] = node.args
@@ -81,13 +100,11 @@ class Separator:
         reach = sum(self._facts[part].greatest for part in split.parts)
         if not (split.same_sign or reach <= limits(node.dtype).octaves * math.log(2)):
             return node
-        # 0/0 in one part would spoil what is exp(-inf) as written.
-        conditions = [build.apply("not_equal", x, 0) for x in split.divisors if not self._facts[x].least]
-        if conditions and not self._may_assume:
+        if split.conditions and not self._may_assume:
             return node
         if not (parts := _shifted(exponent, split.parts) if is_shifted else split.parts):
             return node
-        self.conditions += conditions
+        self.conditions += split.conditions
         factors = [make(node.op, (part,)) for part in parts]
         return functools.reduce(lambda a, b: make("multiply", (a, b)), factors)
 
