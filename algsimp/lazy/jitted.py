@@ -135,6 +135,8 @@ class Jitted(functools.partial[Any], Transparent):
         set_miss(formula.script, self._parameters, lambda *args, **keywords: _NO_RESULT)
         if (result := formula.script(*args, **keywords)) is not _NO_RESULT:
             self._use_scripts([formula.script, *self._scripts])
+        else:
+            trial.note_error_path("its program does not take these arguments")
         return result
 
     def _route_to_plain(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:

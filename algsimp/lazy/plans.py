@@ -41,7 +41,12 @@ def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mappin
 
 def arithmetic(nodes: Sequence[Node]) -> list[Node]:
     """Those that do work which a kernel or a rewrite might save."""
-    return [x for x in nodes if x.operator.kind in _ARITHMETIC and "function" not in x.operator.attributes]
+    return [x for x in nodes if _is_arithmetic(x)]
+
+
+def _is_arithmetic(node: Node) -> bool:
+    is_known = node.operator.kind in _ARITHMETIC or node.op == "logsumexp"
+    return is_known and "function" not in node.operator.attributes
 
 
 def can_gain(nodes: Sequence[Node]) -> bool:

@@ -50,10 +50,9 @@ class Trial:
     def accepts(self, attempt: Attempt, script: Callable[..., Any] | None) -> bool:
         """Whether to use what an attempt came to. If not, it may be the last attempt."""
         if script is None:
-            self._error_paths += attempt.is_on_error_path
-            if not attempt.is_on_error_path or (
-                self._error_paths >= _MOST_ERROR_PATHS and not self.speculative
-            ):
+            if attempt.is_on_error_path:
+                self.note_error_path(attempt.failure)
+            else:
                 self.formula_failure = attempt.failure
             if attempt.is_element_loop:
                 self.close(attempt.failure, for_good=True)
@@ -65,6 +64,12 @@ class Trial:
         if outcomes:
             self._outcomes, self.speculative = outcomes, [script, *self.speculative[:_SPECULATIONS_KEPT]]
         return True
+
+    def note_error_path(self, reason: str) -> None:
+        """An attempt failed in a way that the next may not. A few such failures end the attempts."""
+        self._error_paths += 1
+        if self._error_paths >= _MOST_ERROR_PATHS and not self.speculative:
+            self.formula_failure = reason
 
     def reopen(self) -> None:
         self.verdict, self._is_timing, self._unsteady = "", True, 0

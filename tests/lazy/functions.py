@@ -58,7 +58,8 @@ state, accumulate, W = State(), counter(), np.linspace(-1, 2, 6)
 ARITHMETIC = """
 A + B; A * s; A - n; A / (B * B + 1); -A; abs(A); A ** 2; np.sqrt(abs(A)); np.where(A > B, A, s)
 np.maximum(A, B * 0.5); A * K + W; A.sum() * B; A[0] * B; A / len(B); np.floor(A * 3); A % 2; A * (s / 2 - 1)
-A * (s if s > 1 else -s); A * math.cos(s); A * max(s, 1.0); np.clip(A, 0, s); A * (1 / (s - 2.5))
+A * (s if s > 1 else -s); A * math.cos(s); A * max(abs(s), 1.0)
+ np.clip(A, 0, s); A * (1 / (s - 2.5))
 helper(A); decorated(A, shift=s); state.blend(A); state.twice - A; sum([A, B, C]); sum(v * 2 for v in (A, B))
 np.select([A > 1, B > 1], [A, B * 2], s); np.piecewise(A * 1.0, [A > 1], [lambda v: v * 2, 0.5])
 Point(A + 1, K).scaled(); np.isclose(A, B) + C
@@ -103,7 +104,8 @@ with np.errstate(invalid='ignore'):; try:; with np.errstate(all='raise'):
 FAILURES = "raise KeyError(A[0]); A[7]; A + B[:4]; A.nothing; 1 / (A - A); assert A.min() > 0.6; A.name = 'a'"
 RESULTS = """
 A; A, B; A + B; A * 2, B[1:]; {'a': A, 'b': [B, s]}; Pair(A * 1, None); A.sum(); float(A[0] * 2); A[B > 1]
-np.where(s > 1, s, 0.0) * A, np.where(s > 1, s, 0.0); A, A, B.T; np.nonzero(A > 1); Point(A, s).scaled()
+np.where(s > 1, s, 0.0) * A, np.where(s > 1, s, 0.0); A, A, B.T; (A + 1, abs(s), -s, s / 2, n // 2, s > 1, round(s), np.sqrt(s))
+ np.nonzero(A > 1); Point(A, s).scaled()
  box; np.array([A[0] * s, -B[1]])
 """
 

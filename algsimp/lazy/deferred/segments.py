@@ -110,7 +110,9 @@ def _detached(function: Compiled, values: Sequence[Any]) -> Any:
 def _repays_at_once(order: list[Node], work: float, keeps_bits: bool) -> bool:
     """Whether it is large and has something to fuse, or may hold an unstable form."""
     arithmetic = plans.arithmetic(order)
-    if not keeps_bits and any(x.operator.rounds and x.operator.kind == "elementwise" for x in arithmetic):
+    if not keeps_bits and any(
+        x.operator.rounds and x.operator.kind in ("elementwise", "opaque") for x in arithmetic
+    ):
         return True
     is_fusable = len(arithmetic) > 1 or any(node.op == "einsum" for node in arithmetic)
     return is_fusable and work >= _COMPILED_AT_ONCE

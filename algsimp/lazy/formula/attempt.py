@@ -159,6 +159,10 @@ class Attempt(Handler):
     def create(self, kind: type, args: Args) -> Any:
         if self.outside.register_of(kind) is None or any(hasattr(kind, name) for name in _UNSEEN_METHODS):
             return None
+        for name in ("__new__", "__init__"):
+            self.script.require(
+                f"{self.script.constant(kind)}.{name} is {self.script.constant(getattr(kind, name))}"
+            )
         instance: Any = object.__new__(kind)
         return self._created.setdefault(id(instance), instance)
 

@@ -196,14 +196,17 @@ def _for_object(tape: Tape, callee: Any, args: Args) -> Function | None:
 def _for_class(tape: Tape, kind: type, args: Args) -> Function | None:
     """For a class whose instances are made by an `__init__` in Python alone, which can then be followed."""
     initialize = kinds.class_attribute(kind, "__init__")
-    is_simple = (
-        type(initialize) is types.FunctionType and kinds.class_attribute(kind, "__new__") is object.__new__
-    )
-    if not is_simple or (instance := tape.handler.create(kind, args)) is None:
+    is_empty = initialize is object.__init__ and not args
+    if kinds.class_attribute(kind, "__new__") is not object.__new__ or not (
+        is_empty or type(initialize) is types.FunctionType
+    ):
+        return None
+    if (instance := tape.handler.create(kind, args)) is None:
         return None
 
     def create(*args: Any, **keywords: Any) -> Any:
-        call(tape.handler.class_member(kind, "__init__", initialize), instance, *args, **keywords)
+        if not is_empty:
+            call(tape.handler.class_member(kind, "__init__", initialize), instance, *args, **keywords)
         return instance
 
     return create

@@ -165,8 +165,8 @@ IN_PLACE = {
     if hasattr(operator, name := f"i{function.__name__.rstrip('_')}")
 }
 UPDATES = frozenset(IN_PLACE.values())
-ABS = _operator("absolute", abs, functions.FUNCTIONS["absolute"], "abs({})")
-DIVMOD = _operator("divmod", divmod, functions.FUNCTIONS["divmod"], "divmod({}, {})", is_elementwise=False)
+ABS = _operator("absolute", abs, functions.FUNCTIONS["absolute"], "", arity=1)
+DIVMOD = _operator("divmod", divmod, functions.FUNCTIONS["divmod"], "", arity=2, is_elementwise=False)
 GETITEM = _operator("getitem", operator.getitem, operands.index, "{}[{}]", is_elementwise=False)
 SETITEM = Operation("item assignment", operator.setitem)
 CONTAINS = _operator("in", lambda item, container: item in container, None, "{} in {}")

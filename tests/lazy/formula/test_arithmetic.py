@@ -149,6 +149,7 @@ def test_python_numbers_keep_pythons_arithmetic():
     check(lambda x, n: x * (n**n % 7) / (n - 1), (draw(), 3), (draw(), 5))
     check(lambda x, a: x * a**0.5, (draw(), 4.0), (draw(), -4.0), fused=False)
     check(lambda x, n: x + n, (draw(), 1), (draw(), 2**63), (draw(), 2**80), fused=False)
+    check(lambda x, a: (x * 2, abs(a), divmod(a, 2.0)), (draw(), -4.0))
     with pytest.raises(ZeroDivisionError):
         check(lambda x, a: x * (1 / a), (draw(), 2.0))(draw(), 0.0)
     with pytest.raises(OverflowError):

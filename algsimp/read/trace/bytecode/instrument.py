@@ -224,6 +224,8 @@ class _Rewriter:
         if name == "LOAD_GLOBAL":
             return [self._constant(operator.call)] * (argument & 1) + [(name, argument & ~1)]
         if name == "PUSH_NULL":
+            if following == "FOR_ITER":  # it goes with an iterator, not with a callee
+                return [(name, argument)]
             if following == "CALL_FUNCTION_EX":  # it stands for the missing keywords
                 return [("BUILD_MAP", 0)]
             return self._under_callee() if _VERSION >= (3, 13) else [self._constant(operator.call)]
