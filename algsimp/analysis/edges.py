@@ -32,6 +32,20 @@ class Edges:
         for node in reversed(order):
             if node.dtype.kind == "f" and node.args and not node.is_complex:
                 self._visit(node)
+            elif node.dtype.kind in "fc" and node.args:
+                self._visit_complex(node)
+
+    def _visit_complex(self, node: Node) -> None:
+        """Only division has a pole here. What feeds a branch cut is a step's operand."""
+        operator, zeros = node.operator, self.critical_zeros
+        if operator.divisor is not None:
+            zeros[node.args[operator.divisor]] = True
+        elif node.op == "power" and not (isinstance(k := node.args[1].number, complex) and k.real > 0):
+            zeros[node.args[0]] = True
+        if zeros.get(node) and node.op in SUMS:
+            self.near.append((node, 0.0))
+        elif zeros.get(node) and (operator.keeps_zero or operator.linear_in or node.op == "power"):
+            zeros.update(dict.fromkeys(node.args, True))
 
     def _visit(self, node: Node) -> None:
         facts, zeros = self._facts, self.critical_zeros
@@ -125,7 +139,9 @@ def margins(outputs: Sequence[Node], facts: FactTable) -> list[Node]:
     return [
         _margin(node, edge)
         for node, edge in near
-        if node in differs and (edge or node.op in SUMS or not differs.isdisjoint(node.args))
+        if node in differs
+        and not node.is_complex
+        and (edge or node.op in SUMS or not differs.isdisjoint(node.args))
     ]
 
 

@@ -15,9 +15,16 @@ from algsimp.ir.ops.record import REALS
 
 _ROUNDING_LITERAL = 48
 """A literal this large that is added and taken away is there to round."""
-_GUARD_TERM = 1e-3
-_HARMLESS_LOSS = 9
+_LONGEST_ERROR_TERM = 32
+"""The error term of a compensated sum has far fewer parts."""
 _PRIME = 2**61 - 1
+"""The modulus of hashes that add as the sums do."""
+_GUARD_TERM = 1e-3
+"""A term that is never larger is there to keep a sum from zero."""
+_HARMLESS_LOSS = 9
+"""Terms this many times their total cost it about three bits, as much as `may_cancel` overlooks."""
+_FLOAT16_TERMS = 64
+"""A regrouped float16 sum must have room for this many of its terms."""
 _LONG_SUM = 5
 """A flat sum of this many rounded products is an algebra system's output, not a chosen difference."""
 _NESTED_PRODUCT = 1.25
@@ -74,9 +81,9 @@ def _rounds_by_literal(node: Node, linear: dict[Node, int]) -> bool:
 
 def _shares_a_partial_sum(root: Node, uses: dict[Node, int]) -> bool:
     inside, parts = {root: uses[root]}, [root]
-    for part in parts:  # grows as it goes; an error term is short
+    for part in parts:  # grows as it goes
         for arg in part.args:
-            if arg.op in (*SUMS, "negative") and len(parts) < 32:
+            if arg.op in (*SUMS, "negative") and len(parts) < _LONGEST_ERROR_TERM:
                 if arg not in inside:
                     parts.append(arg)
                 inside[arg] = inside.get(arg, 0) + 1
@@ -119,6 +126,8 @@ def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, .
 
 
 def _has_minus_sign(literal: Node) -> bool:
+    if isinstance(number := literal.number, float):
+        return number < 0
     return bool((literal.value.real < 0).any() or (literal.value.imag < 0).any())
 
 
@@ -193,6 +202,7 @@ def share_protected(outputs: Sequence[Node]) -> tuple[Node, ...]:
 
 
 def is_guard_term(node: Node, facts: FactTable) -> bool:
+    """Whether it is tiny, kept, or a scalar input with a name such as `eps`."""
     named = node.op == "input" and not node.shape and node.name.lower().startswith(("eps", "tiny", "ε"))
     return named or node.op == "keep" or 0 < facts[node].greatest <= _GUARD_TERM
 
@@ -201,7 +211,7 @@ def _may_overflow_regrouped(node: Node, facts: FactTable) -> bool:
     """Only ranges can show that another partial sum fits a float16."""
     return (
         node.dtype.itemsize == 2
-        and max(facts[arg].greatest for arg in node.args) > limits(node.dtype).max / 64
+        and max(facts[arg].greatest for arg in node.args) > limits(node.dtype).max / _FLOAT16_TERMS
     )
 
 

@@ -12,7 +12,7 @@ from algsimp.contract.protect import fixed_nodes
 from algsimp.ir.node import Node, make, walk
 from algsimp.ir.shapes import nominal_size
 from algsimp.rewrite.context import Candidate, Context
-from algsimp.rewrite.polynomial.chains.terms import is_exact_scale
+from algsimp.rewrite.polynomial.chains.numbers import is_exact_scale
 from algsimp.rewrite.rulebook.fold import fit, rebuilt
 from algsimp.rewrite.rulebook.predicates import FINITE
 

@@ -112,3 +112,28 @@ def test_like_terms_merge_once_a_factor_is_out():
 def test_a_term_and_its_negative_share_one_division():
     result = algsimp.simplify("q = (x*x + y*y)**8\n(a*b/q, -a*b/q)", INPUTS, rules=STEPS)
     assert sum(node.op == "divide" for node in result.program.nodes()) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "goal"),
+    [
+        ("2*z*w*3 + z*w + 1j*z", "z*(7*w + 1j)"),
+        ("z**3*w/z + w*z*z", "2*z*z*w"),
+        ("sqrt(z*z)*sqrt(z*z)*2*3", "t = sqrt(z*z)\n6*t*t"),
+        ("2*(z**4)**0.5*3", "6*(z**4)**0.5"),
+    ],
+)
+def test_complex_sums_and_products_are_collected_but_no_root_is_taken_apart(text, goal):
+    generator = np.random.default_rng(0)
+    arrays = {name: generator.normal(size=50) + 1j * generator.normal(size=50) for name in "zw"}
+    result = algsimp.simplify(text, arrays, rules=STEPS)
+    assert result.cost_after <= total_cost(read_text(goal, arrays).outputs, numpy_cost), str(result)
+    np.testing.assert_allclose(
+        interpret(result.program, arrays), interpret(result.original, arrays), rtol=1e-13
+    )
+
+
+def test_a_complex_divisor_keeps_its_rounding():
+    arrays = {"z": np.array([49 + 0j, 1j])}
+    result = algsimp.simplify("1/(z*(1/49)*3 - 3)", arrays)
+    np.testing.assert_array_equal(interpret(result.program, arrays), interpret(result.original, arrays))

@@ -12,13 +12,21 @@ from algsimp.ir import shapes
 from algsimp.ir.node import DType, Node, count_uses, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.layout import without_axes
+from algsimp.rewrite.polynomial.chains.algebra import Algebra
+from algsimp.rewrite.polynomial.chains.numbers import is_integer, rounded, wrapped
 from algsimp.rewrite.polynomial.chains.sums import Adder, OpenSum
-from algsimp.rewrite.polynomial.chains.terms import Algebra, Atom, Term, of, rounded, sorted_powers, wrapped
+from algsimp.rewrite.polynomial.chains.terms import Atom, Label, Term, of, sorted_powers
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
 from algsimp.rewrite.rulebook.predicates import NON_ZERO, NOT_NEGATIVE
 
-MOST_EXPONENT = 64
+_MOST_EXPONENT = 64
+"""A higher power stays a call of `power`, which rounds once."""
 _MOST_SHARED_TERMS = 8
+"""A sum that several nodes read is opened in each of them only if it is this short."""
+_USUAL_COUNT = 2**24
+"""What a reduction over an axis of unknown extent is taken to add up."""
+_WIDEST_MAGNITUDE = 200
+"""In powers of two. A factor that can stray further stays under the root with the others."""
 
 
 class Collector:
@@ -95,11 +103,13 @@ class Collector:
 
     def _collect(self, node: Node) -> Term | OpenSum:
         context, dtype = self._context, node.dtype
-        algebraic = dtype.kind in "iu" or (dtype.kind == "f" and context.mode != "exact")
+        algebraic = dtype.kind in "iu" or (dtype.kind in "fc" and context.mode != "exact")
         if not node.args or node in self.leaves:
             number = node.number if algebraic else None
-            if number is not None and dtype.kind != "f":
-                return Term(wrapped(number, dtype))
+            if isinstance(number, complex):  # coefficients are real, so any other number is an atom
+                number = None if number.imag else number.real
+            if number is not None and is_integer(dtype):
+                return Term(wrapped(int(number), dtype))
             if number is not None and math.isfinite(number):
                 return Term(number)
             return of(self.algebra.leaf(node, self._facts[node]))
@@ -111,7 +121,9 @@ class Collector:
     def _call(self, node: Node, parts: tuple[Term, ...], facts: Facts | None = None) -> Term:
         elementwise = node.operator.kind == "elementwise"
         dtypes = tuple([arg.dtype for arg in node.args])
-        label = (node.op, node.attrs, dtypes, *([] if elementwise else [arg.shape for arg in node.args]))
+        label = Label(
+            node.op, node.attrs, dtypes, () if elementwise else tuple([arg.shape for arg in node.args])
+        )
         build, shape = functools.partial(rebuilt, node), None if elementwise else node.shape
         atom = self.algebra.call(label, build, parts, node.dtype, facts or self._facts[node], shape)
         self._sources[atom] = node
@@ -188,9 +200,9 @@ class Collector:
 
     def _power(self, node: Node) -> Term | None:
         exponent = self.term(node.args[1])
-        if exponent.powers or abs(exponent.coefficient) > MOST_EXPONENT:
+        if exponent.powers or abs(exponent.coefficient) > _MOST_EXPONENT:
             return None
-        if node.dtype.kind != "f" and exponent.coefficient < 0:
+        if is_integer(node.dtype) and exponent.coefficient < 0:
             return None
         return (
             self._raised(node, rounded(exponent.coefficient, node.dtype)) if exponent.coefficient else Term(1)
@@ -198,18 +210,18 @@ class Collector:
 
     def _raised(self, node: Node, exponent: float) -> Term | None:
         base, dtype = self._factor(node.args[0]), node.dtype
-        if not base.powers:
+        if not base.powers or (exponent % 1 and dtype.kind == "c"):  # a complex root has a branch cut
             return None
         whole = self.algebra.group(base, dtype)
         for form in (self._non_negative_factors(base, node.args[0]) if exponent % 1 else base, whole):
             powers = [(atom, rounded(e * exponent, dtype)) for atom, e in form.powers]
-            if any(abs(e) > MOST_EXPONENT or not e for _, e in powers) or len(dict(powers)) < len(powers):
+            if any(abs(e) > _MOST_EXPONENT or not e for _, e in powers) or len(dict(powers)) < len(powers):
                 continue
             try:
                 number = form.coefficient**exponent
             except OverflowError:
                 continue
-            term = Term(number if dtype.kind == "f" else wrapped(int(number), dtype), tuple(powers))
+            term = Term(wrapped(int(number), dtype) if is_integer(dtype) else number, tuple(powers))
             if not number or not self.algebra.admits(term, dtype):
                 continue
             for (atom, old), (_, new) in zip(form.powers, powers, strict=True):
@@ -234,7 +246,7 @@ class Collector:
         free = [(atom, e) for atom, e in base.powers if is_free[atom]]
         for k, (atom, e) in enumerate(free):
             if atom.facts.low < 0 and not e % 1:
-                if len(free) > 1 and atom.octaves > 200:
+                if len(free) > 1 and atom.octaves > _WIDEST_MAGNITUDE:
                     return algebra.group(base, dtype)
                 size = Facts(atom.facts.least, atom.facts.greatest, *atom.facts[2:])
                 free[k] = algebra.apply("absolute", (of(atom),), dtype, size).powers[0][0], e
@@ -256,7 +268,7 @@ class Collector:
         cells: dict[shapes.Shape, list[tuple[Atom, float]]] = {}
         for atom, exponent in term.powers:
             cells.setdefault(atom.cell, []).append((atom, exponent))
-        if term.cell in cells or not cells or not algebra.is_tame(term, dtype):
+        if term.cell in cells or not cells or not algebra.is_in_range(term, dtype):
             return []
         if not self._may_assume(radicand):
             return []
@@ -284,7 +296,7 @@ class Collector:
         term = self.term(x)
         if not self._context.does("pull_scales") or count == 0 or self.uses[x] > 1:
             return None
-        if not self.algebra.is_tame(term.scaled(count or 2**24), dtype):
+        if not self.algebra.is_in_range(term.scaled(count or _USUAL_COUNT), dtype):
             return None
         ranked, axes = shapes.has_rank(x.shape), node.attr("axis")
 
@@ -302,7 +314,7 @@ class Collector:
                 outside.coefficient
             )
         if inside:
-            reach = self.algebra.octaves(Term(count or 2**24, inside))
+            reach = self.algebra.octaves(Term(count or _USUAL_COUNT, inside))
             low = self.algebra.facts(Term(1, inside)).low
             reduced = self._call(node, (Term(1, inside),), Facts(low, math.inf, True, reach, reach))
         else:
@@ -319,7 +331,7 @@ class Collector:
 
         return of(
             self.algebra.call(
-                ("squeeze", axes, (dtype,), rank), build, (term,), dtype, self.algebra.facts(term), shape
+                Label("squeeze", axes, (dtype,), rank), build, (term,), dtype, self.algebra.facts(term), shape
             )
         )
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from algsimp.ir.node import DType
 from algsimp.ir.shapes import nominal_size
+from algsimp.rewrite.polynomial.chains.numbers import is_exact_scale, rounded
 from algsimp.rewrite.polynomial.chains.order import chain_cost, term_cost
 from algsimp.rewrite.polynomial.chains.reshape import Reshaper
-from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term, is_exact_scale, rounded
+from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term
 
 _MOST_TERMS = 64
+"""A longer sum has too many terms to absorb a factor."""
+_PARTS_TRIED = 4
+"""The terms of a sum whose scale it might give up."""
+_MOST_OCTAVES = 900
+"""The power of a scale must stay a Python float."""
 
 
 class Distributor(Reshaper):
@@ -46,7 +52,7 @@ class Distributor(Reshaper):
         has_scale = abs(term.coefficient) != 1 or exponent < 0 or any(small_parts(term.powers))
         if atom.dtype.kind != "f" or exponent % 0.5 or not has_scale:
             return
-        for part in atom.parts[:4] if size > 1 else ():
+        for part in atom.parts[:_PARTS_TRIED] if size > 1 else ():
             for powers in small_parts(part.powers) if part.cell == atom.cell else ():
                 if all(
                     inner.facts.low > 0 or (inner.facts.high < 0 and not exponent % 1) for inner, _ in powers
@@ -56,11 +62,11 @@ class Distributor(Reshaper):
     def _moved(self, term: Term, atom: Atom, exponent: float, scale: Term) -> tuple[float, Term] | None:
         """The gain from multiplying the sum by `scale` and its reader by the inverse, and that reader."""
         algebra, dtype = self.algebra, atom.dtype
-        if (not scale.powers and abs(scale.coefficient) == 1) or not algebra.is_tame(term, dtype):
+        if (not scale.powers and abs(scale.coefficient) == 1) or not algebra.is_in_range(term, dtype):
             return None
         if (
-            not algebra.is_tame(Term(scale.coefficient), dtype)
-            or algebra.octaves(scale) * abs(exponent) > 900
+            not algebra.is_in_range(Term(scale.coefficient), dtype)
+            or algebra.octaves(scale) * abs(exponent) > _MOST_OCTAVES
         ):
             return None
         parts = [self._product(part, scale, dtype) for part in atom.parts]
@@ -92,15 +98,15 @@ class Distributor(Reshaper):
         return (gain, new) if new else None
 
     def _product(self, first: Term, second: Term, dtype: DType) -> Term | None:
-        """The product, if it is tame and assumes nothing."""
+        """The product, if it is in range and assumes nothing."""
         known = len(self.algebra.assumed)
         product = self.algebra.times(first, second, dtype)
         risky = len(self.algebra.assumed) > known
         del self.algebra.assumed[known:]
-        return product if product and not risky and self.algebra.is_tame(product, dtype) else None
+        return product if product and not risky and self.algebra.is_in_range(product, dtype) else None
 
 
-def _sum_cost(parts: list[Term] | tuple[Term, ...]) -> int:
+def _sum_cost(parts: Sequence[Term]) -> float:
     return sum(map(term_cost, parts)) + chain_cost([part.cell for part in parts])
 
 

@@ -12,12 +12,16 @@ from algsimp.analysis.facts import limits
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir.node import DType, Node, constant
 from algsimp.ir.shapes import Shape, broadcast, nominal_size
+from algsimp.rewrite.polynomial.chains.algebra import Algebra
+from algsimp.rewrite.polynomial.chains.numbers import is_integer
 from algsimp.rewrite.polynomial.chains.order import merge_order, term_cost
 from algsimp.rewrite.polynomial.chains.plans import Plan, Planner
-from algsimp.rewrite.polynomial.chains.terms import Algebra, Atom, Powers, Term, live_atoms
+from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term, live_atoms
 
 Signed = tuple[Plan, bool]
 """In a sum, a plan and whether it is subtracted. In a product, whether it divides."""
+_MOST_MULTIPLE = 4
+"""x**(k*a) is a power of x**a up to this k. Each product adds to the error of the first power."""
 _MOST_TURNS = 3
 """How many nested differences get their written sign back. It bounds the time for a long chain of them."""
 
@@ -77,7 +81,7 @@ class Emitter:
         divisors = []
         for term, dtype in terms:
             below = [power for power in term.powers if power[1] < 0]
-            if below and self._algebra.is_tame(term, dtype):
+            if below and self._algebra.is_in_range(term, dtype):
                 cells = dict.fromkeys(atom.cell for atom, _ in below)
                 divisors += [tuple([power for power in below if power[0].cell == cell]) for cell in cells]
         while True:
@@ -92,7 +96,7 @@ class Emitter:
 
     def _atom(self, atom: Atom) -> Plan:
         if atom.kind == "leaf":
-            return self._planner.leaf(atom.label)
+            return self._planner.leaf(atom.node)
         if atom.kind == "sum":
             return self._sum(atom.parts, atom)
         parts = list(map(self._value, atom.parts, atom.part_dtypes))
@@ -136,7 +140,7 @@ class Emitter:
         return self._planner.chain("add", [plan for plan, _ in items], negated), all_subtracted
 
     def _number(self, number: float, dtype: DType) -> Plan:
-        if dtype.kind != "f":
+        if is_integer(dtype):
             return self._planner.leaf(
                 constant(np.asarray(int(number) % 2**64, np.uint64).astype(dtype), dtype)
             )
@@ -156,8 +160,8 @@ class Emitter:
         divides = any(exponent < 0 and atom.cell == term.cell for atom, exponent in term.powers)
         if coefficient < 0 and divides and (term.scaled(-1), dtype) in self._positive:
             return planner.apply("negative", self._value(term.scaled(-1), dtype))
-        if wild := self._algebra.wild_factor(term, dtype):
-            return self._wild_last(term, wild, dtype)
+        if unbounded := self._algebra.unbounded_factor(term, dtype):
+            return self._unbounded_last(term, unbounded, dtype)
         plans = {atom: self._atoms[atom] for atom, _ in term.powers}
         if taker := self._absorbing(term, dtype):
             plans[taker], coefficient = self._sum([p.scaled(coefficient) for p in taker.parts], taker), 1
@@ -185,7 +189,7 @@ class Emitter:
                 scaled = [part.scaled(term.coefficient) for part in atom.parts]
                 inside = sum(map(term_cost, scaled)) - sum(map(term_cost, atom.parts))
                 outside = term_cost(term) - term_cost(Term(1, term.powers))
-                if inside < outside and all(self._algebra.is_tame(part, dtype) for part in scaled):
+                if inside < outside and all(self._algebra.is_in_range(part, dtype) for part in scaled):
                     return atom
         return None
 
@@ -204,11 +208,11 @@ class Emitter:
                 return atom
         return None
 
-    def _wild_last(self, term: Term, wild: Atom, dtype: DType) -> Plan:
-        exponent = dict(term.powers)[wild]
-        rest = Term(term.coefficient, tuple([power for power in term.powers if power[0] is not wild]))
-        tame, last = self._value(rest, dtype), self._value(Term(1, ((wild, abs(exponent)),)), dtype)
-        return self._planner.apply("multiply" if exponent > 0 else "divide", tame, last)
+    def _unbounded_last(self, term: Term, unbounded: Atom, dtype: DType) -> Plan:
+        exponent = dict(term.powers)[unbounded]
+        rest = Term(term.coefficient, tuple([power for power in term.powers if power[0] is not unbounded]))
+        bounded, last = self._value(rest, dtype), self._value(Term(1, ((unbounded, abs(exponent)),)), dtype)
+        return self._planner.apply("multiply" if exponent > 0 else "divide", bounded, last)
 
     def _factors(self, powers: Powers, plans: dict[Atom, Plan], dtype: DType) -> dict[Shape, list[Signed]]:
         """Each cell's factors. Atoms that alone need a power or a root share it: (x*y)**2, sqrt(x/y)."""
@@ -250,7 +254,7 @@ class Emitter:
         if exponent % 0.25:  # a general power takes either sign, and its multiples follow from it
             least = self._least_exponent[atom]
             multiple = round(exponent / least)
-            if abs(multiple) > 4 or abs(exponent / least - multiple) > 2 * limits(dtype).eps:
+            if abs(multiple) > _MOST_MULTIPLE or abs(exponent / least - multiple) > 2 * limits(dtype).eps:
                 least, multiple = exponent, 1
             return self._planner.power(self._power(plan, least, dtype), abs(multiple)), multiple < 0
         if exponent > 0 or atom not in self._inverted:

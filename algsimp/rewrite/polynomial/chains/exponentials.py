@@ -20,7 +20,7 @@ class ExponentialSharer(Reshaper):
         for atom in self.uses:
             if (
                 atom.kind == "call"
-                and atom.label[0] == "exp"
+                and atom.label.op == "exp"
                 and atom.parts[0].powers
                 and atom.dtype.kind == "f"
             ):
@@ -45,7 +45,7 @@ class ExponentialSharer(Reshaper):
             return None
         # A positive power leaves the dtype's range only where the exponential itself does.
         # A negative one is zero where the base overflows, which matters only if the result is finite.
-        in_range = ratio > 0 or self.algebra.is_tame(of(atom), atom.dtype)
+        in_range = ratio > 0 or self.algebra.is_in_range(of(atom), atom.dtype)
         in_range = in_range or (round(ratio) == -1 and self.collector.is_finite_in_domain(base))
         return (base, round(ratio)) if in_range else None
 

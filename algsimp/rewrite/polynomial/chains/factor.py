@@ -12,6 +12,7 @@ from typing import NamedTuple
 from algsimp.analysis.facts import limits
 from algsimp.ir.node import DType
 from algsimp.ir.shapes import Shape, broadcast
+from algsimp.rewrite.polynomial.chains.numbers import rounded
 from algsimp.rewrite.polynomial.chains.order import chain_cost, term_cost
 from algsimp.rewrite.polynomial.chains.reshape import Reshaper
 from algsimp.rewrite.polynomial.chains.terms import (
@@ -21,7 +22,6 @@ from algsimp.rewrite.polynomial.chains.terms import (
     cell_of,
     of,
     powers_digest,
-    rounded,
     sorted_powers,
 )
 
@@ -180,8 +180,8 @@ class Factorer(Reshaper):
         return max(splits, key=lambda split: split[0], default=None)
 
     def _stays_in_range(self, rest: Term, dtype: DType) -> bool:
-        """A wild atom is in range by itself, and so is a sum of them if they are only ever tiny."""
-        if self.algebra.is_tame(rest, dtype):
+        """An unbounded atom is in range by itself, and so is a sum of them if they are only ever tiny."""
+        if self.algebra.is_in_range(rest, dtype):
             return True
         atom = rest.lone_atom
         return atom is not None and abs(rest.coefficient) == 1 and atom.facts.above < limits(dtype).octaves

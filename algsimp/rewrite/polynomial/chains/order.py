@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Iterable
 
 from algsimp.ir.node import FLOAT64, constant, make, variable
+from algsimp.ir.operators import OPERATORS
 from algsimp.ir.shapes import UNKNOWN, Shape, broadcast, nominal_size
 from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.polynomial.chains.terms import Term
 
 Merges = tuple[tuple[Shape, Shape], ...]
 _MOST_EXHAUSTIVE = 6
-DIVISION = 4
+"""With more shapes, trying every order takes too long, and the smallest pair goes first."""
+_DIVISION, _POWER = OPERATORS["divide"].cost, OPERATORS["power"].cost
 
 
 @functools.lru_cache(maxsize=4096)
@@ -58,23 +60,23 @@ def chain_cost(cells: Iterable[Shape]) -> int:
     )
 
 
-def term_cost(term: Term) -> int:
+def term_cost(term: Term) -> float:
     """An estimate that leaves out the atoms' own cost, and any sharing."""
     return _term_cost(abs(term.coefficient) != 1, tuple([(atom.cell, e) for atom, e in term.powers]))
 
 
 @functools.lru_cache(maxsize=8192)
-def _term_cost(scaled: bool, factors: tuple[tuple[Shape, float], ...]) -> int:
-    cost = chain_cost([cell for cell, _ in factors] + [()] * scaled)
+def _term_cost(scaled: bool, factors: tuple[tuple[Shape, float], ...]) -> float:
+    cost: float = chain_cost([cell for cell, _ in factors] + [()] * scaled)
     for cell, exponent in factors:
         whole = int(abs(exponent))
-        steps = max(whole.bit_length() + whole.bit_count() - 2, 0)
+        steps: float = max(whole.bit_length() + whole.bit_count() - 2, 0)
         if exponent % 1:
-            steps = 36 if exponent % 0.5 else steps + DIVISION + (whole > 0)
+            steps = _POWER if exponent % 0.5 else steps + _DIVISION + (whole > 0)
         cost += steps * nominal_size(cell)
     alone = len(factors) + scaled == sum(exponent < 0 for _, exponent in factors)
     divided = {cell for cell, exponent in factors if exponent < 0}
-    return cost + sum(map(nominal_size, divided)) * (DIVISION - (not alone))
+    return cost + sum(map(nominal_size, divided)) * (_DIVISION - (not alone))
 
 
 @functools.lru_cache(maxsize=16)

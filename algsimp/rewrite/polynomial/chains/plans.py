@@ -5,14 +5,14 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from algsimp.ir.node import Node, label_digest, make
+from algsimp.ir.node import Attrs, Node, label_digest, make
 from algsimp.ir.shapes import nominal_size
 from algsimp.rewrite.polynomial.chains.terms import Build
 
 _MOST_SHARED_PARTS = 24
+"""The pairs of a longer chain are too many to list."""
 
 
 class Plan:
@@ -29,6 +29,10 @@ class Plan:
     node: Node | None
 
 
+Pair = tuple[Plan, Plan, bool]
+"""Two operands of a chain, and whether just one of them is subtracted."""
+
+
 def _digest(plan: Plan) -> int:
     return plan.digest
 
@@ -36,10 +40,10 @@ def _digest(plan: Plan) -> int:
 class Planner:
     def __init__(self, settle: Callable[[Node], Node]) -> None:
         self._settle = settle
-        self._plans: dict[Any, Plan] = {}
+        self._plans: dict[Hashable, Plan] = {}
         self._exponents: dict[Plan, dict[int, Plan]] = defaultdict(dict)
 
-    def _new(self, key: Any, op: str, parts: Sequence[Plan], digest: int) -> Plan:
+    def _new(self, key: Hashable, op: str, parts: Sequence[Plan], digest: int) -> Plan:
         plan = self._plans[key] = Plan()
         plan.op, plan.parts, plan.node, plan.negated = op, list(parts), None, set()
         plan.digest = hash((digest, *map(_digest, parts)))
@@ -51,13 +55,13 @@ class Planner:
             plan.node = node
         return plan
 
-    def call(self, label: Any, build: Build, parts: Sequence[Plan]) -> Plan:
+    def call(self, label: Hashable, build: Build, parts: Sequence[Plan]) -> Plan:
         if (plan := self._plans.get(key := (label, *parts))) is None:
             plan = self._new(key, "call", parts, label_digest(label))
             plan.build = build
         return plan
 
-    def apply(self, op: str, *parts: Plan, attrs: Any = ()) -> Plan:
+    def apply(self, op: str, *parts: Plan, attrs: Attrs = ()) -> Plan:
         return self.call((op, attrs), lambda args: make(op, tuple(args), attrs), parts)
 
     def chain(self, op: str, parts: Iterable[Plan], negated: Iterable[Plan] = ()) -> Plan:
@@ -99,7 +103,7 @@ class Planner:
         ]
         if all(len(chain.parts) == 2 for chain in chains):
             return False
-        holders: dict[tuple[Plan, Plan, bool], dict[Plan, None]] = defaultdict(dict)
+        holders: dict[Pair, dict[Plan, None]] = defaultdict(dict)
         for chain in chains:
             for pair in _pairs(chain):
                 holders[pair][chain] = None
@@ -119,15 +123,15 @@ class Planner:
         return shared
 
     def _share(
-        self, op: str, pair: tuple[Plan, Plan, bool], chains: list[Plan], holders: dict[Any, dict[Plan, None]]
-    ) -> dict[tuple[Plan, Plan, bool], None]:
+        self, op: str, pair: Pair, chains: list[Plan], holders: dict[Pair, dict[Plan, None]]
+    ) -> dict[Pair, None]:
         first, second, opposed = pair
         joint = next((chain for chain in chains if len(chain.parts) == 2), None)
         if joint is None:  # turned so that the first chain adds it
             minus = [first if first in chains[0].negated else second] if opposed else []
             joint = self._new(object(), op, (first, second), opposed)
             joint.negated = set(minus)
-        new_pairs: dict[tuple[Plan, Plan, bool], None] = {}
+        new_pairs: dict[Pair, None] = {}
         for chain in chains:
             subtracts = (first in chain.negated) != (first in joint.negated)
             adds_more = any(part not in chain.negated for part in chain.parts if part not in pair)
@@ -180,13 +184,11 @@ def _chain_place(node: Node, op: str) -> tuple[bool, int, str]:
     )
 
 
-def _pairs(chain: Plan) -> list[tuple[Plan, Plan, bool]]:
+def _pairs(chain: Plan) -> list[Pair]:
     minus = chain.negated
     pairs = itertools.combinations(chain.parts, 2)
     return [(a, b, (a in minus) != (b in minus)) for a, b in pairs if a is not b]
 
 
-def _entry(
-    pair: tuple[Plan, Plan, bool], holders: int, count: int
-) -> tuple[int, int, int, tuple[Plan, Plan, bool]]:
+def _entry(pair: Pair, holders: int, count: int) -> tuple[int, int, int, Pair]:
     return -holders, hash((pair[0].digest, pair[1].digest)), count, pair

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 from algsimp.ir.node import DType
 from algsimp.rewrite.polynomial.chains.collect import Collector
+from algsimp.rewrite.polynomial.chains.sums import OpenSum
 from algsimp.rewrite.polynomial.chains.terms import Atom, Term, of, sorted_powers
+
+_MOST_EXPONENT, _LARGEST_COEFFICIENT = 16, 1e15
+"""Such a power of such a coefficient is still a Python float."""
 
 
 class Reshaper:
@@ -60,8 +64,8 @@ class Reshaper:
             return self.algebra.sum(parts, atom.dtype, protected=True, facts=atom.facts)
         return self.adder.closed(self.flattened(parts, atom.dtype), atom.dtype, atom.facts)
 
-    def flattened(self, parts: Sequence[Term], dtype: DType) -> dict[tuple[tuple[Atom, float], ...], float]:
-        terms: dict[tuple[tuple[Atom, float], ...], float] = {}
+    def flattened(self, parts: Sequence[Term], dtype: DType) -> OpenSum:
+        terms: OpenSum = {}
         for part in parts:
             opened = (
                 self.adder.opened(part, dtype) if part.lone_atom in self.private else self.adder.single(part)
@@ -94,9 +98,12 @@ class Reshaper:
         """The new factors join the reader's own, unless each would then need a power or a root."""
         if not new.coefficient:
             return self.algebra.times(rest, new, atom.dtype) if exponent > 0 else None
-        if exponent % 1 or abs(exponent) > 16 or (len(new.powers) > 1 and abs(exponent) > 1):
+        if exponent % 1 or abs(exponent) > _MOST_EXPONENT or (len(new.powers) > 1 and abs(exponent) > 1):
             return None
-        if not self.algebra.is_tame(Term(new.coefficient), atom.dtype) or abs(new.coefficient) > 1e15:
+        if (
+            not self.algebra.is_in_range(Term(new.coefficient), atom.dtype)
+            or abs(new.coefficient) > _LARGEST_COEFFICIENT
+        ):
             return None
         raised = Term(new.coefficient**exponent, tuple([(inner, e * exponent) for inner, e in new.powers]))
         return self.algebra.times(rest, raised, atom.dtype)

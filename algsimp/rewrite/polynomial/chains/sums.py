@@ -6,12 +6,20 @@ import math
 
 from algsimp.analysis.facts import Facts
 from algsimp.ir.node import DType
-from algsimp.rewrite.polynomial.chains.terms import Algebra, Atom, Powers, Term, wrapped
+from algsimp.rewrite.polynomial.chains.algebra import Algebra
+from algsimp.rewrite.polynomial.chains.numbers import is_integer, wrapped
+from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term
 
 OpenSum = dict[Powers, float]
-_MOST_NESTED = 32
-_COMPARABLE = 16
+"""The coefficient of each product in a sum that may still take more terms."""
 Path = tuple[Powers, ...]
+"""A term of a sum, then a term of the sum that it is, and so on."""
+_MOST_NESTED = 32
+"""Like terms are sought across protected differences only among this many terms."""
+_COMPARABLE = 16
+"""A term joins a like one inside a difference if that is at most this many times larger: four bits."""
+_GUARD_RATIO = 1e3
+"""A like term that is this many times smaller is a guard term, and stays apart."""
 
 
 class Adder:
@@ -50,7 +58,7 @@ class Adder:
             terms.update(self.single(term))
             return
         old = terms.pop(term.powers)
-        total = old + term.coefficient if dtype.kind == "f" else wrapped(int(old + term.coefficient), dtype)
+        total = _added(old, term.coefficient, dtype)
         if not total:
             self._algebra.drop(term.powers)
         elif self._algebra.admits(Term(total, term.powers), dtype, term.powers):
@@ -103,7 +111,7 @@ class Adder:
             if not (found := self._like_terms(sides, dtype)):
                 return count > 0
             (side, path, coefficient), (other_side, other_path, other) = found
-            total = coefficient + other if dtype.kind == "f" else wrapped(int(coefficient + other), dtype)
+            total = _added(coefficient, other, dtype)
             if not total:
                 self._algebra.drop(path[-1])
             # Both come out before either goes back, since a changed term may merge with the other.
@@ -140,17 +148,19 @@ class Adder:
         total = inner + outer
         if total == 0:
             return True
-        if len(outer_path) > 1 or (dtype.kind != "f" and len(path) > 1):
+        if len(outer_path) > 1 or (is_integer(dtype) and len(path) > 1):
             return False
         if not self._algebra.admits(Term(total, path[-1]), dtype):
             return False
         if len(path) == 1:
             return (
-                alone or 1e-3 < abs(inner / outer) < 1e3 or (not path[-1] and _is_exact(inner, outer, dtype))
+                alone
+                or 1 / _GUARD_RATIO < abs(inner / outer) < _GUARD_RATIO
+                or (not path[-1] and _is_exact(inner, outer, dtype))
             )
         if not path[-1] and _is_exact(inner, outer, dtype):
             return True
-        if not self._algebra.is_tame(Term(total, path[-1]), dtype):  # inside, it stands without its scale
+        if not self._algebra.is_in_range(Term(total, path[-1]), dtype):  # inside, it stands without its scale
             return False
         # The merged coefficient's rounding must not swamp the outer term.
         return abs(outer) * _COMPARABLE >= abs(inner)
@@ -182,8 +192,12 @@ class Adder:
         return term
 
 
+def _added(first: float, second: float, dtype: DType) -> float:
+    return wrapped(int(first + second), dtype) if is_integer(dtype) else first + second
+
+
 def _is_exact(first: float, second: float, dtype: DType) -> bool:
     total = first + second
-    return dtype.kind != "f" or (
-        math.fsum([first, second, -total]) == 0 and float(dtype.type(total)) == total
+    return is_integer(dtype) or (
+        math.fsum([first, second, -total]) == 0 and dtype.type(total).item() == total
     )

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from algsimp.analysis.facts import INF, Facts, limits
+from algsimp.analysis.facts import Facts
 from algsimp.ir import shapes
-from algsimp.ir.node import DType, Node, label_digest, make
+from algsimp.ir.node import DType, Node
 from algsimp.ir.shapes import Shape
-from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, Predicate
 
 Kind = Literal["leaf", "call", "sum", "group"]
 Build = Callable[[Sequence[Node]], Node]
-_PRECISION = {2: 11, 4: 24, 8: 53}
-"""By item size, the bits that cancellation can take."""
-_MOST_FACTORS = 48
-"""A longer product is split into groups, so that multiplying terms takes bounded time."""
-_PROPORTIONAL_ULPS = 4
-"""Coefficients that are folded from square roots and quotients are off by about this much."""
+
+
+class Label(NamedTuple):
+    """What tells calls apart, besides their operands."""
+
+    op: str
+    attrs: Hashable
+    dtypes: tuple[DType, ...]
+    shapes: Hashable = ()
+    """The operands' shapes, where they matter."""
 
 
 class Atom:
@@ -34,6 +36,7 @@ class Atom:
         "is_turned",
         "kind",
         "label",
+        "node",
         "octaves",
         "parts",
         "protected",
@@ -41,8 +44,10 @@ class Atom:
     )
 
     kind: Kind
-    label: Any
-    """A leaf's node, or what tells calls apart."""
+    node: Node
+    """Leaves only."""
+    label: Label
+    """Calls only."""
     parts: tuple[Term, ...]
     """A call's operands, a sum's terms, or a group's one term."""
     protected: bool
@@ -56,16 +61,17 @@ class Atom:
     """The shape without leading ones: atoms of one cell combine with no broadcast."""
     facts: Facts
     octaves: float
+    """How far from 1 it can be, in powers of two. Zero for an integer."""
     digest: int
 
     @property
     def rank(self) -> tuple[str, int]:
         """An order that is the same in every process: inputs by name, and then the rest."""
-        return self.label.name if self.kind == "leaf" and self.label.op == "input" else "~", self.digest
+        return self.node.name if self.kind == "leaf" and self.node.op == "input" else "~", self.digest
 
     @property
     def part_dtypes(self) -> tuple[DType, ...]:
-        return self.label[2] if self.kind == "call" else (self.dtype,) * len(self.parts)
+        return self.label.dtypes if self.kind == "call" else (self.dtype,) * len(self.parts)
 
 
 Powers = tuple[tuple[Atom, float], ...]
@@ -111,320 +117,6 @@ def _atom_digest(power: tuple[Atom, float]) -> int:
 
 def sorted_powers(powers: Iterable[tuple[Atom, float]]) -> Powers:
     return tuple(sorted(powers, key=_atom_digest))
-
-
-def _tidy(number: float) -> float:
-    """The short decimal that a product of coefficients misses by rounding, as 49 * (1/49) misses 1."""
-    short = float(f"{number:.13g}")
-    return short if abs(short - number) <= 2.3e-16 * abs(number) else number
-
-
-class Algebra:
-    """Makes atoms and multiplies terms. It keeps every product that may be regrouped in its dtype's range."""
-
-    def __init__(self, *, any_range: bool) -> None:
-        self._any_range = any_range
-        self._atoms: dict[Any, Atom] = {}
-        self._proportional: dict[Hashable, Atom] = {}
-        self.assumed: list[tuple[Predicate, Atom]] = []
-        self.aliases: dict[Atom, Term] = {}
-        """Sums that a fixed node already computes."""
-
-    def _atom(
-        self,
-        kind: Kind,
-        label: Any,
-        digest: int,
-        parts: tuple[Term, ...],
-        dtype: DType,
-        shape: Shape | None,
-        facts: Facts,
-    ) -> Atom:
-        atom = self._atoms[kind, label, parts, dtype] = Atom()
-        atom.kind, atom.label, atom.parts, atom.dtype, atom.facts = kind, label, parts, dtype, facts
-        atom.protected = atom.is_turned = False
-        if shape is None:
-            shape = ()
-            for part in parts:
-                for inner, _ in part.powers:
-                    shape = shapes.broadcast(shape, inner.shape)
-        atom.shape = atom.cell = shape
-        while atom.cell[:1] == (1,):
-            atom.cell = atom.cell[1:]
-        atom.octaves = facts.octaves if dtype.kind == "f" else 0.0
-        atom.digest = hash(
-            (digest, *[(part.coefficient + 0.25, powers_digest(part.powers)) for part in parts])
-        )
-        return atom
-
-    def leaf(self, node: Node, facts: Facts) -> Atom:
-        known = self._atoms.get(("leaf", node, (), node.dtype))
-        return known or self._atom("leaf", node, node.digest, (), node.dtype, node.shape, facts)
-
-    def call(
-        self,
-        label: tuple[Any, ...],
-        build: Build,
-        parts: tuple[Term, ...],
-        dtype: DType,
-        facts: Facts,
-        shape: Shape | None = None,
-    ) -> Atom:
-        """`label` starts with the operator, its attributes and its operands' dtypes.
-
-        A shape of None is the operands' broadcast.
-        """
-        if (atom := self._atoms.get(("call", label, parts, dtype))) is None:
-            atom = self._atom("call", label, label_digest(label), parts, dtype, shape, facts)
-            atom.build = build
-        return atom
-
-    def apply(self, op: str, parts: tuple[Term, ...], dtype: DType, facts: Facts) -> Term:
-        return of(
-            self.call(
-                (op, (), (dtype,) * len(parts)), lambda args: make(op, tuple(args)), parts, dtype, facts
-            )
-        )
-
-    def group(self, term: Term, dtype: DType, facts: Facts | None = None) -> Term:
-        if term.coefficient == 1 and term.lone_atom:
-            return term
-        known = self._atoms.get(("group", None, (term,), dtype))
-        return of(known or self._atom("group", None, 1, (term,), dtype, None, facts or self.facts(term)))
-
-    def sum(
-        self,
-        parts: Sequence[Term],
-        dtype: DType,
-        *,
-        protected: bool = False,
-        facts: Facts | None = None,
-        rescaled: bool = False,
-    ) -> Term:
-        """The parts are unlike. Sums that are multiples of each other share one atom.
-
-        A sum that was `rescaled` on purpose shares only with one that differs by a sign or an even scale.
-        """
-        if len(parts) < 2:
-            return parts[0] if parts else Term(0)
-        ordered = sorted(parts, key=lambda part: powers_digest(part.powers))
-        scale: float = abs(ordered[0].coefficient)
-        if (
-            dtype.kind != "f"
-            or any(abs(part.coefficient) != scale for part in ordered)
-            or (not self._any_range and max(map(self.octaves, parts)) > limits(dtype).octaves - 16)
-        ):
-            scale = 1
-        elif protected and not is_exact_scale(scale) and any(len(part.powers) > 1 for part in parts):
-            scale = 1  # it could never go back in
-        facts = _scaled_facts(facts, 1 / scale) if facts else None
-        negatives = sum(part.coefficient < 0 for part in parts)
-        if facts and (facts.low >= 0 or facts.high <= 0):
-            sign = 1 if facts.low >= 0 else -1
-        else:
-            sign = -1 if negatives == len(parts) else 1
-        for factor in (sign * scale, -sign * scale):
-            own = tuple(
-                [
-                    part if factor == 1 else Term(_divided(part.coefficient, factor), part.powers)
-                    for part in ordered
-                ]
-            )
-            if known := self._atoms.get(("sum", None, own, dtype)):
-                known.protected |= protected  # it is computed once, in the way that serves both
-                return self.aliases.get(known, of(known)).scaled(factor)
-        own = tuple([part.scaled(-1) for part in own])
-        key = _proportions(own, dtype)
-        if (
-            not rescaled
-            and (known := self._proportional.get(key))
-            and (ratio := self._ratio(ordered, known, protected))
-        ):
-            known.protected |= protected
-            return self.aliases.get(known, of(known)).scaled(ratio)
-        facts = self._sum_facts(own, dtype) if facts is None else facts if sign > 0 else facts.negated()
-        atom = self._atom("sum", None, 2, own, dtype, None, facts)
-        atom.protected, atom.is_turned = protected, sign < 0
-        if key:
-            self._proportional.setdefault(key, atom)
-        return Term(sign * scale, ((atom, 1),))
-
-    def _ratio(self, parts: Sequence[Term], known: Atom, protected: bool) -> float | None:
-        """The multiple of the `known` sum that `parts` add up to, if it is cheaper and as exact."""
-        ratios = [
-            part.coefficient / other.coefficient for part, other in zip(parts, known.parts, strict=True)
-        ]
-        ratio, dtype = _tidy(ratios[0]), known.dtype
-        if any(abs(other / ratio - 1) > _PROPORTIONAL_ULPS * limits(dtype).eps for other in ratios):
-            return None
-        scaled = [part for part in parts if part.powers]
-        if all(abs(part.coefficient) == 1 for part in scaled):
-            return None
-        loses_exactness = any(is_exact_scale(part.coefficient) for part in scaled) and not is_exact_scale(
-            ratio
-        )
-        if (protected and loses_exactness) or not self.is_tame(of(known).scaled(ratio), dtype):
-            return None
-        return ratio
-
-    def _sum_facts(self, parts: Sequence[Term], dtype: DType) -> Facts:
-        known = [self.facts(part) for part in parts]
-        below = max(facts.below for facts in known)
-        above = max(facts.above for facts in known) + math.log2(len(parts))
-        if all(facts.low >= 0 for facts in known):
-            return Facts(max(facts.low for facts in known), INF, True, below, above)
-        return Facts(-INF, INF, True, max(below, _PRECISION.get(dtype.itemsize, 0)), above)
-
-    def facts(self, term: Term) -> Facts:
-        """Only the sign and the magnitude."""
-        is_positive = term.coefficient > 0 and all(
-            atom.facts.low >= 0 or not e % 2 for atom, e in term.powers
-        )
-        return Facts(0.0 if is_positive else -INF, INF, True, *_reach(term))
-
-    def octaves(self, term: Term) -> float:
-        """How far from 1 any partial product can be, in powers of two."""
-        return max(_reach(term))
-
-    def wild_factor(self, term: Term, dtype: DType) -> Atom | None:
-        """The atom that must be multiplied last, in a term whose factors cannot be taken in any order."""
-        if (
-            dtype.kind != "f"
-            or (self._any_range and dtype.itemsize > 2)
-            or len(term.powers) + (abs(term.coefficient) != 1) < 2
-        ):
-            return None
-        if self.octaves(term) <= limits(dtype).octaves:
-            return None
-        return max(term.powers, key=lambda power: power[0].octaves * abs(power[1]), default=(None,))[0]
-
-    def is_tame(self, term: Term, dtype: DType) -> bool:
-        if dtype.kind != "f":
-            return True
-        reach = self.octaves(Term(term.coefficient) if self._any_range and dtype.itemsize > 2 else term)
-        return reach <= limits(dtype).octaves
-
-    def admits(self, term: Term, dtype: DType, computed: Powers = ()) -> bool:
-        """Whether the term can be computed with no new intermediate out of range.
-
-        `computed` holds powers that the program computes as it is, so that lower ones are no new risk.
-        """
-        if len(term.powers) > _MOST_FACTORS or not abs(term.coefficient) < INF:
-            return False
-        if self.is_tame(term, dtype):
-            return True
-        if len(term.powers) == 1 and abs(term.coefficient) == 1:
-            return term.powers[0][1] >= -1 or _is_among(term.powers[0], computed)
-        wild = self.wild_factor(term, dtype)
-        rest = tuple([power for power in term.powers if power[0] is not wild])
-        return (
-            wild is not None
-            and (abs(exponent := dict(term.powers)[wild]) == 1 or _is_among((wild, exponent), computed))
-            and self.is_tame(Term(term.coefficient, rest), dtype)
-        )
-
-    def times(self, first: Term, second: Term, dtype: DType) -> Term | None:
-        """The product, or None if the algebra does not admit it."""
-        coefficient = self.coefficient(first.coefficient, second.coefficient, dtype)
-        if not coefficient:
-            if dtype.kind == "f" and first.coefficient and second.coefficient:
-                return None
-            self.drop(first.powers + second.powers)
-            return Term(0)
-        if not first.powers or not second.powers:
-            product = Term(coefficient, first.powers or second.powers)
-            return product if self.admits(product, dtype, product.powers) else None
-        exponents, merges = dict(first.powers), []
-        for atom, exponent in second.powers:
-            if (old := exponents.get(atom)) is None:
-                exponents[atom] = exponent
-            else:
-                exponents[atom] = rounded(old + exponent, dtype)
-                merges.append((atom, old, exponent))
-        product = Term(coefficient, sorted_powers([power for power in exponents.items() if power[1]]))
-        if not self.admits(product, dtype, first.powers + second.powers):
-            return None
-        for atom, old, exponent in merges:
-            if (old < 0) != (exponent < 0):
-                self.assume(NON_ZERO, atom)
-            if (old % 1 or exponent % 1) and not exponents[atom] % 1:
-                self.assume(NOT_NEGATIVE, atom)
-            if not exponents[atom]:
-                self.assume(FINITE, atom)
-        return product
-
-    def coefficient(self, first: float, second: float, dtype: DType) -> float:
-        if dtype.kind != "f":
-            return wrapped(int(first) * int(second), dtype)
-        return first * second if abs(first) == 1 or abs(second) == 1 else _tidy(first * second)
-
-    def drop(self, powers: Powers) -> None:
-        """Notes that a product was taken for a finite number."""
-        for atom, exponent in powers:
-            self.assume(FINITE, atom)
-            if exponent < 0:
-                self.assume(NON_ZERO, atom)
-            if exponent % 1:
-                self.assume(NOT_NEGATIVE, atom)
-
-    def assume(self, predicate: Predicate, atom: Atom) -> None:
-        if atom.dtype.kind == "f" and not predicate.test()(atom.label, atom.facts):
-            self.assumed.append((predicate, atom))
-
-
-def _reach(term: Term) -> tuple[float, float]:
-    """How many powers of two a product of some of the term's factors can lie below 1, and above it."""
-    size = math.log2(abs(term.coefficient)) if term.coefficient else 0.0
-    below, above = (0.0, size) if size > 0 else (-size, 0.0)
-    for atom, exponent in term.powers:
-        if atom.octaves:  # a root is taken of its radicand's whole magnitude
-            down, up = atom.facts[3:] if exponent > 0 else atom.facts[:2:-1]
-            count = abs(exponent) if abs(exponent) > 1 else 1
-            below += down * count
-            above += up * count
-    return below, above
-
-
-def _proportions(parts: Sequence[Term], dtype: DType) -> Hashable:
-    """A key that is equal for sums that are multiples of each other. None where no multiple is sought."""
-    sizes = {abs(part.coefficient) for part in parts}
-    if dtype.kind != "f" or dtype.itemsize == 2 or len(sizes) < 2 or 0 in sizes:
-        return None
-    first = parts[0].coefficient
-    return dtype, *[(f"{part.coefficient / first:.4e}", part.powers) for part in parts]
-
-
-def _is_among(power: tuple[Atom, float], computed: Powers) -> bool:
-    """Whether `computed` has that power of the atom, or a higher one of the same sign."""
-    return any(atom is power[0] and exponent / power[1] >= 1 for atom, exponent in computed)
-
-
-def is_exact_scale(number: float) -> bool:
-    return abs(math.frexp(number)[0]) == 0.5
-
-
-def _divided(number: float, factor: float) -> float:
-    return -number if factor == -1 else number / factor
-
-
-def _scaled_facts(facts: Facts, factor: float) -> Facts:
-    if factor == 1:
-        return facts
-    shift = abs(math.log2(factor))
-    return Facts(facts.low * factor, facts.high * factor, facts.nan, facts.below + shift, facts.above + shift)
-
-
-def wrapped(number: int, dtype: DType) -> int:
-    """Modulo the dtype's size, nearest to zero."""
-    half = 1 << (8 * dtype.itemsize - 1)
-    return (number + half) % (2 * half) - half
-
-
-def rounded(exponent: float, dtype: DType) -> float:
-    if exponent % 1 == 0:
-        return int(exponent)
-    exponent = _tidy(exponent) if dtype.itemsize == 8 else float(dtype.type(exponent))
-    return exponent if exponent % 1 else int(exponent)
 
 
 def live_atoms(roots: Iterable[Term]) -> dict[Atom, int]:
