@@ -16,6 +16,7 @@ from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import algsimp
@@ -90,6 +91,7 @@ def _source_digest() -> bytes:
 
 def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
     """Replaces each region of an ATen graph that has a better form, in place."""
+    stable_topological_sort(graph)  # Inductor's patterns leave it out of order
     replaced = False
     for region in plan(read_graph(graph), settings.options).regions:
         if region.makes_products_of_sums and _rounds_products_coarsely(region):

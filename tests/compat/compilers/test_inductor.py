@@ -201,17 +201,17 @@ def test_no_sum_becomes_a_product_of_lower_precision(compiled, changes):
     assert not changes
 
 
-def test_attention_and_layer_norm_stay_whole(compiled, operations, changes):
-    def f(x, q):
-        x = torch.nn.functional.layer_norm(x, x.shape[-1:])
-        return torch.matmul(q, x.transpose(-2, -1)).div(4.0).softmax(-1).matmul(x)
+def test_attention_and_layer_norm_stay_whole_in_training(compiled, operations, changes):
+    def f(q, k, v):
+        k = torch.nn.functional.layer_norm(k, k.shape[-1:])
+        mixed = torch.matmul(q, k.transpose(-2, -1)).div(4.0).softmax(-1).matmul(v)
+        return wasteful(mixed, mixed)
 
-    x, q = (tensor(2, 2, 8, 16, seed=k, dtype=torch.float32) for k in range(2))
-    torch.testing.assert_close(compiled(f)(x, q), f(x, q))
-    assert (
-        any("scaled_dot_product" in name for name in operations) and "aten.var_mean.correction" in operations
-    )
-    assert not changes
+    inputs = [tensor(2, 2, 8, 16, seed=k, dtype=torch.float32, grad=True) for k in range(3)]
+    have, want = compiled(f)(*inputs), f(*inputs)
+    torch.testing.assert_close((have, *gradients([have], inputs)), (want, *gradients([want], inputs)))
+    assert sum("scaled_dot_product" in name for name in operations) == 2
+    assert "aten.var_mean.correction" in operations and changes
 
 
 def test_training_follows_the_same_losses(compiled):

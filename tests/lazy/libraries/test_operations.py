@@ -57,12 +57,11 @@ def outcome(function, *args):
 
 def check(all_calls, assert_same, recorded):
     """Compares the calls that are recorded, and returns how many were. The library itself runs the others."""
-    jitted = algsimp.jit(apply)
     for function, args in all_calls:
         if libraries.unwrap(function, args, {}) is None:
             continue
         recorded.pop()
-        have, want = outcome(jitted, function, *args), outcome(function, *args)
+        have, want = outcome(algsimp.jit(apply), function, *args), outcome(function, *args)
         described = f"{function.__name__} of {[getattr(x, 'dtype', x) for x in args]}"
         assert type(have) is type(want), described
         try:
