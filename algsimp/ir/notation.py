@@ -12,7 +12,7 @@ from algsimp.ir import linalg, shapes
 from algsimp.ir.node import FLOAT64, Array, DType, Node, commutes
 from algsimp.ir.ops.opaque import spell_arguments
 from algsimp.ir.program import Program
-from algsimp.ir.spelling import idioms, numerals, promotion
+from algsimp.ir.spelling import idioms, numerals, promotion, results
 from algsimp.ir.spelling.phrases import (
     ATOM,
     POWER,
@@ -20,6 +20,7 @@ from algsimp.ir.spelling.phrases import (
     Phrase,
     in_reading_order,
     infix,
+    nested_lists,
     string_text,
     tuple_text,
 )
@@ -71,6 +72,8 @@ class Notation:
         self.taken = {*program.inputs, *self.wording.names.values(), *self.wording.numbers}
         """The names that the author has given a meaning."""
         self._mentioned: set[str] = set()
+        self.shared_calls = results.shared_calls(program.nodes())
+        """For each of several results of one call, that call."""
         self._literals: dict[DType, dict[float, tuple[str, Form]]] = {}
 
     # Names
@@ -158,9 +161,7 @@ class Notation:
         if not value.size:
             return self.call("zeros", tuple_text(value.shape), dtype)
         items = [numerals.digits(item, self.builtin).text for item in value.flat]
-        for extent in reversed(value.shape):
-            items = [f"[{', '.join(items[k : k + extent])}]" for k in range(0, len(items), extent)]
-        return self.call("array", items[0], *[dtype] * (value.dtype != FLOAT64))
+        return self.call("array", nested_lists(items, value.shape), *[dtype] * (value.dtype != FLOAT64))
 
     # Operations
 
@@ -172,6 +173,8 @@ class Notation:
         """What `spell` needs. Literals are bare and casts are left out where NumPy would put them back."""
         if idiom := self._idiom(node):
             return idiom.operands
+        if call := self.shared_calls.get(node):
+            return (call,)
         if linalg.is_eye(node) or _is_filled(node):
             return node.args[1:]
         if node.operator.kind == "reduction":
@@ -204,8 +207,7 @@ class Notation:
         if operator.kind == "leaf":
             return Phrase(node.name) if node.op == "input" else self.constant(node.value)
         if idiom := self._idiom(node):
-            listed = ", ".join(operand.text for operand in operands)
-            arguments = [f"[{listed}]" if idiom.is_listed else listed, *idiom.keywords]
+            arguments = [nested_lists([x.text for x in operands], idiom.nesting), *idiom.keywords]
             return Phrase(f"{self.qualified(idiom.function)}({', '.join(arguments)})")
         if operator.kind == "layout":
             return self.layout(node, operands)
@@ -227,6 +229,8 @@ class Notation:
     def applied(self, node: Node, operands: Sequence[Phrase], *keywords: str) -> Phrase:
         """The node as a call, with its attributes as keywords."""
         texts = [operand.text for operand in operands]
+        if node in self.shared_calls:
+            return Phrase(f"{texts[0]}[{node.attr('item')}]")
         if "function" in node.operator.attributes:
             call = (
                 f"{self.qualified(node.attr('function'))}({spell_arguments(node.attr('arguments'), texts)})"

@@ -74,10 +74,12 @@ def _type_text(node: Node) -> str:
 def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
     program, wording = notation.program, notation.wording
     operands: dict[Node, Sequence[Operand]] = {}
+    calls = set(notation.shared_calls.values())
+    forms = {node: form for node, form in wording.forms.items() if node not in notation.shared_calls}
 
     def reads(node: Node) -> list[Node]:
         if node not in operands:
-            form = wording.forms.get(node)
+            form = forms.get(node)
             operands[node] = [slot.node for slot in form.slots] if form else notation.operands(node)
         return [x for x in operands[node] if isinstance(x, Node)]
 
@@ -97,13 +99,13 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
     spare = spare_names("tuvw", notation.taken)
     for node in order:
         spelled = [phrases[x] if isinstance(x, Node) else x for x in operands[node]]
-        form = wording.forms.get(node)
+        form = forms.get(node)
         phrase = notation.written(form, spelled) if form else notation.spell(node, spelled)
         is_long = len(phrase.text) > (_LONGEST_AS_WRITTEN if form else _LONGEST_OPERAND)
-        is_shared = uses[node] > 1 and (is_long or sharing(node, phrase, uses[node]))
+        is_shared = uses[node] > 1 and (is_long or node in calls or sharing(node, phrase, uses[node]))
         if node.op != "input" and (is_shared or (is_long and node not in whole) or node in wording.names):
             name = wording.names.get(node) or next(spare)
-            lines.append(_Line(f"{name} = {phrase.text}", (node,)))
+            lines.append(_Line(f"{name} = {phrase.text}", (node,) * (node not in calls)))
             phrase = Phrase(name)
         phrases[node] = phrase
     for node in set(program.outputs).difference(wording.names):

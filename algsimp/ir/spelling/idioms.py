@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ class Idiom(NamedTuple):
     """Its dotted name."""
     operands: tuple[Node, ...]
     keywords: tuple[str, ...] = ()
-    is_listed: bool = False
-    """The operands go in one list."""
+    nesting: tuple[int, ...] = ()
+    """The operands go in lists of this shape."""
 
 
 def axis_keywords(axes: Axes, shape: Shape) -> tuple[str, ...]:
@@ -46,7 +47,35 @@ def stack(node: Node) -> Idiom | None:
     if not all(_has_new_axis(part, axis) for part in node.args):
         return None
     keywords = (f"axis={axis}",) if axis else ()
-    return Idiom("numpy.stack", tuple(part.args[0] for part in node.args), keywords, is_listed=True)
+    return Idiom("numpy.stack", tuple(part.args[0] for part in node.args), keywords, (len(node.args),))
+
+
+def _stacked_rows(node: Node) -> tuple[Node, ...]:
+    """The arrays that `node` stacks along a new first axis, if it does."""
+    found = stack(node) if node.op == "concatenate" and not node.attr("axis") else None
+    return found.operands if found else ()
+
+
+def nested_stack(node: Node) -> Idiom | None:
+    """`array([[a, b], [c, d]])` for a stack of stacks, and `stack` for a plain one."""
+    nesting, cells = list[int](), [node]
+    while len(lengths := set(map(len, rows := list(map(_stacked_rows, cells))))) == 1 and rows[0]:
+        if nesting and len(set(cells)) < len(cells):  # a repeated row is better named
+            break
+        nesting, cells = [*nesting, *lengths], [cell for row in rows for cell in row]
+    if len(nesting) > 1 and shapes.has_rank(node.shape):
+        return Idiom("numpy.array", tuple(cells), (), tuple(nesting))
+    return Idiom("numpy.stack", tuple(cells), (), tuple(nesting)) if len(nesting) == 2 else stack(node)
+
+
+def reshaped_stack(node: Node) -> Idiom | None:
+    """`array([[a, b], [c, d]])` as it is read where the entries' shape is known."""
+    if not (cells := _stacked_rows(node.args[0])):
+        return None
+    depth = len(node.shape) - len(cells[0].shape)
+    nesting = tuple(extent for extent in node.shape[:depth] if isinstance(extent, int))
+    fits = len(nesting) == depth > 1 and node.shape[depth:] == cells[0].shape
+    return Idiom("numpy.array", cells, (), nesting) if fits and math.prod(nesting) == len(cells) else None
 
 
 def outer(node: Node) -> Idiom | None:
@@ -75,7 +104,8 @@ Recognisers = Mapping[str, Callable[[Node], Idiom | None]]
 """Keyed by the operator at the root of the group."""
 
 ALL: Recognisers = {
-    "concatenate": stack,
+    "concatenate": nested_stack,
+    "reshape": reshaped_stack,
     "multiply": outer,
     "sum": trace,
     "divide": composite,

@@ -73,6 +73,13 @@ def tuple_text(items: Sequence[object]) -> str:
     return f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
 
 
+def nested_lists(items: Sequence[str], shape: Sequence[int]) -> str:
+    """The items in lists of lists, the last axis innermost. With no axes, they have only commas between."""
+    for extent in reversed(shape):
+        items = [f"[{', '.join(items[k : k + extent])}]" for k in range(0, len(items), extent)]
+    return ", ".join(items)
+
+
 def string_text(string: str) -> str:
     """A Python literal, in double quotes where that needs no escape."""
     literal = repr(string)

@@ -17,7 +17,7 @@ from algsimp.pickling import Reduced, reduced
 _LONGEST_FORM = 400
 """In characters and slots. Named lists and extents are written out in place, and could grow exponentially."""
 _BUILT_IN = re.compile(
-    r"np|numpy|scipy|math|linalg|pi|inf|nan|euler_gamma|newaxis|bool_?|intp|(u?int|float|complex)\d*"
+    r"np|numpy|scipy|sympy|math|linalg|pi|inf|nan|euler_gamma|newaxis|bool_?|intp|(u?int|float|complex)\d*"
 )
 """The modules, numbers and dtypes that text and source may need to spell."""
 

@@ -70,7 +70,13 @@ class Definition:
                 lines=self.lines,
             )
 
-    def __call__(self, *operands: Operand) -> Node:
+    def __call__(self, /, *operands: Operand, **named: Operand) -> Node:
+        rest = self._parameters[len(operands) :]
+        if named and set(named) != set(rest):
+            raise AlgsimpTypeError(
+                f"expected each operand of {self.name}({', '.join(self._parameters)}) once"
+            )
+        operands += tuple(named[name] for name in rest if named)
         if len(operands) != len(self._parameters):
             raise AlgsimpTypeError(f"{self.name} takes {len(self._parameters)} operands, not {len(operands)}")
         body = self._body(*operands)

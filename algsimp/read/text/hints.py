@@ -47,7 +47,7 @@ _IN_PLACE_OF_A_VALUE = {
     **dict.fromkeys(("%", "//"), "a comment starts with #"),
 }
 _IN_PLACE_OF_AN_OPERATOR = {
-    "!": "for a factorial, write gamma(n + 1)",
+    "!": "for a factorial, write factorial(n)",
     "'": _TRANSPOSE,
     "\\": "write solve(A, b) for MATLAB's A\\b. " + _LATEX,
     ":": "a slice belongs in square brackets",

@@ -31,6 +31,8 @@ _MODULE_VALUES = {**BUILT_IN_VALUES, "e": math.e, "tau": math.tau}
 _LIKELY_POWERS = range(2, 11)
 """Beside `^`, these literals are likelier a base or an exponent than a mask of bits."""
 _UNDECLARED = Spec()
+_MOST_NAMED = 5
+"""How many inputs a message names, so that it fits a line."""
 _ONLY_IN_TEXT: dict[str, Callable[..., Any]] = {
     "len": lambda x, /: len(x) if isinstance(x, tuple | list) else operands.extent(operands.array(x), 0),
     **{f"{module}finfo": lambda dtype, /: np.finfo(checked_dtype(dtype)) for module in ("", "np.", "numpy.")},
@@ -93,6 +95,10 @@ class Reader:
         for kind, argument, at in steps:
             try:
                 value = actions[kind](argument)
+            except operands.UnknownExtentError as error:
+                shapeless = [name for name, spec in self.inputs.items() if not shapes.has_rank(spec.shape)]
+                hint = f"; there is none for {', '.join(shapeless[-_MOST_NAMED:])}" * bool(shapeless)
+                raise Misread(f"{error}{hint}", at, error) from None
             except (AlgsimpError, ArithmeticError, IndexError, TypeError, ValueError) as error:
                 raise Misread(str(error), at, error) from None
             if kind != "assign":
@@ -262,12 +268,12 @@ class Reader:
         return found
 
     def on_unpack(self, count: int) -> Any:
-        """Leaves each item on the stack, for the assignments that follow."""
+        """Leaves each item on the stack, the first on top, for the assignments that follow."""
         items = self.stack.pop()
         if not isinstance(items, tuple | list | operands.ShapeOf) or len(items := list(items)) != count:
             raise AlgsimpError(f"{count} names need a tuple of {count} values")
-        self.stack += items[:-1]
-        return items[-1]
+        self.stack += items[:0:-1]
+        return items[0]
 
     def on_assign(self, name: str) -> Any:
         self.names[name] = value = self.stack.pop()

@@ -41,7 +41,7 @@ _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 1) for symbol 
 _KEYWORDS = frozenset(keyword.kwlist)
 _STATEMENT_ENDS = LINE_ENDS | {";", ""}
 MODULES = frozenset(("np", "numpy", "scipy", "math", "linalg"))
-_SUBMODULES = frozenset(("special", "fft", "stats", "signal", "ndimage", "integrate"))
+_SUBMODULES = frozenset(("special", "fft", "stats", "signal", "ndimage", "integrate", "sympy"))
 """These are also likely names of inputs, so `signal.sum()` is a method."""
 _CLOSER = {"(": ")", "[": "]", "{": "}", "call": ")", "index": "]", "line": ""}
 _MOST_COLONS = {"index": 2, "{": 1}
@@ -127,7 +127,7 @@ class _Parser:
                 at = self._suffixes(self._operand(at))
             if len(targets) > 1:
                 self.steps.append(("unpack", len(targets), start))
-            self.steps += [("assign", name, start) for name in reversed(targets)] or [("result", "", start)]
+            self.steps += [("assign", name, start) for name in targets] or [("result", "", start)]
         if not self.steps:
             raise AlgsimpSyntaxError("the program is empty")
         if self.steps[-1][0] != "result":
@@ -147,6 +147,10 @@ class _Parser:
     def _return_last_name(self) -> None:
         """A program that ends with `y = ...` returns `y`, unless that would drop another line."""
         _, last, at = self.steps[-1]
+        if self.steps[-2][0] == "assign":
+            raise Misread(
+                f"the program has no result: end it with one, such as ({self.steps[-2][1]}, {last})", at
+            )
         read = {name for kind, name, _ in self.steps if kind == "name"} | {last}
         if unread := [name for kind, name, _ in self.steps if kind == "assign" and name not in read]:
             raise Misread(f"the program has no result: end it with one, such as ({unread[0]}, {last})", at)

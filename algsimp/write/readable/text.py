@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from algsimp.analysis.steps import pinned
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir.node import Node, constant, count_uses, make
@@ -22,6 +24,7 @@ def answer_text(
     order = program.nodes()
     fixed, uses = set(order) if exact else pinned(order), count_uses(order, program.outputs)
     plain: dict[Node, Node] = {}
+    kept: set[Node] = set()
     for node in order:
         args = tuple(plain[arg] for arg in node.args)
         new = make(node.operator, args) if node.attrs == PROTECTED else node.with_args(args)
@@ -29,6 +32,12 @@ def answer_text(
             new = make("square", args[:1])  # which needs no line for its base
         if node not in fixed and new not in wording.forms:
             new = stable_forms.by_name(node, uses, plain) or _with_power_sign(new)
+            if new.op == "multiply" and new.is_complex and new.args[1].number is not None:
+                new = new.with_args(new.args[::-1])  # the coefficient first, which may round differently
+            if new.op == "negative" and new.dtype.kind in "fc":
+                new = _with_sign_in_front(new, kept)
+        if uses[node] > 1 or new in wording.names or new in wording.forms:
+            kept.add(new)
         plain[node] = new
     shown = program.with_outputs(plain[node] for node in program.outputs)
     return program_text(shown, carried(wording, shown.outputs, shown.inputs), typed=typed, sharing=sharing)
@@ -38,6 +47,27 @@ def _is_square(node: Node) -> bool:
     """Whether it multiplies a compound value by itself."""
     is_product = node.op == "multiply" and node.dtype.kind == "f"
     return is_product and node.args[0] is node.args[1] and bool(node.args[0].args)
+
+
+def _with_sign_in_front(negation: Node, kept: Container[Node]) -> Node:
+    """`-a*b/c` for `-(a*b/c)`. The products in `kept` stay whole."""
+
+    def is_open(node: Node) -> bool:
+        return node.op in ("multiply", "divide") and node not in kept
+
+    chain: list[tuple[Node, int]] = []
+    (factor,) = negation.args
+    while is_open(factor):
+        order = [(x.number is None, not is_open(x), x.op != "input", x.attr("name", "")) for x in factor.args]
+        first = order.index(min(order)) if factor.op == "multiply" else 0
+        chain.append((factor, first))
+        factor = factor.args[first]
+    if not chain or factor.op == "astype":
+        return negation
+    new = make("negative", (factor,)) if factor.number is None else constant(-factor.value, factor.dtype)
+    for product, first in reversed(chain):
+        new = product.with_args((new, product.args[1]) if first == 0 else (product.args[0], new))
+    return new
 
 
 def _with_power_sign(node: Node) -> Node:

@@ -55,7 +55,7 @@ class _Module:
         self._program, self._conditions = program, conditions
         outputs = program.outputs if exact else lowered(program.outputs)
         wording = dataclasses.replace(carried(wording, outputs, program.inputs), numpy_prefix="")
-        self._notation = NumPyNotation(program, wording)
+        self._notation = NumPyNotation(program.with_outputs(outputs), wording)
         steps = schedule(outputs, self._notation, exact=exact)
         nodes, self._written = [step.node for step in steps], original.nodes()
         is_regrouped = any(condition.startswith(REGROUPED) for condition in conditions)

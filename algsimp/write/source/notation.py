@@ -29,6 +29,7 @@ class NumPyNotation(Notation):
 
     def __init__(self, program: Program, wording: Wording | None = None) -> None:
         super().__init__(program, wording)
+        self._whole_calls = set(self.shared_calls.values())
         self.numpy = self.unused("np")
         self.imports = {"numpy": f"import numpy as {self.numpy}"}
         """The statement that imports each module that has been spelled so far."""
@@ -69,7 +70,11 @@ class NumPyNotation(Notation):
             return Phrase(f"{operands[0].at_least(ATOM)}.{node.op}.copy()")
         if "function" in node.operator.attributes:  # copied, since it may return a view of an argument
             call, dtype = self.applied(node, operands).text, self.dtype(node.dtype)
-            return self.call("array", call, dtype) if node.shape else Phrase(f"{dtype}({call})")
+            if node in self._whole_calls:
+                item = self.unused("item")
+                return Phrase(f"[{self.call('array', item).text} for {item} in {call}]")
+            copy = "asarray" if node in self.shared_calls else "array"
+            return self.call(copy, call, dtype) if node.shape else Phrase(f"{dtype}({call})")
         return operands[0] if node.op == "keep" else super().spell(node, operands)
 
     def power(self, node: Node, operands: Sequence[Phrase]) -> Phrase:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from algsimp.analysis.steps import pinned
@@ -43,7 +43,7 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
     order = walk(outputs)
     fixed, uses = set(order) if exact else pinned(order), count_uses(order, outputs)
     steps: dict[Node, Step] = {}
-    for node in order:
+    for node in _with_calls(order, notation.shared_calls):
         if node.op in CONTRACTIONS and node not in fixed and (found := CONTRACTIONS[node.op](node, uses)):
             step = Step(node, found.operands, found.template)
         else:
@@ -58,6 +58,11 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
     for node in walk(x for reader in fixed if _depends_on_layout(reader) for x in reader.args):
         steps[node].keeps_layout = True
     return _hungriest_first(steps, outputs)
+
+
+def _with_calls(order: Sequence[Node], shared_calls: Mapping[Node, Node]) -> Iterable[Node]:
+    """`order`, with each shared call before the first of its results."""
+    return dict.fromkeys(x for node in order for x in (shared_calls.get(node, node), node))
 
 
 def _depends_on_layout(node: Node) -> bool:

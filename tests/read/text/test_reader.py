@@ -192,7 +192,7 @@ def test_other_spellings(text, plain):
         ("x ~= y", "!="), ("(x > 0) && (y > 0)", "(a) & (b)"), ("A\\b", "solve(A, b)"), ("% note\nx", "#"),
         ("Sin[x]", "sin(...)"), ("Log[2]", "log(...)"), ("Max[x, 0]", "maximum(a, b)"), ("2 x", "write *"),
         (r"\sin(x)", "LaTeX"), (r"2\pi", "LaTeX"), ("x^{2}", "LaTeX"), ("$x$", "LaTeX"), ("|x|", "abs(x)"),
-        ("x!", "gamma(n + 1)"), ("eˣ", "**"), ("x₁", "x1"), ("sin²(x)", "sin(x)**2"), ("v×v", "cross(a, b)"),
+        ("x!", "factorial(n)"), ("eˣ", "**"), ("x₁", "x1"), ("sin²(x)", "sin(x)**2"), ("v×v", "cross(a, b)"),
         ("A⁻¹", "inv(A)"), ("n > 0 & n < 9", "(a < b) & (c < d)"), ("x += 1", "x = x + (...)"),
         ("2i*x", " j "),
         ("Sqrt(x)", "mean sqrt?"), ("epx(x)", "mean exp?"), ("rsqrt(x)", "1/sqrt(x)"), ("sqr(x)", "x**2"),

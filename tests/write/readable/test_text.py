@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import sympy
 
 import algsimp
 from algsimp import Spec
@@ -187,3 +188,80 @@ def test_the_largest_float_has_a_name():
     assert "finfo(float32).max" in str(result)
     again = read_text(str(result), INPUTS)
     assert np.finfo("float32").max in {node.number for node in again.nodes()}
+
+
+@pytest.mark.parametrize("cost", ["numpy", "size"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "U, w, Vh = svd(A)\n(U*w) @ Vh", "r = svd(A)\nr[0]*r[1]", "svd(A)[0]*svd(A)[1]",
+        "w, V = eigh(A*2)\n{'w': w, 'V': V}", "a, b, c, d = airy(u)\na*b + d", "a, b, c, d = airy(s)\na*b",
+    ],
+)  # fmt: skip
+def test_a_function_with_several_results_is_called_once(text, cost):
+    result = algsimp.simplify(text, INPUTS, cost=cost)
+    for written in (str(result), result.source(), result.explain().partition("After")[2]):
+        assert len(re.findall(r"(svd|eigh|airy)\(", written)) == 1, written
+    rng = np.random.default_rng(0)
+    arrays = {name: rng.random(x.shape).astype(x.dtype) for name, x in result.program.inputs.items()}
+    expected = interpret(read_text(text, INPUTS), arrays)
+    outputs = define(result.source())(**arrays)
+    from_source = list(outputs.values()) if isinstance(outputs, dict) else [outputs]
+    for values in (from_source, interpret(read_text(str(result), INPUTS), arrays)):
+        for have, want in zip(values, expected, strict=True):
+            np.testing.assert_allclose(have, want, 1e-12, 1e-14, strict=True)
+
+
+def test_source_copies_results_that_are_views_of_an_operand():
+    text = "w = u + 1\np, q = split(w, 2)\n(p + 1, q*3, exp(w))"
+    outputs = define(algsimp.simplify(text, {"u": (4,)}).source())(np.zeros(4))
+    assert [x.tolist() for x in outputs] == [[2, 2], [3, 3], [np.exp(1)] * 4]
+
+
+def test_unpacked_names_keep_their_order():
+    assert answer("w, V = eigh(A)\nV*w") == "t0 = eigh(A)\nw = t0[0]\nV = t0[1]\nV*w"
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_matrix_of_formulas_is_written_as_nested_lists(shape):
+    def rotation(c, s):
+        return np.array([[c, -s], [s, c]])
+
+    x, y = sympy.symbols("c s")
+    for program in (rotation, sympy.Matrix([[x, -y], [y, x]])):
+        assert str(algsimp.simplify(program, {"c": shape, "s": shape})) == "array([[c, -s], [s, c]])"
+
+
+def test_a_matrix_of_undeclared_symbols_reads_back():
+    x, y = sympy.symbols("x y")
+    text = str(algsimp.simplify(sympy.Matrix([[x], [y]])))
+    assert text == "stack([[x], [y]])"
+    assert algsimp.simplify(text)(np.zeros(3), np.ones(3)).tolist() == [[[0, 0, 0]], [[1, 1, 1]]]
+
+
+def test_an_imaginary_coefficient_comes_first():
+    x = sympy.Symbol("x")
+    assert str(algsimp.simplify(sympy.exp(-sympy.I * x))) == "exp(-1j*x)"
+
+
+def test_a_function_of_sympys_reads_back():
+    text = str(algsimp.simplify(sympy.polylog(3, sympy.Symbol("x"))))
+    assert algsimp.simplify(text)(0.5) == pytest.approx(float(sympy.polylog(3, 0.5)))
+
+
+def test_a_defined_operator_takes_keywords():
+    rules = "define lerp(a, b, t) = a + t*(b - a)"
+    assert algsimp.simplify("lerp(x, t=0.25, b=y)", rules=rules)(0.0, 8.0) == 2
+    for text in ("lerp(x, y, a=z)", "lerp(x, y, z, t=z)", "lerp(x, t=z)"):
+        with pytest.raises(algsimp.AlgsimpError, match=r"each operand of lerp\(a, b, t\) once"):
+            algsimp.simplify(text, rules=rules)
+
+
+def test_a_missing_shape_is_named():
+    with pytest.raises(algsimp.AlgsimpError, match="there is none for X"):
+        algsimp.simplify("inv(X.T @ X) @ y", {"y": (3,)})
+
+
+@pytest.mark.parametrize("expected", ["-a*b", "-a*b*sin(c)", "-a/b", "exp(-a*b)", "-a*tan(b)/c"])
+def test_a_products_sign_needs_no_brackets(expected):
+    assert str(algsimp.simplify(sympy.sympify(expected))) == expected
