@@ -96,7 +96,7 @@ def test_steps_name_their_rules_and_conditions():
     steps = {step.name: step for step in replay(result)}
     assert list(steps).index("merge") < list(steps).index("undo")
     assert (steps["plain"].proved, steps["cancel"].assumed) == (("x > 0",), ("z != 0", "finite(z)"))
-    assert "cancel: z/z -> float64(1.0)  (assuming z != 0 and finite(z))" in result.explain(steps=True)
+    assert "cancel: z/z -> 1.0  (assuming z != 0 and finite(z))" in result.explain(steps=True)
     assert "Steps" not in result.explain()
 
 
