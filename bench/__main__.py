@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import interfaces, mutants, run, scale, work
+from bench import interfaces, mutants, real_code, run, scale, work
 from bench.cases import read_cases, workloads
 from bench.measure import faults, keep_freed_memory
 from bench.plot import plot
@@ -23,7 +23,7 @@ COMMANDS = {
     command.__name__: command
     for command in (
         *(work.work, work.parts, work.source, scale.scale, mutants.mutants),
-        *(run.run, run.small, run.large, run.shapes, run.guard, interfaces.interfaces),
+        *(run.run, run.small, run.large, run.shapes, run.guard, interfaces.interfaces, real_code.real_code),
     )
 }
 _PACKAGES = "numpy sympy symengine pytensor numexpr numba jax torch dask llvmlite egglog"

@@ -13,6 +13,7 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array
 from algsimp.read.inputs import as_specs
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 from algsimp.testing.rounding import NUDGES, ProgramRounding, Rounding, leaves_range, same_bits, ulps_apart
 from algsimp.testing.samples import Arrays, Sampler, is_ordinary
 from algsimp.testing.shrink import Shrinker
@@ -34,6 +35,7 @@ def assert_equivalent(
     ulps: float | None = None,
     any_data: bool = False,
     check_dtype: bool = True,
+    rules: Any = None,
     examples: int = 300,
     seed: int = 0,
 ) -> None:
@@ -51,14 +53,15 @@ def assert_equivalent(
         any_data: Also draw NaN, infinities, extreme magnitudes and values outside the declared ranges, and
             compare the results that are not finite too.
         check_dtype: False lets the outputs' dtypes differ, and judges at the lower of the two precisions.
+        rules: A rule set whose defined operators program text may use.
     """
     if not (isinstance(examples, int) and examples > 0 and isinstance(seed, int)):
         raise AlgsimpError(
             f"examples must be a positive integer and seed an integer, not {examples!r}, {seed!r}"
         )
-    declared = as_specs(inputs)
-    first = as_side(one, declared)
-    second = as_side(other, declared or first.inputs)
+    declared, definitions = as_specs(inputs), () if rules is None else RuleSet.of(rules).definitions
+    first = as_side(one, declared, definitions)
+    second = as_side(other, declared or first.inputs, definitions)
     specs = {**second.inputs, **first.inputs, **declared}
     literals = {x: None for given, side in ((one, first), (other, second)) for x in _literals(given, side)}
     comparison = _Comparison(first, second, ulps, any_data, check_dtype)

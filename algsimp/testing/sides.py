@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.ir.defined import inlined
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Array
@@ -37,13 +38,14 @@ class Side:
     """Else it computes in a library that sets no floating-point flags, and may flush subnormals to zero."""
 
 
-def as_side(given: Any, declared: Mapping[str, Spec]) -> Side:
+def as_side(given: Any, declared: Mapping[str, Spec], definitions: tuple[str, ...] = ()) -> Side:
     """From program text, SymPy expressions, a `Result`, or a function over NumPy, PyTorch or JAX."""
     if isinstance(given, Result):
         inputs = given.original.inputs
         return Side(_calling(given, [], list(inputs), np.asarray), inputs, given.original)
     if not callable(given) or hasattr(given, "free_symbols"):
-        read = Origin(given).read(declared)
+        read = Origin(given, definitions=definitions).read(declared)
+        read = read.with_outputs(inlined(read.outputs))
         keys = read.output_names or range(len(read.outputs))
         return Side(
             lambda x: named_outputs(dict(zip(keys, interpret(read, x), strict=True))), read.inputs, read

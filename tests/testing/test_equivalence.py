@@ -175,3 +175,11 @@ def test_the_missing_extra_is_named():
     code = "import sys; sys.modules['hypothesis'] = None; import algsimp.testing"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert 'pip install ".[testing]"' in errors
+
+
+def test_text_may_use_a_defined_operator():
+    rules = "define cube(x) = x*x*x\n"
+    assert_equivalent(
+        "cube(a)", algsimp.simplify("cube(a)", PAIR, rules=rules), PAIR, rules=rules, examples=20
+    )
+    assert complaint("cube(a)", "a*a", PAIR, rules=rules)
