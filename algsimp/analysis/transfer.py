@@ -227,10 +227,18 @@ def _mean(node: Node, a: Facts) -> Facts:
 
 def _matmul(node: Node, a: Facts, b: Facts) -> Facts:
     inner = node.args[0].shape[-1]
-    return _summed(node, _multiply(node, a, b), inner if isinstance(inner, int) else None)
+    is_square = node.args[0] is node.args[1] and (node.op == "vecdot" or len(node.args[0].shape) == 1)
+    return _summed(
+        node,
+        _square(node, a) if is_square else _multiply(node, a, b),
+        inner if isinstance(inner, int) else None,
+    )
 
 
 def _einsum(node: Node, *args: Facts) -> Facts:
+    sources = node.attr("subscripts").partition("->")[0].split(",")
+    if len(args) == 2 and node.args[0] is node.args[1] and sources[0] == sources[1]:
+        return _summed(node, _square(node, args[0]), None)
     return _summed(node, functools.reduce(functools.partial(_multiply, node), args), None)
 
 

@@ -237,6 +237,14 @@ def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
     return make("concatenate", tuple(cast(part, dtype) for part in parts), (("axis", axis),))
 
 
+def stacked(entries: Sequence[Node], shape: tuple[int, ...]) -> Node:
+    """Entries of one shape, in row-major order, as an array with the axes of `shape` in front."""
+    for extent in reversed(shape):
+        rows = [getitem(entry, None) for entry in entries]
+        entries = [concatenate(rows[k : k + extent]) for k in range(0, len(rows), extent)]
+    return entries[0]
+
+
 def size(x: Node, axis: int | None = None) -> Node:
     """`np.size(x, axis)`, for an extent that is unknown until the call."""
     return make("size", (x,), (("axis", axis),))

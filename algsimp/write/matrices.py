@@ -37,11 +37,7 @@ def _stacked(entries: Sequence[Node], shape: tuple[int, ...]) -> Node:
     if not entries:
         return constant(np.zeros(shape))
     likes = {node.shape: node for node in entries}.values()
-    items = [functools.reduce(build.broadcast_like, likes, node) for node in entries]
-    for extent in reversed(shape):
-        rows = [build.getitem(item, None) for item in items]
-        items = [build.concatenate(rows[k : k + extent]) for k in range(0, len(rows), extent)]
-    return items[0]
+    return build.stacked([functools.reduce(build.broadcast_like, likes, node) for node in entries], shape)
 
 
 def packed(entries: Sequence[Any], shape: tuple[int, ...]) -> Any:

@@ -60,3 +60,10 @@ def test_integers_that_may_wrap_can_be_anything():
 def test_a_max_shift_is_not_positive():
     assert facts_of("x - max(x, axis=0, keepdims=True)", x=(3, 3)).high == 0
     assert facts_of("x - max(x, axis=1)", x=(3, 3)).high > 0
+
+
+def test_a_sum_of_squares_is_not_negative_however_it_is_written():
+    for text in ("v @ v", "vecdot(A, A)", "einsum('ij,ij->', A, A)"):
+        assert facts_of(text, v=(3,), A=(3, 3)).low == 0
+    for text in ("A @ A", "einsum('ij,ji->', A, A)"):
+        assert facts_of(text, A=(3, 3)).low < 0

@@ -3,7 +3,7 @@
 Their attributes are plain data, so they hash, print and pickle as they are:
 
 - `function`: the dotted name, such as "scipy.special.jv". One of SymPy's is computed an element at a time,
-  and is NaN where its value is not real;
+  and raises where its value is not a real number;
 - `arguments`: the text between the call's brackets, with `_0`, `_1` and so on for the operands and Python
   literals for the rest, such as "[_0, _1], axis=-1";
 - `item`: which result to take of a function that returns several, or None;
@@ -14,14 +14,17 @@ from __future__ import annotations
 
 import ast
 import functools
+import hashlib
 import pkgutil
-from collections.abc import Callable, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, SupportsFloat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from algsimp.ir import shapes
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.ops.record import Traits, record
 
 _ATTRIBUTES = ("arguments", "dtype", "function", "item")
@@ -42,14 +45,21 @@ def resolve(function: str) -> Callable[..., Any]:
 
 
 def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
-    return np.vectorize(lambda *x: float(y) if (y := function(*x).evalf()).is_Number else np.nan, "d")
+    return np.vectorize(lambda *x: _real(function(*x)), "d")
+
+
+def _real(value: SupportsFloat) -> float:
+    try:
+        return float(value)
+    except TypeError:
+        raise AlgsimpTypeError(f"SymPy gives {value}, which is not a real number") from None
 
 
 def callable_source(function: str) -> str:
     """Source for what `resolve` gives, which needs the function's module, and NumPy as `np`."""
     if not function.startswith("sympy."):
         return function
-    return f'np.vectorize(lambda *x: float(y) if (y := {function}(*x).evalf()).is_Number else np.nan, "d")'
+    return f'np.vectorize(lambda *x: float({function}(*x)), "d")'
 
 
 @functools.lru_cache(maxsize=1024)
@@ -94,6 +104,27 @@ def run(function: str, arguments: str, operands: Sequence[Any]) -> Any:
     return resolve(function)(*args, **keywords)
 
 
+_unclaimed: dict[Hashable, dict[int, Any]] = {}
+"""By call, the results that no node has taken yet."""
+
+
+def _one_of_several(function: str, arguments: str, operands: Sequence[Any], item: int) -> NDArray[Any]:
+    """Each result of `svd` is a node, and they share one run.
+
+    The key is the operands' contents, so nothing goes stale. The rest are kept while the first result lives.
+    """
+    arrays = list(map(np.asarray, operands))
+    key = (function, arguments, *[(x.dtype, x.shape, hashlib.sha256(x.tobytes()).digest()) for x in arrays])
+    if (result := _unclaimed.get(key, {}).pop(item, None)) is not None:
+        return np.asarray(result)
+    results = dict(enumerate(run(function, arguments, operands)))
+    # Copied, since any of them may be a view of another, or of an operand that changes later.
+    first = np.array(results.pop(item))
+    _unclaimed[key] = {k: x if np.asarray(x).flags.owndata else np.array(x) for k, x in results.items()}
+    weakref.finalize(first, _unclaimed.pop, key, None)
+    return first
+
+
 def _call(
     *operands: Any,
     arguments: str,
@@ -102,8 +133,10 @@ def _call(
     item: int | None,
     result_shape: shapes.Shape = shapes.UNKNOWN,
 ) -> Any:
-    result = run(function, arguments, operands)
-    array = np.asarray(result if item is None else result[item])
+    if item is None:
+        array = np.asarray(run(function, arguments, operands))
+    else:
+        array = _one_of_several(function, arguments, operands, item)
     fits = len(result_shape) == array.ndim and all(
         isinstance(want, str) or want == have for want, have in zip(result_shape, array.shape, strict=True)
     )

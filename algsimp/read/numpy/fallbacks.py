@@ -6,6 +6,7 @@ What a lowering does not take, such as `sum(x, where=mask)` or `x[[0, 2]]`, beco
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from algsimp.read.numpy import functions, library, opaque, operands
 
 _OPAQUE_METHODS = ("argmax", "argmin", "argsort", "cumprod", "cumsum", "repeat", "searchsorted", "take")
 """Each does what NumPy's function of its name does. The methods `sort` and `partition` do not."""
+_WHOLE = slice(None)
 METHODS = functions.METHODS | {name: f"numpy.{name}" for name in _OPAQUE_METHODS}
 
 
@@ -46,22 +48,32 @@ def call_method(name: str, x: Any, args: Sequence[Any], keywords: Mapping[str, A
 
 
 def index(value: Any, key: Any) -> Any:
-    """As `operands.index`, and one array of integers among slices as `numpy.take`."""
+    """As `operands.index`, with arrays of integers too."""
     entries = key if isinstance(key, tuple) else (key,)
     places = [k for k, entry in enumerate(entries) if isinstance(entry, Node | build.Weak | list)]
     if not places or not isinstance(value, Node):
         return operands.index(value, key)
-    place, indices = places[0], operands.array(entries[places[0]])
-    if indices.dtype.kind == "b":
-        raise AlgsimpIndexError("the length of x[mask] depends on the values: write where(mask, x, 0)")
-    before, after = entries[:place], entries[place + 1 :]
-    if indices.dtype.kind not in "iu":
-        raise AlgsimpIndexError(f"an index must hold integers, not {indices.dtype}: declare its dtype")
-    if not all(isinstance(entry, slice) or entry is ... for entry in (*before, *after)):
-        raise AlgsimpIndexError("an array index can only stand among slices: index one axis at a time")
-    sliced = (*before, slice(None), *after)
-    is_whole = all(entry is ... or entry == slice(None) for entry in sliced)
-    axis = -1 - len(after) if ... in before else place
-    return opaque.call(
-        "numpy.take", (value if is_whole else build.getitem(value, sliced), indices), {"axis": axis}
+    indices = [operands.array(entries[place]) for place in places]
+    for dtype in (array.dtype for array in indices):
+        if dtype.kind == "b":
+            raise AlgsimpIndexError("the length of x[mask] depends on the values: write where(mask, x, 0)")
+        if dtype.kind not in "iu":
+            raise AlgsimpIndexError(f"an index must hold integers, not {dtype}: declare its dtype")
+    before, after = entries[: places[0]], entries[places[0] + 1 :]
+    if all(isinstance(entry, slice) or entry is ... for entry in (*before, *after)):
+        axis = -1 - len(after) if ... in before else len(before)
+        return opaque.call(
+            "numpy.take", (_sliced(value, (*before, _WHOLE, *after)), indices[0]), {"axis": axis}
+        )
+    leading = list(
+        itertools.takewhile(lambda entry: isinstance(entry, Node | build.Weak | list | int), entries)
     )
+    rest = entries[len(leading) :]
+    if not all(isinstance(entry, slice) or entry is ... for entry in rest):
+        raise AlgsimpIndexError("several array indices must come before any slice: transpose the array first")
+    picks = tuple(entry if isinstance(entry, int) else operands.array(entry) for entry in leading)
+    return opaque.call("operator.getitem", (_sliced(value, (_WHOLE,) * len(picks) + rest), picks), {})
+
+
+def _sliced(x: Node, key: tuple[object, ...]) -> Node:
+    return x if all(entry is ... or entry == _WHOLE for entry in key) else build.getitem(x, key)

@@ -52,6 +52,8 @@ def names_in(module: str) -> frozenset[str]:
     if module == "numpy":
         ufuncs = [name for name, value in vars(np).items() if isinstance(value, np.ufunc)]
         return frozenset([*ufuncs, *_NUMPY_FUNCTIONS.split()])
+    if module == "operator":
+        return frozenset(["getitem"])  # indexing by several arrays
     if module == "scipy.stats":
         return frozenset(_STATISTICS)
     if module.startswith("numpy.") and isinstance(vars(np).get(module.removeprefix("numpy.")), np.ufunc):

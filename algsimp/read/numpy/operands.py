@@ -108,6 +108,8 @@ def _from_sequence(items: Sequence[object]) -> Node:
     parts = [array(cell) for cell in cells.ravel()]
     if all(part.op == "constant" and not part.shape for part in parts):
         return constant(np.reshape([part.value for part in parts], cells.shape))
+    if cells.ndim > 1 and not shapes.has_rank(parts[0].shape):  # `reshape` needs the extents
+        return build.stacked(parts, cells.shape)
     joined = build.concatenate([build.getitem(part, None) for part in parts])
     return joined if cells.ndim == 1 else reshape(joined, (*cells.shape, *shape_of(parts[0])))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 
+from algsimp.ir.node import Node
 from algsimp.read.numpy import operands
 from algsimp.read.numpy.operands import binary
 from algsimp.read.sympy.functions import call, floating
@@ -54,10 +55,18 @@ def read_product(item: sympy.Basic, values: Mapping[sympy.Basic, Any], sign: int
             below.append(_power(floating(values[factor.base]), -values[factor.exp]))
         else:
             above.append(_power(values[factor.base], values[factor.exp]))
+    phases = [factor for factor in above if _is_complex(factor)]  # applied last, so that the rest stays real
+    above = [factor for factor in above if not _is_complex(factor)]
     negated = above[:1] == [-1] and type(above[0]) is int and len(above) > 1
     top, bottom = (_multiplied(factors) for factors in (above[negated:], below))
     top = operands.unary("-", top) if negated else top
-    return top if type(bottom) is int and bottom == 1 else binary("/", top, bottom)
+    if _is_complex(bottom):
+        return binary("/", _multiplied([top, *phases]), bottom)
+    return _multiplied([top if type(bottom) is int and bottom == 1 else binary("/", top, bottom), *phases])
+
+
+def _is_complex(value: object) -> bool:
+    return value.dtype.kind == "c" if isinstance(value, Node) else type(value) is complex
 
 
 def _multiplied(factors: list[Any]) -> Any:

@@ -87,6 +87,8 @@ class Graph:
             # Scalar functions are read elementwise, so a symbol that equals the matrix can be their argument.
             self._aliases[element := sympy.Dummy()] = item.expr
             return item.function(element)
+        if isinstance(item, sympy.Ynm):  # it is complex
+            return item.expand(func=True)
         if isinstance(item, BooleanFunction):
             return item.to_nnf()
         return item.rewrite(sympy.Piecewise) if isinstance(item, functions.PIECEWISE) else None

@@ -13,6 +13,8 @@ from algsimp.ir.formulas import evaluate_formula
 from algsimp.ir.node import Array, Node, count_uses, walk
 from algsimp.ir.operators import OPERATORS, Operator
 from algsimp.ir.ops.opaque import bind_arguments
+from algsimp.ir.shapes import IndexEntry
+from algsimp.read.numpy import functions
 from algsimp.read.sympy.functions import COUNTERPARTS
 from algsimp.write.sympy.numbers import Numbers
 
@@ -127,10 +129,17 @@ class ScalarWriter:
             ]
         if node.op == "power" and operands[1].is_Float and (8 * float(operands[1])).is_integer():
             operands[1] = sympy.Rational(operands[1])
+        if node.args[0].dtype.kind == "c" and (node.operator.complex_only or node.op == "absolute"):
+            # SymPy would expand these over symbols that it does not know to be real.
+            return getattr(sympy, node.operator.sympy)(*operands, evaluate=False)
         if "function" in node.operator.attributes:
             return _opaque(node, operands)
         if node.operator.kind == "elementwise" and (form := self._forms.get(node.op) or _form(node.operator)):
             return form(*operands)
+        if node.op == "getitem":
+            return _undefined(
+                node, node.op, operands, {"index": f"[{', '.join(map(_entry_text, node.attr('index')))}]"}
+            )
         return _undefined(node, node.op, operands, {key: x for key, x in node.attrs if x is not False})
 
     def _constant(self, value: Array) -> sympy.Basic:
@@ -173,10 +182,17 @@ def _opaque(node: Node, operands: list[sympy.Basic]) -> sympy.Basic:
     if not keywords and (counterpart or path in _SCIPY_FORMS):
         form = getattr(sympy, counterpart) if counterpart else _SCIPY_FORMS[path]
         return form(*map(sympy.sympify, args))
-    is_expression = [isinstance(arg, sympy.Basic | int | float) for arg in args]
-    if not all(is_expression) or any(isinstance(x, sympy.Basic | list | tuple) for x in keywords.values()):
-        args, keywords = operands, {"arguments": node.attr("arguments")}
-    return _undefined(node, name, args, keywords if item is None else keywords | {"item": item})
+    named = [sympy.Function(key)(_argument(value)) for key, value in keywords.items()]
+    label = name if functions.find(name) == path else path
+    return _undefined(node, label, [*map(_argument, args), *named], {} if item is None else {"item": item})
+
+
+def _argument(value: object) -> sympy.Basic:
+    """An opaque call's argument. Strings and the like become symbols, and are never parsed."""
+    if isinstance(value, list | tuple):
+        return sympy.Function(type(value).__name__)(*map(_argument, value))
+    is_number = type(value) in (int, float, complex)
+    return sympy.sympify(value) if is_number or isinstance(value, sympy.Basic) else sympy.Symbol(repr(value))
 
 
 def _undefined(
@@ -184,6 +200,12 @@ def _undefined(
 ) -> sympy.Basic:
     unknown = sympy.Function(name)(*operands, *[sympy.Symbol(f"{key}={x}") for key, x in attributes.items()])
     return sympy.Ne(unknown, 0) if node.dtype.kind == "b" else unknown
+
+
+def _entry_text(entry: IndexEntry) -> str:
+    if not isinstance(entry, tuple):
+        return str(entry)
+    return ":".join("" if bound is None else str(bound) for bound in entry).removesuffix(":")
 
 
 def _cast(x: sympy.Basic, source: str, target: str) -> sympy.Basic:

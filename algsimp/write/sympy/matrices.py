@@ -252,6 +252,8 @@ class _MatrixWriter:
     def on_reshape(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         if _long_axes(node.shape) == _long_axes(node.args[0].shape):
             return self._oriented(node, x)
+        if isinstance(x, sympy.MatrixBase):
+            return x.reshape(*self._dims(node))
         if len(node.shape) != 1:
             raise _NoMatrixFormError
         return _Flat(x)

@@ -127,3 +127,9 @@ def test_what_numpy_refuses_is_refused(text):
 def test_round_gives_numpys_very_number():
     x = np.linspace(0, 1, 1001)
     np.testing.assert_array_equal(algsimp.simplify("round(x, 2)")(x), np.round(x, 2))
+
+
+def test_a_nested_list_of_undeclared_inputs():
+    t = np.array([0.5, 2.0, 3.0])
+    have = algsimp.simplify("array([[t, -t], [2*t, t]])")(t)
+    np.testing.assert_array_equal(have, np.array([[t, -t], [2 * t, t]]), strict=True)

@@ -9,6 +9,7 @@ import scipy.stats
 import algsimp
 from algsimp import AlgsimpError, Spec
 from algsimp.ir.interpret import interpret
+from algsimp.ir.ops import opaque
 from algsimp.ir.ops.opaque import spell_arguments
 from algsimp.read.numpy import functions
 from algsimp.read.text.reader import read_text
@@ -48,6 +49,8 @@ def used(text):
         "np.sum(x, where=y > 1)",
         "x.cumsum() + x.argmax()",
         "A[1:, i]",
+        "A[np.arange(3), i]*2*3",
+        "A[None][0, i, 1:]",
         "A[..., [0, 2], :]",
     ],
 )
@@ -130,7 +133,7 @@ def test_a_function_with_effects_is_unknown(name):
         ("eigvals(A)", "depends on the values"),
         ("delete(x, i)", "depends on the values"),
         ("x[x > 0]", "where"),
-        ("A[i, i]", "one axis at a time"),
+        ("A[None][:, i, i]", "before any slice"),
         ("x[x]", "integers"),
         ("pad(x, 10**12)", "at most"),
         ("cumsum(x, axis=3)", "axis 3"),
@@ -150,3 +153,17 @@ def test_names_and_callables_find_the_same_function():
 
 def test_a_string_argument_stays_text():
     assert spell_arguments("_0, mode='é _1', v=[_1]", ["a + b", "c"]) == "a + b, mode='é _1', v=[c]"
+
+
+def test_the_results_of_one_call_share_a_run_and_never_go_stale(monkeypatch):
+    matrix, runs, run = ARRAYS["A"].copy(), [], opaque.run
+    result = algsimp.simplify("(svd(A)[0], svd(A)[1], svd(A)[2])", {"A": matrix})
+    result(matrix)
+    monkeypatch.setattr(opaque, "run", lambda *call: runs.append(call) or run(*call))
+    held = []
+    for _ in range(2):
+        matrix += 1
+        held.append(result(matrix))
+        for have, want in zip(held[-1], np.linalg.svd(matrix), strict=True):
+            np.testing.assert_array_equal(have, want)
+    assert len(runs) == 2

@@ -141,6 +141,7 @@ n, k = sp.symbols("n k", integer=True)
         sp.hyper([1, y], [3], x) + sp.hyper([], [y], x),
         sp.assoc_legendre(2, 1, x, evaluate=False),
         sp.polylog(3, x) * y,
+        sp.Ynm(2, 1, x, y),
         sp.SingularityFunction(x, 0.3, 2),
         sp.Derivative(sp.sin(x * y), x),
         sp.Sum(x**k / sp.factorial(k), (k, 0, 5)),
@@ -211,3 +212,8 @@ def test_lists_and_dicts_of_matrices_keep_their_structure():
                 [[10, 1], [0, 5]],
                 [[2, 2], [5, 3]],
             ]
+
+
+def test_a_function_of_sympys_that_turns_complex_raises():
+    with pytest.raises(AlgsimpError, match="not a real number"):
+        algsimp.simplify(sp.polylog(3, x))(2.0)

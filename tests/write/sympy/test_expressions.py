@@ -56,3 +56,23 @@ def test_notebooks_show_latex_where_it_fits():
     assert algsimp.simplify("sin(x)/y")._repr_latex_() == r"$\displaystyle \frac{\sin{\left(x \right)}}{y}$"
     assert algsimp.simplify("sum(x)")._repr_latex_() is None
     assert algsimp.simplify("u = x\n" + "u = sin(u) + tanh(u)\n" * 30 + "u")._repr_latex_() is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(stats.norm.cdf(x), stats.logistic.cdf(x))",
+        "(np.add.reduce(x), np.multiply.reduce(x))",
+        "(np.linalg.cholesky(x), scipy.linalg.cholesky(x))",
+        "(average(x, weights=y), average(y, weights=x))",
+        "(x[1:], x[:1])",
+    ],
+)
+def test_different_calls_stay_different(text):
+    first, second = to_sympy(read_text(text, dict.fromkeys("xy", (2, 2))).outputs)
+    assert first != second
+
+
+def test_complex_parts_are_not_expanded():
+    (part,) = to_sympy(read_text("real(sqrt(x + 1j*sin(y)))").outputs)
+    assert part == sp.re(sp.sqrt(x + sp.I * sp.sin(y)), evaluate=False)
