@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import linecache
 import sys
 from collections.abc import Callable
@@ -14,7 +15,8 @@ import numpy as np
 from algsimp.answer import Answer
 from algsimp.calls.compiled import Compiled, searched
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.program import Program
+from algsimp.ir.extents import AtExtents
+from algsimp.ir.program import Program, Spec
 from algsimp.lazy.deferred.execution import Execution
 from algsimp.lazy.deferred.pending import History
 from algsimp.lazy.formula.attempt import Attempt, describe
@@ -26,6 +28,7 @@ from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.handler import Args, Handler, Keywords
 from algsimp.read.trace.operations import Operation
+from algsimp.rewrite.cost import as_cost_model, total_cost
 from algsimp.write import report
 
 _PROGRAMS_SHOWN = 8
@@ -108,11 +111,11 @@ def explain(
         formula.script, attempt.failure = None, trial.formula_failure
     if attempt.is_element_loop or (formula.script and not formula.compiled):
         return f"Runs as written, in NumPy: {attempt.failure or 'it has nothing to fuse'}."
-    if formula.script is not None and formula.compiled is not None:
+    if formula.script is not None and formula.program is not None:
         set_miss(formula.script, parameters, lambda *args, **keywords: None)
         formula.script(*args, **keywords)
         heading = "A formula: later calls check what it reads and run its program, without its Python."
-        answers = [_answer(formula.compiled.program, formula.compiled, options)]
+        answers = [_answer(formula.program, formula.compiled, options)]
     else:
         lines = _Lines(execution := Execution(function, history, largest))
         del execution.tape.apply_elementwise, execution.tape.store_slice  # the quick ways tell nothing
@@ -137,4 +140,20 @@ def _copied(arguments: Any) -> Any:
 
 
 def _answer(program: Program, compiled: Compiled | None, options: Options) -> Answer:
-    return (compiled and compiled.answer) or searched(program, options)
+    """The simplified program, at the extents of the call's own."""
+    if compiled is None or (answer := compiled.answer) is None:
+        return searched(program, options)
+    pairs = [(spec.shape, program.inputs[name].shape) for name, spec in answer.original.inputs.items()]
+    lengths = {dim: int(n) for pair in pairs for dim, n in zip(*pair, strict=True) if isinstance(dim, str)}
+    concrete, cost = AtExtents(lengths), as_cost_model(options.cost)
+    inputs = {
+        x: Spec(program.inputs[x].shape, spec.dtype, spec.range) for x, spec in answer.original.inputs.items()
+    }
+    before, after = (
+        Program(inputs, tuple(concrete[node] for node in x.outputs))
+        for x in (answer.original, answer.program)
+    )
+    costs = total_cost(before.outputs, cost), total_cost(after.outputs, cost)
+    return dataclasses.replace(
+        answer, original=before, program=after, cost_before=costs[0], cost_after=costs[1]
+    )

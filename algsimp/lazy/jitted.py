@@ -31,8 +31,11 @@ from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 Function = Callable[..., Any]
 
+_NO_RESULT = object()
 SCRIPTS_KEPT = 16
 _TRIALS_KEPT = 256
+_KINDS_WITH_TEXT = 32
+"""A string selects a kind of call until there are this many. More likely it is then a label."""
 _FREE_ATTEMPTS, _CALLS_PER_ATTEMPT = 2 * SCRIPTS_KEPT, 64
 """Once one kind of call has needed more scripts than are kept, only a few of its calls try for another."""
 _ARGUMENTS_SEEN = 64
@@ -95,7 +98,7 @@ class Jitted(functools.partial[Any], Transparent):
     @hidden_from_dynamo
     def _dispatch(self, /, *args: Any, **keywords: Any) -> Any:
         function = self.__wrapped__
-        kind, largest = _kind_of_call(args, keywords)
+        kind, largest = self._kind(args, keywords)
         if (trial := self._trials.get(kind)) is None:
             if len(self._trials) >= _TRIALS_KEPT:
                 self._trials = {}
@@ -118,6 +121,9 @@ class Jitted(functools.partial[Any], Transparent):
         result = execution.call(function, args, keywords)
         trial.note_lazy(execution, time.perf_counter() - start)
         return result
+
+    def _kind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, int]:
+        return _kind_of_call(args, keywords, (bool, str) if len(self._trials) < _KINDS_WITH_TEXT else (bool,))
 
     def _as_formula(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any], largest: int) -> Any:
         trial.attempts += 1
@@ -161,7 +167,7 @@ class Jitted(functools.partial[Any], Transparent):
         """How a call with these arguments runs, line by line. It makes the call, on copies of the arrays."""
         from algsimp.lazy.explanation import explain
 
-        kind, largest = _kind_of_call(args, keywords)
+        kind, largest = self._kind(args, keywords)
         return explain(self.__wrapped__, args, keywords, self._history, largest, self._trials.get(kind))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -192,10 +198,9 @@ class Jitted(functools.partial[Any], Transparent):
         return copy
 
 
-_NO_RESULT = object()
-
-
-def _kind_of_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, int]:
+def _kind_of_call(
+    args: tuple[Any, ...], keywords: dict[str, Any], flags: tuple[type, ...]
+) -> tuple[Hashable, int]:
     """What calls that take about as long have in common, and the size of the largest NumPy array."""
     kind: list[object] = [*keywords]
     largest = 0
@@ -203,7 +208,7 @@ def _kind_of_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hash
         if type(value) is np.ndarray:
             kind.append((value.dtype, value.ndim, value.size.bit_length()))
             largest = max(largest, value.size)
-        elif type(value) in (bool, str):
+        elif type(value) in flags:
             kind.append(value)
         elif type(value) not in (int, float) and libraries.is_array(value):
             kind.append(

@@ -44,6 +44,8 @@ class Trial:
         """The scripts that assume which way the data sends the function."""
         self._outcomes: list[bool] | None = None
         self._error_paths = 0
+        self._needs_tape = False
+        """A plain call would be less accurate, or would not run in the arguments' library."""
         self._rest_length = _FIRST_REST
         self.reopen()
 
@@ -87,10 +89,15 @@ class Trial:
 
     def note_lazy(self, execution: Execution, seconds: float) -> None:
         self._unsteady = max(self._unsteady + (-1 if execution.pending.is_steady else 1), 0)
-        if not execution.is_timed or (self._is_timing and execution.is_stabilized()):
+        self._needs_tape = (
+            self._needs_tape or not execution.is_timed or (self._is_timing and execution.is_stabilized())
+        )
+        if self._needs_tape:
             self._is_timing = False
         elif execution.has_leaked and execution.pending.is_steady:
             self.close("it keeps its arrays where they are slow to find")
+        elif execution.has_given_up:
+            self.close("it works on many small pieces")
         elif self._unsteady > _MOST_UNSTEADY:
             self.close("it computes something different at each call")
         elif self._is_timing:

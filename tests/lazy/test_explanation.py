@@ -29,6 +29,7 @@ def test_each_line_says_what_became_of_it():
 def test_a_formula_shows_its_program():
     text = jit(lambda x, a: np.exp(x) * np.exp(a * x)).explain(draw(), 2.0)
     assert text.startswith("A formula") and "fused: exp, multiply" in text
+    assert "x: float64[40]" in text
     assert text.partition("After")[2].partition("Rules")[0].count("exp") == 1
 
 

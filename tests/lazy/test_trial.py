@@ -66,3 +66,23 @@ def test_programs_that_never_repeat_are_given_up(counts):
     for k in range(30):
         jitted(x, k / 7)
     assert counts["lazy"] < 15
+
+
+def test_a_long_call_on_small_pieces_stops_recording(counts):
+    def shrinks(a):
+        a = a * 1.0
+        for k in range(len(a) - 1):
+            a[k:, k:] -= np.sqrt(a[k:, k:]) / 1000
+        return a
+
+    jitted, a = jit(shrinks), draw((120, 120))
+    for _ in range(3):
+        np.testing.assert_allclose(jitted(a), shrinks(a), atol=1e-10)
+    assert counts["lazy"] == 1 and "many small pieces" in jitted.explain(a)
+
+
+def test_ever_new_labels_do_not_trace_at_every_call(counts):
+    jitted, x = jit(lambda x, label: x * 2 + len(label[:1])), draw()
+    for k in range(200):
+        assert_same(jitted(x, f"run {k}"), x * 2 + 1)
+    assert counts["traced"] < 80

@@ -6,6 +6,7 @@ arrays. Before any write to real memory, the pending arrays that read it are com
 
 from __future__ import annotations
 
+import math
 import types
 import warnings
 import weakref
@@ -34,6 +35,8 @@ LOOP_BODY = 96
 """A loop is computed each time that it has recorded this many operations, so one kernel serves it all."""
 _LONGEST_RECURSION = 2000
 """The same for a function that calls others with no loop."""
+_REVIEWED, _SMALL_SEGMENT = 64, 5_000
+"""How many segments show whether a long call repays recording, and the work below which one does not."""
 _PATIENCE = 200
 """After this many calls with nothing recorded, functions are no longer followed."""
 _ROWS_UNROLLED = 16
@@ -61,7 +64,8 @@ class Execution(Handler):
         self.recorded = 0
         self.stored_work = 0.0
         """What NumPy would have done for the statements that ran whole, in additions."""
-        self.has_leaked = False
+        self.has_leaked = self.has_given_up = False
+        self._next_review = _REVIEWED
         self.is_timed = True
         self.tape = new_tape(self)
         self.pending, self._places = PendingArrays(history, self.tape.made), escapes.Places()
@@ -160,6 +164,17 @@ class Execution(Handler):
 
     def repeats(self, loop: object) -> None:
         self._cut(loop, LOOP_BODY)
+        if len(self.pending.segments) >= self._next_review:
+            self._review()
+
+    def _review(self) -> None:
+        """Stops recording for the rest of the call, if its latest segments were small or all different."""
+        latest = self.pending.segments[-_REVIEWED:]
+        self._next_review = 2 * len(self.pending.segments)
+        are_small = sum(segment.work for segment in latest) < _REVIEWED * _SMALL_SEGMENT
+        if self.is_timed and (are_small or len(set(latest)) > _REVIEWED / 2):
+            self.has_given_up, self.smallest, self.smallest_created = not self.stored_work, math.inf, math.inf
+            self.pending.compute(self.pending.arrays())
 
     def _cut(self, loop: object, length: int) -> None:
         """Computes what is pending, if a loop has recorded this many operations since it last did."""
@@ -191,7 +206,7 @@ class Execution(Handler):
         if self.recorded > self._recorded_before:
             self._calls_left, self._recorded_before = _PATIENCE, self.recorded
             self._cut(None, _LONGEST_RECURSION)
-        if self._calls_left <= 0:
+        if self._calls_left <= 0 or self.has_given_up:
             return False
         if package_of(function) != self.package:
             if not super().follows(function, args):

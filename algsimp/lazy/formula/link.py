@@ -12,6 +12,7 @@ import numpy as np
 
 from algsimp.calls.compiled import Compiled, compiled_for_shapes, errors_are_trapped
 from algsimp.ir.node import Node, make, walk
+from algsimp.ir.program import Program
 from algsimp.lazy import plans
 from algsimp.lazy.formula.attempt import Attempt, NotAFormula
 from algsimp.lazy.formula.outside import MOST_VALUES, Known
@@ -31,6 +32,8 @@ class Formula:
     """None if the call is not a formula."""
     compiled: Compiled | None = None
     """None if it has nothing to fuse. Its script then calls the function."""
+    program: Program | None = None
+    """What is compiled, at the extents of the traced call."""
     work: float = 0
     """For a store, what NumPy would do, in additions."""
 
@@ -100,10 +103,12 @@ class _Linker:
                 self._check_first(known, self._script.has_type(known.register, np.ndarray))
             return Formula(self._script.function(plain_call, is_repeatable=False))
         inputs = self._inputs(nodes)
-        compiled = self._compiled(inputs)
+        program = self._program(inputs)
+        compiled = compiled_for_shapes(program, self._attempt.options)
         lines = [*self._call(compiled, inputs, nodes), *self._after, f"return {returned}"]
         reads = self._reads | {known.register for known in inputs}
-        return Formula(self._script.function(Line("\n".join(lines), reads), is_repeatable=True), compiled)
+        script = self._script.function(Line("\n".join(lines), reads), is_repeatable=True)
+        return Formula(script, compiled, program)
 
     def store(self, parts: tuple[Any, Any, Any], plain_call: Line) -> Formula:
         """The value is computed in mid-call, so in safe mode it has NumPy's own bits."""
@@ -116,7 +121,8 @@ class _Linker:
             self._attempt.stop("it converts the value, or has nothing to fuse")
         view, is_safe = self._spell(target), self._attempt.options.mode == "safe"
         out = self._buffer(value, symbolic_term(make("keep", (node,)) if is_safe else node))
-        compiled = self._compiled(inputs := self._inputs(nodes))
+        program = self._program(inputs := self._inputs(nodes))
+        compiled = compiled_for_shapes(program, self._attempt.options)
         registers = [known.register for known in inputs]
         tests = [
             f"not {script.constant(np.may_share_memory)}({view}, {x.register})"
@@ -127,7 +133,7 @@ class _Linker:
         lines = [*self._after, f"if {' and '.join(tests)}: return True", *self._call(compiled, inputs, nodes)]
         lines += [f"if {out}.shape != {view}.shape: break", f"{view}[...] = {out}", "return True"]
         function = script.function(Line("\n".join(lines), {*self._reads, *registers}), is_repeatable=True)
-        return Formula(function, compiled, sum(map(numpy_cost, nodes)))
+        return Formula(function, compiled, program, sum(map(numpy_cost, nodes)))
 
     def _inputs(self, nodes: list[Node]) -> list[Known]:
         read = set(nodes)
@@ -136,13 +142,12 @@ class _Linker:
     def _arrays(self) -> list[Known]:
         return [known for node, known in self._outside.inputs.items() if node.shape]
 
-    def _compiled(self, inputs: list[Known]) -> Compiled:
+    def _program(self, inputs: list[Known]) -> Program:
         """Inputs that are not parameters are named by position, so that equal formulas share a program."""
         taken = self._script.parameters.names
         spare = (name for k in itertools.count() if (name := f"v{k}") not in taken)
         names = {x.array.term.node: x.register if x.register in taken else next(spare) for x in inputs}
-        program = plans.program_of([term.node for _, term in self._outputs.values()], names, {})
-        return compiled_for_shapes(program, self._attempt.options)
+        return plans.program_of([term.node for _, term in self._outputs.values()], names, {})
 
     def _call(self, compiled: Compiled, inputs: list[Known], nodes: list[Node]) -> list[str]:
         """The program's call. Its native entry checks the arrays that only it reads."""

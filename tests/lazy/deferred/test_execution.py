@@ -49,7 +49,7 @@ def through_views(x):
     y = x * 2
     before, tail = y + 1, y[1:]
     tail *= 3
-    y.shape = (-1, 2)
+    y.flags.writeable = False
     return wave(before), y, tail
 
 

@@ -201,7 +201,8 @@ def test_a_failing_solve_is_the_functions_to_handle():
 
 
 def test_a_trap_set_by_the_caller_is_obeyed():
-    jitted = check(lambda x: 1 / (x - x[0]) + 1, (draw(),))
+    with np.errstate(divide="ignore"):
+        jitted = check(lambda x: 1 / (x - x[0]) + 1, (draw(),))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         jitted(draw())
 
