@@ -20,7 +20,7 @@ from algsimp.rewrite.tensor.moves.joins import without_joins
 from algsimp.rewrite.tensor.moves.overlaps import share_overlaps
 from algsimp.rewrite.tensor.moves.selections import Pusher, selects
 from algsimp.rewrite.tensor.moves.separable import Separator
-from algsimp.rewrite.tensor.moves.solves import with_solves
+from algsimp.rewrite.tensor.moves.solves import share_factorisations, with_solves
 from algsimp.rewrite.tensor.moves.transposes import share_transposes
 from algsimp.rewrite.tensor.spelling import Speller
 from algsimp.rewrite.tensor.timing import Clock
@@ -121,8 +121,10 @@ class TensorAlgebra:
                 "order_contractions" if has_products else "pull_scales",
                 contractor.run,
             ),
+            ("inv" in ops, "solve_systems", with_solves),  # for the products that were just made
             ("diag" in ops and has_slices, "order_contractions", _locally(diagonals.shifted)),
             (has_products, "order_contractions", share_transposes),
+            (not ops.isdisjoint(("inv", "solve")), "order_contractions", share_factorisations),
         ]
         for applies, step, rewrite in passes:
             if applies and context.does(step):
@@ -142,6 +144,8 @@ class TensorAlgebra:
 
     def _frozen(self, outputs: Outputs) -> set[Node]:
         frozen = {*walk(self._context.fixed), *self._context.as_written}
+        if not self._context.does("solve_systems"):
+            frozen.update(node for node in walk(outputs) if node.op == "inv")
         if self._context.mode == "exact":
             frozen.update(node for node in walk(outputs) if node.dtype.kind not in "iu")
         return frozen

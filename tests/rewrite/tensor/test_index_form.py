@@ -50,6 +50,9 @@ def used(text):
         ("norm(outer(x, y))", "sqrt((x @ x)*(y @ y))"),
         ("sum(abs(outer(x, y)))", "sum(abs(x))*sum(abs(y))"),
         ("A @ B.T + B @ A.T", "t = A @ B.T\nt + t.T"),
+        ("(2*A + B.T) @ x", "2*(A @ x) + x @ B"),
+        ("A @ B @ C + A @ A.T @ C", "A @ (B + A.T) @ C"),
+        ("(2*inv(A)) @ inv(B) @ x", "2*solve(A, solve(B, x))"),
         ("solve(A, B) @ x", "solve(A, B @ x)"),
         ("S = U @ V.T\nS @ x, S.T @ y", "U @ (x @ V), V @ (y @ U)"),
         ("sum(x[:, None]*y*exp(-(x[:, None]**2 + y**2)))", "(x @ exp(-x**2))*(y @ exp(-y**2))"),
@@ -73,6 +76,11 @@ def test_reaches_the_cheaper_form(text, goal):
 def test_a_good_order_stays(text):
     result = simplified(text, **used(text))
     assert result.program.outputs == result.answer.original.outputs
+
+
+def test_a_chain_is_reordered_across_a_widening_cast():
+    result = algsimp.simplify("A @ B @ x", {**specs(used("A, B"), "float32"), "x": Spec((120,))})
+    assert all(len(node.shape) == 1 for node in result.program.nodes() if node.op == "matmul")
 
 
 def test_steps_can_be_switched_off():

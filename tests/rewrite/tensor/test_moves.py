@@ -32,6 +32,8 @@ def used(text):
         ),
         ("diag(cos(x[:, None] - A))", "cos(x - diag(A))"),
         ("concatenate([sin(u), cos(v)])[8995:9005]", "concatenate([sin(u[8995:]), cos(v[:5])])"),
+        ("(A @ B).reshape(150, 5, 30)[-2:, 1]", "A[-2:] @ B[:, 30:60]"),
+        ("sin(A).ravel()[-160]", "sin(A[148, 140])"),
         ("solve(A, B)[:, 4]", "solve(A, B[:, 4])"),
         ("max(concatenate([u, v]))", "maximum(max(u), max(v))"),
         ("mean(concatenate([u, v]))", "(sum(u) + sum(v))/16000"),
@@ -52,6 +54,11 @@ def used(text):
 )
 def test_reaches_the_cheaper_form(text, goal):
     assert_as_cheap(text, goal, POSITIVE, **used(text))
+
+
+def test_a_matrix_is_factorised_once_for_solves_that_do_not_feed_each_other():
+    text = "t = inv(A)\nsin(t @ x), t @ B, t @ sin(t @ x), solve(A, cos(t @ x))"
+    assert operators(simplified(text, **used(text))).count("solve") == 2
 
 
 def test_a_value_that_is_needed_whole_is_computed_once():

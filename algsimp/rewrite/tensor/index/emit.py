@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -24,8 +25,15 @@ def _mask(indices: Iterable[int]) -> int:
 
 
 def _magnitudes(node: Node, facts: FactTable) -> Facts:
-    """With what intervals cannot show of normalised weights: they are at most 1, and max-shifted
-    exponentials add up to at least 1."""
+    """With what intervals cannot show: normalised weights are at most 1, max-shifted exponentials add up
+    to at least 1, and an inverse is no larger than rounding lets it be."""
+    if node.op in ("inv", "solve"):  # as for a quotient whose divisor may have cancelled
+        above = (
+            facts[node.args[0]].below
+            - math.log2(limits(node.dtype).eps)
+            + sum(facts[x].above for x in node.args[1:])
+        )
+        return facts[node]._replace(above=above)
     if node.op == "divide":
         weights, total = node.args
         is_lined_up = (

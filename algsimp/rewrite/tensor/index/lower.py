@@ -12,8 +12,8 @@ import numpy as np
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.indices import Signature, signature
 from algsimp.analysis.sums import SUMS, can_cancel
-from algsimp.ir import shapes
-from algsimp.ir.node import Node, constant, make
+from algsimp.ir import build, shapes
+from algsimp.ir.node import DType, Node, constant, make
 from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.terms import Factor, Role, Term, combined, regrouped, whole
 from algsimp.rewrite.tensor.spelling import Limit, Speller
@@ -50,6 +50,10 @@ def can_lower(node: Node) -> bool:
         return False
     if node.op == "reshape":
         return shapes.has_rank(node.args[0].shape) and 0 not in node.shape
+    if node.op == "inv":
+        return 0 not in node.shape and node.shape[-1] != 1
+    if node.op == "astype":
+        return _widens(node) and signature(node) is not None
     operator = node.operator
     multilinear = operator.linear_in and (
         operator.kind != "elementwise" or node.op in ("multiply", "divide", "negative")
@@ -59,6 +63,12 @@ def can_lower(node: Node) -> bool:
         return False
     known = multilinear or is_power or node.op in SUMS or operator.kind == "contraction"
     return bool(known) and node.args[0].dtype == node.dtype and signature(node) is not None
+
+
+def _widens(cast: Node) -> bool:
+    """Work on floats may be done in the wider dtype that its result is cast to."""
+    source = cast.args[0].dtype
+    return source.kind in "fc" and source.itemsize > 2 and bool(np.can_cast(source, cast.dtype))
 
 
 class Lowering:
@@ -96,6 +106,10 @@ class Lowering:
 
     def _lowered(self, node: Node, operands: Sequence[Form]) -> Form:
         first, op = operands[0], node.op
+        if op == "inv":
+            return replace(_inverse(node.args[0]), depth=1, is_product=True)
+        if op == "astype":
+            return _cast(first, node.dtype)
         if (axes := signature(node)) is None:
             return replace(first, terms=tuple(regrouped(term, node.shape) for term in first.terms))
         if op in SUMS:
@@ -116,9 +130,7 @@ class Lowering:
         elif op == "solve":
             if args[0].shape[-1] == 1:
                 raise UnsupportedError
-            term = whole(args[0])
-            inverse = term._replace(factors=(term.factors[0]._replace(role=Role.INVERSE),))
-            operands[0] = Form((inverse,), frozenset(args[:1]))
+            operands[0] = _inverse(args[0])
         elif op == "negative":
             operands[0] = replace(
                 first, terms=tuple(term._replace(negative=not term.negative) for term in first.terms)
@@ -205,6 +217,19 @@ def _leaf(node: Node) -> Form:
     return Form((term,), frozenset([node]))
 
 
+def _inverse(matrix: Node) -> Form:
+    term = whole(matrix)
+    return Form((term._replace(factors=(term.factors[0]._replace(role=Role.INVERSE),)),), frozenset([matrix]))
+
+
+def _cast(form: Form, dtype: DType) -> Form:
+    terms = tuple(
+        term._replace(factors=tuple(x._replace(node=build.cast(x.node, dtype)) for x in term.factors))
+        for term in form.terms
+    )
+    return replace(form, terms=terms, depth=form.depth + 1)
+
+
 def _merged(node: Node, terms: tuple[Term, ...], operands: Sequence[Form], *, is_product: bool) -> Form:
     return Form(
         terms,
@@ -218,7 +243,9 @@ def _merged(node: Node, terms: tuple[Term, ...], operands: Sequence[Form], *, is
 
 def _is_plain_product(form: Form) -> bool:
     term = form.terms[0]
-    return len(form.terms) == 1 and not (term.has_sum or term.has_zeros)
+    return len(form.terms) == 1 and not (
+        term.has_sum or term.has_zeros or any(x.role is Role.INVERSE for x in term.factors)
+    )
 
 
 def _reciprocal(form: Form) -> Form:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Reversible, Sequence
 from typing import NamedTuple
 
 from algsimp.analysis.facts import FactTable
@@ -16,6 +16,7 @@ from algsimp.rewrite.tensor.timing import Clock
 _SMALL_PROGRAM = 12
 """With more sums and products than this for each round of the budget, only the values most likely to gain
 are looked into: not those that are shared or elementwise, unless they are bulky."""
+_PRODUCTS = ("multiply", "divide", "negative", "square")
 _BULK = 2
 """A value is bulky if it has this many times the elements of its largest operand."""
 
@@ -38,59 +39,79 @@ def regions(
     rounds: int,
 ) -> list[Region]:
     """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
-    lowerable = _lowerable(order, frozen, facts)
-    is_small = sum(not is_view(node) for node in lowerable) <= _SMALL_PROGRAM * rounds
+    members = dict.fromkeys(_lowerable(order, frozen, facts))
+    shared = shared_values(order, outputs)
+    is_small = sum(not is_view(node) for node in members) <= _SMALL_PROGRAM * rounds
+    bulky = _bulky(members, clock)
+    kept = set() if is_small else shared - bulky
+    summed = _reaching(is_summation, members, shared)
+    contracted = _reaching(lambda node: node.operator.kind == "contraction", members, shared)
     structured: set[Node] = set()  # more than elementwise work on arrays of one shape
-    bulky: set[Node] = set()  # much larger than what it is computed from
-    shared = {node for node, count in count_uses(order, outputs).items() if count > 1}
-    for node in reversed(lowerable):
-        if node in shared and is_view(node):
-            shared.add(node.args[0])
-    summed = {arg for node in lowerable if is_summation(node) for arg in node.args}
-    for node in reversed(lowerable):
-        if node in summed and node not in shared and (node.op in SUMS or is_view(node)):
-            summed.update(node.args)
-    openable: set[Node] = set()
-    for node in lowerable:
-        size = clock.size(node.shape)
-        if any(x in bulky and clock.size(x.shape) <= size for x in node.args) or size >= _BULK * max(
-            clock.size(x.shape) for x in node.args
-        ):
-            bulky.add(node)
-        is_kept = not is_small and node in shared and node not in bulky
-        has_structure = _has_structure(node) and (
-            is_small or node in bulky or node in summed or node.operator.kind != "elementwise"
-        )
-        if node.shape and not is_kept and (has_structure or not structured.isdisjoint(node.args)):
+    openable = set(filter(is_view, members))
+    for node in members:
+        if not node.shape or node in kept:
+            continue
+        is_promising = is_small or node in summed or node in bulky or node.operator.kind != "elementwise"
+        if (is_promising and _has_structure(node)) or not structured.isdisjoint(node.args):
             structured.add(node)
-        is_product = node.shape and ((node.op not in SUMS and node.operator.linear_in) or node.op == "square")
-        if (
-            node in structured
-            or is_view(node)
-            or (is_product and (is_small or (node in summed and not is_kept)))
+        if node in structured or (
+            node in contracted if node.op in SUMS else is_promising and node.op in _PRODUCTS
         ):
             openable.add(node)
-    members = set(lowerable)
     needed = set(outputs)
     for node in order:
         needed.update(
-            arg for k, arg in enumerate(node.args) if node not in members or not _opens(node, k, openable)
+            x for k, x in enumerate(node.args) if node not in members or not _opens(node, k, openable)
         )
-    groups = {node: [node] for node in lowerable}
-    for node in lowerable:
+    return [
+        Region(nodes, openable.intersection(nodes), [node for node in nodes if node in needed])
+        for nodes in _connected(members, openable)
+        if _can_gain(nodes, bulky if clock.fuses else structured)
+    ]
+
+
+def shared_values(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+    """The nodes that are read more than once, directly or through a view."""
+    shared = {node for node, count in count_uses(order, outputs).items() if count > 1}
+    for node in reversed(order):
+        if node in shared and is_view(node):
+            shared.add(node.args[0])
+    return shared
+
+
+def _bulky(nodes: Iterable[Node], clock: Clock) -> set[Node]:
+    """Those that are much larger than what they are computed from."""
+    bulky: set[Node] = set()
+    for node in nodes:
+        size, operands = clock.size(node.shape), {x: clock.size(x.shape) for x in node.args}
+        if size >= _BULK * max(operands.values()) or any(
+            x in bulky and own <= size for x, own in operands.items()
+        ):
+            bulky.add(node)
+    return bulky
+
+
+def _reaching(is_goal: Callable[[Node], bool], nodes: Reversible[Node], shared: Container[Node]) -> set[Node]:
+    """The operands of the goals, and the terms of those that are sums."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        if is_goal(node) or (node in found and node not in shared and (node.op in SUMS or is_view(node))):
+            found.update(node.args)
+    return found
+
+
+def _connected(nodes: Collection[Node], openable: Container[Node]) -> list[list[Node]]:
+    groups = {node: [node] for node in nodes}
+    for node in nodes:
         for arg in filter(openable.__contains__, node.args):
             small, large = sorted((groups[arg], groups[node]), key=len)
             if small is not large:
                 large += small
                 groups.update(dict.fromkeys(small, large))
-    by_group: dict[int, list[Node]] = {}
-    for node in lowerable:
-        by_group.setdefault(id(groups[node]), []).append(node)
-    return [
-        Region(nodes, openable.intersection(nodes), [node for node in nodes if node in needed])
-        for nodes in by_group.values()
-        if _can_gain(nodes, bulky if clock.fuses else structured)
-    ]
+    in_order: dict[int, list[Node]] = {}
+    for node in nodes:
+        in_order.setdefault(id(groups[node]), []).append(node)
+    return list(in_order.values())
 
 
 def _lowerable(order: Sequence[Node], frozen: Container[Node], facts: FactTable) -> list[Node]:
@@ -110,7 +131,7 @@ def _lowerable(order: Sequence[Node], frozen: Container[Node], facts: FactTable)
 
 
 def _opens(node: Node, position: int, openable: Container[Node]) -> bool:
-    is_only_read = (node.op, position) in (("solve", 0), ("broadcast_like", 1))
+    is_only_read = (node.op, position) in (("solve", 0), ("inv", 0), ("broadcast_like", 1))
     return node.args[position] in openable and not is_only_read
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from algsimp.ir.node import Node, count_uses, walk
+from algsimp.ir.node import Node, walk
 from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.lower import Form, Lowering, is_view
-from algsimp.rewrite.tensor.index.regions import Region, can_respell
+from algsimp.rewrite.tensor.index.regions import Region, can_respell, shared_values
 from algsimp.rewrite.tensor.index.sums import Emitter
 from algsimp.rewrite.tensor.moves.transposes import product_key
 from algsimp.rewrite.tensor.timing import Clock
@@ -53,11 +53,7 @@ class RegionSearch:
         read = {arg for node in region.nodes for arg in node.args}
         self._choices = [x for x in region.nodes if x in region.openable and x in read and not is_view(x)]
         self._outside = read.difference(region.nodes)
-        uses = count_uses(region.nodes, region.roots)
-        self._shared = {node for node in region.nodes if uses[node] > 1}
-        for node in reversed(region.nodes):
-            if node in self._shared and is_view(node):
-                self._shared.add(node.args[0])
+        self._shared = shared_values(region.nodes, region.roots)
         self._definitions: dict[tuple[Node, Form | None], Definition] = {}
         self._plans: dict[frozenset[Node], Plan] = {}
         self.written = self._priced(frozenset(), dict.fromkeys(region.nodes))

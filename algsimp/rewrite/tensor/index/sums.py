@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
 from algsimp.analysis.facts import FactTable
@@ -109,12 +110,14 @@ class Emitter:
                 break
             if form.is_protected and not group.keys() >= {0, 1} and min(group) < 2:
                 continue  # it would part the two sides of the difference
-            rests = [_without(factor, terms[k]) for k, factor in group.items()]
+            pairs = [(terms[k], factor) for k, factor in group.items()]
+            rests = _rests(pairs)
             try:
                 inner = self._sum(rests, dtype, form, depth - 1)
             except UnsupportedError:
                 continue
-            merged = _times(inner, [(terms[k], factor) for k, factor in group.items()])
+            axes = zip(rests[0].axes[len(rests[0].axes) - len(inner.shape) :], inner.shape, strict=True)
+            merged = _times(Factor(inner, tuple(() if dim == 1 else axis for axis, dim in axes)), pairs)
             yield [
                 merged if k == min(group) else term
                 for k, term in enumerate(terms)
@@ -161,24 +164,30 @@ def _pattern(factor: Factor, term: Term) -> Hashable:
     return factor.node, factor.role, axes
 
 
-def _without(factor: Factor, term: Term) -> Term:
-    """The rest of the term, in which the factor's summed indices are open and follow the others."""
-    summed, at = _summed_indices(factor, term), term.factors.index(factor)
-    return term._replace(
-        factors=term.factors[:at] + term.factors[at + 1 :],
-        axes=(*term.axes, *((k,) for k in summed)),
-        indices=tuple(Index(index.extent) if k in summed else index for k, index in enumerate(term.indices)),
-    )
+def _rests(group: Sequence[tuple[Term, Factor]]) -> list[Term]:
+    """Each term without the common factor, whose summed indices become axes. They lie where a matrix product
+    wants them, and axes that only the common factor has are left out."""
+    rests = []
+    for term, factor in group:
+        summed, at = _summed_indices(factor, term), term.factors.index(factor)
+        inner = tuple((k,) for k in summed)
+        axes = (*inner, *term.axes) if factor.indices[-1:] == summed[-1:] else (*term.axes, *inner)
+        indices = tuple(Index(index.extent) if k in summed else index for k, index in enumerate(term.indices))
+        rests.append(
+            term._replace(factors=term.factors[:at] + term.factors[at + 1 :], axes=axes, indices=indices)
+        )
+    varies = [
+        [any(k in x.indices for k in axis for x in rest.factors) for axis in rest.axes] for rest in rests
+    ]
+    kept = [any(own) for own in zip(*varies, strict=True)]
+    return [rest._replace(axes=tuple(itertools.compress(rest.axes, kept))) for rest in rests]
 
 
-def _times(inner: Node, group: Sequence[tuple[Term, Factor]]) -> Term:
+def _times(inner: Factor, group: Sequence[tuple[Term, Factor]]) -> Term:
     """The common factor times the sum of the rests, over the indices of the first term."""
     term, factor = group[0]
-    summed = _summed_indices(factor, term)
-    axes = (*term.axes, *((k,) for k in summed))[len(term.axes) + len(summed) - len(inner.shape) :]
     indices = [Index(index.extent) for index in term.indices]
-    for at, k in enumerate(summed):
+    for at, k in enumerate(_summed_indices(factor, term)):
         limits = [own.indices[_summed_indices(x, own)[at]].limit or Limit() for own, x in group]
         indices[k] = term.indices[k]._replace(limit=Limit(*map(min, zip(*limits, strict=True))))
-    rest = Factor(inner, tuple(() if dim == 1 else axis for axis, dim in zip(axes, inner.shape, strict=True)))
-    return Term((factor, rest), term.axes, tuple(indices))
+    return Term((factor, inner), term.axes, tuple(indices))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from algsimp.analysis.indices import FULL, Labels, signature
 from algsimp.ir import build, linalg, shapes
@@ -21,6 +23,7 @@ from algsimp.rewrite.labelled import (
     broadcastable,
     composed,
     indexed,
+    reshaped,
 )
 from algsimp.rewrite.tensor.spelling import Speller
 
@@ -153,6 +156,8 @@ class Pusher:
             return _through_index(node, part)
         if node.op == "concatenate":
             return _through_join(node, part)
+        if node.op == "reshape" and signature(node) is None:
+            return _through_reshape(node, part)
         if node.op == "diag":
             return _of_diagonal_matrix(node, part)
         if (axes := signature(node)) is None or node.op in ("keep", "broadcast_like"):
@@ -221,6 +226,59 @@ def _through_index(node: Node, part: Part) -> _Recipe:
             )
             inner.append((own, label) if not is_single else (as_range(own, extent)[0], None))  # type: ignore[arg-type]
     return _Recipe([(node.args[0], tuple(inner))], lambda operands: operands[0])
+
+
+def _through_reshape(node: Node, part: Part) -> _Recipe:
+    """Axes that it leaves alone may be cut in any way. Of those that it merges or splits, only the slowest
+    may have one place chosen."""
+    [x] = node.args
+    if not shapes.is_concrete(x.shape + node.shape):
+        raise UnsupportedError
+    inner, taken = list(_whole(x)), _taken(node, part)
+    order: list[int | None] = []
+    fresh = len(part)
+    for old, new in _groups(x.shape, node.shape):
+        (selector, label), rest = part[new[0]], [part[k] for k in new[1:]]
+        if len(old) == len(new) == 1:
+            inner[old[0]] = (selector, label)
+            order += [] if label is None else [label]
+            continue
+        if any(own != FULL for own, _ in rest) or not (selector == FULL or isinstance(selector, int)):
+            raise UnsupportedError
+        for k in old:
+            inner[k] = (FULL, fresh + k)
+        if isinstance(selector, int) and len(new) == 1:
+            for k, place in zip(
+                old,
+                np.unravel_index(selector % int(node.shape[new[0]]), [int(x.shape[k]) for k in old]),
+                strict=True,
+            ):
+                inner[k] = (int(place), None)
+        elif isinstance(selector, int) and len(old) == 1:
+            extent, count = int(x.shape[old[0]]), int(node.shape[new[0]])
+            start = selector % count * (extent // count)
+            inner[old[0]] = (as_slice(range(start, start + extent // count), extent), fresh + old[0])
+        elif selector != FULL:
+            raise UnsupportedError
+        order += [inner[k][1] for k in old if inner[k][1] is not None]
+    if len(set(taken.axes)) < sum(label is not None for label in taken.labels):
+        raise UnsupportedError  # a diagonal
+    shape = tuple(map(taken.extent, taken.axes))
+    return _Recipe(
+        [(x, tuple(inner))], lambda xs: Labelled(reshaped(aligned(xs[0], order), shape), tuple(taken.axes))
+    )
+
+
+def _groups(before: shapes.Shape, after: shapes.Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of axes, those of extent 1 aside, that hold as many elements in both shapes."""
+    pending = [[k for k, dim in enumerate(shape) if dim != 1][::-1] for shape in (before, after)]
+    while pending[0]:
+        runs, sizes = (list[int](), list[int]()), [1, 1]
+        while sizes[0] != sizes[1] or sizes[0] == 1:
+            side = int(sizes[1] < sizes[0])
+            runs[side].append(pending[side].pop())
+            sizes[side] *= int((before, after)[side][runs[side][-1]])
+        yield runs
 
 
 def _through_join(node: Node, part: Part) -> _Recipe:
