@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Collection, Container, Iterator, Sequence
 
 import numpy as np
@@ -34,6 +35,7 @@ _BARE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
 _USUAL_NAMES = {"numpy.absolute": "numpy.abs", "numpy.conjugate": "numpy.conj"}
 _FILLS = dict.fromkeys(("0", "0.0", "0j"), "zeros") | dict.fromkeys(("1", "1.0", "1 + 0j"), "ones")
 _STAYS_AN_ARRAY = ("input", "where", "reshape", "broadcast_to")
+_TUPLE_KEY = re.compile(r"_0, \((.+)\)")
 _NUMPY_POWER_SHORTCUTS = (2, 0.5, -1)
 """With these literal exponents, an array's `**` calls `square`, `sqrt` or `reciprocal`."""
 
@@ -231,6 +233,10 @@ class Notation:
         texts = [operand.text for operand in operands]
         if node in self.shared_calls:
             return Phrase(f"{texts[0]}[{node.attr('item')}]")
+        if node.attr("function") == "operator.getitem" and (
+            key := _TUPLE_KEY.fullmatch(node.attr("arguments"))
+        ):
+            return Phrase(f"{operands[0].at_least(ATOM)}[{spell_arguments(key[1], texts)}]")
         if "function" in node.operator.attributes:
             call = (
                 f"{self.qualified(node.attr('function'))}({spell_arguments(node.attr('arguments'), texts)})"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, walk
 from algsimp.ir.notation import Notation, Operand, spare_names
+from algsimp.ir.postorder import postorder
 from algsimp.ir.program import Program, Spec
 from algsimp.ir.spelling.phrases import Phrase, string_text, tuple_text
 from algsimp.ir.spelling.wording import Wording
@@ -83,11 +84,9 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
             operands[node] = [slot.node for slot in form.slots] if form else notation.operands(node)
         return [x for x in operands[node] if isinstance(x, Node)]
 
-    order = _operands_first(program.outputs, reads)
+    order = postorder(program.outputs, reads)
     if wording.names:
-        order = _operands_first(
-            [*[node for node in wording.names if node in operands], *program.outputs], reads
-        )
+        order = postorder([*[node for node in wording.names if node in operands], *program.outputs], reads)
     uses = Counter([*program.outputs, *[x for node in order for x in reads(node)]])
 
     # A line such as `exp(t0)` or `t0 - 1` would add too little to be worth splitting off.
@@ -114,18 +113,3 @@ def _lines(notation: Notation, sharing: Sharing) -> list[_Line]:
             phrases[node] = notation.number(node.value.flat[0])
     result = outputs_text(program, [phrases[node].text for node in program.outputs])
     return [*map(_Line, notation.definitions()), *lines, _Line(result, program.outputs)]
-
-
-def _operands_first(roots: Iterable[Node], reads: Callable[[Node], list[Node]]) -> list[Node]:
-    """Like `walk`, but over the operands that the text shows, which are not always a node's own."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(node, False) for node in reversed(list(roots))]
-    while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack += [(node, True), *[(operand, False) for operand in reversed(reads(node))]]
-    return order

@@ -63,9 +63,7 @@ def nested_stack(node: Node) -> Idiom | None:
         if nesting and len(set(cells)) < len(cells):  # a repeated row is better named
             break
         nesting, cells = [*nesting, *lengths], [cell for row in rows for cell in row]
-    if len(nesting) > 1 and shapes.has_rank(node.shape):
-        return Idiom("numpy.array", tuple(cells), (), tuple(nesting))
-    return Idiom("numpy.stack", tuple(cells), (), tuple(nesting)) if len(nesting) == 2 else stack(node)
+    return Idiom("numpy.array", tuple(cells), (), tuple(nesting)) if len(nesting) > 1 else stack(node)
 
 
 def reshaped_stack(node: Node) -> Idiom | None:

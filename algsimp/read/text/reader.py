@@ -123,9 +123,8 @@ class Reader:
             return Function(found, is_bare=not module and found == name)
         if last in vars(math if module == "math" else np) and module in ("", "np", "numpy", "math"):
             raise AlgsimpTypeError(f"{name} is not supported")
-        raise AlgsimpTypeError(
-            f"{name} is not a known function{hints.for_name(last, functions.known_names())}"
-        )
+        others = functions.known_names() - {last}  # `np.emath.sqrt` is not `sqrt`
+        raise AlgsimpTypeError(f"{name} is not a known function{hints.for_name(last, others)}")
 
     def attribute(self, owner: Any, name: str) -> Any:
         return ATTRIBUTES[name](operands.array(owner))

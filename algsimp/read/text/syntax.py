@@ -41,7 +41,7 @@ _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 1) for symbol 
 _KEYWORDS = frozenset(keyword.kwlist)
 _STATEMENT_ENDS = LINE_ENDS | {";", ""}
 MODULES = frozenset(("np", "numpy", "scipy", "math", "linalg"))
-_SUBMODULES = frozenset(("special", "fft", "stats", "signal", "ndimage", "integrate", "sympy"))
+_SUBMODULES = frozenset(("special", "fft", "stats", "signal", "ndimage", "integrate", "sympy", "operator"))
 """These are also likely names of inputs, so `signal.sum()` is a method."""
 _CLOSER = {"(": ")", "[": "]", "{": "}", "call": ")", "index": "]", "line": ""}
 _MOST_COLONS = {"index": 2, "{": 1}

@@ -235,7 +235,7 @@ def test_a_matrix_of_formulas_is_written_as_nested_lists(shape):
 def test_a_matrix_of_undeclared_symbols_reads_back():
     x, y = sympy.symbols("x y")
     text = str(algsimp.simplify(sympy.Matrix([[x], [y]])))
-    assert text == "stack([[x], [y]])"
+    assert text == "array([[x], [y]])"
     assert algsimp.simplify(text)(np.zeros(3), np.ones(3)).tolist() == [[[0, 0, 0]], [[1, 1, 1]]]
 
 
@@ -265,3 +265,11 @@ def test_a_missing_shape_is_named():
 @pytest.mark.parametrize("expected", ["-a*b", "-a*b*sin(c)", "-a/b", "exp(-a*b)", "-a*tan(b)/c"])
 def test_a_products_sign_needs_no_brackets(expected):
     assert str(algsimp.simplify(sympy.sympify(expected))) == expected
+
+
+def test_array_indices_are_written_in_square_brackets():
+    inputs = {"z": (3, 2), "i": Spec(3, "int64"), "j": Spec(3, "int64")}
+    result = algsimp.simplify("(z*6)[i*1, j]", inputs)
+    assert str(result) == "(z*6)[i, j]"
+    z, i, j = np.arange(6.0).reshape(3, 2), np.arange(3), np.array([1, 0, 1])
+    assert define(result.source())(z, i, j).tolist() == [6, 12, 30]
