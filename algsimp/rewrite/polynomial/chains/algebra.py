@@ -135,10 +135,11 @@ class Algebra:
             scale = 1  # it could never go back in
         facts = _scaled_facts(facts, 1 / scale) if facts else None
         negatives = sum(part.coefficient < 0 for part in parts)
-        if facts and (facts.low >= 0 or facts.high <= 0):
-            sign = 1 if facts.low >= 0 else -1
-        else:
-            sign = -1 if negatives == len(parts) else 1
+        if facts and facts.low >= 0:
+            sign = 1
+        else:  # the written sign stays, unless turning it saves minus signs and does not make the sum negative
+            is_negative = facts is not None and facts.high <= 0
+            sign = -1 if negatives == len(parts) or (is_negative and 2 * negatives > len(parts)) else 1
         for factor in (sign * scale, -sign * scale):
             own = tuple(
                 [
