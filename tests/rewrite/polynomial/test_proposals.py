@@ -24,6 +24,9 @@ RATIONAL = [
     ("9*x**2 + 6*x*y + y**2", "(3*x + y)**2"),
     ("1/(x**2 + 4*x + 4)", "1/(x + 2)**2"),
     ("(x - y)/(sqrt(x) - sqrt(y))", "sqrt(x) + sqrt(y)"),
+    ("x*y - 2*x + 3*y - 6", "(x + 3)*(y - 2)"),
+    ("a*x - a*y + b*x - b*y", "(a + b)*(x - y)"),
+    ("sqrt(x**2 + 4) - x**2/sqrt(x**2 + 4)", "4/sqrt(x*x + 4)"),
     ("sqrt(x**2 + 6*x + 9)", "abs(x + 3)"),
 ]
 TRIGONOMETRIC = [

@@ -137,7 +137,7 @@ class Algebra:
         negatives = sum(part.coefficient < 0 for part in parts)
         if facts and facts.low >= 0:
             sign = 1
-        else:  # the written sign stays, unless turning it saves minus signs and does not make the sum negative
+        else:  # the written sign stays, unless turning it saves minus signs and leaves the sum positive
             is_negative = facts is not None and facts.high <= 0
             sign = -1 if negatives == len(parts) or (is_negative and 2 * negatives > len(parts)) else 1
         for factor in (sign * scale, -sign * scale):

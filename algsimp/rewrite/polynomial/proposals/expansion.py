@@ -8,7 +8,7 @@ from algsimp.analysis.sums import SUMS
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node
 from algsimp.rewrite.polynomial.proposals.generators import Generators
-from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, number
+from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, number, times
 
 _LARGEST_DENOMINATOR = 1000
 """A constant that is such a fraction, rounded, is taken for that fraction."""
@@ -31,6 +31,18 @@ class Expansion:
         self.quotient = self.values[root]
         self.operations = [node for node in self.values if node.args and node not in generators.values]
         """The part's nodes above its variables."""
+
+    def without_squared_roots(self) -> Quotient:
+        """The quotient, with the square of each dependent root in its numerator replaced by the radicand."""
+        top, generators = self.quotient.top, self.generators
+        for place, radicand in generators.dependent.items():
+            square, reduced = Expansion(radicand, generators).quotient.top, top.ring.zero
+            for exponents, coefficient in top.items():
+                pairs, odd = divmod(exponents[place], 2)
+                term = top.ring.term_new((*exponents[:place], odd, *exponents[place + 1 :]), coefficient)
+                reduced += times(term, [square] * pairs)
+            top = reduced
+        return Quotient(top, self.quotient.below)
 
     def _record(self, node: Node, value: Quotient) -> None:
         if not value.below and len(value.top) > 1 and node is not self.root:

@@ -17,6 +17,7 @@ from algsimp.rewrite.polynomial.proposals.quotients import (
     Polynomial,
     Quotient,
     TooLargeError,
+    may_group,
     may_repeat_a_factor,
 )
 from algsimp.rewrite.polynomial.proposals.spelling import Speller
@@ -66,6 +67,8 @@ def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
     speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
     has_identities = bool(generators.angles or generators.exponents)
     quotients = [written]
+    if generators.dependent and len((rooted := expansion.without_squared_roots()).top) < len(written.top):
+        quotients.append(rooted)
     for reduced in reductions(written, generators.angles) if generators.angles else ():
         quotients += [reduced] * (reduced not in quotients)
     for quotient in quotients:
@@ -73,6 +76,8 @@ def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
         cancels = lowest.below != quotient.below
         if not (
             fully
+            or quotient is not written
+            or may_group(lowest.top)
             or has_identities
             or cancels
             or expansion.is_reshaped

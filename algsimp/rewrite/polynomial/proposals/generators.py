@@ -7,13 +7,16 @@ a variable is that root's square.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from algsimp.ir.node import Node, constant, make
+from algsimp.ir.node import Node, constant, make, walk
 from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, TRIGONOMETRIC, find_basis
 from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, polynomial_ring, times
+
+_RING_OPERATIONS = ("add", "subtract", "multiply", "negative", "square")
 
 
 class Angle(NamedTuple):
@@ -51,7 +54,13 @@ class Generators:
         self.angles = [Angle(base, 2 * k, 2 * k + 1) for k, base in enumerate(circle.bases)]
         self.exponents = dict(enumerate(line.bases, len(circular)))
         """The places of the generators that are exponentials, each with its operand."""
-        independent = (self.radicands.get(node, node) for node in plain)
+        self.dependent = {
+            self.nodes.index(root): radicand
+            for root, radicand in self.radicands.items()
+            if root in plain and radicand not in variables and _is_polynomial(radicand, variables, opaque)
+        }
+        """The places of the roots whose radicands are polynomials in the other variables, with those."""
+        independent = (self.radicands.get(n, n) for n in plain if self.nodes.index(n) not in self.dependent)
         self.leaves = list(dict.fromkeys([*independent, *circle.atoms, *line.atoms]))
         """Values that may be chosen freely, and from which every variable is computed."""
 
@@ -86,6 +95,15 @@ class Generators:
             "sigmoid": (p, p + q),
         }[op]
         return Quotient.of(top).times(Quotient.of(below).inverse())
+
+
+def _is_polynomial(root: Node, variables: Sequence[Node], opaque: Container[Node]) -> bool:
+    inner = (node for node in walk([root], stop=variables) if node not in variables)
+    return all(
+        (node.op in _RING_OPERATIONS and node not in opaque)
+        or (node.number is not None and math.isfinite(node.number))
+        for node in inner
+    )
 
 
 def _related(functions: list[Node]) -> list[Node]:

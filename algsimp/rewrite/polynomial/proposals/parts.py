@@ -113,8 +113,9 @@ class _Finder:
         own = sources = self._bit(node)
         if node.dtype.kind != "f" or node in self._opaque:
             return _Summary(own, sources)
-        if node.op == "sqrt" and node.args[0] in self.variables:
-            sources |= self._bit(node.args[0])
+        if node.op == "sqrt":
+            radicand = self.summaries[node.args[0]]
+            sources |= radicand.variables if radicand.variables.bit_count() <= _FEW_VARIABLES else 0
         elif node.op in TRIGONOMETRIC or node.op in EXPONENTIAL:
             vector = as_vector(node.args[0])
             for atoms in vector:

@@ -20,6 +20,8 @@ Factors: TypeAlias = "Counter[Polynomial]"
 
 _MOST_FACTORED_TERMS, _MOST_FACTORED_HEIGHT = 21, 10**6
 """Factoring is slow, and a polynomial with many terms or with measured coefficients has no factors."""
+_GROUPED_TERMS, _MOST_GROUPED_SIZES = (4, 6, 8), 4
+"""A product of a few binomials has so many terms, and coefficients of so many sizes."""
 _PRIME, _SEED = 2**31 - 1, 48271
 """Any large prime and any seed will do."""
 
@@ -81,7 +83,7 @@ def split(polynomial: Polynomial, known: Iterable[Polynomial] = ()) -> tuple[Pol
 
 
 def factorise(polynomial: Polynomial, *, fully: bool) -> tuple[Polynomial, Factors]:
-    """A constant and monic factors. Unless `fully`, it only separates the factors of different powers."""
+    """A constant and monic factors. Unless `fully`, it finds only repeated factors and binomial ones."""
     if len(polynomial) < 2:
         return split(polynomial)
     monic = polynomial.monic()
@@ -91,7 +93,26 @@ def factorise(polynomial: Polynomial, *, fully: bool) -> tuple[Polynomial, Facto
     if can_factor and (fully or may_repeat_a_factor(monic)):
         _, found = monic.factor_list() if fully else monic.sqf_list()
         factors = Counter({factor.monic(): k for factor, k in found})
+    elif may_group(monic):
+        factors = _by_grouping(monic)
     return polynomial.ring.ground_new(polynomial.LC), factors
+
+
+def may_group(polynomial: Polynomial) -> bool:
+    """Whether its terms could pair off, as those of `a*x + a*y + b*x + b*y` do."""
+    return (
+        len(polynomial) in _GROUPED_TERMS
+        and len({abs(c) for c in polynomial.values()}) <= _MOST_GROUPED_SIZES
+    )
+
+
+def _by_grouping(monic: Polynomial) -> Factors:
+    """Divides out each binomial that the leading term makes with another term."""
+    (leading, _), *others = monic.terms()
+    binomials = (split(monic.ring.from_dict({leading: 1, exponents: c}))[0] for exponents, c in others)
+    rest, factors = split(monic, binomials)
+    factors.update([rest] * (len(rest) > 1))
+    return factors
 
 
 def may_repeat_a_factor(polynomial: Polynomial) -> bool:
