@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -43,6 +43,8 @@ class Context:
     """The same for the form that is being rewritten, whose nodes may be new."""
     as_written: set[Node] = field(default_factory=set)
     """Operations that the accuracy check took back. Their operands may still change."""
+    applied: set[Hashable] = field(default_factory=set)
+    """The rule matches that earlier rounds have tried. None of them is worth another e-graph."""
     observer: Callable[[str, Any], None] | None = None
     extractor: Callable[[Any], Any] | None = None
     stop_reason: str = "saturated"

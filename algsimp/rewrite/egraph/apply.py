@@ -32,6 +32,12 @@ class Match:
     is_assumed: bool = False
     """Some condition is neither proved nor implied by the program's domain."""
     result: Node | None = None
+    unproved: list[tuple[Predicate, Node]] = field(default_factory=list)
+    """The conditions that wait for `Applier.justifies`."""
+
+    @property
+    def key(self) -> tuple[Rule | Node, ...]:
+        return self.rule, *map(self.bound.__getitem__, self.rule.left_parts)
 
 
 class Applier:
@@ -43,9 +49,13 @@ class Applier:
 
     def accepts(self, match: Match) -> bool:
         """Whether the rule applies there. If so, fills in its result and what that rests on."""
+        return self.builds(match) and self.justifies(match)
+
+    def builds(self, match: Match) -> bool:
+        """The quick half of `accepts`, which does not ask the program's domain."""
         rule, bound, context = match.rule, match.bound, self._context
         for condition in rule.conditions:
-            if not self._is_met(condition, match):
+            if not self._may_be_met(condition, match):
                 return False
         if not all(self._may_read(rule, part, node) for part, node in bound.items() if part.args):
             return False
@@ -70,7 +80,8 @@ class Applier:
         graph, rule = self.graph, match.rule
         assert match.result is not None
         self.matches[rule] += 1
-        self._done.add((rule, *map(match.bound.__getitem__, rule.left_parts)))
+        self._done.add(match.key)
+        self._context.applied.add(match.key)
         first, second = graph.add(match.target), graph.add(match.result)
         if graph.class_of[first] is graph.class_of[second]:
             return
@@ -135,8 +146,8 @@ class Applier:
             )
         return True
 
-    def _is_met(self, condition: Condition, match: Match) -> bool:
-        """Whether it is proved, or implied by the domain, or may be assumed."""
+    def _may_be_met(self, condition: Condition, match: Match) -> bool:
+        """Whether it is proved, or is of a kind that the domain could imply or a guard could check."""
         context, predicate = self._context, condition.predicate
         if context.mode == "fast" and predicate.name in RANGE_PROPERTIES:
             return True
@@ -145,22 +156,29 @@ class Applier:
             return True
         if subject is None or not predicate.assumable or context.unconditional or context.mode == "exact":
             return False
-        if subject.op == "constant":
+        if subject.op == "constant" or predicate.is_refuted(subject, context.facts):
             return False
-        # The condition is listed all the same, so the equal term that shows it is no premise.
-        domains, equals = (context.domain, context.current_domain), self._equals(subject)
-        if not any(predicate.is_implied(other, domain) for domain in domains for other in equals):
-            if match.rule.tier != "partial" or not self._may_assume(predicate, subject, match.target):
-                return False
-            match.is_assumed = True
-        match.conditions.append(predicate.as_node(subject))
+        match.unproved.append((predicate, subject))
         return True
 
-    def _may_assume(self, predicate: Predicate, subject: Node, target: Node) -> bool:
+    def justifies(self, match: Match) -> bool:
+        """Whether each condition that `builds` left is implied by the domain or may be assumed."""
+        domains = dict.fromkeys((self._context.domain, self._context.current_domain))
+        while match.unproved:
+            predicate, subject = match.unproved[0]
+            # The condition is listed all the same, so the equal term that shows it is no premise.
+            equals = self._equals(subject)
+            if not any(predicate.is_implied(other, domain) for domain in domains for other in equals):
+                if match.rule.tier != "partial" or not self._may_assume(predicate, match.target):
+                    return False
+                match.is_assumed = True
+            match.conditions.append(predicate.as_node(subject))
+            del match.unproved[0]
+        return True
+
+    def _may_assume(self, predicate: Predicate, target: Node) -> bool:
         """Whether the program has no use for what `target` is where the condition fails."""
         context = self._context
-        if (opposite := predicate.opposite) and opposite.holds(subject, context.facts):
-            return False
         domains = (context.domain, context.current_domain)
         if predicate.name in (">", "<"):  # on the bound it is often a pole, which `arctan` would absorb
             return any(domain.is_strict(other) for domain in domains for other in self._equals(target))

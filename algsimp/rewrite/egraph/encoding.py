@@ -27,6 +27,11 @@ Link = tuple[int, int]
 """A symbol, and the symbol of one of its operands or `ANYTHING`."""
 
 
+def is_absorbed(node: Node) -> bool:
+    """Whether it is a sign or a scalar factor, which the normal forms often merge with another."""
+    return node.op == "negative" or (node.op == "multiply" and not all(arg.shape for arg in node.args))
+
+
 def is_polynomial(rule: Rule) -> bool:
     """Whether its left side is all arithmetic and constant powers, which the normal forms work on too."""
     return all(

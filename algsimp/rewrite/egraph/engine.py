@@ -1,4 +1,4 @@
-"""Congruence closure and e-matching, in egglog. No other module imports it."""
+"""E-matching, in egglog. No other module imports it."""
 
 from __future__ import annotations
 
@@ -13,11 +13,9 @@ from collections.abc import Iterator, Sequence
 from egglog import bindings
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.rewrite.egraph.encoding import Encoding
+from algsimp.rewrite.egraph.encoding import CONSTANT, Encoding
+from algsimp.rewrite.egraph.graph import Graph
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
-
-Row = tuple[int, int, int, tuple[int, ...]]
-"""A term's number, symbol and label, and its operands' numbers."""
 
 _SPAN = bindings.RustSpan("", 0, 0)
 _BITS = 21
@@ -79,47 +77,55 @@ class Engine:
         self._widths: set[int] = set()
         self._declared: set[int] = set()
         self._schedules: dict[tuple[int, ...], list[bindings._Command]] = {}
-        self._first_terms: dict[bindings.Value, int] = {}
+        self._loaded_terms = self._loaded_merges = 0
 
     def _run(self, text: str) -> None:
         self._graph.run_program(*self._graph.parse_program(text))
 
-    def merge(self, rows: Sequence[Row], unions: Sequence[tuple[int, int]]) -> dict[int, int]:
-        """Adds terms and equalities. Returns, for every term so far, one term that stands for its class."""
-        words: list[int] = []
-        for term, symbol, label, operands in rows:
-            a, b, c = (*operands, _NO_OPERAND, _NO_OPERAND, _NO_OPERAND)[:MOST_OPERANDS]
-            words += (term | symbol << _BITS | label << 2 * _BITS, a | b << _BITS | c << 2 * _BITS)
-        pairs = [term for pair in unions for term in pair]
-        self._graph.run_program(*_batches("Rows", words), *_batches("Unions", pairs), *self._load)
-        self.wear += len(rows)
-        integer, first = self._graph.value_to_i64, dict[bindings.Value, int]()
-        classes = {
-            (term := integer(row.inputs[0])): first.setdefault(row.output, term)
-            for row in self._graph.freeze().functions["Term"].rows
-        }
-        self._first_terms = first
-        return classes
+    def _loading(self, graph: Graph) -> list[bindings._Command]:
+        """The commands that add the terms and equalities that are new since the last call.
 
-    def match(self, rules: Sequence[int], seconds: dict[int, float] | None) -> list[tuple[int, ...]]:
+        Both orders of commutative operands are stored, so that each rule needs only one.
+        """
+        words: list[int] = []
+        for term in range(self._loaded_terms, len(graph.nodes)):
+            node, head = graph.nodes[term], term | graph.labels[term] << 2 * _BITS
+            operands = graph.operands[term] if len(graph.operands[term]) <= MOST_OPERANDS else ()
+            words += (head | graph.symbols[term] << _BITS, _packed(operands))
+            if node.operator.commutative:
+                words += (words[-2], _packed(operands[::-1]))
+            elif node.op == "constant" and graph.symbols[term] != CONSTANT:
+                words += (head | CONSTANT << _BITS, words[-1])
+        pairs = [term for equality in graph.merges[self._loaded_merges :] for term in equality[:2]]
+        self._loaded_terms, self._loaded_merges = len(graph.nodes), len(graph.merges)
+        self.wear += len(words) // 2
+        return [*_batches("Rows", words), *_batches("Unions", pairs), *self._load]
+
+    def match(
+        self, graph: Graph, rules: Sequence[int], seconds: dict[int, float] | None
+    ) -> list[tuple[int, ...]]:
         """The matches that are new since each rule last ran: its index, then a term for each part.
 
         Adds the time that each rule took to `seconds`.
         """
-        [output] = self._graph.run_program(*self._schedule(tuple(rules)))
+        *_, output = self._graph.run_program(*self._loading(graph), *self._schedule(tuple(rules)))
         assert isinstance(output, bindings.RunScheduleOutput)
         if seconds is not None:
             for name, number, unit in _RULE_TIME.findall(str(output.report)):
                 seconds[int(name)] = seconds.get(int(name), 0) + float(number) * _SECONDS[unit]
         if not output.report.updated:
             return []
-        tables, integer, terms = self._graph.freeze().functions, self._graph.value_to_i64, self._first_terms
+        tables, integer = self._graph.freeze().functions, self._graph.value_to_i64
+        terms = {row.output: row for row in tables["Term"].rows}
         self._graph.run_program(*self._forget)
         rows = (row.inputs for width in self._widths for row in tables[f"Match{width}"].rows)
-        return [(integer(index), *[terms[part] for part in parts]) for index, *parts in rows]
+        return [
+            (integer(index), *[integer(terms[part].inputs[0]) for part in parts]) for index, *parts in rows
+        ]
 
     def clear(self) -> None:
         self._graph.run_program(*self._clear)
+        self._loaded_terms = self._loaded_merges = 0
         self.wear += 100  # for the schedules and vectors that stay behind
 
     def _schedule(self, rules: tuple[int, ...]) -> list[bindings._Command]:
@@ -146,6 +152,11 @@ class Engine:
             f"(ruleset rule{index}) (rule ({self._encoding.query(index)}) ((Match{width} {index} {parts}))"
             f' :name "{index}" :ruleset rule{index})'
         )
+
+
+def _packed(operands: tuple[int, ...]) -> int:
+    a, b, c = (*operands, _NO_OPERAND, _NO_OPERAND, _NO_OPERAND)[:MOST_OPERANDS]
+    return a | b << _BITS | c << 2 * _BITS
 
 
 def _batches(relation: str, words: list[int]) -> Iterator[bindings.ActionCommand]:

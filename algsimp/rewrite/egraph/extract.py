@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.postorder import postorder
 from algsimp.rewrite.egraph.choices import Choice, Choices
 
 Selection = dict[int, Choice]
@@ -145,18 +146,7 @@ class _LocalSearch:
 
 def reachable(selection: Selection, roots: Iterable[int]) -> list[int]:
     """The classes under `roots`, children first."""
-    order: list[int] = []
-    seen: set[int] = set()
-    stack = [(owner, False) for owner in roots]
-    while stack:
-        owner, finished = stack.pop()
-        if finished:
-            order.append(owner)
-        elif owner not in seen:
-            seen.add(owner)
-            stack.append((owner, True))
-            stack += [(child, False) for child in selection[owner].children]
-    return order
+    return postorder(list(roots)[::-1], lambda owner: selection[owner].children[::-1])
 
 
 def checked(choices: Choices, selection: object) -> Selection:

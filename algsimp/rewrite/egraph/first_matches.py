@@ -5,14 +5,15 @@ Until classes merge, e-matching is plain matching. So this needs no egglog, and 
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Candidate
+from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.egraph.apply import Applier, Match
 from algsimp.rewrite.egraph.chains import matches_in_chains
-from algsimp.rewrite.egraph.encoding import ARITHMETIC
+from algsimp.rewrite.egraph.encoding import ARITHMETIC, is_absorbed
 from algsimp.rewrite.rulebook.fold import BROADCASTS
 
 _LARGE_PROGRAM = 150
@@ -41,32 +42,64 @@ def first_matches(
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
         if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
             found += matches_in_chains(order, readers, encoding.chain_matcher, context)
-        found = list(filter(applier.accepts, found))
-        may_gain = any(not is_choosy or _may_gain(match, readers, applier) for match in found)
+        found = list(filter(applier.builds, found))
+        promising = _promising(found, readers, applier, is_large=is_large) if is_choosy else found
+        may_gain = any(map(applier.justifies, promising))
         is_worth_it |= may_gain
         if may_gain or not chosen or not is_choosy:
             matches += found
             chosen.append(candidate)
             seen.update(order)
-    return (matches, chosen) if is_worth_it else ([], [])
+    return (list(filter(applier.justifies, matches)), chosen) if is_worth_it else ([], [])
 
 
 def _computes_on_a_broadcast(node: Node) -> bool:
     return node.operator.kind == "elementwise" and any(arg.op in BROADCASTS for arg in node.args)
 
 
-def _may_gain(match: Match, readers: Mapping[Node, int], applier: Applier) -> bool:
-    """False for a shipped rule that exists to gain at once, where what it would remove is needed anyway."""
-    rule, encoding, price = match.rule, applier.graph.encoding, applier.graph.context.price
-    is_polynomial = rule in encoding.polynomial
-    if rule not in encoding.shipped or match.within or (rule.gain <= 0 and not is_polynomial):
-        return True
-    assert match.result is not None
-    made = walk([match.result], stop=applier.given)
+def _promising(
+    matches: list[Match], readers: Mapping[Node, int], applier: Applier, *, is_large: bool
+) -> Iterator[Match]:
+    """The matches that could lead to a gain, alone or with others. Only shipped rules are judged."""
+    encoding, context, given = applier.graph.encoding, applier.graph.context, applier.given
+    results = [walk([match.result], stop=given) if match.result else [] for match in matches]
+    targets: dict[Node, set[Node]] = defaultdict(set)
+    for match, parts in zip(matches, results, strict=True):
+        for node in parts:
+            targets[node].add(match.target)
+    for match, parts in zip(matches, results, strict=True):
+        rule, is_polynomial = match.rule, match.rule in encoding.polynomial
+        is_untried = match.key not in context.applied
+        if rule not in encoding.shipped or match.within or (rule.gain == 0 and not is_polynomial):
+            is_promising = is_untried
+        else:
+            new = [node for node in parts if node.args and node not in given]
+            saved = _saving(match, parts, readers, context.price)
+            if is_polynomial:
+                is_promising = is_untried and sum(map(context.price, new)) < saved
+            else:  # matches that need the same value share its price
+                spent = sum(context.price(node) / len(targets[node]) for node in new if not is_absorbed(node))
+                is_promising = is_untried and spent <= saved
+        if not (is_promising or is_polynomial or is_large) and rule.gain < 0:
+            # A dearer result may hold a function that the program has elsewhere, or that a rule removes.
+            functions = _other_functions(match, parts)
+            is_shared = is_untried and any(node in given for node in functions)
+            is_promising = is_shared or any(map(encoding.chain_matcher.matching, functions))
+        if is_promising:
+            yield match
+
+
+def _saving(match: Match, kept: list[Node], readers: Mapping[Node, int], price: CostModel) -> float:
+    """The price of the matched operations that nothing would read any more."""
     lost, saved = Counter({match.target: readers[match.target]}), 0.0
-    for node in dict.fromkeys(match.bound[part] for part in reversed(rule.left_parts) if part.args):
-        if lost[node] >= readers[node] and node not in made:
+    for node in dict.fromkeys(match.bound[part] for part in reversed(match.rule.left_parts) if part.args):
+        if lost[node] >= readers[node] and node not in kept:
             saved += price(node)
             lost.update(node.args)
-    spent = sum(price(node) for node in made if node.args and node not in applier.given)
-    return spent < saved or (spent == saved and not is_polynomial)
+    return saved
+
+
+def _other_functions(match: Match, parts: list[Node]) -> list[Node]:
+    """Those among the parts of its result that it did not match."""
+    matched = set(match.bound.values())
+    return [node for node in parts if node.args and node.op not in ARITHMETIC and node not in matched]

@@ -7,9 +7,11 @@ shape among its terms, and shapes are restored after extraction.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+import operator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from algsimp.analysis.facts import limits
 from algsimp.analysis.steps import pinned
@@ -17,12 +19,9 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
-from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
+from algsimp.rewrite.egraph.encoding import OPAQUE, Encoding
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
-
-if TYPE_CHECKING:
-    from algsimp.rewrite.egraph.engine import Engine, Row
 
 Key = tuple[int, ...]
 """A label and the operands' classes. Terms with one key are one e-node."""
@@ -58,6 +57,8 @@ class EClass:
 
     Right sides are built on it, so shapes, constants and facts carry over to the terms that rules make.
     """
+    readers: list[int] = field(default_factory=list)
+    """The terms that have an operand in it."""
 
 
 class Graph:
@@ -76,11 +77,16 @@ class Graph:
         self.merges: list[Equality] = []
         self.replacements: list[Equality] = []
         """The second term may stand for the first, but they are not merged, since a merge is global."""
-        self._labels: list[int] = []
+        self.reasons: dict[int, dict[int, Equality]] = defaultdict(dict)
+        """For each term, its neighbours in the proof forest: one tree a class, one edge a union."""
+        self.labels: list[int] = []
         self._label_numbers: dict[Hashable, int] = {}
         self._ranks: list[tuple[int, int, int]] = []
         self._built_on: list[tuple[Node, ...]] = []
-        self._sent_terms = self._sent_merges = 0
+        self._merged = 0
+        """How many of `merges` the classes reflect."""
+        self._outdated: set[int] = set()
+        """Terms that may have an operand with a better term than the one that they were built on."""
 
     def add(self, root: Node) -> int:
         """The node's term. Anything new under it is added too."""
@@ -119,21 +125,26 @@ class Graph:
             label = node.operator, node.attrs, axes
         operands = tuple([self.terms[arg] for arg in args])
         size = min(sum([self._ranks[operand][2] for operand in operands]) + (node.op != "constant"), 1 << 60)
+        self.terms[node] = term
         self.nodes.append(node)
         self.examples.append(node)
         self.operands.append(operands)
         self.symbols.append(OPAQUE if is_opaque else self.encoding.symbol(node))
-        self._labels.append(self._label_numbers.setdefault(label, len(self._label_numbers)))
+        self.labels.append(self._label_numbers.setdefault(label, len(self._label_numbers)))
         self._ranks.append((shapes.nominal_size(node.shape), len(node.shape), size))
         self._built_on.append(args)
-        twin = self.enodes.setdefault(self.key(term), term)
-        self.class_of.append(EClass(term, [term], node) if twin == term else self.class_of[twin])
+        self.class_of.append(EClass(term, [term], node))
+        for operand, arg in zip(operands, args, strict=True):
+            self.class_of[operand].readers.append(term)
+            if self.class_of[operand].best is not arg:
+                self._outdated.add(term)
+        if (twin := self.enodes.setdefault(self.key(term), term)) != term:
+            self._unite(self._congruence(twin, term))
         return term
 
-    def key(self, term: int, classes: Iterable[int] | None = None) -> Key:
-        """`classes` are those of its operands, if they are not the current ones."""
-        numbers = [self.class_of[k].number for k in self.operands[term]] if classes is None else classes
-        return (self._labels[term], *(sorted(numbers) if self.nodes[term].operator.commutative else numbers))
+    def key(self, term: int) -> Key:
+        numbers = [self.class_of[operand].number for operand in self.operands[term]]
+        return (self.labels[term], *(sorted(numbers) if self.nodes[term].operator.commutative else numbers))
 
     def classes(self) -> list[EClass]:
         return list(dict.fromkeys(self.class_of))
@@ -148,50 +159,55 @@ class Graph:
         elif not self.is_fixed(equality.first):
             self.merges.append(equality)
 
-    @property
-    def is_stale(self) -> bool:
-        return self._sent_terms < len(self.nodes) or self._sent_merges < len(self.merges)
-
-    def rebuild(self, engine: Engine) -> None:
+    def rebuild(self) -> None:
         """Restores congruence, and passes constants and smaller shapes up to the terms that read them."""
-        while self.is_stale:
-            unions = [equality[:2] for equality in self.merges[self._sent_merges :]]
-            rows = self._new_rows()
-            self._sent_terms, self._sent_merges = len(self.nodes), len(self.merges)
-            self._regroup(engine.merge(rows, unions))
+        while self._merged < len(self.merges) or self._outdated:
+            pending, self._merged = self.merges[self._merged :][::-1], len(self.merges)
+            while pending:
+                pending += self._unite(pending.pop())
             self._respell()
+        self.enodes = dict(sorted(self.enodes.items(), key=operator.itemgetter(1)))
 
-    def _new_rows(self) -> list[Row]:
-        """Both orders of commutative operands are stored, so that each rule needs only one."""
-        rows = []
-        for term in range(self._sent_terms, len(self.nodes)):
-            operands = self.operands[term] if len(self.operands[term]) <= MOST_OPERANDS else ()
-            rows.append((term, self.symbols[term], self._labels[term], operands))
-            if self.nodes[term].operator.commutative:
-                rows.append((term, self.symbols[term], self._labels[term], operands[::-1]))
-            elif self.nodes[term].op == "constant":
-                rows.append((term, CONSTANT, self._labels[term], ()))
-        return rows
+    def _unite(self, equality: Equality) -> list[Equality]:
+        """Makes one class of two. Returns the congruences that follow."""
+        first, second = equality[:2]
+        kept, gone = self.class_of[first], self.class_of[second]
+        if kept is gone:
+            return []
+        if gone.number < kept.number:
+            kept, gone = gone, kept
+        self.reasons[first][second] = self.reasons[second][first] = equality
+        moved = [self.enodes.pop(key) for key in map(self.key, gone.readers) if key in self.enodes]
+        for term in gone.terms:
+            self.class_of[term] = kept
+        ours, theirs = self.terms[kept.best], self.terms[gone.best]
+        if _are_different_constants(kept.best, gone.best):
+            raise ContradictionError(self, ours, theirs)
+        if (self._ranks[theirs], theirs) < (self._ranks[ours], ours):
+            kept.best = gone.best
+            self._outdated.update(kept.readers)
+        else:
+            self._outdated.update(moved)
+        kept.terms = sorted(kept.terms + gone.terms)
+        kept.readers += gone.readers
+        following = []
+        for term in moved:
+            if (twin := self.enodes.setdefault(key := self.key(term), term)) != term:
+                self.enodes[key] = min(twin, term)
+                following.append(self._congruence(twin, term))
+        return following
 
-    def _regroup(self, leaders: Mapping[int, int]) -> None:
-        groups: dict[int, EClass] = {}
-        for term, node in enumerate(self.nodes):
-            if (group := groups.get(leaders[term])) is None:
-                group = groups[leaders[term]] = EClass(term, [term], node)
-            else:
-                group.terms.append(term)
-                if _are_different_constants(node, group.best):
-                    raise ContradictionError(self, self.terms[group.best], term)
-                if self._ranks[term] < self._ranks[self.terms[group.best]]:
-                    group.best = node
-            self.class_of[term] = group
-        self.enodes = {}
-        for term in range(len(self.nodes)):
-            self.enodes.setdefault(self.key(term), term)
+    def _congruence(self, first: int, second: int) -> Equality:
+        """For two terms with one key."""
+        ours, theirs, class_of = self.operands[first], self.operands[second], self.class_of
+        if any(class_of[one] is not class_of[other] for one, other in zip(ours, theirs, strict=True)):
+            ours = ours[::-1]
+        return Equality(first, second, premises=tuple(zip(ours, theirs, strict=True)))
 
     def _respell(self) -> None:
         """Adds what an e-node becomes on its operands' best terms, if it folds, shrinks or is respelled."""
-        for term in list(self.enodes.values()):
+        outdated, self._outdated = self._outdated, set()
+        for term in sorted({self.enodes[self.key(term)] for term in outdated}):
             node, operands = self.nodes[term], self.operands[term]
             best = tuple([self.class_of[operand].best for operand in operands])
             if best == self._built_on[term] or self.is_fixed(term):

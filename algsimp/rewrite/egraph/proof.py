@@ -1,17 +1,15 @@
-"""Why two terms of an e-graph are equal, which egglog does not record.
+"""Why two terms of an e-graph are equal.
 
-The merges are replayed in order into a forest, whose one path between two terms is their proof (Nieuwenhuis
-and Oliveras). That is how only the rules that led to an answer get credit, and only their conditions count.
+Each union is an edge of a forest, whose one path between two terms is their proof (Nieuwenhuis and
+Oliveras). That is how only the rules that led to an answer get credit, and only their conditions count.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator
 
 from algsimp.ir.node import Node
-from algsimp.rewrite.egraph.graph import Equality, Graph, Key
+from algsimp.rewrite.egraph.graph import Equality, Graph
 
 
 class Proof:
@@ -19,9 +17,8 @@ class Proof:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._edges: dict[int, dict[int, Equality]] = defaultdict(dict)
+        self._edges = graph.reasons
         self._used: dict[int, Equality] = {}
-        self._replay()
 
     @property
     def names(self) -> list[str]:
@@ -34,38 +31,6 @@ class Proof:
     def _in_order(self) -> list[Equality]:
         made = (*self._graph.merges, *self._graph.replacements)
         return [equality for equality in made if id(equality) in self._used]
-
-    def _replay(self) -> None:
-        graph = self._graph
-        leader = list(range(len(graph.nodes)))
-        members = [[term] for term in leader]
-        readers: dict[int, list[int]] = defaultdict(list)
-        enodes: dict[Key, int] = {}
-
-        def congruences(terms: list[int] | range) -> Iterator[Equality]:
-            for term in terms:
-                mine = graph.operands[term]
-                twin = enodes.setdefault(graph.key(term, [leader[operand] for operand in mine]), term)
-                if leader[twin] != leader[term]:
-                    theirs = graph.operands[twin]
-                    if [leader[operand] for operand in mine] != [leader[operand] for operand in theirs]:
-                        theirs = theirs[::-1]
-                    yield Equality(twin, term, premises=tuple(zip(theirs, mine, strict=True)))
-
-        for term, operands in enumerate(graph.operands):
-            for operand in operands:
-                readers[operand].append(term)
-        pending = [*reversed(graph.merges), *congruences(range(len(leader)))]
-        while pending:
-            equality = pending.pop()
-            first, second = equality[:2]
-            if leader[first] != leader[second]:
-                self._edges[first][second] = self._edges[second][first] = equality
-                small, large = sorted((leader[first], leader[second]), key=lambda k: len(members[k]))
-                for term in members[small]:
-                    leader[term] = large
-                members[large] += members[small]
-                pending += congruences([reader for term in members[small] for reader in readers[term]])
 
     def path(self, start: int, end: int) -> list[int]:
         """The terms from `start` to `end`, each merged with the next."""

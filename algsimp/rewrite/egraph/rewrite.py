@@ -11,7 +11,7 @@ from algsimp.ir.node import Node, substitute, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.assemble import assemble
 from algsimp.rewrite.egraph.choices import ASSUME, Choices
-from algsimp.rewrite.egraph.encoding import ARITHMETIC
+from algsimp.rewrite.egraph.encoding import ARITHMETIC, is_absorbed
 from algsimp.rewrite.egraph.extract import Selection, checked, greedy, improved, reachable
 from algsimp.rewrite.egraph.graph import ContradictionError, Graph
 from algsimp.rewrite.egraph.proof import Proof
@@ -93,8 +93,7 @@ def _extract_with_discount(choices: Choices, selection: Selection) -> Selection 
     """
     prices = {choice: choice.cost for members in choices.classes for choice in members}
     for choice in prices:
-        has_scalar = not all(arg.shape for arg in choice.example.args)
-        if choice.op == "negative" or (choice.op == "multiply" and has_scalar):
+        if choice.op != ASSUME and is_absorbed(choice.example):
             choice.cost = 0
         elif choice.op in ("multiply", "divide", "square"):
             choice.cost *= PRODUCT_DISCOUNT

@@ -91,7 +91,7 @@ def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None
             for match in matches:
                 if len(graph.nodes) < MOST_TERMS // 2:
                     applier.apply(match)
-            graph.rebuild(engine)
+            graph.rebuild()
             result.sizes.append(len(graph.enodes))
             if iteration > 1 and before == (len(graph.merges), len(graph.replacements)):
                 result.stop_reason = "match limit" if held_back else "saturated"
@@ -107,7 +107,7 @@ def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None
                 ready = census.ready()
                 allowed = census.within(ready, most_matches)
                 held_back |= len(allowed) < len(ready)
-                rows = engine.match(allowed, seconds if context.observer else None) if allowed else []
+                rows = engine.match(graph, allowed, seconds if context.observer else None) if allowed else []
                 matches = list(filter(applier.accepts, applier.matches_in_classes(rows, census)))
                 continue
             break

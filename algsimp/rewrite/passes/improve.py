@@ -18,7 +18,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     """The cheapest form that the budget's rounds find. Its accuracy has not been checked."""
     fixed = set(context.fixed)
     best = latest = _unchanged(outputs, context)
-    context.current_domain = context.domain
+    context.current_domain, context.applied = context.domain, set()
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break

@@ -82,6 +82,7 @@ TYPE_PROPERTIES = ("complex", "narrow", "vector")
 _MEANINGFUL_FOR_COMPLEX = ("constant", "leaf", "scalar", "usual", "in_range")
 
 COMPARISONS = {">": "greater", ">=": "greater_equal", "<": "less", "<=": "less_equal", "!=": "not_equal"}
+_OPPOSITES = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
 _ABOVE, _BELOW = {">": operator.gt, ">=": operator.ge}, {"<": operator.lt, "<=": operator.le}
 
 
@@ -109,11 +110,10 @@ class Predicate(NamedTuple):
             return False
         return domain.is_nonzero(node) if self == NON_ZERO else self.holds(node, domain.facts)
 
-    @property
-    def opposite(self) -> Predicate | None:
-        """For an ordering, the one that holds of every other number."""
-        name = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}.get(self.name)
-        return None if name is None else self._replace(name=name)
+    def is_refuted(self, node: Node, facts: FactTable) -> bool:
+        """Whether it is an ordering that no value of the node meets."""
+        name = _OPPOSITES.get(self.name)
+        return name is not None and self._replace(name=name).holds(node, facts)
 
     @property
     def assumable(self) -> bool:
