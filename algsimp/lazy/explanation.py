@@ -115,6 +115,8 @@ def explain(
         set_miss(formula.script, parameters, lambda *args, **keywords: None)
         formula.script(*args, **keywords)
         heading = "A formula: later calls check what it reads and run its program, without its Python."
+        if trial is not None and trial.verdict:
+            heading = f"Runs as written, in NumPy: {trial.verdict}. As a formula it would run as follows."
         answers = [_answer(formula.program, formula.compiled, options)]
     else:
         lines = _Lines(execution := Execution(function, history, largest))

@@ -103,12 +103,12 @@ class Jitted(functools.partial[Any], Transparent):
             if len(self._trials) >= _TRIALS_KEPT:
                 self._trials = {}
             trial = self._trials[kind] = Trial()
-        if not trial.formula_failure and not errors_are_trapped():
+        if trial.verdict and next(trial.rest):
+            trial.reopen()
+        if not (trial.formula_failure or trial.verdict or errors_are_trapped()):
             result = self._as_formula(trial, args, keywords, largest)
             if result is not _NO_RESULT:
                 return result
-        if trial.verdict and next(trial.rest):
-            trial.reopen()
         if trial.verdict:
             self._route_to_plain(trial, args, keywords)
             return function(*args, **keywords)
@@ -139,10 +139,14 @@ class Jitted(functools.partial[Any], Transparent):
                 self._use_scripts([script for script in self._scripts if script not in trial.speculative])
             return _NO_RESULT
         set_miss(formula.script, self._parameters, lambda *args, **keywords: _NO_RESULT)
-        if (result := formula.script(*args, **keywords)) is not _NO_RESULT:
-            self._use_scripts([formula.script, *self._scripts])
-        else:
+        call = functools.partial(formula.script, *args, **keywords)
+        if (result := call()) is _NO_RESULT:
             trial.note_error_path("its program does not take these arguments")
+            return result
+        if formula.may_lose():
+            trial.race(call, functools.partial(self.__wrapped__, *args, **keywords))
+        if not trial.verdict:
+            self._use_scripts([formula.script, *self._scripts])
         return result
 
     def _route_to_plain(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:

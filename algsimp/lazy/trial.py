@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from algsimp.lazy.deferred.execution import Execution
 from algsimp.lazy.formula.attempt import Attempt
@@ -18,6 +22,10 @@ _SECONDS_PER_SEGMENT = 15e-6
 _ROUNDS = 3
 """Each way is timed this often, unless one is clearly ahead after two rounds."""
 _CLEAR_LEAD = 1.6
+_RACE_ROUNDS, _RACE_SECONDS = 6, 0.01
+"""A race costs less than compiling did."""
+_RACE_MARGIN = 1.1
+"""A formula keeps the call unless it is this much slower, since a short race is noisy."""
 _MOST_UNSTEADY = 12
 """After this many more calls that compile than calls that do not, the programs are not going to repeat."""
 _MOST_ERROR_PATHS = 3
@@ -83,6 +91,20 @@ class Trial:
         resting = itertools.repeat(False) if for_good else itertools.repeat(False, self._rest_length)
         self.verdict, self.rest = verdict, itertools.chain(resting, itertools.repeat(True))
         self._rest_length *= _REST_GROWTH
+
+    def race(self, script: Callable[[], object], plain: Callable[[], object]) -> None:
+        """Times a formula against the plain call. It has no effects, so both can be made at will."""
+        best, deadline = [math.inf, math.inf], time.perf_counter() + _RACE_SECONDS
+        for _ in range(_RACE_ROUNDS):
+            for k, call in enumerate((script, plain)):
+                start = time.perf_counter()
+                with np.errstate(all="ignore"):
+                    call()
+                best[k] = min(best[k], time.perf_counter() - start)
+            if time.perf_counter() > deadline:
+                break
+        if best[1] * _RACE_MARGIN < best[0]:
+            self.close("plain calls were quicker")
 
     def wants_plain_call(self) -> bool:
         return self._is_timing and len(self._plain) < len(self._lazy)

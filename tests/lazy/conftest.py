@@ -8,7 +8,8 @@ from algsimp.lazy import jitted, trial
 
 @pytest.fixture
 def no_trial(monkeypatch):
-    """Calls stay on lazy arrays, whatever the clock would say."""
+    """No call goes back to the plain function, whatever the clock would say."""
+    monkeypatch.setattr(trial.Trial, "race", lambda *args: None)
     monkeypatch.setattr(trial.Trial, "note_lazy", lambda *args: None)
 
 

@@ -104,9 +104,9 @@ with np.errstate(invalid='ignore'):; try:; with np.errstate(all='raise'):
 FAILURES = "raise KeyError(A[0]); A[7]; A + B[:4]; A.nothing; 1 / (A - A); assert A.min() > 0.6; A.name = 'a'"
 RESULTS = """
 A; A, B; A + B; A * 2, B[1:]; {'a': A, 'b': [B, s]}; Pair(A * 1, None); A.sum(); float(A[0] * 2); A[B > 1]
-np.where(s > 1, s, 0.0) * A, np.where(s > 1, s, 0.0); A, A, B.T; (A + 1, abs(s), -s, s / 2, n // 2, s > 1, round(s), np.sqrt(s))
- np.nonzero(A > 1); Point(A, s).scaled()
- box; np.array([A[0] * s, -B[1]])
+np.where(s > 1, s, 0.0) * A, np.where(s > 1, s, 0.0); A, A, B.T
+(A + 1, abs(s), -s, s / 2, n // 2, s > 1, round(s), np.sqrt(s))
+np.nonzero(A > 1); Point(A, s).scaled(); box; np.array([A[0] * s, -B[1]])
 """
 
 

@@ -1,12 +1,14 @@
 """A function that gains nothing goes back to plain calls, and pays little to find that out."""
 
 import itertools
+import types
 
 import numpy as np
 import pytest
 
 from algsimp import jit
 from algsimp.lazy import jitted as module
+from algsimp.lazy import trial
 from tests.lazy.support import assert_same, draw
 
 
@@ -36,9 +38,8 @@ def test_nothing_is_compiled_where_nothing_can_be_gained(function, counts):
 @pytest.mark.parametrize(("lazy_seconds", "stays_lazy"), [(1, True), (3, False)])
 def test_the_quicker_way_wins(lazy_seconds, stays_lazy, counts, monkeypatch):
     ticks = itertools.count(step=2)
-    monkeypatch.setattr(
-        module.time, "perf_counter", lambda: next(ticks) + counts["lazy"] * (lazy_seconds - 2)
-    )
+    clock = types.SimpleNamespace(perf_counter=lambda: next(ticks) + counts["lazy"] * (lazy_seconds - 2))
+    monkeypatch.setattr(module, "time", clock)
     jitted, x = jit(validated), draw(20_000)
     for _ in range(10):
         jitted(x)
@@ -86,3 +87,14 @@ def test_ever_new_labels_do_not_trace_at_every_call(counts):
     for k in range(200):
         assert_same(jitted(x, f"run {k}"), x * 2 + 1)
     assert counts["traced"] < 80
+
+
+@pytest.mark.parametrize("is_slower", [False, True])
+def test_a_formula_around_a_product_must_beat_the_plain_call(is_slower, monkeypatch):
+    lengths = itertools.cycle([0, 2e-6 if is_slower else 1e-6, 0, 1e-6, 0])  # one round of the race
+    ticks = itertools.accumulate(itertools.chain([0], lengths))
+    monkeypatch.setattr(trial, "time", types.SimpleNamespace(perf_counter=lambda: next(ticks)))
+    jitted, a = jit(lambda a: (a @ a) * 2 + 1), draw((4, 4))
+    for _ in range(3):
+        assert_same(jitted(a), (a @ a) * 2 + 1)
+    assert jitted.explain(a).startswith("Runs as written" if is_slower else "A formula")

@@ -37,6 +37,16 @@ class Formula:
     work: float = 0
     """For a store, what NumPy would do, in additions."""
 
+    def may_lose(self) -> bool:
+        """Whether NumPy runs some of its steps, so that the plain call may be as good and quicker."""
+        if self.program is None or self.compiled is None or self.compiled.is_stabilized:
+            return False
+        nodes = self.program.nodes()
+        return any(
+            x.operator.kind in ("contraction", "opaque") or x.op in ("concatenate", "elementwise_call")
+            for x in nodes
+        )
+
 
 def trace_formula(
     attempt: Attempt, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]

@@ -91,6 +91,8 @@ def route(tape: Tape, callee: Any, args: Args) -> Function | None:
     if kind is types.FunctionType:
         return _for_function(tape, callee, args)
     if kind is types.MethodType:
+        if not tape.handler.stands_in and (operation := operations.distribution_method(callee)):
+            return operation
         target = route(tape, callee.__func__, (callee.__self__, *args))
         return target and types.MethodType(target, callee.__self__)
     if kind is Operation:

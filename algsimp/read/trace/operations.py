@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ import numpy as np
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.numpy import functions, library, operands
+from algsimp.read.numpy import fallbacks, functions, library, operands
+from algsimp.read.trace import trees
 
 Lowering = Callable[[Sequence[Any], Mapping[str, Any]], Any]
 _T = TypeVar("_T")
@@ -238,6 +240,37 @@ def method(name: str) -> Operation:
 
     is_pure = name not in ("dump", "tofile")
     return _operation(name, call, lowering if name in functions.METHODS else None, is_pure=is_pure)
+
+
+@functools.lru_cache(maxsize=256)
+def with_fallbacks(operation: Operation) -> Operation:
+    """For a tape that cannot run NumPy: what the lowering does not take becomes an opaque call."""
+    name = functions.name_of(operation.function)
+
+    def lowering(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if operation is GETITEM:
+            return fallbacks.index(
+                *trees.map_leaves(lambda x: operands.array(x) if type(x) is np.ndarray else x, args)
+            )
+        if name is not None:
+            return fallbacks.call(name, args, _without_defaults(name, keywords))
+        return fallbacks.call_method(
+            operation.name, args[0], args[1:], _without_defaults(operation.name, keywords)
+        )
+
+    is_method = operation.name in fallbacks.METHODS and operation is method(operation.name)
+    has_fallback = operation is GETITEM or is_method or (name is not None and not operation.arity)
+    return dataclasses.replace(operation, lowering=lowering) if has_fallback else operation
+
+
+def distribution_method(bound: Any) -> Operation | None:
+    """For a method of one of SciPy's distributions, such as `scipy.stats.norm.logpdf`."""
+    owner, stats = bound.__self__, sys.modules.get("scipy.stats")
+    if stats is None or not isinstance(owner, stats.rv_continuous | stats.rv_discrete):
+        return None
+    path = f"scipy.stats.{owner.name}.{bound.__name__}"
+    is_known = vars(stats).get(owner.name) is owner and library.is_pure(path)
+    return Operation(path, bound, _lowering(path)) if is_known else None
 
 
 @functools.cache

@@ -96,7 +96,8 @@ def _located(error: Exception) -> AlgsimpError:
     """`error`, with the line of the user's code that led to it."""
     message = str(error) if isinstance(error, AlgsimpError) else f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if not is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if not is_library(package) and package != "scipy":
             filename = frame.f_code.co_filename
             source = linecache.getline(filename, line).strip()
             return reworded(error, f"{filename}, line {line}: {message}" + (source and f"\n    {source}"))

@@ -161,7 +161,8 @@ class Tape:
         ]
         named = as_term(keywords) if keywords else {}
         if memo is None:
-            return terms.lower(operation, given, named)
+            lowered = operation if self.handler.stands_in else operations.with_fallbacks(operation)
+            return terms.lower(lowered, given, named)
         key = operation, *map(terms.frozen, given), terms.frozen(named) if named else None
         if (result := memo.get(key)) is None:
             try:

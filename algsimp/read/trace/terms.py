@@ -14,7 +14,7 @@ from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node
 from algsimp.read.trace import trees
-from algsimp.read.trace.operations import GETITEM, Operation
+from algsimp.read.trace.operations import Operation
 
 Layout = tuple[int, ...] | None
 """An array's axes, from the one with the longest step in memory to the shortest. None if unknown."""
@@ -90,6 +90,8 @@ def integer_class(number: int) -> int:
 def lower(operation: Operation, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """The operation's result, with a term for each array. Its operands are terms and constants."""
     if operation.lowering is None:
+        if operation.is_python and isinstance(getattr(np, operation.name, None), np.ufunc):
+            raise AlgsimpError(f"math.{operation.name} takes only a number: write np.{operation.name}")
         raise AlgsimpError(f"{operation.name} is not supported by simplify; algsimp.jit runs it in NumPy")
     given = tuple(args), dict(keywords)
     terms = [leaf for leaf in trees.leaves(given) if type(leaf) is Term]
@@ -149,7 +151,7 @@ def views_down_from(node: Node, operands: Sequence[Term]) -> list[Node]:
 
 def _gives_scalar(operation: Operation, node: Node, given: Any) -> bool:
     """Whether a result of rank 0 is a scalar and not an array. Where no rule says, NumPy is asked."""
-    if (operation.arity and operation is not GETITEM and not operation.is_view) or _is_reduced(node, given):
+    if (operation.arity and not operation.is_view) or _is_reduced(node, given):
         return True
     args, keywords = trees.map_leaves(lambda x: x.sample if type(x) is Term else x, given)
     with contextlib.suppress(Exception), np.errstate(all="ignore"):

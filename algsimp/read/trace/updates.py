@@ -52,7 +52,8 @@ def _is_literal(value: Any, old: Node) -> bool:
 
 
 def _internal(name: str, lower: Callable[..., Node]) -> Operation:
-    return Operation(name, np.asarray, lambda args, _: lower(*args), is_elementwise=True)
+    """An operation that only the tape applies. Its result is of the type of its first operand."""
+    return Operation(name, lambda first, *_: first, lambda args, _: lower(*args), is_elementwise=True)
 
 
 _SAME_ELEMENTS = ("array", "asanyarray", "asarray", "astype", "copy", "full_like", "ones_like", "zeros_like")

@@ -9,6 +9,7 @@ import scipy.special
 from algsimp import jit, keep
 from tests.lazy.support import assert_same, check, draw
 
+pytestmark = pytest.mark.usefixtures("no_trial")
 BIG = (200, 100)
 
 
@@ -223,7 +224,6 @@ def test_checks_of_the_data_join_the_program(counts):
     assert counts == before
 
 
-@pytest.mark.usefixtures("no_trial")
 def test_data_that_goes_both_ways_ends_the_speculation():
     jitted = check(validated, (draw(),), (draw() / 10,), (draw(),), fused=False)
     assert "its data sends it different ways" in jitted.explain(draw())

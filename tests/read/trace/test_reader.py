@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from algsimp import AlgsimpError, Spec, keep
 from algsimp.ir.interpret import interpret
@@ -67,10 +68,11 @@ def updates_under_a_view(x):
     [
         (lambda x: x if x.sum() else -x, r"np\.where"),
         (lambda x: np.unique(x), "unique is not supported"),
-        (lambda x: math.exp(x.sum()), "exp is not supported"),
+        (lambda x: math.exp(x.sum()), "write np.exp"),
         (lambda x: x * np.ma.masked_greater(X, 1), "MaskedArray"),
         (lambda x: x[x > 0].sum(), "mask"),
         (lambda x: sum(x), "declare"),
+        (lambda x: scipy.stats.skew(x), ""),
         (lambda x: x.nothing, "AttributeError"),
         (updates_its_argument, "in place"),
         (updates_under_a_view, "view"),
@@ -110,3 +112,17 @@ def test_masks_are_selects_and_a_dict_names_the_outputs():
     assert program.output_names == ("y", "total")
     for have, want in zip(interpret(program, {"x": X}), function(X).values(), strict=True):
         np.testing.assert_array_equal(have, want)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[np.arange(2), x.argmax(axis=1)] * 2,
+        lambda x: X[:, x[0].astype(int)] + x[[1, 0]],
+        lambda x: np.sum(x, where=x > 1) + x.cumsum(axis=0),
+        lambda x: scipy.stats.norm.logpdf(x, 1.0, x + 1),
+    ],
+)
+def test_what_has_no_lowering_is_an_opaque_call(function):
+    (value,) = interpret(trace(function, {"x": Spec((2, 3))}), {"x": X})
+    np.testing.assert_array_equal(value, function(X), strict=True)
