@@ -177,7 +177,7 @@ class Notation:
             return idiom.operands
         if call := self.shared_calls.get(node):
             return (call,)
-        if linalg.is_eye(node) or _is_filled(node):
+        if linalg.is_eye(node) or (is_filled(node) and node.args[0].number is not None):
             return node.args[1:]
         if node.operator.kind == "reduction":
             return (promotion.reduced_operand(node),)
@@ -269,7 +269,7 @@ class Notation:
         if linalg.is_eye(node):
             dtype = [f"dtype={self.dtype(node.dtype)}"] * (node.dtype != FLOAT64)
             return self.call("eye", *self.shape(node.args[0].attr("shape")), *dtype)
-        if _is_filled(node):
+        if is_filled(node):
             return self._filled(node, operands)
         first, texts = operands[0], [operand.text for operand in operands]
         match node.op:
@@ -305,22 +305,23 @@ class Notation:
 
     def _filled(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
         """`zeros`, `ones` or `full`, or their `_like` forms, with a dtype only where it is not implied."""
+        is_literal = node.args[0].number is not None
+        value = self.number(node.args[0].value.flat[0]).text if is_literal else operands[0].text
         if node.op == "broadcast_like":
-            suffix, shape, implied = "_like", operands[0].text, node.args[1].dtype
+            suffix, shape, implied = "_like", operands[-1].text, node.args[1].dtype
         else:
             extents = self.shape(node.attr("shape"))
-            suffix, shape, implied = "", extents[0] if len(extents) == 1 else tuple_text(extents), FLOAT64
-        value, dtype = (
-            self.number(node.args[0].value.flat[0]).text,
-            [self.dtype(node.dtype)] * (node.dtype != implied),
-        )
+            suffix, shape = "", extents[0] if len(extents) == 1 else tuple_text(extents)
+            implied = FLOAT64 if is_literal else node.dtype
+        dtype = [self.dtype(node.dtype)] * (node.dtype != implied)
         if stem := _FILLS.get(value):
             return self.call(stem + suffix, shape, *dtype)
         return self.call("full" + suffix, shape, value, *dtype)
 
 
-def _is_filled(node: Node) -> bool:
-    return node.op in ("broadcast_to", "broadcast_like") and node.args[0].number is not None
+def is_filled(node: Node) -> bool:
+    """Whether it broadcasts a scalar, which makes a new array as `full` does, and no view."""
+    return node.op in ("broadcast_to", "broadcast_like") and not node.args[0].shape
 
 
 def _index_text(node: Node) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
-from algsimp.ir.notation import fresh_names, spare_names
+from algsimp.ir.notation import fresh_names, is_filled, spare_names
 from algsimp.ir.spelling.phrases import ATOM, PRODUCT, Phrase
 from algsimp.write.source.notation import NumPyNotation
 from algsimp.write.source.schedule import Step
@@ -25,7 +25,7 @@ _GLOBALS = {*vars(builtins), "simplified"}
 
 def _is_view(node: Node) -> bool:
     """Whether its value may share memory with its first operand."""
-    return node.op == "keep" or (node.operator.view and node.args[0].number is None)
+    return node.op == "keep" or (node.operator.view and not is_filled(node))
 
 
 def _takes_out(node: Node) -> bool:

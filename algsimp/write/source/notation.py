@@ -9,7 +9,7 @@ import numpy as np
 
 from algsimp.ir import shapes
 from algsimp.ir.node import DType, Node, commutes
-from algsimp.ir.notation import Notation, reduction_keywords, usual_name, yields_scalar
+from algsimp.ir.notation import Notation, Operand, reduction_keywords, usual_name, yields_scalar
 from algsimp.ir.ops.opaque import callable_source
 from algsimp.ir.program import Program
 from algsimp.ir.spelling import idioms
@@ -62,6 +62,14 @@ class NumPyNotation(Notation):
     def in_a_number(self, name: str, dtype: DType) -> str:
         """Python's functions are quicker on one number than NumPy's."""
         return self.qualified(f"math.{name}") if callable(vars(np)[name]) else self.builtin(name)
+
+    def operands(self, node: Node) -> Sequence[Operand]:
+        """A complex literal keeps its dtype beside a scalar: `1j*np.float64(2)` is Python's own number."""
+        written = super().operands(node)
+        if node.shape or node.operator.kind != "elementwise" or len(written) != len(node.args):
+            return written
+        pairs = zip(node.args, written, strict=True)
+        return [arg if isinstance(x, Phrase) and arg.is_complex else x for arg, x in pairs]
 
     def spell(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
         if self._is_one_over(node):

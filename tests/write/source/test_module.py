@@ -197,3 +197,19 @@ def test_named_values_share_arrays_without_harm(length):
         arrays, source = sample(program), numpy_source(program, wording=origin.wording(program))
         for have, want in zip(define(source)(**arrays), interpret(program, arrays), strict=True):
             np.testing.assert_array_equal(have, want, f"{origin.source}\n{source}", strict=True)
+
+
+@pytest.mark.parametrize(
+    "text", ["A @ full(64, s)", "A @ full_like(A, s)", "full(3, s > 0), full_like(A, s, float32)"]
+)
+def test_a_broadcast_scalar_is_a_new_array(text):
+    program = read_text(text, {"A": (64, 64), "s": ()})
+    arrays, source = sample(program), numpy_source(program, exact=True)
+    assert "broadcast" not in source
+    np.testing.assert_equal(define(source)(**arrays), eval(text, vars(np) | arrays))
+
+
+def test_a_complex_scalar_is_numpys():
+    source = numpy_source(read_text("(1j*s).reshape(1), 1j/s", {"s": ()}))
+    column, quotient = define(source)(0.0)
+    assert column.tolist() == [0] and not np.isfinite(quotient) and type(quotient) is np.complex128
