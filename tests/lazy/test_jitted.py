@@ -5,6 +5,7 @@ import gc
 import pickle
 import threading
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -177,6 +178,20 @@ def test_the_process_is_left_as_it_was():
     seen, before = [], state()
     jit(lambda x: (validated(x), seen.append(state())))(draw(LARGE))
     assert seen == [before] == [state()]
+
+
+@pytest.mark.parametrize("function", [softplus, validated])
+def test_a_call_keeps_no_argument_alive(function):
+    jitted = jit(function)
+    gc.disable()
+    try:
+        for _ in range(3):
+            x = draw()
+            reference, _ = weakref.ref(x), jitted(x)
+            del x
+            assert reference() is None
+    finally:
+        gc.enable()
 
 
 def test_bad_uses():

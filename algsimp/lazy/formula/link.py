@@ -84,6 +84,8 @@ def _trace(
     except Exception as error:  # the plain call decides whether the caller sees it
         attempt.failure = attempt.failure or f"it raises {type(error).__name__}"
         attempt.is_on_error_path = True
+    finally:
+        outside.release()
     return Formula()
 
 

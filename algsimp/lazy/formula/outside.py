@@ -74,6 +74,18 @@ class Outside:
         self._copies: list[tuple[Any, list[Any]]] = []
         self._scopes: dict[int, tuple[Any, Any, Any, Any]] = {}
 
+    def release(self) -> None:
+        """Lets go of the call's arguments at once. The attempt's objects wait for the garbage collector."""
+        for table in (
+            self.known,
+            self.inputs,
+            self._objects,
+            self._by_expression,
+            self._copies,
+            self._scopes,
+        ):
+            table.clear()
+
     def register_of(self, value: Any) -> str | None:
         """Where the script holds the object from outside that `value` is or stands for."""
         return self._objects.get(id(value), (None, None))[1]

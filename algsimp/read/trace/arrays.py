@@ -114,6 +114,9 @@ class LazyArray:
     def __setitem__(self, key: Any, value: Any) -> None:
         self.tape.use(operations.SETITEM, (self, key, value), {})
 
+    def __delitem__(self, key: Any) -> None:
+        del self.tape.convert(self, np.asanyarray)[key]
+
     def __format__(self, style: str) -> str:
         def format(value: Any) -> str:
             return f"{value:{style}}"

@@ -245,7 +245,7 @@ class Tape:
                 return types.MethodType(member, array)
             return getattr(_real(array), name)
         member = getattr(array.term.kind, name, None)
-        if member is None:
+        if member is None or name == "__class__":
             return getattr(array.term.sample, name)
         if callable(member):
             return types.MethodType(operations.method(name), array)

@@ -161,11 +161,19 @@ def test_frames_are_the_functions_own():
         def scale(self, x):
             y = super().scale(x)
             warnings.warn("look here", stacklevel=1)
-            return eval("y + 1"), sorted(locals())
+            return y + 1, sorted(locals())
 
     with pytest.warns(UserWarning) as notes:
         check(Derived().scale, (draw(),), fused=False)
     assert len({(note.filename, note.lineno) for note in notes}) == 1
+
+
+def test_text_that_the_function_runs_sees_real_arrays():
+    def function(x):
+        y = x * 2  # noqa: F841
+        return eval("np.frombuffer(y)"), (x + 1).__class__
+
+    assert jit(function)(draw())[1] is np.ndarray
 
 
 def test_a_long_loop_reuses_one_body(counts):

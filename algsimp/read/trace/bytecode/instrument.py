@@ -100,6 +100,8 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
     if _VERSION > _NEWEST_KNOWN or (code.co_flags & _SUSPENDS and code.co_name != "<genexpr>"):
         return None
     rewriter, instructions = _Rewriter(code, hooks), list(dis.get_instructions(code))
+    if any(x.opname == "LOAD_GLOBAL" and x.argval in ("eval", "exec") for x in instructions):
+        return None  # the text that it runs would work on its variables with no hooks
     following = [instruction.opname for instruction in instructions[1:]]
     try:
         steps = list(map(rewriter.replace, instructions, [*following, ""]))
