@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from algsimp.analysis.sums import PROTECTED, SUMS
-from algsimp.ir.node import Node, constant, make, walk
+from algsimp.ir.node import Node, constant, make
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.apply import Match
 from algsimp.rewrite.egraph.encoding import ARITHMETIC
@@ -35,12 +35,16 @@ class _Operand(NamedTuple):
 
 
 def matches_in_chains(
-    order: Sequence[Node], readers: Mapping[Node, int], matcher: Matcher, context: Context
+    nodes: Sequence[Node],
+    order: Sequence[Node],
+    readers: Mapping[Node, int],
+    matcher: Matcher,
+    context: Context,
 ) -> Iterator[Match]:
-    """`order` holds the operations that may be rewritten, operands first."""
+    """`order` holds those among the program's `nodes` that may be rewritten, operands first."""
     free, inner = set(order), set[Node]()
     depths: dict[Node, int] = {}  # how far below each node the nearest function lies
-    for node in walk(order):
+    for node in nodes:
         below = [depths[arg] + 1 for arg in node.args if arg in depths]
         if node.args and (below or node.op not in ARITHMETIC):
             depths[node] = min(below) if node.op in ARITHMETIC else 0

@@ -34,7 +34,7 @@ def is_absorbed(node: Node) -> bool:
 
 def is_polynomial(rule: Rule) -> bool:
     """Whether its left side is all arithmetic and constant powers, which the normal forms work on too."""
-    return all(
+    return not rule.functions and all(
         part.op in ARITHMETIC
         or (part.op == "power" and (part.args[1].op == "constant" or part.args[1] in rule.constants))
         for part in rule.left_parts
@@ -50,17 +50,21 @@ class Encoding:
         own = set(shipped().rules)
         self.shipped = {rule for rule in rules if rule in own}
         self.polynomial = set(filter(is_polynomial, self.shipped))
-        self.matcher = Matcher(rules)
-        self.function_matcher = Matcher(rule for rule in rules if rule not in self.polynomial)
-        self.chain_matcher = Matcher((rule for rule in rules if not is_polynomial(rule)), only_gaining=True)
-        self._symbols: dict[Hashable, int] = {None: OPAQUE, "constant": CONSTANT}
+        self.matcher = Matcher(rules, lazy=True)
+        self.function_matcher = Matcher((rule for rule in rules if rule not in self.polynomial), lazy=True)
+        with_functions = (rule for rule in rules if not is_polynomial(rule))
+        self.chain_matcher = Matcher(with_functions, only_gaining=True, lazy=True)
         self._literals: dict[DType, dict[Node | None, int]] = {}
-        self.part_symbols = {
-            part: self._symbols.setdefault(part.op if part.args else part.number, len(self._symbols))
-            for rule in rules
-            for part in rule.left_parts
-            if part.op != "input"
-        }
+
+    @functools.cached_property
+    def _symbols(self) -> dict[Hashable, int]:
+        names = (_name(part) for rule in self.rules for part in rule.left_parts if part.op != "input")
+        return {name: k for k, name in enumerate(dict.fromkeys(names), CONSTANT + 1)}
+
+    @functools.cached_property
+    def part_symbols(self) -> dict[Node, int]:
+        parts = (part for rule in self.rules for part in rule.left_parts if part.op != "input")
+        return {part: self._symbols[_name(part)] for part in parts}
 
     @functools.cached_property
     def needs(self) -> list[frozenset[Link]]:
@@ -97,6 +101,10 @@ class Encoding:
                 operands += [f"{name}_{k}" for k in range(len(operands), MOST_OPERANDS)]
                 facts.append(f"(= {name} (Apply {symbol} {name}_label {' '.join(operands)}))")
         return " ".join(facts)
+
+
+def _name(part: Node) -> Hashable:
+    return part.op if part.args else part.number
 
 
 @functools.lru_cache(maxsize=16)

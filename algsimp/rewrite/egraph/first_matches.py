@@ -30,7 +30,6 @@ def first_matches(
     encoding, context = applier.graph.encoding, applier.graph.context
     is_choosy = context.leaves_arithmetic_to_steps and context.extractor is None
     is_worth_it = any(map(_computes_on_a_broadcast, orders[0])) or (not is_choosy and len(orders) > 1)
-    has_functions = any(node.op not in ARITHMETIC for node in applier.given)
     matches: list[Match] = []
     chosen: list[Candidate] = []
     seen: set[Node] = set()
@@ -38,10 +37,15 @@ def first_matches(
         # The normal forms have done what arithmetic can do for the dearer forms, and for large programs.
         is_large = is_choosy and len(order) > _LARGE_PROGRAM
         matcher = encoding.function_matcher if is_large or (is_choosy and chosen) else encoding.matcher
+        nodes = walk(candidate.outputs)
+        operators = {node.op for node in nodes}
+        matcher.expects(operators)
         readers = Counter([*candidate.outputs, *[arg for node in order for arg in node.args]])
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
+        has_functions = not operators <= {*ARITHMETIC, "input", "constant"}
         if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
-            found += matches_in_chains(order, readers, encoding.chain_matcher, context)
+            encoding.chain_matcher.expects(operators)
+            found += matches_in_chains(nodes, order, readers, encoding.chain_matcher, context)
         found = list(filter(applier.builds, found))
         promising = _promising(found, readers, applier, is_large=is_large) if is_choosy else found
         may_gain = any(map(applier.justifies, promising))
@@ -84,6 +88,7 @@ def _promising(
             # A dearer result may hold a function that the program has elsewhere, or that a rule removes.
             functions = _other_functions(match, parts)
             is_shared = is_untried and any(node in given for node in functions)
+            encoding.chain_matcher.expects({node.op for node in walk(functions)})
             is_promising = is_shared or any(map(encoding.chain_matcher.matching, functions))
         if is_promising:
             yield match

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, constant, walk
+from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, constant, variable, walk
+from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Spec
 from algsimp.read.text.definitions import Definition, read_definitions
-from algsimp.read.text.reader import read_text
+from algsimp.read.text.reader import Reader, read_text
+from algsimp.read.text.syntax import Misread, parse
 from algsimp.rewrite.rulebook.predicates import (
     COMPARISONS,
     CONSTANT_PROPERTIES,
@@ -27,6 +30,7 @@ from algsimp.rewrite.rulebook.predicates import (
     Predicate,
 )
 from algsimp.rewrite.rulebook.rule import (
+    ALGEBRAIC,
     MOST_OPERANDS,
     NARROW,
     TIERS,
@@ -47,6 +51,13 @@ _LINE = re.compile(r"(?P<tier>\w+)\s+(?P<name>\w+)\s*:(?P<left>.*?)(?P<arrow><->
 _ALSO_COMPLEX = re.compile(r"\balso\s+complex\s*$")
 _HUGE = re.compile(r"\bhuge\b")
 _NAME = re.compile(r"(?<![\w.])([^\W\d]\w*)(?!\w|\s*\(|=[^=])")
+_CALL = re.compile(r"(\w+)\(")
+_FUNCTIONS = {
+    spelling: name
+    for name, operator in OPERATORS.items()
+    if name not in ALGEBRAIC
+    for spelling in (name, *operator.aliases)
+}
 _NOT_VARIABLES = (
     "huge",
     "pi",
@@ -96,37 +107,38 @@ def parse_file(text: str, filename: str, family: str) -> tuple[list[Rule], list[
 
 def parse_shipped(text: str, filename: str, family: str) -> list[Rule]:
     """As `parse_rules`, for a file that is known to be right. Few of its rules will ever match, so each
-    reads the rest of its line only when that is needed."""
+    reads the parts of its line only when they are needed."""
     rules: list[Rule] = []
     for number, line in enumerate(text.splitlines(), 1):
-        if line := line.partition("#")[0].strip():
-            read_whole = functools.partial(parse_line, line, family, f"{filename}:{number}", {})
-            parts = _split(line)
-            if parts.is_two_way:
-                rules += read_whole()
-                continue
-            reader = _PatternReader(parts.required, {})
-            left = canonical_pattern(reader.sides(parts.left, parts.left)[0])
+        line, place = line.partition("#")[0].strip(), f"{filename}:{number}"
+        if "<->" in line:
+            rules += parse_line(line, family, place, {})
+        elif line:
+            head, _, left = line.partition("->")[0].partition(":")
+            tier, name = head.split()
             rule = object.__new__(_PartlyReadRule)
-            vars(rule).update(
-                name=parts.name, tier=parts.tier, left=left, kinds=reader.kinds + "c" * parts.also_complex,
-                family=family, text=line, place=f"{filename}:{number}", read_whole=read_whole,
-            )  # fmt: skip
-            if not any(clause.startswith(CONSTANT_PROPERTIES) for clause in parts.required):
-                vars(rule)["constants"] = frozenset()
+            vars(rule).update(name=name, tier=tier, family=family, text=line, place=place)
+            vars(rule)["functions"] = frozenset(filter(None, map(_FUNCTIONS.get, _CALL.findall(left))))
             rules.append(rule)
     return rules
 
 
 class _PartlyReadRule(Rule):
-    read_whole: Callable[[], list[Rule]]
-
     def __getattr__(self, name: str) -> object:
-        if name not in ("right", "conditions", "exceptions"):
+        fields = vars(self)
+        if name in ("left", "kinds"):
+            parts = _split(self.text)
+            reader = _PatternReader(parts.required, {})
+            fields["left"] = canonical_pattern(reader.shipped_side(parts.left))
+            fields["kinds"] = reader.kinds + "c" * parts.also_complex
+            if not any(clause.startswith(CONSTANT_PROPERTIES) for clause in parts.required):
+                fields["constants"] = frozenset()
+        elif name in ("right", "conditions", "exceptions"):
+            [whole] = parse_line(self.text, self.family, self.place, {})
+            fields.update(right=whole.right, conditions=whole.conditions, exceptions=whole.exceptions)
+        else:
             raise AttributeError(name)
-        [whole] = self.read_whole()
-        vars(self).update(right=whole.right, conditions=whole.conditions, exceptions=whole.exceptions)
-        return vars(self)[name]
+        return fields[name]
 
 
 class _Line(NamedTuple):
@@ -202,6 +214,18 @@ class _PatternReader:
             raise AlgsimpError("a rule cannot reshape or broadcast to the shape of a variable")
         return sides
 
+    def shipped_side(self, text: str) -> Node:
+        """As `sides` reads it. Every start reads hundreds, so a side that needs no ranks skips the checks."""
+        if not _HUGE.search(text):
+            names = {x: variable(x, self._variable(x)[2], shapes.UNKNOWN) for x in _variable_names(text)}
+            reader = Reader({}, names)
+            reader.refuses_ambiguous = False
+            with contextlib.suppress(Misread):
+                side: Node = reader.run(parse(text)[:-1])
+                if not speaks_of_axes(walk([side])):
+                    return side
+        return self.sides(text, text)[0]
+
     def _variable(self, name: str) -> _Variable:
         is_complex = ("complex", name) in self._marks
         dtype = BOOL if name in BOOLEAN_VARIABLES else COMPLEX128 if is_complex else self._number
@@ -210,8 +234,7 @@ class _PatternReader:
         return name, (EXTENT,) * rank if self._ranked else None, dtype
 
     def _read(self, text: str) -> Node:
-        names = [name for name in dict.fromkeys(_NAME.findall(text)) if name not in _NOT_VARIABLES]
-        variables = tuple(map(self._variable, names))
+        variables = tuple(map(self._variable, _variable_names(text)))
         pattern = _parsed(text.strip(), variables, self._number, tuple(self._defined.items()))
         order = walk([pattern])
         if len(order) > MAX_PATTERN:
@@ -251,6 +274,10 @@ class _PatternReader:
         if not variables or not variables.issubset(walk([left])):
             raise AlgsimpError(f"the condition {clause!r} is not about a part of the side that is matched")
         return Condition(predicate, subject)
+
+
+def _variable_names(text: str) -> list[str]:
+    return [name for name in dict.fromkeys(_NAME.findall(text)) if name not in _NOT_VARIABLES]
 
 
 @functools.lru_cache(maxsize=1024)  # the same short texts come up in rule after rule

@@ -175,18 +175,37 @@ def is_smaller(node: Node, matched: Node) -> bool:
 class Matcher:
     """Finds the rules whose left side a node has, as it is written."""
 
-    def __init__(self, rules: Iterable[Rule], *, only_gaining: bool = False) -> None:
+    def __init__(self, rules: Iterable[Rule], *, only_gaining: bool = False, lazy: bool = False) -> None:
+        """A `lazy` one leaves a rule unread, and finds no match for it, until it `expects` its functions."""
         self._only_gaining = only_gaining
         self._by_top: dict[tuple[str, ...], list[tuple[int, Rule]]] = defaultdict(list)
         """By the operator at the top of the left side, then those of its operands."""
         self._candidates: dict[tuple[str, ...], list[Rule]] = {}
         self._operators: set[frozenset[str]] = set()
-        for place, rule in enumerate(rules):
-            self._operators.add(frozenset(node.op for node in rule.left_parts if node.args).difference(SUMS))
-            operands = ["constant" if arg in rule.constants else arg.op for arg in rule.left.args]
-            for order in (operands, operands[::-1])[: 1 + rule.left.operator.commutative]:
-                self._by_top[rule.left.op, *order].append((place, rule))
-        self.roots = frozenset(top[0] for top in self._by_top)
+        self.roots: set[str] = set()
+        self._rules, self._indexed = list(enumerate(rules)), set[int]()
+        self._expected: set[str] = set()
+        if not lazy:
+            self.expects({op for _, rule in self._rules for op in rule.functions} | {"input"})
+
+    def expects(self, operators: set[str]) -> None:
+        """Readies the rules for nodes that are made of these operators."""
+        if operators <= self._expected:
+            return
+        # Threads may race here: a rule that is indexed twice is still found once, by its place.
+        expected = self._expected | operators
+        for place, rule in self._rules:
+            if rule.functions <= expected and place not in self._indexed:
+                self._index(place, rule)
+                self._indexed.add(place)
+        self._candidates, self._expected = {}, expected
+
+    def _index(self, place: int, rule: Rule) -> None:
+        self._operators.add(frozenset(node.op for node in rule.left_parts if node.args).difference(SUMS))
+        operands = ["constant" if arg in rule.constants else arg.op for arg in rule.left.args]
+        for order in (operands, operands[::-1])[: 1 + rule.left.operator.commutative]:
+            self._by_top[rule.left.op, *order].append((place, rule))
+        self.roots.add(rule.left.op)
 
     def can_match(self, present: set[str]) -> bool:
         """Whether some rule's operators, sums aside, are all there."""
@@ -194,7 +213,8 @@ class Matcher:
 
     def candidates(self, *operators: str) -> list[Rule]:
         """The rules that could match the first operator, applied to results of the others."""
-        if (rules := self._candidates.get(operators)) is None:
+        cache = self._candidates  # another thread may replace it meanwhile
+        if (rules := cache.get(operators)) is None:
             if operators[0] not in self.roots or len(operators) > MOST_OPERANDS + 1:
                 return []
             tops = itertools.product(operators[:1], *[(op, "input") for op in operators[1:]])
@@ -202,7 +222,7 @@ class Matcher:
             rules = [
                 found[place] for place in sorted(found) if not self._only_gaining or found[place].gain > 0
             ]
-            self._candidates[operators] = rules
+            cache[operators] = rules
         return rules
 
     def matching(self, node: Node) -> list[tuple[Rule, Bindings]]:

@@ -22,6 +22,8 @@ from algsimp.rewrite.rulebook.predicates import (
 TIERS = ("exact", "real", "partial")
 MOST_OPERANDS = 3
 """An e-node has this many places for operands."""
+ALGEBRAIC = frozenset(("add", "subtract", "multiply", "divide", "negative", "square", "power", "reciprocal"))
+"""The operators that have more than one spelling."""
 NARROW = np.dtype(np.float32)
 """In a pattern, any float dtype that is narrower than the rule's."""
 
@@ -53,6 +55,14 @@ class Rule:
     def left_parts(self) -> list[Node]:
         """The nodes of the left side, operands first."""
         return walk([self.left])
+
+    @functools.cached_property
+    def functions(self) -> frozenset[str]:
+        """Operators that a program must have for the rule to match, though not all of them.
+
+        A shipped rule knows these before it has read its left side.
+        """
+        return frozenset(part.op for part in self.left_parts if part.args) - ALGEBRAIC
 
     @functools.cached_property
     def operators_two_down(self) -> frozenset[str]:

@@ -115,3 +115,22 @@ def test_the_process_is_left_as_it_is(monkeypatch, tmp_path):
 def test_egglog_is_not_imported_where_no_rule_can_gain():
     script = "import sys, algsimp; algsimp.simplify('a*x + b*x + sin(y)'); print('egglog' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_a_rule_is_not_read_until_a_program_has_its_functions():
+    script = (
+        "import algsimp; from algsimp.rewrite.rulebook.ruleset import shipped; algsimp.simplify('a*sin(y)');"
+        "print(*[rule.name for rule in shipped().rules if 'left' in vars(rule)])"
+    )
+    read = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "sin_odd" in read and "sinh_odd" not in read
+
+
+def test_a_dearer_right_side_that_shares_nothing_starts_no_egraph():
+    def applied(text):
+        events = []
+        search(read_text(text), Options(observer=lambda event, data: events.append((event, data))))
+        return {name for event, data in events if event == "saturation" for name in data.matches}
+
+    assert not applied("z*sin(x + y)")
+    assert "sin_of_sum" in applied("z*sin(x + y), sin(x), cos(x), sin(y), cos(y)")

@@ -53,6 +53,7 @@ def test_an_unknown_name_gets_a_suggestion():
 
 def test_a_shipped_rule_reads_the_same_in_parts_as_whole():
     for rule in shipped().rules:
+        assert rule.functions <= {part.op for part in rule.left_parts}
         whole = [(r.left, r.right, r.conditions, r.kinds, r.constants) for r in parse_rules(rule.text)]
         assert (rule.left, rule.right, rule.conditions, rule.kinds, rule.constants) in whole
         assert not rule.is_idle
