@@ -24,6 +24,10 @@ _MOST_FORMS_TRIED = 2
 """Of a part's forms, only the most promising are factored and priced in full."""
 _HOPED_SHARE_OF_PRODUCTS = 0.5
 """Once a form is factored and shared, about this much of the cost of its products remains."""
+_HOPE_SLACK = 1.1
+"""A form is priced in full if that estimate is at most this many times the part's own."""
+_LEAST_SHARE = 0.005
+"""A part that costs less than this share of the program has no gain worth the time."""
 
 
 def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
@@ -50,13 +54,18 @@ def _by_sympy(outputs: Sequence[Node], context: Context) -> Candidate | None:
     safety = Safety(outputs, uses, context)
     chosen: dict[Node, Node] = {}
     conditions: list[Node] = []
-    for tried, part in enumerate(parts):
+    negligible = 0 if context.budget.thorough else _LEAST_SHARE * sum(map(context.price, order))
+    tried = 0
+    for part in parts:
         has_given_up = tried >= _MOST_FAILURES + 2 * len(chosen) and not context.budget.thorough
         if has_given_up or context.out_of_time():
             break
-        forms = forms_of(part, opaque, context) if safety.may_change(part.root) else []
-        forms = [form for form in forms if safety.stays_in_range(form)]
-        for form in _Pricer(part, uses, context).cheaper(forms) if forms else ():
+        pricer = _Pricer(part, uses, context)
+        if pricer.written < negligible or not safety.may_change(part.root):
+            continue
+        tried += 1
+        forms = [form for form in forms_of(part, opaque, context) if safety.stays_in_range(form)]
+        for form in pricer.cheaper(forms) if forms else ():
             if (assumed := safety.conditions(form)) is not None:
                 chosen[part.root] = form.node
                 conditions += assumed
@@ -90,12 +99,13 @@ class _Pricer:
                     freed.append(arg)
         self._freed = set(freed)
         """The nodes that only the part needs."""
+        self.written = sum(map(context.price, freed))
 
     def cheaper(self, forms: list[Form]) -> list[Form]:
         """Those that cost less than the part once all are in normal form, the cheapest first."""
-        written = self._price(self._root)
+        written, bar = self.written, _HOPE_SLACK * self._hoped_price(self._root)
         hopes = {form.node: (self._hoped_price(form.node), form) for form in forms}
-        promising = sorted((pair for pair in hopes.values() if pair[0] < written), key=lambda pair: pair[0])
+        promising = sorted((pair for pair in hopes.values() if pair[0] <= bar), key=lambda pair: pair[0])
         normal = [
             form._replace(node=self._normalised(form.node, form)) for _, form in promising[:_MOST_FORMS_TRIED]
         ]
