@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from algsimp.analysis.edges import own_edges
 from algsimp.analysis.facts import FactTable, limits, reduced_count
 from algsimp.analysis.steps import is_step
+from algsimp.contract.infinities import as_written_at_infinity
 from algsimp.ir import build, composites
 from algsimp.ir.node import Node, constant, make, substitute, walk
 from algsimp.ir.ops.record import NOT_NEGATIVE
@@ -46,6 +47,7 @@ class Stabiliser(DirectPass):
         super().__init__(context, facts)
         self._rules = _matcher(context.rules, context.unconditional)
         self._may_assume = may_assume
+        self._takes_infinities = not may_assume
         self._settled: set[Node] = set()
         """The nodes that no rule changes."""
         self.conditions: list[Node] = []
@@ -79,6 +81,12 @@ class Stabiliser(DirectPass):
             if outputs == before:
                 break
         return outputs
+
+    def _applied(self, node: Node, rule: Rule, bound: Bindings) -> Node:
+        new = super()._applied(node, rule, bound)
+        if self._takes_infinities:
+            return as_written_at_infinity(node, new, (rule.left, rule.right), bound, self._facts)
+        return new
 
     def _inside_domain(self, reader: Node, stable: Node) -> Node:
         """The stable operand, or the written one where only that is in the reader's domain.
@@ -192,6 +200,8 @@ class Stabiliser(DirectPass):
         conditions = [build.apply("greater", subject, 0) for subject in signed]
         if conditions and self._context.unconditional:
             return None
+        if self._takes_infinities and of_magnitude:  # gamma(-1) is NaN, and gammaln(-1) inf
+            conditions.append(make("isfinite", (total,)))
         if self._may_assume:
             self.conditions += conditions
         elif conditions:
