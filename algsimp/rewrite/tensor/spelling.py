@@ -127,7 +127,7 @@ class Speller:
         given |= {x.args[0] for x in given if x.operator.view}
         is_short = self._is_short(operands[0], summed)
         accurate = [(x, factor) for x, factor in forms if is_short or self._is_accurate(x.node, given, limit)]
-        if in_blocks and (not accurate or len(accurate) < len(forms)):
+        if in_blocks and (not accurate or (len(accurate) < len(forms) and len(operands) > 1)):
             with contextlib.suppress(UnsupportedError):
                 accurate.append((in_blocks(), _IN_BLOCKS))
         if not accurate:

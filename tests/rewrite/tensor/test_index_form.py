@@ -101,6 +101,13 @@ def test_a_sum_that_can_cancel_is_squared_only_whole():
     assert source_of(result)(U=U, V=V) == pytest.approx(14400e-18, rel=1e-5, abs=0)
 
 
+def test_a_gram_matrix_is_not_formed_between_two_copies_of_one_factor():
+    result = simplified("W.T @ X.T @ X @ W", X=(3000, 20), W=(20, 40))
+    X = np.random.default_rng(0).random((3000, 1)) * np.ones(20)
+    W = np.resize([1, -1 + 1e-9], (40, 20)).T.copy()
+    np.testing.assert_allclose(source_of(result)(W=W, X=X), (X @ W).T @ (X @ W), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "text",
     [

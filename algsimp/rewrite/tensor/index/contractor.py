@@ -19,7 +19,7 @@ from algsimp.rewrite.tensor.index.sums import Emitter
 from algsimp.rewrite.tensor.lengths import EveryLength
 from algsimp.rewrite.tensor.spelling import Speller
 
-_FACTORS_PER_ROUND = 100
+_FACTORS_PER_ROUND = 40
 """How many factors the plans that are tried may hold together, for each round of the budget, besides one for
 every two nodes. A factor takes about 0.2 ms to order and write."""
 _NEGLIGIBLE = 0.02

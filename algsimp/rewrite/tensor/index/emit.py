@@ -208,6 +208,7 @@ class TermEmitter:
             ),
             _mask(k for k, x in enumerate(operands) if clock.is_constant(x.value.node)),
             tuple(own for own in twins.values() if own.bit_count() > 1),
+            sum(own for node, own in twins.items() if node in self._term.returning),
         )
 
     def _step(self, a: _Operand, b: _Operand, kept: Sequence[int]) -> _Operand:

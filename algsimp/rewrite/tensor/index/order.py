@@ -32,6 +32,8 @@ class Network(NamedTuple):
     constants: int = 0
     twins: tuple[int, ...] = ()
     """Sets of factors that are one array, whose elements have both signs."""
+    returning: int = 0
+    """Such factors that a later product multiplies the result by again."""
 
 
 class _Subset(NamedTuple):
@@ -110,7 +112,9 @@ class _Search:
             if both or summed.bit_count() != 1 or values & matrix != summed:
                 return math.inf
             return CALL + solve_time(size(system & ~matrix), size(summed), size(values & ~system))
-        if self._network.twins and self._squares_a_loss(left | right, a & ~b, b & ~a):
+        if (self._network.twins or self._network.returning) and self._squares_a_loss(
+            left | right, a & ~b, b & ~a
+        ):
             return math.inf
         if not (left | right) & ~self._network.constants and size(kept) <= size(a) + size(b):
             return 0.0
@@ -123,6 +127,9 @@ class _Search:
         """Whether the product's rounding error passes through the same array on both sides, as that of
         `X.T @ X` does in `w @ (X.T @ X) @ w`. Where `X @ w` cancels, the loss would be squared."""
         first, second = self._reached(subset, left), self._reached(subset, right)
+        for one, indices in ((first, right), (second, left)):
+            if one & self._network.returning and indices & self._network.kept:
+                return True
         return any(
             first & twins and second & twins and ((first | second) & twins).bit_count() > 1
             for twins in self._network.twins

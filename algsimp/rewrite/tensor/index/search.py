@@ -54,6 +54,14 @@ class RegionSearch:
         self._choices = [x for x in region.nodes if x in region.openable and x in read and not is_view(x)]
         self._outside = read.difference(region.nodes)
         self._shared = shared_values(region.nodes, region.roots)
+        self._later: dict[Node, frozenset[Node]] = {}  # the arrays that each node goes on to be multiplied by
+        for node in reversed(region.nodes):
+            for arg in node.args:
+                others = [
+                    x for x in node.args if x is not arg and node.operator.kind in ("contraction", "opaque")
+                ]
+                known = (self._later.get(x, frozenset()) for x in (arg, node))
+                self._later[arg] = frozenset().union(*known, *(lowering.closed(x).leaves for x in others))
         self._definitions: dict[tuple[Node, Form | None], Definition] = {}
         self._plans: dict[frozenset[Node], Plan] = {}
         self.written = self._priced(frozenset(), dict.fromkeys(region.nodes))
@@ -128,7 +136,7 @@ class RegionSearch:
         if not form.depth or (is_respelling and not can_respell(node)):
             return None
         try:
-            new = self._emitter.emit(form, node)
+            new = self._emitter.emit(form, node, self._later.get(node, frozenset()))
         except UnsupportedError:
             return None
         total = self._clock.total

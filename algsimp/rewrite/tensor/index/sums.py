@@ -41,9 +41,11 @@ class Emitter:
         self._is_strict, self._checks_range = is_strict, checks_range
         self._terms: dict[tuple[Term, DType], Node | None] = {}
 
-    def emit(self, form: Form, like: Node) -> Node:
-        """The form's value, in the shape of the node that it stands for."""
-        node = self._sum(form.terms, like.dtype, form, _DEEPEST)
+    def emit(self, form: Form, like: Node, later: frozenset[Node]) -> Node:
+        """The form's value, in the shape of the node that it stands for. `later` holds the arrays that
+        later products multiply that node by."""
+        terms = [x._replace(returning=later.intersection(own.node for own in x.factors)) for x in form.terms]
+        node = self._sum(terms, like.dtype, form, _DEEPEST)
         node = broadcast(node, like.shape) if shapes.broadcast(node.shape, like.shape) == like.shape else node
         if node.shape != like.shape:
             raise UnsupportedError
