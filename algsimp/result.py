@@ -18,6 +18,7 @@ from algsimp.ir.spelling.wording import Wording
 from algsimp.options import Cost, Options
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.origin import Origin
+from algsimp.read.text.reader import Reading
 from algsimp.rewrite.passes.search import search
 from algsimp.write.matrices import packed_program, packed_values
 from algsimp.write.readable.constants import with_short_constants
@@ -38,7 +39,7 @@ class Result:
         options: Options,
         origin: Origin,
         call_cost: Cost = "kernel",
-        noted: Wording | None = None,
+        noted: Wording | Reading | None = None,
     ) -> None:
         if isinstance(answer, migration.ReleasedRecord):
             answer, options, origin = migration.result_parts(answer, options, origin)
@@ -129,7 +130,7 @@ class Result:
             result.conditions,
             exact=self.options.mode == "exact",
             original=result.answer.original,
-            wording=result._wording,
+            wording=result._origin.wording(result.answer.original, result._noted, with_forms=False),
         )
 
     def _for_unequal_shapes(self) -> Result:
@@ -194,5 +195,5 @@ class Result:
             options=self.options,
             origin=self._origin,
             call_cost=self._call_cost,
-            noted=self._noted,
+            noted=self._noted if isinstance(self._noted, Wording) else None,  # text can be read again
         )

@@ -18,7 +18,7 @@ from algsimp.ir.spelling.numerals import literals_of
 from algsimp.ir.spelling.wording import Wording
 from algsimp.pickling import Reduced, reduced_record
 from algsimp.read.text.definitions import read_definitions
-from algsimp.read.text.reader import read_text
+from algsimp.read.text.reader import Reading, read_steps
 from algsimp.read.text.transcript import wording_of
 
 
@@ -48,10 +48,7 @@ class Origin:
 
     def _read(self, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None) -> Program:
         if isinstance(self.source, str):
-            defined = read_definitions(self.definitions)
-            return read_text(
-                self.source, inputs, constants, self.filename, released=self.released, defined=defined
-            )
+            return self._reading(inputs, constants).program
         if self.is_sympy:
             from algsimp.read.sympy.reader import read_sympy
 
@@ -64,8 +61,17 @@ class Origin:
             f"expected program text, a function or SymPy expressions, not {type(self.source).__name__}"
         )
 
-    def read_with_wording(self, inputs: Mapping[str, Any] | None) -> tuple[Program, Wording | None]:
+    def _reading(self, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None) -> Reading:
+        defined = read_definitions(self.definitions)
+        return read_steps(
+            self.source, inputs, constants, self.filename, released=self.released, defined=defined
+        )
+
+    def read_with_wording(self, inputs: Mapping[str, Any] | None) -> tuple[Program, Wording | Reading | None]:
         """A function's wording is noted as it runs. That of text is left for `wording` to find if asked."""
+        if isinstance(self.source, str):
+            reading = self._reading(inputs, self.constants)
+            return reading.program, reading
         if self.is_sympy or not callable(self.source):
             return self.read(inputs), None
         from algsimp.read.trace.reader import trace
@@ -75,12 +81,14 @@ class Origin:
         program = trace(self.source, inputs, self.constants, transcriber)
         return program, transcriber.wording(program)
 
-    def wording(self, program: Program, noted: Wording | None = None) -> Wording:
+    def wording(
+        self, program: Program, noted: Wording | Reading | None = None, *, with_forms: bool = True
+    ) -> Wording:
         """How the author wrote `program`, which was read from here."""
-        found = noted or Wording()
+        found = noted if isinstance(noted, Wording) else Wording()
         if isinstance(self.source, str) and not self.released:
-            defined = read_definitions(self.definitions)
-            found = wording_of(self.source, program.inputs, self.constants, defined)
+            reading = noted if isinstance(noted, Reading) else self._reading(program.inputs, self.constants)
+            found = wording_of(reading, with_forms=with_forms)
         return dataclasses.replace(found, divisors=literals_of(program.nodes()))
 
     @functools.cached_property

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from algsimp.read.numpy import fallbacks, functions, operands
 from algsimp.read.numpy.fallbacks import METHODS
 from algsimp.read.numpy.functions import ATTRIBUTES, DTYPES, FUNCTIONS
 from algsimp.read.text import hints, math_module
-from algsimp.read.text.syntax import Misread, Step, parse
+from algsimp.read.text.syntax import Misread, Parsed, Step, parse_with_tokens
 
 BUILT_IN_VALUES: dict[str, Any] = {
     "euler_gamma": np.euler_gamma, "inf": math.inf, "nan": math.nan, "newaxis": None, "pi": math.pi,
@@ -59,11 +59,36 @@ def read_text(
     With `released`, the text means what it did in 0.1.0: an undeclared `e` is Euler's number, `max(x, 0)`
     reduces along axis 0, and `10^3` is an exclusive or.
     """
+    return read_steps(text, inputs, constants, filename, released=released, defined=defined).program
+
+
+class Reading(NamedTuple):
+    """A program, and how its text led to it."""
+
+    program: Program
+    parsed: Parsed
+    values: list[Any]
+    """That of each step."""
+    declared: dict[str, Any]
+    """The value of each input and constant that was declared."""
+
+
+def read_steps(
+    text: str,
+    inputs: Mapping[str, Any] | None,
+    constants: Mapping[str, Any] | None,
+    filename: str = "",
+    *,
+    released: bool = False,
+    defined: Defined | None = None,
+) -> Reading:
+    """As `read_text`, keeping what the author's wording is recovered from."""
     try:
         specs, names = declare(inputs, constants)
-        reader = Reader(specs, {"e": math.e} | names if released else names)
+        reader = Reader(specs, {"e": math.e} | names if released else dict(names))
         reader.refuses_ambiguous, reader.defined = not released, defined or {}
-        return Program(specs, *reader.run(parse(text)))
+        parsed, values = parse_with_tokens(text), list[Any]()
+        return Reading(Program(specs, *reader.run(parsed.steps, values)), parsed, values, names)
     except Misread as fault:
         raise fault.located(text, filename) from None
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import keyword
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from algsimp.ir.errors import AlgsimpSyntaxError
 from algsimp.read.text import hints
 from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, offsets, tokenize
 
-__all__ = ["MODULES", "Misread", "Step", "parse"]
+__all__ = ["MODULES", "Misread", "Parsed", "Step", "parse", "parse_with_tokens"]
 
 MAX_NESTING = 50_000
 _LONGEST_WHOLE_PART = 20
@@ -62,17 +62,25 @@ class _Bracket:
     """Operators whose right operand is still being read, with their precedence."""
 
 
-def parse(text: str, bracketed: set[int] | None = None) -> list[Step]:
-    """The steps that compute the program on a stack. The last is of the kind "result".
+class Parsed(NamedTuple):
+    steps: list[Step]
+    tokens: list[str]
+    bracketed: set[int]
+    """The index of each step whose value stands in round brackets."""
 
-    The index of each step whose value stands in round brackets is added to `bracketed`.
-    """
+
+def parse(text: str) -> list[Step]:
+    """The steps that compute the program on a stack. The last is of the kind "result"."""
+    return parse_with_tokens(text).steps
+
+
+def parse_with_tokens(text: str) -> Parsed:
     tokens = tokenize(text)
-    parser = _Parser(tokens, set() if bracketed is None else bracketed)
+    parser = _Parser(tokens)
     steps = parser.parse()
     _refuse_comma_in_number(text, parser.bare_commas)
     _refuse_dangling_term(text, tokens, steps)
-    return steps
+    return Parsed(steps, tokens, parser.bracketed)
 
 
 def _refuse_comma_in_number(text: str, commas: list[int]) -> None:
@@ -104,8 +112,8 @@ def _is_module(name: str, member: str) -> bool:
 class _Parser:
     """Alternates between reading an operand and reading what follows one."""
 
-    def __init__(self, tokens: list[str], bracketed: set[int]) -> None:
-        self.bracketed = bracketed
+    def __init__(self, tokens: list[str]) -> None:
+        self.bracketed: set[int] = set()
         self.tokens = [*tokens, *[""] * 4]  # room to look ahead
         self.steps: list[Step] = []
         self.open: list[_Bracket] = []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,8 @@ import numpy as np
 from algsimp.ir.node import Node
 from algsimp.ir.spelling.phrases import ATOM, INFIXES, POWER, UNARY, string_text
 from algsimp.ir.spelling.wording import Form, Slot, Wording, infix_form, is_free_name, joined
-from algsimp.read.inputs import declare
-from algsimp.read.text.reader import Defined, Reader
-from algsimp.read.text.syntax import Step, parse
-from algsimp.read.text.tokens import tokenize
+from algsimp.read.text.reader import Reading
+from algsimp.read.text.syntax import Step
 
 _COMMON_NUMBERS = frozenset((0.25, 0.5, *range(11)))
 """Rewriting makes these too, so one in an answer need not be the one that the author named."""
@@ -24,23 +23,20 @@ _OTHER_NAMES = re.compile(r"(?<![\w.])(?!(?:\w+\.)?pi\b)[^\W\d][\w.]*")
 _NUMPY_PREFIXES = ("np.", "numpy.")
 
 
-def wording_of(
-    text: str, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None, defined: Defined
-) -> Wording:
-    """For text that `read_text` takes."""
-    specs, names = declare(inputs, constants)
-    bracketed: set[int] = set()
-    steps, values = parse(text, bracketed), list[Any]()
-    bound = {name: Form((Slot(x),)) if isinstance(x, Node) else None for name, x in names.items()}
-    reader = Reader(specs, names)
-    reader.defined = defined
-    reader.run(steps, values)
-    transcriber = _Transcriber(steps, tokenize(text), bound, specs)
-    for k, step in enumerate(steps[:-1]):
-        transcriber.replay(step, values[k])
+def wording_of(reading: Reading, *, with_forms: bool = True) -> Wording:
+    """Names and numbers take a third of the time without the forms of arrays, which only text shows."""
+    (steps, tokens, bracketed), values = reading.parsed, reading.values
+    bound = {name: Form((Slot(x),)) if isinstance(x, Node) else None for name, x in reading.declared.items()}
+    transcriber = _Transcriber(steps, tokens, bound, reading.program.inputs)
+    for k, (step, value) in enumerate(zip(steps[:-1], values, strict=False)):
+        if not with_forms and isinstance(value, Node) and step[0] in ("name", "binary", "call"):
+            transcriber.skip(step, value)
+            continue
+        transcriber.replay(step, value)
         if k in bracketed and steps[k + 1][0] != "assign":
             transcriber.keep_brackets()
-    return transcriber.wording()
+    wording = transcriber.wording()
+    return wording if with_forms else dataclasses.replace(wording, forms={})
 
 
 def _is_arithmetic(form: Form) -> bool:
@@ -96,6 +92,13 @@ class _Transcriber:
         elif type(value) in (int, float) and kind in ("binary", "typeset"):
             form = self._arithmetic(value, form)
         self._stack.append(form)
+
+    def skip(self, step: Step, value: Node) -> None:
+        """As `replay` for a name, an infix operator or a call that gives an array, but notes no form."""
+        kind, argument, _ = step
+        if kind != "name":
+            del self._stack[-2 if kind == "binary" else -1 - len(argument) :]
+        self._stack.append(Form((Slot(value),)))
 
     def keep_brackets(self) -> None:
         """Those that Python does not need may still help a reader, as in `(x @ A) @ B`."""
