@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import keyword
 import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from algsimp.ir import build
+from algsimp.ir import build, shapes
 from algsimp.ir.build import Operand
 from algsimp.ir.defined import DefinedOperator, inlined
-from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
 from algsimp.ir.interpret import compute, evaluate_nodes
 from algsimp.ir.node import FLOAT64, Array, DType, Node, make, variable, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.ops.record import REALS
-from algsimp.ir.program import Spec
+from algsimp.ir.program import Program, Spec
 from algsimp.read.numpy import functions
+from algsimp.read.numpy.operands import UnknownExtentError, array
 from algsimp.read.text.reader import Reader, read_text
 from algsimp.read.text.syntax import Misread, parse
 
@@ -26,6 +29,10 @@ _NAME = r"[^\W\d]\w*"
 _LINE = re.compile(
     rf"define\s+(?P<name>{_NAME})\s*\((?P<parameters>\s*{_NAME}\s*(,\s*{_NAME}\s*)*)\)\s*=(?P<body>.+)"
 )
+_TRIAL_SHAPES = ((3, 3), (3,), (), (3, 3, 3), (3, 3, 3, 3))
+"""An extent of 3 also suits `cross`."""
+_MOST_TRIALS = len(_TRIAL_SHAPES) ** 4
+"""Every choice for four parameters, which takes a fraction of a second."""
 
 
 class Definition:
@@ -38,7 +45,7 @@ class Definition:
         self, name: str, parameters: tuple[str, ...], text: str, known: Mapping[str, Definition]
     ) -> None:
         self.name, self._parameters, self._known = name, parameters, known
-        program = read_text(text, dict.fromkeys(parameters, Spec()), defined=known)
+        program = _trial_reading(text, parameters, known)
         if unbound := [name for name in program.inputs if name not in parameters]:
             raise AlgsimpError(f"the variable {unbound[0]} is unbound: it is not a parameter of {name}")
         if program.returns_tuple:
@@ -52,8 +59,9 @@ class Definition:
         is_elementwise = all(part.kind == "elementwise" for part in parts) and not any(
             node.shape for node in order if node.op == "constant"
         )
+        has_ranks = any(shapes.has_rank(spec.shape) for spec in program.inputs.values())
         self._operator = None
-        if is_elementwise and sum(node.op == "input" for node in order) == len(parameters):
+        if is_elementwise and not has_ranks and sum(node.op == "input" for node in order) == len(parameters):
             self._operator = DefinedOperator(
                 name,
                 self._evaluate,
@@ -70,7 +78,7 @@ class Definition:
                 lines=self.lines,
             )
 
-    def __call__(self, /, *operands: Operand, **named: Operand) -> Node:
+    def __call__(self, /, *operands: Operand, **named: Operand) -> Operand:
         rest = self._parameters[len(operands) :]
         if named and set(named) != set(rest):
             raise AlgsimpTypeError(
@@ -79,21 +87,27 @@ class Definition:
         operands += tuple(named[name] for name in rest if named)
         if len(operands) != len(self._parameters):
             raise AlgsimpTypeError(f"{self.name} takes {len(self._parameters)} operands, not {len(operands)}")
-        body = self._body(*operands)
-        if self._operator is None or not any(isinstance(x, Node) for x in operands):
+        body = self._value(*operands)
+        if self._operator is None or not (
+            isinstance(body, Node) and any(isinstance(x, Node) for x in operands)
+        ):
             return body
         if any(isinstance(x, Node) and x.dtype != body.dtype for x in operands):
             return body
         return make(self._operator, tuple(build.cast(x, body.dtype) for x in operands))
 
-    def _body(self, *operands: Operand) -> Node:
+    def _value(self, *operands: Operand) -> Operand:
+        """Of Python numbers it may be a Python number, which promotes as one."""
         reader = Reader({}, dict(zip(self._parameters, operands, strict=True)))
         reader.defined = self._known
         try:
-            body: Node = reader.run(self._steps)[0][0]
+            value: Operand = reader.run(self._steps[:-1])
         except Misread as fault:
-            raise AlgsimpTypeError(f"in {self.name}: {fault}") from None
-        return body
+            raise reworded(fault.cause, f"in {self.name}: {fault.message}") from None
+        return value
+
+    def _body(self, *operands: Operand) -> Node:
+        return array(self._value(*operands))
 
     def _evaluate(self, *values: Array) -> Array:
         """Also takes long doubles, for the accuracy check."""
@@ -110,6 +124,19 @@ class Definition:
 
         body = self._typed_bodies[dtype]
         return evaluate_nodes([body], visit, dict(zip(variables, values, strict=True)), keep=True)[body]
+
+
+def _trial_reading(text: str, parameters: tuple[str, ...], known: Mapping[str, Definition]) -> Program:
+    """The body on arrays of any shape. If it needs their ranks, it is read on square matrices or vectors."""
+    try:
+        return read_text(text, dict.fromkeys(parameters, Spec()), defined=known)
+    except UnknownExtentError:
+        choices = itertools.product(_TRIAL_SHAPES, repeat=len(parameters))
+        for chosen in itertools.islice(choices, _MOST_TRIALS):
+            with contextlib.suppress(AlgsimpError):
+                return read_text(text, dict(zip(parameters, chosen, strict=True)), defined=known)
+        # Its fault is then not the lack of shapes, and this names it.
+        return read_text(text, dict.fromkeys(parameters, _TRIAL_SHAPES[0]), defined=known)
 
 
 def read_definitions(lines: Iterable[str]) -> dict[str, Definition]:

@@ -65,6 +65,7 @@ _EQUIVALENTS = {
     "max": "maximum(a, b) for the larger of two, or max(x) for the largest element",
     "min": "minimum(a, b) for the smaller of two, or min(x) for the smallest element",
     "if": "where(condition, a, b)", "piecewise": "where(condition, a, b)", "rational": "p/q",
+    "dict": '{"name": value}',
 }  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algsimp.ir import shapes
+from algsimp.ir.build import Operand
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import COMPLEX128, FLOAT64, INT64, Node, checked_dtype, variable
 from algsimp.ir.program import Program, Spec
@@ -41,7 +42,7 @@ _ONLY_IN_TEXT: dict[str, Callable[..., Any]] = {
 _LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "smallest_subnormal")
 _DISTRIBUTION_METHOD = re.compile(r"(log)?(pdf|pmf|cdf|sf)|ppf|isf")
 
-Defined = Mapping[str, Callable[..., Node]]
+Defined = Mapping[str, Callable[..., Operand]]
 """The functions that a rule file defines."""
 
 

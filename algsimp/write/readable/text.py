@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from algsimp.analysis.steps import pinned
 from algsimp.analysis.sums import PROTECTED
+from algsimp.ir import build
 from algsimp.ir.node import Node, constant, count_uses, make
 from algsimp.ir.notation import yields_scalar
 from algsimp.ir.printer import Sharing, name_all_work, program_text
@@ -30,10 +31,12 @@ def answer_text(
         new = make(node.operator, args) if node.attrs == PROTECTED else node.with_args(args)
         if _is_square(new) and args[0] not in wording.names:
             new = make("square", args[:1])  # which needs no line for its base
+        elif _is_doubled(new) and args[0] not in wording.names and new not in wording.forms:
+            new = make("multiply", (constant(2, new.dtype), args[0]))
         if node not in fixed and new not in wording.forms:
             new = stable_forms.by_name(node, uses, plain) or _with_power_sign(new)
-            if new.op == "multiply" and new.is_complex and new.args[1].number is not None:
-                new = new.with_args(new.args[::-1])  # the coefficient first, which may round differently
+            if new.op == "multiply" and new.is_complex:
+                new = _with_coefficient_first(new, kept)
             if new.op == "negative" and new.dtype.kind in "fc":
                 new = _with_sign_in_front(new, kept)
         if uses[node] > 1 or new in wording.names or new in wording.forms:
@@ -47,6 +50,23 @@ def _is_square(node: Node) -> bool:
     """Whether it multiplies a compound value by itself."""
     is_product = node.op == "multiply" and node.dtype.kind == "f"
     return is_product and node.args[0] is node.args[1] and bool(node.args[0].args)
+
+
+def _is_doubled(node: Node) -> bool:
+    """Whether it adds a compound value to itself."""
+    is_sum = node.op == "add" and node.dtype.kind == "f"
+    return is_sum and node.args[0] is node.args[1] and bool(node.args[0].args)
+
+
+def _with_coefficient_first(product: Node, kept: Container[Node]) -> Node:
+    """`-1j*x` for `-x*1j`. A complex product may round differently in the other order."""
+    coefficient, other = sorted(product.args, key=lambda factor: factor.number is None)
+    if coefficient.number is None:
+        return product
+    signed = other.args[0] if other.op == "astype" else other
+    if signed.op == "negative" and signed.dtype.kind in "fc" and signed not in kept and other not in kept:
+        coefficient, other = constant(-coefficient.value), build.cast(signed.args[0], product.dtype)
+    return product.with_args((coefficient, other))
 
 
 def _with_sign_in_front(negation: Node, kept: Container[Node]) -> Node:

@@ -166,6 +166,8 @@ class Body:
         dying = [home for home in homes if (home.holder.shape, home.holder.dtype) == (node.shape, node.dtype)]
         if not _takes_out(node) or (step.keeps_layout and not (dying and len(set(arrays)) == 1)):
             return None
+        if step.keeps_bits and node.is_complex and node.op in ("multiply", "square"):
+            return None  # written over an operand of one element, NumPy's complex product rounds differently
         fitting = (home for home in dying if home.name == (label or home.spare_name))
         return self.temporaries.reuse(node, next(fitting, dying[0] if dying else None))
 

@@ -26,6 +26,8 @@ class Step:
     uses: int = 0
     holds: int = 0
     """How many temporaries it takes to compute, were nothing shared: its Strahler number."""
+    keeps_bits: bool = False
+    """It must round as NumPy rounds it."""
     keeps_layout: bool = False
     """It feeds a sum whose bits depend on memory order, so it must lie as NumPy would lay it."""
 
@@ -47,7 +49,7 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
         if node.op in CONTRACTIONS and node not in fixed and (found := CONTRACTIONS[node.op](node, uses)):
             step = Step(node, found.operands, found.template)
         else:
-            step = Step(node, notation.operands(node))
+            step = Step(node, notation.operands(node), keeps_bits=node in fixed)
         step.needs = [steps[x] for x in reversed(step.operands) if isinstance(x, Node)]
         if step.needs:
             step.needs.sort(key=_HOLDS)

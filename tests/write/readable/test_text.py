@@ -273,3 +273,7 @@ def test_array_indices_are_written_in_square_brackets():
     assert str(result) == "(z*6)[i, j]"
     z, i, j = np.arange(6.0).reshape(3, 2), np.arange(3), np.array([1, 0, 1])
     assert define(result.source())(z, i, j).tolist() == [6, 12, 30]
+
+
+def test_a_doubled_value_needs_no_line():
+    assert answer("tan(u) + tan(u*1)") == "2*tan(u)"

@@ -213,3 +213,10 @@ def test_a_complex_scalar_is_numpys():
     source = numpy_source(read_text("(1j*s).reshape(1), 1j/s", {"s": ()}))
     column, quotient = define(source)(0.0)
     assert column.tolist() == [0] and not np.isfinite(quotient) and type(quotient) is np.complex128
+
+
+def test_a_complex_product_of_one_element_keeps_its_bits():
+    inputs = dict.fromkeys("zw", Spec(1, "complex128"))
+    function = define(numpy_source(read_text("(z + 1)*w, (z - 1)**2", inputs), exact=True))
+    for z, w in np.random.default_rng(0).normal(size=(50, 2, 2)).view(complex):
+        assert function(z, w) == ((z + 1) * w, (z - 1) ** 2)
