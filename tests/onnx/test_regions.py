@@ -120,3 +120,50 @@ def test_what_the_runtime_fuses_keeps_its_form(block, tmp_path):
     result = simplified(model)
     assert operators(model) - operators(result) == {"Mul": 2}
     assert fused(result) == fused(model) != []
+
+
+def test_a_transposed_product_stays_one_that_the_runtime_fuses():
+    g = Graph()
+    queries, keys = g.input("N", 2, 96, "T"), g.input("N", 2, 96, "T")
+    scores = g.MatMul(g.Transpose(queries, perm=[0, 1, 3, 2]), keys)
+    assert left(g, g.Neg(g.Neg(scores))) == "MatMul Transpose"
+
+
+def test_a_sum_of_products_is_not_spelled_in_more_nodes():
+    g = Graph()
+    a, b, c = (g.input(64, 64) for _ in range(3))
+    assert left(g, g.ReduceSum(g.Mul(g.MatMul(a, b), c))) == "MatMul Mul ReduceSum"
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda g, x: g.Shrink(x),
+        lambda g, x: g.ThresholdedRelu(x, alpha=-9.0),
+        lambda g, x: g.Where(g.IsNaN(y := g.Gemm(x, g.normal(3, 3))), 7, y),
+    ],
+)
+@pytest.mark.parametrize(
+    "partial", [lambda g, x: g.Exp(g.Log(x)), lambda g, x: g.Pow(g.Sqrt(x), 2), lambda g, x: g.Div(x, x)]
+)
+def test_a_nan_that_a_later_node_hides_is_kept(partial, hide):
+    g = Graph()
+    x = g.input(2, 3)
+    simplified(g.model(hide(g, partial(g, x))), {x: np.float32([[-2, 0, 3], [1, 2, 3]])})
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda g, x, w: g.Div(g.Exp(x), g.ReduceSum(g.Exp(x), [1])),
+        lambda g, x, w: g.Log(g.Div(g.Exp(x), g.ReduceSum(g.Exp(x), [1]))),
+        lambda g, x, w: g.Log(g.ReduceSum(g.Mul(w, g.Exp(x)), [1])),
+        lambda g, x, w: g.Log(g.Add(g.Exp(x), g.Exp(g.Mul(x, 2)))),
+        lambda g, x, w: g.ReduceSum(g.Exp(g.Add(x, g.ReduceMean(w, [1]))), [1]),
+    ],
+)
+def test_stable_forms_treat_a_masked_input_as_the_model_did(form):
+    g = Graph()
+    x, w = g.input(3, 3), g.input(3, 3)
+    scores = np.float32([[1, -np.inf, 2], [-np.inf] * 3, [0, 3, -1]])
+    simplified(g.model(form(g, x, w)), {x: scores, w: np.float32([[0, 1, 2]] * 3)})

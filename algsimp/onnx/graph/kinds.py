@@ -35,4 +35,8 @@ READ_ONLY_SHAPE = _names("Shape Size")
 QUANTISERS = _names("QuantizeLinear DynamicQuantizeLinear")
 BOUNDARIES = QUANTISERS | {"DequantizeLinear"}
 LAYERS = _names("Conv ConvTranspose Gemm MatMul Einsum LSTM GRU RNN")
+DROPS_NAN = _names(
+    "ReduceMax ReduceMin MaxPool GlobalMaxPool ArgMax ArgMin TopK Hardmax Shrink ThresholdedRelu NonZero"
+)
+"""Steps aside, the operators that may turn a NaN into a number in ONNX Runtime."""
 RANDOM = _names("RandomUniform RandomNormal RandomUniformLike RandomNormalLike Multinomial Bernoulli Dropout")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from algsimp.ir.postorder import postorder
 from algsimp.onnx.graph import kinds, tensors
 from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import operands
@@ -79,6 +80,9 @@ class Context:
         self.quantised = self._feeding(nodes, {node for node in nodes if node.op_type in kinds.QUANTISERS})
         self.masked = self._masked(nodes)
         """Where infinities are ordinary data."""
+        hiders = [node for node in nodes if self._is_step(node) or node.op_type in kinds.DROPS_NAN]
+        self.nan_is_hidden = set(postorder(hiders, self._float_sources))
+        """The nodes whose NaN a later node may turn into a number, so that it must stay a NaN."""
 
     def _matching(self, nodes: list[ir.Node], pattern: Pattern) -> set[ir.Node]:
         found: set[ir.Node] = set()
@@ -129,10 +133,13 @@ class Context:
     def _feeding(self, nodes: list[ir.Node], ends: set[ir.Node]) -> set[ir.Node]:
         for node in reversed(nodes):
             if node in ends and node.op_type not in kinds.LAYERS:
-                floats = [value for value in operands(node) if self._editor.is_float(value)]
-                if node.op_type not in kinds.READ_ONLY_SHAPE:
-                    ends.update(source for value in floats if (source := value.producer()) is not None)
+                ends.update(self._float_sources(node))
         return ends
+
+    def _float_sources(self, node: ir.Node) -> list[ir.Node]:
+        """The nodes that compute the floats whose values `node` reads."""
+        values = [] if node.op_type in kinds.READ_ONLY_SHAPE else operands(node)
+        return [source for x in values if self._editor.is_float(x) and (source := x.producer()) is not None]
 
     def _masked(self, nodes: list[ir.Node]) -> set[ir.Node]:
         softmaxes = {node for node in nodes if node.op_type in ("Softmax", "LogSoftmax", "ReduceLogSumExp")}

@@ -23,6 +23,7 @@ from algsimp.onnx.graph.facts import attribute, operands
 from algsimp.onnx.passes.context import Context
 from algsimp.onnx.passes.lift import LIFTED, lift, literal
 from algsimp.options import Options
+from algsimp.rewrite.products import multiply_adds
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write.onnx.forms import Term
 from algsimp.write.onnx.nodes import InexpressibleError, NodeWriter
@@ -30,6 +31,7 @@ from algsimp.write.onnx.nodes import InexpressibleError, NodeWriter
 _NODE_PRICE = 2000
 """What ONNX Runtime spends on a node whatever its size, in additions."""
 _MULTIPLY_ADD_PRICE = 0.1
+_VECDOT_NODES = 5
 _IMPOSSIBLE = 1e6
 _SPARE_BYTES = 256
 
@@ -62,7 +64,12 @@ def _pricer(opset: int) -> Callable[[Node], float]:
         if node.op == "keep" or all(arg.op == "constant" for arg in node.args):
             return 0
         if node.op == "matmul":
-            return _NODE_PRICE + _MULTIPLY_ADD_PRICE * size * shapes.nominal_size(node.args[0].shape[-1:])
+            return _NODE_PRICE + _MULTIPLY_ADD_PRICE * multiply_adds(node)
+        if node.op == "vecdot":
+            return _VECDOT_NODES * _NODE_PRICE + 2 * multiply_adds(node)
+        if node.operator.kind in ("contraction", "opaque"):
+            # An Einsum would undo the fusion of a Transpose with its MatMul.
+            return _IMPOSSIBLE * (_NODE_PRICE + max(size, multiply_adds(node)))
         if node.operator.kind == "reduction":
             return _NODE_PRICE + shapes.nominal_size(node.args[0].shape)
         if node.operator.kind != "elementwise" or node.op == "astype":
@@ -115,7 +122,7 @@ class Regions:
         for cluster in editor.clusters(is_lifted):
             cluster = [node for node in cluster if node.graph is not None]
             if _has_prospects(editor, cluster) and (region := self._lift(cluster, context)):
-                self._rewrite(region, unconditional=not context.masked.isdisjoint(cluster))
+                self._rewrite(region, self._options_for(cluster, context))
         self._has_stabilised = True
         if editor.edits != edits:
             editor.model.graph.sort()
@@ -143,17 +150,25 @@ class Regions:
                 region.outputs[value] = make("keep", (lifted,)) if is_pinned else lifted
         return region
 
-    def _rewrite(self, region: _Region, unconditional: bool) -> None:
+    def _options_for(self, cluster: list[ir.Node], context: Context) -> Options:
+        """Limits what the search may assume, since no guard checks it when the model runs."""
+        if not context.masked.isdisjoint(cluster):
+            return dataclasses.replace(self._options, unconditional=True)
+        if self._options.mode == "safe" and not context.nan_is_hidden.isdisjoint(cluster):
+            return dataclasses.replace(self._options, unconditional=True, usual_magnitudes=True)
+        return self._options
+
+    def _rewrite(self, region: _Region, options: Options) -> None:
         from algsimp.rewrite.passes.search import search  # loads the e-graph, which many models do without
 
         before = tuple(region.outputs.values())
-        if (before, unconditional) not in self._answers:
+        key = before, options.unconditional, options.usual_magnitudes
+        if key not in self._answers:
             leaves = {name: region.nodes[value] for name, value in region.inputs.items()}
             program = Program({name: Spec(x.shape, x.dtype) for name, x in leaves.items()}, before, True)
-            rules = _expressible(RuleSet.of(self._options.rules))
-            options = dataclasses.replace(self._options, rules=rules, unconditional=unconditional)
-            self._answers[before, unconditional] = search(program, options)
-        answer = self._answers[before, unconditional]
+            rules = _expressible(RuleSet.of(options.rules))
+            self._answers[key] = search(program, dataclasses.replace(options, rules=rules), with_guard=False)
+        answer = self._answers[key]
         before, after = _bare(before), _bare(answer.program.outputs)
         is_better = self._total(after) < self._total(before)
         is_better |= not self._has_stabilised and _is_stabilised(answer, self._options)
