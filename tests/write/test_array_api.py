@@ -23,6 +23,12 @@ TEXTS = [
 ]
 
 
+def to_numpy(array):
+    return (
+        np.asarray(array) if "jax" in type(array).__module__ else np.from_dlpack(array)
+    )  # it may be on a GPU
+
+
 @pytest.fixture(params=["array_api_strict", "torch", "jax.numpy"])
 def xp(request):
     return pytest.importorskip(request.param)
@@ -39,7 +45,7 @@ def test_values_and_dtypes_are_numpys(xp):
         )
         for have, want in zip(Library(given).run(program, given), interpret(program, arrays), strict=True):
             assert all(have is not array for array in given)
-            np.testing.assert_allclose(np.from_dlpack(have), want, 1e-5, 1e-7, err_msg=text, strict=True)
+            np.testing.assert_allclose(to_numpy(have), want, 1e-5, 1e-7, err_msg=text, strict=True)
 
 
 def test_a_function_that_only_numpy_has_never_drops_a_gradient():

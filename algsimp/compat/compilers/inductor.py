@@ -18,6 +18,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import algsimp
 from algsimp.compat.compilers.aten import read_graph
@@ -121,20 +122,32 @@ def _trace(region: Region[fx.Node]) -> fx.Graph:
     tensors, originals = ([node.meta["val"] for node in nodes] for nodes in (region.inputs, region.outputs))
 
     def outputs(*tracers: torch.Tensor) -> list[torch.Tensor]:
-        return list(map(_laid_out_as, traced_outputs(region.answer.program, tracers), originals))
+        results: list[torch.Tensor] = []
+        for tensor, original in zip(traced_outputs(region.answer.program, tracers), originals, strict=True):
+            is_shared = any(_storage(tensor) == _storage(other) for other in (*tracers, *results))
+            results.append(_laid_out_as(tensor, original, is_shared))
+        return results
 
     no_autocast = torch.autocast(tensors[0].device.type, enabled=False)
     with tensors[0].fake_mode, enable_python_dispatcher(), torch.no_grad(), no_autocast:
         return make_fx(outputs, select_decomp_table())(*[tensor.detach() for tensor in tensors]).graph
 
 
-def _laid_out_as(tensor: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
-    """A copy, with the original's order of axes in memory. Inductor drops it if nothing is shared."""
+def _storage(tensor: torch.Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def _laid_out_as(tensor: torch.Tensor, original: torch.Tensor, must_copy: bool) -> torch.Tensor:
+    """The tensor with the original's order of axes in memory.
+
+    It is copied only if need be: Inductor keeps an idle copy of an output, but drops two of a temporary.
+    """
     strides = [stride if isinstance(stride, int) else stride.node.hint or 0 for stride in original.stride()]
     order = sorted(range(original.ndim), key=lambda axis: -strides[axis])
-    if order == sorted(order):
-        return tensor.clone(memory_format=torch.contiguous_format)
-    copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)
+    ordered = tensor.permute(order)
+    if ordered.is_contiguous() and not must_copy:
+        return tensor
+    copy = ordered.clone(memory_format=torch.contiguous_format)
     return copy.permute([order.index(axis) for axis in range(original.ndim)])
 
 

@@ -26,6 +26,7 @@ def operations(monkeypatch):
     """The names of the operations that reach Inductor's code generator."""
     from functorch.compile import make_boxed_func
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+    from torch._inductor.fx_passes.post_grad import remove_noop_ops
 
     names = []
 
@@ -33,6 +34,8 @@ def operations(monkeypatch):
         names.extend(str(node.target) for node in module.graph.nodes if node.op == "call_function")
         if DEVICE == "cuda":
             return compile_fx_inner(module, inputs, **settings)
+        remove_noop_ops(module.graph)  # it decides which outputs share memory
+        module.recompile()
         return make_boxed_func(module.forward)
 
     monkeypatch.setattr(inductor, "compile_fx", functools.partial(compile_fx, inner_compile=generate))
@@ -143,13 +146,13 @@ def test_updates_in_place_keep_their_order(compiled, changes):
 def test_outputs_share_memory_and_have_strides_as_in_eager(compiled, changes):
     def f(x, y):
         z = wasteful(x.T, y.T)
-        return z, z[0], wasteful(x.T, y.T), x * 2 * 0.5
+        return z, z[0], wasteful(x.T, y.T), x * 2 * 0.5, wasteful(y, x), wasteful(y, x)
 
     x, y = tensor(4, 6), tensor(4, 6, seed=1)
     have, want = compiled(f)(x, y), f(x, y)
     assert [z.stride() for z in have] == [z.stride() for z in want]
     storages = [z.untyped_storage().data_ptr() for z in (*have, x)]
-    assert storages[0] == storages[1] and len(set(storages)) == 4
+    assert storages[0] == storages[1] and len(set(storages)) == 6
     assert changes
 
 
@@ -210,7 +213,8 @@ def test_attention_and_layer_norm_stay_whole_in_training(compiled, operations, c
     inputs = [tensor(2, 2, 8, 16, seed=k, dtype=torch.float32, grad=True) for k in range(3)]
     have, want = compiled(f)(*inputs), f(*inputs)
     torch.testing.assert_close((have, *gradients([have], inputs)), (want, *gradients([want], inputs)))
-    assert sum("scaled_dot_product" in name for name in operations) == 2
+    if DEVICE == "cpu":  # on a GPU, Inductor fuses attention only in lower precisions
+        assert sum("scaled_dot_product" in name for name in operations) == 2
     assert "aten.var_mean.correction" in operations and changes
 
 

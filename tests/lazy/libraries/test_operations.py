@@ -204,4 +204,11 @@ def test_cupy(recorded):
     def assert_same(have, want):
         np.testing.assert_allclose(have.get(), want.get(), 1e-6, strict=True)
 
-    assert check(calls(cupy.asarray, ["float32"]), assert_same, recorded) > 100
+    assert (
+        check(
+            calls(cupy.asarray, ["float32"], [f for f in UFUNCS if hasattr(cupy, f.__name__)]),
+            assert_same,
+            recorded,
+        )
+        > 100
+    )
