@@ -49,7 +49,8 @@ class Collector:
         self._as_written, self._assuming = context.as_written, set[Node]()
         order = walk(outputs, stop=leaves)
         self.uses = count_uses(order, outputs)
-        self.has_shared = any(count > 1 and node.op in _SHAREABLE for node, count in self.uses.items())
+        self.shared = [node for node, count in self.uses.items() if count > 1 and node.op in _SHAREABLE]
+        """The sums and products that several nodes read."""
         for node in order:
             if node in leaves and is_float_sum(node) and context.mode == "safe":
                 self._recognise(node)

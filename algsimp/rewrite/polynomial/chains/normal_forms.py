@@ -39,15 +39,23 @@ def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidat
     yield (first := next(forms))
     thorough, size = context.budget.thorough, len(collector.uses)
     shares = [share for nodes, share in _SETTLING_GAINS if size > nodes and not thorough]
-    may_gain = collector.has_shared and not (shares and first.cost <= shares[-1] * context.own_cost(outputs))
+    is_settled = shares and first.cost <= shares[-1] * context.own_cost(outputs)
+    may_gain = collector.shared and not is_settled and _loses_any(first, collector.shared)
     if may_gain or thorough:
         yield from forms
     # What a fixed node computes on its way is free to use, but only as it stands.
     computed = {node for node in walk(context.fixed.intersection(collector.uses) - context.paid) if node.args}
-    reuses = not computed.intersection(collector.uses) <= context.fixed
-    if (reuses or may_gain) and not context.out_of_time():
+    reusable = computed.intersection(collector.uses) - context.fixed
+    recomputes = any(first.replaces.get(node) is not node for node in reusable)
+    if (recomputes or may_gain or (thorough and collector.shared)) and not context.out_of_time():
         collector = Collector(outputs, context, context.fixed | computed, through_shared=False)
         yield from itertools.islice(_forms(outputs, collector, context), None if thorough else 1)
+
+
+def _loses_any(form: Candidate, shared: list[Node]) -> bool:
+    """Whether the form no longer computes one of these values."""
+    missing = {node for node in shared if node not in form.replaces}
+    return bool(missing and missing.difference(walk(form.outputs)))
 
 
 def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> Iterator[Candidate]:
