@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from algsimp.budget import Budget, as_budget
+from algsimp.ir.program import Program
 from algsimp.options import Cost, Options, Rules
 from algsimp.read.origin import Origin
 from algsimp.result import Result
 from algsimp.rewrite.passes.search import search
-from algsimp.rewrite.rulebook.ruleset import RuleSet
+from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 
 
 def simplify(
@@ -54,4 +55,21 @@ def simplified(
         origin = dataclasses.replace(origin, definitions=rules.definitions)
     original, noted = origin.read_with_wording(inputs)
     origin = dataclasses.replace(origin, constants=copy.deepcopy(origin.constants))
-    return Result(search(original, options, with_guard=False), options, origin, call_cost, noted)
+    result = Result(search(original, options, with_guard=False), options, origin, call_cost, noted)
+    if options.cost != "size" or not result.answer.rules_used:
+        return result
+    # The cost model counts nodes, and cannot see the author's names or how a constant will be spelled.
+    unchanged = search(original, dataclasses.replace(options, rules=RuleSet()), with_guard=False)
+    written = Result(unchanged, options, origin, call_cost, noted)
+    return written if len(str(written)) <= len(str(result)) and _is_stable(original, options) else result
+
+
+def _is_stable(program: Program, options: Options) -> bool:
+    """Whether the search would leave the program's accuracy as it is."""
+    chosen = RuleSet.of(options.rules)
+    stabilising = {rule.name for rule in chosen.rules if rule.family == STABLE} | {"solve_systems"}
+    # Exact rules and folding bring a program into the forms that the stable rules match.
+    rules = tuple(rule for rule in chosen.rules if rule.tier == "exact" or rule.name in stabilising)
+    few = dataclasses.replace(chosen, rules=rules, steps=chosen.steps & {"fold_constants", "solve_systems"})
+    answer = search(program, dataclasses.replace(options, rules=few), with_guard=False)
+    return stabilising.isdisjoint(answer.rules_used)

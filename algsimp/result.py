@@ -8,6 +8,8 @@ import functools
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from numpy.linalg import LinAlgError
+
 from algsimp import migration
 from algsimp.answer import Answer
 from algsimp.ir import shapes
@@ -89,7 +91,7 @@ class Result:
             outputs = caller.latest.fast(*args)
             if outputs is NotImplemented:
                 outputs = caller(*args)
-        except AlgsimpError:
+        except (AlgsimpError, LinAlgError):
             raise
         except (IndexError, ValueError) as error:  # NumPy's, where only the call shows an extent or a sign
             raise reworded(error, f"the program cannot run on these arguments: {error}") from error

@@ -137,3 +137,20 @@ def test_an_extent_that_does_not_suit_the_program(text, length):
 def test_a_program_too_deep_for_sympy():
     with pytest.raises(algsimp.AlgsimpError, match="too deeply"):
         algsimp.simplify("sin(" * 2000 + "x" + ")" * 2000).to_sympy()
+
+
+def test_a_singular_matrix_raises_numpys_error():
+    result = algsimp.simplify("inv(A) @ b", {"A": (2, 2), "b": (2,)})
+    with pytest.raises(np.linalg.LinAlgError):
+        result(np.zeros((2, 2)), np.ones(2))
+
+
+@pytest.mark.parametrize("text", ["1/x + 1/y", "A*T**beta*exp(-E/(8.314462*T))"])
+def test_the_shortest_answer_is_no_longer_than_the_program(text):
+    result = algsimp.simplify(text, cost="size")
+    assert (str(result), result.conditions) == (text, ())
+
+
+def test_the_shortest_answer_is_still_stable():
+    assert str(algsimp.simplify("log(1 + exp(x))", cost="size")) == "logaddexp(x, 0)"
+    assert str(algsimp.simplify("inv(A) @ b", {"A": (2, 2), "b": (2,)}, cost="size")) == "solve(A, b)"

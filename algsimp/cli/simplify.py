@@ -26,7 +26,8 @@ _EXAMPLES = """examples:
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 """More than starting up makes. The default of 700 has the collector search the libraries again and again."""
 _DECLARATION = re.compile(
-    r"""(?P<names>[^:]+) : \s* (?P<dtype>(?!in\b)\w+)? \s* (?: \[ (?P<shape>[^\]]*) \] )?
+    r"""(?P<names>[^:]+?) (?: : | \s (?=in\s*\[) )
+    \s* (?P<dtype>(?!in\b)\w+)? \s* (?: \[ (?P<shape>[^\]]*) \] )?
     \s* (?: in \s* \[ (?P<low>[^,\]]*) , (?P<high>[^,\]]*) \] )? \s*""",
     re.VERBOSE,
 )

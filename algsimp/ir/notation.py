@@ -17,6 +17,7 @@ from algsimp.ir.spelling import idioms, numerals, promotion, results
 from algsimp.ir.spelling.phrases import (
     ATOM,
     POWER,
+    PRODUCT,
     UNARY,
     Phrase,
     in_reading_order,
@@ -197,8 +198,7 @@ class Notation:
             return node.args[0]
         if authors and kind == authors[0]:
             phrase = self.written(authors[1])
-            signed = Phrase(f"-{phrase.at_least(POWER)}", UNARY) if node.number < 0 else phrase
-            return signed._replace(is_number=True)
+            return (_negated(phrase) if node.number < 0 else phrase)._replace(is_number=True)
         if kind == "int":
             return numerals.digits(int(node.number.real), self.builtin)
         return self.number(node.value.real.flat[0] if kind == "float" else node.value.flat[0])
@@ -317,6 +317,13 @@ class Notation:
         if stem := _FILLS.get(value):
             return self.call(stem + suffix, shape, *dtype)
         return self.call("full" + suffix, shape, value, *dtype)
+
+
+def _negated(number: Phrase) -> Phrase:
+    """`-1/3` needs no brackets, but `-(7//2)` does."""
+    if number.binding == PRODUCT and not re.search("//|%", number.text):
+        return Phrase(f"-{number.text}", PRODUCT)
+    return Phrase(f"-{number.at_least(POWER)}", UNARY)
 
 
 def is_filled(node: Node) -> bool:

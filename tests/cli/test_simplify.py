@@ -58,6 +58,7 @@ def test_json(run):
         ("x:[]", Spec(())),
         ("x:float32", Spec(None, "float32")),
         ("x:float64[...] in [-1e-3, inf]", Spec(range=(-1e-3, None))),
+        ("x in [0,1]", Spec(range=(0, 1))),
         ("x: in [0,]", Spec(range=(0, None))),
     ],
 )

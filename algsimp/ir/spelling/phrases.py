@@ -94,7 +94,7 @@ def in_reading_order(symbol: str, operands: Sequence[Phrase]) -> list[Phrase]:
         text, is_number, is_name = operand.text, operand.is_number, operand.text.isidentifier()
         ends_chain = operand.binding != binding
         if symbol == "*":
-            return not is_number, ends_chain, text[0] != "-", not is_name, text[0] == "(", text
+            return not is_number, text[0] != "-", ends_chain, not is_name, text[0] == "(", text
         return ends_chain, symbol == "+" and text[0] != "-", is_number, is_name, text
 
     return sorted(operands, key=place)

@@ -158,6 +158,8 @@ class Reader:
     def _member(self, owner: Any, name: str) -> Any:
         if isinstance(owner, np.finfo) and name in _LIMITS:
             return getattr(owner, name)
+        if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):  # as in `svd(A).S`
+            return getattr(owner, name)
         if name in ATTRIBUTES:
             return self.attribute(owner, name)
         if name in METHODS and not isinstance(owner, str | None):
