@@ -167,3 +167,11 @@ def test_stable_forms_treat_a_masked_input_as_the_model_did(form):
     x, w = g.input(3, 3), g.input(3, 3)
     scores = np.float32([[1, -np.inf, 2], [-np.inf] * 3, [0, 3, -1]])
     simplified(g.model(form(g, x, w)), {x: scores, w: np.float32([[0, 1, 2]] * 3)})
+
+
+def test_large_weights_are_not_multiplied_together_at_run_time():
+    g = Graph()
+    hidden = g.Add(g.MatMul(g.input("N", "T", 128), g.normal(128, 384)), g.normal(384))
+    model = g.model(*[g.MatMul(hidden, g.normal(384, 384)) for _ in range(3)])
+    report = algsimp.onnx.simplify_with_report(model)[1]
+    assert report.after.multiply_adds <= report.before.multiply_adds

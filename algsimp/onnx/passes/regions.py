@@ -28,6 +28,8 @@ from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write.onnx.forms import Term
 from algsimp.write.onnx.nodes import InexpressibleError, NodeWriter
 
+WEIGHT_PREFIX = "w"
+"""Starts the name of a region's input that is a constant too large to look into."""
 _NODE_PRICE = 2000
 """What ONNX Runtime spends on a node whatever its size, in additions."""
 _MULTIPLY_ADD_PRICE = 0.1
@@ -63,12 +65,13 @@ def _pricer(opset: int) -> Callable[[Node], float]:
         size = shapes.nominal_size(node.shape)
         if node.op == "keep" or all(arg.op == "constant" for arg in node.args):
             return 0
-        if node.op == "matmul":
+        if node.op == "matmul" and not _reads_only_weights(node):
             return _NODE_PRICE + _MULTIPLY_ADD_PRICE * multiply_adds(node)
         if node.op == "vecdot":
             return _VECDOT_NODES * _NODE_PRICE + 2 * multiply_adds(node)
         if node.operator.kind in ("contraction", "opaque"):
-            # An Einsum would undo the fusion of a Transpose with its MatMul.
+            # An Einsum would undo the fusion of a Transpose with its MatMul, and a product of weights
+            # is too large to fold, so a runtime might compute it at every run.
             return _IMPOSSIBLE * (_NODE_PRICE + max(size, multiply_adds(node)))
         if node.operator.kind == "reduction":
             return _NODE_PRICE + shapes.nominal_size(node.args[0].shape)
@@ -79,6 +82,10 @@ def _pricer(opset: int) -> Callable[[Node], float]:
         return count * _NODE_PRICE + work * size
 
     return price
+
+
+def _reads_only_weights(root: Node) -> bool:
+    return all(node.name.startswith(WEIGHT_PREFIX) for node in walk([root]) if node.op == "input")
 
 
 @dataclasses.dataclass
@@ -132,7 +139,8 @@ class Regions:
             found, dtype = literal(self._editor, value), self._editor.dtype(value)
             if found is None:
                 assert dtype is not None
-                region.inputs[name := f"v{len(region.inputs)}_"] = value
+                prefix = "v" if self._editor.tensor(value) is None else WEIGHT_PREFIX
+                region.inputs[name := f"{prefix}{len(region.inputs)}_"] = value
                 found = variable(name, dtype, region.renumbered(self._editor.shapes[value]))
             region.nodes[value] = found
         return region.nodes[value]
@@ -175,7 +183,7 @@ class Regions:
         if is_better and _growth(region, after) <= _SPARE_BYTES and self._write(region, before, after):
             names = {name: repr(value.name) for name, value in region.inputs.items()}
             for text in answer.conditions:
-                self._editor.conditions[re.sub(r"\bv\d+_\b", lambda found: names[found[0]], text)] = None
+                self._editor.conditions[re.sub(r"\b[vw]\d+_\b", lambda found: names[found[0]], text)] = None
 
     def _total(self, roots: Iterable[Node]) -> float:
         return math.fsum(map(self._price, walk(roots)))
