@@ -34,7 +34,10 @@ class Node:
     Operands already have the dtypes that the operator's loop takes: casts are explicit.
     """
 
-    __slots__ = ("__weakref__", "args", "attrs", "digest", "dtype", "op", "operator", "shape", "value")
+    __slots__ = (
+        "__weakref__", "args", "attrs", "digest", "dtype", "is_complex", "number", "op", "operator", "shape",
+        "value",
+    )  # fmt: skip
 
     op: str
     operator: Operator
@@ -46,6 +49,10 @@ class Node:
     """A hash of the structure that is the same in every process."""
     value: Array
     """Constants only; read-only."""
+    number: Any
+    """The Python value of a scalar constant; None for any other node."""
+    is_complex: bool
+    """Whether its value or an operand is complex, so that what holds for real numbers may not apply."""
 
     def attr(self, name: str, default: Any = None) -> Any:
         for key, value in self.attrs:
@@ -58,16 +65,6 @@ class Node:
         """An input's name."""
         name: str = self.attrs[0][1]
         return name
-
-    @property
-    def number(self) -> Any:
-        """The Python value of a scalar constant; None for any other node."""
-        return self.value.item() if self.op == "constant" and not self.shape else None
-
-    @property
-    def is_complex(self) -> bool:
-        """Whether its value or an operand is complex, so that what holds for real numbers may not apply."""
-        return self.dtype.kind == "c" or any(arg.dtype.kind == "c" for arg in self.args)
 
     def with_args(self, args: tuple[Node, ...]) -> Node:
         return self if args == self.args else make(self.operator, args, self.attrs)
@@ -82,7 +79,7 @@ class _Reference(weakref.ref["Node"]):
     key: Any
 
 
-_interned: dict[Any, Any] = {}
+_interned: dict[Any, _Reference] = {}
 _lock = threading.RLock()
 
 
@@ -106,8 +103,7 @@ def _forget(reference: Any, interned: dict[Any, Any] = _interned) -> None:
 
 def _find(key: Any) -> Node | None:
     reference = _interned.get(key)
-    node: Node | None = reference and reference()
-    return node
+    return reference() if reference else None
 
 
 def _create(
@@ -115,14 +111,20 @@ def _create(
 ) -> Node:
     node, op = Node(), operator.name
     node.op, node.operator, node.args, node.attrs = op, operator, args, attrs
-    node.dtype, node.shape = dtype, shape
+    node.dtype, node.shape, node.number, node.is_complex = dtype, shape, None, dtype.kind == "c"
     if op == "constant":
         node.value = np.frombuffer(key[2], dtype).reshape(tuple(map(int, shape)))
+        node.number = None if shape else node.value.item()
         node.digest = hash((label_digest((op, dtype.char, shape)), zlib.crc32(key[2])))
     else:
-        node.digest = hash((label_digest((op, attrs)), *[arg.digest for arg in args]))
+        digests = [label_digest((op, attrs))]
+        for arg in args:
+            digests.append(arg.digest)
+            if arg.dtype.kind == "c":
+                node.is_complex = True
+        node.digest = hash(tuple(digests))
     with _lock:
-        if (rival := _find(key)) is not None:
+        if key in _interned and (rival := _find(key)) is not None:
             return rival
         reference = _interned[key] = _Reference(node, _forget)
         reference.key = key
@@ -168,7 +170,7 @@ def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
     if operator.commutative and args[0].digest > args[1].digest and commutes(operator, args[0].dtype):
         args = (args[1], args[0])
     key = (operator, args, attrs)
-    if (known := _find(key)) is not None:
+    if (reference := _interned.get(key)) is not None and (known := reference()) is not None:
         return known
     if operator.shape is not None:
         shape = operator.shape(*[arg.shape for arg in args], **dict(attrs))
@@ -228,9 +230,10 @@ def transform(roots: Iterable[Node], visit: Callable[[Node, tuple[Node, ...]], N
     """Rebuilds a graph from its leaves: `visit` gets each old node and its new operands."""
     roots = tuple(roots)
     new: dict[Node, Node] = {}
+    new_node = new.__getitem__
     for node in walk(roots):
-        new[node] = visit(node, tuple([new[arg] for arg in node.args]))
-    return tuple(new[root] for root in roots)
+        new[node] = visit(node, tuple(map(new_node, node.args)))
+    return tuple(map(new_node, roots))
 
 
 def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> tuple[Node, ...]:
