@@ -25,6 +25,7 @@ import algsimp
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Spec
 from algsimp.read.text.reader import read_text
+from algsimp.rewrite.rulebook.ruleset import STABLE, shipped
 from algsimp.testing.generate import DTYPES, Example, random_program, random_specs
 from algsimp.testing.tensor_programs import random_tensor_program
 from tools.referee import Fault, first_fault
@@ -32,6 +33,7 @@ from tools.referee import Fault, first_fault
 MODES = ("safe", "safe", "safe", "exact", "fast")
 _DTYPES = (*DTYPES, "complex128", "complex128", "complex64")
 _PATIENCE_SECONDS = 120
+_FROM_RULES = 0.2
 
 Outcome = tuple[int, list[str], tuple[str, str] | None]
 """A seed, the tallies that it adds to, and its fault."""
@@ -45,8 +47,29 @@ def case(seed: int, tensors: bool = False) -> tuple[Example, str, int]:
         return random_tensor_program(random, random.choice((2, 3, 3, 4))), random.choice(MODES), 67
     inputs = random_specs(random, "xyzw"[: random.randint(1, 4)], _DTYPES)
     example = random_program(random, inputs, random.choice((2, 3, 4, 6, 10)))
+    if random.random() < _FROM_RULES:
+        example = _ending_in_a_rule(random, example)
     one_axis = all(len(spec.shape) <= 1 for spec in inputs.values()) and "None" not in example.text
     return example, random.choice(MODES), 30_011 if one_axis and random.random() < 0.02 else 67
+
+
+def _ending_in_a_rule(random: Random, example: Example) -> Example:
+    """The program with one more output: the left side of a rule, on its inputs and steps.
+
+    So every rule is tried, whether or not an idiom leads to it. Half are stable forms.
+    """
+    is_stable = random.random() < 0.5
+    rule = random.choice([rule for rule in shipped().rules if (rule.family == STABLE) == is_stable])
+    *lines, result = example.text.splitlines()
+    values = [*example.inputs, *[line.split(" = ")[0] for line in lines]]
+    chosen = {node.name: random.choice(values) for node in rule.left_parts if node.op == "input"}
+    left = re.split("<?->", rule.text.split(":", 1)[-1])[0].strip()
+    left = re.sub(r"\w+", lambda word: chosen.get(word.group(), word.group()), left)
+    longer = Example("\n".join([*lines, f"last = {left}", f"{result}, last"]), example.inputs)
+    with contextlib.suppress(AlgsimpError):
+        read_text(*longer)
+        return longer
+    return example
 
 
 def minimised(example: Example, fails: Callable[[Example], bool]) -> Example:
@@ -110,7 +133,7 @@ def trial(seed: int, calls: bool, tensors: bool = False) -> tuple[str, str] | No
         return None
 
     def retried(smaller: Example) -> Fault | None:
-        found = first_fault(smaller, mode, seed, calls=first.part == "call", long=long)
+        found = first_fault(smaller, mode, seed, calls=calls, long=long)
         return found if found and (found.part, found.message[:6]) == (first.part, first.message[:6]) else None
 
     example = minimised(example, lambda smaller: retried(smaller) is not None)

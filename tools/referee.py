@@ -1,4 +1,4 @@
-"""Holds the text, the source and the call of one simplified program to the contract.
+"""Holds the text, the source and the calls of one simplified program to the contract.
 
 NumPy's answer comes from Python running the generated text, so the reader is on trial too.
 """
@@ -14,6 +14,7 @@ import numpy as np
 import scipy.special
 
 import algsimp
+from algsimp.ir import shapes
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.program import Program, Spec
@@ -25,14 +26,16 @@ from algsimp.testing.samples import LAYOUTS, ORDINARY, Arrays, concrete_shapes, 
 from algsimp.testing.sides import as_outputs
 
 _NUMPY = {name: getattr(module, name) for module in (scipy.special, np.linalg, np) for name in module.__all__}
-_NUMPY |= {"np": np, "scipy": scipy, "sigmoid": scipy.special.expit, "keep": lambda x: x}
+_NUMPY |= {"np": np, "scipy": scipy, "sigmoid": scipy.special.expit, "keep": algsimp.keep}
 WITHIN_CONDITIONS = ("plain", "tied", "wide")
-ANY_DATA = ("speckled", "hostile")
+ANY_DATA = ("speckled", "hostile", "infinite")
+_OTHER_LENGTH = 41
+"""Named extents also get this length, after a call has been compiled for another."""
 
 
 class Fault(NamedTuple):
     part: str
-    """What went wrong: reading, simplify, text, source or call."""
+    """What went wrong: reading, simplify, text, source, call or jit."""
     message: str
 
 
@@ -43,7 +46,8 @@ def sample(
 
     Plain values are distinct and near 1. Tied ones equal, or nearly equal, each other, the literals and the
     ends of the ranges. Wide ones have any ordinary magnitude. Speckled arrays have one value of the sort that
-    fills hostile ones: NaN, infinite, extreme or out of range.
+    fills hostile ones: NaN, infinite, extreme or out of range. Infinite ones hold many infinities and zeros
+    among plain values, so that these meet each other with no overflow to excuse a difference.
     """
     literals = [x.number.real for x in program.nodes() if x.number is not None and abs(x.number) < 1e6]
     shared = np.array(
@@ -66,7 +70,9 @@ def sample(
                 else [*limits(Spec((), spec.dtype)), 0]
             )
             x[places] = random.choice(np.array(odd, spec.dtype), len(places))
-        arrays[name] = layouts[random.integers(len(layouts))](x.reshape(sizes[name]))
+        if flavour == "infinite" and spec.dtype.kind in "fc":
+            x = np.where(random.random(x.size) < 0.4, random.choice((np.inf, -np.inf, 0), x.size), x)
+        arrays[name] = layouts[random.integers(len(layouts))](x.astype(spec.dtype).reshape(sizes[name]))
     return arrays
 
 
@@ -125,12 +131,15 @@ def _trials(
     example: Example, mode: str, seed: int, calls: bool, long: int
 ) -> Iterator[tuple[str, Callable[[], str]]]:
     written, program = as_function(example), read_text(*example)
-    samples = {}
-    for k, flavour in enumerate(("plain",) if mode == "fast" else WITHIN_CONDITIONS + ANY_DATA):
-        extent = long if calls and flavour in ("plain", "speckled") else min(long, 67)  # judging is slow
+    flavours = ("plain",) if mode == "fast" else WITHIN_CONDITIONS + ANY_DATA * (calls or mode == "exact")
+    draws = [(x, long if calls and x in ("plain", "speckled") else min(long, 67)) for x in flavours]
+    if calls and not all(shapes.is_concrete(spec.shape) for spec in example.inputs.values()):
+        draws.append(("plain", _OTHER_LENGTH))
+    samples = []
+    for k, (flavour, extent) in enumerate(draws):
         arrays = sample(example, program, flavour, np.random.default_rng([seed, k]), extent)
         try:
-            samples[flavour] = _Sample(written, arrays, program, mode)
+            samples.append((flavour, _Sample(written, arrays, program, mode)))
         except (ValueError, IndexError, TypeError):  # an extent is too small, or a matrix singular
             continue
     result = algsimp.simplify(*example, mode=mode)
@@ -140,7 +149,7 @@ def _trials(
     source = _defined(result.source(), {})
     unconditional = mode == "exact" and not any(spec.range for spec in example.inputs.values())
     assumes_elements = any("empty" in condition for condition in result.conditions)
-    for flavour, data in samples.items():
+    for flavour, data in samples:
         yield "reading", lambda data=data: data.compare(data.as_read, data.bit_for_bit)
         empty = any(not x.size for x in data.arrays.values())
         if (flavour in WITHIN_CONDITIONS or unconditional) and not (empty and assumes_elements):
@@ -148,6 +157,9 @@ def _trials(
             yield "source", lambda data=data: data.run(source, data.as_conditioned)
         if calls:
             yield "call", lambda data=data: data.run(result, data.as_called)
+    jitted = algsimp.jit(written, mode=mode)
+    for _, data in samples * 2 * calls:  # a first call may not be compiled
+        yield "jit", lambda data=data: data.run(jitted, data.as_called)
 
 
 class _Sample:

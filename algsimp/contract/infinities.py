@@ -1,7 +1,7 @@
 """Makes a stable form act like the written one where an operand is infinite.
 
-`exp(x)/(exp(x) + exp(y))` is NaN at `x = inf`, and its stable form is 1. No finite value was lost to an overflow
-there, so a call must give the NaN.
+`exp(x)/(exp(x) + exp(y))` is NaN at `x = inf`, and its stable form is 1. Nothing overflowed there, so a call
+must give the NaN.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Departure(NamedTuple):
 def as_written_at_infinity(
     written: Node, stable: Node, sides: tuple[Node, Node], bound: Mapping[Node, Node], facts: FactTable
 ) -> Node:
-    """`stable`, which a rule with these `sides` made of `written`, but with NumPy's value at infinite operands."""
+    """`stable`, which a rule with these `sides` made of `written`, with NumPy's value at infinities."""
     pattern = walk(sides)
     if any(part.operator.kind not in ("leaf", "elementwise") for part in pattern):
         return stable  # a shift by the largest element is clipped, so it leaves an infinity in place
