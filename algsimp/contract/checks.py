@@ -20,7 +20,7 @@ from algsimp.analysis.missing import Reach, Routes, union
 from algsimp.contract.guard import Guard
 from algsimp.contract.sources import by_data, find_sources, is_library_call, sliced_away, viewed, witnesses
 from algsimp.ir.build import apply, cast
-from algsimp.ir.node import FLOAT64, Array, Node, constant, make, walk
+from algsimp.ir.node import FLOAT64, Array, Node, constant, make, real_dtype, walk
 from algsimp.ir.ops.record import REALS, Bounds
 from algsimp.ir.program import Program
 
@@ -133,20 +133,21 @@ def _product_checks(computed: Sequence[Node]) -> dict[Node, ProductCheck]:
     operands = {arg for node in computed for arg in node.args}
     checks = {}
     for node in computed:
-        if node.operator.kind == "contraction" and node.dtype.char in "fd":
-            tiny, top = limits(node.dtype).tiny, limits(node.dtype).max
+        if node.operator.kind == "contraction" and node.dtype.char in "fdFD":
+            tiny, top = limits(real_dtype(node.dtype)).tiny, limits(real_dtype(node.dtype)).max
             least, share = tiny if node in operands else 0.0, 1 / len(node.args)
             checks[node] = ProductCheck((least, top), (least**share, (top / _MOST_TERMS) ** share))
     return checks
 
 
 def magnitude_checks(node: Node, bounds: Bounds, allows_zero: bool) -> list[Check]:
-    """One side of a `ProductCheck`."""
-    size = apply("absolute", node)
-    nonzero = apply("where", apply("equal", node, 0), 1, size) if allows_zero else size
+    """One side of a `ProductCheck`. A complex number is as large as its larger part."""
+    parts = [make(part, (node,)) for part in ("real", "imag")] if node.dtype.kind == "c" else [node]
+    size = functools.reduce(functools.partial(apply, "maximum"), [apply("absolute", x) for x in parts])
+    nonzero = apply("where", apply("equal", size, 0), 1, size) if allows_zero else size
     checks = [*_finite(node), *(_within(nonzero, bounds[0], math.inf) if bounds[0] else ())]
     return _placed(
-        checks + (_within(size, -math.inf, bounds[1]) if bounds[1] < limits(node.dtype).max else [])
+        checks + (_within(size, -math.inf, bounds[1]) if bounds[1] < limits(size.dtype).max else [])
     )
 
 

@@ -111,3 +111,7 @@ def test_calls_leak_nothing():
 
     counts()
     assert np.abs(np.subtract(counts(), counts())).max() < 100
+
+
+def test_a_constant_output_keeps_the_sign_of_its_zero():
+    assert np.signbit(entry("(t*x*y, -0.0)", Block((2,)))(1.0, [1.0, 2.0])[1])

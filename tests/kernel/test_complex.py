@@ -54,7 +54,8 @@ def test_error_bounds(text, dtype):
 
 
 @pytest.mark.parametrize(
-    "text", [*BOUNDS, "z**w", "z*1j + 2", "1/(z.real*1j).real", "where(w.real > 0, z, 1j)"]
+    "text",
+    [*BOUNDS, "z**w", "z*1j + 2", "exp(z.real*1j*1j)", "1/(z.real*1j).real", "where(w.real > 0, z, 1j)"],
 )
 def test_special_values_come_out_as_in_numpy(text):
     values = [0.0, -0.0, 1, -2, 1e-200, 1e200, 800, np.inf, -np.inf, np.nan]

@@ -163,9 +163,10 @@ def test_rounding_never_crosses_an_edge_that_numpy_stays_within(text, has_guard,
     assert np.isfinite(have[np.isfinite(want)]).all()
 
 
-def test_underflow_in_a_new_matrix_product():
-    specs = {"x": Spec((8, 8)), "w": Spec((8, 8)), "s": Spec(())}
-    tiny = np.full((8, 8), 1e-200)
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_underflow_in_a_new_matrix_product(dtype):
+    specs = {"x": Spec((8, 8), dtype), "w": Spec((8, 8), dtype), "s": Spec(())}
+    tiny = np.full((8, 8), 1e-200, dtype)
     (result,) = guarded("(x @ w) * s", "(x * s) @ w", specs)(tiny, tiny, 1e200)
     np.testing.assert_allclose(result, 8e-200)
 
@@ -244,17 +245,18 @@ def test_the_fallback_reuses_a_shared_matrix_product(monkeypatch):
     assert (result.min(), len(calls)) == (1000, 1)
 
 
+@pytest.mark.parametrize("unit", [1.0, 1j])
 @pytest.mark.parametrize("shape", [(40, 3), (3, 40)])
 @pytest.mark.parametrize(
     ("value", "falls_back"),
     [(1, False), (0, False), (np.nan, True), (np.inf, True), (1e200, True), (1e-200, True)],
 )
-def test_a_new_matrix_product_is_checked(shape, value, falls_back):
-    specs = {"a": Spec(shape), "b": Spec(shape[::-1]), "s": Spec(())}
-    a, b = np.ones(shape), np.ones(shape[::-1])
-    a[0], b[:, 0] = value, value
+def test_a_new_matrix_product_is_checked(shape, unit, value, falls_back):
+    specs = {"a": Spec(shape, type(unit)), "b": Spec(shape[::-1], type(unit)), "s": Spec(())}
+    a, b = np.full(shape, unit), np.full(shape[::-1], unit)
+    a[0], b[:, 0] = value * unit, value * unit
     (result,) = guarded("(a @ b) * s", "(a * s) @ b + 1000", specs)(a, b, 1.0)
-    assert (result[-1, -1] > 500) == falls_back
+    assert (result[-1, -1].real > 500) == falls_back
 
 
 def test_an_input_is_not_scanned_beyond_the_slice_that_matters():

@@ -53,9 +53,7 @@ def _under_errstate(steps: Function, prepared: Prepared) -> Function:
     arithmetic = [node for node in prepared.in_numpy if node.operator.kind != "layout"]
     if not arithmetic:
         return steps
-    is_watched = prepared.checks.flags == FLAGS and any(
-        not is_library_call(x) or x.is_complex for x in arithmetic
-    )
+    is_watched = prepared.checks.flags == FLAGS and not all(map(is_library_call, arithmetic))
     errors: dict[str, Any] = dict.fromkeys(FLAGS if is_watched else (), "raise")
     return np.errstate(all="ignore", **errors)(steps)
 

@@ -52,7 +52,8 @@ def compile_scalars(
     stored = dict.fromkeys(
         [*whole.inputs, *whole.outputs, *[x for kernel in kernels for x in kernel.outputs]]
     )
-    kept, slots = Keeper([otherwise]), (ctypes.c_double * len(stored))(*[x.number or 0 for x in stored])
+    numbers = [0 if x.number is None else x.number for x in stored]
+    kept, slots = Keeper([otherwise]), (ctypes.c_double * len(stored))(*numbers)
     first = kept.address(slots)
     addresses = {node: first + 8 * k for k, node in enumerate(stored)}
     kept += (plans := [Plan(x, [node.dtype.type(0) for node in x.inputs], target) for x in kernels])

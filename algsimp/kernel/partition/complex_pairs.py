@@ -76,13 +76,6 @@ def _multiply(z: Pair, w: Pair) -> Pair:
     return Pair(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
 
 
-def _exp(z: Pair) -> Pair:
-    if not z.imag.node:
-        return Pair(_apply("exp", z.real), _ZERO)
-    cos, sin = _apply("cos", z.imag), _apply("sin", z.imag)
-    return Pair(cos * (size := _apply("exp", z.real)), sin * size) if z.real.node else Pair(cos, sin)
-
-
 def _cosh(z: Pair) -> Pair:
     return Pair(
         _apply("cosh", z.real) * _apply("cos", z.imag), _apply("sinh", z.real) * _apply("sin", z.imag)
@@ -109,8 +102,8 @@ class Splitter:
     def __init__(self, nodes: Sequence[Node], is_movable: Callable[[Node], bool]) -> None:
         """`is_movable` says which layout operators and reductions a kernel runs."""
         self._is_movable = is_movable
-        self.results: list[Node] = []
-        """Real values that it gave for `abs`, `angle` and the like."""
+        self.must_be_finite: list[Node] = []
+        """Parts whose infinity or NaN might not show in a complex result."""
         self.squared_magnitudes: list[Node] = []
         self._pairs: dict[Node, Pair] = {}
         self._formulas: dict[str, Callable[..., Pair]] = {
@@ -120,7 +113,7 @@ class Splitter:
             "conjugate": lambda z: Pair(z.real, -z.imag),
             "divide": self._divide,
             "reciprocal": self._reciprocal,
-            "exp": _exp,
+            "exp": self._exp,
             "cosh": _cosh,
             "sinh": _sinh,
             "tanh": self._tanh,
@@ -169,7 +162,7 @@ class Splitter:
             part = _apply("hypot", *z) if node.op == "absolute" else _apply("arctan2", z.imag, z.real)
             result = self._node(part, node.args[0])
         if node.args[0] in self._pairs:
-            self.results += node.args[0].args
+            self.must_be_finite += node.args[0].args
         return self._shaped(result, node)
 
     def _shaped(self, result: Node, node: Node) -> Node:
@@ -227,6 +220,16 @@ class Splitter:
             return Pair(z.real / w.real, z.imag / w.real)
         return _multiply(z, self._reciprocal(w))
 
+    def _exp(self, z: Pair) -> Pair:
+        if z.imag.node and not z.real.node:
+            return Pair(_apply("cos", z.imag), _apply("sin", z.imag))
+        # Where this is -inf, NumPy may have NaN from a zero that was left out here, and `exp` would hide it.
+        self.must_be_finite.append(z.real.node or constant(0.0))
+        size = _apply("exp", z.real)
+        if not z.imag.node:
+            return Pair(size, _ZERO)
+        return Pair(_apply("cos", z.imag) * size, _apply("sin", z.imag) * size)
+
     def _tanh(self, z: Pair) -> Pair:
         sinh, cos = _apply("sinh", z.real), _apply("cos", z.imag)
         below = self._squared_magnitude(Pair(sinh, cos))
@@ -252,7 +255,7 @@ class Splitter:
 
     def _power(self, z: Pair, w: Pair, exponent: int | None) -> Pair | None:
         if exponent is None:
-            return _exp(_multiply(w, self._log(z)))
+            return self._exp(_multiply(w, self._log(z)))
         result = z
         for digit in bin(abs(exponent))[3:]:
             result = _multiply(result, result)

@@ -47,7 +47,7 @@ def expand(program: Program, guard: Guard | None, pinned: Container[Node]) -> Ex
     return Expanded(
         program.with_outputs(roots[:count]),
         guard and dataclasses.replace(guard, conditions=roots[count:]),
-        split_complex_checks([*joined, *splitter.results], splitter.squared_magnitudes),
+        split_complex_checks([*joined, *splitter.must_be_finite], splitter.squared_magnitudes),
     )
 
 
