@@ -30,6 +30,9 @@ _NON_FINITE_POINTS = 24
 _LITERALS = slice(_SHARED_POINTS, _SHARED_POINTS + _LITERAL_POINTS)
 _WHOLES = slice(_LITERALS.stop, _LITERALS.stop + _WHOLE_POINTS)
 _PLACES = np.arange(POINTS)
+_MAY_BE_NEGATIVE, _SCALES, _IGNORES_ENDS = _PLACES % 2 == 0, _PLACES % 5, _PLACES % 7 < 5
+_JUST_MISSES = (_PLACES % 4 >= 2) & (_LITERALS.stop > _PLACES)
+_GAP_EXPONENTS = np.resize([0.3, 0.5, 0.7], POINTS)
 _SEEDS = 251
 """Inputs share this many sets of points, which are cached. It is prime, so that digests spread over them."""
 _NARROW_MAGNITUDE = 100.0
@@ -46,30 +49,44 @@ def _random(seed: int) -> Array:
 @functools.cache
 def _almost_one(seed: int, dtype: DType) -> Array:
     """Half of the points that meet another input or a literal just miss it."""
-    gap = np.finfo(dtype).eps ** np.resize([0.3, 0.5, 0.7], POINTS) if dtype.kind == "f" else 0
-    return np.asarray(1 + (_random(seed)[2] - 0.5) * gap * ((_PLACES % 4 >= 2) & (_LITERALS.stop > _PLACES)))
+    gap = np.finfo(dtype).eps ** _GAP_EXPONENTS if dtype.kind == "f" else 0
+    return np.asarray(1 + (_random(seed)[2] - 0.5) * gap * _JUST_MISSES)
+
+
+@functools.lru_cache(maxsize=1024)
+def _draws(seed: int) -> Array:
+    return np.where(_SHARED_POINTS > _PLACES, _random(0), _random(seed))
+
+
+def _usual(dtype: DType) -> float:
+    return USUAL_MAGNITUDE.get(dtype.itemsize * (dtype.kind == "f"), _NARROW_MAGNITUDE)
+
+
+@functools.lru_cache(maxsize=1024)
+def _unbounded_points(seed: int, dtype: DType) -> Array:
+    (pick, spread, sign), usual = _draws(seed), _usual(dtype)
+    sign = np.where((sign < 0.5) & _MAY_BE_NEGATIVE, -1.0, 1.0)
+    corners = np.array([0, 1, usual, 1 / usual, usual, 1 / usual, 0.5, 2])[(pick * 8).astype(int)]
+    reach = np.array([usual, 2, 2, 100, usual])[_SCALES]
+    values = sign * np.where(_SCALES == 4, corners, reach ** (2 * spread - 1))
+    values[_WHOLES] = (sign * np.maximum(np.floor(pick * 5) - 1, 0))[_WHOLES]
+    values[:2], values[4:6] = (0, 1), (usual, 1 / usual)
+    return np.asarray(values * _almost_one(seed, dtype))
 
 
 @functools.lru_cache(maxsize=1024)
 def _points(seed: int, dtype: DType, low: float, high: float, non_finite: bool) -> Array:
     """All but the literals' points."""
-    pick, spread, sign = np.where(_SHARED_POINTS > _PLACES, _random(0), _random(seed))
-    usual = USUAL_MAGNITUDE.get(dtype.itemsize * (dtype.kind == "f"), _NARROW_MAGNITUDE)
-    sign = np.where((sign < 0.5) & (_PLACES % 2 == 0), -1.0, 1.0)
-    corners = np.array([0, 1, usual, 1 / usual, usual, 1 / usual, 0.5, 2])[(pick * 8).astype(int)]
-    reach = np.array([usual, 2, 2, 100, usual])[_PLACES % 5]
-    values = sign * np.where(_PLACES % 5 == 4, corners, reach ** (2 * spread - 1))
-    values[_WHOLES] = (sign * np.maximum(np.floor(pick * 5) - 1, 0))[_WHOLES]
-    values[:2], values[4:6] = (0, 1), (usual, 1 / usual)
-    values *= _almost_one(seed, dtype)
+    (pick, spread, sign), usual, values = _draws(seed), _usual(dtype), _unbounded_points(seed, dtype)
     if low > -np.inf or high < np.inf:
         low, high = max(low, -usual * max(1, -high)), min(high, usual * max(1, low))
         inside = np.where(pick < 0.15, low, np.where(pick > 0.85, high, low + spread * (high - low)))
-        inside = np.clip(inside * _almost_one(seed, dtype), low, high)
-        values = np.where((low <= values) & (values <= high) & (_PLACES % 7 < 5), values, inside)
+        inside = np.minimum(np.maximum(inside * _almost_one(seed, dtype), low), high)
+        values = np.where((low <= values) & (values <= high) & _IGNORES_ENDS, values, inside)
     elif non_finite and dtype.kind == "f":
-        special = np.where(pick < 0.5, np.where(spread < 0.2, np.nan, sign * np.inf), values)
-        values[-_NON_FINITE_POINTS:] = special[-_NON_FINITE_POINTS:]
+        infinity = np.where((sign < 0.5) & _MAY_BE_NEGATIVE, -np.inf, np.inf)
+        is_special = (pick < 0.5) & (_PLACES >= POINTS - _NON_FINITE_POINTS)
+        values = np.where(is_special, np.where(spread < 0.2, np.nan, infinity), values)
     return np.asarray(values)
 
 
