@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -20,6 +20,7 @@ from algsimp.lazy.formula.script import Script
 from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.handler import Transparent
+from algsimp.read.trace.operations import Operation
 from algsimp.read.trace.tape import Tape
 from algsimp.read.trace.terms import Term, input_term
 
@@ -104,6 +105,8 @@ class Outside:
         is_constant = _is_constant(value)
         if is_constant and not varies and self._numbers.setdefault(expression, value) is not value:
             self._numbers[expression], varies = self, True
+        if kind is types.MethodType and script.holds(expression, value):  # a bound method never changes
+            return kind(*[self.admit(script.constant(x), x) for x in (value.__func__, value.__self__)])
         if kind is np.ndarray or (kind in _NUMBERS and varies):
             return self.input(script.bind(expression), value)
         if kind is str:
@@ -121,7 +124,8 @@ class Outside:
                 script.require(f"{expression} is {register}")
             stand_in = value
         else:
-            script.require(script.has_type(register := script.bind(expression), kind))
+            if not script.holds(register := script.bind(expression), value):
+                script.require(script.has_type(register, kind))
             stand_in = self._stand_in(register, value, varies)
         self._objects[id(stand_in)] = stand_in, register
         return stand_in
@@ -178,6 +182,10 @@ class Outside:
         array = self.know(input_term(node, value, 1 << len(self.inputs)), register, value)
         self.inputs[node] = self.known[id(array)]
         return array
+
+    def derived(self, operation: Operation, args: Sequence[Any]) -> LazyArray:
+        """The result of an operator on Python numbers, which the script has shown cannot raise."""
+        return self._tape.new(self._tape.lower(operation, args, {}))
 
     def know(self, term: Term, register: str, value: Any) -> LazyArray:
         """A lazy array that cannot be updated, for a value that the script can compute."""

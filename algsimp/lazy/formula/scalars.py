@@ -18,6 +18,7 @@ from algsimp.read.trace.terms import integer_class
 
 _INTEGER_BITS = (7, 8, 15, 16, 31, 32, 63)
 """Where one of NumPy's integer dtypes ends."""
+_SAFE_TO_SQUARE = 1e150
 
 
 class Scalars:
@@ -112,14 +113,27 @@ class Scalars:
         is_float = isinstance(value, float | np.floating) or (
             type(value) is np.ndarray and value.dtype.kind == "f"
         )
-        if operation.is_free or not is_float or (type(value) is float and not cannot_fail(operation, args)):
+        if operation.is_free or not is_float:
             return None
+        if type(value) is float and not cannot_fail(operation, args):
+            return self._outside.derived(operation, args) if self._rules_out_error(operation, args) else None
         try:
             array = record(operation, args, keywords)
         except AlgsimpError:
             return None
         is_new = type(array) is LazyArray and id(array) not in self._outside.known
         return array if is_new and array.term.kind is type(value) else None
+
+    def _rules_out_error(self, operation: Operation, args: Args) -> bool:
+        """Has the script check that a square cannot overflow, which is quicker than Python's `**`."""
+        if operation.name != "power" or type(args[1]) is not int or args[1] != 2:
+            return False
+        known = self._outside.known[id(args[0])]
+        if is_safe := known.array.term.node.op == "input" and abs(known.value) < _SAFE_TO_SQUARE:
+            self._script.require(
+                f"-{_SAFE_TO_SQUARE} < {known.register} < {_SAFE_TO_SQUARE}", [known.register]
+            )
+        return is_safe
 
     def _stand_in(self, register: str, value: Any, array: LazyArray | None, is_typed: bool) -> Any:
         """With `is_typed`, the type of the value follows from those of the operands."""

@@ -85,6 +85,10 @@ class Script:
             self._namespace[self._constants.setdefault(id(value), self.register())] = value
         return self._constants[id(value)]
 
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether `name` is the constant for this value."""
+        return self._constants.get(id(value)) == name
+
     def member(self, module: types.ModuleType, name: str) -> str:
         """An expression for a module's member. NumPy's are the script's built-ins, the quickest to read."""
         is_free = (

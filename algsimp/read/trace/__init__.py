@@ -1,4 +1,4 @@
-"""Python functions over NumPy into the IR, by calling them on tracers."""
+"""Python functions over NumPy into the IR, by calling them on lazy arrays."""
 
 import functools
 
