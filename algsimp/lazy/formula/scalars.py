@@ -133,7 +133,7 @@ class Scalars:
             self._script.require(
                 f"-{_SAFE_TO_SQUARE} < {known.register} < {_SAFE_TO_SQUARE}", [known.register]
             )
-        return is_safe
+        return bool(is_safe)
 
     def _stand_in(self, register: str, value: Any, array: LazyArray | None, is_typed: bool) -> Any:
         """With `is_typed`, the type of the value follows from those of the operands."""
