@@ -65,13 +65,8 @@ def size_cost(node: Node) -> float:
     numbers += [2] * (node.op == "square")
     digits = sum(len(repr(number).removesuffix(".0")) for number in numbers)
     digits += 2 * (node.op == "multiply" and node.args[0] is node.args[1])  # so that x**2 wins over x*x
-    return (
-        len(node.args)
-        + (node.op == "square")
-        + _SIZE_PER_DIGIT * digits
-        + _SIZE_PER_COMPOUND * compounds
-        + subscripts
-    )
+    operands = len(node.args) + (node.op == "square")
+    return operands + _SIZE_PER_DIGIT * digits + _SIZE_PER_COMPOUND * compounds + subscripts
 
 
 MODELS: dict[str, CostModel] = {"numpy": numpy_cost, "kernel": kernel_cost, "size": size_cost}

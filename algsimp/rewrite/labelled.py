@@ -169,6 +169,12 @@ def aligned(x: Labelled, labels: Sequence[int | None]) -> Node:
     return indexed(node, [*index, *places])
 
 
+def right_aligned(node: Node, labels: Sequence[int | None]) -> Labelled:
+    """The result of elementwise work on operands that were made `broadcastable` against these axes."""
+    padded = (*[None] * len(node.shape), *labels)
+    return Labelled(node, padded[len(labels) :])
+
+
 def broadcastable(x: Labelled, labels: Sequence[int | None]) -> Node:
     """Lined up with the last of these axes, so that it broadcasts against all of them."""
     first = next(

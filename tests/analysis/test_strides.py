@@ -17,6 +17,7 @@ SHAPES = {"A": (4, 6), "T": (3, 4, 6), "x": (4,)}
         "A.T*2", "A.T*x", "A.T*A.reshape(6, 4)", "T[:, ::2, 1]", "T[::-1, None]", "diag(A[:, :4])",
         "T.T.reshape(24, 3)", "transpose(T, (1, 2, 0)).reshape(24, 3)", "T.T.reshape(2, 3, 4, 3)",
         "sum(T.T, axis=1)", "broadcast_to(x, (5, 4))", "A.T[:, :, None]*A.T[:, None]", "A.T @ A",
+        "hstack([A.T, A.T])", "hstack([A.T, A.reshape(6, 4)])",
     ],
 )  # fmt: skip
 def test_strides_are_numpys(text):

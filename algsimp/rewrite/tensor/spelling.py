@@ -19,6 +19,7 @@ from algsimp.rewrite.labelled import (
     broadcastable,
     indexed,
     reshaped,
+    right_aligned,
     transposed,
 )
 from algsimp.rewrite.tensor.timing import Clock
@@ -65,7 +66,7 @@ class Speller:
         labels = tuple(next((x.axes for x in (a, b) if set(x.axes) >= set(kept)), kept))
         left, right = broadcastable(a, labels), broadcastable(b, labels)
         node = make("square", (left,)) if op == "multiply" and left is right else make(op, (left, right))
-        return Labelled(node, labels[len(labels) - len(node.shape) :])
+        return right_aligned(node, labels)
 
     def product(self, a: Labelled, b: Labelled, kept: Sequence[int], limit: Limit) -> Labelled:
         """Summed over the labels that are not kept, which both operands have."""

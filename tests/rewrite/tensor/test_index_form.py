@@ -133,6 +133,7 @@ def test_written_differences_keep_their_cancellation(text):
         ("sum(x*w, axis=1)", {"x": (3, 200_003), "w": (200_003,)}),
         ("sum(x @ w.T)", {"x": (200_000, 2), "w": (3, 2)}),
         ("diag(x.T @ w)", {"x": (60_001, 8), "w": (60_001, 8)}),
+        ("sum(hstack([x.T, w]), axis=1)", {"x": (50_000, 3), "w": (3, 10)}),
         ("sum(x[::-1]*w, axis=-1)", {"x": (9000,), "w": (2, 9000)}),
     ],
 )

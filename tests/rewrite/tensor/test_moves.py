@@ -88,7 +88,7 @@ def test_products_with_an_inverse_become_solves(text):
 @pytest.mark.parametrize("text", ["inv(A) @ x", "inv(diag(x)) @ A"])
 def test_a_singular_matrix_still_raises(text):
     arrays = {name: 0 * x for name, x in draw(specs(used(text))).items()}
-    with pytest.raises(algsimp.AlgsimpError, match="Singular"):
+    with pytest.raises(np.linalg.LinAlgError):
         algsimp.simplify(text, used(text))(**arrays)
 
 

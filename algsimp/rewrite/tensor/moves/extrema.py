@@ -9,7 +9,7 @@ from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import build
 from algsimp.ir.node import Node, walk
-from algsimp.rewrite.labelled import Labelled, aligned, broadcast, broadcastable
+from algsimp.rewrite.labelled import Labelled, aligned, broadcast, broadcastable, right_aligned
 
 _OPPOSITE = {"max": "min", "min": "max"}
 _DEEPEST = 32
@@ -66,9 +66,7 @@ def extremum_first(facts: FactTable, node: Node, whole: Container[Node]) -> Node
         new = function.with_args(
             tuple(broadcastable(value if k == at else own, kept) for k, own in enumerate(operands))
         )
-        value = Labelled(
-            new, (None,) * (len(new.shape) - len(kept)) + tuple(kept[max(len(kept) - len(new.shape), 0) :])
-        )
+        value = right_aligned(new, kept)
     return broadcast(aligned(value, axes.result), node.shape)
 
 

@@ -8,8 +8,9 @@ from collections.abc import Container, Iterator, Sequence
 
 from algsimp.analysis.facts import reduced_count
 from algsimp.analysis.indices import FULL, signature
+from algsimp.contract.summation import SAFE_RUN, longest_run
 from algsimp.ir import build, shapes
-from algsimp.ir.node import Node, make, substitute
+from algsimp.ir.node import Node, make, substitute, walk
 from algsimp.rewrite.labelled import (
     Labelled,
     Selector,
@@ -32,10 +33,8 @@ def without_joins(clock: Clock, node: Node, whole: Container[Node]) -> Node:
     if node.operator.kind == "elementwise":
         return _of_each_piece(node, whole)
     is_total = node.operator.kind == "contraction" or node.operator.combiner == "add"
-    if (
-        not (is_total or (node.operator.kind == "reduction" and node.operator.exact))
-        or node.dtype.char == "e"
-    ):
+    is_extremum = node.operator.kind == "reduction" and node.operator.exact
+    if not (is_extremum or (is_total and node.dtype.char != "e")):  # a part of a float16 sum may overflow
         return node
     if (axes := signature(node)) is None or not (cone := _cone(node.args, whole)):
         return node
@@ -45,6 +44,11 @@ def without_joins(clock: Clock, node: Node, whole: Container[Node]) -> Node:
                 label = labels[join.attr("axis") - len(join.shape)]
                 new = _by_pieces(node, join, label, cone)
                 given = {x for inner in (node, *cone) for x in inner.args}.difference(cone)
+                limit = max(SAFE_RUN, longest_run(clock.concrete[node]))
+                if any(
+                    longest_run(clock.concrete[x]) > limit for x in walk([new], stop=given) if x not in given
+                ):
+                    return node
                 return new if clock.total([new], given) < clock.total([node], given) else node
     return node
 
@@ -103,13 +107,9 @@ def _by_pieces(node: Node, join: Node, label: int | None, cone: Sequence[Node]) 
         or any(own.count(label) > 1 for own in axes.sources)
     ):
         raise UnsupportedError
+    given = {arg for inner in (node, *cone) for arg in inner.args}.difference(cone)
     operands = [
-        _pieces(
-            x,
-            own.index(label) - len(own),
-            lengths,
-            _cone([x], {arg for inner in (node, *cone) for arg in inner.args}.difference(cone)),
-        )
+        _pieces(x, own.index(label) - len(own), lengths, _cone([x], given))
         if label in own
         else [x] * len(lengths)
         for x, own in zip(node.args, axes.sources, strict=True)

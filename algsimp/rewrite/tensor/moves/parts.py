@@ -1,0 +1,185 @@
+"""Parts of an array, and how a part of a view, a join or a solve comes from parts of its operands."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from algsimp.analysis.indices import FULL, Labels
+from algsimp.ir import build, shapes
+from algsimp.ir.node import Node, make
+from algsimp.rewrite.labelled import (
+    Labelled,
+    Selector,
+    UnsupportedError,
+    aligned,
+    as_range,
+    as_slice,
+    composed,
+    indexed,
+    reshaped,
+)
+
+Part = tuple[tuple[Selector, int | None], ...]
+"""For each axis, what is taken of it and the label that this gets. A shared label is a diagonal."""
+DROPPED = (0, None)
+
+
+class Recipe(NamedTuple):
+    """How a part of a node is computed from parts of its operands."""
+
+    reads: list[tuple[Node, Part]]
+    build: Callable[[list[Labelled]], Labelled]
+
+
+def whole(node: Node) -> Part:
+    """All of it, with the axes of extent 1 dropped."""
+    return tuple(DROPPED if dim == 1 else (FULL, k) for k, dim in enumerate(node.shape))
+
+
+def canonical(part: Part) -> tuple[Part, dict[int | None, int | None]]:
+    """With each label the first axis that has it; and the way back to the old labels."""
+    first: dict[int | None, int | None] = {None: None}
+    renamed = tuple((selector, first.setdefault(label, k)) for k, (selector, label) in enumerate(part))
+    return renamed, {new: old for old, new in first.items()}
+
+
+def labels_of(part: Part) -> Labels:
+    return tuple(dict.fromkeys(label for _, label in part if label is not None))
+
+
+def taken(x: Node, part: Part) -> Labelled:
+    """The part, as a view of the whole."""
+    kept = [
+        (FULL, None) if own == DROPPED and dim == 1 else own for own, dim in zip(part, x.shape, strict=True)
+    ]
+    labels = tuple(label for selector, label in kept if not isinstance(selector, int))
+    return Labelled(indexed(x, [selector for selector, _ in kept]), labels)
+
+
+def through_index(node: Node, part: Part) -> Recipe:
+    later, extents = iter(part), iter(node.args[0].shape)
+    inner: list[tuple[Selector, int | None]] = []
+    for entry in node.attr("index"):
+        if entry is None:
+            next(later)
+            continue
+        extent = next(extents)
+        selector, label = (entry, None) if isinstance(entry, int) else next(later)
+        if extent == 1:
+            inner.append(DROPPED)
+        else:
+            own = entry if isinstance(entry, int) else composed(entry, selector, extent)
+            places = as_range(own, extent) if isinstance(own, tuple) and isinstance(extent, int) else range(0)
+            inner.append((places[0], None) if len(places) == 1 else (own, label))
+    return Recipe([(node.args[0], tuple(inner))], lambda operands: operands[0])
+
+
+def through_reshape(node: Node, part: Part) -> Recipe:
+    """Axes that it leaves alone may be cut in any way. Of those that it merges or splits, only the slowest
+    may have one place chosen."""
+    [x] = node.args
+    if not shapes.is_concrete(x.shape + node.shape):
+        raise UnsupportedError
+    inner, result = list(whole(x)), taken(node, part)
+    order: list[int | None] = []
+    fresh = len(part)
+    for old, new in _groups(x.shape, node.shape):
+        (selector, label), rest = part[new[0]], [part[k] for k in new[1:]]
+        if len(old) == len(new) == 1:
+            inner[old[0]] = (selector, label)
+            order += [] if label is None else [label]
+            continue
+        if any(own != FULL for own, _ in rest) or not (selector == FULL or isinstance(selector, int)):
+            raise UnsupportedError
+        for k in old:
+            inner[k] = (FULL, fresh + k)
+        if isinstance(selector, int) and len(new) == 1:
+            places = np.unravel_index(selector % int(node.shape[new[0]]), [int(x.shape[k]) for k in old])
+            for k, place in zip(old, places, strict=True):
+                inner[k] = (int(place), None)
+        elif isinstance(selector, int) and len(old) == 1:
+            extent, count = int(x.shape[old[0]]), int(node.shape[new[0]])
+            start = selector % count * (extent // count)
+            inner[old[0]] = (as_slice(range(start, start + extent // count), extent), fresh + old[0])
+        elif selector != FULL:
+            raise UnsupportedError
+        order += [inner[k][1] for k in old if inner[k][1] is not None]
+    if len(set(result.axes)) < sum(label is not None for label in result.labels):
+        raise UnsupportedError  # a diagonal
+    shape = tuple(map(result.extent, result.axes))
+    return Recipe(
+        [(x, tuple(inner))], lambda xs: Labelled(reshaped(aligned(xs[0], order), shape), tuple(result.axes))
+    )
+
+
+def _groups(before: shapes.Shape, after: shapes.Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of axes, those of extent 1 aside, that hold as many elements in both shapes."""
+    pending = [[k for k, dim in enumerate(shape) if dim != 1][::-1] for shape in (before, after)]
+    while pending[0]:
+        runs, sizes = (list[int](), list[int]()), [1, 1]
+        while sizes[0] != sizes[1] or sizes[0] == 1:
+            side = int(sizes[1] < sizes[0])
+            runs[side].append(pending[side].pop())
+            sizes[side] *= int((before, after)[side][runs[side][-1]])
+        yield runs
+
+
+def through_join(node: Node, part: Part) -> Recipe:
+    axis, labels = node.attr("axis"), labels_of(part)
+    (selector, label), extent = part[axis], node.shape[axis]
+    if not isinstance(extent, int) or (label is not None and sum(own == label for _, own in part) > 1):
+        raise UnsupportedError
+    places = range(extent)[selector:][:1] if isinstance(selector, int) else as_range(selector, extent)
+    reads, start, direction = [], 0, 1 if places.step > 0 else -1
+    rising = places[::direction]
+    for piece in node.args:
+        length = int(piece.shape[axis])
+        if inside := rising[bisect.bisect_left(rising, start) : bisect.bisect_left(rising, start + length)]:
+            own = range(inside.start - start, inside.stop - start, inside.step)[::direction]
+            entry = (own[0], None) if len(own) == 1 else (as_slice(own, length), label)
+            reads.append((piece, (*part[:axis], entry, *part[axis + 1 :])))
+        start += length
+    if len(reads) == 1:
+        return Recipe(reads, lambda operands: operands[0])
+
+    def joined(operands: list[Labelled]) -> Labelled:
+        return Labelled(
+            build.concatenate([aligned(x, labels) for x in operands], labels.index(label)), labels
+        )
+
+    return Recipe(reads[::direction], joined)
+
+
+def of_diagonal_matrix(node: Node, part: Part) -> Recipe:
+    (rows, first), (columns, second) = part
+    if rows != columns:
+        raise UnsupportedError
+    if first == second:
+        return Recipe([(node.args[0], part[:1])], lambda operands: operands[0])
+    return Recipe(
+        [(node.args[0], part[:1])],
+        lambda xs: Labelled(make("diag", (aligned(xs[0], [first]),)), (first, second)),
+    )
+
+
+def through_solve(node: Node, part: Part) -> Recipe:
+    """Only columns of the right side can be left out."""
+    matrix, values = node.args
+    if len(values.shape) < 2 or part[:-1] != whole(node)[:-1] or part[-1][1] not in (None, len(part) - 1):
+        raise UnsupportedError
+    reads = [
+        (matrix, whole(matrix)),
+        (values, (*whole(values)[:-1], (part[-1][0], part[-1][1] and len(values.shape) - 1))),
+    ]
+
+    def solved(operands: list[Labelled]) -> Labelled:
+        system, right = (
+            aligned(x, [label for _, label in own]) for x, (_, own) in zip(operands, reads, strict=True)
+        )
+        return Labelled(make("solve", (system, right)), tuple(label for _, label in part))
+
+    return Recipe(reads, solved)
