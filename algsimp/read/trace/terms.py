@@ -109,7 +109,9 @@ def lower(operation: Operation, args: Sequence[Any], keywords: Mapping[str, Any]
         kind = value.dtype.type if is_scalar else np.ndarray
         return Term(value, kind, inputs, _layout(value, terms))
 
-    return tuple(map(as_term, result)) if type(result) is tuple else as_term(result)
+    if type(result) is tuple or trees.is_named_tuple(type(result)):
+        return trees.rebuild(result, *map(as_term, result))
+    return as_term(result)
 
 
 def _literal(leaf: Any) -> Any:
