@@ -11,6 +11,7 @@ from typing import Any
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node
+from algsimp.read.numpy import opaque
 from algsimp.read.numpy.operands import array, rank
 
 Label = str | int
@@ -42,6 +43,11 @@ def einsum(*operands: object, optimize: bool | str = False) -> Node:
     if len(nodes) == 1 and len(result) == len(counts):
         return _view(nodes[0], sources[0], result)
     dtype = build.common_dtype(nodes)
+    if not optimize and len(counts) - len(result) > 1 and any(x.shape and x.dtype != dtype for x in nodes):
+        # NumPy casts in buffers that span the summed axes, and so adds in an order that no node has.
+        call = opaque.call("numpy.einsum", (subscripts, *nodes), {})
+        assert isinstance(call, Node)
+        return call
     pairs = list(zip(nodes, sources, strict=True))
     extents = {k: dim for x, own in pairs for k, dim in zip(own, x.shape, strict=True) if dim != 1}
     pairs = [_stretched(build.cast(x, dtype), own, extents) for x, own in pairs]
