@@ -39,7 +39,8 @@ class Code:
     def __init__(self, image: bytes) -> None:
         context = binding.create_context()
         module = binding.parse_assembly("", context)
-        self._engine = binding.create_mcjit_compiler(module, _new_machine(Target.host()))
+        # llvmlite's memory manager keeps code and constants together, as their 32-bit offsets need.
+        self._engine = binding.create_mcjit_compiler(module, _new_machine(Target.host()), use_lmm=True)
         self._engine.add_object_file(binding.ObjectFileRef.from_data(image))
         self._engine.finalize_object()
         weakref.finalize(self, _release, self._engine, context).atexit = False
