@@ -143,7 +143,9 @@ class Jitted(functools.partial[Any], Transparent):
         if (result := call()) is _NO_RESULT:
             trial.note_error_path("its program does not take these arguments")
             return result
-        if formula.may_lose():
+        if formula.is_idle():
+            trial.close("its products are best as written")
+        elif formula.may_lose():
             trial.race(call, functools.partial(self.__wrapped__, *args, **keywords))
         if not trial.verdict:
             self._use_scripts([formula.script, *self._scripts])

@@ -98,3 +98,12 @@ def test_a_formula_around_a_product_must_beat_the_plain_call(is_slower, monkeypa
     for _ in range(3):
         assert_same(jitted(a), (a @ a) * 2 + 1)
     assert jitted.explain(a).startswith("Runs as written" if is_slower else "A formula")
+
+
+@pytest.mark.usefixtures("no_trial")
+def test_products_in_their_best_order_are_left_to_numpy():
+    jitted, wide, thin = jit(lambda x, a, b: (x @ a) @ b), draw((16, 200)), draw((200, 2))
+    assert_same(jitted(wide, thin, thin.T), (wide @ thin) @ thin.T)
+    assert "best as written" in jitted.explain(wide, thin, thin.T)
+    assert_same(jitted(thin, thin.T, thin), (thin @ thin.T) @ thin)
+    assert jitted.explain(thin, thin.T, thin).startswith("A formula")

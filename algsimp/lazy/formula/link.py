@@ -37,6 +37,13 @@ class Formula:
     work: float = 0
     """For a store, what NumPy would do, in additions."""
 
+    def is_idle(self) -> bool:
+        """Whether it is only matrix products, which are best done as they were written."""
+        if self.program is None or self.compiled is None or (answer := self.compiled.answer) is None:
+            return False
+        are_products = all(x.op == "matmul" or x.operator.view for x in self.program.nodes() if x.args)
+        return are_products and answer.cost_after >= answer.cost_before
+
     def may_lose(self) -> bool:
         """Whether NumPy runs some of its steps, so that the plain call may be as good and quicker."""
         if self.program is None or self.compiled is None or self.compiled.is_stabilized:
