@@ -14,6 +14,7 @@ from algsimp import migration
 from algsimp.answer import Answer
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
+from algsimp.ir.node import walk
 from algsimp.ir.printer import name_all_work, name_if_shorter
 from algsimp.ir.program import Program, Spec
 from algsimp.ir.spelling.wording import Wording
@@ -22,6 +23,8 @@ from algsimp.pickling import Reduced, reduced
 from algsimp.read.origin import Origin
 from algsimp.read.text.reader import Reading
 from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.rule import Rule
+from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write.matrices import packed_program, packed_values
 from algsimp.write.readable.constants import with_short_constants
 from algsimp.write.readable.text import answer_text
@@ -174,13 +177,28 @@ class Result:
         from algsimp.write.sympy.results import like_source
 
         origin = self._origin
-        return like_source(self.answer.program, origin.source, origin.constants, origin.is_sympy)
+        return like_source(self._as_mathematics.program, origin.source, origin.constants, origin.is_sympy)
+
+    @functools.cached_property
+    def _as_mathematics(self) -> Answer:
+        """The answer without the stable forms that choose between values, such as a shift by the maximum.
+
+        They only serve rounding, and in SymPy they would hide the formula.
+        """
+        rules, used = RuleSet.of(self.options.rules), set(self.answer.rules_used)
+        if not any(_only_serves_rounding(rule) for rule in rules.rules if rule.name in used):
+            return self.answer
+        rest = tuple(rule for rule in rules.rules if not _only_serves_rounding(rule))
+        options = dataclasses.replace(self.options, rules=dataclasses.replace(rules, rules=rest))
+        return search(self.answer.original, options, with_guard=False)
 
     def _repr_latex_(self) -> str | None:
         """For notebooks, which show the text where this gives None."""
         from algsimp.write.sympy.results import fits_a_page, latex
 
-        return latex(self.to_sympy(), self.conditions) if fits_a_page(self.answer.program.outputs) else None
+        if not fits_a_page(self.answer.program.outputs):
+            return None
+        return latex(self.to_sympy(), self._as_mathematics.conditions)
 
     def to_onnx(self) -> ModelProto:
         """The program as an ONNX model."""
@@ -199,3 +217,9 @@ class Result:
             call_cost=self._call_cost,
             noted=self._noted if isinstance(self._noted, Wording) else None,  # text can be read again
         )
+
+
+def _only_serves_rounding(rule: Rule) -> bool:
+    """Whether it is a stable rule that brings in a choice between values."""
+    new = set(walk([rule.right])).difference(rule.left_parts) if rule.family == STABLE else ()
+    return any(node.operator.selects for node in new)

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import sympy
 
 import algsimp
 from algsimp import AlgsimpError, Spec
@@ -154,3 +155,10 @@ def test_the_shortest_answer_is_no_longer_than_the_program(text):
 def test_the_shortest_answer_is_still_stable():
     assert str(algsimp.simplify("log(1 + exp(x))", cost="size")) == "logaddexp(x, 0)"
     assert str(algsimp.simplify("inv(A) @ b", {"A": (2, 2), "b": (2,)}, cost="size")) == "solve(A, b)"
+
+
+@pytest.mark.parametrize("text", ["log(p*exp(x) + q*exp(y))", "exp(x)/(exp(x) + exp(y))"])
+def test_sympy_gets_the_formula_and_not_its_shifts(text):
+    result = algsimp.simplify(text)
+    assert "where" in result.source()
+    assert result.to_sympy() == sympy.sympify(text)
