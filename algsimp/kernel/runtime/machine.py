@@ -21,6 +21,10 @@ _SWITCHES = {
     "disable-machine-licm": True,  # it lifts constants out of a loop, which then has to spill them
 }
 
+_WRITABLE_PAGE = "@writable = global i8 1\n"
+"""LLVM reserves no room for the addresses of the C functions that a module calls, and llvmlite's memory
+manager aborts without it. This makes it reserve a page, which holds 500 of them."""
+
 lock = threading.RLock()
 """Held while LLVM works, and across a fork, so that a child never inherits half a compilation."""
 
@@ -75,7 +79,7 @@ def assemble(text: str, target: Target, *, tidy: bool = False) -> bytes:
     with lock, binding.create_context() as context:
         machine = _machine(target)
         header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        with binding.parse_assembly(header + text, context) as module:
+        with binding.parse_assembly(header + _WRITABLE_PAGE + text, context) as module:
             module.verify()
             if tidy:
                 passes = binding.create_new_module_pass_manager()
