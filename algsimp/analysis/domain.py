@@ -58,6 +58,12 @@ class Domain:
         """The plain facts, narrowed."""
         return self._known.facts
 
+    @functools.cached_property
+    def has_edges(self) -> bool:
+        """Whether some operator is not defined on all the reals. If none is, only zeros and infinities
+        are ruled out, which this tells without working out any fact."""
+        return any(node.op == "power" or node.operator.domain != REALS for node in self._order)
+
     def is_nonzero(self, node: Node) -> bool:
         return node in self._known.nonzero or self.facts[node].least > 0
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from algsimp.analysis.edges import Edges
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, walk
 from algsimp.rewrite.egraph.census import Census
 from algsimp.rewrite.egraph.graph import Equality, Graph, is_hidden
 from algsimp.rewrite.rulebook.match import Bindings, instantiate, is_smaller, is_well_typed, subject_of
-from algsimp.rewrite.rulebook.predicates import RANGE_PROPERTIES, Predicate
+from algsimp.rewrite.rulebook.predicates import NON_ZERO, RANGE_PROPERTIES, Predicate
 from algsimp.rewrite.rulebook.rule import Condition, Rule
 
 
@@ -146,6 +148,23 @@ class Applier:
             )
         return True
 
+    def _may_turn_a_zero(self, match: Match) -> bool:
+        """Whether a pole could see a zero of the other sign, since `x >= 0` holds for -0.0 too."""
+        context, target = self._context, match.target
+        if not any(test.name in (">=", "<=") and not test.bound for test, _ in match.rule.conditions):
+            return False
+        if context.mode == "fast" or context.facts[target].least > 0:
+            return False
+        domains = (context.domain, context.current_domain)
+        return any(
+            self._at_poles.get(node) and not any(NON_ZERO.is_implied(node, domain) for domain in domains)
+            for node in self._equals(target)
+        )
+
+    @functools.cached_property
+    def _at_poles(self) -> dict[Node, bool]:
+        return Edges(walk(self.given), self._context.facts).critical_zeros
+
     def _may_be_met(self, condition: Condition, match: Match) -> bool:
         """Whether it is proved, or is of a kind that the domain could imply or a guard could check."""
         context, predicate = self._context, condition.predicate
@@ -174,7 +193,7 @@ class Applier:
                 match.is_assumed = True
             match.conditions.append(predicate.as_node(subject))
             del match.unproved[0]
-        return True
+        return not self._may_turn_a_zero(match)
 
     def _may_assume(self, predicate: Predicate, target: Node) -> bool:
         """Whether the program has no use for what `target` is where the condition fails."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from algsimp.ir.node import Node
-from algsimp.rewrite.egraph.encoding import ANYTHING, CONSTANT, OPAQUE, Link
+from algsimp.rewrite.egraph.encoding import ANYTHING, CONSTANT, OPAQUE, SAME, Link
 from algsimp.rewrite.egraph.graph import Graph
 
 _TOO_SMALL_TO_EXPLODE = 80
@@ -34,14 +34,18 @@ class Census:
             symbols[owner].append(symbol)
             if graph.class_of[owner].best.op == "constant":
                 symbols[owner].append(CONSTANT)
-        links: set[Link] = {
-            (symbol, inner)
-            for (_, symbol), terms in self.enodes.items()
-            for term in terms
-            for operand in graph.operands[term]
-            for inner in symbols[graph.class_of[operand].number]
-        }
-        return [index for index, needs in enumerate(graph.encoding.needs) if needs <= links]
+        links: set[Link] = set()
+        for (_, symbol), terms in self.enodes.items():
+            for term in terms:
+                owners = [graph.class_of[operand].number for operand in graph.operands[term]]
+                step = not graph.nodes[term].operator.commutative
+                links.update(
+                    [(symbol, k * step, x) for k, owner in enumerate(owners) for x in symbols[owner]]
+                )
+                if len(owners) == 2 and owners[0] == owners[1]:
+                    links.add((symbol, 0, SAME))
+        kinds = frozenset([node.dtype.kind for node in graph.nodes])
+        return [index for index, needs in graph.encoding.for_kinds(kinds) if needs <= links]
 
     def within(self, rules: list[int], limit: int) -> list[int]:
         """Those that cannot match more than `limit` times."""

@@ -111,6 +111,10 @@ def _regrouped(kept: _Operand, dropped: _Operand, context: Context, combined: No
     root = kept.path[0][0]
     unit = constant(root.op in PRODUCTS, root.dtype)
     new = {kept.path[-1]: combined, dropped.path[-1]: unit}
+    # From the operation where the two paths part, up to the root, every value stays what it was.
+    *above, _ = (
+        node for (node, _), (other, _) in zip(kept.path, dropped.path, strict=False) if node is other
+    )
     places = {
         node: (k, path[k - 1]) for path in (kept.path, dropped.path) for k, (node, _) in enumerate(path)
     }
@@ -120,7 +124,7 @@ def _regrouped(kept: _Operand, dropped: _Operand, context: Context, combined: No
             result = args[0]
         elif args[0] is unit and node.op in ("add", "subtract", "multiply"):
             result = make("negative", args[1:]) if node.op == "subtract" else args[1]
-        elif node.op in PRODUCTS and not _stays_in_range(node, args, context):
+        elif node.op in PRODUCTS and node not in above and not _stays_in_range(node, args, context):
             return None
         else:
             result = node.with_args(args)

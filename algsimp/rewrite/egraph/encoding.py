@@ -21,10 +21,12 @@ OPAQUE = 0
 CONSTANT = 1
 """Every constant has an e-node with this symbol, and a literal that some pattern names has its own too."""
 ANYTHING = -1
+SAME = -2
+"""In a link: the second operand is in the class of the first."""
 ARITHMETIC = frozenset(("add", "subtract", "multiply", "divide", "negative", "square"))
 
-Link = tuple[int, int]
-"""A symbol, and the symbol of one of its operands or `ANYTHING`."""
+Link = tuple[int, int, int]
+"""A symbol, the position of an operand (0 if they commute), and that operand's symbol or `ANYTHING`."""
 
 
 def is_absorbed(node: Node) -> bool:
@@ -54,6 +56,7 @@ class Encoding:
         self.function_matcher = Matcher((rule for rule in rules if rule not in self.polynomial), lazy=True)
         with_functions = (rule for rule in rules if not is_polynomial(rule))
         self.chain_matcher = Matcher(with_functions, only_gaining=True, lazy=True)
+        self._for_kinds: dict[frozenset[str], list[tuple[int, frozenset[Link]]]] = {}
         self._literals: dict[DType, dict[Node | None, int]] = {}
 
     @functools.cached_property
@@ -66,18 +69,28 @@ class Encoding:
         parts = (part for rule in self.rules for part in rule.left_parts if part.op != "input")
         return {part: self._symbols[_name(part)] for part in parts}
 
-    @functools.cached_property
-    def needs(self) -> list[frozenset[Link]]:
-        """For each rule, the links that an e-graph must hold for it to match."""
-        return [self._links(rule) for rule in self.rules]
-
     def _links(self, rule: Rule) -> frozenset[Link]:
+        """Those that an e-graph must hold for the rule to match."""
         symbols = self.part_symbols
-        return frozenset(
-            (symbols[part], CONSTANT if arg in rule.constants else symbols.get(arg, ANYTHING))
-            for part in rule.left_parts
-            for arg in part.args
-        )
+        links = set()
+        for part in rule.left_parts:
+            for k, arg in enumerate(part.args):
+                inner = CONSTANT if arg in rule.constants else symbols.get(arg, ANYTHING)
+                links.add((symbols[part], 0 if part.operator.commutative else k, inner))
+            if len(part.args) == 2 and part.args[0] is part.args[1]:
+                links.add((symbols[part], 0, SAME))
+        return frozenset(links)
+
+    def for_kinds(self, kinds: frozenset[str]) -> list[tuple[int, frozenset[Link]]]:
+        """The index and the needs of each rule that can match among dtypes of these kinds."""
+        if kinds not in self._for_kinds:
+            self._for_kinds[kinds] = [
+                (index, self._links(rule))
+                for index, rule in enumerate(self.rules)
+                if not kinds.isdisjoint(rule.kinds + "b" * (rule.left.dtype.kind == "b"))
+                and ("c" in kinds or not any(part.is_complex for part in rule.left_parts))
+            ]
+        return self._for_kinds[kinds]
 
     def symbol(self, node: Node) -> int:
         if node.op != "constant":

@@ -18,6 +18,8 @@ from algsimp.rewrite.rulebook.fold import BROADCASTS
 
 _LARGE_PROGRAM = 150
 """With more operations it is generated code, where rules on sums and products were not seen to gain."""
+_NEGLIGIBLE = 1e-3
+"""Regrouping that saves this share of the cost, as among the scalars of an array program, is left undone."""
 
 
 def first_matches(
@@ -47,7 +49,9 @@ def first_matches(
             encoding.chain_matcher.expects(operators)
             found += matches_in_chains(nodes, order, readers, encoding.chain_matcher, context)
         found = list(filter(applier.builds, found))
-        promising = _promising(found, readers, applier, is_large=is_large) if is_choosy else found
+        promising = (
+            _promising(found, readers, applier, candidate.cost, is_large=is_large) if is_choosy else found
+        )
         may_gain = any(map(applier.justifies, promising))
         is_worth_it |= may_gain
         if may_gain or not chosen or not is_choosy:
@@ -62,7 +66,7 @@ def _computes_on_a_broadcast(node: Node) -> bool:
 
 
 def _promising(
-    matches: list[Match], readers: Mapping[Node, int], applier: Applier, *, is_large: bool
+    matches: list[Match], readers: Mapping[Node, int], applier: Applier, total: float, *, is_large: bool
 ) -> Iterator[Match]:
     """The matches that could lead to a gain, alone or with others. Only shipped rules are judged."""
     encoding, context, given = applier.graph.encoding, applier.graph.context, applier.given
@@ -80,7 +84,7 @@ def _promising(
             new = [node for node in parts if node.args and node not in given]
             saved = _saving(match, parts, readers, context.price)
             if is_polynomial:
-                is_promising = is_untried and sum(map(context.price, new)) < saved
+                is_promising = is_untried and saved - sum(map(context.price, new)) > _NEGLIGIBLE * total
             else:  # matches that need the same value share its price
                 spent = sum(context.price(node) / len(targets[node]) for node in new if not is_absorbed(node))
                 is_promising = is_untried and spent <= saved

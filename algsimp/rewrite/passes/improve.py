@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from algsimp.rewrite.egraph.rewrite import rewritten
 from algsimp.rewrite.passes.logarithms import merged_logarithms
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.proposals import proposals
+from algsimp.rewrite.rulebook.match import Matcher
+from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
 
 
 def improve(outputs: Sequence[Node], context: Context) -> Candidate:
@@ -19,6 +22,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     fixed = set(context.fixed)
     best = latest = _unchanged(outputs, context)
     context.current_domain, context.applied = context.domain, set()
+    sympy_round = int(context.budget.rounds > 1 and _meets_a_users_rule(outputs, context))
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break
@@ -28,17 +32,30 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
             latest = _unchanged(best.outputs, context)
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
-        candidates = _candidates(latest, context, propose=count == 0 or context.budget.thorough)
+        candidates = _candidates(latest, context, propose=count == sympy_round or context.budget.thorough)
         if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
             candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]
         if candidates[0].outputs != tuple(outputs):
             context.current_domain = context.domain_of(candidates[0].outputs)
         found = rewritten(candidates, context)
         best = best.then(found or candidates[0])
-        if found is None:  # the normal forms have nothing new to work on
+        if found is None and count >= sympy_round:  # the normal forms have nothing new to work on
             break
     context.fixed |= fixed
     return best
+
+
+def _meets_a_users_rule(outputs: Sequence[Node], context: Context) -> bool:
+    """Then that rule has the first round to itself, so that SymPy does not do its work."""
+    if context.rules is shipped() or not (matcher := _users_rules(context.rules)).roots:
+        return False
+    return any(map(matcher.matching, walk(outputs, stop=context.fixed)))
+
+
+@functools.lru_cache(maxsize=16)
+def _users_rules(rules: RuleSet) -> Matcher:
+    own = set(shipped().rules)
+    return Matcher(rule for rule in rules.rules if rule not in own)
 
 
 def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
@@ -37,7 +38,7 @@ def merged_logarithms(outputs: Sequence[Node], context: Context) -> Candidate | 
                 if node.op == "exp":
                     node = merger.as_product(node, old) or node
                 elif node.op in SUMS and old not in inner:
-                    node = merger.cancelled(node, old) or node
+                    node = merger.cancelled(node, old) or merger.divided(node, old) or node
         new[old] = fit(node, old)
     if not merger.has_merged:
         return None
@@ -100,6 +101,39 @@ class _Merger:
                 replacements[log] = make("multiply", (scale, log)) if scale.number else scale
         parts = {term: term for term, _ in self._terms(total)}
         return substitute([total], parts | replacements)[0]
+
+    def divided(self, total: Node, old: Node) -> Node | None:
+        """`log(4*x**2*y) - log(2*x*y)` is `log(x) + log(2)`, where all factors but one cancel."""
+        terms = self._terms(total)
+        logs = [(term, weight) for term, weight in terms if _BASES.get(term.op) == term.op and weight > 0]
+        for (log, weight), (other, opposite) in itertools.product(logs, terms):
+            if other.op != log.op or opposite != -weight or len(dict(terms)) < len(terms):
+                continue
+            top, bottom = self._factors(log.args[0]), self._factors(other.args[0])
+            if (logged := self._logged_quotient(log, top, bottom)) is None:
+                continue
+            needs = [(test, x.args[0]) for x in (log, other) for test in (_POSITIVE, FINITE)]
+            if self._assume(needs, old):
+                replacements = {log: logged, other: constant(0, log.dtype)}
+                return substitute([total], {term: term for term, _ in terms} | replacements)[0]
+        return None
+
+    def _logged_quotient(self, log: Node, top: Weighted, bottom: Weighted) -> Node | None:
+        """None unless it is the logarithm of a positive literal times at most one factor."""
+        exponents: dict[Node, float] = defaultdict(float)
+        for factor, exponent in (*top, *[(factor, -exponent) for factor, exponent in bottom]):
+            exponents[factor] += exponent
+        left = {factor: exponent for factor, exponent in exponents.items() if exponent}
+        literals = [factor for factor in left if _is_ordinary(factor) and factor.number > 0]
+        rest = [factor for factor in left if factor not in literals]
+        is_whole = all(exponent % 1 == 0 for _, exponent in (*top, *bottom))  # else signs could be lost
+        if not (top and bottom and is_whole) or len(rest) > 1 or any(abs(left[x]) != 1 for x in rest):
+            return None
+        settle, logged = self._context.settle, constant(0, log.dtype)
+        for factor in (*literals, *rest):
+            part = make("multiply", (constant(left[factor], log.dtype), settle(make(log.op, (factor,)))))
+            logged = settle(make("add", (logged, settle(part))))
+        return logged
 
     def _terms(self, root: Node) -> Weighted:
         return self._flattened(root, _summands)

@@ -106,7 +106,7 @@ class Predicate(NamedTuple):
 
     def is_implied(self, node: Node, domain: Domain) -> bool:
         """Whether it holds wherever the program's result is finite."""
-        if node.is_complex:
+        if node.is_complex or (self.bound and not domain.has_edges):
             return False
         return domain.is_nonzero(node) if self == NON_ZERO else self.holds(node, domain.facts)
 

@@ -36,6 +36,8 @@ STEPS = {
 }
 STABLE = "stable"
 """The family that is applied whatever it costs."""
+_MERGED = {"merge_any_powers": "merge_powers"}
+"""Rules of 0.1.0, each with the one that does its work now."""
 REORDER = "reorder"
 """The family whose work `collect_terms` does on chains of any length."""
 
@@ -132,6 +134,7 @@ def shipped() -> RuleSet:
 
 def _named(name: str, local: RuleSet) -> RuleSet:
     every = shipped()
+    name = _MERGED.get(name, name)
     groups = {
         "default": every,
         "none": RuleSet(),

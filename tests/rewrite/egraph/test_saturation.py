@@ -134,3 +134,20 @@ def test_a_dearer_right_side_that_shares_nothing_starts_no_egraph():
 
     assert not applied("z*sin(x + y)")
     assert "sin_of_sum" in applied("z*sin(x + y), sin(x), cos(x), sin(y), cos(y)")
+
+
+@pytest.mark.parametrize("divisor", ["maximum(0, x)", "maximum(x, 0)", "abs(x)", "abs(x*y)", "exp(log(x))"])
+@np.errstate(all="ignore")
+def test_a_pole_sees_the_sign_of_zero_that_numpy_gives_it(divisor):
+    result = algsimp.simplify(f"arctan(1/{divisor}) + sqrt(x)*sqrt(y)")
+    arrays = {"x": np.array([-0.0, 0.0, 2.0, 2.0]), "y": np.array([1.0, 1.0, -0.0, 1.0])}
+    np.testing.assert_allclose(interpret(result.program, arrays), interpret(result.original, arrays))
+
+
+def test_a_users_rule_acts_before_sympy_is_asked():
+    rules = ["default", "real secant: sqrt(1 + tan(x)**2) -> 1 / abs(cos(x))"]
+    assert algsimp.simplify("sqrt(1 + tan(slope)**2)", rules=rules).answer.rules_used == ("secant",)
+
+
+def test_a_rule_of_the_first_release_can_still_be_named():
+    assert str(algsimp.simplify("x**a*x**b", rules="merge_any_powers")) == "x**(a + b)"
