@@ -7,12 +7,21 @@ import pytest
 
 SCATTERED = """
 import ctypes, mmap
-import numpy as np
-import algsimp
+from algsimp.kernel.runtime import machine
+from algsimp.kernel.runtime.target import Target
 
-x = np.linspace(1, 2, 64)
-algsimp.simplify("exp(x) + 1")(x)
-later = algsimp.simplify("exp(3.7*x)*sin(x)")
+TEXT = '''
+@table = private constant [2 x i64] [i64 5, i64 7]
+declare i64 @labs(i64)
+define i64 @pick(i64 %k) {
+  %at = getelementptr i64, ptr @table, i64 %k
+  %size = call i64 @labs(i64 %k) nobuiltin
+  %entry = load i64, ptr %at
+  %sum = add i64 %entry, %size
+  ret i64 %sum
+}
+'''
+image = machine.assemble(TEXT, Target.host())
 libc, NO_RESERVE, APART = ctypes.CDLL(None), 0x4000, 1 << 32
 libc.mmap.restype = ctypes.c_void_p
 
@@ -27,7 +36,8 @@ if start != ctypes.c_void_p(-1).value:
         pass
     for k in range(1, 200):
         libc.munmap(ctypes.c_void_p(start + k * APART), ctypes.c_size_t(mmap.PAGESIZE))
-np.testing.assert_allclose(later(x), np.exp(3.7 * x) * np.sin(x))
+code = machine.Code(image)
+assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(code.address("pick"))(1) == 8
 """
 
 
