@@ -77,6 +77,10 @@ class Compiled:
         """How many calls have gone through compiled code."""
         return sum(version.native_calls for version in list(self._versions.values()))
 
+    @functools.cached_property
+    def _dispatch(self) -> Function:
+        return _dispatcher(self._by_shapes, self._array_places)
+
     def __call__(self, *values: Any) -> Any:
         """What the program returns, or NotImplemented if the values do not fit its inputs."""
         if not fits(self.program, values):
@@ -87,11 +91,7 @@ class Compiled:
         self._runner = runner = version.runner(named)
         if self._has_plans:
             self._by_shapes[sizes] = runner.fast
-        self.fast = (
-            functools.partial(_by_shapes, self._by_shapes, self._array_places)
-            if self._has_plans
-            else runner.fast
-        )
+        self.fast = self._dispatch if self._has_plans else runner.fast
         outputs = tuple([x if x.ndim else x[()] for x in runner(*values)])
         return outputs if self.program.returns_tuple or len(outputs) > 1 else outputs[0]
 
@@ -146,12 +146,21 @@ class Compiled:
         self._by_shapes.clear()
 
 
-def _by_shapes(functions: dict[Hashable, Function], places: Sequence[int], *values: Any) -> object:
-    try:
-        function = functions[tuple([values[k].shape for k in places])]
-    except (AttributeError, LookupError, TypeError):
-        return NotImplemented
-    return function(*values)
+def _dispatcher(functions: dict[Hashable, Function], places: Sequence[int]) -> Function:
+    """Calls the function for the shapes of the values at `places`. A loop would double its time."""
+    key = "".join(f"values[{k}].shape, " for k in places)
+    lines = [
+        "def dispatch(*values):",
+        "    try:",
+        f"        function = functions[({key})]",
+        "    except (AttributeError, LookupError, TypeError):",
+        "        return NotImplemented",
+        "    return function(*values)",
+    ]
+    scope: dict[str, Any] = {"functions": functions}
+    exec("\n".join(lines), scope)
+    dispatch: Function = scope.pop("dispatch")
+    return dispatch
 
 
 def _weakly(method: Callable[[], None]) -> Callable[[], None]:

@@ -13,44 +13,46 @@ from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.native import GivenUp, Handlers, Native
 from algsimp.kernel.runtime.target import Target
 
+_PASSED = ()
+"""What a kernel with no outputs returns, unless a check fails."""
+
 
 def checked_product(
     multiply: Callable[..., Array], check: ProductCheck, dtype: DType
 ) -> Callable[..., Array]:
     """`multiply`, but it raises GivenUp unless its result or its operands pass."""
-    result_passes, operand_passes = _test(dtype, check.result, False), _test(dtype, check.operands, True)
+    result_test, operand_test = _test(dtype, check.result, False), _test(dtype, check.operands, True)
+    test_result, test_operand = result_test.fast, operand_test.fast
 
     def product(*operands: Array) -> Array:
-        for operand in operands:
-            if not operand.flags.forc:
-                operands = tuple(map(_readable_by_blas, operands))
-                break
         result = multiply(*operands)
         if result.size <= operands[0].size + operands[-1].size:
-            passes = result_passes(result) or all(map(operand_passes, operands))
-        else:
-            passes = all(map(operand_passes, operands)) or result_passes(result)
-        if not passes:
-            raise GivenUp
+            if (verdict := test_result(result)) == _PASSED:
+                return result
+            if verdict is NotImplemented and result_test(result) == _PASSED:
+                return result
+        for operand in operands:
+            if test_operand(operand) != _PASSED and operand_test(operand) != _PASSED:
+                if result_test(result) != _PASSED:
+                    raise GivenUp
+                break
         return result
 
     return product
 
 
-def _readable_by_blas(array: Array) -> Array:
+def readable_by_blas(array: Array) -> Array:
     """On an array that runs backward or repeats itself, NumPy adds in sequence, which is less accurate."""
-    is_awkward = any(
+    is_awkward = not array.flags.forc and any(
         step <= 0 and extent > 1 for step, extent in zip(array.strides, array.shape, strict=True)
     )
     return array.copy() if is_awkward else array
 
 
 @functools.cache
-def _test(dtype: DType, bounds: Bounds, allows_zero: bool) -> Callable[[Array], bool]:
+def _test(dtype: DType, bounds: Bounds, allows_zero: bool) -> Native:
     """One kernel serves every program, so it compiles only once for each rank and layout."""
     x = variable("x", dtype, shapes.UNKNOWN)
     kernel = Kernel([x], checks=magnitude_checks(x, bounds, allows_zero))
     handlers = Handlers(redo_call=lambda _: None, on_range_miss=lambda: None)
-    native = Native(kernel, Target.host(), handlers, returns_tuple=True, heeds_errstate=False)
-    fast = native.fast
-    return lambda array: (verdict := fast(array)) == () or (verdict is NotImplemented and native(array) == ())
+    return Native(kernel, Target.host(), handlers, returns_tuple=True, heeds_errstate=False)

@@ -17,16 +17,20 @@ from algsimp.ir.ops.arrays import numpy_index
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.native import Function, GivenUp, Handlers, Native
 from algsimp.kernel.call.prepare import Prepared
-from algsimp.kernel.call.products import checked_product
+from algsimp.kernel.call.products import checked_product, readable_by_blas
 from algsimp.kernel.partition.split import needs_copy
+from algsimp.kernel.runtime import abi
+from algsimp.kernel.runtime.errstate import raising_only
 
 
 def give_up(*values: object) -> NoReturn:
     raise GivenUp
 
 
-def relay(prepared: Prepared, on_range_miss: Callable[[], None], saved: Container[Node] = ()) -> Function:
-    """A function of a dict and the inputs. It returns a tuple of the outputs, or raises FloatingPointError.
+def relay(
+    prepared: Prepared, on_range_miss: Callable[[], None], saved: Container[Node] = (), as_tuple: bool = True
+) -> Function:
+    """A function of a dict and the inputs. It returns the outputs, or raises FloatingPointError.
 
     The dict receives the value of each `saved` node as soon as it is known.
     """
@@ -44,18 +48,32 @@ def relay(prepared: Prepared, on_range_miss: Callable[[], None], saved: Containe
                 code.lines.append(f"saved[{code.hold(in_numpy)}] = {code.name(in_numpy)}")
         code.free(spent)
     pairs = zip(whole.returned, needs_copy(whole.returned, prepared.fusable), strict=True)
-    results = "".join(f"{code.hold(np.array) * copies}({code.name(node)})," for node, copies in pairs)
-    return _under_errstate(code.function(whole.inputs, f"return ({results})"), prepared)
+    results = [_returned(code, node, copies) for node, copies in pairs]
+    code.lines.append(f"return ({''.join(f'{x}, ' for x in results) if as_tuple else results[0]})")
+    _set_error_state(code, prepared)
+    return code.function(whole.inputs)
 
 
-def _under_errstate(steps: Function, prepared: Prepared) -> Function:
+def _returned(code: _Code, node: Node, copies: bool) -> str:
+    array = f"{code.hold(np.array)}({code.name(node)})" if copies else code.name(node)
+    if not shapes.has_rank(node.shape):
+        return f"({array} if {code.name(node)}.ndim else {code.name(node)}[()])"
+    return array if node.shape else f"{code.name(node)}[()]"
+
+
+def _set_error_state(code: _Code, prepared: Prepared) -> None:
     """NumPy watches the guard's flags in its own loops. A library call's result is checked instead."""
     arithmetic = [node for node in prepared.in_numpy if node.operator.kind != "layout"]
-    if not arithmetic:
-        return steps
-    is_watched = prepared.checks.flags == FLAGS and not all(map(is_library_call, arithmetic))
-    errors: dict[str, Any] = dict.fromkeys(FLAGS if is_watched else (), "raise")
-    return np.errstate(all="ignore", **errors)(steps)
+    if arithmetic:
+        is_watched = prepared.checks.flags == FLAGS and not all(map(is_library_call, arithmetic))
+        variable, errors = code.hold(abi.ERROR_STATE), FLAGS if is_watched else ()
+        code.lines = [
+            f"token = {variable}.set({code.hold(raising_only)}({errors}, {variable}.get()))",
+            "try:",
+            *[f"    {line}" for line in code.lines],
+            "finally:",
+            f"    {variable}.reset(token)",
+        ]
 
 
 def _add_kernel(code: _Code, kernel: Kernel, prepared: Prepared, handlers: Handlers) -> None:
@@ -81,11 +99,24 @@ def _add_numpy_step(code: _Code, node: Node, checks: Sequence[Check], prepared: 
     if not shapes.is_concrete(shape := node.attr("shape", ())):
         extents = "".join(f"{extent(dim)}, " for dim in shape)
         call = f"{code.hold(node.operator.evaluate)}({code.names(node.args)}, shape=({extents}))"
+        if node.op == "reshape":  # the method takes a quarter of the function's time
+            call = f"{code.name(node.args[0])}.reshape(({extents}))"
         return code.lines.append(f"{code.name(node)} = {call}")
     function = _numpy_function(node, checks)
     if check := prepared.checks.products.get(node):
-        function = checked_product(function, check, node.dtype)
+        operands = [
+            f"{code.hold(readable_by_blas)}({code.name(x)})" if _may_have_any_strides(x) else code.name(x)
+            for x in node.args
+        ]
+        product = code.hold(checked_product(function, check, node.dtype))
+        return code.lines.append(f"{code.name(node)} = {product}({', '.join(operands)})")
     code.assign(node, function, node.args)
+
+
+def _may_have_any_strides(node: Node) -> bool:
+    while node.op in ("transpose", "reshape"):
+        node = node.args[0]
+    return node.operator.kind not in ("contraction", "elementwise", "reduction") or node.operator.view
 
 
 class _Code:
@@ -116,8 +147,8 @@ class _Code:
         if nodes:
             self.lines.append(f"del {self.names(nodes)}")
 
-    def function(self, inputs: Iterable[Node], last_line: str) -> Function:
-        exec("\n    ".join([f"def relay(saved, {self.names(inputs)}):", *self.lines, last_line]), self._scope)
+    def function(self, inputs: Iterable[Node]) -> Function:
+        exec("\n    ".join([f"def relay(saved, {self.names(inputs)}):", *self.lines]), self._scope)
         function: Function = self._scope.pop("relay")  # so that it and its globals form no cycle
         return function
 

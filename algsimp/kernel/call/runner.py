@@ -188,14 +188,14 @@ def _in_steps(
     """Runs kernels and NumPy in turn. If it falls back, it keeps the costly values that it has got."""
     reused = _reusable(prepared.in_numpy, guard) if guard else []
     resume = _second_attempt(_given(guard.fallback, reused), settings) if guard and reused else fallback
-    steps, as_tuple = relay(prepared, settings.range_misses, reused), _returns_tuple(prepared.program)
+    steps = relay(prepared, settings.range_misses, reused, _returns_tuple(prepared.program))
     # A rewrite may solve another system than the written program does.
     failures = (FloatingPointError, np.linalg.LinAlgError) if guard else (FloatingPointError,)
 
     def call(*values: Any) -> object:
         saved: dict[Node, Array] = {}
         try:
-            return _packed(steps(saved, *values), as_tuple)
+            return steps(saved, *values)
         except failures:
             pass  # its traceback holds the temporaries, so leave the handler first
         on_fallback()

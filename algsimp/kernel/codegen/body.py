@@ -40,16 +40,15 @@ class _Mark(NamedTuple):
     number: int
 
     def start(self, e: Emitter) -> Vec:
-        if self.test == Test.FINITE:  # as integers, magnitudes sort below infinity and NaN
-            integer = np.dtype(f"i{self.dtype.itemsize}")
-            return e.constant(np.finfo(self.dtype).max.view(integer), integer)
+        if self.test == Test.FINITE:
+            return e.constant(0, np.dtype(f"i{self.dtype.itemsize}"))
         return e.constant(True if self.test == Test.TRUE else self.bound, self.dtype)
 
     def update(self, worst: Vec, x: Vec) -> Vec:
         if self.test == Test.TRUE:
             return worst & x
-        if self.test == Test.FINITE:
-            return worst.intrinsic("smax", abs(x).signed)
+        if self.test == Test.FINITE:  # the difference has no bit set, or is NaN
+            return worst | (x - x).signed
         return where(x < worst if self.test == Test.AT_LEAST else x > worst, x, worst)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,18 @@ def errors_are_trapped() -> bool:
 @functools.lru_cache(maxsize=_STATES_KEPT)
 def _traps(state: object) -> bool:
     return not {"ignore", "warn"}.issuperset(np.geterr().values())
+
+
+@functools.lru_cache(maxsize=_STATES_KEPT)
+def raising_only(errors: tuple[str, ...], current: object) -> object:
+    """The `current` value of `abi.ERROR_STATE`, changed to raise at these errors and ignore the others.
+
+    Setting the variable to it takes a fifth of the time that `np.errstate` does.
+    """
+    assert abi.ERROR_STATE
+    modes: dict[str, Any] = dict.fromkeys(errors, "raise")
+    with np.errstate(all="ignore", **modes):
+        return abi.ERROR_STATE.get()
 
 
 def trapped_errors() -> Word:
