@@ -142,16 +142,20 @@ class Closure:
         Terms are also respelled and folded over the operands that are constants or `wanted`.
         """
         forms = self._forms(roots)
+        terms = [node for members in forms.values() for node in members if node.args]
+        present = {node.op for node in terms}
         by_root: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
-            by_root[rule.left.op].append(rule)
-        terms = [node for members in forms.values() for node in members if node.args]
-        found = [
-            (rule, bound)
-            for node in terms
-            for rule in by_root[node.op]
-            for bound in itertools.islice(self._matches(rule.left, node, forms), _MOST_MATCHES)
-        ]
+            if rule.functions <= present:
+                by_root[rule.left.op].append(rule)
+        operators = {first: {node.op for node in members} | {"input"} for first, members in forms.items()}
+        found = []
+        for node in terms:
+            below = [operators[self._class[operand][0]] for operand in operands(node)]
+            for rule in by_root[node.op]:
+                if _fits(rule.left, below) or (node.operator.commutative and _fits(rule.left, below[::-1])):
+                    bindings = itertools.islice(self._matches(rule.left, node, forms), _MOST_MATCHES)
+                    found += [(rule, bound) for bound in bindings]
         before = next(self._clock)
         for rule, bound in found:
             self.fire(rule, bound)
@@ -227,6 +231,11 @@ class Closure:
             edges.append(last)
             end = last.start
         return edges[::-1]
+
+
+def _fits(pattern: Node, operators: Sequence[Container[str]]) -> bool:
+    """Whether each operand's class has the operator that the pattern wants there."""
+    return all(part.op in have for part, have in zip(pattern.args, operators, strict=False))
 
 
 def _length(edge: Edge) -> int:

@@ -18,7 +18,7 @@ from algsimp.rewrite.rulebook.fold import BROADCASTS
 
 _LARGE_PROGRAM = 150
 """With more operations it is generated code, where rules on sums and products were not seen to gain."""
-_NEGLIGIBLE = 1e-3
+_NEGLIGIBLE = 1e-4
 """Regrouping that saves this share of the cost, as among the scalars of an array program, is left undone."""
 
 

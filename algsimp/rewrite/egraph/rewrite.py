@@ -76,6 +76,10 @@ def _extracted(
     selection = checked(choices, context.extractor(choices)) if context.extractor else greedy(choices)
     if found := assemble(graph, choices, selection, outputs, written):
         yield found
+    is_settled = context.extractor or (found and found.cost < context.own_cost(outputs))
+    beside = None if is_settled else _extract_beside_fixed(graph, choices, selection)
+    if beside and (found := assemble(graph, choices, beside, outputs, written)):
+        yield found
     if context.extractor or not context.does("collect_terms") or context.budget.rounds < 2:
         return
     discounted = _extract_with_discount(choices, selection)
@@ -83,6 +87,27 @@ def _extracted(
         for form in itertools.islice(normal_forms(found.outputs, context), 1):
             if not (form.conditions and context.unconditional):
                 yield found.then(form)
+
+
+def _extract_beside_fixed(graph: Graph, choices: Choices, selection: Selection) -> Selection | None:
+    """Extracts again with what feeds the selected fixed nodes free, since it is computed in any case.
+
+    None unless the selection computes one of those values in another way too.
+    """
+    picked = [selection[owner] for owner in reachable(selection, choices.roots)]
+    computed = set(walk(graph.nodes[choice.term] for choice in picked if graph.is_fixed(choice.term)))
+    owners = {choices.class_of[node] for node in computed if node in choices.class_of}
+    if all(graph.nodes[selection[owner].term] in computed for owner in owners):
+        return None
+    prices = {
+        x: x.cost for owner in owners for x in choices.classes[owner] if graph.nodes[x.term] in computed
+    }
+    for choice in prices:
+        choice.cost = 0
+    beside = greedy(choices)
+    for choice, price in prices.items():
+        choice.cost = price
+    return beside
 
 
 def _extract_with_discount(choices: Choices, selection: Selection) -> Selection | None:

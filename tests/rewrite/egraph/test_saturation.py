@@ -151,3 +151,9 @@ def test_a_users_rule_acts_before_sympy_is_asked():
 
 def test_a_rule_of_the_first_release_can_still_be_named():
     assert str(algsimp.simplify("x**a*x**b", rules="merge_any_powers")) == "x**(a + b)"
+
+
+def test_what_feeds_a_fixed_value_is_not_paid_for_twice():
+    angles = {name: Spec((100,), range=(-1.5, 1.5)) for name in "abc"}
+    text = "u = sin(a)*cos(b) + cos(a)*sin(b)*cos(c)\narctan2(sin(b)*cos(a), cos(b) - sin(a)*sin(arcsin(u)))"
+    assert "arcsin" not in str(algsimp.simplify(text, angles))
