@@ -101,6 +101,19 @@ def test_a_sum_that_can_cancel_is_squared_only_whole():
     assert source_of(result)(U=U, V=V) == pytest.approx(14400e-18, rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize(
+    "text", ["A @ B @ C @ D", "(A @ B) @ (C @ D)", "t = A @ B @ C\nt @ D + t @ D[::-1]*2"]
+)
+def test_no_product_is_formed_between_two_sums_that_cancel(text):
+    random, signs = np.random.default_rng(0), np.tile([1.0, -1, 1, -1], (60, 1))
+    A, D, B, C = signs, signs.T, *(random.random(60) + 1e-7 * random.random((4, 60)) for _ in range(2))
+    arrays = {"A": A, "B": B, "C": C.T.copy(), "D": D}
+    shapes = {name: x.shape for name, x in arrays.items()}
+    result = algsimp.simplify(text, specs(shapes))
+    np.testing.assert_allclose(source_of(result)(**arrays), as_written(result, arrays)[0], rtol=1e-4)
+    assert (4, 4) in [node.shape for node in simplified(text, POSITIVE, **shapes).program.nodes()]
+
+
 def test_a_gram_matrix_is_not_formed_between_two_copies_of_one_factor():
     result = simplified("W.T @ X.T @ X @ W", X=(3000, 20), W=(20, 40))
     X = np.random.default_rng(0).random((3000, 1)) * np.ones(20)

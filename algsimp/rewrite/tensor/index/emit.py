@@ -194,11 +194,11 @@ class TermEmitter:
         return min(reversed(sizes), key=sizes.__getitem__)
 
     def _network(self, operands: Sequence[_Operand]) -> Network:
-        clock, twins = self._speller.clock, dict[Node, int]()
-        for k, x in enumerate(operands) if self._is_strict and self._term.is_nested else ():
-            node = x.value.node
-            if node.dtype.kind in "fc" and self._facts[node].low < 0 < self._facts[node].high:
-                twins[node] = twins.get(node, 0) | 1 << k
+        clock, known = self._speller.clock, [self._facts[x.value.node] for x in operands]
+        can_cancel = self._is_strict and self._term.is_nested and self._dtype.kind in "fc"
+        signed = [
+            k for k, own in enumerate(known) if own.low < 0 < own.high or operands[k].role is Role.INVERSE
+        ]
         return Network(
             tuple(_mask(x.value.axes) for x in operands),
             _mask(self._open),
@@ -207,8 +207,8 @@ class TermEmitter:
                 (1 << k, _mask(x.value.axes[-2:])) for k, x in enumerate(operands) if x.role is Role.INVERSE
             ),
             _mask(k for k, x in enumerate(operands) if clock.is_constant(x.value.node)),
-            tuple(own for own in twins.values() if own.bit_count() > 1),
-            sum(own for node, own in twins.items() if node in self._term.returning),
+            _mask(signed) if can_cancel else 0,
+            _mask(self._term.continued),
         )
 
     def _step(self, a: _Operand, b: _Operand, kept: Sequence[int]) -> _Operand:

@@ -30,10 +30,10 @@ class Network(NamedTuple):
     inverses: tuple[tuple[int, int], ...] = ()
     """Each inverse of a matrix, as a set of one factor, with the indices of its rows and columns."""
     constants: int = 0
-    twins: tuple[int, ...] = ()
-    """Sets of factors that are one array, whose elements have both signs."""
-    returning: int = 0
-    """Such factors that a later product multiplies the result by again."""
+    signed: int = 0
+    """The factors whose elements have both signs, so that sums over them can cancel."""
+    continued: int = 0
+    """The kept indices that are summed later."""
 
 
 class _Subset(NamedTuple):
@@ -112,9 +112,7 @@ class _Search:
             if both or summed.bit_count() != 1 or values & matrix != summed:
                 return math.inf
             return CALL + solve_time(size(system & ~matrix), size(summed), size(values & ~system))
-        if (self._network.twins or self._network.returning) and self._squares_a_loss(
-            left | right, a & ~b, b & ~a
-        ):
+        if self._network.signed and self._cancels_twice(left, right, a, b):
             return math.inf
         if not (left | right) & ~self._network.constants and size(kept) <= size(a) + size(b):
             return 0.0
@@ -123,17 +121,20 @@ class _Search:
             return CALL + READ * (size(a) + size(b)) + WRITE * size(kept) + 2 * INNER_LOOP * loops
         return CALL + product_time(size(a & b & kept), size(a & ~b), size(summed), size(b & ~a))
 
-    def _squares_a_loss(self, subset: int, left: int, right: int) -> bool:
-        """Whether the product's rounding error passes through the same array on both sides, as that of
-        `X.T @ X` does in `w @ (X.T @ X) @ w`. Where `X @ w` cancels, the loss would be squared."""
-        first, second = self._reached(subset, left), self._reached(subset, right)
-        for one, indices in ((first, right), (second, left)):
-            if one & self._network.returning and indices & self._network.kept:
-                return True
-        return any(
-            first & twins and second & twins and ((first | second) & twins).bit_count() > 1
-            for twins in self._network.twins
-        )
+    def _cancels_twice(self, left: int, right: int, a: int, b: int) -> bool:
+        """Whether later sums can cancel on both sides of the product, as they can around `B @ C` in
+        `A @ (B @ C) @ D`. Its rounding error would then be far more than that of moving any one factor.
+
+        Three factors in a ring are exempt, since every order of them has that error.
+        """
+        network, reached = self._network, 0
+        for own, indices in ((left, a & ~b), (right, b & ~a)):
+            beyond = self._reached(left | right, indices)
+            is_continued = indices & network.continued
+            if not (is_continued or (beyond and (own | beyond) & network.signed)):
+                return False
+            reached |= -1 if is_continued else beyond
+        return reached < 0 or reached.bit_count() > 1
 
     def _reached(self, subset: int, indices: int) -> int:
         """The factors outside the subset that these indices lead to, along summed ones."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from algsimp.analysis.indices import signature
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.lower import Form, Lowering, is_view
@@ -54,14 +56,7 @@ class RegionSearch:
         self._choices = [x for x in region.nodes if x in region.openable and x in read and not is_view(x)]
         self._outside = read.difference(region.nodes)
         self._shared = shared_values(region.nodes, region.roots)
-        self._later: dict[Node, frozenset[Node]] = {}  # the arrays that each node goes on to be multiplied by
-        for node in reversed(region.nodes):
-            for arg in node.args:
-                others = [
-                    x for x in node.args if x is not arg and node.operator.kind in ("contraction", "opaque")
-                ]
-                known = (self._later.get(x, frozenset()) for x in (arg, node))
-                self._later[arg] = frozenset().union(*known, *(lowering.closed(x).leaves for x in others))
+        self._continued = _summed_later(region.nodes)
         self._definitions: dict[tuple[Node, Form | None], Definition] = {}
         self._plans: dict[frozenset[Node], Plan] = {}
         self.written = self._priced(frozenset(), dict.fromkeys(region.nodes))
@@ -136,7 +131,7 @@ class RegionSearch:
         if not form.depth or (is_respelling and not can_respell(node)):
             return None
         try:
-            new = self._emitter.emit(form, node, self._later.get(node, frozenset()))
+            new = self._emitter.emit(form, node, self._continued[node])
         except UnsupportedError:
             return None
         total = self._clock.total
@@ -147,3 +142,18 @@ class RegionSearch:
         order = walk([new], stop=form.leaves)
         steps = {product_key(x): x for x in order if x not in form.leaves}
         return Definition(new, form.leaves.intersection(order), steps, form)
+
+
+def _summed_later(nodes: Sequence[Node]) -> defaultdict[Node, set[int]]:
+    """For each value, the axes that a later sum or product among these nodes sums over."""
+    found = defaultdict[Node, set[int]](set)
+    for node in reversed(nodes):
+        if (axes := signature(node)) is None:
+            found[node.args[0]].update(
+                range(len(node.args[0].shape)) if found[node] and is_view(node) else ()
+            )
+            continue
+        labels = {*axes.reduced, *(axes.result[k] for k in found[node])}
+        for arg, own in list(zip(node.args, axes.sources, strict=False))[node.op == "solve" :]:
+            found[arg].update(k for k, label in enumerate(own) if label in labels)
+    return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import PROTECTED
@@ -41,10 +41,12 @@ class Emitter:
         self._is_strict, self._checks_range = is_strict, checks_range
         self._terms: dict[tuple[Term, DType], Node | None] = {}
 
-    def emit(self, form: Form, like: Node, later: frozenset[Node]) -> Node:
-        """The form's value, in the shape of the node that it stands for. `later` holds the arrays that
-        later products multiply that node by."""
-        terms = [x._replace(returning=later.intersection(own.node for own in x.factors)) for x in form.terms]
+    def emit(self, form: Form, like: Node, continued: Collection[int]) -> Node:
+        """The form's value, in the shape of the node that it stands for. `continued` holds the axes of that
+        node that are summed later."""
+        terms = [
+            x._replace(continued=tuple(k for at in sorted(continued) for k in x.axes[at])) for x in form.terms
+        ]
         node = self._sum(terms, like.dtype, form, _DEEPEST)
         node = broadcast(node, like.shape) if shapes.broadcast(node.shape, like.shape) == like.shape else node
         if node.shape != like.shape:
@@ -175,9 +177,8 @@ def _rests(group: Sequence[tuple[Term, Factor]]) -> list[Term]:
         inner = tuple((k,) for k in summed)
         axes = (*inner, *term.axes) if factor.indices[-1:] == summed[-1:] else (*term.axes, *inner)
         indices = tuple(Index(index.extent) if k in summed else index for k, index in enumerate(term.indices))
-        rests.append(
-            term._replace(factors=term.factors[:at] + term.factors[at + 1 :], axes=axes, indices=indices)
-        )
+        factors, continued = term.factors[:at] + term.factors[at + 1 :], (*term.continued, *summed)
+        rests.append(term._replace(factors=factors, axes=axes, indices=indices, continued=continued))
     varies = [
         [any(k in x.indices for k in axis for x in rest.factors) for axis in rest.axes] for rest in rests
     ]

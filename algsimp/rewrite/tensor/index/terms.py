@@ -52,8 +52,8 @@ class Term(NamedTuple):
     """As written, it multiplies by the zeros of a diagonal matrix, which turn infinities into NaN."""
     is_nested: bool = False
     """As written, a finished sum is multiplied further, so its cancellation counts."""
-    returning: frozenset[Node] = frozenset()
-    """Those of its factors that a later product multiplies it by again."""
+    continued: tuple[int, ...] = ()
+    """The open indices that a later operation sums over."""
 
     @property
     def open_indices(self) -> list[int]:
