@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Hashable
 
 from algsimp.ir.node import DType, Node
@@ -58,16 +59,27 @@ class Encoding:
         self.chain_matcher = Matcher(with_functions, only_gaining=True, lazy=True)
         self._for_kinds: dict[frozenset[str], list[tuple[int, frozenset[Link]]]] = {}
         self._literals: dict[DType, dict[Node | None, int]] = {}
+        self._symbols: dict[Hashable, int] = {}
+        self._unused_symbols = itertools.count(CONSTANT + 1)
+        self.part_symbols: dict[Node, int] = {}
+        self._needs: dict[int, frozenset[Link]] = {}
+        self._expected: set[str] = set()
 
-    @functools.cached_property
-    def _symbols(self) -> dict[Hashable, int]:
-        names = (_name(part) for rule in self.rules for part in rule.left_parts if part.op != "input")
-        return {name: k for k, name in enumerate(dict.fromkeys(names), CONSTANT + 1)}
+    def expects(self, operators: set[str]) -> None:
+        """Reads the rules that could match among these operators. Constants may then have other symbols."""
+        if operators <= self._expected:
+            return
+        expected = self._expected | operators
+        for index, rule in enumerate(self.rules):
+            if index not in self._needs and rule.functions <= expected:
+                for part in rule.left_parts:
+                    if part.op != "input":
+                        self.part_symbols[part] = self._numbered(part.op if part.args else part.number)
+                self._needs[index] = self._links(rule)
+        self._literals, self._for_kinds, self._expected = {}, {}, expected
 
-    @functools.cached_property
-    def part_symbols(self) -> dict[Node, int]:
-        parts = (part for rule in self.rules for part in rule.left_parts if part.op != "input")
-        return {part: self._symbols[_name(part)] for part in parts}
+    def _numbered(self, name: Hashable) -> int:
+        return self._symbols.get(name) or self._symbols.setdefault(name, next(self._unused_symbols))
 
     def _links(self, rule: Rule) -> frozenset[Link]:
         """Those that an e-graph must hold for the rule to match."""
@@ -82,26 +94,22 @@ class Encoding:
         return frozenset(links)
 
     def for_kinds(self, kinds: frozenset[str]) -> list[tuple[int, frozenset[Link]]]:
-        """The index and the needs of each rule that can match among dtypes of these kinds."""
-        if kinds not in self._for_kinds:
-            self._for_kinds[kinds] = [
-                (index, self._links(rule))
-                for index, rule in enumerate(self.rules)
-                if not kinds.isdisjoint(rule.kinds + "b" * (rule.left.dtype.kind == "b"))
-                and ("c" in kinds or not any(part.is_complex for part in rule.left_parts))
+        """The index and the needs of each expected rule that can match among dtypes of these kinds."""
+        cache = self._for_kinds  # another thread may replace it meanwhile
+        if kinds not in cache:
+            cache[kinds] = [
+                pair for pair in sorted(self._needs.items()) if _suits(self.rules[pair[0]], kinds)
             ]
-        return self._for_kinds[kinds]
+        return cache[kinds]
 
     def symbol(self, node: Node) -> int:
         if node.op != "constant":
-            return self._symbols.get(node.op, OPAQUE)
-        if node.dtype not in self._literals:
-            self._literals[node.dtype] = {
-                matching_literal(part, node.dtype): symbol
-                for part, symbol in self.part_symbols.items()
-                if not part.args
-            }
-        return self._literals[node.dtype].get(node, CONSTANT)
+            return self._numbered(node.op) if node.args else OPAQUE
+        cache = self._literals
+        if node.dtype not in cache:
+            literals = [pair for pair in self.part_symbols.copy().items() if not pair[0].args]
+            cache[node.dtype] = {matching_literal(part, node.dtype): symbol for part, symbol in literals}
+        return cache[node.dtype].get(node, CONSTANT)
 
     def query(self, index: int) -> str:
         """The facts that bind `v0`, `v1`, ... to the classes of a rule's `left_parts`."""
@@ -116,8 +124,10 @@ class Encoding:
         return " ".join(facts)
 
 
-def _name(part: Node) -> Hashable:
-    return part.op if part.args else part.number
+def _suits(rule: Rule, kinds: frozenset[str]) -> bool:
+    if "c" not in kinds and any(part.is_complex for part in rule.left_parts):
+        return False
+    return rule.left.dtype.kind == "b" or not kinds.isdisjoint(rule.kinds)
 
 
 @functools.lru_cache(maxsize=16)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import threading
@@ -77,7 +78,8 @@ class Engine:
         self._widths: set[int] = set()
         self._declared: set[int] = set()
         self._schedules: dict[tuple[int, ...], list[bindings._Command]] = {}
-        self._loaded_terms = self._loaded_merges = 0
+        self._loaded_symbols: list[int] = []
+        self._loaded_merges = 0
 
     def _run(self, text: str) -> None:
         self._graph.run_program(*self._graph.parse_program(text))
@@ -88,16 +90,18 @@ class Engine:
         Both orders of commutative operands are stored, so that each rule needs only one.
         """
         words: list[int] = []
-        for term in range(self._loaded_terms, len(graph.nodes)):
+        for term, (old, symbol) in enumerate(itertools.zip_longest(self._loaded_symbols, graph.symbols)):
+            if old == symbol:
+                continue
             node, head = graph.nodes[term], term | graph.labels[term] << 2 * _BITS
             operands = graph.operands[term] if len(graph.operands[term]) <= MOST_OPERANDS else ()
-            words += (head | graph.symbols[term] << _BITS, _packed(operands))
+            words += (head | symbol << _BITS, _packed(operands))
             if node.operator.commutative:
                 words += (words[-2], _packed(operands[::-1]))
-            elif node.op == "constant" and graph.symbols[term] != CONSTANT:
+            elif node.op == "constant" and symbol != CONSTANT:
                 words += (head | CONSTANT << _BITS, words[-1])
         pairs = [term for equality in graph.merges[self._loaded_merges :] for term in equality[:2]]
-        self._loaded_terms, self._loaded_merges = len(graph.nodes), len(graph.merges)
+        self._loaded_symbols, self._loaded_merges = graph.symbols.copy(), len(graph.merges)
         self.wear += len(words) // 2
         return [*_batches("Rows", words), *_batches("Unions", pairs), *self._load]
 
@@ -125,7 +129,7 @@ class Engine:
 
     def clear(self) -> None:
         self._graph.run_program(*self._clear)
-        self._loaded_terms = self._loaded_merges = 0
+        self._loaded_symbols, self._loaded_merges = [], 0
         self.wear += 100  # for the schedules and vectors that stay behind
 
     def _schedule(self, rules: tuple[int, ...]) -> list[bindings._Command]:

@@ -19,7 +19,7 @@ from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
-from algsimp.rewrite.egraph.encoding import OPAQUE, Encoding
+from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
 
@@ -145,6 +145,13 @@ class Graph:
     def key(self, term: int) -> Key:
         numbers = [self.class_of[operand].number for operand in self.operands[term]]
         return (self.labels[term], *(sorted(numbers) if self.nodes[term].operator.commutative else numbers))
+
+    def read_rules(self) -> None:
+        """Readies the rules for the operators that it holds now, and gives constants their literals."""
+        self.encoding.expects({node.op for node in self.nodes})
+        for term, node in enumerate(self.nodes):
+            if self.symbols[term] == CONSTANT:
+                self.symbols[term] = self.encoding.symbol(node)
 
     def classes(self) -> list[EClass]:
         return list(dict.fromkeys(self.class_of))

@@ -103,6 +103,7 @@ def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None
             elif context.out_of_time():
                 result.stop_reason = "time limit"
             else:
+                graph.read_rules()
                 census = Census(graph)
                 ready = census.ready()
                 allowed = census.within(ready, most_matches)

@@ -26,7 +26,9 @@ def test_a_term_that_a_rule_made_has_facts():
 
 
 def test_a_class_has_the_facts_of_all_its_terms():
-    rules = "real a: cosh(x)**2 - 1 -> sinh(x)**2\nreal b: sinh(x)**2 -> 0.5*(cosh(2*x) - 1)\nreal c: abs(x) -> x if x >= 0"
+    rules = """real a: cosh(x)**2 - 1 -> sinh(x)**2
+               real b: sinh(x)**2 -> 0.5*(cosh(2*x) - 1)
+               real c: abs(x) -> x if x >= 0"""
     result = algsimp.simplify("abs(cosh(y)**2 - 1), cosh(y)**2", rules=rules, mode="fast")
     assert "abs" not in str(result)
 
@@ -58,7 +60,9 @@ def test_only_rules_that_led_to_the_answer_get_credit(text, credited):
 
 
 def test_a_rule_whose_term_was_only_a_stepping_stone_gets_credit():
-    rules = "real a: tanh(x) -> sinh(x)/cosh(x)\nreal b: sinh(x)/cosh(x)*cosh(x) -> sinh(x)\nreal c: cosh(x) -> cosh(-x)"
+    rules = """real a: tanh(x) -> sinh(x)/cosh(x)
+               real b: sinh(x)/cosh(x)*cosh(x) -> sinh(x)
+               real c: cosh(x) -> cosh(-x)"""
     assert algsimp.simplify("tanh(y)*cosh(y)", rules=rules).answer.rules_used == ("a", "b")
 
 
@@ -151,6 +155,19 @@ def test_a_users_rule_acts_before_sympy_is_asked():
 
 def test_a_rule_of_the_first_release_can_still_be_named():
     assert str(algsimp.simplify("x**a*x**b", rules="merge_any_powers")) == "x**(a + b)"
+
+
+def test_a_rule_that_is_read_midway_sees_the_literals_already_there():
+    rules = """real a: cosh(x) -> 1 / (1 / cosh(x))
+               real b: 1 / cosh(x) -> tanh(x) / sinh(x) if x > 0
+               real c: 7 * (1 / (tanh(x) / sinh(x))) -> 7 * sinh(x) / tanh(x) if x > 0"""
+    result = algsimp.simplify(
+        "7*cosh(y)",
+        {"y": Spec(range=(1, 2))},
+        rules=rules,
+        cost=lambda node: {"cosh": 99, "multiply": 2}.get(node.op, 1),
+    )
+    assert result.answer.rules_used == ("a", "b", "c")
 
 
 def test_what_feeds_a_fixed_value_is_not_paid_for_twice():
