@@ -145,14 +145,12 @@ class Torch:
 
 
 def _compared(name: str, prepare: Prepare, results: Callable[[Call], Sequence[Any]]) -> Row:
-    """Times the first calls, which compile, and then the later ones. The two sides' results must agree."""
+    """Times the first calls, which compile, and then the later ones."""
     calls = {side: prepare(side == IN_FRONT) for side in (ALONE, IN_FRONT)}
     _own_seconds.clear()
     first = {f"first call {side}": measure.seconds(call) for side, call in calls.items()}
     first["in algsimp"] = measure.Seconds(sum(_own_seconds))
     difference = max(map(_difference, results(calls[IN_FRONT]), results(calls[ALONE])))
-    if not difference < 1:
-        measure.faults.append(name)
     times = measure.race(calls, _ROUNDS)
     return {"case": name, **times, "gain": times[ALONE] / times[IN_FRONT], **first, "difference": difference}
 
@@ -173,7 +171,12 @@ def _loss_curve(step: Call) -> list[Any]:
 def _rows(library: Jax | Torch, task: str, cases: Sequence[Case]) -> Iterator[Row]:
     if task == "training":
         for model in models.MODELS:
-            yield _compared(model.name, functools.partial(library.training, model), _loss_curve)
+            row = _compared(model.name, functools.partial(library.training, model), _loss_curve)
+            if (
+                not row["difference"] < 1
+            ):  # not asked of formulas, whose written form may be the inaccurate one
+                measure.faults.append(model.name)
+            yield row
         return
     for case in measure.each(cases):
         prepare = functools.partial(library.formula, case, task == "gradients")

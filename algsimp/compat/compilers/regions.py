@@ -18,12 +18,14 @@ from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
-from algsimp.rewrite.cost import is_product, kernel_cost
+from algsimp.rewrite.cost import is_product, kernel_cost, multiply_adds, total_cost
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write import report
 
 _LEAST_SAVING = 0.05
 """A region that saves less of its cost stays as written: the compiler's own choices vary by as much."""
+_MULTIPLY_ADD = 0.1
+"""One in a matrix product, in elementwise additions."""
 _DEFAULT_BUDGET = as_budget("low")
 """More rounds find 2% more, and SymPy alone takes longer to import than XLA takes over a small function."""
 _LAYERS_FROM, _PRODUCTS_IN_LAYERS = 64, 0.25
@@ -141,10 +143,18 @@ def _can_be_rewritten(node: Node) -> bool:
 
 
 def _is_better(answer: Answer, options: Options) -> bool:
-    if answer.cost_after < (1 - _LEAST_SAVING) * answer.cost_before:
+    work_before, work_after = (total_cost(x.outputs, _work) for x in (answer.original, answer.program))
+    if answer.cost_after < (1 - _LEAST_SAVING) * answer.cost_before and work_after < work_before:
         return True
     rules = RuleSet.of(options.rules).rules
     return any(rule.family == STABLE and rule.name in answer.rules_used for rule in rules)
+
+
+def _work(node: Node) -> float:
+    """A price that leaves out how NumPy's BLAS takes to each shape, since the compilers have their own."""
+    if node.operator.kind != "contraction":
+        return kernel_cost(node)
+    return _MULTIPLY_ADD * multiply_adds(node) + sum(shapes.nominal_size(x.shape) for x in (node, *node.args))
 
 
 def _reads_nothing_new(answer: Answer) -> bool:
