@@ -65,8 +65,7 @@ def _derived(node: Node) -> Strides:
         return _reshaped_view(node) or in_c_order
     if node.op == "concatenate":
         orders = {tuple(slowest_first(piece)) for piece in node.args if 1 not in piece.shape}
-        is_agreed = len(orders) == 1 and len(order := list(*orders)) == len(node.shape)
-        return _packed(node.shape, reversed(order)) if is_agreed else in_c_order
+        return _packed(node.shape, reversed(orders.pop())) if len(orders) == 1 else in_c_order
     if node.op in ("matmul", "solve", "diag") or (axes := signature(node)) is None:
         return in_c_order
     if node.operator.view and node.args[0].shape:
