@@ -25,7 +25,7 @@ _BLAS_MULTIPLY_ADD = 0.042
 _PACK = 0.55
 """An element of an operand, which a matrix product first copies into panels."""
 _SMALL_PRODUCT = 10**6
-"""A product of up to so many multiply-adds reads its operands in place."""
+"""Up to so many multiply-adds the operands stay in cache, and packing them costs no more than a read."""
 _BLAS_CALL = 45.0
 """For each matrix of a stack."""
 _LOOP_MULTIPLY_ADD = 0.7
