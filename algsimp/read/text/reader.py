@@ -158,14 +158,14 @@ class Reader:
     def _member(self, owner: Any, name: str) -> Any:
         if isinstance(owner, np.finfo) and name in _LIMITS:
             return getattr(owner, name)
-        if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):  # as in `svd(A).S`
-            return getattr(owner, name)
         if name in ATTRIBUTES:
             return self.attribute(owner, name)
         if name in METHODS and not isinstance(owner, str | None):
             return Function(name, owner)
         if name in FUNCTIONS or name in BUILT_IN_VALUES:
             hint = f"; write {name}{'(x)' * (name in FUNCTIONS)} with no prefix"
+        elif isinstance(owner, tuple):
+            hint = "; take one of several results by its place, as in svd(A)[1]"
         elif _DISTRIBUTION_METHOD.fullmatch(name):
             hint = f"; a distribution has its module in front, as in stats.norm.{name}(x)"
         else:

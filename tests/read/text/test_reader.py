@@ -235,3 +235,8 @@ def test_an_error_is_also_the_built_in_one(text, kind):
     with pytest.raises(kind, match="line 1") as caught:
         read_text(text, {"x": (3,)})
     assert isinstance(caught.value, AlgsimpError)
+
+
+def test_a_named_result_gets_the_right_spelling():
+    with pytest.raises(AlgsimpError, match="by its place"):
+        read_text("slogdet(A).logabsdet", {"A": (2, 2)})
