@@ -117,7 +117,7 @@ def guard_checks(program: Program, guard: Guard) -> Checks:
     tested = union(ours.may[condition] for condition in guard.conditions)
     checks += _hazard_checks(hazards, program.outputs, tested, routes, ours, lambda x: missing(ours.must[x]))
     # A fallback may reuse a shared library call, so what leads to one must be right on any data.
-    reused = set(walk(node for node in inputs if is_library_call(node)))
+    reused = set(walk(filter(is_library_call, sources)))
     return Checks(_placed(checks), FLAGS, products, _operand_bounds(computed, facts, reused))
 
 

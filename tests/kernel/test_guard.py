@@ -245,6 +245,14 @@ def test_the_fallback_reuses_a_shared_matrix_product(monkeypatch):
     assert (result.min(), len(calls)) == (1000, 1)
 
 
+@pytest.mark.parametrize("view", ["", ".T", "[:, :, None]"])
+def test_a_reused_product_does_not_rest_on_a_range_that_is_checked_later(view):
+    specs = {"x": Spec((8, 8), range=(1, 2)), "w": Spec((8, 8))}
+    text, x = f"(tanh(x) @ w){view} + tanh(x)", np.full((8, 8), -1e11)
+    (result,) = guarded(text, text, specs)(x, np.ones((8, 8)))
+    np.testing.assert_allclose(result, -9)
+
+
 @pytest.mark.parametrize("unit", [1.0, 1j])
 @pytest.mark.parametrize("shape", [(40, 3), (3, 40)])
 @pytest.mark.parametrize(
