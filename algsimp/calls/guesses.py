@@ -107,20 +107,22 @@ def _sign_class(value: float, dtype: DType) -> Bounds | None:
 
 
 def decisive_scalars(program: Program, values: Mapping[str, Array]) -> list[str]:
-    """The scalars whose present signs keep some array clear of a pole or of a domain's edge.
+    """The scalars whose present signs keep some value clear of a pole or of a domain's edge.
 
     With `0 < b < 1` and `v >= 0`, the sum `b*v + (1 - b)*g**2` cannot cancel, and its root needs no check.
-    Any other scalar is a parameter whose next value may be anything.
+    And `1 - b**t` is positive, so an array's division by it can join the other scalar factors. Any other
+    scalar is a parameter whose next value may be anything.
     """
     scalars = [name for name, spec in program.inputs.items() if not spec.shape and _is_open(spec)]
-    if not scalars or not _arrays_near_edges(program):
+    has_arrays = any(spec.shape for spec in program.inputs.values())
+    if not (scalars and has_arrays and _near_edges(program)):
         return []
     program = with_ranges(program, array_ranges(program, values))
-    risky = _arrays_near_edges(program)
-    cleared = risky - _arrays_near_edges(with_ranges(program, sign_ranges(program, scalars, values)))
+    risky = _near_edges(program)
+    cleared = risky - _near_edges(with_ranges(program, sign_ranges(program, scalars, values)))
     read = {node.name for node in walk(cleared) if node.op == "input"}
     return [name for name in scalars if name in read]
 
 
-def _arrays_near_edges(program: Program) -> set[Node]:
-    return {node for node, _ in near_edges(program.nodes(), FactTable(program.inputs)) if node.shape}
+def _near_edges(program: Program) -> set[Node]:
+    return {node for node, _ in near_edges(program.nodes(), FactTable(program.inputs))}

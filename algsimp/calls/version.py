@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 
 from algsimp.answer import Answer
 from algsimp.calls import guesses
-from algsimp.contract.checks import guard_checks
 from algsimp.contract.guard import unguarded
-from algsimp.ir.node import Array, make
+from algsimp.ir.node import Array
 from algsimp.ir.program import Program
 from algsimp.kernel.call.estimate import kernel_time
 from algsimp.kernel.call.runner import Runner, compile_program
@@ -31,9 +30,11 @@ def price(options: Options) -> CostModel:
 
 
 class Version:
-    """It corrects itself: guesses that keep missing are loosened, and a guard that keeps failing is dropped."""
+    """It loosens guesses that keep missing, and drops a guard that keeps failing."""
 
-    def __init__(self, program: Program, options: Options, signs: guesses.Ranges, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, program: Program, options: Options, signs: guesses.Ranges, on_change: Callable[[], None]
+    ) -> None:
         """`on_change` is called when the next call should ask for its runner again."""
         self._program, self._options, self._signs, self._on_change = program, options, signs, on_change
         self._ranges: guesses.Ranges | None = None
@@ -67,7 +68,10 @@ class Version:
         if is_tensor_algebra:
             work = total_cost(answer.program.outputs, price(self._options))
             more = guesses.small_positive_ranges(self._program, values, work) | ranges
-            if more != ranges and (other := self._search(more)).cost_after < _WORTH_CHECKS * answer.cost_after:
+            if (
+                more != ranges
+                and (other := self._search(more)).cost_after < _WORTH_CHECKS * answer.cost_after
+            ):
                 self._ranges, answer = more, other
         return answer
 
@@ -119,4 +123,6 @@ def _as_written(answer: Answer, options: Options) -> Answer:
     assert answer.guard
     program = unguarded(answer.guard.fallback)
     cost = total_cost(program.outputs, as_cost_model(options.cost, dict(options.extents)))
-    return dataclasses.replace(answer, program=program, cost_after=cost, conditions=(), guard=None, rules_used=())
+    return dataclasses.replace(
+        answer, program=program, cost_after=cost, conditions=(), guard=None, rules_used=()
+    )

@@ -151,3 +151,9 @@ def test_calls_report_stable_forms_and_compiled_code():
     assert plain.native_calls == 1
     assert plain.into(out := np.zeros(3), np.full(3, 2.0))
     assert out.tolist() == [4, 4, 4]
+
+
+def test_a_scalar_divisor_is_versioned_too():
+    call = fresh("x/(1 - b**t)/(1 + x*x)", x=uniform(50), b=0.9, t=3.0)
+    assert call().answer.original.inputs["b"].range[1] < 1
+    call(b=1.5)
