@@ -12,9 +12,11 @@ import ast
 import contextlib
 import faulthandler
 import functools
+import itertools
 import multiprocessing
 import re
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from random import Random
@@ -73,8 +75,11 @@ def _ending_in_a_rule(random: Random, example: Example) -> Example:
 
 
 def minimised(example: Example, fails: Callable[[Example], bool]) -> Example:
+    """It stops in good time, so as not to be taken for a hang."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS / 2
     while True:
-        smaller = next((x for x in _smaller(example) if _reads(x) and fails(x)), None)
+        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, _smaller(example))
+        smaller = next((x for x in in_time if _reads(x) and fails(x)), None)
         if smaller is None:
             return example
         example = smaller

@@ -15,7 +15,7 @@ import scipy.special
 
 import algsimp
 from algsimp.ir import shapes
-from algsimp.ir.interpret import interpret
+from algsimp.ir.interpret import compute, interpret
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.read.text.reader import read_text
@@ -194,6 +194,8 @@ class _Sample:
         right = self.rounding.explains(output, have)
         if not right.all() and self._has_overflowing_contraction():
             right |= ~np.isfinite(have) & ~np.isfinite(self.rounding.wanted[output])
+        if not right.all():
+            right |= ~np.isfinite(have) & self.rounding._reached_by(self._terms_may_overflow)[output]
         return right | self.rounding.is_on_an_edge(output) if self.mode == "exact" else right
 
     def _has_overflowing_contraction(self) -> bool:
@@ -205,6 +207,14 @@ class _Sample:
                 if np.prod(sizes) > np.finfo(node.dtype).max:
                     return True
         return False
+
+    def _terms_may_overflow(self, node: Node) -> Any:
+        """Whether these elements of a product are finite depends on the order in which BLAS adds."""
+        if node.operator.kind != "contraction":
+            return False
+        operands = interpret(self.program.with_outputs(node.args), self.arrays)
+        sizes = [np.where(np.isfinite(x), abs(x), 0).astype(np.longdouble) for x in operands]
+        return compute(node, sizes) > np.finfo(node.dtype).max
 
     def compare(self, got: Any, judge: Judge) -> str:
         wanted = self.rounding.wanted
