@@ -4,26 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
+from onnxruntime import InferenceSession, NodeArg
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Array
+from algsimp.ir.node import Array, DType
 from algsimp.onnx.graph import kinds
 from algsimp.onnx.graph.convert import subgraph_protos
 from algsimp.onnx.graph.runtime import RUNTIME_ERRORS, session
 
 _TOLERANCES = {2: 2e-2, 4: 1e-3, 8: 1e-8}
-"""By the size of the narrowest float among a model's inputs and outputs."""
-_FIRST_EXTENT, _OTHER_EXTENTS = 1, 32
+"""The default relative tolerance, by the bytes of the narrowest float among the inputs and outputs."""
+_BATCH_EXTENT, _VECTOR_EXTENT, _OTHER_EXTENTS = 1, 2, 32
+"""For the unknown extents of generated inputs: quick to run, yet long enough for strided layers."""
 
 
 def compare(
-    original: Path, simplified: Path, inputs: Mapping[str, Any] | None = None, tolerance: float | None = None
+    original: Path,
+    simplified: Path,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    tolerance: float | None = None,
 ) -> tuple[str, ...]:
-    """A line for each output. Raises if the models differ."""
+    """Runs both models on the same inputs, and describes each output's difference. Raises if one is too
+    large."""
     try:
         first = _seeded_session(original)
         feeds = _feeds(first, inputs or {})
@@ -52,10 +58,10 @@ def compare(
     return tuple(lines)
 
 
-def _seeded_session(path: Path) -> Any:
+def _seeded_session(path: Path) -> InferenceSession:
     """Every random operator gets one seed, so that both models draw the same numbers."""
     model = onnx.load(path, format="protobuf", load_external_data=False)
-    tops: list[Any] = [model.graph, *model.functions]
+    tops: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
     bodies = [*tops, *[graph for body in tops for graph in subgraph_protos(body)]]
     draws = [node for body in bodies for node in body.node if node.op_type in kinds.RANDOM - {"Dropout"}]
     for node in draws:
@@ -64,7 +70,8 @@ def _seeded_session(path: Path) -> Any:
     return session(model.SerializeToString() if draws else str(path), folder=str(path.absolute().parent))
 
 
-def _feeds(model: Any, supplied: Mapping[str, Any]) -> dict[str, Any]:
+def _feeds(model: InferenceSession, supplied: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """The supplied inputs, and generated ones for the rest."""
     declared = {value.name: value for value in [*model.get_inputs(), *model.get_overridable_initializers()]}
     if unknown := [name for name in supplied if name not in declared]:
         raise AlgsimpError(f"the model has no input {unknown[0]!r}; it has {', '.join(declared)}")
@@ -78,7 +85,10 @@ def _feeds(model: Any, supplied: Mapping[str, Any]) -> dict[str, Any]:
     random = np.random.default_rng(0)
     for value in model.get_inputs():
         if value.name not in feeds:
-            guesses = [_FIRST_EXTENT if len(value.shape) > 1 else 2, *[_OTHER_EXTENTS] * len(value.shape)]
+            guesses = [
+                _BATCH_EXTENT if len(value.shape) > 1 else _VECTOR_EXTENT,
+                *[_OTHER_EXTENTS] * len(value.shape),
+            ]
             shape = [
                 dim if isinstance(dim, int) else extents.setdefault(dim, guess) if dim else guess
                 for dim, guess in zip(value.shape, guesses, strict=False)
@@ -90,14 +100,14 @@ def _feeds(model: Any, supplied: Mapping[str, Any]) -> dict[str, Any]:
     return feeds
 
 
-def _dtype(value: Any) -> np.dtype[Any]:
+def _dtype(value: NodeArg) -> DType:
     name = value.type.removeprefix("tensor(").removesuffix(")").upper()
     if name not in onnx.TensorProto.DataType.keys() or name == "STRING":  # noqa: SIM118
         raise AlgsimpError(f"the check takes numeric tensors only, but {value.name!r} is a {value.type}")
     return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name))
 
 
-def _arrays(result: Any) -> list[Array]:
+def _arrays(result: object) -> list[Array]:
     """The tensors in an output, which may be a sequence or a map."""
     arrays, stack = [], [result]
     while stack:
@@ -108,8 +118,8 @@ def _arrays(result: Any) -> list[Array]:
     return arrays
 
 
-def _difference(got: Any, want: Any) -> float:
-    """Relative to each element, or to the typical element where that is larger."""
+def _difference(got: object, want: object) -> float:
+    """The largest difference, relative to its element or to the median magnitude where that is larger."""
     news, olds, worst = _arrays(got), _arrays(want), 0.0
     if [(x.dtype, x.shape) for x in news] != [(x.dtype, x.shape) for x in olds]:
         return np.inf

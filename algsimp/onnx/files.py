@@ -1,4 +1,4 @@
-"""Reads a model's file, and writes one so that it is either whole or not there."""
+"""Reads a model's file, and writes one atomically."""
 
 from __future__ import annotations
 
@@ -19,8 +19,11 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.onnx.graph import convert
 
 _LARGEST_MESSAGE = 2**31 - 2**26
+"""Bytes of tensors in one file. Protocol buffers end at 2 GiB, and the graph needs room too."""
 _SMALLEST_EXTERNAL = 1024
+"""Bytes. Smaller tensors, such as shapes, stay in the model, where shape inference can read them."""
 _PAGE = 1 << 16
+"""External tensors start at multiples of this, so that any system can map them into memory."""
 
 
 def load(path: Path) -> tuple[onnx.ModelProto, ir.Model]:
@@ -44,16 +47,16 @@ def total_size(paths: Iterable[Path]) -> int:
 
 
 @contextlib.contextmanager
-def staged(target: Path, spared: set[Path]) -> Iterator[Path]:
+def staged(target: Path, protected: set[Path]) -> Iterator[Path]:
     """A path to write to, in a folder of its own. On success the folder's files take their places.
 
     The model moves last, and its data never has an existing file's name, so one rename switches to both.
-    The data of the model that it replaces is then removed, unless it is in `spared`.
+    The data of the model that it replaces is then removed, unless it is in `protected`.
     """
     try:
         with tempfile.TemporaryDirectory(prefix=".algsimp-", dir=target.parent) as folder:
             yield (draft := Path(folder, target.name))
-            outdated = _own_data(target) - spared
+            outdated = _own_data(target) - protected
             if target.exists():
                 shutil.copymode(target, draft)
             for path in sorted(Path(folder).iterdir(), key=lambda path: path == draft):
@@ -78,6 +81,7 @@ def _own_data(target: Path) -> set[Path]:
 
 
 def save(model: ir.Model, original: onnx.ModelProto, draft: Path, target: Path, external: bool) -> None:
+    """Writes the model to `draft`, with external data named after `target` if asked for or needed."""
     if external or sum(tensor.nbytes for tensor in convert.all_tensors(model)) > _LARGEST_MESSAGE:
         names = (f"{target.name}{f'.{k}' if k else ''}.data" for k in itertools.count())
         name = next(name for name in names if not os.path.lexists(target.parent / name))
@@ -89,7 +93,7 @@ def save(model: ir.Model, original: onnx.ModelProto, draft: Path, target: Path, 
 
 
 def _inline_function_data(model: ir.Model) -> None:
-    """The library moves only the main graph's external data."""
+    """Loads the external tensors of functions, since `onnx_ir` moves only those of the main graph."""
     for node in [node for function in model.functions.values() for node in function.all_nodes()]:
         for name, found in list(node.attributes.items()):
             if isinstance(found.value, ir.ExternalTensor):

@@ -6,16 +6,16 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
 from algsimp.budget import Budget, as_budget
 from algsimp.ir.errors import AlgsimpError
 from algsimp.onnx import files
 from algsimp.onnx.check import compare
-from algsimp.onnx.graph import convert
+from algsimp.onnx.graph import convert, kinds
 from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.passes.context import Context
 from algsimp.onnx.passes.depthwise import make_depthwise
@@ -26,14 +26,13 @@ from algsimp.onnx.passes.scales import fold_scales
 from algsimp.onnx.passes.scatters import chain_scatters
 from algsimp.onnx.passes.tidy import Tidier, merge_initializers
 from algsimp.onnx.report import Report, Totals
-from algsimp.options import Options
+from algsimp.options import Options, Rules
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 Progress = Callable[[str], object]
 
 _ROUNDS = 3
-_BROADCASTS_FROM = 7
-"""Older opsets do not broadcast as NumPy does."""
+"""The most times that the passes run. One pass can open the way for another; they stop when none edits."""
 
 
 def simplify(
@@ -41,7 +40,7 @@ def simplify(
     *,
     mode: str = "safe",
     depthwise: bool = False,
-    rules: Any = None,
+    rules: Rules | None = None,
     budget: Budget | str | None = None,
 ) -> onnx.ModelProto:
     """A new model that computes the same outputs with less arithmetic. `model` is left as it is.
@@ -57,7 +56,7 @@ def simplify_with_report(
     *,
     mode: str = "safe",
     depthwise: bool = False,
-    rules: Any = None,
+    rules: Rules | None = None,
     budget: Budget | str | None = None,
 ) -> tuple[onnx.ModelProto, Report]:
     """`simplify`, and the costs and conditions of its answer."""
@@ -76,9 +75,9 @@ def simplify_file(
     *,
     mode: str = "safe",
     depthwise: bool = False,
-    rules: Any = None,
+    rules: Rules | None = None,
     budget: Budget | str | None = None,
-    check: bool | Mapping[str, Any] = False,
+    check: bool | Mapping[str, ArrayLike] = False,
     tolerance: float | None = None,
     progress: Progress = lambda stage: None,
 ) -> Report:
@@ -93,7 +92,7 @@ def simplify_file(
     proto, model = files.load(source)
     data = files.data_files(model)
     size = files.total_size([source, *data])
-    with files.staged(target, spared=data) as draft:
+    with files.staged(target, protected=data) as draft:
         report = _run(model, proto, options, depthwise, progress)
         progress("writing")
         files.save(model, proto, draft, target, external=bool(data))
@@ -108,12 +107,14 @@ def simplify_file(
 def _run(
     model: ir.Model, proto: onnx.ModelProto, options: Options, depthwise: bool, progress: Progress
 ) -> Report:
+    """Runs every pass on `model`, in place. `proto` is the model as it was read."""
     editor = Editor(model)
     tidier, regions = Tidier(editor), Regions(editor, options)
     before, after = Totals(nodes=len(list(editor.nodes()))), Totals()
     context_at = functools.lru_cache(maxsize=1)(lambda edits: Context(editor))
 
     def run(stage: str, edit: Callable[[Context], None]) -> bool:
+        """Runs one pass and tidies after it. Returns whether it changed the model."""
         progress(stage)
         edits = editor.edits
         edit(context_at(edits))
@@ -124,7 +125,7 @@ def _run(
     steps, regroups = RuleSet.of(options.rules).steps, options.mode != "exact"
     passes: dict[str, Callable[[Context], None]] = {}
     if "simplify_layout" in steps:
-        passes["moving transposes"] = lambda context: cancel_views(editor, context.rigid)
+        passes["moving transposes"] = lambda context: cancel_views(editor, context.layout_bound)
     if regroups and "collect_terms" in steps:
         passes["chaining scatters"] = lambda context: chain_scatters(editor, context.pinned)
     if regroups and "order_contractions" in steps:
@@ -133,12 +134,12 @@ def _run(
 
     progress("folding constants")
     tidier.sweep(functools.partial(before.count, editor))
-    if editor.opset >= _BROADCASTS_FROM:
+    if editor.opset >= kinds.BROADCASTS_FROM:
         for _ in range(_ROUNDS):
             if not sum(run(*stage) for stage in passes.items()):
                 break
         if depthwise and run("making convolutions", lambda c: make_depthwise(editor, c.fused | c.pinned)):
-            run("moving transposes", lambda context: cancel_views(editor, context.rigid))
+            run("moving transposes", lambda context: cancel_views(editor, context.layout_bound))
     progress("merging initializers")
     if merge_initializers(editor):
         tidier.sweep()

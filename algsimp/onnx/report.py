@@ -24,6 +24,7 @@ class Totals:
     """False if an unknown extent was counted as 1."""
 
     def count(self, facts: Facts, node: ir.Node) -> None:
+        """Adds one node to the totals."""
         op, inputs = "" if node.domain else node.op_type, operands(node)
         self.arithmetic_nodes += op in kinds.ARITHMETIC_COST
         if not facts.op(node):

@@ -1,4 +1,4 @@
-"""Between a `ModelProto` and the graph that the passes edit."""
+"""Converts between a `ModelProto` and the graph that the passes edit."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ import onnx
 import onnx_ir as ir
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.onnx.graph import tensors
+from algsimp.onnx.graph import kinds, tensors
 from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import operands
 
 _OVERRIDABLE_FROM = 4
 """Before this IR version every initializer is listed as an input, and is a constant all the same."""
 _EXPANSION_BYTES = 96
+"""About what an Expand node and its shape take in the file. A tensor that saves less is written whole."""
 
 
 def unpack(proto: onnx.ModelProto, folder: str | None = None) -> ir.Model:
@@ -137,7 +138,7 @@ def finish(editor: Editor, original: onnx.ModelProto) -> None:
                     ir.Shape(value.const_value.shape.numpy()),
                 )
             elif value.uses():
-                _compute(graph, value, ir.node("Constant", [], {"value": value.const_value}))
+                _replace_initializer(graph, value, ir.node("Constant", [], {"value": value.const_value}))
     if lists_constants:
         places = {value.name: k for k, value in enumerate(original.graph.input)}
         listed = [*model.graph.inputs, *model.graph.initializers.values()]
@@ -145,19 +146,24 @@ def finish(editor: Editor, original: onnx.ModelProto) -> None:
 
 
 def _expand_at_run_time(editor: Editor, graph: ir.Graph, value: ir.Value) -> None:
+    """Replaces a tensor that repeats by a ConstantOfShape or an Expand, if the file gets smaller."""
     tensor = value.const_value
     assert tensor is not None
     if tensor.nbytes <= tensors.stored_bytes(tensor) + _EXPANSION_BYTES:
         return
     small = tensors.core(tensors.read(tensor))
     shape = editor.constant(np.array(tensor.shape.numpy(), np.int64), graph[0])
-    if small.size == 1 and editor.opset >= 9:
-        _compute(graph, value, ir.node("ConstantOfShape", [shape], {"value": ir.Tensor(small.reshape(1))}))
+    if small.size == 1 and editor.opset >= kinds.CONSTANT_OF_SHAPE_FROM:
+        _replace_initializer(
+            graph, value, ir.node("ConstantOfShape", [shape], {"value": ir.Tensor(small.reshape(1))})
+        )
     else:
-        _compute(graph, value, ir.node("Expand", [editor.constant(small.copy(), graph[0]), shape]))
+        _replace_initializer(
+            graph, value, ir.node("Expand", [editor.constant(small.copy(), graph[0]), shape])
+        )
 
 
-def _compute(graph: ir.Graph, initializer: ir.Value, node: ir.Node) -> None:
+def _replace_initializer(graph: ir.Graph, initializer: ir.Value, node: ir.Node) -> None:
     """Puts a node in an initializer's place."""
     assert initializer.name is not None
     node.name, node.outputs[0].name = "", initializer.name

@@ -1,4 +1,4 @@
-"""Changes a model while keeping its facts current, and all that can be seen of it from outside."""
+"""Edits a model, keeping its facts current and its externally visible names and annotations intact."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from algsimp.onnx.graph.facts import operands, subgraphs
 from algsimp.onnx.graph.infer import Inference
 from algsimp.write.onnx.nodes import schema_of
 
-_SHARED = 8
-"""New constants of up to this many elements are made once."""
+_LARGEST_SHARED = 8
+"""New constants of up to this many elements, such as shapes and axes, are made once and shared."""
 _PLACEMENT_KEYS = ("device", "layer_ann")
 _QUANTISATION_KEY = "quant_parameter_tensor_names"
 
 
 def placement(node: ir.Node) -> Hashable:
-    """Nodes merge only where this is equal."""
+    """The node's pipeline stages and device labels. Nodes merge only where these are equal."""
     if not node.device_configurations and not node.metadata_props:
         return None
     stages = [
@@ -53,9 +53,10 @@ class Editor(Inference):
         self._sharded: set[ir.Node] = set()
         self._taken: set[str | None] = set()
         self._names = (name for k in itertools.count() if (name := f"_{k}") not in self._taken)
-        self._survey()
+        self._scan_model()
 
-    def _survey(self) -> None:
+    def _scan_model(self) -> None:
+        """Records the declared facts, the annotations and the names in use, and renames duplicates."""
         values: list[ir.Value] = []
         for graph in self.graphs():
             for value in graph.initializers.values():
@@ -87,14 +88,14 @@ class Editor(Inference):
             if value not in self.shapes:  # a sparse initializer
                 self._taken.add(value.name)
                 self.assume(value)
-        before = self._findings(node)
+        before = self._output_facts(node)
         super().infer(node)
-        if before != self._findings(node):
+        if before != self._output_facts(node):
             self.touched.update(node.successors())
         if self.is_frozen(node):
             self.understood.discard(node)
 
-    def _findings(self, node: ir.Node) -> list[Any]:
+    def _output_facts(self, node: ir.Node) -> list[object]:
         return [
             (self.types[value], self.shapes[value], value in self.contents and self.contents[value].tolist())
             for value in node.outputs
@@ -105,7 +106,7 @@ class Editor(Inference):
         return not node.domain and schema_of(node.op_type, self.opset) is not None
 
     def is_frozen(self, node: ir.Node) -> bool:
-        """Whether a sharding or quantisation annotation speaks of the node or its outputs."""
+        """Whether the node or one of its outputs has a sharding or quantisation annotation."""
         return node in self._sharded or any(value in self._annotated for value in node.outputs)
 
     def nodes(self) -> Iterator[ir.Node]:
@@ -117,7 +118,8 @@ class Editor(Inference):
         return list(self.model.graphs()) if self._nested else [self.model.graph]
 
     def is_exposed(self, value: ir.Value) -> bool:
-        """Whether something outside its graph's nodes knows the value by name."""
+        """Whether the value is an output, is annotated, or is read by a subgraph, so that its name must
+        stay."""
         if value.is_graph_output() or value in self._annotated:
             return True
         graph = value.graph
@@ -127,8 +129,8 @@ class Editor(Inference):
         """The uses that read more than its shape."""
         return [(node, slot) for node, slot in value.uses() if self.op(node) not in kinds.READ_ONLY_SHAPE]
 
-    def is_private(self, value: ir.Value) -> bool:
-        """Whether one operand of one node is all that reads it."""
+    def has_one_reader(self, value: ir.Value) -> bool:
+        """Whether exactly one operand of one node reads the value, and it is not exposed."""
         return len(self.readers(value)) == 1 and not self.is_exposed(value)
 
     def source(self, value: ir.Value, reader: ir.Node) -> ir.Node | None:
@@ -137,10 +139,12 @@ class Editor(Inference):
         return node if node is not None and self.are_neighbours(node, reader) else None
 
     def are_neighbours(self, node: ir.Node, other: ir.Node) -> bool:
+        """Whether `node` is understood, and shares a graph and a placement with `other`."""
         return node in self.understood and node.graph is other.graph and placement(node) == placement(other)
 
     def clusters(self, kind: Callable[[ir.Node], Hashable]) -> list[list[ir.Node]]:
-        """The connected groups of neighbours of one kind, each in order. None is no kind."""
+        """The connected groups of nodes with equal `kind(node)`, each in order. Nodes of kind None are left
+        out."""
         kinds_by_node = {node: found for node in self.nodes() if (found := kind(node)) is not None}
         groups: dict[ir.Node, list[ir.Node]] = {}
         found_groups: list[list[ir.Node]] = []
@@ -158,10 +162,11 @@ class Editor(Inference):
         return found_groups
 
     def constant(self, data: Array | ir.TensorProtocol, near: ir.Node) -> ir.Value:
+        """An initializer that holds `data`, in the graph of `near`."""
         if not isinstance(data, np.ndarray | np.generic):
             return self.enter(ir.Value(const_value=data), near)
         array = np.asarray(data)
-        key = array.size <= _SHARED and (
+        key = array.size <= _LARGEST_SHARED and (
             near.graph,
             placement(near),
             array.dtype,
@@ -186,7 +191,7 @@ class Editor(Inference):
         return self.insert(ir.node(op_type, list(inputs), attrs), before)
 
     def insert(self, node: ir.Node, before: ir.Node) -> ir.Value:
-        """The new node takes the annotations of the one that it is put before."""
+        """Puts a node before another, whose annotations it takes. Returns its first output."""
         node.name, node.device_configurations = "", before.device_configurations
         node.metadata_props.update(before.metadata_props)
         for value in node.outputs:
@@ -207,6 +212,7 @@ class Editor(Inference):
         self.prune([old] if old else [])
 
     def can_take_name(self, old: ir.Value, new: ir.Value) -> bool:
+        """Whether `new` may be renamed to stand for `old`."""
         is_nameless = new.producer() is not None or (new in self._made and not old.is_graph_output())
         return is_nameless and new.graph is old.graph and not self.is_exposed(new)
 
@@ -223,18 +229,18 @@ class Editor(Inference):
                     reader.replace_input_with(slot, new)
             new = self.add("Identity", [new], node)
         if self.is_exposed(old) or (is_unseen and self.can_take_name(old, new)):
-            self._pass_on(old, new, node)
+            self._transfer_name(old, new, node)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         if prune:
             self.prune([old, new])
 
-    def _pass_on(self, old: ir.Value, new: ir.Value, node: ir.Node) -> None:
+    def _transfer_name(self, old: ir.Value, new: ir.Value, node: ir.Node) -> None:
         name, old.name = old.name, next(self._names)
         new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)
         self._made.discard(new)
-        if (heir := new.producer()) is not None and not heir.name and len(node.outputs) == 1:
-            heir.name, heir.doc_string, node.name = node.name, node.doc_string, ""
+        if (producer := new.producer()) is not None and not producer.name and len(node.outputs) == 1:
+            producer.name, producer.doc_string, node.name = node.name, node.doc_string, ""
 
     def prune(self, values: Iterable[ir.Value]) -> None:
         """Removes whichever of `values` nothing reads, and so on upstream."""
@@ -249,14 +255,14 @@ class Editor(Inference):
                     self._arrays.pop(value, None)
             elif node.graph is not None and not any(map(self._is_needed, node.outputs)):
                 nested = [node, *[inner for graph in subgraphs(node) for inner in graph.all_nodes()]]
-                if all(map(self._is_harmless, nested)):
+                if all(map(self._is_pure, nested)):
                     stack += self._remove(nested)
 
     def _is_needed(self, value: ir.Value) -> bool:
         return value.is_graph_output() or value in self._annotated or bool(value.uses())
 
-    def _is_harmless(self, node: ir.Node) -> bool:
-        """An unknown operator may be there for its side effects."""
+    def _is_pure(self, node: ir.Node) -> bool:
+        """False for an unknown operator, which may have side effects."""
         return self.is_standard(node) or node.op_identifier() in self.model.functions
 
     def _remove(self, nodes: list[ir.Node]) -> list[ir.Value]:

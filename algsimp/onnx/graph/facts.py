@@ -21,10 +21,12 @@ _NUMERIC = {
     ir.DataType.from_numpy(dtype): dtype
     for dtype in map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
 }
-_CACHED = 1 << 14
+_LARGEST_CACHED = 1 << 14
+"""Elements. Larger constants are read again when needed, so that a model's weights are not all in memory."""
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    """An attribute's value, whose type depends on the operator."""
     found = node.attributes.get(name)
     return default if found is None else found.value
 
@@ -58,7 +60,7 @@ def attributes_key(node: ir.Node) -> Hashable:
 
 
 class Facts:
-    """Shapes are the IR's. Every unknown extent is a derived one, since any of them may turn out to be 1."""
+    """Shapes have the IR's form. An unknown extent is a derived one (`?3`), as it may turn out to be 1."""
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
@@ -78,7 +80,7 @@ class Facts:
         return node.op_type if node is not None and node in self.understood else ""
 
     def dtype(self, value: ir.Value) -> DType | None:
-        """None for all but the dtypes that the IR has."""
+        """The value's NumPy dtype; None if it is unknown or one that the IR lacks."""
         return _NUMERIC.get(self.types[value] or ir.DataType.UNDEFINED)
 
     def is_float(self, value: ir.Value) -> bool:
@@ -100,7 +102,7 @@ class Facts:
             return None
         return tensor if tensors.is_readable(tensor) else None
 
-    def array(self, value: ir.Value | None, most: float = _CACHED) -> Array | None:
+    def array(self, value: ir.Value | None, most: float = _LARGEST_CACHED) -> Array | None:
         """A constant's value, if it stores at most `most` elements."""
         if value in self._arrays:
             array = self._arrays[value]
@@ -110,12 +112,12 @@ class Facts:
         if (size := math.prod(tensors.stored_shape(tensor))) > most:
             return None
         array = tensors.read(tensor)
-        if size <= _CACHED:
+        if size <= _LARGEST_CACHED:
             self._arrays[value] = array
         return array
 
-    def number(self, value: ir.Value | None) -> Any:
-        """The one number that fills a constant."""
+    def number(self, value: ir.Value | None) -> float | None:
+        """The number that every element of a constant equals; None for any other value."""
         array = self.array(value)
         if array is None or value is None or self.dtype(value) is None:
             return None
@@ -128,13 +130,15 @@ class Facts:
             return None
         if value in self.contents:
             return self.contents[value]
-        shape: Any = self.shapes[value]
+        shape = self.shapes[value]
         if not shapes.is_concrete(shape) or shapes.nominal_size(shape) > SMALL:
             return None
         array = self.array(value)
-        return np.full(shape, None) if array is None else array.astype(object)
+        return np.full(tuple(map(int, shape)), None) if array is None else array.astype(object)
 
-    def integers(self, node: ir.Node, name: str, slot: int, default: Any = None) -> Any:
+    def integers(
+        self, node: ir.Node, name: str, slot: int, default: list[int] | None = None
+    ) -> list[int] | None:
         """A list that is an attribute in old opsets and an operand in new ones; None unless constant."""
         if name in node.attributes:
             return list(attribute(node, name))

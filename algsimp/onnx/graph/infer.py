@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import onnx
@@ -17,13 +15,14 @@ from algsimp.ir.node import Array
 from algsimp.ir.shapes import Dim, Shape
 from algsimp.onnx.graph import kinds
 from algsimp.onnx.graph.facts import SMALL, Facts, attribute, attributes_key, operands, subgraphs
+from algsimp.onnx.graph.shape_rules import SHAPE_RULES, PartialShape
 from algsimp.write.onnx.nodes import schema_of
 
-Partial = tuple[Dim | None, ...]
-Outcome = tuple[ir.DataType | None, Partial | None]
+Outcome = tuple[ir.DataType | None, PartialShape | None]
+"""The dtype and the shape of one output, each None if unknown."""
 
-_END = 2**31 - 1
 _LONGEST_NAME = 200
+"""Broadcasting joins the names of extents. One that grows past this is replaced by a fresh name."""
 
 
 class Inference(Facts):
@@ -39,14 +38,18 @@ class Inference(Facts):
             self.shapes[value] = self._named(value, tuple(map(self._declared_extent, value.shape)))
         self._has_unknown_inputs |= not shapes.is_concrete(self.shapes[value])
 
-    def _declared_extent(self, dim: Any) -> Dim | None:
+    def _declared_extent(self, dim: int | ir.SymbolicDim) -> Dim | None:
         if isinstance(dim, int):
             return dim
-        is_name = dim.value not in (None, "None") and any(letter.isalpha() for letter in dim.value)
+        is_name = dim.value != "None" and any(letter.isalpha() for letter in dim.value or "")
         return self.extent(dim.value) if is_name else None
 
     def assume(self, value: ir.Value, extents: bool = True) -> None:
-        """Takes the file's word, but for fixed shapes left over from before its inputs were made dynamic."""
+        """Takes a value's dtype and shape as the file declares them.
+
+        A fixed shape is ignored in a model with dynamic inputs, since it may date from before they were made
+        so.
+        """
         if (tensor := value.const_value) is not None and not value.is_graph_input():
             self.types[value], self.shapes[value] = tensor.dtype, tuple(tensor.shape.numpy())
             return
@@ -60,7 +63,9 @@ class Inference(Facts):
             value, tuple(d if extents and type(d) is int else None for d in value.shape)
         )
 
-    def _named(self, value: ir.Value, shape: Partial) -> Shape:
+    def _named(self, value: ir.Value, shape: PartialShape) -> Shape:
+        """The shape, with a fresh name for each extent that is unknown."""
+
         def is_usable(dim: Dim) -> bool:
             return dim >= 0 if isinstance(dim, int) else len(dim) < _LONGEST_NAME
 
@@ -78,7 +83,7 @@ class Inference(Facts):
             outcomes = [(None, None)] * len(node.outputs)
         else:
             self.understood.add(node)
-            rule = _RULES.get(node.op_type)
+            rule = SHAPE_RULES.get(node.op_type)
             with contextlib.suppress(AlgsimpError):  # shapes that cannot agree fail in the runtime too
                 if rule and (better := rule(self, node, outcomes[0][1])) is not None:
                     outcomes = [(outcomes[0][0], better), *outcomes[1:]]
@@ -99,7 +104,9 @@ class Inference(Facts):
         if schema is None or not node.outputs:
             return None
         inputs = operands(node)
-        if any(self.types[value] is None for value in inputs) and not self._borrow_dtypes(node, schema):
+        if any(self.types[value] is None for value in inputs) and not self._infer_missing_dtypes(
+            node, schema
+        ):
             return None
         data = {
             value: array
@@ -111,11 +118,11 @@ class Inference(Facts):
         ]
         key = (node.op_type, attributes_key(node), len(node.outputs), *signature)
         if key not in self._outcomes:
-            self._outcomes[key] = self._ask_onnx(node, schema, data)
+            self._outcomes[key] = self._infer_with_onnx(node, schema, data)
         return self._outcomes[key]
 
-    def _borrow_dtypes(self, node: ir.Node, schema: Any) -> bool:
-        """What an unknown operator returns has the dtype of the operand that it must match."""
+    def _infer_missing_dtypes(self, node: ir.Node, schema: onnx.defs.OpSchema) -> bool:
+        """Gives an untyped operand the dtype of one that it must match. Returns whether all now have one."""
         formal = [parameter.type_str for parameter in schema.inputs] or [""]
         typed = [(formal[min(k, len(formal) - 1)], v) for k, v in enumerate(node.inputs) if v is not None]
         known = {name: self.types[value] for name, value in typed if self.types[value] is not None}
@@ -123,7 +130,9 @@ class Inference(Facts):
             self.types[value] = self.types[value] or known.get(name)
         return all(self.types[value] is not None for _, value in typed)
 
-    def _ask_onnx(self, node: ir.Node, schema: Any, data: dict[ir.Value, Array]) -> list[Outcome] | None:
+    def _infer_with_onnx(
+        self, node: ir.Node, schema: onnx.defs.OpSchema, data: dict[ir.Value, Array]
+    ) -> list[Outcome] | None:
         proto = anonymous_proto(node)
         named = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if value}
         types = {
@@ -139,28 +148,29 @@ class Inference(Facts):
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError):
             return None
         outcomes = [_outcome(found.get(name, onnx.TypeProto()).tensor_type) for name in proto.output]
-        if _has_disputed_extents(node):
-            return [(dtype, shape and self._undisputed(node, shape)) for dtype, shape in outcomes]
+        if _has_runtime_dependent_extents(node):
+            return [(dtype, shape and self._reliable_extents(node, shape)) for dtype, shape in outcomes]
         return outcomes
 
-    def _undisputed(self, node: ir.Node, shape: Partial) -> Partial:
-        """The batch and the channels, unless the node resizes them."""
+    def _reliable_extents(self, node: ir.Node, shape: PartialShape) -> PartialShape:
+        """The shape with only its batch and channel extents, and those only if the node keeps them."""
         before = shape if node.op_type.startswith("Conv") else self.shapes[operands(node)[0]]
         return tuple(dim if k < 2 and before[k : k + 1] == (dim,) else None for k, dim in enumerate(shape))
 
-    def _contents(self, node: ir.Node) -> Any:
+    def _contents(self, node: ir.Node) -> object:
+        """The elements of a small integer or boolean result, such as a shape, if they are known."""
         op, inputs, shape = node.op_type, operands(node), self.shapes[node.outputs[0]]
         if not shapes.is_concrete(shape) or shapes.nominal_size(shape) > SMALL:
             return None
         if op in kinds.READ_ONLY_SHAPE and self.rank(inputs[0]) is not None:
-            extents: Any = self.shapes[inputs[0]]
+            extents = self.shapes[inputs[0]]
             if op == "Size":
-                return math.prod(extents) if shapes.is_concrete(extents) else None
+                return shapes.nominal_size(extents) if shapes.is_concrete(extents) else None
             return extents[attribute(node, "start", 0) : attribute(node, "end")]
         if not any(value in self.contents for value in inputs):
             return None
-        parts = [self.known(value) for value in inputs]
-        if any(part is None for part in parts):
+        parts = [part for value in inputs if (part := self.known(value)) is not None]
+        if len(parts) < len(inputs):
             return None
         return np.frompyfunc(_equal, 2, 1)(*parts) if op == "Equal" else rearrange(self, node, parts)
 
@@ -173,13 +183,13 @@ def anonymous_proto(node: ir.Node) -> onnx.NodeProto:
     return proto
 
 
-def rearrange(facts: Facts, node: ir.Node, parts: list[Any]) -> Any:
+def rearrange(facts: Facts, node: ir.Node, parts: list[Array]) -> Array | None:
     """The result of an operator that only moves elements, or None. Its shape must be fixed."""
-    op, shape = node.op_type, facts.shapes[node.outputs[0]]
+    op, extents = node.op_type, tuple(map(int, facts.shapes[node.outputs[0]]))
     if op in kinds.RESHAPES or op == "Identity":
-        return parts[0].reshape(shape)
+        return parts[0].reshape(extents)
     if op == "Expand":
-        return np.broadcast_to(parts[0], shape)  # type: ignore[arg-type]
+        return np.broadcast_to(parts[0], extents)
     if op == "Transpose":
         return parts[0].transpose(facts.permutation(node))
     if op == "Concat":
@@ -188,11 +198,12 @@ def rearrange(facts: Facts, node: ir.Node, parts: list[Any]) -> Any:
         return np.asarray(parts[0].take(indices, attribute(node, "axis", 0)), parts[0].dtype)
     if op == "Slice" and (slices := facts.slices(node)) is not None and None not in slices.values():
         result = parts[0][tuple(slices.get(axis, slice(None)) for axis in range(parts[0].ndim))]
-        return result if result.shape == shape else None  # ONNX clamps some backward slices differently
+        return result if result.shape == extents else None  # ONNX clamps some backward slices differently
     return None
 
 
-def _equal(a: Any, b: Any) -> bool | None:
+def _equal(a: Dim | None, b: Dim | None) -> bool | None:
+    """Compares two entries of shapes. None if that depends on an unknown extent, which is never negative."""
     if a is None or b is None:
         return None
     if a == b or not (isinstance(a, str) or isinstance(b, str)):
@@ -200,16 +211,15 @@ def _equal(a: Any, b: Any) -> bool | None:
     return False if any(not isinstance(x, str) and x < 0 for x in (a, b)) else None
 
 
-def _outcome(found: Any) -> Outcome:
+def _outcome(found: onnx.TypeProto.Tensor) -> Outcome:
     dims = tuple(
         dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in found.shape.dim
     )
-    return ir.DataType(found.elem_type) if found.elem_type else None, dims if found.HasField(
-        "shape"
-    ) else None
+    dtype = ir.DataType(found.elem_type) if found.elem_type else None
+    return dtype, dims if found.HasField("shape") else None
 
 
-def _has_disputed_extents(node: ir.Node) -> bool:
+def _has_runtime_dependent_extents(node: ir.Node) -> bool:
     """Whether runtimes and versions of the standard disagree on how large the result is."""
     pads_itself = attribute(node, "auto_pad", "").startswith("SAME")
     return (
@@ -217,129 +227,3 @@ def _has_disputed_extents(node: ir.Node) -> bool:
         or bool(attribute(node, "ceil_mode") or attribute(node, "output_shape"))
         or (pads_itself and (node.op_type == "ConvTranspose" or max(attribute(node, "dilations", [1])) > 1))
     )
-
-
-def _broadcast(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    if facts.opset < 7:
-        return None
-    result: Shape = ()
-    for value in operands(node)[: 1 if node.op_type in ("Clip", "PRelu") else None]:
-        result = shapes.broadcast(result, facts.shapes[value])
-    return result
-
-
-def _matmul(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    return shapes.matmul(*[facts.shapes[value] for value in operands(node)])
-
-
-def _target(facts: Facts, node: ir.Node) -> list[Any] | None:
-    """The last operand, which holds a shape."""
-    known = facts.known(operands(node)[-1])
-    return known.tolist() if known is not None and known.ndim == 1 else None
-
-
-def _filled(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    source = operands(node)[-1].producer()
-    if source is not None and facts.op(source) == "Shape" and not source.attributes:
-        shape = facts.shapes[operands(source)[0]]  # even where its rank is unknown
-    elif (target := _target(facts, node)) is not None:
-        shape = tuple(
-            facts.extent(node.inputs[-1], "entry", k) if dim is None else dim for k, dim in enumerate(target)
-        )
-    else:
-        return None
-    return shapes.broadcast(facts.shapes[operands(node)[0]], shape) if node.op_type == "Expand" else shape
-
-
-def _reshape(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    if facts.opset < 5 or (target := _target(facts, node)) is None:
-        return None
-    before, has_rank = facts.shapes[operands(node)[0]], facts.rank(operands(node)[0]) is not None
-    own = _factors(facts, before)
-    for axis, dim in enumerate(() if attribute(node, "allowzero") else target):
-        # A zero copies the operand's extent, and another tensor's unknown extent may be zero.
-        if dim == 0:
-            target[axis] = before[axis] if has_rank and axis < len(before) else None
-        elif isinstance(dim, str) and dim not in (*before, *own) and not (has_rank and axis >= len(before)):
-            target[axis] = None
-    if None in target or not has_rank:
-        return tuple(None if dim == -1 else dim for dim in target)
-    return tuple(_remaining(facts, own, _factors(facts, target)) if dim == -1 else dim for dim in target)
-
-
-def _factors(facts: Facts, shape: Iterable[Dim]) -> Shape:
-    return tuple(factor for dim in shape for factor in facts.factors.get(dim, (dim,)))
-
-
-def _remaining(facts: Facts, before: Shape, target: Shape) -> Dim | None:
-    """What the -1 of a reshape stands for."""
-    names = [dim for dim in before if isinstance(dim, str)]
-    for dim in target:
-        if isinstance(dim, str):
-            if dim not in names:
-                return None
-            names.remove(dim)
-    have, want = (math.prod(d for d in dims if isinstance(d, int) and d != -1) for dims in (before, target))
-    if not want or have % want:
-        return None
-    if not names or (len(names) == 1 and have == want):
-        return names[0] if names else have // want
-    factors: Shape = (*sorted(names), have // want)
-    facts.factors[extent := facts.extent(*factors)] = factors
-    return extent
-
-
-def _slice(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    before = facts.shapes[operands(node)[0]]
-    if (slices := facts.slices(node)) is None:
-        return None if facts.rank(operands(node)[0]) is None else (None,) * len(before)
-    result: list[Dim | None] = list(before)
-    for axis, part in slices.items():
-        if part is None or isinstance(before[axis], int):
-            result[axis] = found[axis] if part and found else None
-        elif not ((part.start, part.step) in ((0, 1), (-1, -1)) and part.stop * part.step >= _END):
-            result[axis] = facts.extent(before[axis], "Slice", part.start, part.stop, part.step)
-    return tuple(result)
-
-
-def _conv(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    before, weights = (facts.shapes[value] for value in operands(node)[:2])
-    if not shapes.is_concrete(weights):
-        return None
-    count = len(weights) - 2
-    if found is None or not shapes.has_rank(before):
-        return (None, weights[0], *[None] * count)
-    ones, pads = [1] * count, attribute(node, "pads", [0] * 2 * count)
-    result = list(found)
-    for axis, stride in enumerate(attribute(node, "strides", ones)):
-        reach = attribute(node, "dilations", ones)[axis] * (int(weights[axis + 2]) - 1)
-        is_same = attribute(node, "auto_pad", "").startswith("SAME")
-        lost = 0 if is_same else reach - pads[axis] - pads[axis + count]
-        if isinstance(dim := before[axis + 2], str):
-            result[axis + 2] = dim if (lost, stride) == (0, 1) else facts.extent(dim, "Conv", lost, stride)
-    return tuple(result)
-
-
-def _range(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    start, limit, step = operands(node)
-    known = facts.contents.get(limit)
-    counts_up = (facts.number(start), facts.number(step)) == (0, 1)
-    return (known.item(),) if counts_up and known is not None and isinstance(known.item(), str) else None
-
-
-def _same_rank(facts: Facts, node: ir.Node, found: Partial | None) -> Partial | None:
-    rank = facts.rank(operands(node)[0])
-    return (None,) * rank if found is None and rank is not None else None
-
-
-_RULES: dict[str, Callable[[Facts, ir.Node, Partial | None], Partial | None]] = {
-    **dict.fromkeys([*kinds.ELEMENTWISE, "Identity"], _broadcast),
-    **dict.fromkeys(["Pad", "Resize", "Tile"], _same_rank),
-    "ConstantOfShape": _filled,
-    "Conv": _conv,
-    "Expand": _filled,
-    "MatMul": _matmul,
-    "Range": _range,
-    "Reshape": _reshape,
-    "Slice": _slice,
-}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as _state
 
@@ -15,8 +13,9 @@ RUNTIME_ERRORS: tuple[type[Exception], ...] = (
 """The runtime's exceptions have no base class of their own."""
 
 
-def session(model: bytes | str, threads: int = 0, folder: str = "") -> Any:
-    """`folder` holds the external data of a model that is given as bytes."""
+def session(model: bytes | str, threads: int = 0, folder: str = "") -> onnxruntime.InferenceSession:
+    """A CPU session with no graph optimisation. `folder` holds the external data of a model given as
+    bytes."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4

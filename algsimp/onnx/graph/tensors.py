@@ -1,11 +1,10 @@
-"""Constants that stay small. An axis along which an array repeats has stride zero, and is stored once."""
+"""Compact constants: an axis along which an array repeats has stride zero, and is stored once."""
 
 from __future__ import annotations
 
 import io
 import math
 import os
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,12 +12,13 @@ import onnx_ir as ir
 from algsimp.ir.node import Array
 
 _BLOCK = 1 << 20
+"""Elements that are rescaled at a time, which bounds the float64 temporary."""
 
 Step = tuple[np.ufunc, Array]
 
 
 def core(array: Array) -> Array:
-    """One entry of each axis of stride zero."""
+    """The array with each axis of stride zero cut to length 1."""
     return array[(*[slice(None if stride else 1) for stride in array.strides], ...)]
 
 
@@ -40,12 +40,12 @@ def trimmed(array: Array) -> Array:
 
 
 def is_readable(tensor: ir.TensorProtocol) -> bool:
-    """External data has no folder when its model came from memory."""
+    """False for the external data of a model that came from memory, which has no folder to read from."""
     return type(tensor) is not ir.ExternalTensor or bool(os.fspath(tensor.base_dir))
 
 
 def read(tensor: ir.TensorProtocol) -> Array:
-    """External data is copied, since a mapping would stay in memory for as long as the model does."""
+    """The tensor's values. External data is copied, since a mapping would last as long as the model."""
     if type(tensor) is not ir.ExternalTensor or tensor.dtype.bitwidth < 8:
         return tensor.numpy()
     buffer = io.BytesIO()
@@ -53,10 +53,11 @@ def read(tensor: ir.TensorProtocol) -> Array:
     return np.frombuffer(buffer.getbuffer(), tensor.dtype.numpy(), tensor.size).reshape(tensor.shape.numpy())
 
 
-def stored_shape(tensor: Any) -> tuple[int, ...]:
+def stored_shape(tensor: ir.TensorProtocol) -> tuple[int, ...]:
+    """The tensor's shape, with 1 for each axis along which it repeats."""
     if type(tensor) is Rescaled:  # isinstance is slow on protocols
         return tensor.stored_shape
-    return core(tensor.raw).shape if type(tensor) is ir.Tensor else tuple(tensor.shape)
+    return core(tensor.raw).shape if type(tensor) is ir.Tensor else tuple(tensor.shape.numpy())
 
 
 def stored_bytes(tensor: ir.TensorProtocol) -> int:

@@ -15,12 +15,12 @@ _RANKS = {-3: (3, 4), -1: (1, 3, 4)}
 """The constants' ranks for each channel axis, counted from the back."""
 
 
-def make_depthwise(editor: Editor, barred: set[ir.Node]) -> None:
+def make_depthwise(editor: Editor, excluded: set[ir.Node]) -> None:
     for add in editor.nodes():
-        if editor.op(add) != "Add" or add in barred or (outer := _split(editor, add)) is None:
+        if editor.op(add) != "Add" or add in excluded or (outer := _split(editor, add)) is None:
             continue
         mul = editor.source(outer[0], add)
-        if mul is None or mul.op_type != "Mul" or mul in barred or not editor.is_private(outer[0]):
+        if mul is None or mul.op_type != "Mul" or mul in excluded or not editor.has_one_reader(outer[0]):
             continue
         if (inner := _split(editor, mul)) is None or editor.dtype(inner[0]) not in (np.float16, np.float32):
             continue
@@ -34,7 +34,7 @@ def make_depthwise(editor: Editor, barred: set[ir.Node]) -> None:
 
 
 def _split(editor: Editor, node: ir.Node) -> tuple[ir.Value, Array] | None:
-    """A binary node's image, and the constant that broadcasts against it."""
+    """The rank-4 operand of a binary node, and the constant that broadcasts against it."""
     for x, other in (operands(node), operands(node)[::-1]):
         if (
             editor.rank(x) == 4

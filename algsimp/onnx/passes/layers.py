@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -20,13 +20,17 @@ NORMALISERS = ("BatchNormalization", "InstanceNormalization")
 LARGEST_OFFSET = 30
 """In standard deviations. Folding a mean this far from zero loses five bits."""
 LARGEST_EPSILON = 1.01e-3
-_WORTH_COPYING = 256
-"""Bytes of a shared matrix."""
+"""A shift of at most this is taken for an epsilon, and stays. It is just above 1e-3 in float32."""
+_MOST_COPIED_BYTES = 256
+"""A shared matrix that is larger is not copied to take a scale."""
+_ATTRIBUTE_RANGE = 1e-30, 1e30
+"""The magnitudes that Gemm's alpha and beta may take, well inside those of float32."""
 
 
 @dataclass
 class History:
-    """What earlier folds have hidden: the deviation that a mean was to be judged against."""
+    """What earlier folds removed from the graph, which later ones need to judge whether a mean is far from
+    zero."""
 
     centrings: set[ir.Node] = field(default_factory=set)
     """The nodes of a centring on a distant mean."""
@@ -65,10 +69,11 @@ class Plan:
         return float(self.attributes.get((node, name), attribute(node, name, 1.0)))
 
     def scale_attribute(self, node: ir.Node, name: str, factor: Array) -> bool:
+        """Scales a Gemm's alpha or beta, if the factor is one number that float32 can carry."""
         if factor.size > 1 or self.editor.dtype(node.outputs[0]) == np.float64:  # attributes are float32
             return False
         self.attributes[node, name] = scaled = self.multiplier(node, name) * float(factor.item())
-        return 1e-30 < abs(scaled) < 1e30
+        return _ATTRIBUTE_RANGE[0] < abs(scaled) < _ATTRIBUTE_RANGE[1]
 
     def change(self, node: ir.Node, slot: int, ufunc: np.ufunc, factor: Array) -> bool:
         """Scales or shifts a constant operand, if it stays in range and the file does not grow."""
@@ -77,10 +82,10 @@ class Plan:
             return False
         factor = tensors.trimmed(factor)
         changed = tensors.Rescaled(tensor, ufunc, factor)
-        size, is_shared = math.prod(changed.stored_shape), value and not self.editor.is_private(value)
+        size, is_shared = math.prod(changed.stored_shape), value and not self.editor.has_one_reader(value)
         if size > max(changed.stored_shape, default=1):
             grows = size > math.prod(tensors.stored_shape(tensor))
-            if grows or (is_shared and tensors.stored_bytes(changed) > _WORTH_COPYING):
+            if grows or (is_shared and tensors.stored_bytes(changed) > _MOST_COPIED_BYTES):
                 return False
         if not _stays_in_range(tensors.core(tensors.read(tensor)), ufunc, factor):
             return False
@@ -88,7 +93,8 @@ class Plan:
         return True
 
     def change_bias(self, node: ir.Node, ufunc: np.ufunc, factor: Array, length: int) -> bool:
-        """The optional third operand."""
+        """Scales or shifts the node's third operand, its bias. A shift creates one of `length` if there is
+        none."""
         if not self.has(node, 2):
             if ufunc is SCALE:
                 return True
@@ -97,14 +103,14 @@ class Plan:
 
 
 def _stays_in_range(array: Array, ufunc: np.ufunc, factor: Array) -> bool:
-    """No channel overflows, or sinks whole among the subnormal numbers."""
+    """Whether no channel overflows, and none becomes wholly subnormal."""
     limits = np.finfo(array.dtype)
     others = tuple(-k for k in range(1, array.ndim + 1) if k > factor.ndim or factor.shape[-k] == 1)
     with np.errstate(all="ignore"):
         peak = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True)).astype("f8")
         new = ufunc(peak, np.abs(factor))
-    sinks = (new < limits.tiny) & (new < peak) & (factor != 0)
-    return bool((new <= limits.max).all() and not sinks.any())
+    underflows = (new < limits.tiny) & (new < peak) & (factor != 0)
+    return bool((new <= limits.max).all() and not underflows.any())
 
 
 def along(factor: Array, axis: int) -> Array | None:
@@ -114,6 +120,7 @@ def along(factor: Array, axis: int) -> Array | None:
 
 
 def channels(editor: Editor, value: ir.Value, factor: Array) -> Array | None:
+    """The factor as a vector over the channels of `value`, if it varies along no other axis."""
     rank = editor.rank(value)
     return along(factor, 1 - rank) if rank and rank > 1 else None
 
@@ -125,19 +132,20 @@ def is_inference(node: ir.Node) -> bool:
     )
 
 
-def is_padded(node: ir.Node, kernel: Any) -> bool:
+def is_padded(node: ir.Node, kernel: Sequence[int]) -> bool:
     is_same = attribute(node, "auto_pad", "").startswith("SAME")
     return any(attribute(node, "pads", ())) or (is_same and math.prod(kernel) > 1)
 
 
 def _is_quantised(node: ir.Node) -> bool:
-    """Quantised weights stay as they are, and so does the bias that goes with them."""
+    """Whether the layer has quantised weights. They stay as they are, and so does its bias."""
     return any(
         x is not None and x.op_type == "DequantizeLinear" for x in map(ir.Value.producer, operands(node)[1:])
     )
 
 
 def absorb_at_output(plan: Plan, node: ir.Node, ufunc: np.ufunc, factor: Array) -> bool:
+    """Plans to fold a scale or shift that follows a layer into it. Returns whether that is possible."""
     editor, op = plan.editor, node.op_type
     if _is_quantised(node):
         return False
@@ -160,7 +168,10 @@ def absorb_at_output(plan: Plan, node: ir.Node, ufunc: np.ufunc, factor: Array) 
 
 
 def _scale_filters(plan: Plan, node: ir.Node, vector: Array, leads: bool) -> bool:
-    """A filter's first axis holds all the channels of one side; its second, one group of the other's."""
+    """Scales a convolution's filters along their first axis if `leads`, or else their second.
+
+    The first axis holds all the channels of one side, and the second one group of the other side's.
+    """
     if (weights := plan.tensor(node, 1)) is None:
         return False
     shape, groups = weights.shape.numpy(), attribute(node, "group", 1)
@@ -203,6 +214,7 @@ def _product_output(plan: Plan, node: ir.Node, ufunc: np.ufunc, factor: Array) -
 
 
 def absorb_at_input(plan: Plan, node: ir.Node, slot: int, ufunc: np.ufunc, factor: Array) -> bool:
+    """Plans to fold a scale or shift of one operand into the layer. Returns whether that is possible."""
     op, gained = node.op_type, plan.history.gains.get(node, 1.0) * float(np.abs(factor).max())
     if _is_quantised(node) or (ufunc is SHIFT and gained > LARGEST_OFFSET):
         return False
@@ -258,7 +270,7 @@ def _product_input(plan: Plan, node: ir.Node, slot: int, ufunc: np.ufunc, factor
     shift = shift.reshape(-1, 1) if slot else shift
     if is_gemm:
         return _product_output(plan, node, SHIFT, shift)
-    if not editor.is_private(node.outputs[0]):
+    if not editor.has_one_reader(node.outputs[0]):
         return False
     [(reader, side)] = editor.readers(node.outputs[0])
     is_bias = editor.are_neighbours(reader, node) and reader.op_type == "Add"

@@ -1,4 +1,4 @@
-"""Transposes and reshapes: neighbours merge, and pairs meet across elementwise nodes and cancel."""
+"""Merges neighbouring transposes or reshapes, and cancels pairs of them across elementwise nodes."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import operands
 
 _LARGEST_FACTOR = 1 << 20
+"""Elements. A larger constant is not rearranged to follow a change of layout."""
 
 
 def merge_views(editor: Editor, node: ir.Node) -> list[ir.Node]:
@@ -34,7 +35,7 @@ def merge_views(editor: Editor, node: ir.Node) -> list[ir.Node]:
     elif node.op_type in kinds.RESHAPES and inner.op_type in kinds.RESHAPES:
         if editor.shapes[origin[0]] == editor.shapes[result]:
             merged = editor.add("Identity", origin, node)
-        elif "Reshape" in (node.op_type, inner.op_type) and _can_spell(editor, editor.shapes[result]):
+        elif "Reshape" in (node.op_type, inner.op_type) and _is_reshape_target(editor, editor.shapes[result]):
             merged = _reshape(editor, origin[0], editor.shapes[result], node)
     if merged is None or (producer := merged.producer()) is None:
         return []
@@ -42,10 +43,15 @@ def merge_views(editor: Editor, node: ir.Node) -> list[ir.Node]:
     return [producer]
 
 
-def _can_spell(editor: Editor, shape: Shape) -> bool:
-    """Whether a constant can be a Reshape's target."""
+def _is_reshape_target(editor: Editor, shape: Shape) -> bool:
+    """Whether the shape can be written as a Reshape's constant target, with one -1 at most."""
     unknown = sum(isinstance(dim, str) for dim in shape)
-    return editor.opset >= 5 and shapes.has_rank(shape) and unknown <= 1 and 0 not in shape
+    return (
+        editor.opset >= kinds.RESHAPE_OPERAND_FROM
+        and shapes.has_rank(shape)
+        and unknown <= 1
+        and 0 not in shape
+    )
 
 
 def _reshape(editor: Editor, value: ir.Value, shape: Shape, before: ir.Node) -> ir.Value:
@@ -54,12 +60,12 @@ def _reshape(editor: Editor, value: ir.Value, shape: Shape, before: ir.Node) -> 
 
 
 def transposed_factor(factor: Array, order: tuple[int, ...]) -> Array:
-    """A broadcast operand for a tensor after a transpose."""
+    """What broadcasts against a transposed tensor as `factor` did against the tensor."""
     return factor.reshape((1,) * (len(order) - factor.ndim) + factor.shape).transpose(order)
 
 
 def reshaped_factor(factor: Array, before: Shape, after: Shape) -> Array | None:
-    """A broadcast operand for a tensor after a reshape, if a small one exists."""
+    """What broadcasts against a reshaped tensor as `factor` did against the tensor, if a small array does."""
     if not factor.ndim:
         return factor
     if not (shapes.has_rank(before) and shapes.has_rank(after)):
@@ -114,7 +120,11 @@ def _reshaping(editor: Editor, old: Shape, new: Shape) -> _View:
         return node.op_type in kinds.RESHAPES and pair == tuple(editor.shapes[value] for value in ends)
 
     def to(shape: Shape) -> Callable[[ir.Value, ir.Node], ir.Value] | None:
-        return (lambda x, before: _reshape(editor, x, shape, before)) if _can_spell(editor, shape) else None
+        return (
+            (lambda x, before: _reshape(editor, x, shape, before))
+            if _is_reshape_target(editor, shape)
+            else None
+        )
 
     return _View(
         lambda node: turns(node, new, old),
@@ -173,6 +183,7 @@ def _exits(editor: Editor, view: _View, node: ir.Node, inside: set[ir.Node]) -> 
 
 
 def _saving(editor: Editor, view: _View, cluster: list[ir.Node], inputs: list[ir.Value]) -> float:
+    """How many fewer transposes or reshapes there would be with the cluster in the view's layout."""
     inside, shape, saved = set(cluster), editor.shapes[cluster[0].outputs[0]], 0.0
     for value in inputs:
         source = editor.source(value, cluster[0])
@@ -189,6 +200,7 @@ def _saving(editor: Editor, view: _View, cluster: list[ir.Node], inputs: list[ir
 
 
 def _move(editor: Editor, view: _View, cluster: list[ir.Node]) -> None:
+    """Rebuilds the cluster in the view's layout."""
     inside = set(cluster)
     exits = {node: _exits(editor, view, node, inside) for node in cluster}
     moved: dict[ir.Value | None, ir.Value | None] = {None: None}
@@ -196,9 +208,9 @@ def _move(editor: Editor, view: _View, cluster: list[ir.Node]) -> None:
         for value in operands(node):
             if value not in moved:
                 moved[value] = _enter(editor, view, value, node)
-        twin = ir.node(node.op_type, [moved[value] for value in node.inputs], node.attributes)
-        moved[node.outputs[0]] = editor.insert(twin, node)
-        twin.name, twin.doc_string, node.name = node.name, node.doc_string, ""
+        copy = ir.node(node.op_type, [moved[value] for value in node.inputs], node.attributes)
+        moved[node.outputs[0]] = editor.insert(copy, node)
+        copy.name, copy.doc_string, node.name = node.name, node.doc_string, ""
     stale = [node.outputs[0] for node in cluster]
     for node, (done, is_needed) in exits.items():
         new = moved[node.outputs[0]]
@@ -212,6 +224,7 @@ def _move(editor: Editor, view: _View, cluster: list[ir.Node]) -> None:
 
 
 def _enter(editor: Editor, view: _View, value: ir.Value, reader: ir.Node) -> ir.Value:
+    """An operand of the cluster, in the view's layout."""
     source = editor.source(value, reader)
     if source is not None and view.is_undone_by(source):
         return operands(source)[0]

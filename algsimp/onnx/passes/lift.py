@@ -1,4 +1,4 @@
-"""ONNX nodes into the IR, wherever NumPy's operator means the same."""
+"""Translates ONNX nodes into the IR, wherever NumPy's operator means the same."""
 
 from __future__ import annotations
 
@@ -31,11 +31,14 @@ LIFTED = frozenset(_BY_NAME)
 
 _FLOAT_ONLY = ("divide", "power", "sum", "mean", "prod", "erf")
 """On integers, ONNX truncates where NumPy promotes."""
+_LARGEST_EXPONENT = 64
+"""An exponent of another dtype than its base is cast only if it is a whole number this small."""
 _LARGEST_LITERAL = 1 << 14
+"""Elements. A larger constant is an input of its region, since the search would hash and bound all of it."""
 
 
 def literal(facts: Facts, value: ir.Value) -> Node | None:
-    """A constant that is small enough for the search to look into."""
+    """The value as an IR constant, if it is one that is small enough for the search to look into."""
     array = facts.array(value, _LARGEST_LITERAL)
     if array is None or not array.size:
         return None
@@ -46,7 +49,7 @@ def literal(facts: Facts, value: ir.Value) -> Node | None:
 
 
 def lift(facts: Facts, node: ir.Node, leaf: Callable[[ir.Value], Node]) -> Node | None:
-    """`leaf` gives the IR of an operand. None for a node that the IR cannot say."""
+    """The node in the IR, or None if the IR cannot express it. `leaf` gives the IR of an operand."""
     op = _BY_NAME.get(facts.op(node))
     if op is None or any(facts.dtype(value) is None for value in (*operands(node), *node.outputs)):
         return None
@@ -85,6 +88,6 @@ def _lift(facts: Facts, node: ir.Node, op: str, leaf: Callable[[ir.Value], Node]
     if node.op_type in ("Sum", "Max", "Min"):
         return functools.reduce(functools.partial(build.apply, op), args)
     if op == "power" and args[1].dtype != x.dtype:
-        number = args[1].number
-        return make(op, (x, build.cast(args[1], x.dtype))) if number in range(-64, 65) else None
+        is_exact = args[1].number in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
+        return make(op, (x, build.cast(args[1], x.dtype))) if is_exact else None
     return build.apply(op, *args)

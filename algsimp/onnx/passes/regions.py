@@ -1,4 +1,4 @@
-"""Takes each connected stretch of arithmetic through the search, and writes back what is cheaper."""
+"""Takes each connected region of arithmetic through the search, and writes back what is cheaper."""
 
 from __future__ import annotations
 
@@ -8,84 +8,28 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from operator import or_
 
 import onnx_ir as ir
 
 from algsimp.answer import Answer
 from algsimp.ir import shapes
-from algsimp.ir.node import DType, Node, constant, make, transform, variable, walk
+from algsimp.ir.interpret import evaluate_nodes
+from algsimp.ir.node import Node, make, transform, variable, walk
 from algsimp.ir.program import Program, Spec
-from algsimp.onnx.graph import kinds
 from algsimp.onnx.graph.editor import Editor
-from algsimp.onnx.graph.facts import attribute, operands
+from algsimp.onnx.graph.facts import operands
 from algsimp.onnx.passes.context import Context
 from algsimp.onnx.passes.lift import LIFTED, lift, literal
+from algsimp.onnx.passes.log_sum_exp import fuse_log_sum_exp
+from algsimp.onnx.passes.prices import WEIGHT_PREFIX, RegionWriter, cost_model
 from algsimp.options import Options
-from algsimp.rewrite.products import multiply_adds
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
-from algsimp.write.onnx.forms import Term
-from algsimp.write.onnx.nodes import InexpressibleError, NodeWriter
+from algsimp.write.onnx.nodes import InexpressibleError
 
-WEIGHT_PREFIX = "w"
-"""Starts the name of a region's input that is a constant too large to look into."""
-_NODE_PRICE = 2000
-"""What ONNX Runtime spends on a node whatever its size, in additions."""
-_MULTIPLY_ADD_PRICE = 0.1
-_VECDOT_NODES = 5
-_IMPOSSIBLE = 1e6
 _SPARE_BYTES = 256
-
-
-class _RegionWriter(NodeWriter):
-    """Writes a reduction as the model had it, without the extra nodes that NumPy's meaning takes."""
-
-    def reduction(self, node: Node, x: Term) -> Term:
-        return self.reduce(node.operator.onnx, x, node) if node.attr("axis") != () else x
-
-
-@functools.cache
-def _unit_price(op: str, signature: tuple[tuple[DType, float | None], ...], opset: int) -> tuple[int, float]:
-    """How many nodes an elementwise operator takes, and their work for each element."""
-    args = [variable("x", dtype, ()) if n is None else constant(n, dtype) for dtype, n in signature]
-    writer = _RegionWriter(opset, {arg: ir.Value() for arg in args if arg.op == "input"})
-    try:
-        writer.write([make(op, tuple(args))])
-    except InexpressibleError:
-        return 1, _IMPOSSIBLE
-    if op == "power" and signature[1][1] in (2, 3):
-        return 1, 1
-    return len(writer.nodes), sum(kinds.ARITHMETIC_COST.get(node.op_type, 1) for node in writer.nodes)
-
-
-@functools.cache
-def _pricer(opset: int) -> Callable[[Node], float]:
-    def price(node: Node) -> float:
-        size = shapes.nominal_size(node.shape)
-        if node.op == "keep" or all(arg.op == "constant" for arg in node.args):
-            return 0
-        if node.op == "matmul" and not _reads_only_weights(node):
-            return _NODE_PRICE + _MULTIPLY_ADD_PRICE * multiply_adds(node)
-        if node.op == "vecdot":
-            return _VECDOT_NODES * _NODE_PRICE + 2 * multiply_adds(node)
-        if node.operator.kind in ("contraction", "opaque"):
-            # An Einsum would undo the fusion of a Transpose with its MatMul, and a product of weights
-            # is too large to fold, so a runtime might compute it at every run.
-            return _IMPOSSIBLE * (_NODE_PRICE + max(size, multiply_adds(node)))
-        if node.operator.kind == "reduction":
-            return _NODE_PRICE + shapes.nominal_size(node.args[0].shape)
-        if node.operator.kind != "elementwise" or node.op == "astype":
-            return _NODE_PRICE + size
-        numbers = [(arg.dtype, arg.number if arg.number in (0, 2, 3) else None) for arg in node.args]
-        count, work = (1, 1) if node.op == "clip" else _unit_price(node.op, tuple(numbers), opset)
-        return count * _NODE_PRICE + work * size
-
-    return price
-
-
-def _reads_only_weights(root: Node) -> bool:
-    return all(node.name.startswith(WEIGHT_PREFIX) for node in walk([root]) if node.op == "input")
+"""How much a rewrite may add to the file: a few scalars, but no new array."""
 
 
 @dataclasses.dataclass
@@ -97,7 +41,8 @@ class _Region:
     extents: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def renumbered(self, shape: shapes.Shape) -> shapes.Shape:
-        """Unknown extents in order of appearance, so that a model's repeated blocks are searched once."""
+        """The shape with unknown extents numbered in order of appearance, so that equal blocks are searched
+        once."""
 
         def rename(name: str) -> str:
             return self.extents.setdefault(
@@ -110,25 +55,25 @@ class _Region:
 class Regions:
     def __init__(self, editor: Editor, options: Options) -> None:
         self._editor = editor
-        self._price = _pricer(editor.opset)
+        self._price = cost_model(editor.opset)
         self._options = dataclasses.replace(options, cost=self._price)
         self._answers: dict[Hashable, Answer] = {}
         self._has_stabilised = False
 
     def simplify(self, context: Context) -> None:
-        editor, barred, edits = self._editor, context.fused | context.scores, self._editor.edits
+        editor, excluded, edits = self._editor, context.fused | context.scores, self._editor.edits
         if self._options.mode != "exact":
-            _name_log_sum_exp(editor, context.pinned)
+            fuse_log_sum_exp(editor, context.pinned)
 
         def is_lifted(node: ir.Node) -> bool | None:
-            is_open = editor.op(node) in LIFTED and node not in barred
+            is_open = editor.op(node) in LIFTED and node not in excluded
             return (
                 is_open and lift(editor, node, functools.partial(self._leaf, _Region())) is not None
             ) or None
 
         for cluster in editor.clusters(is_lifted):
             cluster = [node for node in cluster if node.graph is not None]
-            if _has_prospects(editor, cluster) and (region := self._lift(cluster, context)):
+            if _is_worth_searching(editor, cluster) and (region := self._lift(cluster, context)):
                 self._rewrite(region, self._options_for(cluster, context))
         self._has_stabilised = True
         if editor.edits != edits:
@@ -177,7 +122,7 @@ class Regions:
             rules = _expressible(RuleSet.of(options.rules))
             self._answers[key] = search(program, dataclasses.replace(options, rules=rules), with_guard=False)
         answer = self._answers[key]
-        before, after = _bare(before), _bare(answer.program.outputs)
+        before, after = _normalised_nodes(before), _normalised_nodes(answer.program.outputs)
         is_better = self._total(after) < self._total(before)
         is_better |= not self._has_stabilised and _is_stabilised(answer, self._options)
         if is_better and _growth(region, after) <= _SPARE_BYTES and self._write(region, before, after):
@@ -189,6 +134,8 @@ class Regions:
         return math.fsum(map(self._price, walk(roots)))
 
     def _write(self, region: _Region, before: tuple[Node, ...], after: tuple[Node, ...]) -> bool:
+        """Replaces the outputs that changed by new nodes. Returns False, with no edit, if ONNX cannot express
+        them."""
         editor = self._editor
         changes = {
             old: new for old, was, new in zip(region.outputs, before, after, strict=True) if was is not new
@@ -199,11 +146,11 @@ class Regions:
             node = value.producer()
             if node is not None and value not in inputs and stale.intersection(operands(node)):
                 stale.add(value)
-        lifted = list(zip(region.nodes, _bare(region.nodes.values()), strict=True))
+        lifted = list(zip(region.nodes, _normalised_nodes(region.nodes.values()), strict=True))
         kept = {node: value for value, node in reversed(lifted) if value not in stale}
         if not _reads_nothing_new(before, after):
             return False
-        writer = _RegionWriter(
+        writer = RegionWriter(
             editor.opset, {node: v for node, v in kept.items() if v.producer() or node.op == "input"}
         )
         try:
@@ -225,31 +172,9 @@ class Regions:
         return True
 
 
-def _name_log_sum_exp(editor: Editor, pinned: set[ir.Node]) -> None:
-    """ONNX has this stable form as one operator, where the search would spell it out in seven."""
-    for log in editor.nodes():
-        chain = [log]
-        for op in ("ReduceSum", "Exp") if editor.op(log) == "Log" and log not in pinned else ():
-            source = editor.source(value := operands(chain[-1])[0], log)
-            if source is None or source.op_type != op or not editor.is_private(value):
-                break
-            chain.append(source)
-        if len(chain) < 3 or not (axes := editor.integers(chain[1], "axes", 1, [None])):
-            continue
-        x, keepdims = operands(chain[2]), attribute(chain[1], "keepdims", 1)
-        if attribute(chain[1], "noop_with_empty_axes"):
-            continue
-        if editor.opset >= 18:
-            result = editor.add("ReduceLogSumExp", [*x, *operands(chain[1])[1:]], log, keepdims=keepdims)
-        else:
-            result = editor.add(
-                "ReduceLogSumExp", x, log, keepdims=keepdims, axes=None if None in axes else axes
-            )
-        editor.replace(log.outputs[0], result)
-
-
-def _has_prospects(editor: Editor, cluster: list[ir.Node]) -> bool:
-    """False for the usual regions by far: one node, or a layer with its bias, residual and activation."""
+def _is_worth_searching(editor: Editor, cluster: list[ir.Node]) -> bool:
+    """False for the commonest regions, which cannot gain: one node, or a layer with bias, residual and
+    Relu."""
     inputs = [value for node in cluster for value in operands(node)]
     if len(set(inputs)) < len(inputs) or any(editor.number(value) is not None for value in inputs):
         return True
@@ -268,7 +193,7 @@ def _has_prospects(editor: Editor, cluster: list[ir.Node]) -> bool:
 
 @functools.lru_cache(maxsize=8)
 def _expressible(rules: RuleSet) -> RuleSet:
-    """Without the stable forms that bring in a special function which ONNX lacks.
+    """The rules, less the stable forms that bring in a special function which ONNX lacks.
 
     `erfc` would take dozens of nodes, and hide the `1 + erf(x)` by which runtimes recognise a GELU.
     """
@@ -281,13 +206,13 @@ def _expressible(rules: RuleSet) -> RuleSet:
 
 
 def _is_stabilised(answer: Answer, options: Options) -> bool:
-    """Whether it has a stable form, which is worth a higher price."""
+    """Whether the answer has a stable form, which is written even at a higher price."""
     stable = {rule.name for rule in RuleSet.of(options.rules).rules if rule.family == STABLE}
     return not stable.isdisjoint(answer.rules_used)
 
 
-def _bare(roots: Iterable[Node]) -> tuple[Node, ...]:
-    """Without the search's marks, and in one spelling, so that what it left alone compares equal."""
+def _normalised_nodes(roots: Iterable[Node]) -> tuple[Node, ...]:
+    """The nodes without the search's marks and in one spelling, so that unchanged ones compare equal."""
 
     def unmarked(node: Node, args: tuple[Node, ...]) -> Node:
         if node.op == "keep":
@@ -314,11 +239,14 @@ def _growth(region: _Region, after: tuple[Node, ...]) -> int:
 
 
 def _reads_nothing_new(before: tuple[Node, ...], after: tuple[Node, ...]) -> bool:
-    """A region's input may be computed from one of its outputs, which must then not come to read it."""
-    reads: dict[Node, int] = {}
+    """Whether each output reads only inputs that it read before.
+
+    A region's input may be computed from one of its outputs, so a new dependence could make a cycle.
+    """
     bits = (1 << k for k in itertools.count())
-    for node in walk([*before, *after]):
-        reads[node] = (
-            next(bits) if node.op == "input" else functools.reduce(or_, [reads[x] for x in node.args], 0)
-        )
+
+    def inputs_read(node: Node, operands: list[int]) -> int:
+        return next(bits) if node.op == "input" else functools.reduce(or_, operands, 0)
+
+    reads = evaluate_nodes([*before, *after], inputs_read)
     return all(not reads[new] & ~reads[old] for old, new in zip(before, after, strict=True))

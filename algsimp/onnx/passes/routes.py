@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -19,27 +18,31 @@ from algsimp.onnx.passes.layout import reshaped_factor, transposed_factor
 Moves = list[tuple[ir.Value, Array]]
 
 _SUMS = ("Add", "Sub", "Sum")
-_FARTHEST = 64
+_MOST_FORWARD_STEPS = 64
 """Nodes that a forward search visits. Each term of a long sum would otherwise walk all of it."""
 
 
 class Route:
-    """One search. It records its changes in `plan`, which is spoilt if it fails."""
+    """One attempt to carry a factor to layers. It records its changes in `plan`, which is void if it
+    fails."""
 
-    def __init__(self, plan: Plan, ufunc: np.ufunc, start: ir.Node, barred: set[ir.Node]) -> None:
+    def __init__(self, plan: Plan, ufunc: np.ufunc, start: ir.Node, excluded: set[ir.Node]) -> None:
         self._plan, self._editor, self._ufunc = plan, plan.editor, ufunc
-        self._start, self._barred = start, barred
-        self._waiting: dict[Any, list[Array]] = defaultdict(list)
+        self._start, self._barred = start, excluded
+        self._waiting: dict[ir.Node | ir.Value, list[Array]] = defaultdict(list)
 
     def backward(self, value: ir.Value, factor: Array) -> bool:
-        """Makes `value` come out with the factor applied."""
+        """Plans changes upstream so that `value` comes out with the factor applied. Returns whether it
+        could."""
         editor, moves = self._editor, [(value, factor)]
         while moves:
             value, factor = moves.pop()
             node = value.producer()
             if node is None or not self._may_enter(node) or not self._may_change(value, factor):
                 return False
-            if not self._is_cut_apart(value) and not self._meet(value, factor, len(editor.readers(value))):
+            if not self._is_read_by_disjoint_slices(value) and not self._join_branches(
+                value, factor, len(editor.readers(value))
+            ):
                 continue
             if (more := self._step_back(node, value, factor)) is None:
                 return False
@@ -47,9 +50,10 @@ class Route:
         return not self._waiting
 
     def forward(self, value: ir.Value, factor: Array) -> bool:
-        """Makes the readers of `value` apply the factor themselves."""
+        """Plans changes downstream so that the readers of `value` apply the factor. Returns whether it
+        could."""
         moves = [(value, factor)]
-        for _ in range(_FARTHEST):
+        for _ in range(_MOST_FORWARD_STEPS):
             value, factor = moves.pop()
             if not self._may_change(value, factor):
                 return False
@@ -67,7 +71,7 @@ class Route:
     def _may_change(self, value: ir.Value, factor: Array) -> bool:
         return fits(factor, self._editor.shapes[value]) and not self._editor.is_exposed(value)
 
-    def _meet(self, place: Any, factor: Array, count: int) -> bool:
+    def _join_branches(self, place: ir.Node | ir.Value, factor: Array, count: int) -> bool:
         """Whether this is the last of `count` branches, all of which brought the same factor."""
         self._waiting[place].append(factor)
         arrived = self._waiting[place]
@@ -86,7 +90,7 @@ class Route:
             return None
         return axis - len(shape), range(extent)[part]
 
-    def _is_cut_apart(self, value: ir.Value) -> bool:
+    def _is_read_by_disjoint_slices(self, value: ir.Value) -> bool:
         """Whether its readers are slices that share no element."""
         cuts = [cut for node, _ in self._editor.readers(value) if (cut := self._range(node))]
         if len(cuts) < len(self._editor.readers(value)) or len({axis for axis, _ in cuts}) != 1:
@@ -98,8 +102,8 @@ class Route:
         if not (rank := self._editor.rank(parts[0])) or any(self._editor.rank(x) != rank for x in parts):
             return None
         axis = attribute(node, "axis", 0) % rank - rank
-        extents: Any = tuple(self._editor.shapes[part][axis] for part in parts)
-        if not shapes.is_concrete(extents):
+        extents = [dim for part in parts if isinstance(dim := self._editor.shapes[part][axis], int)]
+        if len(extents) < len(parts):
             return None
         ends = np.cumsum(extents).tolist()
         return axis, [range(end - extent, end) for end, extent in zip(ends, extents, strict=True)]
@@ -107,13 +111,14 @@ class Route:
     def _widened(self, whole: ir.Value, factor: Array, axis: int, part: range) -> Moves:
         """The factor for a whole tensor, of which only a part is to change."""
         factor = factor.reshape((1,) * (-axis - factor.ndim) + factor.shape)
-        shape: list[Any] = list(factor.shape)
-        shape[axis] = self._editor.shapes[whole][axis]
+        shape = list(factor.shape)
+        shape[axis] = int(self._editor.shapes[whole][axis])
         wide = np.full(shape, self._ufunc.identity, np.float64)
         np.moveaxis(wide, axis, 0)[part.start : part.stop : part.step] = np.moveaxis(factor, axis, 0)
         return [(whole, tensors.trimmed(wide))]
 
     def _narrowed(self, node: ir.Node, parts: list[ir.Value], factor: Array) -> Moves | None:
+        """Each part of a Concat or a Split, with its share of the factor."""
         if not factor.ndim:
             return [(part, factor) for part in parts]
         if (found := self._parts(node, parts)) is None:
@@ -122,6 +127,7 @@ class Route:
         return [(part, taken) for part, taken in moves if (taken != self._ufunc.identity).any()]
 
     def _step_back(self, node: ir.Node, value: ir.Value, factor: Array) -> Moves | None:
+        """Moves the factor from a node's result to its operands or constants. None if it cannot pass."""
         plan, op, inputs, ufunc = self._plan, node.op_type, operands(node), self._ufunc
         constants = [slot for slot in range(len(inputs)) if plan.tensor(node, slot) is not None]
         if op in _SUMS:
@@ -135,8 +141,12 @@ class Route:
         if op == "Split" and (found := self._parts(node, list(node.outputs))):
             return self._widened(inputs[0], factor, found[0], found[1][value.index() or 0])
         if cut := self._range(node):
-            return self._widened(inputs[0], factor, *cut) if self._is_cut_apart(inputs[0]) else None
-        if (passed := self._pass(node, factor, forward=False)) is not None:
+            return (
+                self._widened(inputs[0], factor, *cut)
+                if self._is_read_by_disjoint_slices(inputs[0])
+                else None
+            )
+        if (passed := self._commuted(node, factor, forward=False)) is not None:
             return [(inputs[0], passed)]
         return [] if layers.absorb_at_output(plan, node, ufunc, factor) else None
 
@@ -156,19 +166,20 @@ class Route:
         return moves
 
     def _shift_sum(self, node: ir.Node, constants: list[int], shift: Array) -> Moves | None:
-        """One term takes the whole shift: a constant, or else the likeliest to lead to a layer."""
+        """Gives the whole shift to one term: a constant, or else the likeliest to lead to a layer."""
         signed = [-shift if node.op_type == "Sub" and slot else shift for slot in range(len(node.inputs))]
         if constants:
             return [] if layers.shift_addend(self._plan, node, constants[0], signed[constants[0]]) else None
 
-        def promise(move: tuple[ir.Value, Array]) -> tuple[bool, bool, bool]:
+        def preference(move: tuple[ir.Value, Array]) -> tuple[bool, bool, bool]:
             op = self._editor.op(move[0].producer())
             has_bias = op in ("Conv", "ConvTranspose", "Gemm", *layers.NORMALISERS)
-            return self._editor.is_private(move[0]) and self._may_change(*move), has_bias, op in _SUMS
+            return self._editor.has_one_reader(move[0]) and self._may_change(*move), has_bias, op in _SUMS
 
-        return [max(zip(operands(node), signed, strict=True), key=promise)]
+        return [max(zip(operands(node), signed, strict=True), key=preference)]
 
     def _step_forward(self, node: ir.Node, slot: int, factor: Array) -> Moves | None:
+        """Moves the factor from one operand to the node's result or constants. None if it cannot pass."""
         plan, op, inputs, ufunc = self._plan, node.op_type, operands(node), self._ufunc
         result = node.outputs[0]
         if op in _SUMS:
@@ -178,7 +189,7 @@ class Route:
             plan.regroups_a_sum = True
             if self._editor.dtype(result) == np.float16 and (np.abs(factor) < 1).any():
                 return None  # the scale may be what keeps the sum in range
-            if not self._meet(node, factor, len(inputs) - len(constants)):
+            if not self._join_branches(node, factor, len(inputs) - len(constants)):
                 return []
             is_scaled = all(factor.all() and plan.change(node, k, SCALE, 1 / factor) for k in constants)
             return [(result, factor)] if is_scaled else None
@@ -188,11 +199,11 @@ class Route:
             return self._narrowed(node, list(node.outputs), factor)
         if not slot and (cut := self._range(node)):
             return [(result, _taken(factor, *cut))] if cut[1] else None
-        if not slot and (passed := self._pass(node, factor, forward=True)) is not None:
+        if not slot and (passed := self._commuted(node, factor, forward=True)) is not None:
             return [(result, passed)]
         return [] if layers.absorb_at_input(plan, node, slot, ufunc, factor) else None
 
-    def _pass(self, node: ir.Node, factor: Array, forward: bool) -> Array | None:
+    def _commuted(self, node: ir.Node, factor: Array, forward: bool) -> Array | None:
         """The factor on the other side of a node that it commutes with."""
         editor, op, is_scale = self._editor, node.op_type, self._ufunc is SCALE
         if len(node.outputs) > 1 or not node.inputs:
@@ -239,7 +250,11 @@ def fits(factor: Array, shape: shapes.Shape) -> bool:
 
 
 def is_far_centring(shift: Array, next_scale: Array, is_difference: bool) -> bool:
-    """Whether a shift takes away a mean that is large beside the deviation that the scale divides by."""
+    """Whether a shift subtracts a mean that is many standard deviations from zero.
+
+    The deviation is what the next scale divides by. Folding such a shift into a layer would lose its
+    cancellation.
+    """
     weight = np.abs(next_scale) if is_difference else np.minimum(np.abs(next_scale), 1)
     return not np.max(np.abs(shift) * weight, initial=0) <= layers.LARGEST_OFFSET
 

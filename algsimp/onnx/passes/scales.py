@@ -17,7 +17,11 @@ from algsimp.onnx.passes.layers import SCALE, SHIFT, History, Plan
 from algsimp.onnx.passes.routes import Route, fits, is_far_centring
 
 _LONGEST_CHAIN = 8
+"""Scales and shifts in a row that are folded at once. Every prefix is tried, so the time is quadratic."""
 _MOST_CHANNELS = 1 << 18
+"""A constant with more elements is not taken for a per-channel one."""
+_BIAS_HEADROOM = 1024
+"""A new bias stays this many times below its dtype's largest number, to leave room for the sum."""
 _ONE, _ZERO = np.array(1.0), np.array(0.0)
 
 
@@ -34,10 +38,10 @@ class _Affine:
 
 
 def fold_scales(editor: Editor, history: History, context: Context) -> None:
-    barred = context.fused | context.pinned
+    excluded = context.fused | context.pinned
     for node in editor.nodes():
         with np.errstate(all="ignore"):
-            chain = _chain(editor, node, barred, history.centrings)
+            chain = _chain(editor, node, excluded, history.centrings)
             attempts = [*[(chain[:count], True) for count in range(len(chain), 0, -1)], (chain, False)]
             for links, whole in attempts if chain else ():
                 if _fold(editor, history, links, context.fused, whole):
@@ -45,6 +49,7 @@ def fold_scales(editor: Editor, history: History, context: Context) -> None:
 
 
 def _affine(editor: Editor, node: ir.Node) -> _Affine | None:
+    """The node as a scale and a shift of one operand, if it is one that may be folded."""
     op, inputs = editor.op(node), operands(node)
     if op not in ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization") or not editor.is_float(inputs[0]):
         return None
@@ -81,10 +86,12 @@ def _batch_norm(editor: Editor, node: ir.Node, arrays: list[Array]) -> _Affine |
     return _Affine(node, x, tensors.trimmed(gain * inverse), tensors.trimmed(bias - mean * gain * inverse))
 
 
-def _chain(editor: Editor, node: ir.Node, barred: set[ir.Node], centrings: set[ir.Node]) -> list[_Affine]:
+def _chain(editor: Editor, node: ir.Node, excluded: set[ir.Node], centrings: set[ir.Node]) -> list[_Affine]:
     """The affine nodes in a row from `node`, up to one that centres on a distant mean."""
     chain: list[_Affine] = []
-    while len(chain) < _LONGEST_CHAIN and node not in barred and (link := _affine(editor, node)) is not None:
+    while (
+        len(chain) < _LONGEST_CHAIN and node not in excluded and (link := _affine(editor, node)) is not None
+    ):
         if node in centrings:
             break
         if chain:
@@ -96,7 +103,7 @@ def _chain(editor: Editor, node: ir.Node, barred: set[ir.Node], centrings: set[i
                     centrings.update((last.node, node))
                 return chain[:-1]
         chain.append(link)
-        if not editor.is_private(node.outputs[0]):
+        if not editor.has_one_reader(node.outputs[0]):
             break
         [(reader, _)] = editor.readers(node.outputs[0])
         if not editor.are_neighbours(reader, node):
@@ -105,8 +112,10 @@ def _chain(editor: Editor, node: ir.Node, barred: set[ir.Node], centrings: set[i
     return chain
 
 
-def _fold(editor: Editor, history: History, chain: list[_Affine], barred: set[ir.Node], whole: bool) -> bool:
-    """Folds a chain away, or, unless `whole`, its scale alone, which leaves one Add."""
+def _fold(
+    editor: Editor, history: History, chain: list[_Affine], excluded: set[ir.Node], whole: bool
+) -> bool:
+    """Folds a whole chain into layers or, unless `whole`, only its scale, which leaves one Add."""
     first, last = chain[0], chain[-1].node
     x, result, scale, shift = first.operand, last.outputs[0], _ONE, _ZERO
     for link in chain:
@@ -124,23 +133,23 @@ def _fold(editor: Editor, history: History, chain: list[_Affine], barred: set[ir
         return False
 
     plan = Plan(editor, history)
-    may_leave = whole or _is_ordinary(editor, x, shift)
-    if may_leave and all(Route(plan, ufunc, last, barred).backward(x, factor) for ufunc, factor in steps):
+    may_leave = whole or _is_storable_bias(editor, x, shift)
+    if may_leave and all(Route(plan, ufunc, last, excluded).backward(x, factor) for ufunc, factor in steps):
         return _finish(plan, last, x, None if whole else shift)
     plan = Plan(editor, history)
     if whole and any(link.complements for link in chain):
         return False
-    if not whole and not _is_ordinary(editor, x, shift := np.asarray(shift / scale)):
+    if not whole and not _is_storable_bias(editor, x, shift := np.asarray(shift / scale)):
         return False
-    if all(Route(plan, ufunc, last, barred).forward(result, factor) for ufunc, factor in reversed(steps)):
+    if all(Route(plan, ufunc, last, excluded).forward(result, factor) for ufunc, factor in reversed(steps)):
         return _finish(plan, last, x, None if whole else shift)
     return False
 
 
-def _is_ordinary(editor: Editor, x: ir.Value, shift: Array) -> bool:
+def _is_storable_bias(editor: Editor, x: ir.Value, shift: Array) -> bool:
     """Whether a shift is one small vector that `x`'s dtype can hold."""
     is_vector = shift.size == max(shift.shape, default=1)
-    return is_vector and bool(np.isfinite(shift.astype(editor.dtype(x)) * 1024).all())
+    return is_vector and bool(np.isfinite(shift.astype(editor.dtype(x)) * _BIAS_HEADROOM).all())
 
 
 def _finish(plan: Plan, last: ir.Node, x: ir.Value, shift: Array | None) -> bool:

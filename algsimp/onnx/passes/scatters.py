@@ -8,17 +8,20 @@ from algsimp.onnx.graph import tensors
 from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import attribute, operands
 
+_LARGEST_ZEROS = 1 << 26
+"""Elements. A larger constant is not read to see whether it is all zeros."""
 
-def chain_scatters(editor: Editor, barred: set[ir.Node]) -> None:
+
+def chain_scatters(editor: Editor, excluded: set[ir.Node]) -> None:
     inner: set[ir.Node] = set()
     for node in reversed(list(editor.nodes())):
-        if editor.op(node) not in ("Add", "Sum") or node in barred or node in inner:
+        if editor.op(node) not in ("Add", "Sum") or node in excluded or node in inner:
             continue
         chains, others, stack = [], [], operands(node)[::-1]
         while stack:
             term = stack.pop()
-            source = editor.source(term, node) if editor.is_private(term) else None
-            if source is not None and source.op_type in ("Add", "Sum") and source not in barred:
+            source = editor.source(term, node) if editor.has_one_reader(term) else None
+            if source is not None and source.op_type in ("Add", "Sum") and source not in excluded:
                 inner.add(source)
                 stack += operands(source)[::-1]
             elif editor.shapes[term] == editor.shapes[node.outputs[0]] and (
@@ -41,7 +44,7 @@ def chain_scatters(editor: Editor, barred: set[ir.Node]) -> None:
 def _scatters(editor: Editor, value: ir.Value, reader: ir.Node) -> list[ir.Node]:
     """The scatter-adds, first to last, that make `value` from zeros and serve nothing else."""
     chain = []
-    while (node := editor.source(value, reader)) is not None and editor.is_private(value):
+    while (node := editor.source(value, reader)) is not None and editor.has_one_reader(value):
         if node.op_type not in ("ScatterND", "ScatterElements") or attribute(node, "reduction") != "add":
             break
         chain.append(node)
@@ -55,5 +58,5 @@ def _is_zero(editor: Editor, value: ir.Value) -> bool:
         return "value" not in source.attributes or not attribute(source, "value").numpy().any()
     if source is not None and editor.op(source) == "Expand":
         value = operands(source)[0]
-    array = editor.array(value, 1 << 26)
+    array = editor.array(value, _LARGEST_ZEROS)
     return array is not None and not tensors.core(array).any()

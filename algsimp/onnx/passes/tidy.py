@@ -18,6 +18,7 @@ from algsimp.onnx.passes.fold import Folder
 from algsimp.onnx.passes.layout import merge_views
 
 _MOST_SWEEPS = 4
+"""A sweep goes operands first, so one does nearly all; the others handle what its removals exposed."""
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 
 
@@ -30,7 +31,7 @@ class Tidier:
         self._keys: dict[ir.Node, Hashable] = {}
 
     def sweep(self, observe: Callable[[ir.Node], None] | None = None) -> None:
-        """`observe` sees each node as it was written, when all that can be known of its shapes is."""
+        """Tidies the graph. `observe` is shown each node as it was written, once its shapes are inferred."""
         touched = self._editor.touched
         for count in range(_MOST_SWEEPS):
             self._sweep(None if count else observe)
@@ -43,7 +44,7 @@ class Tidier:
         seen: dict[Hashable, ir.Node] = {}
         for node in editor.nodes():
             if node not in editor.touched:
-                self._merge_with_twin(node, seen)
+                self._merge_duplicate(node, seen)
                 continue
             if folder.lift_literal(node):
                 continue
@@ -55,30 +56,30 @@ class Tidier:
                 node = pending.pop()
                 editor.touched.discard(node)
                 is_open = bool(editor.op(node))
-                if node.graph is None or (is_open and (_drop_if_idle(editor, node) or folder.fold(node))):
+                if node.graph is None or (is_open and (_drop_if_no_op(editor, node) or folder.fold(node))):
                     continue
                 if is_open and (made := merge_views(editor, node) or _postpone_broadcast(editor, node)):
                     pending += reversed(made)
                 else:
                     self._keys[node] = _key(editor, node)
-                    self._merge_with_twin(node, seen)
+                    self._merge_duplicate(node, seen)
         for graph in editor.graphs():
             editor.prune([*graph.initializers.values(), *[value for node in graph for value in node.outputs]])
 
-    def _merge_with_twin(self, node: ir.Node, seen: dict[Hashable, ir.Node]) -> None:
+    def _merge_duplicate(self, node: ir.Node, seen: dict[Hashable, ir.Node]) -> None:
         if (key := self._keys.get(node)) is None:
             return
-        twin = seen.get(key)
-        if twin is None or twin.graph is None:
+        duplicate = seen.get(key)
+        if duplicate is None or duplicate.graph is None:
             seen[key] = node
             return
-        for old, new in zip(node.outputs, twin.outputs, strict=True):
+        for old, new in zip(node.outputs, duplicate.outputs, strict=True):
             if old.name:
                 self._editor.replace(old, new, prune=False)
         self._editor.prune(node.outputs)
 
 
-def _drop_if_idle(editor: Editor, node: ir.Node) -> bool:
+def _drop_if_no_op(editor: Editor, node: ir.Node) -> bool:
     same, result = _returned_unchanged(editor, node), node.outputs[0]
     if same is None or (node.op_type == "Identity" and not _is_needless_copy(editor, node, same)):
         return False
@@ -87,7 +88,7 @@ def _drop_if_idle(editor: Editor, node: ir.Node) -> bool:
 
 
 def _is_needless_copy(editor: Editor, node: ir.Node, same: ir.Value) -> bool:
-    """An Identity may be there to give a name, or to move a value to another device."""
+    """Whether an Identity neither gives a needed name nor moves a value to another device."""
     source = same.producer()
     if placement(node) != (source and placement(source)):
         return False
@@ -95,6 +96,7 @@ def _is_needless_copy(editor: Editor, node: ir.Node, same: ir.Value) -> bool:
 
 
 def _returned_unchanged(editor: Editor, node: ir.Node) -> ir.Value | None:
+    """The operand that the node returns as it is, if it does nothing else."""
     op, inputs, result = node.op_type, operands(node), node.outputs[0]
     if op == "Where" and (choice := editor.number(inputs[0])) is not None:
         inputs = [inputs[1 if choice else 2]]
@@ -103,26 +105,30 @@ def _returned_unchanged(editor: Editor, node: ir.Node) -> ir.Value | None:
     same_shape = editor.shapes[inputs[0]] == editor.shapes[result]
     match op:
         case "Identity":
-            idle = True
+            is_no_op = True
         case "Cast":
-            idle = editor.types[inputs[0]] == editor.types[result]
+            is_no_op = editor.types[inputs[0]] == editor.types[result]
         case "Concat" | "Sum" | "Max" | "Min" | "Where":
-            idle = len(inputs) == 1 and (same_shape or op != "Where")
+            is_no_op = len(inputs) == 1 and (same_shape or op != "Where")
         case "Transpose":
-            idle = (order := editor.permutation(node)) is not None and list(order) == sorted(order)
+            is_no_op = (order := editor.permutation(node)) is not None and list(order) == sorted(order)
         case "Slice":
             slices = editor.slices(node)
-            idle = same_shape and slices is not None and all(s and s.step == 1 for s in slices.values())
+            is_no_op = same_shape and slices is not None and all(s and s.step == 1 for s in slices.values())
         case "Div":  # the IR has no division that truncates
-            idle = same_shape and not editor.is_float(result) and editor.number(inputs[1]) == 1
+            is_no_op = same_shape and not editor.is_float(result) and editor.number(inputs[1]) == 1
         case _:
-            idle = same_shape and (op == "Expand" or op in kinds.RESHAPES)
-    return inputs[0] if idle else None
+            is_no_op = same_shape and (op == "Expand" or op in kinds.RESHAPES)
+    return inputs[0] if is_no_op else None
 
 
 def _postpone_broadcast(editor: Editor, node: ir.Node) -> list[ir.Node]:
     """Computes on a filled or expanded tensor's few values, and expands the result if it must."""
-    if node.op_type not in kinds.ELEMENTWISE or node.op_type in ("Clip", "PRelu") or editor.opset < 8:
+    if (
+        node.op_type not in kinds.ELEMENTWISE
+        or node.op_type in ("Clip", "PRelu")
+        or editor.opset < kinds.EXPAND_FROM
+    ):
         return []
     result, inputs = node.outputs[0], operands(node)
     for slot, value in enumerate(inputs):
@@ -133,7 +139,7 @@ def _postpone_broadcast(editor: Editor, node: ir.Node) -> list[ir.Node]:
         for other in inputs[:slot] + inputs[slot + 1 :]:
             reduced = shapes.broadcast(reduced, editor.shapes[other])
         is_implied = reduced == editor.shapes[result]
-        if not (is_implied or editor.is_private(value) or (len(inputs) == 1 and len(source.inputs) == 1)):
+        if not (is_implied or editor.has_one_reader(value) or (len(inputs) == 1 and len(source.inputs) == 1)):
             continue
         inputs[slot] = _unexpanded(editor, source, node)
         made = [editor.insert(ir.node(node.op_type, inputs, node.attributes), node)]
@@ -159,7 +165,7 @@ def _key(editor: Editor, node: ir.Node) -> Hashable:
     if not editor.is_standard(node) or editor.is_frozen(node) or subgraphs(node):
         return None
     inputs = [_identity(editor, value) for value in node.inputs]
-    commutes = node.op_type in _COMMUTATIVE and editor.opset >= 7
+    commutes = node.op_type in _COMMUTATIVE and editor.opset >= kinds.BROADCASTS_FROM
     return (
         node.graph,
         node.op_type,
@@ -171,7 +177,10 @@ def _key(editor: Editor, node: ir.Node) -> Hashable:
 
 
 def _identity(editor: Editor, value: ir.Value | None) -> Hashable:
-    """Small constants are equal by value. Large ones stay apart for now, so that each can take a scale."""
+    """What an operand is compared by: a small constant's value, or else the operand itself.
+
+    Equal large constants stay apart until the end, so that each can take a scale of its own.
+    """
     array = editor.array(value, SMALL)
     if array is None or array.dtype.kind in "OSU":
         return value
@@ -179,7 +188,7 @@ def _identity(editor: Editor, value: ir.Value | None) -> Hashable:
 
 
 def merge_initializers(editor: Editor) -> bool:
-    """Whether any were equal that are too large for a sweep to compare."""
+    """Merges equal initializers. Returns whether any were too large for a sweep to have compared."""
     has_merged = False
     for graph in editor.graphs():
         groups: dict[Hashable, list[ir.Value]] = defaultdict(list)
