@@ -6,7 +6,6 @@ import ast
 import dataclasses
 import functools
 import json
-import tomllib
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,8 +17,13 @@ import scipy.special
 import algsimp
 from algsimp import Spec
 from algsimp.cli.simplify import declarations
+from algsimp.ir.node import Array
 
 Function = Callable[..., Any]
+_TOLERANCE_ULPS = 1000
+"""Loose enough for any peer's regrouping: the check is there to catch a wrong formula."""
+_TIMES_NUMPY_ERROR = 32
+"""Where NumPy is itself inaccurate, a result may be this much further from the truth, as in the contract."""
 
 NUMPY: dict[str, Any] = {
     **{name: getattr(np, name) for name in np.__all__},
@@ -45,14 +49,14 @@ class Case:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the inputs broadcast together."""
+        """The shape of the inputs broadcast together."""
         return np.broadcast_shapes(*(spec.shape for spec in self.inputs.values()))
 
     @property
     def float_type(self) -> type:
         return np.float64 if any(spec.dtype == "float64" for spec in self.inputs.values()) else np.float32
 
-    def sample(self) -> list[Any]:
+    def sample(self) -> list[Array | np.generic]:
         """Seeded uniform draws from each input's range."""
         random = np.random.default_rng(zlib.crc32(self.name.encode()))
         draws = [
@@ -77,7 +81,7 @@ class Case:
         return dataclasses.replace(self, inputs={name: change(spec) for name, spec in self.inputs.items()})
 
     def folded(self) -> Case:
-        """With `pi`, `sqrt(2)` and their kin as Python floats, which every peer takes."""
+        """With constant expressions such as `pi` and `sqrt(2)` as Python floats, which every peer takes."""
         tree = ast.parse(self.program.strip())
         variables = {*self.inputs, *(ast.unparse(line.targets[0]) for line in tree.body[:-1])}
 
@@ -104,6 +108,7 @@ def names_in(tree: ast.AST) -> set[str]:
 
 
 def define(source: str, namespace: Mapping[str, Any] | None = None) -> Function:
+    """Runs source that defines a function called `simplified`, and returns that function."""
     scope = dict(namespace or {})
     exec(source, scope)
     return scope["simplified"]
@@ -114,22 +119,10 @@ def declared(name: str, program: str, *inputs: str) -> Case:
     return Case(name, program, declarations(list(inputs)))
 
 
-@functools.cache
 def workloads() -> dict[str, Case]:
-    cases = {}
-    for name, fields in tomllib.loads(Path(__file__).with_name("workloads.toml").read_text("utf-8")).items():
-        case = declared(name, fields["program"], *fields["inputs"])
-        cases[name] = _jacobian(case, fields["jacobian"]) if "jacobian" in fields else case
-    return cases
+    from bench.workloads import workloads
 
-
-def _jacobian(case: Case, names: Sequence[str]) -> Case:
-    from bench.simplifiers import Symbolic
-
-    symbolic = Symbolic(case)
-    by_name = dict(zip(case.inputs, symbolic.symbols, strict=True))
-    entries = [output.diff(by_name[name]) for output in symbolic.outputs for name in names]
-    return case.with_program(", ".join(str(entry) for entry in entries if entry != 0))
+    return workloads()
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -148,21 +141,21 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 class Reference:
     """Judges results against NumPy running the program as written."""
 
-    def __init__(self, case: Case, arrays: Sequence[Any]) -> None:
+    def __init__(self, case: Case, arrays: Sequence[Array | np.generic]) -> None:
         self._case, self._arrays = case, arrays
         self._wanted = as_tuple(case.function()(*arrays))
-        self._tolerance = 1000 * np.finfo(case.float_type).eps
+        self._tolerance = _TOLERANCE_ULPS * np.finfo(case.float_type).eps
 
-    def accepts(self, result: Any) -> bool:
+    def accepts(self, result: object) -> bool:
         outputs = [np.asarray(output) for output in as_tuple(result)]
         return len(outputs) == len(self._wanted) and all(
             self._close(got, want, 0) or self._close(got, self._precise[k], abs(want - self._precise[k]))
             for k, (got, want) in enumerate(zip(outputs, self._wanted, strict=True))
         )
 
-    def _close(self, got: Any, want: Any, numpy_error: Any) -> bool:
+    def _close(self, got: Array, want: Array, numpy_error: Array | float) -> bool:
         typical = np.nan_to_num(np.abs(want), posinf=0).mean()
-        slack = self._tolerance * typical + 32 * np.nan_to_num(numpy_error, posinf=0).max()
+        slack = self._tolerance * typical + _TIMES_NUMPY_ERROR * np.nan_to_num(numpy_error, posinf=0).max()
         return bool(np.allclose(got, want, self._tolerance, float(slack), equal_nan=True))
 
     @functools.cached_property

@@ -32,13 +32,16 @@ class Symbolic:
         opaque = {name: functools.partial(self._opaque, name) for name in NUMPY if callable(NUMPY[name])}
         self.outputs = list(map(sympy.sympify, as_tuple(case.function(opaque | _SYMPY)(*self.symbols))))
 
-    def _opaque(self, name: str, *operands: Any, **options: Any) -> Any:
+    def _opaque(self, name: str, *operands: sympy.Expr, **options: object) -> sympy.Expr:
         label = f"{name}_{str(options).encode().hex()}"
         self._undefined[label] = functools.partial(NUMPY[name], **options)
         return sympy.Function(label, real=True)(*operands)
 
     def lambdified(self, answer: Any = None) -> Function:
-        """With SymPy's own `cse`, or else a given answer: the shared parts, and the outputs over them."""
+        """The outputs as a NumPy function, after SymPy's `cse`.
+
+        `answer` replaces that step. It is another tool's shared parts, and the outputs in terms of them.
+        """
         cse: Any = True
         if answer:
             by_name = {sympy.Symbol(symbol.name): symbol for symbol in self.symbols}  # SymEngine's lack signs
@@ -49,7 +52,7 @@ class Symbolic:
         return sympy.lambdify(self.symbols, self.outputs, modules, cse=cse, docstring_limit=0)
 
 
-def symengine_cse(outputs: Sequence[Any]) -> Function:
+def symengine_cse(outputs: Sequence[sympy.Expr]) -> Function:
     import symengine
 
     return functools.partial(symengine.cse, list(map(symengine.sympify, outputs)))

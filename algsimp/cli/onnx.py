@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 from algsimp.ir.errors import AlgsimpError
+
+if TYPE_CHECKING:
+    from algsimp.ir.node import Array
 
 _EXAMPLES = """examples:
   algsimp onnx model.onnx smaller.onnx
@@ -15,7 +18,7 @@ _EXAMPLES = """examples:
 """
 
 
-def register(subparsers: Any) -> None:
+def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser(
         "onnx",
         help="simplify an ONNX model",
@@ -71,7 +74,7 @@ class _Progress:
             print(f"{stage}...", file=sys.stderr, flush=True)
 
 
-def _arrays(path: str) -> dict[str, Any]:
+def _arrays(path: str) -> dict[str, Array]:
     import zipfile
 
     import numpy as np

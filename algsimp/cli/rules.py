@@ -6,17 +6,27 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 import algsimp
 from algsimp.cli import simplify
+
+if TYPE_CHECKING:
+    import algsimp.research
+    from algsimp.result import Result
 
 _RULES = 'rule files or names, as in "default,my.rules" or "-trig"; may be repeated (default: what ships)'
 _CORPUS = "JSON Lines, FPCore or program files, or folders of them"
 
 
-def register(subparsers: Any) -> None:
+class Outcome(Protocol):
+    """What a command prints, as text or as JSON."""
+
+    def to_json(self) -> Mapping[str, object]: ...
+
+
+def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser(
         "rules",
         help="study rule sets",
@@ -25,8 +35,9 @@ def register(subparsers: Any) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(
-        name: str, run: Callable[[argparse.Namespace], Any], summary: str, *, searches: bool = True
-    ) -> Any:
+        name: str, run: Callable[[argparse.Namespace], Outcome], summary: str, *, searches: bool = True
+    ) -> Callable[..., argparse.Action]:
+        """Adds a command, and returns its `add_argument`."""
         added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         added.set_defaults(run=lambda arguments: _printed(run(arguments), arguments))
         added.add_argument("--json", action="store_true", help="print one JSON object")
@@ -114,7 +125,8 @@ def _numbers(text: str) -> list[float]:
     return [float(number) for number in text.replace(",", " ").split()]
 
 
-def _printed(outcome: Any, arguments: argparse.Namespace) -> int:
+def _printed(outcome: Outcome, arguments: argparse.Namespace) -> int:
+    """Prints the outcome, and returns the exit status."""
     print(json.dumps(outcome.to_json(), indent=2) if arguments.json else outcome)
     return 0 if getattr(outcome, "passed", True) else 1
 
@@ -130,20 +142,20 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value}
 
 
-def _list(arguments: argparse.Namespace) -> Any:
+def _list(arguments: argparse.Namespace) -> Outcome:
     return algsimp.research.list_rules([*(arguments.rules or ()), *arguments.names] or None)
 
 
-def _check(arguments: argparse.Namespace) -> Any:
+def _check(arguments: argparse.Namespace) -> Outcome:
     checked = arguments.files or arguments.rules
     return algsimp.research.check(checked, alongside=arguments.rules, seconds=arguments.seconds)
 
 
-def _stats(arguments: argparse.Namespace) -> Any:
+def _stats(arguments: argparse.Namespace) -> Outcome:
     return algsimp.research.stats(arguments.corpus, arguments.rules, **_settings(arguments))
 
 
-def _ablate(arguments: argparse.Namespace) -> Any:
+def _ablate(arguments: argparse.Namespace) -> Outcome:
     ablation = algsimp.research.ablate(
         arguments.corpus, arguments.rules, by=arguments.by, only=arguments.only, against=arguments.against,
         out=arguments.out, executor=arguments.scheduler, workers=arguments.workers, timeout=arguments.timeout,
@@ -153,7 +165,7 @@ def _ablate(arguments: argparse.Namespace) -> Any:
     return ablation
 
 
-def _discover(arguments: argparse.Namespace) -> Any:
+def _discover(arguments: argparse.Namespace) -> Outcome:
     discovery = algsimp.research.discover(
         arguments.operators, arguments.corpus or None, arguments.rules, size=arguments.size,
         variables=arguments.variables, constants=arguments.constants, matching=arguments.matching,
@@ -164,16 +176,16 @@ def _discover(arguments: argparse.Namespace) -> Any:
     return discovery
 
 
-def _result(arguments: argparse.Namespace) -> Any:
+def _result(arguments: argparse.Namespace) -> Result:
     text, inputs = simplify._program(arguments.program)[0], simplify.declarations(arguments.input)
     return algsimp.simplify(text, inputs, rules=arguments.rules, **_settings(arguments))
 
 
-def _derive(arguments: argparse.Namespace) -> Any:
+def _derive(arguments: argparse.Namespace) -> Outcome:
     return algsimp.research.derive(_result(arguments))
 
 
-def _egraph(arguments: argparse.Namespace) -> Any:
+def _egraph(arguments: argparse.Namespace) -> Outcome:
     graph = algsimp.research.egraph(_result(arguments), arguments.number)
     for path in arguments.out:
         graph.save(path)

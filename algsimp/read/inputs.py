@@ -17,17 +17,21 @@ from algsimp.read.numpy import operands
 
 
 def as_spec(value: Any) -> Spec:
-    """A `Spec`, an example array or number, or a shape. An example's values say nothing of the range."""
+    """From a `Spec`, an example array or number, a shape or a dtype. An example's values set no range."""
     if isinstance(value, Spec):
         return value
     if isinstance(value, tuple | list | None):
         return Spec(value)
+    if isinstance(value, np.dtype | type) or (isinstance(value, str) and value in np.sctypeDict):
+        return Spec(dtype=value)
     if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
         example = value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
         return Spec(example.shape, example.dtype)
     if isinstance(value, bool | int | float | complex):
         return Spec((), type(value))
-    raise AlgsimpError(f"expected a Spec, an example array or a shape, not {operands.describe(value)}")
+    raise AlgsimpError(
+        f"expected a Spec, an example array, a shape or a dtype, not {operands.describe(value)}"
+    )
 
 
 def as_specs(inputs: Mapping[str, Any] | None) -> dict[str, Spec]:

@@ -15,14 +15,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from algsimp.budget import as_budget
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program, Spec
-from algsimp.options import Options
+from algsimp.options import Options, Rules
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import read_text
 from algsimp.research.fpcore import read_fpcore
@@ -41,8 +41,8 @@ class Case:
     program: Program
     mode: str = "safe"
 
-    def options(self, rules: Any, settings: Mapping[str, Any], **fields: Any) -> Options:
-        """`settings` holds `simplify`'s options. A mode among them wins over the case's own."""
+    def options(self, rules: RuleSet, settings: Mapping[str, Any], **fields: Any) -> Options:
+        """The search's options for this case. A mode in `settings` overrides the case's own."""
         return Options(**{"mode": self.mode, **settings}, rules=rules, **fields)
 
 
@@ -59,8 +59,14 @@ class Corpus:
         return len(self.cases)
 
 
+CorpusSource: TypeAlias = (
+    "Corpus | Case | str | os.PathLike[str] | Mapping[str, object] | Iterable[CorpusSource]"
+)
+"""What `read_corpus` takes."""
+
+
 def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Fails before the first case does."""
+    """The settings that are not None. A bad one raises here, before any case has run."""
     given = {name: value for name, value in settings.items() if value is not None}
     if unknown := given.keys() - {"mode", "cost", "budget", "extractor"}:
         raise AlgsimpError(
@@ -71,7 +77,7 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def read_corpus(source: Any, rules: Any = None) -> Corpus:
+def read_corpus(source: CorpusSource, rules: Rules | None = None) -> Corpus:
     """From a file, a folder, a `Case`, a dict like a line of JSON Lines, or a list of these.
 
     Its programs may use the operators that `rules` defines.
@@ -80,9 +86,9 @@ def read_corpus(source: Any, rules: Any = None) -> Corpus:
         return source
     defined = read_definitions(RuleSet.of(rules).definitions)
     read = functools.partial(read_text, released=True, defined=defined)
-    is_many = isinstance(source, Iterable) and not isinstance(source, str | Mapping)
+    items = source if isinstance(source, Iterable) and not isinstance(source, str | Mapping) else [source]
     corpus, seen = Corpus(), Counter[str]()
-    for item in source if is_many else [source]:
+    for item in items:
         for name, found in _entries(item, read):
             while seen[unique := f"{name} ({seen[name]})" if seen[name] else name]:
                 seen[name] += 1
@@ -97,7 +103,8 @@ def read_corpus(source: Any, rules: Any = None) -> Corpus:
     return corpus
 
 
-def _entries(item: Any, read: _Read) -> Iterator[tuple[str, Case | str]]:
+def _entries(item: object, read: _Read) -> Iterator[tuple[str, Case | str]]:
+    """Each program's name, with its case or the reason that it was skipped."""
     if isinstance(item, Case | Mapping):
         case = item if isinstance(item, Case) else _from_record(item, "case", read)
         yield case.id, case
@@ -135,7 +142,7 @@ def _from_file(path: Path, read: _Read) -> Iterator[tuple[str, Case | str]]:
         yield path.stem, Case(path.stem, read(text, filename=str(path)))
 
 
-def _from_record(record: Any, default_id: str, read: _Read) -> Case:
+def _from_record(record: object, default_id: str, read: _Read) -> Case:
     if not (isinstance(record, Mapping) and isinstance(record.get("program"), str)):
         raise AlgsimpError('a case is an object with the text of a "program"')
     if not isinstance(inputs := record.get("inputs") or {}, Mapping):
@@ -145,15 +152,16 @@ def _from_record(record: Any, default_id: str, read: _Read) -> Case:
     return Case(str(record.get("id", default_id)), program, Options(record.get("mode") or "safe").mode)
 
 
-def _spec(name: str, declared: Any) -> Any:
+def _spec(name: str, declared: object) -> object:
+    """The `Spec` for an input's JSON object. Anything else, such as a shape, is left to the reader."""
     if not isinstance(declared, Mapping):
         return declared
     for key in declared.keys() - _INPUT_KEYS:  # other tools may add keys of their own
         if near := difflib.get_close_matches(str(key), _INPUT_KEYS, 1, 0.75):
             raise AlgsimpError(f"input {name}: unknown key {key!r}; did you mean {near[0]!r}?")
     try:
-        shape = np.shape(declared["value"]) if "value" in declared else None
-        if isinstance(shape := declared.get("shape", shape), list):  # spreadsheets quote numbers
+        shape = declared.get("shape", np.shape(declared["value"]) if "value" in declared else None)
+        if isinstance(shape, list):  # spreadsheets quote numbers
             shape = [int(dim) if isinstance(dim, str) and dim.strip().isdecimal() else dim for dim in shape]
         return Spec(shape, declared.get("dtype", "float64"), declared.get("range"))
     except (AlgsimpError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""FPCore, the format of FPBench and Herbie, into programs over arrays of one shape."""
+"""Reads FPCore, the format of FPBench and Herbie, as programs over arrays of one shape."""
 
 from __future__ import annotations
 
@@ -23,13 +23,16 @@ from algsimp.read.text.reader import Reader
 from algsimp.read.text.syntax import parse
 from algsimp.rewrite.rulebook.fold import folded
 
+Form = Any
+"""An S-expression: a token, or a list of forms. A malformed one raises where it is taken apart."""
 Scope = dict[str, Node]
-Task = Generator[tuple[Any, Scope, DType], Node, Node]
+Task = Generator[tuple[Form, Scope, DType], Node, Node]
 """Yields each expression whose value it needs, so that nesting takes no recursion."""
 
 _TOKEN = re.compile(r';[^\n]*|"(?:[^"\\]|\\.)*"|[()\[\]"]|[^\s()\[\]";]+', re.DOTALL)
 _NUMBER = re.compile(r"(#[ei])?[-+]?\.?\d.*")
 _MOST_STEPS = 500_000
+"""Evaluation steps for one core, which stops a loop that never ends."""
 _PRECISIONS = {
     "binary16": "float16",
     "binary32": "float32",
@@ -58,7 +61,7 @@ _FOLDS = {
     "and": "bitwise_and",
     "or": "bitwise_or",
 }
-_ORDERS = {
+_COMPARISONS = {
     "<": "less",
     "<=": "less_equal",
     ">": "greater",
@@ -66,6 +69,7 @@ _ORDERS = {
     "==": "equal",
     "!=": "not_equal",
 }
+"""The comparisons. Each may take more than two operands."""
 _COMPENSATED_SUM = """
 x_high = x*splitter - (x*splitter - x); x_low = x - x_high
 y_high = y*splitter - (y*splitter - y); y_low = y - y_high
@@ -78,7 +82,7 @@ keep(where(isfinite(error), total + error, total))
 
 def read_fpcore(text: str, filename: str) -> Iterator[tuple[str, Program | str]]:
     """Each core's name, and its program or the reason that it has none."""
-    functions: dict[str, list[Any]] = {}
+    functions: dict[str, list[Form]] = {}
     for line, form in _forms(text, filename):
         if form[:1] != ["FPCore"] or len(form) < 3:
             raise AlgsimpError(f"{filename}:{line}: expected (FPCore (arguments) properties body)")
@@ -95,8 +99,9 @@ def read_fpcore(text: str, filename: str) -> Iterator[tuple[str, Program | str]]
             yield name, f"{filename}:{line}: the FPCore is malformed"
 
 
-def _forms(text: str, filename: str) -> Iterator[tuple[int, list[Any]]]:
-    stack: list[list[Any]] = []
+def _forms(text: str, filename: str) -> Iterator[tuple[int, list[Form]]]:
+    """Each top-level S-expression as nested lists of tokens, with its first line."""
+    stack: list[list[Form]] = []
     line = start = 1
     position = 0
     for found in _TOKEN.finditer(text):
@@ -118,13 +123,13 @@ def _forms(text: str, filename: str) -> Iterator[tuple[int, list[Any]]]:
         raise AlgsimpError(f"{filename}:{start}: this parenthesis is never closed")
 
 
-def _properties(items: list[Any]) -> dict[str, Any]:
+def _properties(items: list[Form]) -> dict[str, Form]:
     if len(items) % 2 or not all(str(key).startswith(":") for key in items[::2]):
         raise ValueError
     return dict(zip(items[::2], items[1::2], strict=True))
 
 
-def _precision(properties: dict[str, Any], outer: DType) -> DType:
+def _precision(properties: dict[str, Form], outer: DType) -> DType:
     if properties.get(":round", "nearestEven") != "nearestEven":
         raise AlgsimpError(f"the rounding mode {properties[':round']} is not supported")
     if (name := properties.get(":precision")) and str(name) not in _PRECISIONS:
@@ -139,12 +144,12 @@ def _number(token: str) -> float:
     return float(Fraction(token)) if "/" in token else float(token)
 
 
-def _apply(op: str, *operands: Any) -> Node:
+def _apply(op: str, *operands: build.Operand) -> Node:
     return folded(build.apply(op, *operands))
 
 
 def _round(x: Node) -> Node:
-    """Halves go away from zero."""
+    """C's `round`: halves go away from zero."""
     whole = _apply("trunc", x)
     is_far = _apply("greater_equal", _apply("absolute", _apply("subtract", x, whole)), 0.5)
     return _apply("where", is_far, _apply("add", whole, _apply("sign", x)), whole)
@@ -167,10 +172,10 @@ _COMPOSITES: dict[str, Callable[..., Node]] = {
 
 
 class _Reader:
-    def __init__(self, functions: dict[str, list[Any]]) -> None:
+    def __init__(self, functions: dict[str, list[Form]]) -> None:
         self._functions, self._steps = functions, 0
 
-    def program(self, core: list[Any]) -> Program:
+    def program(self, core: list[Form]) -> Program:
         arguments, *items, body = core
         properties = _properties(items)
         dtype = _precision(properties, np.dtype(float))
@@ -189,8 +194,9 @@ class _Reader:
         outputs = [self._value(part, scope, dtype) for part in (body[1:] if is_array else [body])]
         return Program(inputs, tuple(outputs), is_array)
 
-    def _ranges(self, precondition: Any, scope: Scope, dtype: DType) -> dict[Node, tuple[float, float]]:
-        """The part of a precondition that bounds an argument by a number."""
+    def _ranges(self, precondition: Form, scope: Scope, dtype: DType) -> dict[Node, tuple[float, float]]:
+        """The ranges that a precondition gives, from those of its terms that compare an argument with a
+        number."""
         ranges: dict[Node, tuple[float, float]] = {}
         tests: list[Node] = []
         with contextlib.suppress(AlgsimpError):
@@ -209,7 +215,8 @@ class _Reader:
                         ranges[node] = (max(low, end), high) if side > 0 else (low, min(high, end))
         return ranges
 
-    def _value(self, expression: Any, scope: Scope, dtype: DType) -> Node:
+    def _value(self, expression: Form, scope: Scope, dtype: DType) -> Node:
+        """Evaluates an expression, with a stack of generators in place of recursion."""
         tasks = [self._task(expression, scope, dtype)]
         value: Any = None
         while tasks:
@@ -225,7 +232,7 @@ class _Reader:
         assert isinstance(value, Node)
         return value
 
-    def _task(self, expression: Any, scope: Scope, dtype: DType) -> Task:
+    def _task(self, expression: Form, scope: Scope, dtype: DType) -> Task:
         if isinstance(expression, str):
             return _atom(expression, scope, dtype)
         head, *rest = expression
@@ -240,9 +247,9 @@ class _Reader:
         if head in ("while", "while*"):
             test, bindings, body = rest
             scope = yield from _bound(head, bindings, 1, scope, dtype)
-            while goes_on := (yield test, scope, dtype).number:
+            while continues := (yield test, scope, dtype).number:
                 scope = yield from _bound(head, bindings, 2, scope, dtype)
-            if goes_on is None:
+            if continues is None:
                 raise AlgsimpError("the length of a loop depends on the arguments")
             return (yield body, scope, dtype)
         if head == "if":
@@ -251,7 +258,9 @@ class _Reader:
             if choice.number is not None:
                 return (yield first if choice.number else second, scope, dtype)
             return _apply("where", choice, (yield first, scope, dtype), (yield second, scope, dtype))
-        if not any(head in table for table in (self._functions, _FUNCTIONS, _FOLDS, _ORDERS, _COMPOSITES)):
+        if not any(
+            head in table for table in (self._functions, _FUNCTIONS, _FOLDS, _COMPARISONS, _COMPOSITES)
+        ):
             raise AlgsimpError(f"{head} is not supported")
         operands = []
         for part in rest:
@@ -270,8 +279,9 @@ def _is_free(name: str, scope: Scope) -> bool:
 
 
 def _bound(
-    head: str, bindings: list[Any], column: int, scope: Scope, dtype: DType
-) -> Generator[tuple[Any, Scope, DType], Node, Scope]:
+    head: str, bindings: list[Form], column: int, scope: Scope, dtype: DType
+) -> Generator[tuple[Form, Scope, DType], Node, Scope]:
+    """The scope with the bindings of a `let` or a `while`, whose values are in `column`."""
     inner = dict(scope)
     for binding in bindings:
         inner[binding[0]] = yield binding[column], inner if head.endswith("*") else scope, dtype
@@ -289,11 +299,11 @@ def _atom(token: str, scope: Scope, dtype: DType) -> Node:
 
 
 def _operation(head: str, operands: list[Node], dtype: DType) -> Node:
-    """An operation sees its operands whole, and rounds its result to the precision in force."""
+    """Applies an operator to its operands unrounded, and rounds the result to the precision in force."""
     operands = [x if x.dtype == BOOL else build.cast(x, np.promote_types(x.dtype, dtype)) for x in operands]
-    if head in _ORDERS:
+    if head in _COMPARISONS:
         pairs = itertools.combinations(operands, 2) if head == "!=" else itertools.pairwise(operands)
-        head, operands = "and", [_apply(_ORDERS[head], *pair) for pair in pairs]
+        head, operands = "and", [_apply(_COMPARISONS[head], *pair) for pair in pairs]
     if head in ("-", "/") and len(operands) == 1:
         result = _apply("negative" if head == "-" else "reciprocal", *operands)
     elif head in _FOLDS:

@@ -8,8 +8,8 @@ from typing import Any
 from tqdm import tqdm
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], align: str) -> str:
-    """`align` has `<` or `>` for each column."""
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
+    """Aligned columns under a header. `align` has `<` or `>` for each column."""
     cells = [[" ".join(str(cell).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
@@ -21,7 +21,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], align: str) -> s
 
 
 def progress_bar(title: str, shown: bool | None, items: Iterable[Any] | None = None, **fields: Any) -> Any:
-    """On standard error. If `shown` is None, only where that is a terminal."""
+    """A tqdm bar on standard error. If `shown` is None, it shows only where that is a terminal."""
     return tqdm(
         items, title, disable=None if shown is None else not shown, leave=False, mininterval=0.5, **fields
     )

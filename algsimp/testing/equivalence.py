@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Array
+from algsimp.ir.node import Array, DType
+from algsimp.options import Rules
 from algsimp.read.inputs import as_specs
 from algsimp.rewrite.rulebook.ruleset import RuleSet
+from algsimp.testing.differences import Judge as Judge
+from algsimp.testing.differences import describe_arrays, difference
 from algsimp.testing.rounding import NUDGES, ProgramRounding, Rounding, leaves_range, same_bits, ulps_apart
 from algsimp.testing.samples import Arrays, Sampler, is_ordinary
 from algsimp.testing.shrink import Shrinker
 from algsimp.testing.sides import ChangedArgumentError, Side, as_side
-
-Judge = Callable[[int, Array], Array]
-"""Takes an output's place and its values, and says which of them are right."""
 
 
 class NothingComparedError(AlgsimpError, AssertionError):
@@ -28,14 +26,14 @@ class NothingComparedError(AlgsimpError, AssertionError):
 
 
 def assert_equivalent(
-    one: Any,
-    other: Any,
-    inputs: Mapping[str, Any] | None = None,
+    one: object,
+    other: object,
+    inputs: Mapping[str, object] | None = None,
     *,
     ulps: float | None = None,
     any_data: bool = False,
     check_dtype: bool = True,
-    rules: Any = None,
+    rules: Rules | None = None,
     examples: int = 300,
     seed: int = 0,
 ) -> None:
@@ -69,7 +67,7 @@ def assert_equivalent(
     for count in range(examples):
         arrays = sampler.draw(abs(seed) * examples + count)
         if comparison.fault(arrays):
-            # Fewer trial runs make shrinking quick, and the full number has the last word.
+            # Shrinking uses fewer perturbed runs, for speed. Its result is checked with all of them.
             shrinker = Shrinker(specs, sampler.bounds, lambda x: bool(comparison.fault(x, NUDGES[:-1])))
             for example in (shrinker.shrunk(arrays), arrays):
                 if fault := comparison.fault(example):
@@ -77,11 +75,11 @@ def assert_equivalent(
             raise AssertionError(
                 f"not equivalent: the results change from call to call\n{describe_arrays(arrays)}"
             )
-    comparison.require_evidence()
+    comparison.require_comparisons()
 
 
-def _literals(given: Any, side: Side) -> list[float]:
-    """The numbers that a side mentions."""
+def _literals(given: object, side: Side) -> list[float]:
+    """The numbers in a side's program or code, which the sampler draws near."""
     if side.program:
         return [node.number for node in side.program.nodes() if node.number is not None]
     constants = getattr(getattr(given, "__code__", None), "co_consts", ())
@@ -98,7 +96,7 @@ class _Comparison:
         self._ulps, self._any_data, self._check_dtype = ulps, any_data, check_dtype
         self.sees_range_errors = first.is_numpy and second.is_numpy
         self._compared: Counter[str] = Counter()
-        self._refusal: Exception | None = None
+        self._last_error: Exception | None = None
 
     def fault(self, arrays: Arrays, nudges: Sequence[int] = NUDGES) -> str:
         """How the sides differ on these arrays, or the empty string."""
@@ -114,7 +112,7 @@ class _Comparison:
                     except Exception as error:
                         if side is self._second:
                             return f"the second raises {type(error).__name__}: {error}"
-                        self._refusal = error  # these arguments are outside its domain
+                        self._last_error = error  # these arguments are outside its domain
                         return ""
             wanted, got = outputs
             if len(wanted) == len(got) and wanted.keys() != got.keys():
@@ -129,16 +127,15 @@ class _Comparison:
             and not is_ordinary(arrays)
             and (range_errors or self._leaves_range(arrays))
         ):
-            return (
-                ""  # beyond the ordinary magnitudes, the order of a product may decide whether it overflows
-            )
+            # Beyond the ordinary magnitudes, the order of a product may decide whether it overflows.
+            return ""
         for place, x in wanted.items():
             is_compared = self._any_data or x.dtype.kind not in "fc" or not x.size or np.isfinite(x).any()
             self._compared[place] += bool(is_compared)
         return fault
 
     def _leaves_range(self, arrays: Arrays) -> bool:
-        """Whether a program overflows or underflows. Kernels and the interpreter do not say so themselves."""
+        """Whether either side's program overflows or underflows. Kernels and the interpreter set no flags."""
         programs = [side.program for side in (self._first, self._second) if side.program]
         return any(leaves_range(program, arrays) for program in programs)
 
@@ -172,13 +169,17 @@ class _Comparison:
 
         return difference(compared, got, judge, list(wanted))
 
-    def require_evidence(self) -> None:
+    def require_comparisons(self) -> None:
         """Raises unless some value of each output has been compared."""
         if not self._compared:
-            cause = f": it raises {type(self._refusal).__name__}: {self._refusal}" if self._refusal else ""
+            cause = (
+                f": it raises {type(self._last_error).__name__}: {self._last_error}"
+                if self._last_error
+                else ""
+            )
             raise NothingComparedError(
                 f"nothing was compared, as the first gave no result{cause}"
-            ) from self._refusal
+            ) from self._last_error
         for place, count in self._compared.items():
             if not count:
                 raise NothingComparedError(
@@ -187,45 +188,10 @@ class _Comparison:
                 )
 
 
-def _coarser(want: Array, have: Array) -> np.dtype[Any]:
+def _coarser(want: Array, have: Array) -> DType:
     """The dtype in which to compare two outputs: complex if either is, at the lower precision."""
     common = np.result_type(want, have)
     if not (floats := [np.finfo(x.dtype).dtype for x in (want, have) if x.dtype.kind in "fc"]):
         return common
     real = min(floats, key=lambda dtype: dtype.itemsize)
     return np.result_type(real, np.complex64) if common.kind == "c" else real
-
-
-def difference(
-    wanted: Sequence[Array], got: Sequence[Array], judge: Judge, places: Sequence[str] = ()
-) -> str:
-    """How `got` first falls short, or the empty string. `judge` is asked about inexact dtypes alone."""
-    if len(wanted) != len(got):
-        return f"the first has {len(wanted)} outputs, and the second has {len(got)}"
-    for output, (want, have) in enumerate(zip(wanted, got, strict=True)):
-        place = places[output] if places else output
-        if (want.dtype, want.shape) != (have.dtype, have.shape):
-            return f"output {place} is {_type_of(want)} in the first, and {_type_of(have)} in the second"
-        wrong = ~judge(output, have) if want.dtype.kind in "fc" else np.asarray(want != have)
-        if wrong.any():
-            at = np.unravel_index(wrong.argmax(), wrong.shape)
-            gap = f", {ulps_apart(want[at], have[at]):.4g} ULPs apart" if want.dtype.kind in "fc" else ""
-            return (
-                f"output {place}, {_type_of(want)}, differs in {wrong.sum()} of {wrong.size} elements\n"
-                f"at {list(map(int, at))} the first gives {want[at]!s} and the second {have[at]!s}{gap}"
-            )
-    return ""
-
-
-def describe_arrays(arrays: Arrays) -> str:
-    lines = []
-    for name, x in arrays.items():
-        uniform = x.size > 1 and same_bits(np.asarray(x.flat[0]), x).all()
-        values = f"all {x.flat[0]!s}" if uniform else np.array2string(x, separator=", ", floatmode="unique")
-        strides = "" if x.flags.c_contiguous else f" with strides {x.strides}"
-        lines.append(f"{name}: {_type_of(x)}{strides} = {values}")
-    return "\n".join(lines)
-
-
-def _type_of(x: Array) -> str:
-    return f"{x.dtype}{shapes.describe(x.shape)}"

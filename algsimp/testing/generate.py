@@ -1,13 +1,14 @@
-"""Random specs and programs. The first of any choice is the plainest, so that they shrink well."""
+"""Random specs and programs. The first option of each choice is the simplest, so that they shrink well."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Spec
@@ -29,8 +30,10 @@ _KINDS = {"Z": "c"} | {
     for slots, kinds in (("ABC", "fc"), ("IJ", "iu"), ("PQ", "b"), ("XY", "biufc"))
     for slot in slots
 }
+"""The dtype kinds that each array slot of an idiom takes."""
 _SLOT = re.compile(r" AXES|(?<![.\w])[A-Z]\b")
 _ATTEMPTS = 12
+"""Idioms tried for each step. Many do not fit the shapes or dtypes at hand."""
 
 
 class Example(NamedTuple):
@@ -40,7 +43,9 @@ class Example(NamedTuple):
     inputs: dict[str, Spec]
 
 
-def random_specs(random: Random, names: Sequence[str], dtypes: Sequence[Any] = DTYPES) -> dict[str, Spec]:
+def random_specs(
+    random: Random, names: Sequence[str], dtypes: Sequence[DTypeLike] = DTYPES
+) -> dict[str, Spec]:
     """Specs that broadcast together. Most share a dtype, and some have a range."""
     full = [random.choice(_EXTENTS)]
     for _ in range(random.choice((0, 1, 1, 1, 2))):
@@ -61,7 +66,7 @@ def random_specs(random: Random, names: Sequence[str], dtypes: Sequence[Any] = D
 
 
 def random_program(random: Random, inputs: Mapping[str, Spec], max_steps: int = 6) -> Example:
-    """Each step applies one idiom to the inputs and the steps before it."""
+    """A program of up to `max_steps` lines, each one idiom applied to the inputs and the lines before it."""
     values, lines = dict(inputs), []
     unused: list[str] = []
     for step in range(random.randint(1, max_steps)):
@@ -85,7 +90,7 @@ def random_program(random: Random, inputs: Mapping[str, Spec], max_steps: int = 
 
 
 def _filled(random: Random, idiom: str, values: Mapping[str, Spec]) -> str | None:
-    """None if there is nothing of the right kind for a slot."""
+    """The idiom with a random value in each slot; None if some slot has nothing of its kind."""
     chosen = {}
     for slot in dict.fromkeys(_SLOT.findall(idiom)):
         if not (options := _options(slot, values)):

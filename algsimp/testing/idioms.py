@@ -1,4 +1,4 @@
-"""The pieces that random programs are made of. Most invite a rewrite, and many punish a careless one.
+"""The pieces that random programs are made of. Most can be rewritten, many only with care.
 
 Capitals are slots: A, B, C for float or complex arrays; Z for complex ones; I, J for integer ones; P, Q for
 boolean ones; X, Y for any of them; K, L for literals; N, M for small positive integers; T for an input's
@@ -42,7 +42,8 @@ log(gamma(A)); exp(gammaln(A)); gamma(A + 1)/gamma(A); gammaln(A + 1) - gammaln(
 xlogy(A, B) + xlogy(C, B); xlogy(A, exp(B)); 1 - ndtr(A); log(ndtr(A)); ndtr(A) + ndtr(-A); 1 + erf(A)
 logit(sigmoid(A)); sigmoid(logit(A)); logit(1 - A); sigmoid(A)/(1 - sigmoid(A)); log(cosh(A)); softmax(A AXES)
 logsumexp(A AXES); log(softmax(A AXES)); log(sum(B*exp(A) AXES)); log(mean(exp(A) AXES)); j0(A)*B + j0(A)*C
-sort(A*K); argsort(A); cumsum(A)/K; real(Z); imag(Z*A); conj(Z)*Z; abs(Z)**2; angle(Z); angle(Z*A); angle(conj(Z)); conj(conj(Z)*A); exp(1j*Z)
+sort(A*K); argsort(A); cumsum(A)/K; real(Z); imag(Z*A); conj(Z)*Z; abs(Z)**2; angle(Z); angle(Z*A)
+angle(conj(Z)); conj(conj(Z)*A); exp(1j*Z)
 real(Z)**2 + imag(Z)**2; log(Z*A) - log(A); sqrt(Z*Z); abs(exp(Z)); Z + conj(Z); (Z**K)**L; log(exp(Z))
 """
 _STEPS = """
@@ -71,8 +72,8 @@ exp(A)/sum(exp(A) AXES); sqrt(sum(A*A AXES)); R(ones_like(X)*Y AXES); R(X.T AXES
 A @ B.T @ C; A @ C.T + B @ C.T; (A @ B.T)*C; (A.T @ B).T; I @ J.T; X.T; X.T.T; (A.T*B.T).T; X[..., ::-1]; X[0]
 (A*B)[..., :1]; X[None]; X[..., None]; A[1:] - A[:-1]; reshape(X, -1); reshape(reshape(A, -1)*K, A.shape)
 concatenate([X, Y]); concatenate([A*K, B*K], axis=-1); broadcast_to(X, Y.shape); broadcast_to(A, B.shape)*C
-vecdot(A, B); diag(A @ B.T); trace(A.T @ B); diag(A) @ B; outer(A, B) @ C; einsum('ij,ij->j', X, Y); norm(A)**2
-inv(A @ A.T + eye(A.shape[0])) @ A; solve(diag(1 + A*A), B); any(P AXES); all(P AXES)
+vecdot(A, B); diag(A @ B.T); trace(A.T @ B); diag(A) @ B; outer(A, B) @ C; einsum('ij,ij->j', X, Y)
+norm(A)**2; inv(A @ A.T + eye(A.shape[0])) @ A; solve(diag(1 + A*A), B); any(P AXES); all(P AXES)
 """
 
 

@@ -1,6 +1,6 @@
-"""What rounding can do to a program as written: the yardstick of the `safe` contract.
+"""Bounds what rounding can do to a program as written, which is the `safe` contract's measure of error.
 
-It shares no code with the simplifier's own accuracy check, so that each can catch the other out.
+It shares no code with the simplifier's own accuracy check, so that each can find the other's faults.
 """
 
 from __future__ import annotations
@@ -11,28 +11,31 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, DType, Node
 from algsimp.ir.program import Program
 
 SLACK = 32
+"""The contract's factor: an error may be this many times what rounding can do."""
 NUDGES = (0, 4, 12, 100)
-"""Most answers pass on few runs. A failure is believed only after all of them."""
+"""How many perturbed runs to have at each stage. Most answers pass on few; a failure needs all of them."""
 _WIDE = np.longdouble
 
-Values = dict[Node, Any]
+Mask = Array | bool
+Values = dict[Node, Array]
 
 
 class Rounding:
     """Judges other results against `wanted`, the outputs of `function` on `arrays`.
 
-    Only the inputs of an opaque function can be moved; `ProgramRounding` knows more.
+    It perturbs only the inputs. `ProgramRounding` also perturbs each intermediate value.
     """
 
     nudges: Sequence[int] = NUDGES
     least_eps = 0.0
-    """Values are moved as if they had at most this precision."""
+    """Values are perturbed as if they had at most this precision."""
     flushes_subnormals = False
 
     def __init__(self, function: Callable[..., Sequence[Array]], arrays: Mapping[str, Array]) -> None:
@@ -43,7 +46,8 @@ class Rounding:
 
     @np.errstate(all="ignore")
     def explains(self, output: int, have: Array, slack: float = SLACK) -> Array:
-        """Where `have` is NumPy's value, or as near the true one as `slack` times what rounding can do."""
+        """Where `have` equals NumPy's value, or is within `slack` times the effect of rounding from the true
+        one."""
         want, info = self.wanted[output], np.finfo(have.dtype)
         floor = info.tiny if self.flushes_subnormals else info.smallest_subnormal
         right = same_values(want, have)
@@ -92,11 +96,11 @@ class Rounding:
                 return outputs
         return self.wanted
 
-    def _beyond_reference(self, output: int) -> Any:
+    def _beyond_reference(self, output: int) -> Mask:
         return False
 
-    def _nudged(self, x: Any, dtype: DType) -> Any:
-        """Each nonzero float, moved by one to two ulps of `dtype`."""
+    def _nudged(self, x: Array, dtype: DType) -> Array:
+        """`x` with each nonzero float perturbed by one to two ulps of `dtype`."""
         if dtype.kind not in "fc":
             return x
         info = np.finfo(dtype)
@@ -109,7 +113,7 @@ class Rounding:
 
 
 class ProgramRounding(Rounding):
-    """The truth comes from running `program` in long double, and every intermediate is moved.
+    """Takes the true value from running `program` in long double, and perturbs every intermediate.
 
     Steps keep NumPy's values, and a difference of two inputs or constants is taken as exact.
     """
@@ -122,17 +126,17 @@ class ProgramRounding(Rounding):
         self._extents = bind_extents(program, arrays)
 
     @np.errstate(all="ignore")
-    def _evaluate(self, value: Callable[[Node, list[Any]], Any]) -> Values:
+    def _evaluate(self, value: Callable[[Node, list[Array]], ArrayLike]) -> Values:
         return evaluate_nodes(self.program.outputs, lambda *args: np.asarray(value(*args)), keep=True)
 
-    def _compute(self, node: Node, operands: list[Any]) -> Any:
+    def _compute(self, node: Node, operands: list[Array]) -> Array:
         return self.arrays[node.name] if node.op == "input" else compute(node, operands, self._extents)
 
     @functools.cached_property
     def _as_written(self) -> Values:
         return self._evaluate(self._compute)
 
-    def _compute_wide(self, node: Node, operands: list[Any]) -> Any:
+    def _compute_wide(self, node: Node, operands: list[Array]) -> Array:
         if node.dtype.kind not in "fc":
             return self._as_written[node]
         is_call = node.attr("function") is not None
@@ -158,20 +162,21 @@ class ProgramRounding(Rounding):
         return [self._wide[node] for node in self.program.outputs]
 
     def _nudged_run(self) -> Sequence[Array]:
-        def nudged(node: Node, operands: list[Any]) -> Any:
+        def nudged(node: Node, operands: list[Array]) -> Array:
             value = self._compute_wide(node, operands)
             return value if node.op == "constant" else self._nudged(value, node.dtype)
 
         values = self._evaluate(nudged)
         return [values[node] for node in self.program.outputs]
 
-    def _beyond_reference(self, output: int) -> Any:
+    def _beyond_reference(self, output: int) -> Mask:
         """Where even long double leaves its range, or rounds onto a pole, so that the truth is unknown."""
         lost, absorbed = (self._reached_by(fault)[output] for fault in (self._left_range, self._absorbed))
         want, truth = self.wanted[output], self._truths[output]
         return lost | (absorbed & ~(abs(want - truth) <= abs(truth) / 2) | absorbed & np.isinf(truth))
 
-    def _left_range(self, node: Node) -> Any:
+    def _left_range(self, node: Node) -> Mask:
+        """Where the node overflows or underflows even in long double."""
         value, operands = self._wide[node], [self._wide[arg] for arg in node.args]
         record = node.operator
         scales = record.kind in ("elementwise", "reduction") and "add" not in (record.name, record.combiner)
@@ -181,27 +186,32 @@ class ProgramRounding(Rounding):
         for x in operands:
             regular = np.isfinite(x) & (x != 0)
             lost = lost & (regular if node.operator.kind == "elementwise" else regular.all())
-        return lost
+        return np.asarray(lost)
 
-    def _absorbed(self, node: Node) -> Any:
+    def _absorbed(self, node: Node) -> Mask:
+        """Where the node loses an operand entirely: a sum equal to its larger term, or a saturated
+        function."""
         value, operands = abs(self._wide[node]), [abs(self._wide[arg]) for arg in node.args]
         if node.op in ("add", "subtract"):
-            return np.isfinite(value) & (value == np.maximum(*operands)) & (np.minimum(*operands) > 0)
+            return np.asarray(
+                np.isfinite(value) & (value == np.maximum(*operands)) & (np.minimum(*operands) > 0)
+            )
         curved = node.operator.rounds and node.operator.kind == "elementwise"
         limit = np.arctan(_WIDE(np.inf)) if node.op == "arctan" else 1
         return curved and (value == limit) & (operands[-1] > 0) & (operands[-1] != 1)
 
-    def _reached_by(self, fault: Callable[[Node], Any]) -> list[Array]:
-        """The elements of each output that depend on one at fault. NaN carries the mark."""
+    def _reached_by(self, fault: Callable[[Node], Mask]) -> list[Array]:
+        """The elements of each output that depend on an element where `fault` holds, traced by spreading
+        NaN."""
 
-        def marks(node: Node, operands: list[Any]) -> Any:
+        def marks(node: Node, operands: list[Array]) -> Array:
             clean = np.zeros(self._wide[node].shape)
             if not node.args or node.dtype.kind not in "fc":
                 return clean
             if node.op == "where":
                 spread = np.where(self._as_written[node.args[0]], *operands[1:])
             elif node.operator.kind == "elementwise":
-                spread = sum(operands)
+                spread = np.asarray(sum(operands))
             elif node.operator.kind == "opaque":
                 spread = sum(map(np.sum, operands))
             else:
@@ -232,7 +242,7 @@ def leaves_range(program: Program, arrays: Mapping[str, Array]) -> bool:
     return False
 
 
-def _widened(x: Any, real: type[np.floating[Any]] = _WIDE) -> Array:
+def _widened(x: ArrayLike, real: type[np.floating[Any]] = _WIDE) -> Array:
     """Floats and complex numbers at another precision. Other dtypes stay."""
     array = np.asarray(x)
     if array.dtype.kind not in "fc":
@@ -241,11 +251,12 @@ def _widened(x: Any, real: type[np.floating[Any]] = _WIDE) -> Array:
 
 
 def same_values(want: Array, have: Array) -> Array:
+    """Where two arrays are equal, or both NaN."""
     return np.asarray((want == have) | ((want != want) & (have != have)))
 
 
 def same_bits(want: Array, have: Array) -> Array:
-    """But for the payload of NaN."""
+    """Where two arrays agree down to the sign of zero. Any NaN equals any other."""
     if want.dtype.kind == "c":
         return np.asarray(same_bits(want.real, have.real) & same_bits(want.imag, have.imag))
     return np.asarray(same_values(want, have) & ((want != 0) | (np.signbit(want) == np.signbit(have))))

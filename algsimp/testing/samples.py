@@ -1,12 +1,12 @@
-"""Random arrays that tell programs apart: distinct elements, unlike rows, every decade and near-misses."""
+"""Random arrays that tell programs apart: with distinct elements, at every scale, and near literals."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array, DType
@@ -14,6 +14,7 @@ from algsimp.ir.program import Spec
 from algsimp.ir.shapes import UNKNOWN, Dim
 
 Arrays = Mapping[str, Array]
+Size = tuple[int, ...]
 
 ORDINARY = {2: (2.0**-14, 65504.0), 4: (1e-6, 1e6), 8: (1e-30, 1e30)}
 """By item size, the magnitudes at which the contract lets no regrouping leave the dtype's range."""
@@ -29,6 +30,7 @@ LAYOUTS: tuple[Callable[[Array], Array], ...] = (
 EXTENTS = (1, 2, 3, 7, 70)
 """What a named extent may be. 70 is more than one vector register holds, with a remainder."""
 EVERYDAY = (0, 1, -1, 2, 3, -2, 10)
+"""Small whole numbers, simplest first."""
 
 
 class Sampler:
@@ -54,13 +56,13 @@ class Sampler:
             [abs(x) if isinstance(x, complex) else x for x in near if np.isfinite(x)], float
         )
         self._kinds = (
-            self._normal, self._normal, self._positive, self._unlike_rows, self._unlike_rows,
-            self._one_decade, self._one_decade, self._all_decades, self._landmarks, self._literal_scale,
+            self._normal, self._normal, self._positive, self._scaled_rows, self._scaled_rows,
+            self._one_decade, self._one_decade, self._all_decades, self._special_values, self._literal_scale,
             self._ties,
         )  # fmt: skip
 
     def draw(self, seed: int) -> dict[str, Array]:
-        """One array for each input. Seed 0 gives unremarkable ones."""
+        """One array for each input. Seed 0 gives small, normally distributed, C-ordered ones."""
         random = np.random.default_rng(seed)
         sizes = concrete_shapes(self.inputs, lambda: int(random.choice(EXTENTS)) if seed else 3)
         layouts = [LAYOUTS[random.integers(len(LAYOUTS)) * bool(seed)] for _ in sizes]
@@ -68,13 +70,13 @@ class Sampler:
         return {name: layout(values[name]) for name, layout in zip(sizes, layouts, strict=True)}
 
     @np.errstate(all="ignore")
-    def values(self, sizes: Mapping[str, tuple[int, ...]], seed: int) -> dict[str, Array]:
+    def values(self, sizes: Mapping[str, Size], seed: int) -> dict[str, Array]:
         """C-ordered arrays of the given shapes. In half of the draws, most inputs are of one kind."""
         random = np.random.default_rng([seed, 1])
-        shared, odds = random.integers(len(self._kinds)), random.choice((0.0, 0.85))
+        shared, share_of_one_kind = random.integers(len(self._kinds)), random.choice((0.0, 0.85))
         arrays = {}
         for name, spec in self.inputs.items():
-            kind = shared if random.random() < odds else random.integers(len(self._kinds))
+            kind = shared if random.random() < share_of_one_kind else random.integers(len(self._kinds))
             arrays[name] = self._array(name, spec, sizes[name], self._kinds[kind * bool(seed)], random)
         return arrays
 
@@ -82,13 +84,13 @@ class Sampler:
         self,
         name: str,
         spec: Spec,
-        shape: tuple[int, ...],
+        shape: Size,
         kind: Callable[..., Array],
-        random: np.random.Generator,
+        random: Generator,
     ) -> Array:
         low, high = self.bounds[name]
         if spec.dtype.kind in "biu":
-            return self._integers(spec.dtype, low, high, shape, random)
+            return self._integers(spec.dtype, int(low), int(high), shape, random)
         real = np.finfo(spec.dtype).dtype
         smallest = self._smallest(spec, low, high)
         whole = np.empty(shape, spec.dtype)
@@ -114,16 +116,14 @@ class Sampler:
         )
 
     @staticmethod
-    def _inside(shape: tuple[int, ...], low: float, high: float, random: np.random.Generator) -> Array:
+    def _inside(shape: Size, low: float, high: float, random: Generator) -> Array:
         """Uniform over the part of the range that is nearest to zero."""
         centre = min(max(0.0, low), high)
         reach = max(4.0, abs(centre))
         share = random.random(shape)
         return np.asarray(max(low, centre - reach) * (1 - share) + min(high, centre + reach) * share)
 
-    def _integers(
-        self, dtype: DType, low: int, high: int, shape: tuple[int, ...], random: np.random.Generator
-    ) -> Array:
+    def _integers(self, dtype: DType, low: int, high: int, shape: Size, random: Generator) -> Array:
         centre, reach = min(max(0, low), high), int(random.choice((3, 10, 100, 2**16, 2**62))) * 4
         x = random.integers(max(low, centre - reach), min(high, centre + reach), shape, dtype, endpoint=True)
         marks = [round(mark) + step for mark in (*EVERYDAY, *self._near, low, high) for step in (0, 1, -1)]
@@ -132,15 +132,15 @@ class Sampler:
 
     # The kinds of float array. Each takes the shape, the least magnitude, the range and the generator.
 
-    def _normal(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
+    def _normal(self, shape: Size, smallest: float, low: float, high: float, random: Generator) -> Array:
         if high - low < 1e4 and random.random() < 0.5:
             return np.asarray(random.uniform(low, high, shape))
         return np.asarray(random.normal(size=shape))
 
-    def _positive(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
+    def _positive(self, shape: Size, smallest: float, low: float, high: float, random: Generator) -> Array:
         return np.asarray(random.uniform(0, random.choice((1, 1, 10, 100)), shape))
 
-    def _unlike_rows(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
+    def _scaled_rows(self, shape: Size, smallest: float, low: float, high: float, random: Generator) -> Array:
         """Each slice along one axis has a scale and an offset of its own."""
         axis = random.integers(len(shape)) if shape and random.random() < 0.5 else 0
         rows = [extent if k == axis else 1 for k, extent in enumerate(shape)]
@@ -151,37 +151,43 @@ class Sampler:
             centre + unit * (offsets + random.normal(size=shape) * 10 ** random.uniform(-3, 2, rows))
         )
 
-    def _one_decade(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
+    def _one_decade(self, shape: Size, smallest: float, low: float, high: float, random: Generator) -> Array:
+        """Magnitudes within one random decade."""
         least, most = np.log10([smallest, max(-low, high, smallest)])
         if random.random() < 0.5 and least < 4 and most > -9:  # where most formulas change their behaviour
             least, most = max(least, -9), min(most, 4)
         signs = random.choice((-1, 1), shape if random.random() < 0.5 else ())
         return np.asarray(signs * 10 ** (random.uniform(least, most) + random.uniform(-0.5, 0.5, shape)))
 
-    def _all_decades(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
+    def _all_decades(self, shape: Size, smallest: float, low: float, high: float, random: Generator) -> Array:
+        """Magnitudes spread evenly over all the decades of the range."""
         least, most = np.log10([smallest, max(-low, high, smallest)])
         return np.asarray(random.choice((-1, 1), shape) * 10 ** random.uniform(least, most, shape))
 
-    def _landmarks(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
-        """Literals, everyday numbers and the ends of the range, exactly or just beside."""
+    def _special_values(
+        self, shape: Size, smallest: float, low: float, high: float, random: Generator
+    ) -> Array:
+        """Literals, small numbers and the ends of the range, exactly or very nearly."""
         marks = random.choice([*EVERYDAY, 0.5, low, high, *self._near, *self._near, *-self._near], shape)
         gaps = random.choice((0, 0, -1, 1), shape) * 10 ** random.uniform(-16, -1, shape)
         return np.asarray(marks * (1 + gaps * random.integers(2)))
 
-    def _literal_scale(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
+    def _literal_scale(
+        self, shape: Size, smallest: float, low: float, high: float, random: Generator
+    ) -> Array:
         """About as large as one literal, or as its root, square or reciprocal, where a guard term matters."""
         sizes = abs(self._near[self._near != 0])
         scale = (random.choice(sizes) if sizes.size else 1.0) ** random.choice((1, 1, 0.5, 2, -1))
         return np.asarray(scale * random.normal(size=shape))
 
-    def _ties(self, shape: Any, smallest: float, low: float, high: float, random: Any) -> Array:
+    def _ties(self, shape: Size, smallest: float, low: float, high: float, random: Generator) -> Array:
         """Small whole numbers and halves, many of them equal."""
         return np.asarray(
             random.integers(-4, 5, shape if random.random() < 0.7 else ()) / random.choice((1, 2))
         )
 
 
-def drawn_bounds(name: str, spec: Spec, any_data: bool) -> tuple[Any, Any]:
+def drawn_bounds(name: str, spec: Spec, any_data: bool) -> tuple[float, float]:
     """The least and the greatest finite value to draw. An open end stops at the ordinary magnitudes."""
     low, high = limits(Spec((), spec.dtype) if any_data else spec)
     if low > high:
@@ -204,16 +210,16 @@ def is_ordinary(arrays: Arrays) -> bool:
     return True
 
 
-def concrete_shapes(inputs: Mapping[str, Spec], extent: Callable[[], int]) -> dict[str, tuple[int, ...]]:
+def concrete_shapes(inputs: Mapping[str, Spec], extent: Callable[[], int]) -> dict[str, Size]:
     """Gives each named extent a value. An unknown rank becomes 1 or 2."""
     names = dict.fromkeys(dim for spec in inputs.values() for dim in spec.shape if not isinstance(dim, int))
-    values: dict[Dim, Any] = {name: extent() for name in names}
+    values: dict[Dim, int] = {name: extent() for name in names}
     sizes = {name: tuple(int(values.get(dim, dim)) for dim in spec.shape) for name, spec in inputs.items()}
     rows = (3,) * (values.get(UNKNOWN[0], 0) > 3)
     return {name: rows + size if inputs[name].shape == UNKNOWN else size for name, size in sizes.items()}
 
 
-def limits(spec: Spec) -> tuple[Any, Any]:
+def limits(spec: Spec) -> tuple[float, float]:
     """The least and the greatest finite value of the dtype that lie in the range."""
     low, high = spec.range or (-math.inf, math.inf)
     if spec.dtype.kind in "biu":

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -12,7 +11,9 @@ from algsimp.ir.program import Spec
 from algsimp.testing.samples import EVERYDAY, Arrays
 
 _MOST_TRIALS = 600
+"""Each trial runs both sides, so this bounds the time that a failure takes to report."""
 _MOST_VALUES_TRIED = 8
+"""How many of an array's own values are tried as its only one."""
 
 
 class Shrinker:
@@ -21,7 +22,7 @@ class Shrinker:
     def __init__(
         self,
         inputs: Mapping[str, Spec],
-        bounds: Mapping[str, tuple[Any, Any]],
+        bounds: Mapping[str, tuple[float, float]],
         fails: Callable[[Arrays], bool],
     ) -> None:
         self._inputs, self._bounds, self._fails = inputs, bounds, fails
@@ -43,6 +44,7 @@ class Shrinker:
         return self._best
 
     def _accepts(self, changes: Arrays) -> bool:
+        """Keeps the changed arrays if they still fail, and says whether they do."""
         self._trials += 1
         if self._trials > _MOST_TRIALS or not self._fails(changed := self._best | dict(changes)):
             return False
@@ -71,11 +73,12 @@ class Shrinker:
                 for x, dims in places.items()
             }
 
-    def _plain_values(self, name: str) -> list[Any]:
+    def _plain_values(self, name: str) -> list[float]:
+        """The simplest values within the input's bounds."""
         low, high = self._bounds[name]
         return [x for x in EVERYDAY[:4] if low <= x <= high] or [low if low > 0 else high]
 
-    def _fill(self, name: str, values: Any) -> bool:
+    def _fill(self, name: str, values: Iterable[float]) -> bool:
         """Makes the array uniform, with the first of the values that still fails."""
         return any(self._accepts({name: np.full_like(self._best[name], value)}) for value in values)
 
@@ -91,6 +94,7 @@ class Shrinker:
                     self._accepts({name: x})
 
     def _drop_digits(self, name: str) -> None:
+        """Rounds the array to the fewest digits at which it still fails."""
         x = self._best[name]
         if x.dtype.kind == "f":
             for digits in range(4):

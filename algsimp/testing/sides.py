@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from algsimp.read.origin import Origin
 from algsimp.result import Result
 from algsimp.testing.samples import Arrays, Sampler
 
+Function = Callable[..., object]
+Conversion = Callable[[Array], object]
+"""From a NumPy array to the kind of array that a function takes."""
 Outputs = dict[str, Array]
 """Keyed by the place of each in what was returned: `0`, `1`, or `'loss'` for a dict's item."""
 
@@ -35,10 +39,10 @@ class Side:
     program: Program | None
     """None for a function that cannot be traced."""
     is_numpy: bool = True
-    """Else it computes in a library that sets no floating-point flags, and may flush subnormals to zero."""
+    """False for PyTorch and JAX, which set no floating-point flags and may flush subnormals to zero."""
 
 
-def as_side(given: Any, declared: Mapping[str, Spec], definitions: tuple[str, ...] = ()) -> Side:
+def as_side(given: object, declared: Mapping[str, Spec], definitions: tuple[str, ...] = ()) -> Side:
     """From program text, SymPy expressions, a `Result`, or a function over NumPy, PyTorch or JAX."""
     if isinstance(given, Result):
         inputs = given.original.inputs
@@ -59,23 +63,22 @@ def as_side(given: Any, declared: Mapping[str, Spec], definitions: tuple[str, ..
             is_numpy = _runs_in_numpy(given, positional, named, convert, trial)
         except (AttributeError, TypeError):  # as from PyTorch's functions on a NumPy array
             continue
-        except Exception:  # the comparison will meet it again, and say on what
+        except Exception:  # the comparison reports it, with the arguments
             is_numpy = convert is np.asarray
         program = None
         if is_numpy:
-            with contextlib.suppress(
-                AlgsimpError
-            ):  # it is run as it is, so tracing only refines the tolerance
+            # The function itself is what runs; its trace only refines the tolerance.
+            with contextlib.suppress(AlgsimpError):
                 program = Origin(given).read(inputs)
         return Side(run, inputs, program, is_numpy)
     return Side(_calling(given, positional, named, np.asarray), inputs, None)
 
 
-def _conversions(function: Any) -> Iterator[Callable[[Array], Any]]:
-    """Ways to pass it an array, the likeliest first. A library that is not loaded cannot be in use."""
+def _conversions(function: Function) -> Iterator[Conversion]:
+    """The ways to pass the function an array, likeliest first. Only libraries already imported are tried."""
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
 
-    def to_torch(x: Array) -> Any:
+    def to_torch(x: Array) -> object:
         assert torch
         return torch.from_numpy(x if min(x.strides, default=0) >= 0 else x.copy())
 
@@ -88,7 +91,7 @@ def _conversions(function: Any) -> Iterator[Callable[[Array], Any]]:
         yield jax.numpy.asarray
 
 
-def _mentions(function: Any, module: Any) -> bool:
+def _mentions(function: Function, module: ModuleType) -> bool:
     """Whether a function's own code or annotations name a module."""
     if not inspect.isfunction(function):
         return False
@@ -101,7 +104,7 @@ def _mentions(function: Any, module: Any) -> bool:
 
 
 def _runs_in_numpy(
-    function: Any, positional: list[str], named: list[str], convert: Callable[[Array], Any], arrays: Arrays
+    function: Function, positional: list[str], named: list[str], convert: Conversion, arrays: Arrays
 ) -> bool:
     with np.errstate(all="ignore"), _keeping_float64(arrays):
         given = {name: convert(x.copy()) for name, x in arrays.items()}
@@ -109,17 +112,20 @@ def _runs_in_numpy(
     return all(isinstance(x, np.ndarray | np.generic | int | float | complex) for _, x in _leaves(returned))
 
 
-def _keeping_float64(arrays: Arrays) -> contextlib.AbstractContextManager[Any]:
-    """By default, JAX would round 64-bit arguments to 32 bits."""
+def _keeping_float64(arrays: Arrays) -> contextlib.AbstractContextManager[object]:
+    """A context in which JAX keeps 64-bit arguments, which by default it rounds to 32 bits."""
     jax = sys.modules.get("jax")
     if jax and any(x.dtype.str[1:] in ("f8", "c16", "i8", "u8") for x in arrays.values()):
-        context: contextlib.AbstractContextManager[Any] = jax.enable_x64(True)
+        context: contextlib.AbstractContextManager[object] = jax.enable_x64(True)
         return context
     return contextlib.nullcontext()
 
 
-def _parameters(function: Callable[..., Any], declared: Mapping[str, Spec]) -> tuple[list[str], list[str]]:
-    """The inputs to pass by position and by name. If its names are others, it gets them all in order."""
+def _parameters(function: Function, declared: Mapping[str, Spec]) -> tuple[list[str], list[str]]:
+    """The inputs to pass by position and those to pass by name.
+
+    A function whose parameters are not the declared names gets every input by position, in order.
+    """
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -133,8 +139,10 @@ def _parameters(function: Callable[..., Any], declared: Mapping[str, Spec]) -> t
 
 
 def _calling(
-    function: Any, positional: list[str], named: list[str], convert: Callable[[Array], Any]
+    function: Function, positional: list[str], named: list[str], convert: Conversion
 ) -> Callable[[Arrays], Outputs]:
+    """The function as a side's `run`, which raises `ChangedArgumentError` if it writes to an argument."""
+
     def run(arrays: Arrays) -> Outputs:
         # Passing copies would lose their strides, so the originals are restored instead.
         saved = {name: arrays[name].copy() for name in (*positional, *named)}
@@ -153,7 +161,7 @@ def _calling(
     return run
 
 
-def named_outputs(returned: Any) -> Outputs:
+def named_outputs(returned: object) -> Outputs:
     """The arrays in what a function returned, however they nest in tuples, lists and dicts."""
     outputs = {place: _to_numpy(x) for place, x in _leaves(returned)}
     for place, x in outputs.items():
@@ -162,11 +170,11 @@ def named_outputs(returned: Any) -> Outputs:
     return outputs
 
 
-def as_outputs(returned: Any) -> list[Array]:
+def as_outputs(returned: object) -> list[Array]:
     return list(named_outputs(returned).values())
 
 
-def _leaves(returned: Any) -> list[tuple[str, Any]]:
+def _leaves(returned: object) -> list[tuple[str, object]]:
     leaves, pending = [], [("", returned)]
     while pending:
         place, item = pending.pop()

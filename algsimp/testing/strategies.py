@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
+from numpy.typing import DTypeLike
 
 from algsimp.ir.node import Array
 from algsimp.ir.program import Spec
@@ -21,26 +21,30 @@ _RANDOM_SHARES = st.integers(0, 2**32).map(lambda level: level and 8.0 ** min(le
 
 
 def specs(
-    names: Sequence[str] = ("x", "y", "z"), dtypes: Sequence[Any] = DTYPES
+    names: Sequence[str] = ("x", "y", "z"), dtypes: Sequence[DTypeLike] = DTYPES
 ) -> st.SearchStrategy[dict[str, Spec]]:
     """A spec for each name. They broadcast together; some have ranges, named extents or no elements."""
     return _RANDOMS.map(lambda random: random_specs(random, names, dtypes))
 
 
-def programs(inputs: Any = None, *, max_steps: int = 6) -> st.SearchStrategy[Example]:
+def programs(
+    inputs: Mapping[str, object] | st.SearchStrategy[Mapping[str, object]] | None = None,
+    *,
+    max_steps: int = 6,
+) -> st.SearchStrategy[Example]:
     """Well-typed `(text, inputs)` pairs. `inputs` is what `simplify` takes, or a strategy for it."""
     if not isinstance(inputs, st.SearchStrategy):
         inputs = st.just(inputs) if inputs else specs()
     return st.builds(random_program, _RANDOMS, inputs.map(as_specs), st.just(max_steps))
 
 
-def arrays(spec: Any, *, any_data: bool = False, near: Iterable[float] = ()) -> st.SearchStrategy[Array]:
+def arrays(spec: object, *, any_data: bool = False, near: Iterable[float] = ()) -> st.SearchStrategy[Array]:
     """Arrays of one spec, as `arguments` draws them."""
     return arguments({"x": as_spec(spec)}, any_data=any_data, near=near).map(lambda drawn: drawn["x"])
 
 
 def arguments(
-    inputs: Mapping[str, Any], *, any_data: bool = False, near: Iterable[float] = ()
+    inputs: Mapping[str, object], *, any_data: bool = False, near: Iterable[float] = ()
 ) -> st.SearchStrategy[dict[str, Array]]:
     """An array for each input, in any memory layout. Named extents agree.
 
@@ -73,12 +77,15 @@ def arguments(
 
 
 def _elements(
-    spec: Spec, low: Any, high: Any, any_data: bool, near: Sequence[float]
-) -> st.SearchStrategy[Any]:
+    spec: Spec, low: float, high: float, any_data: bool, near: Sequence[float]
+) -> st.SearchStrategy[complex]:
+    """Single numbers of the spec's dtype, from `low` to `high`."""
     everyday = [*EVERYDAY, *near]
     if spec.dtype.kind in "biu":
         whole = [round(x) + step for x in everyday if math.isfinite(x) for step in (0, 1, -1)]
-        return st.integers(low, high) | st.sampled_from([x for x in (*whole, low, high) if low <= x <= high])
+        return st.integers(int(low), int(high)) | st.sampled_from(
+            [x for x in (*whole, low, high) if low <= x <= high]
+        )
     if spec.dtype.kind == "c":
         part = _elements(Spec((), np.finfo(spec.dtype).dtype), low, high, any_data, near)
         return st.builds(complex, part, part)

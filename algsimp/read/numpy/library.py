@@ -24,6 +24,9 @@ _NUMPY_FUNCTIONS = f"""{_CONTINUOUS}
 """
 """NumPy's top level also holds functions that write files or their arguments, so these go by name."""
 
+_GATHERS = ("numpy.take", "numpy.take_along_axis", "operator.getitem")
+"""They only move floats, and their indices are integers, which no rewrite changes."""
+
 _SUBMODULES = (
     "numpy.linalg", "scipy.special", "numpy.fft", "scipy.fft", "scipy.integrate", "scipy.linalg",
     "scipy.ndimage", "scipy.signal", "scipy.spatial.distance",
@@ -106,5 +109,7 @@ def is_elementwise(path: str, function: object) -> bool:
 
 
 def is_continuous(path: str) -> bool:
+    """Whether a small change in its float operands makes only a small change in its result."""
     module, _, name = path.rpartition(".")
-    return module == "numpy.fft" or (module == "numpy" and name in _CONTINUOUS.split())
+    is_listed = module == "numpy" and name in _CONTINUOUS.split()
+    return is_listed or module == "numpy.fft" or path in _GATHERS

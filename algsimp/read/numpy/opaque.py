@@ -8,7 +8,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -22,12 +22,17 @@ from algsimp.read.numpy import library, operands, trials
 LARGEST_COUNT = 10**7
 """The largest constant result, and integer argument of an array function, which is usually a length."""
 _WRITING_PARAMETERS = ("out", "overwrite", "copy")
+_NAMED_RESULTS = tuple(f"numpy.linalg.{name}" for name in ("eig", "eigh", "qr", "slogdet", "svd"))
+_NORMAL_TAILS = ("scipy.stats.norm.cdf", "scipy.stats.norm.sf")
+"""With no location or scale, SciPy computes these with `ndtr`."""
 
 
 def call(path: str, args: Sequence[object], keywords: Mapping[str, object]) -> Node | tuple[Node, ...]:
     """A call of the function with this dotted name, for which `library.is_pure` holds."""
     function = resolve(path)
     _refuse_writes(path, function, args, keywords)
+    if path in _NORMAL_TAILS and len(args) == 1 and not keywords and _is_float64(x := args[0]):
+        return build.apply("ndtr", x if path.endswith("cdf") else build.apply("negative", x))
     symbolic = path.startswith("sympy.")
     elementwise = library.is_elementwise(path, function)
     if isinstance(function, np.ufunc):
@@ -40,7 +45,7 @@ def call(path: str, args: Sequence[object], keywords: Mapping[str, object]) -> N
         if any(value.size > LARGEST_COUNT for value in values.values()):
             raise AlgsimpError(f"a constant may have {LARGEST_COUNT:,} elements at most: make it an input")
         results = [constant(value) for value in values.values()]
-        return results[0] if None in values else tuple(results)
+        return results[0] if None in values else _as_returned(path, results)
     if symbolic:  # too slow for trials, and for probes, which leave an array call alone
         if any(node.dtype.kind == "c" for node in nodes):
             raise AlgsimpTypeError(f"{path} is supported for real arguments only")
@@ -50,7 +55,14 @@ def call(path: str, args: Sequence[object], keywords: Mapping[str, object]) -> N
             )
         ]
     else:
-        found = trials.result_types(path, arguments, nodes, elementwise)
+        try:
+            found = trials.result_types(path, arguments, nodes, elementwise)
+        except AlgsimpError as error:
+            if any(node.op == "size" for node in nodes):
+                raise operands.UnknownExtentError(
+                    f"{path} needs the length as a number: declare the input's shape"
+                ) from error
+            raise
     op, results = "continuous_call" if library.is_continuous(path) else "array_call", []
     for item, dtype, shape in found:
         attrs = (("arguments", arguments), ("dtype", dtype), ("function", path), ("item", item))
@@ -58,7 +70,19 @@ def call(path: str, args: Sequence[object], keywords: Mapping[str, object]) -> N
             results.append(make("elementwise_call", tuple(nodes), attrs))
         else:
             results.append(make(op, tuple(nodes), (*attrs, ("result_shape", shape))))
-    return results[0] if found[0].item is None else tuple(results)
+    return results[0] if found[0].item is None else _as_returned(path, results)
+
+
+def _is_float64(value: object) -> TypeGuard[Node]:
+    return isinstance(value, Node) and value.dtype == FLOAT64
+
+
+def _as_returned(path: str, results: list[Node]) -> tuple[Node, ...]:
+    """Several results, in NumPy's named tuple if the function returns one."""
+    if path not in _NAMED_RESULTS:
+        return tuple(results)
+    named: tuple[Node, ...] = resolve(path)(np.eye(1))._make(results)
+    return named
 
 
 def _refuse_writes(

@@ -1,1 +1,1 @@
-"""Judges rules, and finds new ones."""
+"""Checks rules, and discovers new ones."""

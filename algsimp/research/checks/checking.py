@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.options import Rules
 from algsimp.research.checks.derivable import derived_by, follows_from_steps
 from algsimp.research.derivations.closure import condition_text
 from algsimp.research.tables import progress_bar, table
@@ -19,11 +20,13 @@ from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet, shipped
 from algsimp.rewrite.rulebook.soundness import points_tested, refute, vetted
 
 VERDICTS = ("refuted", "untested", "tested", "proved")
-"""From the worst."""
+"""Worst first."""
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The rules and steps of a set, as a table or as JSON."""
+
     rules: RuleSet
 
     def to_json(self) -> dict[str, Any]:
@@ -44,13 +47,15 @@ class Listing:
         return "\n\n".join([*parts, f"{len(rules)} rules and {len(steps)} steps"])
 
 
-def list_rules(rules: Any = None) -> Listing:
+def list_rules(rules: Rules | None = None) -> Listing:
     """What a rule set holds; by default, what ships."""
     return Listing(RuleSet.of(rules))
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `check` found of one rule."""
+
     name: str
     tier: str
     place: str
@@ -60,7 +65,7 @@ class Verdict:
     derived_by: tuple[str, ...] = ()
     """Other rules that already do its work, or "normal forms"."""
     added_conditions: tuple[str, ...] = ()
-    """What a search adds to its conditions, lest it turn a NaN into a number."""
+    """The conditions that a search adds, so that the rule cannot turn a NaN into a number."""
     is_idle: bool = False
     """Its sides are one term to the search, as `x + y` and `y + x` are, so it can never add anything."""
 
@@ -76,6 +81,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Check:
+    """The verdicts on a rule set, which can be looked up by a rule's name."""
+
     verdicts: tuple[Verdict, ...]
 
     @property
@@ -105,13 +112,17 @@ class Check:
 
 @np.errstate(all="ignore")
 def check(
-    rules: Any = None, *, alongside: Any = None, seconds: float = 2.0, progress: bool | None = None
+    rules: Rules | None = None,
+    *,
+    alongside: Rules | None = None,
+    seconds: float = 2.0,
+    progress: bool | None = None,
 ) -> Check:
     """Gives each rule a verdict at its tier.
 
     Args:
         rules: Whatever `rules=` takes; by default the shipped set.
-        alongside: The set that may derive them, together with themselves; by default the shipped one.
+        alongside: The other rules from which a checked one may follow; by default the shipped set.
         seconds: SymPy's time for each rule. With 0, rules are only tested.
     """
     checked = RuleSet.of(rules).rules

@@ -18,10 +18,10 @@ from algsimp.ir.node import Node, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.printer import expression_text
 from algsimp.ir.program import Program, Spec
-from algsimp.options import Options
+from algsimp.options import Options, Rules
 from algsimp.research.checks.derivable import declared_inputs, derived_by
 from algsimp.research.checks.terms import VARIABLES, Terms, variables_of, weight
-from algsimp.research.corpus import Case, checked_settings, read_corpus
+from algsimp.research.corpus import Case, CorpusSource, checked_settings, read_corpus
 from algsimp.research.derivations.closure import condition_text, plain
 from algsimp.research.experiments.comparison import cost_ratio
 from algsimp.research.tables import progress_bar
@@ -33,6 +33,8 @@ from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 from algsimp.rewrite.rulebook.soundness import points_tested, refute, vetted
 
+_LARGEST_INPUT = 1e6
+"""Closes a half-open range, so that the search can show that nothing overflows."""
 _ALIASES = {
     "abs": "absolute",
     "neg": "negative",
@@ -50,7 +52,7 @@ class Found:
     gain: float = 0.0
     """The fraction by which it alone lowers the geometric mean of the corpus's cost."""
     cases: tuple[str, ...] = ()
-    """Those that it makes cheaper."""
+    """The ids of the cases that it makes cheaper."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Discovery:
         return RuleSet(tuple(found.rule for found in self.found))
 
     def __str__(self) -> str:
-        """A rule file."""
+        """The rules as the text of a rule file."""
         lines = ["# " + ", ".join(f"{count} {stage}" for stage, count in self.counts.items())]
         for found in self.found:
             note = f"  # gains {found.gain:.2%}, in {len(found.cases)} of the cases" if found.cases else ""
@@ -86,8 +88,8 @@ class Discovery:
 @np.errstate(all="ignore")
 def discover(
     operators: Iterable[str] | str = "add,subtract,multiply,divide,exp,log",
-    corpus: Any = None,
-    rules: Any = None,
+    corpus: CorpusSource | None = None,
+    rules: Rules | None = None,
     *,
     size: int = 3,
     variables: int = 2,
@@ -111,12 +113,12 @@ def discover(
     if matching and corpus is None:
         raise AlgsimpError("only a corpus can tell which rules match")
     operators = _operators(operators)
-    trial = _Trial([] if corpus is None else read_corpus(corpus, rules).cases, base, settings, progress)
+    baseline = _Baseline([] if corpus is None else read_corpus(corpus, rules).cases, base, settings, progress)
     terms = Terms(operators, variables, constants, size)
-    lefts = dict.fromkeys([*terms.terms, *terms.cuts(trial.answers, 2 * size)])
+    lefts = dict.fromkeys([*terms.terms, *terms.cuts(baseline.answers, 2 * size)])
     candidates = _candidates(terms, sorted(lefts, key=lambda term: (len(walk([term])), weight(term))))
     candidates = {
-        left: rights for left, rights in candidates.items() if not matching or trial.cases_matching(left)
+        left: rights for left, rights in candidates.items() if not matching or baseline.cases_matching(left)
     }
     counts = {"terms": len(lefts), "candidates": len(candidates), "false": 0, "derivable": 0}
     accepted: list[Rule] = []
@@ -125,13 +127,13 @@ def discover(
         new = [
             rule
             for rule in found
-            if not _is_reached(rule, base) and not derived_by(rule, [*base.rules, *accepted])
+            if not _is_found_by_search(rule, base) and not derived_by(rule, [*base.rules, *accepted])
         ]
         accepted += new
         counts["false"] += not found
         counts["derivable"] += bool(found) and not new
     ranked = sorted(
-        map(trial.worth, progress_bar("rank", progress, accepted, unit="rule")), key=lambda f: -f.gain
+        map(baseline.with_gain, progress_bar("rank", progress, accepted, unit="rule")), key=lambda f: -f.gain
     )
     return Discovery(tuple(ranked), counts | {"new": len(ranked)})
 
@@ -166,16 +168,16 @@ def _candidates(terms: Terms, lefts: Iterable[Node]) -> dict[Node, list[Node]]:
 
 
 def _rules_for(left: Node, rights: list[Node]) -> Iterator[Rule]:
-    """The cheapest right side, and a dearer one only if that needs positive variables."""
+    """The true rule with the cheapest right side, then a dearer one if the first needs positive variables."""
     for right in sorted(rights, key=weight):
-        if rule := _truest(left, right):
+        if rule := _strictest_true_rule(left, right):
             yield rule
             if rule.tier == "partial" or not rule.conditions:
                 return
 
 
-def _truest(left: Node, right: Node) -> Rule | None:
-    """The rule at the strictest tier, and with the fewest signs fixed, at which it is not refuted."""
+def _strictest_true_rule(left: Node, right: Node) -> Rule | None:
+    """`left -> right` at the strictest tier, and with the fewest sign conditions, at which it holds."""
     sides = f"{expression_text(left)} -> {expression_text(right)}"
     name = f"{left.op}_{zlib.crc32(sides.encode()):08x}"
     names = sorted(node.name for node in variables_of(left))
@@ -200,39 +202,42 @@ def _truest(left: Node, right: Node) -> Rule | None:
         return None
 
 
-def _is_reached(rule: Rule, base: RuleSet) -> bool:
+def _is_found_by_search(rule: Rule, base: RuleSet) -> bool:
     """Whether a search already makes the left side as cheap as the right one."""
     inputs = {
-        name: Spec(range=spec.range and (max(spec.range[0], -1e6), min(spec.range[1], 1e6)))
+        name: Spec(
+            range=spec.range and (max(spec.range[0], -_LARGEST_INPUT), min(spec.range[1], _LARGEST_INPUT))
+        )
         for name, spec in declared_inputs(rule).items()
     }
     answer = search(Program(inputs, (rule.left,)), Options("fast", base))
     return answer.cost_after <= total_cost([rule.right], numpy_cost)
 
 
-class _Trial:
-    """A corpus under the base rules, and the terms that its searches met."""
+class _Baseline:
+    """A corpus simplified under the base rules, against which a new rule's gain is measured."""
 
     def __init__(
         self, cases: list[Case], base: RuleSet, settings: Mapping[str, Any], progress: bool | None
     ) -> None:
         self._base, self._settings = base, settings
         self._costs: dict[Case, float] = {}
-        self._met: dict[str, list[tuple[Node, Case]]] = defaultdict(list)
+        self._subterms: dict[str, list[tuple[Node, Case]]] = defaultdict(list)
         self.answers: list[Node] = []
         for case in progress_bar("corpus", progress, cases, unit="case"):
             answer = search(case.program, case.options(base, settings))
             self._costs[case] = answer.cost_after
             self.answers += plain(answer.program.outputs)
             for node in walk(plain([*case.program.outputs, *answer.program.outputs])):
-                self._met[node.op].append((node, case))
+                self._subterms[node.op].append((node, case))
 
     def cases_matching(self, pattern: Node) -> list[Case]:
         needs = {arg.op for arg in pattern.args} - {"input"}
-        near = [pair for pair in self._met[pattern.op] if needs <= {arg.op for arg in pair[0].args}]
+        near = [pair for pair in self._subterms[pattern.op] if needs <= {arg.op for arg in pair[0].args}]
         return list(dict.fromkeys(case for node, case in near if any(matches(pattern, node))))
 
-    def worth(self, rule: Rule) -> Found:
+    def with_gain(self, rule: Rule) -> Found:
+        """The rule with its gain, from searching again each case in which its left side occurs."""
         rules = RuleSet((*self._base.rules, rule), self._base.steps)
         ratios = {
             case.id: cost_ratio(

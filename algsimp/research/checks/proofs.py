@@ -8,7 +8,6 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import sympy
 
@@ -17,9 +16,22 @@ from algsimp.ir.node import BOOL, Node, substitute, variable, walk
 from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.write.sympy.expressions import to_sympy
 
-_SIGN_READERS = ("absolute", "sign", "maximum", "minimum", "clip", "sqrt", "cbrt", "log", "power", "copysign")
+_SIGN_DEPENDENT = (
+    "absolute",
+    "sign",
+    "maximum",
+    "minimum",
+    "clip",
+    "sqrt",
+    "cbrt",
+    "log",
+    "power",
+    "copysign",
+)
+"""Operators that SymPy simplifies only once it knows their operands' signs."""
 _MOST_SPLIT_VARIABLES = 3
-_TACTICS: tuple[Callable[[Any], Any], ...] = (
+"""Each variable triples the number of cases."""
+_TACTICS: tuple[Callable[[sympy.Expr], sympy.Expr], ...] = (
     lambda x: sympy.expand(sympy.numer(sympy.together(x))),
     lambda x: sympy.expand(
         sympy.numer(sympy.together(sympy.expand(x.rewrite(sympy.exp).rewrite(sympy.erf))))
@@ -28,14 +40,15 @@ _TACTICS: tuple[Callable[[Any], Any], ...] = (
     lambda x: sympy.expand(sympy.expand_trig(x)),
     lambda x: sympy.simplify(x),
 )
+"""Ways to reduce the difference of the two sides to zero, quickest first."""
 
 
 class _OutOfTime(BaseException):
-    """SymPy catches `Exception` in many places."""
+    """Ends a proof at its deadline. It is no `Exception`, since SymPy catches those in many places."""
 
 
 def prove(rule: Rule, seconds: float) -> bool:
-    """False means only that no proof was found. SymPy knows nothing of bits, wrap-around or axes."""
+    """Whether SymPy finds a proof in `seconds`. It tries none for a rule about bits, wrap-around or axes."""
     left, right = inlined([rule.left, rule.right])
     rule, parts = dataclasses.replace(rule, left=left, right=right), walk([left, right])
     reduces = any(node.operator.kind not in ("leaf", "elementwise") for node in parts)
@@ -46,7 +59,7 @@ def prove(rule: Rule, seconds: float) -> bool:
         return False
     deadline, tracer = time.monotonic() + seconds, sys.gettrace()
 
-    def watch(*event: Any) -> None:
+    def watch(*event: object) -> None:
         if time.monotonic() > deadline:
             raise _OutOfTime
 
@@ -68,7 +81,10 @@ def prove(rule: Rule, seconds: float) -> bool:
 
 
 def _generalised(rule: Rule) -> tuple[Node, ...]:
-    """With a variable for each long literal, from which SymPy would make powers too large to interrupt."""
+    """The rule's sides with a variable for each long literal.
+
+    From such a literal SymPy would compute powers too large to interrupt.
+    """
     parts = walk([rule.left, rule.right])
     long = [node for node in parts if node.number is not None and not _is_short(abs(node.number))]
     return substitute(
@@ -77,10 +93,11 @@ def _generalised(rule: Rule) -> tuple[Node, ...]:
 
 
 def _is_short(number: float) -> bool:
+    """Whether SymPy can take the number exactly: a named constant, or one of a few digits."""
     return number in (math.pi, math.e, math.inf) or (number <= 1000 and round(number, 3) == number)
 
 
-def _holds(rule: Rule, symbols: dict[str, Any]) -> bool:
+def _holds(rule: Rule, symbols: dict[str, sympy.Expr]) -> bool:
     left, right = to_sympy(_generalised(rule), symbols, rational=True)
     if rule.left.dtype == BOOL:
         return bool(sympy.simplify(sympy.Equivalent(left, right)) == sympy.true)
@@ -90,12 +107,12 @@ def _holds(rule: Rule, symbols: dict[str, Any]) -> bool:
     return difference == 0 or any(tactic(difference) == 0 for tactic in _TACTICS)
 
 
-def _case_splits(rule: Rule, parts: list[Node]) -> Iterator[list[dict[str, Any]]]:
+def _case_splits(rule: Rule, parts: list[Node]) -> Iterator[list[dict[str, sympy.Expr]]]:
     """Lists of cases that each cover the conditions: all at once, then sign by sign."""
     variables = [node for node in parts if node.op == "input"]
     signs = {node.name: _signs(rule, node) for node in variables if node.dtype != BOOL}
     yield [{name: _symbol(name, allowed) for name, allowed in signs.items()}]
-    if len(signs) <= _MOST_SPLIT_VARIABLES and any(node.op in _SIGN_READERS for node in parts):
+    if len(signs) <= _MOST_SPLIT_VARIABLES and any(node.op in _SIGN_DEPENDENT for node in parts):
         yield [
             {name: sign * sympy.Symbol(name, positive=True) for name, sign in zip(signs, case, strict=True)}
             for case in itertools.product(*signs.values())
@@ -103,6 +120,7 @@ def _case_splits(rule: Rule, parts: list[Node]) -> Iterator[list[dict[str, Any]]
 
 
 def _signs(rule: Rule, unknown: Node) -> list[int]:
+    """The signs that a variable may have, given the rule's conditions and its left side's domain."""
     signs = {1, 0, -1}
     for (name, bound, of_magnitude), subject in rule.conditions:
         if subject is unknown:
@@ -117,7 +135,7 @@ def _signs(rule: Rule, unknown: Node) -> list[int]:
     return sorted(signs)
 
 
-def _symbol(name: str, signs: list[int]) -> Any:
+def _symbol(name: str, signs: list[int]) -> sympy.Symbol:
     ruled_out = {"negative": -1, "zero": 0, "positive": 1}
     return sympy.Symbol(
         name, real=True, **{word: False for word, sign in ruled_out.items() if sign not in signs}

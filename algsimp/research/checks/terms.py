@@ -16,12 +16,15 @@ from algsimp.rewrite.rulebook.fold import canonical
 
 VARIABLES = tuple(variable(name, FLOAT64, UNKNOWN) for name in "xyzw")
 _POINTS = 32
-"""Of each sign pattern first, then as many positive ones."""
+"""Terms are compared at this many points of mixed signs, and as many positive ones."""
 _MOST_TERMS = 2_000_000
+"""Enumeration stops with an error beyond this, before it fills the memory."""
 _MOST_CUTS = 40
+"""Parts taken at each node of a corpus, whose number would otherwise grow exponentially."""
 
 
 def weight(term: Node) -> float:
+    """The cost of a term for one element."""
     return sum(node.operator.cost for node in walk([term]))
 
 
@@ -68,6 +71,7 @@ class Terms:
                         yield canonical(make(op, args))
 
     def _is_useful(self, term: Node) -> bool:
+        """Whether the term is new, and finite at enough points to be compared."""
         return term not in self._values and np.isfinite(self._value(term)).sum() >= _POINTS // 2
 
     def _value(self, term: Node) -> Array:
@@ -77,12 +81,13 @@ class Terms:
         return evaluate_nodes([term], visit, self._values, keep=True)[term]
 
     def _keys(self, term: Node) -> tuple[bytes, bytes]:
+        """The term's rounded values at all points, and at the positive ones."""
         value = self._value(term)
         rounded = np.where(np.isfinite(value), np.round(np.arcsinh(1e3 * value), 6) + 0.0, np.inf).tobytes()
         return rounded, rounded[len(rounded) // 2 :]
 
     def _enter(self, term: Node) -> bool:
-        """Whether it is the cheapest so far with its values."""
+        """Records the term, and says whether it is the cheapest so far with its values."""
         keys, cost = self._keys(term), weight(term)
         for key in keys:
             if cost < weight(self._cheapest.setdefault(key, term)):
@@ -129,5 +134,6 @@ class Terms:
         return node.dtype.kind == "f" and node.op in self.operators
 
     def renamings(self, term: Node) -> list[Node]:
+        """The term under each permutation of the variables."""
         orders = itertools.permutations(self.variables)
         return [substitute([term], dict(zip(self.variables, order, strict=True)))[0] for order in orders]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,9 +30,14 @@ from algsimp.rewrite.rulebook.predicates import PROFIT_PROPERTIES, RANGE_PROPERT
 from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
+if TYPE_CHECKING:
+    from algsimp.result import Result
+
 Outputs = tuple[Node, ...]
 Stage = tuple[Closure, Outputs, Outputs]
+"""A closure, and the two programs that it is to show equal."""
 _MOST_NEW_TERMS = 10_000
+"""Bounds the time of replaying one pass. What is unproved by then becomes one step, named after the pass."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Derivation:
 
 
 @np.errstate(all="ignore")
-def derive(result: Any) -> Derivation:
+def derive(result: Result) -> Derivation:
     """The chain from the input of a `Result` to its answer."""
     answer, options = result.answer, result.options
     log = _Log()
@@ -107,7 +112,7 @@ class _Pass:
     source: _Pass | None
     """The pass whose outputs it took."""
     fired: list[Rule]
-    rivals: list[_Pass]
+    alternatives: list[_Pass]
     """The other forms that were in the e-graph."""
 
     @property
@@ -120,6 +125,8 @@ class _Pass:
 
 
 class _Log:
+    """An observer that records a search's passes."""
+
     def __init__(self) -> None:
         self.rewrites: list[tuple[str, Node, Node]] = []
         self.passes: list[_Pass] = []
@@ -163,12 +170,13 @@ class _Prover:
         self._domain = Domain(original.outputs, self._facts)
 
     def _stage(self, before: Outputs, after: Outputs) -> Stage:
-        closure = Closure(self._judge, folds="fold_constants" in self._rules.steps)
+        closure = Closure(self._check_conditions, folds="fold_constants" in self._rules.steps)
         before, after = plain(before), plain(after)
         closure.add(*before, *after)
         return closure, before, after
 
-    def _judge(self, closure: Closure, rule: Rule, bound: Bindings) -> Reason | None:
+    def _check_conditions(self, closure: Closure, rule: Rule, bound: Bindings) -> Reason | None:
+        """The reason for applying a rule at a match, or None if its conditions do not hold there."""
         proved, assumed = [], []
         for condition in rule.conditions:
             predicate = condition.predicate
@@ -188,7 +196,8 @@ class _Prover:
         return Reason(rule.name, rule, tuple(proved), tuple(assumed))
 
     def direct(self, before: Outputs, after: Outputs, logged: list[tuple[str, Node, Node]]) -> Stage:
-        """The passes before and after the search. What they do not log only moves layout."""
+        """The stage for the direct passes before or after the search. A change that they did not log is
+        layout."""
         closure, before, after = stage = self._stage(before, after)
         ends = plain(node for _, *pair in logged for node in pair) if before != after else ()
         for (name, _, _), old, new in zip(logged, ends[::2], ends[1::2], strict=False):
@@ -205,21 +214,22 @@ class _Prover:
         return stage
 
     def of_pass(self, made: _Pass) -> Stage:
+        """The stage for one pass of the search, proved by the rules that fired in it where they suffice."""
         assert made.source
         closure, _, after = stage = self._stage(made.source.outputs, made.outputs)
         if not made.is_normal_form:
             iterations, wanted = as_budget(self._options.budget).iterations + 2, set(walk(after))
             if not _saturate(stage, made.fired, iterations, wanted):
-                for rival in made.rivals:
-                    if rival.is_normal_form:
-                        _add_changes(closure, rival)
+                for alternative in made.alternatives:
+                    if alternative.is_normal_form:
+                        _add_changes(closure, alternative)
                 _saturate(stage, made.fired, iterations, wanted)
         _add_changes(closure, made)
         return stage
 
 
 def _saturate(stage: Stage, rules: list[Rule], iterations: int, wanted: set[Node]) -> bool:
-    """Whether the stage's two ends are equal now."""
+    """Applies the rules until the stage's two ends are equal, within limits. Returns whether they are."""
     closure, before, after = stage
     limit = len(closure) + _MOST_NEW_TERMS
     for _ in range(iterations):
@@ -233,7 +243,7 @@ def _saturate(stage: Stage, rules: list[Rule], iterations: int, wanted: set[Node
 
 
 def _add_changes(closure: Closure, made: _Pass) -> None:
-    """Joins each value that the pass kept to its new form, operands first, unless they are equal already."""
+    """Joins each value that the pass kept to its new form, operands first, unless they are already equal."""
     assert made.source
     candidate, live = made.candidate, set(walk(made.outputs))
     becomes = {old: new for old, new in candidate.replaces.items() if new in live}
@@ -253,13 +263,13 @@ def _add_changes(closure: Closure, made: _Pass) -> None:
     ):
         closure.add(old, new)
         if not closure.equal(old, new):
-            closure.join(old, new, Reason(name, assumed=_about(old, conditions)))
+            closure.join(old, new, Reason(name, assumed=_conditions_on(old, conditions)))
     for old, new in zip(plain(made.source.outputs), plain(made.outputs), strict=True):
         if not closure.equal(old, new):
-            closure.join(old, new, Reason(name, assumed=_about(old, conditions)))
+            closure.join(old, new, Reason(name, assumed=_conditions_on(old, conditions)))
 
 
-def _about(node: Node, conditions: Sequence[Node]) -> tuple[str, ...]:
+def _conditions_on(node: Node, conditions: Sequence[Node]) -> tuple[str, ...]:
     """The conditions whose inputs are all under `node`."""
     under = set(walk([node])) if conditions else set()
     return tuple(
@@ -280,7 +290,7 @@ def _shaped(outputs: Iterable[Node], original: Program) -> Program:
 
 
 def _without_detours(original: Program, steps: Iterable[Step]) -> list[Step]:
-    """Cuts out whatever comes back to a program that the chain has already been at."""
+    """The steps, less any run of them that returns to an earlier program."""
     chain: dict[Outputs, Step | None] = {_shaped(plain(original.outputs), original).outputs: None}
     for step in steps:
         chain.setdefault(step.program.outputs, step)

@@ -7,14 +7,16 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from algsimp.ir.node import Node, walk
+from algsimp.ir.interpret import evaluate_nodes
+from algsimp.ir.node import Node
 from algsimp.research.derivations.closure import Closure, Edge
 from algsimp.rewrite.rulebook.fold import rebuilt
 
 
 @dataclass(eq=False)
 class _Goal:
-    """A term on its way to an equal one. On an edge between like operators, `parts` move the operands."""
+    """A term and the edges that lead to an equal one. On a congruence edge, `parts` are its operands'
+    goals."""
 
     node: Node
     edges: deque[Edge]
@@ -68,7 +70,7 @@ class _Goals:
         return [goal for goal in done if goal.edges and goal.edges[0].reason]
 
     def height(self, root: Node) -> int:
-        for node in walk([root], stop=self._heights):
-            if node not in self._heights:
-                self._heights[node] = 1 + max([self._heights[arg] for arg in node.args], default=0)
-        return self._heights[root]
+        def above(node: Node, operands: list[int]) -> int:
+            return 1 + max(operands, default=0)
+
+        return evaluate_nodes([root], above, self._heights, keep=True)[root]

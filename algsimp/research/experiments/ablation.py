@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import hashlib
-import json
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
@@ -14,28 +11,32 @@ from typing import Any
 
 from algsimp.ir.errors import AlgsimpError, needs_extra
 from algsimp.ir.printer import program_text
+from algsimp.options import Rules
 from algsimp.read.text.reader import read_text
-from algsimp.research.corpus import Case, checked_settings, read_corpus
+from algsimp.research.corpus import Case, CorpusSource, checked_settings, read_corpus
 from algsimp.research.experiments import workers as pool
 from algsimp.research.experiments.accuracy import bits_of_error
 from algsimp.research.experiments.comparison import BASELINE, Measurement
+from algsimp.research.experiments.journal import Journal, digest, rule_set_key, source_digest
 from algsimp.research.experiments.output import Ablation
-from algsimp.research.experiments.profiling import Firings
+from algsimp.research.experiments.profiling import MatchCounter
 from algsimp.research.tables import progress_bar
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
 _LONGEST_ANSWER = 600
+"""Characters of each answer that are kept for the report."""
 _QUICK_SECONDS = 0.3
+"""A quicker search is timed a second time, since loading the rules would be much of the first."""
 
 
 def ablate(
-    corpus: Any,
-    rules: Any = None,
+    corpus: CorpusSource,
+    rules: Rules | None = None,
     *,
     by: str = "family",
     only: Iterable[str] | str | None = None,
-    against: Any = None,
+    against: Rules | None = None,
     out: str | Path | None = None,
     executor: Executor | str | None = None,
     workers: int | None = None,
@@ -64,12 +65,12 @@ def ablate(
     with needs_extra("research"):
         import cloudpickle
         import matplotlib  # noqa: F401  (better missed now than after the run)
-    stamp = _digest(_source_digest(), cloudpickle.dumps(sorted(settings.items())))
+    stamp = digest(source_digest(), cloudpickle.dumps(sorted(settings.items())))
     case_keys = {
-        case.id: _digest(stamp, case.mode, case.program.inputs, program_text(case.program)) for case in cases
+        case.id: digest(stamp, case.mode, case.program.inputs, program_text(case.program)) for case in cases
     }
-    set_keys = {name: _set_key(each) for name, each in {BASELINE: base, **variants}.items()}
-    journal = _Journal(None if out is None else Path(out) / "journal.jsonl")
+    set_keys = {name: rule_set_key(each) for name, each in {BASELINE: base, **variants}.items()}
+    journal = Journal(None if out is None else Path(out) / "journal.jsonl")
 
     def measure_all(title: str, tasks: Iterable[tuple[str, Case]]) -> None:
         todo = {
@@ -88,18 +89,18 @@ def ablate(
     def record(name: str, case: Case) -> dict[str, Any]:
         return journal.records[f"{set_keys[name]}:{case_keys[case.id]}"]
 
-    idle: set[tuple[str, str]] = set()
+    unaffected: set[tuple[str, str]] = set()
     if by == "rule" and against is None and only is None:  # a rule that never matched changes nothing
         measure_all(BASELINE, [(BASELINE, case) for case in cases])
         for case in cases:
             fired = {f"without {name}" for name in record(BASELINE, case).get("fired", ())}
-            idle |= {(name, case.id) for name in variants.keys() - fired}
+            unaffected |= {(name, case.id) for name in variants.keys() - fired}
     measure_all(
-        "ablate", [(name, case) for name in set_keys for case in cases if (name, case.id) not in idle]
+        "ablate", [(name, case) for name in set_keys for case in cases if (name, case.id) not in unaffected]
     )
     columns = {
         name: [
-            _measurement(name, case, record(BASELINE if (name, case.id) in idle else name, case))
+            _measurement(name, case, record(BASELINE if (name, case.id) in unaffected else name, case))
             for case in cases
         ]
         for name in set_keys
@@ -116,6 +117,7 @@ def ablate(
 
 
 def _leaving_out(base: RuleSet, by: str, only: Iterable[str] | str | None) -> dict[str, RuleSet]:
+    """The rule set without each of its parts, by the variant's name."""
     steps = [name for name in STEPS if name in base.steps]
     groups = {"family": [*base.families, *steps], "rule": [rule.name for rule in base.rules], "step": steps}
     if by not in groups:
@@ -139,9 +141,9 @@ def _described(rules: RuleSet) -> str:
 
 
 def _measure(case: Case, rules: RuleSet, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs in a worker. The first search also loads the rules, so a quick one is timed again."""
+    """Simplifies one case in a worker, and measures the cost, time and error."""
     started = time.thread_time()
-    answer = search(case.program, case.options(rules, settings, observer=(firings := Firings())))
+    answer = search(case.program, case.options(rules, settings, observer=(counter := MatchCounter())))
     if (seconds := time.thread_time() - started) < _QUICK_SECONDS:
         search(case.program, case.options(rules, settings))
         seconds = time.thread_time() - started - seconds
@@ -153,50 +155,9 @@ def _measure(case: Case, rules: RuleSet, settings: Mapping[str, Any]) -> dict[st
         "error_bits": bits_of_error(case.program, answer.program),
         "stop_reason": answer.stop_reason,
         "answer": text if len(text) <= _LONGEST_ANSWER else f"{text[:_LONGEST_ANSWER]} ...",
-        "fired": sorted(+firings.matches),
+        "fired": sorted(+counter.matches),
     }
 
 
 def _measurement(variant: str, case: Case, record: dict[str, Any]) -> Measurement:
     return Measurement(variant, case.id, **{key: value for key, value in record.items() if key != "fired"})
-
-
-class _Journal:
-    """Results by a digest of all that they depend on. Failures are not written, so they are tried again."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path, self.records = path, dict[str, dict[str, Any]]()
-        if path:
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch()
-            except OSError as error:
-                raise AlgsimpError(f"cannot write to the folder {path.parent}: {error}") from None
-            for line in path.read_bytes().splitlines():
-                with contextlib.suppress(TypeError, ValueError):  # an interrupted run leaves half a line
-                    self.records.update(json.loads(line))
-
-    def note(self, key: str, result: Any) -> None:
-        failed = isinstance(result, pool.Failure)
-        self.records[key] = {"failure": result.reason} if failed else result
-        if self._path and not failed:
-            with self._path.open("a", encoding="ascii") as file:
-                file.write(f"\n{json.dumps({key: result})}")
-
-
-def _set_key(rules: RuleSet) -> str:
-    return _digest([(rule.family, rule.text) for rule in rules.rules], sorted(rules.steps), rules.definitions)
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Results do not outlive a change to the search."""
-    package = Path(__file__).parents[2]
-    files = sorted(
-        path for name in ("ir", "analysis", "contract", "rewrite") for path in (package / name).rglob("*.py")
-    )
-    return _digest(*(path.read_bytes() for path in files))
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()

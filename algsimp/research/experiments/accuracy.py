@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import mpmath
 import numpy as np
@@ -23,6 +22,7 @@ from algsimp.ir.program import Program, Spec
 _MP = mpmath.mp.clone()
 _MP.prec = 320
 _STRIDE = 2
+"""Every other probe point is used, since mpmath is slow."""
 _LARGEST, _SMALLEST = 1100, -20_000
 """Binary exponents. Beyond these mpmath can take for ever, and the point is given up."""
 _DEFINITION_BITS = 1500
@@ -53,8 +53,8 @@ def _as_numpy(outputs: tuple[Node, ...], probes: Probes) -> dict[Node, Array]:
     return evaluate_nodes(outputs, value, keep=True)
 
 
-def _precisely(op: str, operands: list[Any]) -> Any:
-    """An elementwise operator on mpmath's numbers."""
+def _precisely(op: str, operands: list[mpmath.mpf]) -> mpmath.mpf:
+    """Applies an elementwise operator to mpmath's numbers."""
     record = OPERATORS[op]
     if record.definition:
         with _MP.workprec(_DEFINITION_BITS):
@@ -64,12 +64,13 @@ def _precisely(op: str, operands: list[Any]) -> Any:
     return np.asarray(record.evaluate(*[np.asarray(x, object) for x in operands])).item()
 
 
-def _number(text: str) -> Any:
+def _number(text: str) -> mpmath.mpf:
     return +_MP.pi if text == "pi" else _MP.mpf(text)
 
 
 @functools.lru_cache(maxsize=4096)
 def _reference(inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...]) -> tuple[Probes, list[Array]]:
+    """The probe points, and the true value of each output at them."""
     order, facts = walk(outputs), FactTable(dict(inputs))
     probes = Probes({node: facts[node] for node in order if node.op == "input"}, order, _STRIDE, False)
     written = _as_numpy(outputs, probes)
@@ -90,8 +91,10 @@ def _reference(inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...]) 
     return probes, [values[node].astype(float) for node in outputs]
 
 
-def _each(function: Callable[..., Any], *operands: Any) -> Array:
-    def real(*numbers: Any) -> Any:
+def _each(function: Callable[..., object], *operands: Array) -> Array:
+    """Applies `function` to each element. A result that is complex, undefined or far out of range is NaN."""
+
+    def real(*numbers: mpmath.mpf) -> mpmath.mpf:
         try:
             value = _MP.nan if any(map(_MP.isnan, numbers)) else _MP.mpf(function(*numbers))
         except (ArithmeticError, TypeError, ValueError):  # a complex result is a TypeError

@@ -12,11 +12,13 @@ from algsimp.research.tables import table
 
 BASELINE = "baseline"
 NOTICEABLE = 1e-3
-"""A smaller relative change in cost is work on scalars."""
+"""A smaller relative change in cost is only work on scalars, and counts as no change."""
 
 
 @dataclass(frozen=True)
 class Measurement:
+    """One case simplified under one variant of the rule set."""
+
     variant: str
     case: str
     cost_before: float | None = None
@@ -70,9 +72,9 @@ class Effect:
 COLUMNS = ("variant", "cost", "dearer", "cheaper", "search time", "error bits", "less accurate", "failed")
 
 
-def cost_ratio(after: Any, before: Any) -> float:
-    """A program may cost nothing."""
-    return float(after / before if after and before else (after + 1) / (before + 1))
+def cost_ratio(after: float | None, before: float | None) -> float:
+    """`after / before`. If either is zero, 1 is added to both."""
+    return after / before if after and before else ((after or 0) + 1) / ((before or 0) + 1)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import csv
 import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from algsimp.research.experiments.comparison import Comparison, Effect, Measurement
 
@@ -30,8 +29,8 @@ class Ablation(Comparison):
         (folder / "report.html").write_text(self.to_html(), encoding="utf-8")
 
 
-def _write_csv(path: Path, kind: Any, records: Iterable[Any]) -> None:
-    def as_text(row: Sequence[Any]) -> list[Any]:  # or a spreadsheet would run "-x + y" as a formula
+def _write_csv(path: Path, kind: type[Effect | Measurement], records: Iterable[Effect | Measurement]) -> None:
+    def as_text(row: Sequence[object]) -> list[object]:  # or a spreadsheet would run "-x + y" as a formula
         return [f"'{x}" if isinstance(x, str) and x.startswith(tuple("=+-@\t\r")) else x for x in row]
 
     with path.open("w", newline="", encoding="utf-8") as file:

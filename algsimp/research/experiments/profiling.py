@@ -10,14 +10,15 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from algsimp.ir.node import Node
-from algsimp.research.corpus import checked_settings, read_corpus
+from algsimp.options import Rules
+from algsimp.research.corpus import CorpusSource, checked_settings, read_corpus
 from algsimp.research.tables import progress_bar, table
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
 
 
-class Firings:
-    """An observer for one search."""
+class MatchCounter:
+    """An observer that counts each rule's matches and time in one search, and the e-graphs' sizes."""
 
     def __init__(self) -> None:
         self.matches: Counter[str] = Counter()
@@ -53,6 +54,8 @@ class RuleStats:
 
 @dataclass(frozen=True)
 class Growth:
+    """The sizes of the e-graphs after one iteration."""
+
     iteration: int
     graphs: int
     """The e-graphs that ran this far."""
@@ -104,20 +107,22 @@ class Stats:
         return "\n\n".join(parts + [table(("skipped", ""), self.skipped.items(), "<<")] * bool(self.skipped))
 
 
-def stats(corpus: Any, rules: Any = None, *, progress: bool | None = None, **settings: Any) -> Stats:
+def stats(
+    corpus: CorpusSource, rules: Rules | None = None, *, progress: bool | None = None, **settings: Any
+) -> Stats:
     """Simplifies each case of a corpus. `settings` are `simplify`'s mode, cost, budget and extractor."""
     cases, chosen, settings = read_corpus(corpus, rules), RuleSet.of(rules), checked_settings(settings)
     by_name = {rule.name: RuleStats(rule.name, rule.family, is_idle=rule.is_idle) for rule in chosen.rules}
     credited, reasons, sizes, started = Counter[str](), Counter[str](), [], time.perf_counter()
     for case in progress_bar("stats", progress, cases, unit="case"):
-        answer = search(case.program, case.options(chosen, settings, observer=(firings := Firings())))
+        answer = search(case.program, case.options(chosen, settings, observer=(counter := MatchCounter())))
         credited.update(set(answer.rules_used))
         reasons[answer.stop_reason] += 1
-        sizes += firings.sizes
+        sizes += counter.sizes
         for name, entry in by_name.items():
-            entry.matches += firings.matches[name]
-            entry.cases += firings.matches[name] > 0
-            entry.seconds += firings.seconds[name]
+            entry.matches += counter.matches[name]
+            entry.cases += counter.matches[name] > 0
+            entry.seconds += counter.seconds[name]
             entry.credited = credited[name]
     return Stats(
         len(cases),

@@ -13,10 +13,12 @@ from algsimp.research.experiments.comparison import BASELINE, COLUMNS, NOTICEABL
 
 with needs_extra("research"):
     import matplotlib
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 _MOST_BARS, _MOST_CASES = 30, 12
+"""The variants that are plotted, and the changed answers that are listed for each."""
 _WORSE, _BETTER = "#c8553d", "#2a7f9e"
 _PLOT_STYLE: Any = {
     "svg.fonttype": "none", "font.family": "sans-serif", "font.size": 9.5, "text.parse_math": False,
@@ -34,7 +36,7 @@ th, td { padding: .25rem .6rem; border-bottom: 1px solid #e4e4e4; text-align: le
 summary { cursor: pointer; padding: .2rem 0 } details table { margin-bottom: 1rem }
 """
 _KEY = """Each row is one variant against the baseline. Cost is the change in the geometric mean of the
-answers' cost, so a part that earns its place shows a rise when it is left out. Search time is processor time,
+answers' cost, so a part that helps shows a rise when it is left out. Search time is processor time,
 and is noisy on a busy machine. Error bits are the mean change in log2(1 + ULPs) on probe points, against
 320-bit arithmetic; a case is less accurate if it loses more than one bit."""
 
@@ -99,7 +101,7 @@ def _changed(variant: str, changes: list[Change]) -> str:
     return f"<details><summary>{escape(variant)} ({count})</summary>{listing}</details>" if rows else ""
 
 
-def _figure(effects: list[Effect], panels: int) -> tuple[Figure, Any]:
+def _figure(effects: list[Effect], panels: int) -> tuple[Figure, Sequence[Axes]]:
     figure = Figure((10, 0.9 + 0.27 * len(effects)), layout="constrained")
     axes = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
     axes[0].set_yticks(range(len(effects)), [effect.variant[:48] for effect in effects])
@@ -128,6 +130,7 @@ def _bars(effects: list[Effect]) -> str:
 
 
 def _spread(ablation: Comparison, effects: list[Effect]) -> str:
+    """A plot with a dot for each case whose cost changed, in a row for each variant."""
     figure, (panel,) = _figure(effects, 1)
     for row, effect in enumerate(effects):
         ratios = [c.cost_ratio for c in ablation.changes(effect.variant)]

@@ -1,4 +1,4 @@
-"""Runs tasks in parallel, and outlives workers that die or hang."""
+"""Runs tasks in parallel, and recovers from workers that die or hang."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from typing import Any, TypeVar
 from algsimp.ir.errors import AlgsimpError, needs_extra
 
 Key = TypeVar("Key", bound=Hashable)
-Tasks = dict[Key, tuple[Any, ...]]
+Tasks = dict[Key, tuple[object, ...]]
 _IN_FLIGHT = 256
+"""Tasks submitted to an executor at once: enough to fill a cluster, and few to cancel."""
 _START_SECONDS = 120
+"""How long a new process may take over its imports."""
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,14 @@ class Failure:
 
 def run(
     function: Callable[..., Any],
-    tasks: Mapping[Key, tuple[Any, ...]],
+    tasks: Mapping[Key, tuple[object, ...]],
     executor: Executor | str | None,
     workers: int | None,
     timeout: float,
 ) -> Generator[tuple[Key, Any], None, None]:
     """Each task's key and its result or `Failure`, as they finish.
 
-    Nothing can be killed on another's executor, so what it loses or stalls on runs in local processes.
+    A hung task cannot be killed on the caller's executor, so what that leaves undone runs in local processes.
     """
     remaining = dict(tasks)
     if remaining and executor is not None:
@@ -67,7 +69,8 @@ def _connected(executor: Executor | str) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
-def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
+def _caught(function: Callable[..., Any], *arguments: object) -> Any:
+    """The function's result, or a `Failure` that describes what it raised."""
     try:
         return function(*arguments)
     except Exception as error:
@@ -77,7 +80,7 @@ def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
 def _on_executor(
     function: Callable[..., Any], remaining: Tasks[Key], executor: Executor, timeout: float
 ) -> Iterator[tuple[Key, Any]]:
-    """Takes what it finishes out of `remaining`."""
+    """Yields the results that the executor gives, and removes their tasks from `remaining`."""
     queue, running = iter(list(remaining)), dict[Future[Any], Key]()
     try:
         while True:
@@ -97,7 +100,7 @@ def _on_executor(
 
 
 class _Worker:
-    """One process with one task at a time, so that a death or a hang has one suspect."""
+    """One process with one task at a time, so that a death or a hang is that task's."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         with needs_extra("research"):
@@ -108,7 +111,7 @@ class _Worker:
         self.future: Future[Any] = self._pool.submit(_caught, callable, function)  # imports are not a task
         self.deadline = time.monotonic() + _START_SECONDS
 
-    def start(self, key: Any, arguments: tuple[Any, ...], timeout: float) -> None:
+    def start(self, key: Any, arguments: tuple[object, ...], timeout: float) -> None:
         self.key, self.deadline = key, time.monotonic() + timeout
         try:
             self.future = self._pool.submit(_caught, self._function, *arguments)
@@ -123,20 +126,21 @@ class _Worker:
 def _locally(
     function: Callable[..., Any], tasks: Tasks[Key], count: int | None, timeout: float
 ) -> Iterator[tuple[Key, Any]]:
-    """A task whose worker dies gets a second try, since the cause may lie elsewhere."""
-    queue, retried, false_starts = deque(tasks), set(), 0
+    """Runs the tasks in local processes. One whose worker dies is tried once more, as it may not be the
+    cause."""
+    queue, retried, failed_starts = deque(tasks), set(), 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = [_Worker(function) for _ in range(min(count or cores or 1, len(tasks)))]
     try:
         while workers:
-            patience = min(worker.deadline for worker in workers) - time.monotonic()
-            wait([worker.future for worker in workers], max(patience, 0), FIRST_COMPLETED)
+            seconds_left = min(worker.deadline for worker in workers) - time.monotonic()
+            wait([worker.future for worker in workers], max(seconds_left, 0), FIRST_COMPLETED)
             for worker in [w for w in workers if w.future.done() or time.monotonic() >= w.deadline]:
                 key, hung = worker.key, not worker.future.done()
                 error = None if hung else worker.future.exception()
                 if key is None:
-                    false_starts = false_starts + 1 if hung or error else 0
-                    if false_starts > 2 * len(workers):
+                    failed_starts = failed_starts + 1 if hung or error else 0
+                    if failed_starts > 2 * len(workers):
                         raise AlgsimpError(f"worker processes do not start: {error or 'no answer'}")
                 elif hung:
                     yield key, Failure(f"no answer in {timeout:g} s")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.printer import expression_text
@@ -20,7 +20,12 @@ from algsimp.rewrite.egraph.extract import Selection, greedy, reachable
 from algsimp.rewrite.egraph.saturate import Saturation
 from algsimp.rewrite.passes.search import search
 
+if TYPE_CHECKING:
+    from algsimp.result import Result
+
 _HEIGHT, _PAD, _GAP, _ROW = 26, 6, 44, 96
+"""Pixels: an e-node's height, the padding in a class, the gap between classes, and a row's height."""
+_LONGEST_LABEL = 32
 _CHOSEN, _OTHER = "#2a7f9e", "#a9a9a9"
 _STYLE = f"""
 .egraph {{ background: #fff; font: 13px monospace; text-anchor: middle }}
@@ -33,6 +38,8 @@ _STYLE = f"""
 
 @dataclass(frozen=True)
 class EGraph:
+    """One saturated e-graph, with the program that was extracted from it."""
+
     saturation: Saturation
     choices: Choices
     """What an extractor is given."""
@@ -95,7 +102,8 @@ class EGraph:
     _repr_svg_ = to_svg
 
     def _layout(self, spans: list[int]) -> tuple[dict[int, tuple[int, int]], tuple[int, int]]:
-        """Each class's corner, a row above its operands' except along a cycle, and the picture's size."""
+        """Each class's top left corner, and the picture's size. A class lies above its operands, cycles
+        aside."""
         classes, start = self.choices.classes, self.choices.start
         depth: dict[int, int] = {}
         order = reachable(start, [*self.choices.roots, *range(len(classes))][::-1])
@@ -145,9 +153,9 @@ class EGraph:
         )
 
 
-def egraph(result: Any, number: int = 0) -> EGraph:
+def egraph(result: Result, number: int = 0) -> EGraph:
     """The e-graph of a `Result`'s search. There is one for each round and region; `number` counts from 0."""
-    seen: list[Any] = []
+    seen: list[Saturation] = []
     options = dataclasses.replace(
         result.options, observer=lambda event, data: seen.extend([data] * (event == "saturation"))
     )
@@ -171,7 +179,7 @@ def _applied(choice: Choice) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= 32 else f"{text[:29]}..."
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 3]}..."
 
 
 def _rectangle(kind: str, x: int, y: int, width: int, height: int) -> str:

@@ -10,6 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from algsimp.rewrite.egraph.choices import Choices
 from algsimp.rewrite.egraph.extract import Selection, greedy, reachable, tree
 
+_LARGEST_COST = 1e6
+"""Costs are scaled to this, since the solver's tolerances are absolute."""
+
 
 def ilp(choices: Choices, seconds: float = 30.0) -> Selection:
     """The cheapest DAG. If HiGHS runs out of time, the better of its best and `greedy`'s."""
@@ -43,7 +46,7 @@ def ilp(choices: Choices, seconds: float = 30.0) -> Selection:
     matrix = coo_array((factors, (at_row, at_column)), (len(rows), first_level + classes))
     costs = np.array([choice.cost for _, choice in options], float)
     solution = milp(
-        np.r_[costs * (1e6 / max(costs.max(), 1e-300)), np.zeros(classes)],
+        np.r_[costs * (_LARGEST_COST / max(costs.max(), 1e-300)), np.zeros(classes)],
         integrality=np.arange(first_level + classes) < first_level,
         bounds=Bounds(0, np.r_[np.ones(first_level), size - 1]),
         constraints=LinearConstraint(matrix, [least for _, least in rows]),

@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from algsimp.rewrite.rulebook.match import dtype_of
 from algsimp.rewrite.rulebook.predicates import Predicate
 from algsimp.rewrite.rulebook.rule import Rule
 
-_GRID, _RANDOM, _TENSORS = 1800, 400, 96
+_GRID_POINTS, _RANDOM_POINTS, _TENSOR_POINTS = 1800, 400, 96
+"""A scalar rule gets a grid of the simplest values and some random points; one with a reduction gets random
+tensors. They are few because a user's rules are tested each time that they are loaded."""
 _SIMPLE = (1, 2, 0, -1, -2, math.nan, math.inf, -math.inf, -0.0, 3, -3, 0.5, -0.5, 4, 0.25, 0.1, -0.1, 1.5)
 _MAGNITUDES = (10, 0.75, 2.5, 5, 7, 0.3, 0.9, 8, 16, 20, 0.01, 100, 700, 1e-5, 1e5, 1e-17, 1e17, 1e30)
 _ROOTS = (math.pi / 2, math.pi, 1.5 * math.pi, 2 * math.pi, math.sqrt(2), math.sqrt(3), math.e, math.log(2))
@@ -37,8 +39,8 @@ class Layout(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return (self.extent, self.extent) if self.extent else ()
 
-    def reduce(self, function: Callable[..., Any], value: Array, keepdims: bool) -> Array:
-        """A rewritten reduction's operand is broadcast to the shape that the matched one had."""
+    def reduce(self, function: Callable[..., object], value: Array, keepdims: bool) -> Array:
+        """Reduces along the rows, after broadcasting the operand to the shape that the matched one had."""
         whole = np.broadcast_to(value, self.shape + value.shape[-2:])
         return np.asarray(function(whole, axis=1, keepdims=keepdims or self.keepdims))
 
@@ -102,21 +104,21 @@ def admits(predicate: Predicate, values: Array) -> Array:
 
 @functools.lru_cache(maxsize=512)
 def _pool(
-    dtype: DType, landmarks: tuple[float, ...], predicates: tuple[Predicate, ...], *, zeros: bool
+    dtype: DType, literals: tuple[float, ...], predicates: tuple[Predicate, ...], *, zeros: bool
 ) -> Array:
-    """A variable's values, simplest first. `landmarks` are the numbers in the rule."""
+    """A variable's values, simplest first. `literals` are the numbers in the rule."""
     if dtype == BOOL:
         return np.array([True, False])
     if dtype.kind == "c":
-        values = _complex_pool(_pool(real_dtype(dtype), landmarks, (), zeros=zeros))
+        values = _complex_pool(_pool(real_dtype(dtype), literals, (), zeros=zeros))
         return _admitted(values, predicates)
     near = [
         x * scale + shift
-        for x in landmarks
+        for x in literals
         for scale, shift in ((1, 0), (1, 1), (1, -1), (2, 0), (0.5, 0), (0.999, 0), (1.001, 0))
     ]
-    between = [(x + y) / 2 for x, y in itertools.pairwise(landmarks)]
-    inner = [y * scale for x in landmarks for y in (x**0.5, math.log(x), 1 / x) for scale in (0.9, 1.1)]
+    between = [(x + y) / 2 for x, y in itertools.pairwise(literals)]
+    inner = [y * scale for x in literals for y in (x**0.5, math.log(x), 1 / x) for scale in (0.9, 1.1)]
     generator = np.random.default_rng(0)
     numbers = [
         *near,
@@ -170,7 +172,7 @@ def _admitted(values: Array, predicates: tuple[Predicate, ...]) -> Array:
 @functools.lru_cache(maxsize=64)
 def _draws(variables: int, shape: tuple[int, ...]) -> Array:
     """Fractions of each variable's pool. Some favour simple values, and some repeat the first variable's."""
-    count = _TENSORS if shape else _RANDOM
+    count = _TENSOR_POINTS if shape else _RANDOM_POINTS
     draws = np.random.default_rng(1).random((variables, *shape, 1, count))
     draws[..., ::2] *= 0.25
     draws[..., ::6] *= 0.2
@@ -179,20 +181,20 @@ def _draws(variables: int, shape: tuple[int, ...]) -> Array:
 
 
 def sample(rule: Rule, dtype: DType, layout: Layout) -> Sample:
-    """Each variable meets the conditions that are about it alone."""
+    """The points for a rule, at which each variable meets the conditions that are about it alone."""
     parts = walk([rule.left, rule.right])
     variables = [node for node in parts if node.op == "input"]
     numbers = [float(abs(node.number)) for node in parts if node.op == "constant"]
     bounds = [predicate.bound for predicate, _ in rule.conditions]
-    landmarks = tuple(sorted({abs(x) for x in (*numbers, *bounds) if math.isfinite(x)} - {0, 1, 2}))
-    side = 0 if layout.extent else int(_GRID ** (1 / max(len(variables), 1)))
+    literals = tuple(sorted({abs(x) for x in (*numbers, *bounds) if math.isfinite(x)} - {0, 1, 2}))
+    side = 0 if layout.extent else int(_GRID_POINTS ** (1 / max(len(variables), 1)))
     grid = np.arange(side ** len(variables) if side else 0)
     draws = _draws(len(variables), layout.shape)
     count, read = len(grid) + draws.shape[-1], set(walk([rule.right]))
     values, complexity, unguarded = {}, np.zeros(count), np.ones(count, bool)
     for k, variable in enumerate(variables):
         predicates = tuple(predicate for predicate, subject in rule.conditions if subject is variable)
-        pool = _pool(dtype_of(variable, dtype), landmarks, predicates, zeros=rule.tier == "exact")
+        pool = _pool(dtype_of(variable, dtype), literals, predicates, zeros=rule.tier == "exact")
         if not len(pool):
             return Sample({}, dtype, layout, 0, complexity[:0], unguarded[:0])
         index = (draws[k] * len(pool)).astype(int)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,16 +25,21 @@ _DTYPES: tuple[DType, ...] = (*map(checked_dtype, "dfebBhHiIqQ"), COMPLEX128)
 _NUDGE = 2.0**-44
 """Each rounded value is moved by up to this fraction, to learn how much rounding can explain."""
 _SLACK = 16
+"""The sides may differ by this many times what the perturbations do to them."""
+_TINY, _HUGE = 1e-290, 1e290
+"""Beyond these, a float64 value is too near underflow or overflow to be perturbed and compared."""
+_NEAR_POLE = 1e9
+"""A larger value that the perturbations move by half is taken to be at a pole."""
 _MOST_PHASE_DRIFT = 0.01
 """Where rounding moves its operand further, a function that rises and falls may take any value."""
 
 
 @dataclass(frozen=True)
 class Counterexample:
-    inputs: dict[str, Any]
+    inputs: dict[str, object]
     dtype: str
-    left: Any
-    right: Any
+    left: object
+    right: object
     note: str = ""
 
     def __str__(self) -> str:
@@ -45,11 +50,13 @@ class Counterexample:
 
 
 class _Side(NamedTuple):
+    """The value of one part of a rule at every point."""
+
     value: Array
     """The first run is as NumPy has it; later ones are nudged."""
     defined: Array
     """No operation on the way left its domain."""
-    blurred: Array
+    out_of_range: Array
     """Something on the way overflowed or underflowed, so the real value is unknown."""
 
 
@@ -63,13 +70,13 @@ def refute(rule: Rule) -> Counterexample | None:
 
 
 def points_tested(rule: Rule) -> int:
-    """Zero if no sample meets the rule's conditions."""
+    """How many sample points meet the rule's conditions."""
     return sum(int(trial.tested.sum()) for trial in _trials(rule))
 
 
 @functools.lru_cache(maxsize=1024)
 def vetted(rule: Rule) -> Rule:
-    """The rule as it may be applied: a false one is an error, and none hides a NaN.
+    """The rule with whatever conditions it needs so as not to hide a NaN. A false rule raises.
 
     `x - x -> 0` is true over the reals, but `x` may stand for `log(-1)`, so it gains `finite(x)`.
     """
@@ -77,24 +84,29 @@ def vetted(rule: Rule) -> Rule:
         raise AlgsimpError(
             f"{rule.place}: the rule {rule.name} is false at the tier {rule.tier}: {counterexample}"
         )
-    if not _hidden(rule):
+    if not _trial_hiding_nan(rule):
         return rule
     added = list(dict.fromkeys(_domain(rule.left)))
-    if trial := _hidden(_requiring(rule, added)):
+    if trial := _trial_hiding_nan(_requiring(rule, added)):
         example = _simplest(trial._replace(wrong=trial.hidden), rule)
         raise AlgsimpError(f"{rule.place}: the rule {rule.name} needs a condition for its domain: {example}")
     for condition in added[::-1]:
-        if not _hidden(_requiring(rule, fewer := [other for other in added if other != condition])):
+        if not _trial_hiding_nan(_requiring(rule, fewer := [other for other in added if other != condition])):
             added = fewer
     return _requiring(rule, added)
 
 
-def _hidden(rule: Rule) -> Trial | None:
+def _trial_hiding_nan(rule: Rule) -> Trial | None:
+    """A trial in which the rule turns a NaN into a number, if there is one."""
     return next((trial for trial in _trials(rule) if trial.hidden.any()), None)
 
 
 def _requiring(rule: Rule, added: list[Condition]) -> Rule:
-    """They may be assumed, unless that would let the conditions of a `real` rule be assumed too."""
+    """The rule with more conditions.
+
+    It becomes `partial`, so that they may be assumed, unless that would let its own conditions be assumed
+    too.
+    """
     tier = rule.tier if any(predicate.assumable for predicate, _ in rule.conditions) else "partial"
     return dataclasses.replace(rule, tier=tier, conditions=(*rule.conditions, *added))
 
@@ -115,7 +127,7 @@ def _domain(pattern: Node) -> Iterator[Condition]:
 
 
 def _trials(rule: Rule) -> Iterator[Trial]:
-    """Integers are held to their bits at every tier."""
+    """The rule's trials in each dtype. Integers are compared bit for bit at every tier."""
     for dtype in _DTYPES:
         over_reals = dtype.kind in "fc" and rule.tier != "exact"
         if dtype.kind not in rule.kinds or (over_reals and dtype.char not in "dD"):
@@ -131,7 +143,7 @@ def _trials(rule: Rule) -> Iterator[Trial]:
 
 
 def _trial(rule: Rule, points: Sample, over_reals: bool) -> Trial | None:
-    """None if the left side cannot occur in this dtype."""
+    """Compares the sides on one sample. None if the left side cannot occur in the sample's dtype."""
     sides = _evaluated(rule, points, over_reals) if points.size else {}
     literals = [node.number for node in walk([rule.left]) if node.op == "constant" and node.dtype != BOOL]
     if rule.left not in sides or (
@@ -158,12 +170,13 @@ def _trial(rule: Rule, points: Sample, over_reals: bool) -> Trial | None:
 
 
 def _over_reals(left: _Side, right: _Side, points: Sample, *, both_ways: bool) -> tuple[Array, Array, Array]:
+    """The points that were tested, those that are wrong, and those that hide a NaN, allowing for rounding."""
     first, second = (side.value[..., :1, :] + 0.0 for side in (left, right))
-    allowance, unsure = np.zeros(()), left.blurred | right.blurred
+    allowance, unsure = np.zeros(()), left.out_of_range | right.out_of_range
     for value, plain in ((left.value, first), (right.value, second)):
         drift = abs(value - plain).max(-2, keepdims=True)
         allowance = allowance + drift
-        unsure = unsure | (np.isfinite(plain) & (abs(plain) > 1e9) & (drift > abs(plain) / 2))  # at a pole
+        unsure = unsure | (np.isfinite(plain) & (abs(plain) > _NEAR_POLE) & (drift > abs(plain) / 2))
         unsure = unsure | (np.isfinite(value) != np.isfinite(plain)).any(-2, keepdims=True)
     differ = ~unsure & ~((abs(first - second) <= _SLACK * allowance) & np.isfinite(first - second))
     promised = (left.defined | right.defined if both_ways else left.defined) & ~unsure
@@ -186,7 +199,7 @@ def _nudges() -> Array:
 
 
 def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side]:
-    """Leaves out the nodes that have no loop for the dtype."""
+    """The value of each part of the rule, but for those that NumPy cannot compute in the dtype."""
     sides: dict[Node, _Side] = {}
     yes, no = np.ones((1, 1), bool), np.zeros((1, 1), bool)
     for node, nudge in zip(rule.parts, _nudges(), strict=False):
@@ -197,7 +210,7 @@ def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side
         elif node.op == "constant":
             value = literal(node.number, dtype).value.reshape(1, 1)
             is_rounded = over_reals and not _is_short(value).all() and abs(node.number) < 1e300
-            sides[node] = _Side(_moved(value, nudge - 1) if is_rounded else value, yes, no)
+            sides[node] = _Side(_perturbed(value, nudge - 1) if is_rounded else value, yes, no)
         elif all(arg in sides for arg in node.args):
             operands = [sides[arg] for arg in node.args]
             try:
@@ -212,11 +225,11 @@ def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side
 def _applied(node: Node, operands: list[_Side], dtype: DType, layout: Layout) -> _Side:
     values = [operand.value for operand in operands]
     defined = functools.reduce(np.logical_and, [operand.defined for operand in operands])
-    blurred = functools.reduce(np.logical_or, [operand.blurred for operand in operands])
+    out_of_range = functools.reduce(np.logical_or, [operand.out_of_range for operand in operands])
     if node.operator.kind == "reduction":
         reduce = functools.partial(layout.reduce, keepdims=node.attr("keepdims"))
         return _Side(
-            reduce(node.operator.evaluate, values[0]), reduce(np.all, defined), reduce(np.any, blurred)
+            reduce(node.operator.evaluate, values[0]), reduce(np.all, defined), reduce(np.any, out_of_range)
         )
     if node.op == "where" and dtype.kind in "fc":
         defined = operands[0].defined & np.where(
@@ -225,39 +238,40 @@ def _applied(node: Node, operands: list[_Side], dtype: DType, layout: Layout) ->
     elif node.op == "power" and dtype.kind == "i":  # NumPy raises on a negative exponent
         defined, values[1] = defined & (values[1] >= 0), np.maximum(values[1], 0)
     value = values[0].astype(dtype) if node.op == "astype" else compute(node, values)
-    return _Side(value, defined, blurred)
+    return _Side(value, defined, out_of_range)
 
 
 def _as_real(node: Node, side: _Side, operands: list[_Side], nudge: Array) -> _Side:
-    """Tells a pole from an overflow and a zero from an underflow, and nudges what was rounded."""
-    value, defined, blurred = side
+    """The node's value as a real number: marked where it left the range, and perturbed where it was
+    rounded."""
+    value, defined, out_of_range = side
     plain = value[..., :1, :]
     record = node.operator
     if not _is_rounded(node):
         return (
             side
             if node.operator.kind != "elementwise"
-            else _Side(value, defined & _is_number(node, plain), blurred)
+            else _Side(value, defined & _is_number(node, plain), out_of_range)
         )
     args = [operand.value[..., :1, :] for operand in operands]
     size = abs(plain)
     if node.operator.kind == "reduction":
-        lost = (size == np.inf) & defined | ((size < 1e-290) & (node.op == "prod"))
+        lost = (size == np.inf) & defined | ((size < _TINY) & (node.op == "prod"))
     else:
         ordinary = functools.reduce(np.logical_and, [np.isfinite(arg) & (arg != 0) for arg in args])
         for pole in node.operator.poles:
             ordinary = ordinary & (args[0] != pole)
         can_underflow = record.underflows and (record.zeros is None or not record.zeros or record.keeps_zero)
         can_underflow &= node.op not in SUMS
-        lost = ordinary & ((size > 1e290) | (size < 1e-290) & ((size > 0) | can_underflow))
-        lost = lost | _has_lost_its_operand(node, operands)
-    # Elements round apart, or a difference of two of them would seem exact.
+        lost = ordinary & ((size > _HUGE) | (size < _TINY) & ((size > 0) | can_underflow))
+        lost = lost | _is_ill_conditioned(node, operands)
+    # Each element is perturbed differently, or a difference of two of them would seem exact.
     apart = np.resize([1, -1, -0.5, 0.7, -0.8], (*value.shape[:-2], 1, 1))
-    nudged = _moved(value, (nudge - 1) * apart)
+    nudged = _perturbed(value, (nudge - 1) * apart)
     if not record.rounds:
         is_exact = functools.reduce(np.logical_and, map(_is_short, (plain, *args)))
         nudged = np.where(is_exact, value, nudged)
-    return _Side(nudged, defined & np.isfinite(plain), blurred | lost)
+    return _Side(nudged, defined & np.isfinite(plain), out_of_range | lost)
 
 
 def _is_rounded(node: Node) -> bool:
@@ -266,7 +280,7 @@ def _is_rounded(node: Node) -> bool:
     return record.rounds or (is_arithmetic and (not record.exact or node.is_complex) and node.op != "astype")
 
 
-def _has_lost_its_operand(node: Node, operands: list[_Side]) -> Array:
+def _is_ill_conditioned(node: Node, operands: list[_Side]) -> Array:
     """Where rounding has left too few digits of a divisor, or of a phase, to say anything of the result."""
     record = node.operator
     value = operands[record.divisor or 0].value
@@ -279,8 +293,11 @@ def _has_lost_its_operand(node: Node, operands: list[_Side]) -> Array:
     )
 
 
-def _moved(value: Array, fraction: Array) -> Array:
-    """A complex value also turns, unless it lies on an axis, where the sign of zero picks a side of a cut."""
+def _perturbed(value: Array, fraction: Array) -> Array:
+    """The value, changed by a small fraction.
+
+    A complex value also turns, unless it lies on an axis, where the sign of zero picks a side of a cut.
+    """
     if value.dtype.kind != "c":
         return np.asarray(value * (1 + fraction))
     scaled = np.empty(np.broadcast_shapes(value.shape, fraction.shape), value.dtype)
@@ -295,15 +312,17 @@ def _is_number(node: Node, value: Array) -> Array:
 
 
 def _is_short(value: Array) -> Array:
-    """A small multiple of 1/64. Arithmetic that takes and gives such numbers did not round."""
+    """Where a value is a small multiple of 1/64. Arithmetic that takes and gives such numbers did not
+    round."""
     return np.asarray((np.rint(value * 64) == value * 64) & (abs(value) < 1e6))
 
 
 def _simplest(trial: Trial, rule: Rule) -> Counterexample:
+    """The wrong point of a trial that is easiest to read."""
     points = trial.sample
     at = int(np.argmin(np.where(trial.wrong, points.complexity, np.inf)))
 
-    def shown(value: Array) -> Any:
+    def shown(value: Array) -> object:
         return value[..., 0, at % value.shape[-1]].tolist()
 
     inputs = {

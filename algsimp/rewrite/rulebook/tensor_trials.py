@@ -1,4 +1,4 @@
-"""Tests a rule that speaks of axes, on small random tensors whose extents differ wherever they may."""
+"""Tests a rule about axes on small random tensors, whose extents differ wherever they may."""
 
 from __future__ import annotations
 
@@ -17,25 +17,26 @@ from algsimp.rewrite.rulebook.samples import Layout, Sample, Trial, admits, same
 _EXTENT_CHOICES = ((2, 3), (1,), (5, 11))
 """Each axis takes one extent of a group. The last group is long enough to tell most slices apart."""
 _MOST_SHAPES_TRIED, _MOST_SHAPES_TESTED = 256, 5
+"""For each group of extents: the assignments that are tried, and how many of the valid ones are tested."""
 _TOLERANCE = 1e-8
 """Relative to the largest intermediate value."""
 _LARGEST = 1e6
 """Beyond this, as after inverting a nearly singular matrix, too few digits may be left to judge by."""
-_FLAVOURS = ("whole", "whole", "signed", "signed", "positive", "positive", "unit", "negative", "missing")
+_DISTRIBUTIONS = ("whole", "whole", "signed", "signed", "positive", "positive", "unit", "negative", "missing")
 
 
 def tensor_trials(rule: Rule, dtype: DType, over_reals: bool) -> Iterator[Trial]:
-    """One trial for each choice of shapes and each flavour of values."""
+    """One trial for each choice of shapes and each distribution of values."""
     random = np.random.default_rng(0)
     for extents in _EXTENT_CHOICES:
         for bound in itertools.islice(_shapes(rule, dtype, extents), _MOST_SHAPES_TESTED):
-            for flavour in _FLAVOURS:
-                values = {node: _values(node, flavour, random) for node in bound.values()}
+            for distribution in _DISTRIBUTIONS:
+                values = {node: _values(node, distribution, random) for node in bound.values()}
                 if (
-                    flavour == "missing"
-                    and (spoiled := list(values.values())[random.integers(len(values))]).dtype.kind in "fc"
+                    distribution == "missing"
+                    and (with_nan := list(values.values())[random.integers(len(values))]).dtype.kind in "fc"
                 ):
-                    spoiled.flat[0] = np.nan
+                    with_nan.flat[0] = np.nan
                 if trial := _trial(rule, bound, values, dtype, over_reals):
                     yield trial
 
@@ -59,16 +60,18 @@ def _shapes(rule: Rule, dtype: DType, extents: tuple[int, ...]) -> Iterator[Bind
             continue
 
 
-def _values(node: Node, flavour: str, random: np.random.Generator) -> Array:
+def _values(node: Node, distribution: str, random: np.random.Generator) -> Array:
     shape = (2, *map(int, node.shape))
     if node.dtype.kind in "biu":
-        top = 2 if node.dtype.kind == "b" else 4 if flavour == "whole" else 2**62
+        top = 2 if node.dtype.kind == "b" else 4 if distribution == "whole" else 2**62
         return np.asarray(
-            random.integers(0 if flavour == "positive" or top == 2 else -top, top, shape[1:])
+            random.integers(0 if distribution == "positive" or top == 2 else -top, top, shape[1:])
         ).astype(node.dtype)
-    low, high = {"positive": (0.1, 4), "unit": (0, 1), "negative": (-4, -0.1)}.get(flavour, (-3, 3))
+    low, high = {"positive": (0.1, 4), "unit": (0, 1), "negative": (-4, -0.1)}.get(distribution, (-3, 3))
     real, imaginary = (
-        np.rint(random.uniform(low, high, shape)) if flavour == "whole" else random.uniform(low, high, shape)
+        np.rint(random.uniform(low, high, shape))
+        if distribution == "whole"
+        else random.uniform(low, high, shape)
     )
     return np.array(real + 1j * imaginary if node.dtype.kind == "c" else real, node.dtype)
 

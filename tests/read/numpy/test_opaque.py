@@ -167,3 +167,30 @@ def test_the_results_of_one_call_share_a_run_and_never_go_stale(monkeypatch):
         for have, want in zip(held[-1], np.linalg.svd(matrix), strict=True):
             np.testing.assert_array_equal(have, want)
     assert len(runs) == 2
+
+
+def test_results_of_linear_algebra_keep_their_names():
+    matrix = ARRAYS["A"]
+    for program in ("slogdet(A).logabsdet + 1", lambda A: np.linalg.slogdet(A).logabsdet + 1):
+        assert algsimp.simplify(program, {"A": matrix})(matrix) == np.linalg.slogdet(matrix).logabsdet + 1
+
+
+def test_what_feeds_a_gather_is_simplified():
+    result = algsimp.simplify("(x*2*3)[i]", {name: ARRAYS[name] for name in "xi"})
+    assert "6*x" in str(result)
+    np.testing.assert_array_equal(result(ARRAYS["x"], ARRAYS["i"]), [1.5, 3, 1.5])
+    with pytest.raises(IndexError):
+        result(ARRAYS["x"], np.array([0, 1, 4]))
+
+
+def test_the_normal_distribution_is_read_as_ndtr():
+    x = np.array([-np.inf, -40, -1, 0, 9, np.inf, np.nan])
+    for method in ("cdf", "sf"):
+        result = algsimp.simplify(f"stats.norm.{method}(x)", mode="exact")
+        assert "ndtr" in str(result)
+        np.testing.assert_array_equal(result(x), getattr(scipy.stats.norm, method)(x))
+
+
+def test_a_length_that_is_needed_as_a_number_is_asked_for():
+    with pytest.raises(AlgsimpError, match="declare the input's shape"):
+        algsimp.simplify("fftfreq(len(x), 0.1)", {"x": ("N",)})

@@ -1,0 +1,28 @@
+"""The benchmark programs of `workloads.toml`."""
+
+from __future__ import annotations
+
+import functools
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.cases import Case, declared
+from bench.simplifiers import Symbolic
+
+
+@functools.cache
+def workloads() -> dict[str, Case]:
+    cases = {}
+    for name, fields in tomllib.loads(Path(__file__).with_name("workloads.toml").read_text("utf-8")).items():
+        case = declared(name, fields["program"], *fields["inputs"])
+        cases[name] = _jacobian(case, fields["jacobian"]) if "jacobian" in fields else case
+    return cases
+
+
+def _jacobian(case: Case, names: Sequence[str]) -> Case:
+    """The case whose outputs are the nonzero derivatives of this one's, by the named inputs."""
+    symbolic = Symbolic(case)
+    by_name = dict(zip(case.inputs, symbolic.symbols, strict=True))
+    entries = [output.diff(by_name[name]) for output in symbolic.outputs for name in names]
+    return case.with_program(", ".join(str(entry) for entry in entries if entry != 0))
