@@ -23,6 +23,7 @@ Rule = Callable[..., Facts]
 _LARGEST_ANGLE, _ANGLE_SLACK = 1e6, 1e-9
 """Up to this angle, dividing by pi finds the peaks of a sine to within the slack."""
 _BELOW_HALF_PI = 1.57
+"""Safely under pi/2 in every float dtype, so that within it `cos` is positive and `tan` has no pole."""
 _TAN_OCTAVES = 64
 """No float64 is closer to a multiple of pi/2 than about 2**-61."""
 _DEGREE_OCTAVES = 6
@@ -110,12 +111,12 @@ def _power(node: Node, a: Facts, b: Facts) -> Facts:
 
 
 def _precision(node: Node) -> float:
-    """In bits. A result that comes of cancellation can be this many powers of two below its operands."""
+    """The dtype's bits of precision. Cancellation can shrink a result by this many powers of two."""
     return -math.log2(limits(node.dtype).eps)
 
 
 def _from_record(node: Node, *args: Facts) -> Facts:
-    """For an operator with no rule of its own."""
+    """The facts that the operator's record gives, for one with no rule of its own."""
     operator, a = node.operator, args[0]
     (low, high), (start, end) = operator.image, operator.domain
     if operator.kind != "elementwise":

@@ -56,6 +56,7 @@ _FACTORS = {
 }  # fmt: skip
 """Square roots, of whole numbers and of multiples of pi, are found through their squares."""
 _LARGEST_RADICAND = 10_000
+"""Square roots are recognised of whole numbers up to this. Among larger ones, a chance match grows likely."""
 _MOST_COMPLEX = {8: (10**11, 10**7), 4: (20_000, 200), 2: (12, 1)}
 """By itemsize, the largest numerator times denominator: alone, and beside an irrational factor.
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node, count_uses, walk
@@ -26,7 +27,7 @@ def compute(node: Node, operands: Sequence[Any], extents: Mapping[str, int] | No
     return node.operator.evaluate(*operands, **attrs)
 
 
-def bind_extents(program: Program, arrays: Mapping[str, Any]) -> dict[str, int]:
+def bind_extents(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[str, int]:
     return {
         dim: extent
         for name, spec in program.inputs.items()
@@ -61,7 +62,7 @@ def evaluate_nodes(
     return values
 
 
-def interpret(program: Program, arrays: Mapping[str, Any]) -> tuple[Array, ...]:
+def interpret(program: Program, arrays: Mapping[str, ArrayLike]) -> tuple[Array, ...]:
     """The outputs, without floating-point warnings. They may be views of inputs or of each other."""
     extents = bind_extents(program, arrays)
 

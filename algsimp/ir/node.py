@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -76,10 +76,10 @@ class Node:
 
 class _Reference(weakref.ref["Node"]):
     __slots__ = ("key",)
-    key: Any
+    key: Hashable
 
 
-_interned: dict[Any, _Reference] = {}
+_interned: dict[Hashable, _Reference] = {}
 _lock = threading.RLock()
 
 
@@ -92,7 +92,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def _forget(reference: Any, interned: dict[Any, Any] = _interned) -> None:
+def _forget(reference: _Reference, interned: dict[Hashable, _Reference] = _interned) -> None:
     if _lock is None:  # the interpreter is shutting down, and has cleared this module
         return
     key = reference.key
@@ -101,13 +101,18 @@ def _forget(reference: Any, interned: dict[Any, Any] = _interned) -> None:
             del interned[key]
 
 
-def _find(key: Any) -> Node | None:
+def _find(key: Hashable) -> Node | None:
     reference = _interned.get(key)
     return reference() if reference else None
 
 
 def _create(
-    key: Any, operator: Operator, args: tuple[Node, ...], attrs: Attrs, dtype: DType, shape: Shape
+    key: tuple[Hashable, ...],
+    operator: Operator,
+    args: tuple[Node, ...],
+    attrs: Attrs,
+    dtype: DType,
+    shape: Shape,
 ) -> Node:
     node, op = Node(), operator.name
     node.op, node.operator, node.args, node.attrs = op, operator, args, attrs
@@ -132,7 +137,7 @@ def _create(
 
 
 @functools.lru_cache(maxsize=4096)
-def label_digest(label: Any) -> int:
+def label_digest(label: object) -> int:
     return zlib.crc32(repr(label).encode())
 
 
@@ -152,7 +157,7 @@ def variable(name: str, dtype: DType, shape: Shape) -> Node:
     return _find(key) or _create(key, OPERATORS["input"], (), (("name", name),), dtype, shape)
 
 
-def constant(value: Any, dtype: DType | None = None) -> Node:
+def constant(value: object, dtype: DType | None = None) -> Node:
     """Constants are equal only in dtype, shape and bytes. The value is copied."""
     array = np.asarray(value, dtype)
     if dtype is None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import copyreg
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from algsimp.ir import shapes
 from algsimp.ir.defined import DefinedOperator
@@ -32,7 +34,7 @@ class Spec:
     def __init__(
         self,
         shape: Iterable[Dim] | Dim | None = None,
-        dtype: Any = "float64",
+        dtype: DTypeLike = "float64",
         range: tuple[float | None, float | None] | None = None,
     ) -> None:
         object.__setattr__(self, "shape", _checked_shape(shape))
@@ -140,7 +142,7 @@ def _unpickle(
     return empty.with_outputs(nodes[k] for k in outputs)
 
 
-def _reduce_node(node: Node) -> tuple[Any, ...]:
+def _reduce_node(node: Node) -> tuple[Callable[..., Node], tuple[object, ...]]:
     inputs = {leaf.name: Spec(leaf.shape, leaf.dtype) for leaf in walk([node]) if leaf.op == "input"}
     return reduced("Node", program=Program(inputs, (node,)))
 

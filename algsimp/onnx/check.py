@@ -28,8 +28,7 @@ def compare(
     inputs: Mapping[str, ArrayLike] | None = None,
     tolerance: float | None = None,
 ) -> tuple[str, ...]:
-    """Runs both models on the same inputs, and describes each output's difference. Raises if one is too
-    large."""
+    """Runs both models and describes each output's difference. Raises if one is too large."""
     try:
         first = _seeded_session(original)
         feeds = _feeds(first, inputs or {})

@@ -16,7 +16,7 @@ from algsimp.ir.program import Spec
 from algsimp.read.numpy import operands
 
 
-def as_spec(value: Any) -> Spec:
+def as_spec(value: object) -> Spec:
     """From a `Spec`, an example array or number, a shape or a dtype. An example's values set no range."""
     if isinstance(value, Spec):
         return value
@@ -25,7 +25,7 @@ def as_spec(value: Any) -> Spec:
     if isinstance(value, np.dtype | type) or (isinstance(value, str) and value in np.sctypeDict):
         return Spec(dtype=value)
     if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
-        example = value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
+        example: Any = value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
         return Spec(example.shape, example.dtype)
     if isinstance(value, bool | int | float | complex):
         return Spec((), type(value))
@@ -34,7 +34,7 @@ def as_spec(value: Any) -> Spec:
     )
 
 
-def as_specs(inputs: Mapping[str, Any] | None) -> dict[str, Spec]:
+def as_specs(inputs: Mapping[str, object] | None) -> dict[str, Spec]:
     specs = {}
     for name, value in _named(inputs, "inputs").items():
         try:
@@ -45,7 +45,7 @@ def as_specs(inputs: Mapping[str, Any] | None) -> dict[str, Spec]:
 
 
 def declare(
-    inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None
+    inputs: Mapping[str, object] | None, constants: Mapping[str, object] | None
 ) -> tuple[dict[str, Spec], dict[str, Operand]]:
     """The inputs that no constant binds, and the value of every name."""
     specs = as_specs(inputs)
@@ -58,7 +58,7 @@ def declare(
     return specs, values | {name: variable(name, spec.dtype, spec.shape) for name, spec in specs.items()}
 
 
-def _named(values: Any, what: str) -> Mapping[str, Any]:
+def _named(values: object, what: str) -> Mapping[str, object]:
     if not isinstance(values, Mapping | None):
         raise AlgsimpError(f"{what} must be a dict keyed by name, not {operands.describe(values)}")
     for name in values or ():
@@ -67,7 +67,7 @@ def _named(values: Any, what: str) -> Mapping[str, Any]:
     return values or {}
 
 
-def _bound(value: Any, spec: Spec | None) -> Operand:
+def _bound(value: object, spec: Spec | None) -> Operand:
     """A constant that was also declared takes the declared dtype, and must have the declared shape."""
     if spec is None:
         return operands.operand(value)

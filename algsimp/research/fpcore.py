@@ -195,8 +195,7 @@ class _Reader:
         return Program(inputs, tuple(outputs), is_array)
 
     def _ranges(self, precondition: Form, scope: Scope, dtype: DType) -> dict[Node, tuple[float, float]]:
-        """The ranges that a precondition gives, from those of its terms that compare an argument with a
-        number."""
+        """The ranges from those terms of a precondition that compare an argument with a number."""
         ranges: dict[Node, tuple[float, float]] = {}
         tests: list[Node] = []
         with contextlib.suppress(AlgsimpError):

@@ -18,8 +18,7 @@ Judge = Callable[[int, Array], Array]
 def difference(
     wanted: Sequence[Array], got: Sequence[Array], judge: Judge, places: Sequence[str] = ()
 ) -> str:
-    """Describes the first output that differs, or returns "". `judge` is asked about floats and complex
-    only."""
+    """Describes the first output that differs, or returns "". `judge` is asked about inexact dtypes."""
     if len(wanted) != len(got):
         return f"the first has {len(wanted)} outputs, and the second has {len(got)}"
     for output, (want, have) in enumerate(zip(wanted, got, strict=True)):

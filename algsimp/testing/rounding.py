@@ -46,8 +46,7 @@ class Rounding:
 
     @np.errstate(all="ignore")
     def explains(self, output: int, have: Array, slack: float = SLACK) -> Array:
-        """Where `have` equals NumPy's value, or is within `slack` times the effect of rounding from the true
-        one."""
+        """Where `have` is NumPy's value, or within `slack` times the effect of rounding of the truth."""
         want, info = self.wanted[output], np.finfo(have.dtype)
         floor = info.tiny if self.flushes_subnormals else info.smallest_subnormal
         right = same_values(want, have)
@@ -189,8 +188,7 @@ class ProgramRounding(Rounding):
         return np.asarray(lost)
 
     def _absorbed(self, node: Node) -> Mask:
-        """Where the node loses an operand entirely: a sum equal to its larger term, or a saturated
-        function."""
+        """Where an operand is lost entirely: in a sum equal to its larger term, or by saturation."""
         value, operands = abs(self._wide[node]), [abs(self._wide[arg]) for arg in node.args]
         if node.op in ("add", "subtract"):
             return np.asarray(
@@ -201,8 +199,7 @@ class ProgramRounding(Rounding):
         return curved and (value == limit) & (operands[-1] > 0) & (operands[-1] != 1)
 
     def _reached_by(self, fault: Callable[[Node], Mask]) -> list[Array]:
-        """The elements of each output that depend on an element where `fault` holds, traced by spreading
-        NaN."""
+        """The elements of each output that depend on one where `fault` holds. A NaN traces them."""
 
         def marks(node: Node, operands: list[Array]) -> Array:
             clean = np.zeros(self._wide[node].shape)

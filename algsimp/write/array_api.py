@@ -31,7 +31,11 @@ _RETURN_VIEWS = ("keep", "real", "imag")
 """Elementwise operators whose result, as written here, may share memory with the operand."""
 
 
-def is_native(value: Any) -> bool:
+ForeignArray = Any
+"""An array of whichever library is in use, or a NumPy value that has not met one yet."""
+
+
+def is_native(value: object) -> bool:
     """Whether NumPy holds the value. Constants and Python numbers stay there until they meet an array."""
     return isinstance(value, np.ndarray | np.generic | int | float | complex)
 
@@ -39,7 +43,7 @@ def is_native(value: Any) -> bool:
 class Library:
     """The library and the device of some arrays."""
 
-    def __init__(self, arrays: Sequence[Any]) -> None:
+    def __init__(self, arrays: Sequence[ForeignArray]) -> None:
         try:
             self.xp = array_api_compat.array_namespace(*arrays)
         except TypeError:
@@ -63,12 +67,12 @@ class Library:
             return self.xp.asarray(array, dtype=self.dtype(array.dtype), device=self.device)
         return self.xp.full((), array.item(), dtype=self.dtype(array.dtype), device=self.device)
 
-    def run(self, program: Program, arrays: Sequence[Any]) -> list[Any]:
+    def run(self, program: Program, arrays: Sequence[ForeignArray]) -> list[ForeignArray]:
         """New arrays for the outputs."""
         named = dict(zip(program.inputs, arrays, strict=True))
         extents = interpret.bind_extents(program, named)
 
-        def visit(node: Node, operands: list[Any]) -> Any:
+        def visit(node: Node, operands: list[ForeignArray]) -> Any:
             if node.op != "input":
                 return self.compute(node, operands, extents)
             return (
@@ -83,7 +87,7 @@ class Library:
             outputs.append(output if is_new and program.outputs.index(node) == k else self._copy(output))
         return outputs
 
-    def compute(self, node: Node, operands: Sequence[Any], extents: Mapping[str, int]) -> Any:
+    def compute(self, node: Node, operands: Sequence[ForeignArray], extents: Mapping[str, int]) -> Any:
         """One node's value: by the library's function, else by the operator's expansion, else by NumPy."""
         if all(map(is_native, operands)):
             with np.errstate(all="ignore"):
@@ -104,7 +108,7 @@ class Library:
     def _copy(self, x: Any) -> Any:
         return self.xp.astype(x, x.dtype, copy=True)
 
-    def _special_case(self, node: Node, args: Sequence[Any]) -> Any:
+    def _special_case(self, node: Node, args: Sequence[ForeignArray]) -> Any:
         """The value where some library's function is missing or differs from NumPy's. None elsewhere."""
         xp = self.xp
         match node.op:
@@ -133,17 +137,17 @@ class Library:
         record = node.operator
         keywords = {name: value for name, value in node.attrs if name not in _HINTS}
         if "function" in record.attributes:
-            namesake = self._namesake(keywords["function"]) if self.name != "torch" else None
+            namesake = self._function_named(keywords["function"]) if self.name != "torch" else None
             return namesake and functools.partial(self._call_opaque, namesake, node)
         if record.special:
-            function = self._namesake(f"scipy.special.{record.special}")
+            function = self._function_named(f"scipy.special.{record.special}")
         else:
             function = _found(self.xp, record.array_api or record.name)
         if function and node.op == "einsum":
             return functools.partial(function, keywords["subscripts"])
         return function and functools.partial(function, **keywords)
 
-    def _namesake(self, path: str) -> Callable[..., Any] | None:
+    def _function_named(self, path: str) -> Callable[..., Any] | None:
         for theirs, own in _NAMESAKES.get(self.name, {}).items():
             if path.startswith(f"{theirs}."):
                 return _found(importlib.import_module(own), path.removeprefix(f"{theirs}."))
@@ -156,14 +160,14 @@ class Library:
             result if node.attr("item") is None else result[node.attr("item")], self.dtype(node.dtype)
         )
 
-    def _expanded(self, node: Node, args: Sequence[Any], extents: Mapping[str, int]) -> Any:
+    def _expanded(self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]) -> Any:
         root = formulas.expanded(node)
         values = dict(zip(node.args, args, strict=True))
         return interpret.evaluate_nodes([root], functools.partial(self.compute, extents=extents), values)[
             root
         ]
 
-    def _in_numpy(self, node: Node, args: Sequence[Any]) -> Any:
+    def _in_numpy(self, node: Node, args: Sequence[ForeignArray]) -> Any:
         try:
             arrays = list(map(np.from_dlpack, args))
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:
@@ -173,7 +177,7 @@ class Library:
             ) from error
         return self.adopt(self.compute(node, arrays, {}))
 
-    def _layout(self, node: Node, args: Sequence[Any], extents: Mapping[str, int]) -> Any:
+    def _layout(self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]) -> Any:
         xp, x = self.xp, args[0]
         match node.op:
             case "broadcast_to" | "reshape":

@@ -1,4 +1,4 @@
-"""A SymPy matrix is simplified as a tuple of entries. These put it together again, with its axes in front."""
+"""Puts a SymPy matrix, which is simplified as a tuple of entries, together again with its axes in front."""
 
 from __future__ import annotations
 

@@ -172,7 +172,7 @@ def named(name: str) -> Traits:
 
 
 def ufunc(name: str, *groups: Traits, **traits: Any) -> Operator:
-    """The record of a NumPy ufunc. Later groups of traits override earlier ones, and keywords all."""
+    """The record of a NumPy ufunc. Later groups of traits override earlier ones; keywords come last."""
     function = getattr(np, name)
     return record(name, function, {"arity": function.nin}, *groups, **traits)
 

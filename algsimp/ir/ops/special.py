@@ -45,7 +45,7 @@ def _special(name: str, *groups: Traits, **traits: Any) -> Operator:
     return record(name, evaluate, common, *groups, **traits)
 
 
-def _namesake(twin: Operator) -> Operator:
+def _scipy_own(twin: Operator) -> Operator:
     """SciPy's own version of one of NumPy's functions. Its last bits can differ."""
     own = _special(f"scipy_{twin.name}", special=twin.name)
     formula = f"{twin.name}(x)"
@@ -77,7 +77,7 @@ RECORDS = (
              definition="log(ndtr(x))", aten=("special_log_ndtr",)),
     _special("cosm1", REGULAR, overflows=False, kernel_cost=15, image=(-2.0, 0.0), parity=EVEN,
              keeps_zero=True, definition="cos(x) - 1", expansion="0 - 2*square(sin(0.5*x))"),
-    *[_namesake(op) for op in (*arithmetic.RECORDS, *transcendental.RECORDS) if op.name in _ALSO_IN_SCIPY],
+    *[_scipy_own(op) for op in (*arithmetic.RECORDS, *transcendental.RECORDS) if op.name in _ALSO_IN_SCIPY],
     # These two have a pole at zero and at every negative integer.
     _special("gamma", cost=60, kernel_cost=28, keeps_nan=True, zeros=(), sympy="gamma"),
     _special("gammaln", cost=50, kernel_cost=37, keeps_nan=True, underflows=False,

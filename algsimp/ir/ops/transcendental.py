@@ -38,7 +38,7 @@ _ANGLE_BOUND = 3.1425
 
 
 def _short(name: str) -> Traits:
-    """The names of a function that every library but NumPy spells in C's way."""
+    """The names of a function that every library but NumPy spells as C does, such as `asin`."""
     return {**named(name), "sympy": name, "onnx": name.capitalize()}
 
 

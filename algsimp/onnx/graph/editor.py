@@ -118,8 +118,7 @@ class Editor(Inference):
         return list(self.model.graphs()) if self._nested else [self.model.graph]
 
     def is_exposed(self, value: ir.Value) -> bool:
-        """Whether the value is an output, is annotated, or is read by a subgraph, so that its name must
-        stay."""
+        """Whether its name must stay: it is an output, is annotated, or is read by a subgraph."""
         if value.is_graph_output() or value in self._annotated:
             return True
         graph = value.graph
@@ -143,8 +142,7 @@ class Editor(Inference):
         return node in self.understood and node.graph is other.graph and placement(node) == placement(other)
 
     def clusters(self, kind: Callable[[ir.Node], Hashable]) -> list[list[ir.Node]]:
-        """The connected groups of nodes with equal `kind(node)`, each in order. Nodes of kind None are left
-        out."""
+        """The connected groups of nodes with equal `kind(node)`, each in order. None is in no group."""
         kinds_by_node = {node: found for node in self.nodes() if (found := kind(node)) is not None}
         groups: dict[ir.Node, list[ir.Node]] = {}
         found_groups: list[list[ir.Node]] = []

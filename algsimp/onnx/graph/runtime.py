@@ -14,8 +14,7 @@ RUNTIME_ERRORS: tuple[type[Exception], ...] = (
 
 
 def session(model: bytes | str, threads: int = 0, folder: str = "") -> onnxruntime.InferenceSession:
-    """A CPU session with no graph optimisation. `folder` holds the external data of a model given as
-    bytes."""
+    """An unoptimised CPU session. `folder` holds the external data of a model given as bytes."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4

@@ -29,8 +29,7 @@ _ATTRIBUTE_RANGE = 1e-30, 1e30
 
 @dataclass
 class History:
-    """What earlier folds removed from the graph, which later ones need to judge whether a mean is far from
-    zero."""
+    """What earlier folds removed, which later ones need to judge whether a mean is far from zero."""
 
     centrings: set[ir.Node] = field(default_factory=set)
     """The nodes of a centring on a distant mean."""
@@ -93,8 +92,7 @@ class Plan:
         return True
 
     def change_bias(self, node: ir.Node, ufunc: np.ufunc, factor: Array, length: int) -> bool:
-        """Scales or shifts the node's third operand, its bias. A shift creates one of `length` if there is
-        none."""
+        """Scales or shifts the node's bias. If it has none, a shift creates one of `length`."""
         if not self.has(node, 2):
             if ufunc is SCALE:
                 return True

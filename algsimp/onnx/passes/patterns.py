@@ -82,8 +82,7 @@ def matching(editor: Editor, nodes: list[ir.Node], pattern: Pattern) -> set[ir.N
 
 
 def _match(editor: Editor, pattern: Pattern, value: ir.Value, match: _Match) -> Iterator[_Match]:
-    """Each way to extend `match` so that `value` fits the pattern. It recurses on the pattern, which is
-    shallow."""
+    """Each way to extend `match` so that `value` fits. It recurses on the pattern, which is shallow."""
     if isinstance(pattern, list):
         for choice in pattern:
             yield from _match(editor, choice, value, match)

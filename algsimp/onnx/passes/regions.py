@@ -41,8 +41,7 @@ class _Region:
     extents: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def renumbered(self, shape: shapes.Shape) -> shapes.Shape:
-        """The shape with unknown extents numbered in order of appearance, so that equal blocks are searched
-        once."""
+        """Numbers unknown extents in order of appearance, so that equal blocks are searched once."""
 
         def rename(name: str) -> str:
             return self.extents.setdefault(
@@ -134,8 +133,7 @@ class Regions:
         return math.fsum(map(self._price, walk(roots)))
 
     def _write(self, region: _Region, before: tuple[Node, ...], after: tuple[Node, ...]) -> bool:
-        """Replaces the outputs that changed by new nodes. Returns False, with no edit, if ONNX cannot express
-        them."""
+        """Replaces the outputs that changed. Returns False, with no edit, if ONNX cannot express them."""
         editor = self._editor
         changes = {
             old: new for old, was, new in zip(region.outputs, before, after, strict=True) if was is not new
@@ -173,8 +171,7 @@ class Regions:
 
 
 def _is_worth_searching(editor: Editor, cluster: list[ir.Node]) -> bool:
-    """False for the commonest regions, which cannot gain: one node, or a layer with bias, residual and
-    Relu."""
+    """False for common regions that cannot gain: one node, or a layer with bias, residual and Relu."""
     inputs = [value for node in cluster for value in operands(node)]
     if len(set(inputs)) < len(inputs) or any(editor.number(value) is not None for value in inputs):
         return True

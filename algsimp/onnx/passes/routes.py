@@ -23,8 +23,7 @@ _MOST_FORWARD_STEPS = 64
 
 
 class Route:
-    """One attempt to carry a factor to layers. It records its changes in `plan`, which is void if it
-    fails."""
+    """One attempt to carry a factor to layers. Its changes go in `plan`, which is void if it fails."""
 
     def __init__(self, plan: Plan, ufunc: np.ufunc, start: ir.Node, excluded: set[ir.Node]) -> None:
         self._plan, self._editor, self._ufunc = plan, plan.editor, ufunc
@@ -32,8 +31,7 @@ class Route:
         self._waiting: dict[ir.Node | ir.Value, list[Array]] = defaultdict(list)
 
     def backward(self, value: ir.Value, factor: Array) -> bool:
-        """Plans changes upstream so that `value` comes out with the factor applied. Returns whether it
-        could."""
+        """Whether `value` can be made to come out with the factor applied. Plans the changes."""
         editor, moves = self._editor, [(value, factor)]
         while moves:
             value, factor = moves.pop()
@@ -50,8 +48,7 @@ class Route:
         return not self._waiting
 
     def forward(self, value: ir.Value, factor: Array) -> bool:
-        """Plans changes downstream so that the readers of `value` apply the factor. Returns whether it
-        could."""
+        """Whether the readers of `value` can apply the factor themselves. Plans the changes."""
         moves = [(value, factor)]
         for _ in range(_MOST_FORWARD_STEPS):
             value, factor = moves.pop()

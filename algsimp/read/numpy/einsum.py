@@ -88,7 +88,7 @@ def _view(x: Node, source: list[Label], result: list[Label]) -> Node:
 
 
 def _stretched(x: Node, source: list[Label], extents: Mapping[Label, shapes.Dim]) -> tuple[Node, list[Label]]:
-    """With no axis of extent 1 whose index is longer in another operand."""
+    """The operand and its labels, with no axis of extent 1 whose index is longer in another operand."""
     axes = list(zip(source, x.shape, strict=True))
     if any({dim for k, dim in axes if k == label} > {1} for label in source):
         raise AlgsimpError(f"einsum: the axes of a diagonal of {shapes.describe(x.shape)} differ")

@@ -113,7 +113,7 @@ def _sinc(x: object) -> Node:
 
 
 def _part(name: str, val: object) -> Operand:
-    """`np.real` and `np.imag`, which leave a Python number one."""
+    """`np.real` or `np.imag`. Of a Python number, each is a Python number too."""
     if type(val) in (int, float, complex):
         part: float = getattr(val, name)
         return part

@@ -24,8 +24,8 @@ _WHOLE = slice(None)
 METHODS = functions.METHODS | {name: f"numpy.{name}" for name in _OPAQUE_METHODS}
 
 
-def call(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """As `functions.call`."""
+def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+    """As `functions.call`, but a keyword that the lowering lacks makes the call opaque."""
     if name in functions.FUNCTIONS and keywords and not _binds(name, args, keywords):
         for module in ("numpy", "numpy.linalg", "scipy.special"):
             if hasattr(np, name) if module == "numpy" else name in library.names_in(module):
@@ -33,7 +33,7 @@ def call(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     return functions.call(name, args, keywords)
 
 
-def _binds(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+def _binds(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> bool:
     try:
         inspect.signature(functions.FUNCTIONS[name]).bind(*args, **keywords)
     except TypeError:
@@ -41,13 +41,13 @@ def _binds(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     return True
 
 
-def call_method(name: str, x: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call_method(name: str, x: object, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
     if name in _OPAQUE_METHODS or (keywords and name in OPERATORS and OPERATORS[name].kind == "reduction"):
         return call(METHODS[name], (x, *args), keywords)
     return functions.call_method(name, x, args, keywords)
 
 
-def index(value: Any, key: Any) -> Any:
+def index(value: object, key: object) -> Any:
     """As `operands.index`, with arrays of integers too."""
     entries = key if isinstance(key, tuple) else (key,)
     places = [k for k, entry in enumerate(entries) if isinstance(entry, Node | build.Weak | list)]

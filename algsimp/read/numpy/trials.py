@@ -40,7 +40,7 @@ class ResultType(NamedTuple):
 
 
 def result_types(path: str, arguments: str, nodes: Sequence[Node], elementwise: bool) -> list[ResultType]:
-    """An extent that the trials do not settle is left open."""
+    """The dtype and shape of each result. An extent that the trials do not determine is left open."""
     return _result_types(path, arguments, tuple(_trial_operand(node, elementwise) for node in nodes))
 
 
@@ -71,13 +71,13 @@ def _size(assignment: Sequence[Shape]) -> int:
 
 
 def _origin(path: str, arguments: str, nodes: Sequence[Node]) -> str:
-    """Names the open extents, alike for calls that must give equal ones."""
+    """A name for the call's open extents, which is the same for calls that must give equal ones."""
     call = (path, arguments, [(node.digest, node.shape) for node in nodes])
     return f"{zlib.crc32(repr(call).encode()):x}"
 
 
 def _threshold(arguments: str, nodes: Sequence[Node]) -> int:
-    """The largest index or length that the call is given. Its result may change course at such an extent."""
+    """The largest index or length in the call. Its result's shape may change form at that extent."""
     constants = [node.value for node in nodes if node.op == "constant"]
     indices = [int(abs(x).max(initial=0)) for x in constants if x.dtype.kind in "iu"]
     lengths = [extent for x in constants for extent in x.shape]

@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 
+from algsimp.ir.build import Operand
 from algsimp.ir.node import Node
 from algsimp.read.numpy import operands
 from algsimp.read.numpy.operands import binary
@@ -19,8 +20,8 @@ _LABEL_PARTS = 12
 """Factors that agree in this many leading parts stay in SymPy's internal order."""
 
 
-def read_sum(item: sympy.Basic, values: Mapping[sympy.Basic, Any]) -> Any:
-    """A negative term is subtracted."""
+def read_sum(item: sympy.Basic, values: Mapping[sympy.Basic, Operand]) -> Any:
+    """A sum from the values of its terms, in which a negative term is subtracted."""
     terms = _in_printed_order(item.args, values) if len(item.args) > 2 else item.args
     negative = list(map(_leads_with_minus, terms))
     first = negative.index(False) if len(terms) == 2 and False in negative else 0
@@ -80,10 +81,10 @@ def _power(base: Any, exponent: Any) -> Any:
     return binary("**", base, exponent)
 
 
-def _in_printed_order(terms: Sequence[sympy.Expr], values: Mapping[sympy.Basic, Any]) -> list[Any]:
-    """By falling powers of the factors, taken alphabetically.
+def _in_printed_order(terms: Sequence[sympy.Expr], values: Mapping[sympy.Basic, Operand]) -> list[sympy.Expr]:
+    """The terms in order of falling powers of their factors, which are taken alphabetically.
 
-    SymPy's `as_ordered_terms` can differ where factors are long, and takes most of the time of reading.
+    SymPy's `as_ordered_terms` can differ where factors are long, and would take most of the time of reading.
     """
 
     def powers(term: sympy.Basic) -> list[tuple[Any, ...]]:

@@ -122,6 +122,7 @@ _READERS: dict[str, Reader] = {
     "Piecewise": _piecewise,
 }
 _HYPERGEOMETRIC_ORDERS = ((0, 1), (1, 1), (2, 1))
+"""The numbers of upper and lower parameters for which SciPy has a function."""
 
 
 def is_sympys(item: sympy.Basic) -> bool:

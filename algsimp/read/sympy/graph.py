@@ -26,7 +26,7 @@ _HINTS = {"Order": "call .removeO() first", "Quantity": "put a symbol in place o
 
 
 class Graph:
-    """`parts` lists each subexpression after those that it is computed from, which are its value there."""
+    """The subexpressions in dependency order: `parts` maps each to those that it is computed from."""
 
     def __init__(
         self, expressions: Iterable[sympy.Basic], constants: Mapping[object, object] | None = None

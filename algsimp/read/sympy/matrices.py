@@ -18,7 +18,7 @@ from algsimp.read.sympy.functions import call
 
 
 def extents(dims: Sequence[sympy.Expr]) -> shapes.Shape:
-    """A symbol becomes a named extent."""
+    """A SymPy shape as the IR's, in which a symbol becomes a named extent."""
     if not all(dim.is_Integer or (dim.is_Symbol and dim.name.isidentifier()) for dim in map(sympy.S, dims)):
         raise AlgsimpError(f"each extent of the shape {tuple(dims)} must be an integer or a plain symbol")
     return tuple(int(dim) if sympy.S(dim).is_Integer else dim.name for dim in dims)
@@ -48,7 +48,7 @@ def _sum(item: sympy.Basic, *terms: Node) -> Node:
 
 
 def _slice(item: sympy.Basic, x: Node) -> Node:
-    def along(bounds: Sequence[Any], extent: sympy.Basic) -> slice:
+    def along(bounds: Sequence[sympy.Expr], extent: sympy.Basic) -> slice:
         start, stop, step = bounds
         return slice(_whole(start, item), None if stop == extent else _whole(stop, item), _whole(step, item))
 
@@ -67,7 +67,7 @@ def _explicit(item: sympy.Basic, *cells: Operand) -> Node:
 
 
 def _vector(x: Node) -> Node:
-    """A row or a column, with one axis."""
+    """A row or a column as an array with one axis."""
     return build.getitem(x, (slice(None), 0) if x.shape[1] == 1 else 0)
 
 

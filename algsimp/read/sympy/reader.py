@@ -1,4 +1,4 @@
-"""SymPy expressions into the IR."""
+"""Reads SymPy expressions as a program."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def read_sympy(
 
     constants = by_name(constants)
     specs, known = declare(_specs(unknowns, as_specs(by_name(inputs)), constants or {}), constants)
-    values: dict[Any, Any] = {}
+    values: dict[sympy.Basic, Any] = {}
     for item, parts in graph.parts.items():
         if item in names:
             values[item] = known[names[item]] if names[item] in known else _extent(item, names, known)
@@ -50,7 +50,7 @@ def read_sympy(
 
 
 def _specs(
-    unknowns: Mapping[str, Any], declared: dict[str, Spec], constants: Container[str]
+    unknowns: Mapping[str, sympy.Basic], declared: dict[str, Spec], constants: Container[str]
 ) -> dict[str, Spec]:
     """A symbol that names an extent of a matrix is no input, unless it was declared as one."""
     arrays = {
@@ -83,7 +83,7 @@ def _with_assumptions(spec: Spec, symbol: sympy.Basic) -> Spec:
     return Spec(spec.shape, spec.dtype, (low, high))
 
 
-def _extent(symbol: sympy.Symbol, names: Mapping[Any, str], known: Mapping[str, Any]) -> int | Weak:
+def _extent(symbol: sympy.Symbol, names: Mapping[sympy.Basic, str], known: Mapping[str, Any]) -> int | Weak:
     """The value of a symbol that names an extent of an array."""
     source = next(x for x in names if symbol in (getattr(x, "shape", None) or ()))
     return operands.extent(operands.array(known[names[source]]), source.shape.index(symbol))
@@ -116,7 +116,7 @@ def _convert(item: sympy.Basic, parts: tuple[sympy.Basic, ...], values: Mapping[
 
 
 def python_number(item: sympy.Basic) -> int | float | complex:
-    """A Python number, so that `sqrt(2)*x` keeps the dtype of `x`."""
+    """A SymPy number as a Python one, so that `sqrt(2)*x` keeps the dtype of `x`."""
     if item.is_Integer and abs(item.p) < 2**63:
         return int(item)
     try:

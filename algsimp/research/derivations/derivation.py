@@ -196,8 +196,7 @@ class _Prover:
         return Reason(rule.name, rule, tuple(proved), tuple(assumed))
 
     def direct(self, before: Outputs, after: Outputs, logged: list[tuple[str, Node, Node]]) -> Stage:
-        """The stage for the direct passes before or after the search. A change that they did not log is
-        layout."""
+        """The stage for the passes before or after the search. A change that is not logged is layout."""
         closure, before, after = stage = self._stage(before, after)
         ends = plain(node for _, *pair in logged for node in pair) if before != after else ()
         for (name, _, _), old, new in zip(logged, ends[::2], ends[1::2], strict=False):

@@ -15,8 +15,7 @@ from algsimp.rewrite.rulebook.fold import rebuilt
 
 @dataclass(eq=False)
 class _Goal:
-    """A term and the edges that lead to an equal one. On a congruence edge, `parts` are its operands'
-    goals."""
+    """A term and the edges to an equal one. On a congruence edge, `parts` are its operands' goals."""
 
     node: Node
     edges: deque[Edge]

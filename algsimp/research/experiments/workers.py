@@ -126,8 +126,7 @@ class _Worker:
 def _locally(
     function: Callable[..., Any], tasks: Tasks[Key], count: int | None, timeout: float
 ) -> Iterator[tuple[Key, Any]]:
-    """Runs the tasks in local processes. One whose worker dies is tried once more, as it may not be the
-    cause."""
+    """Runs the tasks in local processes. One whose worker dies gets a second try."""
     queue, retried, failed_starts = deque(tasks), set(), 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = [_Worker(function) for _ in range(min(count or cores or 1, len(tasks)))]

@@ -102,8 +102,7 @@ class EGraph:
     _repr_svg_ = to_svg
 
     def _layout(self, spans: list[int]) -> tuple[dict[int, tuple[int, int]], tuple[int, int]]:
-        """Each class's top left corner, and the picture's size. A class lies above its operands, cycles
-        aside."""
+        """Each class's top left corner, and the picture's size. Operands go below, cycles aside."""
         classes, start = self.choices.classes, self.choices.start
         depth: dict[int, int] = {}
         order = reachable(start, [*self.choices.roots, *range(len(classes))][::-1])

@@ -242,8 +242,7 @@ def _applied(node: Node, operands: list[_Side], dtype: DType, layout: Layout) ->
 
 
 def _as_real(node: Node, side: _Side, operands: list[_Side], nudge: Array) -> _Side:
-    """The node's value as a real number: marked where it left the range, and perturbed where it was
-    rounded."""
+    """The node's value as a real number: marked where it left the range, perturbed where it rounded."""
     value, defined, out_of_range = side
     plain = value[..., :1, :]
     record = node.operator
@@ -312,8 +311,7 @@ def _is_number(node: Node, value: Array) -> Array:
 
 
 def _is_short(value: Array) -> Array:
-    """Where a value is a small multiple of 1/64. Arithmetic that takes and gives such numbers did not
-    round."""
+    """Where a value is a small multiple of 1/64. Arithmetic among such numbers does not round."""
     return np.asarray((np.rint(value * 64) == value * 64) & (abs(value) < 1e6))
 
 

@@ -36,7 +36,7 @@ def _minus_one_if(condition: Term, dtype: DType) -> Term:
 
 
 def _log(x: Term, base: int) -> Term:
-    """Exact at the powers of the base, where a floor or a ceiling would show the error."""
+    """A logarithm that is exact at the base's powers, where a floor or a ceiling would show an error."""
     quotient = f.log(x) / math.log(base)
     nearest = f.rint(quotient)
     return f.where(f.equal(f.power(base, nearest), x), nearest, quotient)
@@ -72,7 +72,7 @@ def _hypot(x: Term, y: Term) -> Term:
 
 
 def _arctan(x: Term) -> Term:
-    """Single precision, then one correction, whose error is cubic."""
+    """The float64 arctangent, from the float32 one and one correction whose error is cubic."""
     x = f.clip(x, -_FLAT_ARCTAN, _FLAT_ARCTAN)
     guess = f.arctan(x.astype(FLOAT32)).astype(x.dtype)
     sin, cos = f.sin(guess), f.cos(guess)
@@ -132,7 +132,7 @@ def _erf(x: Term) -> Term:
 
 
 def _wraps(rest: Term, y: Term) -> Term:
-    """Where a truncated remainder has the other sign than the divisor."""
+    """Where a truncated remainder's sign differs from the divisor's, so that flooring must correct it."""
     return ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))
 
 
@@ -165,7 +165,7 @@ def _integer_floor_divide(x: Term, y: Term) -> Term:
 
 
 def _integer_power(x: Term, exponent: Term) -> Term:
-    """By squaring, since ONNX Runtime's Pow goes through float64."""
+    """An integer power by repeated squaring, since ONNX Runtime's Pow goes through float64."""
     known = None if exponent.number is None else int(exponent.number)
     result = x * 0 + 1
     for bit in range(np.iinfo(x.dtype).max.bit_length() if known is None else known.bit_length()):

@@ -14,6 +14,7 @@ from algsimp.ir.program import Program
 from algsimp.write.onnx.nodes import NodeWriter, onnx_dtype
 
 _OPSET, _IR_VERSION = 20, 9
+"""The opset that gives IsInf and IsNaN every float dtype, and the IR version that goes with it."""
 
 
 def to_onnx(program: Program) -> onnx.ModelProto:

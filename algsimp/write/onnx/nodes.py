@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 from algsimp.ir import shapes
@@ -83,7 +84,7 @@ class NodeWriter:
     ) -> None:
         self.opset = opset
         self.nodes: list[ir.Node] = []
-        self.constants: dict[Any, ir.Value] = {}
+        self.constants: dict[Hashable, ir.Value] = {}
         self._terms = {node: Term(self, value, node.dtype) for node, value in values.items()}
         self._extent_source = extent_source
 
@@ -94,7 +95,7 @@ class NodeWriter:
                 self._terms[node] = self._write(node)
         return [self._terms[root].value for root in roots]
 
-    def constant(self, value: Any, dtype: DType) -> Term:
+    def constant(self, value: ArrayLike, dtype: DType) -> Term:
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype)
         key = (dtype, array.shape, array.tobytes())
@@ -134,8 +135,8 @@ class NodeWriter:
         terms = [x if isinstance(x, Term) else self.constant(x, dtype) for x in operands]
         operator = OPERATORS[op]
         returns = dtype if operator.returns in ("", "real") else np.dtype(operator.returns)
-        if (shortcut := self._shortcut(op, terms)) is not None:
-            return shortcut
+        if (activation := self._as_activation(op, terms)) is not None:
+            return activation
         if op == "sign" and dtype == np.float16:  # the runtime's loses NaN
             return self.apply(op, terms[0].astype(FLOAT32)).astype(dtype)
         native = operator.onnx and not (op == "power" and dtype.kind != "f")
@@ -161,8 +162,8 @@ class NodeWriter:
         assert isinstance(result, Term)
         return result
 
-    def _shortcut(self, op: str, terms: list[Term]) -> Term | None:
-        """The activations that runtimes know by name."""
+    def _as_activation(self, op: str, terms: list[Term]) -> Term | None:
+        """Relu, Softplus or Clip, where the operation is one of these, since runtimes fuse them by name."""
         x, numbers = terms[0], [term.number for term in terms]
         name = {"maximum": "Relu", "logaddexp": "Softplus"}.get(op)
         if name and 0 in numbers and x.dtype.kind == "f" and runs(name, x.dtype, self.opset):
@@ -229,17 +230,17 @@ class NodeWriter:
             x = self.emit("Slice", x, self._integers([0, 0]), shorter, self._integers([-2, -1]))
         return self.emit("Einsum", x, equation="...ii->...i")
 
-    def _integers(self, values: Any) -> Term:
+    def _integers(self, values: ArrayLike) -> Term:
         return self.constant(values, INT64)
 
     def _with_axes(self, op_type: str, x: Term, axes: Iterable[int], **attributes: Any) -> Term:
-        """Axes moved from an attribute to an operand, at a different opset for each operator."""
+        """Emits an operator whose axes are an attribute in old opsets and an operand in new ones."""
         if "axes" in schema_of(op_type, self.opset).attributes:
             return self.emit(op_type, x, axes=list(axes), **attributes)
         return self.emit(op_type, x, self._integers(list(axes)), **attributes)
 
     def reduction(self, node: Node, x: Term) -> Term:
-        """ONNX Runtime's extrema skip NaN, and it adds integers in float64."""
+        """Reduces as NumPy does. ONNX Runtime's extrema skip NaN, and it adds integers in float64."""
         if node.attr("axis") == ():
             return x
         op_type, extremum = node.operator.onnx, node.op in ("max", "min")
@@ -247,8 +248,8 @@ class NodeWriter:
             result = self.reduce(op_type, x, node)
             if not extremum:
                 return result
-            spoilt = self.reduce("ReduceMax", self.apply("isnan", x).astype(np.dtype(np.uint8)), node)
-            return self.apply("where", spoilt.astype(BOOL), np.nan, result)
+            has_nan = self.reduce("ReduceMax", self.apply("isnan", x).astype(np.dtype(np.uint8)), node)
+            return self.apply("where", has_nan.astype(BOOL), np.nan, result)
         if x.dtype == UINT64 and extremum:  # flipping the top bit keeps the order
             return self.reduce(op_type, (x + 2**63).astype(INT64), node).astype(UINT64) + 2**63
         if node.op == "sum":

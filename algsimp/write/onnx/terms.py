@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
 from algsimp.ir.node import DType
 
@@ -21,7 +22,7 @@ Form = Callable[..., "Term"]
 class Writer(Protocol):
     def apply(self, op: str, *operands: Term | float) -> Term: ...
     def cast(self, x: Term, dtype: DType) -> Term: ...
-    def constant(self, value: Any, dtype: DType) -> Term: ...
+    def constant(self, value: ArrayLike, dtype: DType) -> Term: ...
     def emit(
         self, op_type: str, *operands: Term, returns: DType | None = None, **attributes: Any
     ) -> Term: ...
@@ -33,7 +34,7 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Term, Term | float]
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A value in the making: computing with it adds nodes to its writer."""
+    """An ONNX value. Computing with it adds nodes to its writer."""
 
     writer: Writer
     value: ir.Value

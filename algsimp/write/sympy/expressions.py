@@ -22,7 +22,7 @@ Form = Callable[..., sympy.Basic]
 
 
 def _exp(x: sympy.Basic) -> sympy.Basic:
-    """`exp(y*log(b))` is quicker to compute than `b**y`, but is SymPy's very definition of it."""
+    """The exponential, with `exp(y*log(b))` written back as `b**y`, which SymPy defines to be the same."""
     logarithms = [factor for factor in x.args if isinstance(factor, sympy.log)] if x.is_Mul else []
     return logarithms[0].args[0] ** (x / logarithms[0]) if len(logarithms) == 1 else sympy.exp(x)
 

@@ -47,7 +47,7 @@ def _long_axes(shape: Shape) -> list[Dim]:
 
 
 def _only_element(x: sympy.Expr) -> sympy.Expr:
-    """Of a 1 by 1 matrix. Indexing a product would write it out."""
+    """The element of a 1 by 1 matrix, without indexing a product, which SymPy would write out."""
     return x[0, 0] if isinstance(x, sympy.MatrixSymbol | sympy.MatrixBase) else sympy.Trace(x)
 
 

@@ -25,7 +25,7 @@ _LONGEST_LATEX = 400
 
 
 def like_source(program: Program, source: object, constants: Mapping[Any, Any] | None, is_sympy: bool) -> Any:
-    """`program` was read from `source` and `constants`, and may have been simplified since."""
+    """The program in SymPy, with the grouping and the symbols of `source`, from which it was read."""
     try:
         return _like_sympy(program, source, constants) if is_sympy else _plain(program, source)
     except RecursionError:
@@ -66,9 +66,9 @@ def _like_sympy(program: Program, source: object, constants: Mapping[Any, Any] |
     return (tuple if isinstance(source, tuple) else list)(items) if packing.returns_tuple else items[0]
 
 
-def _numbers_in(graph: Graph) -> list[Any]:
+def _numbers_in(graph: Graph) -> list[sympy.Expr]:
     """Each number, then the numeric part of each sum, and the irrational part of each product."""
-    numbers: dict[Any, None] = {}
+    numbers: dict[sympy.Expr, None] = {}
     groups = []
     unknowns = set(graph.unknowns)
     for item, parts in graph.parts.items():
@@ -81,7 +81,7 @@ def _numbers_in(graph: Graph) -> list[Any]:
     return [*numbers, *groups]
 
 
-def _regrouped(like: Any, cells: Sequence[Any], shape: tuple[int, ...] | None) -> Any:
+def _regrouped(like: Any, cells: Sequence[sympy.Expr], shape: tuple[int, ...] | None) -> Any:
     if shape is None:
         return cells[0]
     if isinstance(like, sympy.MatrixBase):
@@ -104,7 +104,7 @@ def fits_a_page(nodes: Sequence[Node]) -> bool:
     return sum(sizes[node] for node in nodes) < _LONGEST_LATEX
 
 
-def latex(expression: Any, conditions: Sequence[str]) -> str:
+def latex(expression: object, conditions: Sequence[str]) -> str:
     assumed = "; ".join(conditions).translate(_LATEX_ESCAPES)
     return (
         rf"$\displaystyle {sympy.latex(expression)}" + (assumed and rf"\qquad\texttt{{if {assumed}}}") + "$"
