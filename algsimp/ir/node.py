@@ -107,7 +107,7 @@ def _find(key: Hashable) -> Node | None:
 
 
 def _create(
-    key: tuple[Hashable, ...],
+    key: tuple[Any, ...],
     operator: Operator,
     args: tuple[Node, ...],
     attrs: Attrs,

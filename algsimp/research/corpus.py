@@ -31,6 +31,7 @@ from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 _IN_FOLDERS = (".jsonl", ".ndjson", ".fpcore", ".txt", ".py")
 
+_WHOLE = re.compile(r"\s*\d+(\.0)?\s*")
 _Read = Callable[..., Program]
 _INPUT_KEYS = ("shape", "dtype", "range", "value")
 
@@ -161,8 +162,8 @@ def _spec(name: str, declared: object) -> object:
             raise AlgsimpError(f"input {name}: unknown key {key!r}; did you mean {near[0]!r}?")
     try:
         shape = declared.get("shape", np.shape(declared["value"]) if "value" in declared else None)
-        if isinstance(shape, list):  # spreadsheets quote numbers
-            shape = [int(dim) if isinstance(dim, str) and dim.strip().isdecimal() else dim for dim in shape]
+        if isinstance(shape, list):  # spreadsheets write 3 as "3" or 3.0
+            shape = [int(float(dim)) if _WHOLE.fullmatch(str(dim)) else dim for dim in shape]
         return Spec(shape, declared.get("dtype", "float64"), declared.get("range"))
     except (AlgsimpError, ValueError) as error:
         raise AlgsimpError(f"input {name}: {error}") from None

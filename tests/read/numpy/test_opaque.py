@@ -187,7 +187,7 @@ def test_the_normal_distribution_is_read_as_ndtr():
     x = np.array([-np.inf, -40, -1, 0, 9, np.inf, np.nan])
     for method in ("cdf", "sf"):
         result = algsimp.simplify(f"stats.norm.{method}(x)", mode="exact")
-        assert "ndtr" in str(result)
+        assert result.original.outputs[0].op == "ndtr"
         np.testing.assert_array_equal(result(x), getattr(scipy.stats.norm, method)(x))
 
 
