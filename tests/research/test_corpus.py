@@ -114,3 +114,8 @@ def test_a_corpus_of_the_first_release_keeps_its_meaning(tmp_path):
     line = {"program": "max(a, 0)*e", "inputs": {"a": {"shape": ["2", 3]}}}
     (case,) = corpus_of(tmp_path, "old.jsonl", json.dumps(line))
     assert interpret(case.program, {"a": np.ones((2, 3))})[0].tolist() == [np.e] * 3
+
+
+def test_extents_may_be_saved_as_text_or_with_a_point():
+    [case] = read_corpus({"program": "x + 1", "inputs": {"x": {"shape": ["3", 2.0, "N"]}}})
+    assert case.program.inputs["x"].shape == (3, 2, "N")

@@ -171,8 +171,8 @@ def test_the_results_of_one_call_share_a_run_and_never_go_stale(monkeypatch):
 
 def test_results_of_linear_algebra_keep_their_names():
     matrix = ARRAYS["A"]
-    for program in ("slogdet(A).logabsdet + 1", lambda A: np.linalg.slogdet(A).logabsdet + 1):
-        assert algsimp.simplify(program, {"A": matrix})(matrix) == np.linalg.slogdet(matrix).logabsdet + 1
+    result = algsimp.simplify(lambda A: np.linalg.slogdet(A).logabsdet + 1, {"A": matrix})
+    assert result(matrix) == np.linalg.slogdet(matrix).logabsdet + 1
 
 
 def test_what_feeds_a_gather_is_simplified():
@@ -186,9 +186,9 @@ def test_what_feeds_a_gather_is_simplified():
 def test_the_normal_distribution_is_read_as_ndtr():
     x = np.array([-np.inf, -40, -1, 0, 9, np.inf, np.nan])
     for method in ("cdf", "sf"):
-        result = algsimp.simplify(f"stats.norm.{method}(x)", mode="exact")
-        assert result.original.outputs[0].op == "ndtr"
-        np.testing.assert_array_equal(result(x), getattr(scipy.stats.norm, method)(x))
+        program = read_text(f"stats.norm.{method}(x)")
+        assert program.outputs[0].op == "ndtr"
+        np.testing.assert_array_equal(interpret(program, {"x": x})[0], getattr(scipy.stats.norm, method)(x))
 
 
 def test_a_length_that_is_needed_as_a_number_is_asked_for():

@@ -15,7 +15,7 @@ UNSEEN = [
     "exp(log(p*q))",
     "exp(p) / exp(q)",
 ]
-WITHOUT = "default,-logexp,-stable"
+WITHOUT = "default,-logexp,-stable,-merge_logarithms"
 
 
 @pytest.fixture(scope="module")
