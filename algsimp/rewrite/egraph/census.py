@@ -7,6 +7,7 @@ back-off is ten times slower than a plain run, and panics on rules with conditio
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from algsimp.ir.node import Node
 from algsimp.rewrite.egraph.encoding import ANYTHING, CONSTANT, OPAQUE, SAME, Link
@@ -17,12 +18,13 @@ _TOO_SMALL_TO_EXPLODE = 80
 
 
 class Census:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, terms: Collection[int]) -> None:
+        """Only `terms` are matched."""
+        self._graph, self.terms = graph, terms
         self.enodes: dict[tuple[int, int], list[int]] = defaultdict(list)
         """The first term of each e-node that patterns can see, by its class and symbol."""
         for term in graph.enodes.values():
-            if graph.symbols[term] != OPAQUE:
+            if graph.symbols[term] != OPAQUE and term in terms:
                 self.enodes[graph.class_of[term].number, graph.symbols[term]].append(term)
         self._counts: dict[Node, Counter[int]] = {}
 

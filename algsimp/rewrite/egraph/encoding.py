@@ -52,6 +52,7 @@ class Encoding:
         self.rules = rules
         own = set(shipped().rules)
         self.shipped = {rule for rule in rules if rule in own}
+        self.has_users_rules = len(self.shipped) < len(rules)
         self.polynomial = set(filter(is_polynomial, self.shipped))
         self.matcher = Matcher(rules, lazy=True)
         self.function_matcher = Matcher((rule for rule in rules if rule not in self.polynomial), lazy=True)

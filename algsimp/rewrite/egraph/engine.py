@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from egglog import bindings
 
@@ -78,21 +77,22 @@ class Engine:
         self._widths: set[int] = set()
         self._declared: set[int] = set()
         self._schedules: dict[tuple[int, ...], list[bindings._Command]] = {}
-        self._loaded_symbols: list[int] = []
+        self._loaded_symbols: dict[int, int] = {}
         self._loaded_merges = 0
 
     def _run(self, text: str) -> None:
         self._graph.run_program(*self._graph.parse_program(text))
 
-    def _loading(self, graph: Graph) -> list[bindings._Command]:
+    def _loading(self, graph: Graph, terms: Iterable[int]) -> list[bindings._Command]:
         """The commands that add the terms and equalities that are new since the last call.
 
         Both orders of commutative operands are stored, so that each rule needs only one.
         """
         words: list[int] = []
-        for term, (old, symbol) in enumerate(itertools.zip_longest(self._loaded_symbols, graph.symbols)):
-            if old == symbol:
+        for term in terms:
+            if self._loaded_symbols.get(term) == (symbol := graph.symbols[term]):
                 continue
+            self._loaded_symbols[term] = symbol
             node, head = graph.nodes[term], term | graph.labels[term] << 2 * _BITS
             operands = graph.operands[term] if len(graph.operands[term]) <= MOST_OPERANDS else ()
             words += (head | symbol << _BITS, _packed(operands))
@@ -101,18 +101,18 @@ class Engine:
             elif node.op == "constant" and symbol != CONSTANT:
                 words += (head | CONSTANT << _BITS, words[-1])
         pairs = [term for equality in graph.merges[self._loaded_merges :] for term in equality[:2]]
-        self._loaded_symbols, self._loaded_merges = graph.symbols.copy(), len(graph.merges)
+        self._loaded_merges = len(graph.merges)
         self.wear += len(words) // 2
         return [*_batches("Rows", words), *_batches("Unions", pairs), *self._load]
 
     def match(
-        self, graph: Graph, rules: Sequence[int], seconds: dict[int, float] | None
+        self, graph: Graph, terms: Iterable[int], rules: Sequence[int], seconds: dict[int, float] | None
     ) -> list[tuple[int, ...]]:
         """The matches that are new since each rule last ran: its index, then a term for each part.
 
         Adds the time that each rule took to `seconds`.
         """
-        *_, output = self._graph.run_program(*self._loading(graph), *self._schedule(tuple(rules)))
+        *_, output = self._graph.run_program(*self._loading(graph, terms), *self._schedule(tuple(rules)))
         assert isinstance(output, bindings.RunScheduleOutput)
         if seconds is not None:
             for name, number, unit in _RULE_TIME.findall(str(output.report)):
@@ -120,16 +120,16 @@ class Engine:
         if not output.report.updated:
             return []
         tables, integer = self._graph.freeze().functions, self._graph.value_to_i64
-        terms = {row.output: row for row in tables["Term"].rows}
+        members = {row.output: row for row in tables["Term"].rows}
         self._graph.run_program(*self._forget)
         rows = (row.inputs for width in self._widths for row in tables[f"Match{width}"].rows)
         return [
-            (integer(index), *[integer(terms[part].inputs[0]) for part in parts]) for index, *parts in rows
+            (integer(index), *[integer(members[part].inputs[0]) for part in parts]) for index, *parts in rows
         ]
 
     def clear(self) -> None:
         self._graph.run_program(*self._clear)
-        self._loaded_symbols, self._loaded_merges = [], 0
+        self._loaded_symbols, self._loaded_merges = {}, 0
         self.wear += 100  # for the schedules and vectors that stay behind
 
     def _schedule(self, rules: tuple[int, ...]) -> list[bindings._Command]:

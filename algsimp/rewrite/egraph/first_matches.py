@@ -39,11 +39,13 @@ def first_matches(
         # The normal forms have done what arithmetic can do for the dearer forms, and for large programs.
         is_large = is_choosy and len(order) > _LARGE_PROGRAM
         matcher = encoding.function_matcher if is_large or (is_choosy and chosen) else encoding.matcher
-        nodes = walk(candidate.outputs)
+        nodes = context.order(candidate.outputs)
         operators = {node.op for node in nodes}
         matcher.expects(operators)
         readers = Counter([*candidate.outputs, *[arg for node in order for arg in node.args]])
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
+        if is_large:  # a rule for any power may have matched constant ones
+            found = [x for x in found if x.rule not in encoding.shipped or not _is_algebraic(x)]
         has_functions = not operators <= {*ARITHMETIC, "input", "constant"}
         if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
             encoding.chain_matcher.expects(operators)
@@ -59,6 +61,12 @@ def first_matches(
             chosen.append(candidate)
             seen.update(order)
     return (list(filter(applier.justifies, matches)), chosen) if is_worth_it else ([], [])
+
+
+def _is_algebraic(match: Match) -> bool:
+    """Whether it matched only arithmetic and constant powers, which the normal forms have worked on."""
+    operations = (node for part, node in match.bound.items() if part.args)
+    return all(x.op in ARITHMETIC or (x.op == "power" and x.args[1].op == "constant") for x in operations)
 
 
 def _computes_on_a_broadcast(node: Node) -> bool:

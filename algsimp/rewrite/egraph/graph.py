@@ -17,7 +17,7 @@ from algsimp.analysis.facts import limits
 from algsimp.analysis.steps import pinned
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import Node
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
@@ -153,6 +153,21 @@ class Graph:
             if self.symbols[term] == CONSTANT:
                 self.symbols[term] = self.encoding.symbol(node)
 
+    def near_merges(self, levels: int) -> list[int]:
+        """The terms that a pattern of so many levels can span if it touches a class that has merged."""
+        class_of = self.class_of
+        near = {group for group in class_of if len(group.terms) > 1}
+        near.update(class_of[equality.second] for equality in self.replacements)
+        edge = near
+        for _ in range(levels):
+            edge = {class_of[term] for group in edge for term in group.readers} - near
+            near |= edge
+        edge = near
+        for _ in range(levels):
+            edge = {class_of[k] for group in edge for term in group.terms for k in self.operands[term]} - near
+            near |= edge
+        return [term for term, group in enumerate(class_of) if group in near]
+
     def classes(self) -> list[EClass]:
         return list(dict.fromkeys(self.class_of))
 
@@ -235,7 +250,9 @@ def rewritable(outputs: Iterable[Node], context: Context) -> list[Node]:
     """The operations that a rule may replace, operands first."""
     fixed, as_written = context.fixed, context.as_written
     return [
-        node for node in walk(outputs, stop=fixed) if node.args and not (node in fixed or node in as_written)
+        node
+        for node in context.order(outputs, fixed)
+        if node.args and not (node in fixed or node in as_written)
     ]
 
 

@@ -30,7 +30,7 @@ POWER_DISCOUNT = 0.15
 def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
     """Something cheaper than the first candidate, if the rules find it. All have the same conditions."""
     best = candidates[0]
-    order = walk(best.outputs, stop=context.fixed)
+    order = context.order(best.outputs, context.fixed)
     if len(order) > REGION and sum(bool(node.args) and node not in context.fixed for node in order) > REGION:
         found: Candidate | None = best.then(_by_regions(best, order, context))
     else:
@@ -153,7 +153,7 @@ def _name_the_rules(error: ContradictionError, graph: Graph, context: Context) -
     context.stop_reason = f"{error} through {', '.join(names)}, so that e-graph was dropped"
 
 
-def _by_regions(best: Candidate, order: list[Node], context: Context) -> Candidate:
+def _by_regions(best: Candidate, order: Sequence[Node], context: Context) -> Candidate:
     region_of = {node: place // REGION for place, node in enumerate(order)}
     inner = [node for node in order if node.args and node not in context.fixed]
     exported = {arg for node in inner for arg in node.args if region_of[arg] != region_of[node]}

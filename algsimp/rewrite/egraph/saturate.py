@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from algsimp.ir.node import Node
@@ -19,6 +19,10 @@ from algsimp.rewrite.rulebook.rule import Rule
 
 _MATCHES_PER_NODE = 4
 """In a large program a rule may match this often for each node, whatever the budget."""
+_LARGE_GRAPH = 300
+"""With fewer terms, most lie near a merge."""
+_PATTERN_LEVELS = 3
+"""Those of `sin(x)**2 + cos(x)**2`. Deeper shipped rules are for identities that generated code lacks."""
 
 
 @dataclass
@@ -77,6 +81,14 @@ def _equate_forms(graph: Graph, one: Candidate, other: Candidate) -> None:
             graph.equate(Equality(graph.terms[b], graph.terms[a], (*one.used, *other.used)))
 
 
+def _worth_matching(graph: Graph) -> Collection[int]:
+    """The first iteration has matched all that is unchanged, so a large e-graph is matched only in part."""
+    is_choosy = graph.context.leaves_arithmetic_to_steps and not graph.encoding.has_users_rules
+    if len(graph.nodes) <= _LARGE_GRAPH or not is_choosy:
+        return range(len(graph.nodes))
+    return dict.fromkeys(graph.near_merges(_PATTERN_LEVELS))
+
+
 def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None:
     from algsimp.rewrite.egraph.engine import MOST_TERMS, empty_engine  # egglog is slow to import
 
@@ -104,11 +116,15 @@ def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None
                 result.stop_reason = "time limit"
             else:
                 graph.read_rules()
-                census = Census(graph)
+                census = Census(graph, _worth_matching(graph))
                 ready = census.ready()
                 allowed = census.within(ready, most_matches)
                 held_back |= len(allowed) < len(ready)
-                rows = engine.match(graph, allowed, seconds if context.observer else None) if allowed else []
+                rows = (
+                    engine.match(graph, census.terms, allowed, seconds if context.observer else None)
+                    if allowed
+                    else []
+                )
                 matches = list(filter(applier.accepts, applier.matches_in_classes(rows, census)))
                 continue
             break

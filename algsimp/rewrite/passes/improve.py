@@ -59,7 +59,7 @@ def _users_rules(rules: RuleSet) -> Matcher:
 
 
 def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:
-    return context.candidate(outputs, {node: node for node in walk(outputs, stop=context.fixed)}, (), ())
+    return context.candidate(outputs, {node: node for node in context.order(outputs, context.fixed)}, (), ())
 
 
 def _candidates(same: Candidate, context: Context, *, propose: bool) -> list[Candidate]:

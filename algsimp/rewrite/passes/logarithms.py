@@ -24,7 +24,7 @@ Weighted = list[tuple[Node, float]]
 
 def merged_logarithms(outputs: Sequence[Node], context: Context) -> Candidate | None:
     """A form with fewer logarithms. It leaves ones and zeros behind, for the normal forms to clear."""
-    order = walk(outputs, stop=context.fixed)
+    order = context.order(outputs, context.fixed)
     if context.mode == "exact" or not context.does(STEP) or not any(node.op in _BASES for node in order):
         return None
     merger, new = _Merger(context), dict[Node, Node]()

@@ -174,3 +174,9 @@ def test_what_feeds_a_fixed_value_is_not_paid_for_twice():
     angles = {name: Spec((100,), range=(-1.5, 1.5)) for name in "abc"}
     text = "u = sin(a)*cos(b) + cos(a)*sin(b)*cos(c)\narctan2(sin(b)*cos(a), cos(b) - sin(a)*sin(arcsin(u)))"
     assert "arcsin" not in str(algsimp.simplify(text, angles))
+
+
+def test_a_large_program_is_matched_again_around_what_merged():
+    filler = " + ".join(f"tanh({k}*z + w)" for k in range(2, 130))
+    result = algsimp.simplify(f"({filler}), arcsinh(tanh(x)*cosh(x))", rules="-sympy_proposals")
+    assert {"tanh_times_cosh", "arcsinh_of_sinh"} <= set(result.answer.rules_used)
