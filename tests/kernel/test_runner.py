@@ -244,3 +244,21 @@ def test_channels_are_picked_and_joined_in_one_kernel(text, shape, order):
         compile_program(program)(*arrays.values()), interpret(program, arrays), strict=True
     ):
         np.testing.assert_allclose(have, want, rtol=1e-13, atol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("sum(sum(sum(x*x, axis=1), axis=0))", 1),
+        ("sum(sum(x, axis=0), axis=1)", 1),
+        ("sum(sum(x, axis=2, keepdims=True), axis=0, keepdims=True)", 1),
+        ("sum(sum(x, axis=0, keepdims=True), axis=1)", 2),
+        ("t = sum(x, axis=0)\nt/sum(t)", 2),
+    ],
+)
+def test_a_sum_of_sums_is_one_sum(text, count):
+    arrays = {"x": uniform(5, 30, 17)}
+    ((have, want),) = both(text, arrays)
+    np.testing.assert_allclose(have, want, rtol=1e-14, strict=True)
+    kernel = prepare(program_of(text, arrays), None, Target.host(), exact=False, fma=True).kernel
+    assert sum(node.op == "sum" for node in kernel.nodes()) == count

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from algsimp.contract.checks import Check, split_complex_checks
 from algsimp.contract.guard import Guard
-from algsimp.ir import build
+from algsimp.ir import build, shapes
 from algsimp.ir.formulas import can_expand, expanded
-from algsimp.ir.node import Node, transform, walk
+from algsimp.ir.node import Node, count_uses, transform, walk
 from algsimp.ir.program import Program
 from algsimp.kernel.partition.complex_pairs import JOIN, Splitter
 from algsimp.kernel.partition.short_axes import adds_unit_axes, as_sums, is_channel_product
@@ -24,13 +24,16 @@ class Expanded(NamedTuple):
 
 
 def expand(program: Program, guard: Guard | None, pinned: Container[Node]) -> Expanded:
-    """Splits complex arithmetic, and writes out `logsumexp`, `vecdot` and tiny matrix products.
+    """Splits complex arithmetic, merges sums of sums, and writes out `logsumexp`, `vecdot` and tiny products.
 
     `pinned` nodes stay as they are.
     """
     roots = (*program.outputs, *(guard.conditions if guard else ()))
     order = walk(roots)
-    wanted = {x for x in order if x.args and x not in pinned and (x.is_complex or _real_expansion(x))}
+    uses = count_uses(order, roots)
+    nested = {x for x in order if _is_float_sum(x) and _is_float_sum(x.args[0]) and uses[x.args[0]] == 1}
+    wanted = {x for x in order if x.args and (x.is_complex or x in nested or _real_expansion(x))}
+    wanted = {x for x in wanted if x not in pinned}
     if not wanted:
         return Expanded(program, guard, [])
     splitter = Splitter(order, _is_movable)
@@ -39,6 +42,8 @@ def expand(program: Program, guard: Guard | None, pinned: Container[Node]) -> Ex
         node = old.with_args(args)
         if old not in wanted:
             return node
+        if old in nested:
+            return _as_one_sum(node)
         write_out = splitter.split if node.is_complex else _real_expansion(node)
         return write_out(node) if write_out else node
 
@@ -57,6 +62,21 @@ def _real_expansion(node: Node) -> Callable[[Node], Node] | None:
     if node.op == "vecdot" and node.dtype.char in "fd":
         return _sum_of_products
     return as_sums if is_channel_product(node) else expanded if can_expand(node) else None
+
+
+def _is_float_sum(node: Node) -> bool:
+    return node.op == "sum" and node.dtype.char in "fd" and shapes.has_rank(node.args[0].shape)
+
+
+def _as_one_sum(outer: Node) -> Node:
+    """NumPy may need two sums to stay accurate. A kernel does not, and reads memory in order for one."""
+    (inner,) = outer.args
+    if inner.attr("keepdims") != outer.attr("keepdims"):
+        return outer
+    first = inner.attr("axis")
+    kept = [k for k in range(len(inner.args[0].shape)) if inner.attr("keepdims") or k not in first]
+    axes = tuple(sorted({*first, *[kept[k] for k in outer.attr("axis")]}))
+    return build.reduce("sum", inner.args[0], axes, outer.attr("keepdims"))
 
 
 def _sum_of_products(vecdot: Node) -> Node:
