@@ -279,6 +279,18 @@ def test_a_singular_system_that_only_the_answer_solves():
     assert guarded("solve(a, b)", "b + 1000", specs)(np.ones((2, 2)), np.ones(2))[0][0] == 1001
 
 
+def test_a_library_call_that_refuses_what_a_broken_guard_let_through(monkeypatch):
+    def strict(a, b):
+        return np.asarray_chkfinite(a) @ b
+
+    monkeypatch.setitem(vars(OPERATORS["matmul"]), "evaluate", strict)
+    specs, ones = dict.fromkeys("ab", Spec((8, 8))), np.ones((8, 8))
+    runner = guarded("(a*b) @ b", "fmin(a, 1) @ b", specs)
+    assert (runner(np.inf * ones, ones)[0] == 8).all()
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        runner(-np.inf * ones, ones)
+
+
 def test_a_new_product_is_accurate_on_an_array_that_runs_backward():
     specs, x = dict.fromkeys("xy", Spec(("n",), "f4")), np.full(100_000, 0.1, "f4")[::-1]
     (result,) = guarded("x @ y", "sum(x*y)", specs)(x, x)

@@ -189,8 +189,8 @@ def _in_steps(
     reused = _reusable(prepared.in_numpy, guard) if guard else []
     resume = _second_attempt(_given(guard.fallback, reused), settings) if guard and reused else fallback
     steps = relay(prepared, settings.range_misses, reused, _returns_tuple(prepared.program))
-    # A rewrite may solve another system than the written program does.
-    failures = (FloatingPointError, np.linalg.LinAlgError) if guard else (FloatingPointError,)
+    # A library call may get operands that a later check refuses. An error that is real comes again.
+    failures = Exception if guard else FloatingPointError
 
     def call(*values: Any) -> object:
         saved: dict[Node, Array] = {}
