@@ -15,13 +15,14 @@ import numpy as np
 from algsimp.budget import Budget, as_budget
 from algsimp.calls.compiled import errors_are_trapped
 from algsimp.calls.dynamo import hidden_from_dynamo
+from algsimp.calls.vectorcall import with_vectorcall
 from algsimp.ir.errors import AlgsimpTypeError
 from algsimp.lazy import libraries
 from algsimp.lazy.deferred.execution import Execution
 from algsimp.lazy.deferred.pending import History
 from algsimp.lazy.formula.attempt import Attempt
 from algsimp.lazy.formula.link import trace_formula
-from algsimp.lazy.formula.script import Parameters, Script, set_miss
+from algsimp.lazy.formula.script import Parameters, Script, code_of, set_miss
 from algsimp.lazy.trial import Trial
 from algsimp.options import Options
 from algsimp.pickling import Reduced, reduced
@@ -40,6 +41,8 @@ _FREE_ATTEMPTS, _CALLS_PER_ATTEMPT = 2 * SCRIPTS_KEPT, 64
 """Once one kind of call has needed more scripts than are kept, only a few of its calls try for another."""
 _ARGUMENTS_SEEN = 64
 """How many items of containers tell one kind of call from another."""
+_FUNCTION_PARTS = frozenset(("__closure__", "__code__", "__defaults__", "__globals__", "__kwdefaults__"))
+"""A jitted function shares these with the function."""
 
 
 @overload
@@ -60,6 +63,7 @@ def jit(  # type: ignore[misc]
     return functools.partial(Jitted, options=options) if function is None else Jitted(function, options)
 
 
+@with_vectorcall
 class Jitted(functools.partial[Any], Transparent):
     """A call runs the newest script. Each passes what it does not fit to the next, the last to `_dispatch`.
 
@@ -76,7 +80,12 @@ class Jitted(functools.partial[Any], Transparent):
     def __init__(self, function: Function, options: Options) -> None:
         function = function.__wrapped__ if isinstance(function, Jitted) else function
         functools.update_wrapper(self, function, updated=())
-        self._options, self._parameters, self._history = options, Parameters(function), History(options)
+        self._options, self._history = options, History(options)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Forgets all that was learned of the function's code."""
+        self._parameters = Parameters(self.__wrapped__)
         self._numbers: dict[str, Any] = {}
         self._trials: dict[Hashable, Trial] = {}
         self._scripts: list[Function] = []
@@ -98,6 +107,8 @@ class Jitted(functools.partial[Any], Transparent):
     @hidden_from_dynamo
     def _dispatch(self, /, *args: Any, **keywords: Any) -> Any:
         function = self.__wrapped__
+        if self._parameters.code is not code_of(function):
+            self._start_afresh()
         kind, largest = self._kind(args, keywords)
         if (trial := self._trials.get(kind)) is None:
             if len(self._trials) >= _TRIALS_KEPT:
@@ -177,7 +188,21 @@ class Jitted(functools.partial[Any], Transparent):
         return explain(self.__wrapped__, args, keywords, self._history, largest, self._trials.get(kind))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        kind = type(self.__wrapped__)
+        binds = hasattr(kind, "__get__") and kind not in (staticmethod, types.MethodType)
+        return types.MethodType(self, instance) if binds and instance is not None else self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name not in _FUNCTION_PARTS:
+            raise AttributeError(f"a jitted function has no attribute {name!r}")
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FUNCTION_PARTS:
+            setattr(self.__wrapped__, name, value)
+            self._start_afresh()
+        else:
+            super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"algsimp.jit({self.__wrapped__!r})"

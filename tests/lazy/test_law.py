@@ -71,7 +71,7 @@ def compare(source, calls, call):
 class Interpreted:
     """Stands for a compiled program, so that many more functions can be tried in the same time."""
 
-    is_stabilized = False
+    is_stabilized, answer = False, None
 
     def __init__(self, program, options):
         self.program = program

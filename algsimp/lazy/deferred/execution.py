@@ -10,7 +10,7 @@ import math
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ _ROWS_UNROLLED = 16
 """Enough to unpack coordinates or channels. A longer loop over an array takes its real value."""
 _ARGUMENTS_SEEN = 64
 _WARNING_FILTERS = {id(f) for f in (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)}
-_WITH_GENERATORS = frozenset((types.GeneratorType, zip, enumerate))
+_WITH_GENERATORS = frozenset((types.GeneratorType, zip, enumerate, map))
 _NO_KEYWORDS: Keywords = {}
 _error_state: Callable[[], object] = ERROR_STATE.get if ERROR_STATE else object
 """Gives the same object for as long as `np.errstate` changes nothing."""
@@ -236,7 +236,7 @@ class Execution(Handler):
         self.pending.is_ending = caller is not None and caller.f_code is Tape.run.__code__
 
     def fuses(self, function: Callable[..., Any]) -> bool:
-        return isinstance(function, Hashable) and libraries.fuses(function)
+        return libraries.fuses(function)
 
     def translate(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Unwrapped | None:
         leaves = trees.leaves((tuple(args), keywords), kinds.MOST_OPERANDS)

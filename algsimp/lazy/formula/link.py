@@ -258,7 +258,13 @@ class _Linker:
             if term.is_weak or (term.kind is np.ndarray and not term.node.shape):
                 convert = term.kind if term.is_weak else np.array
                 self._after.append(f"{register} = {self._script.constant(convert)}({register})")
+            elif term.in_c_order and self._reads_other_order(term):  # a kernel follows its inputs' order
+                self._after.append(f"{register} = {self._script.constant(np.ascontiguousarray)}({register})")
         return self._outputs[id(key)][0]
+
+    def _reads_other_order(self, term: Term) -> bool:
+        inputs = [known.array.term for known in self._arrays()]
+        return len(term.node.shape) > 1 and any(x.inputs & term.inputs and not x.in_c_order for x in inputs)
 
 
 def _array_test(script: Script, known: Known, is_exact: bool) -> str:

@@ -131,7 +131,7 @@ class Scalars:
         known = self._outside.known[id(args[0])]
         if is_safe := known.array.term.node.op == "input" and abs(known.value) < _SAFE_TO_SQUARE:
             self._script.require(
-                f"-{_SAFE_TO_SQUARE} < {known.register} < {_SAFE_TO_SQUARE}", [known.register]
+                f"{known.register} * {known.register} < {_SAFE_TO_SQUARE**2}", [known.register]
             )
         return bool(is_safe)
 

@@ -21,13 +21,18 @@ _ABSENT = object()
 """What a parameter holds if the call gave it nothing. The function's own defaults may change."""
 
 
+def code_of(function: Any) -> types.CodeType:
+    """The code of a function or method. For any other callable, code that takes all arguments."""
+    plain = function.__func__ if type(function) is types.MethodType else function
+    return (plain if type(plain) is types.FunctionType else lambda *args, **keywords: None).__code__
+
+
 class Parameters:
     """The parameters that all of a function's scripts have: its own, each made optional."""
 
     def __init__(self, function: Any) -> None:
         is_method = type(function) is types.MethodType
-        plain = function.__func__ if is_method else function
-        code = (plain if type(plain) is types.FunctionType else lambda *args, **keywords: None).__code__
+        self.code = code = code_of(function)
         self.title = code.co_qualname
         self.positional = list(code.co_varnames[is_method : code.co_argcount])
         self.keyword_only = list(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])
@@ -37,20 +42,21 @@ class Parameters:
         """No parameter starts with it, and all of a script's own names do."""
         while any(name.startswith(self.prefix) for name in self.names):
             self.prefix += "_"
-        self.more = f"{self.prefix}more" if code.co_flags & inspect.CO_VARARGS else ""
+        self.more = f"{self.prefix}more"
+        """Every script takes more arguments, since the function's code may be replaced."""
         self.named = f"{self.prefix}named" if code.co_flags & inspect.CO_VARKEYWORDS else ""
 
     def declaration(self) -> str:
         positional = [f"{name}={self.prefix}absent" for name in self.positional]
         positional[self.position_only : self.position_only] = ["/"] * bool(self.position_only)
         keywords = [f"{name}={self.prefix}absent" for name in self.keyword_only]
-        star = [f"*{self.more}"] * bool(self.more or keywords)
-        return ", ".join([*positional, *star, *keywords, *[f"**{self.named}"] * bool(self.named)])
+        return ", ".join([*positional, f"*{self.more}", *keywords, *[f"**{self.named}"] * bool(self.named)])
 
     def forwarding(self) -> str:
         keywords = [f"{name}={name}" for name in self.keyword_only]
-        more, named = [f"*{self.more}"] * bool(self.more), [f"**{self.named}"] * bool(self.named)
-        return ", ".join([*self.positional, *more, *keywords, *named])
+        return ", ".join(
+            [*self.positional, f"*{self.more}", *keywords, *[f"**{self.named}"] * bool(self.named)]
+        )
 
     def given(
         self, args: tuple[Any, ...], keywords: dict[str, Any]
@@ -164,7 +170,7 @@ class Script:
         empty = [
             register for register, items in ((own.more, more), (own.named, named)) if register and not items
         ]
-        if (more and not own.more) or (named and not own.named):
+        if named and not own.named:
             raise TypeError("the arguments do not fit the parameters")
         if tests := [*[f"not {x}" for x in empty], *[f"{x} is {absent}" for x in missing]]:
             self.require(" and ".join(tests))

@@ -36,8 +36,8 @@ def is_array(value: object) -> bool:
 
 def fuses(function: Function) -> bool:
     """Whether it is another library's function or unbound method, and may be recorded."""
-    is_dasks = "dask.array" in sys.modules and function in dask_arrays.methods()
-    return is_dasks or function in device_arrays.own_functions()
+    dasks = dask_arrays.methods() if "dask.array" in sys.modules else ()
+    return id(function) in map(id, [*dasks, *device_arrays.own_functions()])  # a callable may have no hash
 
 
 def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Unwrapped | None:

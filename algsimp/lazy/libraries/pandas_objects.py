@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import operator
 import sys
 from collections.abc import Sequence
@@ -64,10 +65,44 @@ def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
     shape = tuple(map(len, result.axes))
     if not all(owns(x) or _is_plain_operand(x, shape) for x in args):
         return None
-    data = [data_of(x) if owns(x) else x for x in args]
+    data = _promoted(function, args) or [data_of(x) if owns(x) else x for x in args]
     if any(x is None for x in data) or not _agrees(_AS_OPERATORS.get(function, function), data):
         return None
     return Unwrapped(function, data, {}, result)
+
+
+def _promoted(function: Function, args: Sequence[Any]) -> list[Any] | None:
+    """The operands' data, if a frame has mixed dtypes and `function` takes each column to float64 first."""
+    dtypes = [_dtypes(x) for x in args]
+    if all(len(x) < 2 for x in dtypes) or not all(
+        operands.is_real(x) and x.kind != "b" for own in dtypes for x in own - {None}
+    ):
+        return None
+    samples = [
+        [x if dtype is None else np.ones(1, dtype) for dtype in own]
+        for x, own in zip(args, dtypes, strict=True)
+    ]
+    if any(isinstance(x, np.generic) for x in args):  # pandas turns it into a Python number
+        return None
+    with np.errstate(all="ignore"):
+        try:
+            results = {function(*given).dtype for given in itertools.product(*samples)}
+        except (ArithmeticError, TypeError, ValueError):
+            return None
+    if results != {np.dtype(np.float64)}:
+        return None
+    return [
+        x.to_numpy(np.float64) if len(own) > 1 else data_of(x) if owns(x) else x
+        for x, own in zip(args, dtypes, strict=True)
+    ]
+
+
+def _dtypes(value: Any) -> set[Any]:
+    """Those of an operand's columns. A Python number has None."""
+    if operands.is_number(value):
+        return {None}
+    is_frame = not operands.is_pending(value) and owns(value) and value.ndim == 2
+    return set(value.dtypes) if is_frame else {operands.dtype_of(value)}
 
 
 def _labels(value: Any) -> Labels | None:

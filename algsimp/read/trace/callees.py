@@ -35,6 +35,7 @@ _MOVING_METHODS = frozenset(
     ("append", "clear", "copy", "insert", "items", "keys", "popitem", "reverse", "values")
 )
 _READING_METHODS = frozenset(("copy", "count", "get", "index", "items", "keys", "values"))
+_SEARCHING_METHODS = frozenset(("count", "index", "remove"))
 _TYPE_TESTS = {
     id(f) for f in (
         callable, isinstance, issubclass, type, np.can_cast, np.iscomplexobj, np.isrealobj, np.isscalar,
@@ -167,6 +168,9 @@ def _for_built_in_method(tape: Tape, method: Any, args: Args) -> Function | None
         is_safe = name in _MOVING_METHODS or kinds.holds_only_data((owner, *args))
     if not is_safe:
         return None
+    if name in _SEARCHING_METHODS and kinds.holds_computed((owner, args)):
+        owner, *items = tape.handler.expose((owner, *args), method)
+        return lambda *_: getattr(owner, name)(*items)
     if name == "append" and kind is list:
         if not ATOMS.issuperset(map(type, args)):
             tape.handler.stores_item(owner, len(owner))
@@ -222,6 +226,13 @@ def _moving(tape: Tape, callee: Function, args: Args) -> Function | None:
         return operations.LEN
     given = args[:1] if callee in (next, dict) else args
     return callee if all(map(kinds.is_passive, given)) else None
+
+
+def _mapping(tape: Tape, callee: Function, args: Args) -> Function | None:
+    def traced(function: Function, /, *iterables: Any, **keywords: Any) -> Any:
+        return callee(kinds.TracedCall(call, function), *map(hooks.before_iteration, iterables), **keywords)
+
+    return traced if len(args) > 1 else None
 
 
 def _comparing(tape: Tape, callee: Function, args: Args) -> Function | None:
@@ -298,6 +309,7 @@ _SPECIAL: dict[int, Callable[[Tape, Function, Args], Function | None]] = {
     **dict.fromkeys(substitutes.FOR_ARRAYS, _substitute),
     **dict.fromkeys(substitutes.CONDITIONAL, _conditional),
     **dict.fromkeys(_ERROR_STATE, lambda tape, callee, args: callee),
+    id(map): _mapping,
     id(functools.partial): lambda tape, callee, args: None if LazyArray in map(type, args) else callee,
     id(substitutes.stretched): lambda *_: _STRETCHED,
     id(substitutes.selects_any): lambda tape, *_: None if tape.handler.has_values else lambda _: True,

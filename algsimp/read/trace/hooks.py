@@ -49,9 +49,12 @@ def _between_objects(tape: Tape, operation: Operation, left: Any, right: Any) ->
         operation.name in ("add", "multiply", "bitwise_or") and {type(left), type(right)} <= _BUILT_IN
     )
     joins_types = operation.name == "bitwise_or" and {type(left), type(right)} <= _TYPES
-    if moves_items or joins_types or (kinds.holds_only_data(left) and kinds.holds_only_data(right)):
-        return operation.function(left, right)
-    return tape.apply_to_objects(operation, (left, right), {})
+    if not (moves_items or joins_types):
+        if not (kinds.holds_only_data(left) and kinds.holds_only_data(right)):
+            return tape.apply_to_objects(operation, (left, right), {})
+        if tape.made and kinds.holds_computed((left, right)):
+            left, right = tape.handler.expose((left, right), operation.name)
+    return operation.function(left, right)
 
 
 def _unary(operation: Operation) -> Hook:
@@ -134,8 +137,11 @@ def _contains(item: Any, container: Any) -> bool:
 
 
 def _is(left: Any, right: Any) -> bool:
-    tape = ACTIVE.get()
-    return left is right if tape is None else tape.handler.is_same(current(left), current(right))
+    if (tape := ACTIVE.get()) is None:
+        return left is right
+    if LazyArray in (type(left), type(right)) and left.__class__ is right.__class__ is np.bool_:
+        return bool(left) is bool(right)  # NumPy has one object for each truth value
+    return tape.handler.is_same(current(left), current(right))
 
 
 _search = _binary(operations.CONTAINS)

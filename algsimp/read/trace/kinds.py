@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import types
 from typing import Any
@@ -23,14 +24,19 @@ ARRAYS = frozenset((np.ndarray, np.memmap))
 CONTAINERS = frozenset(
     (tuple, list, dict, set, frozenset, slice, type({}.keys()), type({}.values()), type({}.items()))
 )
-_REVERSIBLE: tuple[Any, ...] = ([], (), "", range(0), {}, {}.values(), {}.items(), np.ones(1))
+_REVERSIBLE: tuple[Any, ...] = ([], (), "", range(0), {}, {}.values(), {}.items())
 _ITERATORS = {type(make(items)) for make in (iter, reversed) for items in _REVERSIBLE} | {type(iter({0}))}
-_ADAPTERS = (enumerate, zip, reversed)
+_ADAPTERS = (enumerate, map, zip, reversed, type(iter(np.ones(1))))
+"""Each is as passive as what it holds. The last serves any object that has `__getitem__`."""
 MOST_OPERANDS = 4096
 """A call with more items in its lists is not looked into, since that would take longer than it does."""
 
 SAFE_GENERATORS: dict[int, object] = {}
 """The `id`s of the code of generators that show all that they do to the tape."""
+
+
+class TracedCall(functools.partial[Any]):
+    """The function of a `map` that shows each of its calls to the tape."""
 
 
 def is_data(value: Any) -> bool:
@@ -51,6 +57,11 @@ def holds_only_data(value: Any) -> bool:
     return all(is_data(x) or (type(x) in CONTAINERS and _is_flat_data(x)) for x in leaves)
 
 
+def holds_computed(value: Any) -> bool:
+    """Whether it holds a computed lazy array, which a container would not find to be its own value."""
+    return any(type(x) is LazyArray and x.term is None for x in trees.leaves(value, MOST_OPERANDS))
+
+
 def _is_flat_data(container: Any) -> bool:
     return type(container) not in (dict, slice) and ATOMS.issuperset(map(type, container))
 
@@ -61,8 +72,12 @@ def is_passive(value: Any) -> bool:
     while pending:
         kind = type(value := pending.pop())
         if kind in _ADAPTERS:
+            if kind is map and TracedCall not in map(type, gc.get_referents(value)):
+                return False
             for part in gc.get_referents(value):  # its iterators, and the items that it gave last
                 pending += part if type(part) is tuple else [part]
+        elif kind is TracedCall:
+            continue
         elif kind is types.GeneratorType:
             if id(value.gi_code) not in SAFE_GENERATORS:
                 return False

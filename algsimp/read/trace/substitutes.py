@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,12 @@ from algsimp.ir.shapes import Shape
 from algsimp.read.trace.arrays import LazyArray, current
 
 
-def _map(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
-    return (function(*items) for items in zip(*iterables, strict=False))
-
-
-def _reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any], *initial: Any) -> Any:
-    items = [*initial, *iterable]
-    if not items:
+def _reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any]) -> Any:
+    total, is_empty = None, True
+    for item in iterable:
+        total, is_empty = item if is_empty else function(total, item), False
+    if is_empty:
         raise TypeError("reduce() of empty iterable with no initial value")
-    total = items[0]
-    for item in items[1:]:
-        total = function(total, item)
     return total
 
 
@@ -95,7 +90,6 @@ FOR_ARRAYS: dict[int, Any] = {
 }
 """By the `id` of the original. For calls on plain data, some of which is lazy or large."""
 CONDITIONAL: dict[int, tuple[Any, Callable[..., bool]]] = {
-    id(map): (_map, lambda *args: len(args) > 1 and type(args[-1]) is not bool),
     id(np.atleast_1d): (_atleast_1d, lambda *args: len(args) > 1),
     id(functools.reduce): (_reduce, lambda *args: len(args) == 2),
     id(np.piecewise): (_piecewise, _has_plain_pieces),

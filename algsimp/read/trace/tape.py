@@ -183,6 +183,8 @@ class Tape:
         if self.handler.stands_in:
             _check_meaning(operation, args)
         result = self.lower(operation, args, keywords)
+        if self.handler.stands_in and type(result) is Term and not (operation.arity or operation.is_view):
+            _check_result(operation, args, result)
         if type(result) is not Term:
             if self.handler.stands_in and any(
                 type(x) is Term and x.node.operator.view for x in trees.leaves(result)
@@ -325,7 +327,16 @@ def _check_meaning(operation: Operation, args: Args) -> None:
         if is_sequence or not (is_numpys or operation.name == "float" or cannot_fail(operation, args)):
             raise AlgsimpError("Python computes with its own numbers")
     updates.check_exponent(operation, args)
-    if operation is _COPY and not (
-        args[0].term.in_c_order if type(args[0]) is LazyArray else args[0].flags.c_contiguous
-    ):
-        raise AlgsimpError("it changes the layout")
+    if (operation is _COPY or operation.name.endswith("_like")) and args and not updates.in_c_order(args[0]):
+        raise AlgsimpError("only NumPy knows the result's memory order")
+
+
+def _check_result(operation: Operation, args: Args, result: Term) -> None:
+    """Refuses the calls at which NumPy may warn of something other than a floating-point error."""
+    if not args or (type(args[0]) is not LazyArray and type(args[0]) not in ARRAYS):
+        return
+    operand = args[0].term.node if type(args[0]) is LazyArray else args[0]
+    if operation.is_conversion and operand.dtype.kind == "c" and result.node.dtype.kind != "c":
+        raise AlgsimpError("it drops an imaginary part")
+    if 0 in operand.shape and len(result.node.shape) < len(operand.shape):
+        raise AlgsimpError("it reduces an empty array")

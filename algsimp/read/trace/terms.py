@@ -77,9 +77,13 @@ def input_term(node: Node, value: Any, inputs: int = 0) -> Term:
             if isinstance(value, np.generic)
             else symbolic_term(node, inputs)
         )
-    steps = [abs(step) for step, n in zip(value.strides, value.shape, strict=True) if step and n > 1]
-    is_in_c_order = steps == sorted(steps, reverse=True)
-    return Term(node, np.ndarray, inputs, tuple(range(value.ndim)) if is_in_c_order else None)
+    return Term(node, np.ndarray, inputs, tuple(range(value.ndim)) if has_c_strides(value) else None)
+
+
+def has_c_strides(array: Any) -> bool:
+    """Whether its axes run from the longest step in memory to the shortest, with or without gaps."""
+    steps = [abs(step) for step, n in zip(array.strides, array.shape, strict=True) if step and n > 1]
+    return steps == sorted(steps, reverse=True)
 
 
 def integer_class(number: int) -> int:

@@ -17,7 +17,7 @@ from algsimp.read.trace.arrays import LazyArray, current
 from algsimp.read.trace.handler import Args, Handler, Keywords
 from algsimp.read.trace.kinds import ARRAYS, NUMPY_SCALARS
 from algsimp.read.trace.operations import BINARY, GETITEM, IN_PLACE, SETITEM, Operation, operation_of
-from algsimp.read.trace.terms import Layout, Positions, Term
+from algsimp.read.trace.terms import Layout, Positions, Term, has_c_strides
 
 
 class Recorder(Protocol):
@@ -197,7 +197,7 @@ def _assign(tape: Recorder, target: Any, key: Any, value: Any) -> None:
     is_whole = key is ... or (type(key) is slice and bool(_shape(target)) and _is_whole(key))
     if not is_whole or _shape(value) is None:
         raise AlgsimpError("only a mask or the whole array can be assigned to: use np.where")
-    _check_private(target)
+    _check_private(tape, target)
     return _replace(target, tape.lower(_STORE, (target, value), {}))
 
 
@@ -212,13 +212,13 @@ def _assign_where(tape: Recorder, target: Any, mask: Any, value: Any, is_packed:
     if not (is_in_place or (_fits_mask(value, term) and (is_packed or _shape(value) is not None))):
         raise AlgsimpError("the values must be one number, or be read through the same mask: use np.where")
     if type(target) is LazyArray:
-        _check_private(target)
+        _check_private(tape, target)
         _replace(target, tape.lower(_STORE, (target, value, term), {}))
     elif type(value) is LazyArray and value.mask and tape.handler.stands_in and _is_ordinary(target):
         updated = tape.handler.convert(tape.new(tape.lower(_STORE, (target, value, term), {})), np.asarray)
         tape.handler.run(SETITEM, (target, ..., updated), {}, None)
     else:
-        _check_private(target)
+        _check_private(tape, target)
 
 
 def _is_ordinary(array: Any) -> bool:
@@ -228,7 +228,7 @@ def _is_ordinary(array: Any) -> bool:
 
 def _update(tape: Recorder, target: Any, operation: Operation, args: Args, keywords: Keywords) -> Any:
     """`operation(*args, out=target)`, perhaps with `where=`."""
-    _check_private(target)
+    _check_private(tape, target)
     where = keywords.get("where", True)
     rest = {name: value for name, value in keywords.items() if name != "where"}
     result = tape.handler.record(lambda *call: _checked(tape, target, where, *call), operation, args, rest)
@@ -254,11 +254,20 @@ def check_exponent(operation: Operation, args: Args) -> None:
         raise AlgsimpError("a negative integer exponent raises an error")
 
 
-def _check_private(target: Any) -> None:
+def in_c_order(value: Any) -> bool:
+    """Whether an array that NumPy makes like this one is sure to be in C order."""
+    if type(value) is LazyArray:
+        return value.term.in_c_order or value.mask is not None or len(value.term.node.shape) < 2
+    return type(value) not in ARRAYS or has_c_strides(value)
+
+
+def _check_private(tape: Recorder, target: Any) -> None:
     if type(target) is not LazyArray or (target.memory and target.memory.is_input):
         raise AlgsimpError("an argument or a captured array cannot be updated in place")
     if target.term.kind is not np.ndarray:
         raise AlgsimpError("a scalar cannot be updated in place")
+    if tape.handler.stands_in and not in_c_order(target):
+        raise AlgsimpError("an update must keep the array's memory order")
     if not target.stands_alone():
         raise AlgsimpError("an array cannot be updated in place while it shares its memory with a view")
 

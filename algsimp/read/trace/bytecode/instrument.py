@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import inspect
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Mapping
@@ -102,6 +103,8 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
     rewriter, instructions = _Rewriter(code, hooks), list(dis.get_instructions(code))
     if any(x.opname == "LOAD_GLOBAL" and x.argval in ("eval", "exec") for x in instructions):
         return None  # the text that it runs would work on its variables with no hooks
+    if _resizes_in_place(instructions):
+        return None  # NumPy counts the array's references, and the hooks would add some
     following = [instruction.opname for instruction in instructions[1:]]
     try:
         steps = list(map(rewriter.replace, instructions, [*following, ""]))
@@ -127,6 +130,17 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
         blocks.append(Block(instruction, steps[k]))
     stack = _EXTRA_STACK + max([len(statement.loads) for statement in statements.values()], default=0)
     return assemble(code, blocks, rewriter.constants, stack)
+
+
+def _resizes_in_place(instructions: list[dis.Instruction]) -> bool:
+    """Whether a line calls a method `resize` and drops the result."""
+    lines = {x.positions and x.positions.lineno for x in instructions if x.argval == "resize"}
+    return any(
+        x.opname.startswith("CALL")
+        and after.opname == "POP_TOP"
+        and (x.positions and x.positions.lineno) in lines
+        for x, after in itertools.pairwise(instructions)
+    )
 
 
 def _only_returns(names: list[str], start: int) -> bool:
