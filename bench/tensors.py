@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import algsimp
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 from bench import measure
 from bench.cases import NUMPY, Case, Function, Reference, declared, define, read_cases
 from bench.measure import Call, Row, Seconds
@@ -114,8 +114,8 @@ def _row(case: Case, peers: Sequence[str]) -> Row:
         call = measure.attempt(f"{case.name}: {name}", functools.partial(PEERS[name], case, arrays))
         if call and measure.attempt(f"{case.name}: {name}", call) is not None:
             calls[name] = call
-    clock = Clock("numpy", {})
-    before, after = (Seconds(1e-9 * clock.total(x.outputs)) for x in (result.answer.original, result.program))
+    timing = TimeModel("numpy", {})
+    before, after = (Seconds(1e-9 * timing.total(x.outputs)) for x in (result.answer.original, result.program))
     return {
         "case": case.name,
         **measure.race(calls, pause=0),

@@ -19,6 +19,7 @@ from algsimp.ir.interpret import compute
 from algsimp.ir.node import Array, DType, Node, label_digest
 
 POINTS = 128
+"""How many points there are. Enough for each kind below, and few enough that NumPy's calls dominate."""
 _SHARED_POINTS = 32
 """The first points, at which all inputs are equal or nearly so."""
 _LITERAL_POINTS = 24
@@ -48,7 +49,7 @@ def _random(seed: int) -> Array:
 
 @functools.cache
 def _almost_one(seed: int, dtype: DType) -> Array:
-    """Half of the points that meet another input or a literal just miss it."""
+    """Factors near 1, which make half of the points at another input or a literal just miss it."""
     gap = np.finfo(dtype).eps ** _GAP_EXPONENTS if dtype.kind == "f" else 0
     return np.asarray(1 + (_random(seed)[2] - 0.5) * gap * _JUST_MISSES)
 

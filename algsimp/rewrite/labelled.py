@@ -121,7 +121,7 @@ def broadcast(x: Node, shape: shapes.Shape) -> Node:
 
 
 def bare(x: Labelled) -> Labelled:
-    """Without the transposes and the axes of extent 1 that were put around it."""
+    """`x` without the transposes and the axes of extent 1 that were put around it."""
     node, labels = x
     while node.operator.rearranges and node.op != "diagonal" and (axes := signature(node)):
         names = dict(zip(axes.result, labels, strict=True)) | {None: None}
@@ -130,7 +130,7 @@ def bare(x: Labelled) -> Labelled:
 
 
 def plain(x: Labelled) -> Labelled:
-    """With the diagonal taken of axes that share a label."""
+    """`x` with each label on one axis, by taking the diagonal of axes that share one."""
     node, labels = x
     for label in x.axes if len(set(labels)) < len(labels) else ():
         while labels.count(label) > 1:
@@ -143,7 +143,7 @@ def plain(x: Labelled) -> Labelled:
 
 
 def aligned(x: Labelled, labels: Sequence[int | None]) -> Node:
-    """With exactly these axes, which include all of its own. Those that it lacks have extent 1."""
+    """`x` with exactly these axes, which include all of its own. Those that it lacks have extent 1."""
     node, own = plain(x)
     present = [label for label in labels if label is not None and label in own]
     wanted = tuple(label if label in present else None for label in labels)
@@ -176,7 +176,7 @@ def right_aligned(node: Node, labels: Sequence[int | None]) -> Labelled:
 
 
 def broadcastable(x: Labelled, labels: Sequence[int | None]) -> Node:
-    """Lined up with the last of these axes, so that it broadcasts against all of them."""
+    """`x` lined up with the last of these axes, so that it broadcasts against all of them."""
     first = next(
         (k for k, label in enumerate(labels) if label is not None and label in x.labels), len(labels)
     )

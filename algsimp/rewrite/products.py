@@ -22,6 +22,7 @@ INNER_LOOP = 8.0
 """Each start of an innermost loop, which dominates where that loop is short."""
 
 _BLAS_MULTIPLY_ADD = 0.042
+"""A multiply-add in a large matrix product."""
 _PACK = 0.55
 """An element of an operand, which a matrix product first copies into panels."""
 _SMALL_PRODUCT = 10**6
@@ -31,14 +32,17 @@ _BLAS_CALL = 45.0
 _LOOP_MULTIPLY_ADD = 0.7
 """In `matmul` on dtypes that BLAS lacks, and in `einsum` of three or more operands, for each product."""
 _EINSUM_MULTIPLY_ADD = 0.25
+"""A multiply-add in `einsum` of two operands."""
 _LAPACK_MULTIPLY_ADD = 0.07
+"""A multiply-add in a factorisation or its substitutions."""
 _LAPACK_COPY = 7.0
 """An element of the right side, which NumPy copies to Fortran order and back and LAPACK permutes."""
 _LAPACK_CALL = 300.0
+"""For each system of a stack."""
 
 
 def multiply_adds(node: Node) -> int:
-    """Of a contraction or a linear solve; 0 for other nodes."""
+    """The multiply-adds of a contraction or a linear solve; 0 for other nodes."""
     size, operands = shapes.nominal_size, [arg.shape for arg in node.args]
     if node.op == "einsum":
         letters = node.attr("subscripts").split("->")[0].replace(",", "")
@@ -55,7 +59,7 @@ def _systems(node: Node) -> int:
 
 
 def product_time(batch: float, rows: float, inner: float, columns: float) -> float:
-    """A stack of matrix products in BLAS."""
+    """The time of a stack of matrix products in BLAS."""
     if rows == columns == 1:
         return batch * (INNER_LOOP + 2 * READ * inner)
     if rows == 1 or columns == 1:
@@ -71,7 +75,7 @@ def solve_time(batch: float, order: float, columns: float) -> float:
 
 
 def contraction_time(node: Node) -> float:
-    """Of a contraction, `solve` or `inv`. Narrower dtypes count as float64, as they do in other prices."""
+    """The time of a contraction, `solve` or `inv`. As in other prices, every dtype counts as float64."""
     size = shapes.nominal_size
     if node.op in ("solve", "inv"):
         order, count = size(node.args[0].shape[-1:]), _systems(node)

@@ -18,12 +18,12 @@ from algsimp.rewrite.tensor.moves.diagonals import Diagonals
 from algsimp.rewrite.tensor.moves.extrema import extremum_first, shifts
 from algsimp.rewrite.tensor.moves.joins import without_joins
 from algsimp.rewrite.tensor.moves.overlaps import share_overlaps
-from algsimp.rewrite.tensor.moves.selections import Pusher, selects
+from algsimp.rewrite.tensor.moves.selections import SelectionPusher, selects
 from algsimp.rewrite.tensor.moves.separable import Separator
 from algsimp.rewrite.tensor.moves.solves import share_factorisations, with_solves
 from algsimp.rewrite.tensor.moves.transposes import share_transposes
 from algsimp.rewrite.tensor.spelling import Speller
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 
 Outputs = tuple[Node, ...]
 
@@ -32,7 +32,10 @@ _SMALL_PROGRAM = 20_000
 
 
 class TensorAlgebra:
-    """`conditions` and `used` grow as its passes run. Without `checks`, it only plans."""
+    """Runs the tensor passes, collecting their `conditions` and the names of the steps `used`.
+
+    With `checks` off, answers skip the accuracy check, for a caller that only wants to know the plan.
+    """
 
     def __init__(self, program: Program, context: Context, options: Options, *, checks: bool = True) -> None:
         self._program, self._context, self._options, self._checks = program, context, options, checks
@@ -48,10 +51,10 @@ class TensorAlgebra:
         is_small = (
             options.cost == "numpy" and total_cost(self._program.outputs, context.price) < _SMALL_PROGRAM
         )
-        clock = Clock(options.cost, dict(options.extents), by_price=is_small)
+        timing = TimeModel(options.cost, dict(options.extents), by_price=is_small)
         return Speller(
-            clock,
-            sums_are_accurate=clock.fuses and (options.guarded or options.unconditional),
+            timing,
+            sums_are_accurate=timing.fuses and (options.guarded or options.unconditional),
             may_reshape=bool(options.extents),
             is_strict=context.mode == "safe",
         )
@@ -71,7 +74,7 @@ class TensorAlgebra:
         own_bits = order if mode == "exact" else walk(steps)
         frozen = {node for node in own_bits if node.operator.rounds and node.dtype.kind in "fc"}
         frozen.update(walk(filter(is_summation, frozen)))  # its operands' layout decides the order of a sum
-        return self._noted("simplify_layout", outputs, Pusher(self._speller, frozen).run(outputs))
+        return self._noted("simplify_layout", outputs, SelectionPusher(self._speller, frozen).run(outputs))
 
     def alternate(self, start: Outputs, elementwise: Callable[[Outputs], Candidate]) -> Candidate:
         """Tensor algebra and the `elementwise` search in turn, since each opens the way for the other."""
@@ -86,17 +89,18 @@ class TensorAlgebra:
         )
 
     def run(self, outputs: Outputs) -> Outputs:
-        """All other passes. It leaves alone what `context.fixed` holds and what feeds that."""
+        """Runs every pass but `select` and the sharing of overlaps. `context.fixed` and what feeds it
+        stay."""
         context, order = self._context, walk(outputs)
         if outputs == self._last or all(node.operator.kind in ("leaf", "elementwise") for node in order):
             return outputs
-        ops, clock, may_assume = {node.op for node in order}, self._speller.clock, not context.unconditional
+        ops, timing, may_assume = {node.op for node in order}, self._speller.timing, not context.unconditional
         has_products = any(node.operator.kind == "contraction" for node in order) or not ops.isdisjoint(
             ("solve", "diag")
         )
         has_slices = any(map(selects, order))
         diagonals = Diagonals(context.facts, may_assume=may_assume)
-        separator = Separator(context.facts, clock, may_assume=may_assume)
+        separator = Separator(context.facts, timing, may_assume=may_assume)
         contractor = Contractor(
             self._program,
             context,
@@ -109,7 +113,7 @@ class TensorAlgebra:
         passes: list[tuple[bool, str, Callable[[Outputs, set[Node]], Outputs]]] = [
             ("diag" in ops, "order_contractions", _locally(diagonals.inverted)),
             ("inv" in ops, "solve_systems", with_solves),
-            ("concatenate" in ops, "simplify_layout", _locally(functools.partial(without_joins, clock))),
+            ("concatenate" in ops, "simplify_layout", _locally(functools.partial(without_joins, timing))),
             (
                 not ops.isdisjoint(("max", "min")),
                 "pull_scales",
@@ -135,11 +139,11 @@ class TensorAlgebra:
         return outputs
 
     def _share_overlaps(self, outputs: Outputs) -> Outputs:
-        """It comes last, since it hides factors that slices have in common from the elementwise search."""
+        """Shares work on overlapping slices. It runs last, as it hides common factors from the search."""
         if not self._context.does("simplify_layout") or not any(map(selects, walk(outputs))):
             return outputs
         return self._noted(
-            "simplify_layout", outputs, share_overlaps(self._speller.clock, outputs, self._frozen(outputs))
+            "simplify_layout", outputs, share_overlaps(self._speller.timing, outputs, self._frozen(outputs))
         )
 
     def _frozen(self, outputs: Outputs) -> set[Node]:

@@ -10,7 +10,7 @@ from algsimp.ir import shapes
 from algsimp.ir.node import Node
 from algsimp.ir.program import Program
 from algsimp.options import Options
-from algsimp.rewrite.tensor.timing import CALL, Clock
+from algsimp.rewrite.tensor.timing import CALL, TimeModel
 
 _SHORT, _LONG = 2, 1 << 16
 """Time is a polynomial in the extents, so a plan that wins at these extremes wins between them."""
@@ -21,16 +21,16 @@ _MOST_NAMES_CROSSED = 3
 
 
 class EveryLength:
-    """For the named extents whose lengths the options do not give."""
+    """Compares plans at short and long values of each named extent whose length is not given."""
 
     def __init__(self, program: Program, options: Options) -> None:
         self._cost, self._given = options.cost, dict(options.extents)
         dims = {dim for spec in program.inputs.values() for dim in spec.shape}
         self._names = sorted(str(dim) for dim in dims if shapes.is_declared(dim) and dim not in self._given)
-        self._clocks: dict[tuple[tuple[str, int], ...], Clock] = {}
+        self._timings: dict[tuple[tuple[str, int], ...], TimeModel] = {}
 
     def wins(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
-        """Both list every node that is computed."""
+        """Whether the new nodes are never much slower than the old. Each lists every node computed."""
         if not self._names:
             return True
         dims = " ".join({str(dim) for node in old for x in (node, *node.args) for dim in x.shape})
@@ -38,10 +38,10 @@ class EveryLength:
         names = [name for name in self._names if name in mentioned or "?" in dims]
         for lengths in _corners(len(names)):
             key = tuple(zip(names, lengths, strict=True))
-            if key not in self._clocks:
-                self._clocks[key] = Clock(self._cost, self._given | dict(key))
-            clock = self._clocks[key]
-            if sum(map(clock, new)) > _TOLERATED_LOSS * sum(map(clock, old)) + _TOLERATED_CALLS * CALL:
+            if key not in self._timings:
+                self._timings[key] = TimeModel(self._cost, self._given | dict(key))
+            timing = self._timings[key]
+            if sum(map(timing, new)) > _TOLERATED_LOSS * sum(map(timing, old)) + _TOLERATED_CALLS * CALL:
                 return False
         return True
 

@@ -22,15 +22,15 @@ from algsimp.rewrite.labelled import (
     right_aligned,
     transposed,
 )
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 
-_OBSCURE = 1.25
+_EINSUM_PENALTY = 1.25
 """How much quicker `einsum` must be than a form that people read more easily."""
-_MERGED = 1.1
+_RESHAPE_PENALTY = 1.1
 """The same for a form with a reshape, or one that stores its products."""
-_IN_BLOCKS = 1.5
+_BLOCK_PENALTY = 1.5
 """The same for a sum in blocks."""
-_BY_ONES = 8.0
+_ONES_PENALTY = 8.0
 """How much quicker a product with ones must be than a plain sum. It is, along a very short axis."""
 
 
@@ -43,22 +43,27 @@ class Limit(NamedTuple):
 
 
 class Speller:
-    """`kept` lists the labels of a result, in the order that is wanted if it comes free.
+    """Chooses the NumPy calls for one product or sum.
 
-    With `sums_are_accurate`, kernels run `sum` and `mean`, whose error does not grow with length there. With
+    `kept` lists the labels of a result, in the order that is wanted if that costs nothing. With
+    `sums_are_accurate`, kernels run `sum` and `mean`, whose error does not grow with length there. With
     `may_reshape`, arrays are known not to be empty, so an extent of a reshape may be left to NumPy.
     """
 
-    def __init__(self, clock: Clock, *, sums_are_accurate: bool, may_reshape: bool, is_strict: bool) -> None:
-        self.clock = clock
+    def __init__(
+        self, timing: TimeModel, *, sums_are_accurate: bool, may_reshape: bool, is_strict: bool
+    ) -> None:
+        self.timing = timing
         self._sums_are_accurate, self._may_reshape = sums_are_accurate, may_reshape
         self._is_strict = is_strict
         self._products: dict[tuple[Labelled, Labelled, tuple[int, ...], Limit], Labelled] = {}
 
     def limit(self, written: Node) -> Limit:
-        """What a new sum may do in place of this one. NumPy's `sum` may be pairwise along any axis, since
-        that depends on how the inputs lie in memory."""
-        run = max(SAFE_RUN, longest_run(self.clock.concrete[written]))
+        """How many terms a sum that replaces `written` may add in sequence.
+
+        NumPy's `sum` may be pairwise along any axis, since that depends on how the inputs lie in memory.
+        """
+        run = max(SAFE_RUN, longest_run(self.timing.concrete[written]))
         return Limit(SAFE_RUN if written.operator.kind == "reduction" else run, run)
 
     def multiplied(self, op: str, a: Labelled, b: Labelled, kept: Sequence[int]) -> Labelled:
@@ -69,13 +74,13 @@ class Speller:
         return right_aligned(node, labels)
 
     def product(self, a: Labelled, b: Labelled, kept: Sequence[int], limit: Limit) -> Labelled:
-        """Summed over the labels that are not kept, which both operands have."""
+        """The product of `a` and `b`, summed over the labels that are not kept, which both must have."""
         summed = [label for label in a.axes if label not in kept]
         if not summed:
             return self.multiplied("multiply", a, b, kept)
         key = (a, b, tuple(kept), limit)
         if key not in self._products:
-            if self.clock.size(a.node.shape) < self.clock.size(b.node.shape):
+            if self.timing.size(a.node.shape) < self.timing.size(b.node.shape):
                 summed = [label for label in b.axes if label not in kept]
             forms = self._product_forms(a, b, kept, summed, limit)
             self._products[key] = self._best(
@@ -92,9 +97,9 @@ class Speller:
         kept = [label for label in x.axes if label not in summed]
         forms = [(_reduced(op, x, summed), 1.0)]
         is_product = op == "sum" and len(summed) == 1 and kept and x.node.dtype.kind in "fc"
-        if is_product and not self.clock.fuses and isinstance(extent := x.extent(summed[0]), int):
+        if is_product and not self.timing.fuses and isinstance(extent := x.extent(summed[0]), int):
             ones = Labelled(linalg.ones(extent, x.node.dtype), tuple(summed))
-            forms.append((self._matmul(x, ones, kept, summed, kept[-1:], []), _BY_ONES))
+            forms.append((self._matmul(x, ones, kept, summed, kept[-1:], []), _ONES_PENALTY))
         blocked = functools.partial(self._in_blocks, (x,), kept, summed, limit)
         return self._best(forms, (x,), summed, limit, blocked if in_blocks and op == "sum" else None)
 
@@ -123,22 +128,22 @@ class Speller:
         limit: Limit,
         in_blocks: Callable[[], Labelled] | None,
     ) -> Labelled:
-        """The quickest form that is accurate. Each comes with a factor on its time."""
+        """The quickest of the forms that are accurate. Each form comes with a penalty factor on its time."""
         forms, given = list(forms), {x.node for x in operands}
         given |= {x.args[0] for x in given if x.operator.view}
         is_short = self._is_short(operands[0], summed)
         accurate = [(x, factor) for x, factor in forms if is_short or self._is_accurate(x.node, given, limit)]
         if in_blocks and (not accurate or (len(accurate) < len(forms) and len(operands) > 1)):
             with contextlib.suppress(UnsupportedError):
-                accurate.append((in_blocks(), _IN_BLOCKS))
+                accurate.append((in_blocks(), _BLOCK_PENALTY))
         if not accurate:
             raise UnsupportedError
         if len(accurate) == 1:
             return accurate[0][0]
-        return min(accurate, key=lambda form: form[1] * self.clock.total([form[0].node], given))[0]
+        return min(accurate, key=lambda form: form[1] * self.timing.total([form[0].node], given))[0]
 
     def _is_short(self, x: Labelled, labels: Iterable[int]) -> bool:
-        """Whether a sum over them is accurate in any order."""
+        """Whether a sum over these labels is short enough to be accurate in any order."""
         extents = tuple(map(x.extent, labels))
         return shapes.is_concrete(extents) and shapes.nominal_size(extents) <= SAFE_RUN
 
@@ -149,7 +154,7 @@ class Speller:
             by_sum = node.operator.kind == "reduction"
             if by_sum and self._sums_are_accurate and node.dtype.char in "fd":
                 continue
-            if longest_run(self.clock.concrete[node]) > (
+            if longest_run(self.timing.concrete[node]) > (
                 limit.by_layout if by_sum or node.op == "matmul" else limit.run
             ):
                 return False
@@ -167,38 +172,44 @@ class Speller:
             for k, own in enumerate(groups):
                 if own not in groups[:k]:
                     with contextlib.suppress(UnsupportedError):
-                        yield self._matmul(a, b, kept, summed, *own), _MERGED if k or len(summed) > 1 else 1.0
+                        yield (
+                            self._matmul(a, b, kept, summed, *own),
+                            _RESHAPE_PENALTY if k or len(summed) > 1 else 1.0,
+                        )
         in_blas = a.node.dtype.char in "fdFD"
         is_plain = not (is_stack or merges)
         if is_plain and ((rows and columns) or a.node.dtype.kind in "iu"):
             return
-        if is_plain and not self.clock.fuses and self._is_short(a, summed):
+        if is_plain and not self.timing.fuses and self._is_short(a, summed):
             return
         if not (rows and columns) and len(summed) == 1 and (is_stack or merges) and a.node.dtype.kind != "c":
             labels = [label for label in max(a.axes, b.axes, key=len) if label in kept]
             operands = (broadcastable(x, [*labels, *summed]) for x in (a, b))
             yield Labelled(make("vecdot", tuple(operands)), tuple(labels)), 1.0
         if len(summed) > 1:
-            larger = max(a, b, key=lambda x: self.clock.size(x.node.shape))
+            larger = max(a, b, key=lambda x: self.timing.size(x.node.shape))
             adjacent = [larger.labels[k] for k in slowest_first(larger.node) if larger.labels[k] in summed]
             for first in dict.fromkeys(
-                [adjacent[-1], max(summed, key=lambda k: self.clock.size([a.extent(k)]))]
+                [adjacent[-1], max(summed, key=lambda k: self.timing.size([a.extent(k)]))]
             ):
                 rest = [label for label in summed if label != first]
                 with contextlib.suppress(UnsupportedError):
                     yield (
                         self.total(self.product(a, b, [*rest, *kept], limit), rest, limit),
-                        _MERGED if self.clock.fuses else 1.0,
+                        _RESHAPE_PENALTY if self.timing.fuses else 1.0,
                     )
         yield (
             _reduced("sum", self.multiplied("multiply", a, b, [*kept, *summed]), summed),
-            1.0 if self.clock.fuses else _MERGED,
+            1.0 if self.timing.fuses else _RESHAPE_PENALTY,
         )
-        if not (is_plain and self.clock.fuses):
+        if not (is_plain and self.timing.fuses):
             pair = [aligned(x, x.axes) for x in (a, b)]
-            yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _OBSCURE
+            yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _EINSUM_PENALTY
             if merges and in_blas and not shapes.is_concrete(a.node.shape + b.node.shape):
-                yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept, True), tuple(kept)), _OBSCURE
+                yield (
+                    Labelled(linalg.einsum(pair, [a.axes, b.axes], kept, True), tuple(kept)),
+                    _EINSUM_PENALTY,
+                )
 
     def _matmul(
         self,
@@ -209,7 +220,7 @@ class Speller:
         rows: list[int],
         columns: list[int],
     ) -> Labelled:
-        """`rows` and `columns` are axes that only `a` and only `b` have. All others make a stack."""
+        """The product as a `matmul`. `rows` and `columns` are axes of `a` alone and of `b` alone."""
         if rows and columns:
             swap = kept.index(columns[-1]) < kept.index(rows[-1])
         elif rows or columns:  # a matrix stays as it lies, and the vector goes to the side that fits
@@ -227,8 +238,7 @@ class Speller:
     def _stack(
         self, x: Labelled, batch: Sequence[int | None], rows: Sequence[int], columns: Sequence[int]
     ) -> Node:
-        """As a stack of matrices, with each group of axes merged into one. It is a vector if it has one
-        group and no more."""
+        """`x` as a stack of matrices, each group of axes merged into one; a vector if it has one group."""
         first = next(
             (k for k, label in enumerate(batch) if label is not None and label in x.labels), len(batch)
         )
@@ -305,7 +315,7 @@ def _last_run(x: Labelled, labels: list[int]) -> list[int]:
 
 
 def _reduced(op: str, x: Labelled, summed: Sequence[int]) -> Labelled:
-    """Narrow integers wrap as in a matrix product."""
+    """A sum or mean over some labels, in which narrow integers wrap as they do in a matrix product."""
     node = build.reduce(op, aligned(x, x.axes), [x.axes.index(label) for label in summed])
     return Labelled(build.cast(node, x.node.dtype), tuple(label for label in x.axes if label not in summed))
 

@@ -1,5 +1,4 @@
-"""Estimates the time of a plan, with what the cost models leave out: memory traffic, the size of
-temporaries, and the fixed cost of each call."""
+"""Estimates a plan's time, counting memory traffic, temporaries and the fixed cost of each call."""
 
 from __future__ import annotations
 
@@ -19,7 +18,9 @@ CALL = 1000.0
 _SLOW_CALL = 2500.0
 """The same for `sum`, `einsum`, `solve` and broadcasting ufuncs, which set up an iterator."""
 _VIEW = 200.0
+"""Nanoseconds to make a view."""
 _SCALAR = 60.0
+"""Nanoseconds for an addition of NumPy scalars."""
 _NUMPY_OPERATION = 0.15
 """An element of a ufunc that is in cache, for each unit of its weight."""
 _FUSED_OPERATION = 0.08
@@ -30,7 +31,7 @@ _PAGE_FAULTS = 0.5
 """What that adds for each element."""
 
 
-class Clock:
+class TimeModel:
     """Gives each node its time in nanoseconds, in NumPy or among kernels. With `by_price`, and under any
     other cost model, the time is the model's price."""
 
@@ -47,7 +48,7 @@ class Clock:
         return time
 
     def total(self, roots: Iterable[Node], given: Collection[Node] = ()) -> float:
-        """For computing `roots` from `given`, and storing them."""
+        """The time to compute `roots` from `given`, and to store them."""
         roots = [root for root in roots if root not in given]
         return sum([self(node) for node in walk(roots, stop=given) if node not in given]) + sum(
             map(self.storing, roots)
@@ -66,13 +67,13 @@ class Clock:
         return self.size(node.shape) * (_FUSED_OPERATION if self.fuses and _is_fusable(node) else WRITE)
 
     def storing(self, node: Node) -> float:
-        """What it adds that a value is needed as an array, where a kernel would have kept it in registers."""
+        """The extra time to store a value as an array, where a kernel would have kept it in registers."""
         if not (self.fuses and _is_fusable(node)) or self.is_constant(node):
             return 0.0
         return CALL + _allocation(shapes.nominal_size(self.concrete[node].shape))
 
     def is_constant(self, root: Node) -> bool:
-        """Whether it folds, which it does only if it is no larger than what it is computed from."""
+        """Whether the node folds to a constant, which it does only if it is no larger than its operands."""
         if root not in self._constant:
             for node in walk([root], stop=self._constant):
                 if node not in self._constant:

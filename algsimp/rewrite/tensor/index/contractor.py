@@ -27,8 +27,11 @@ _NEGLIGIBLE = 0.02
 
 
 class Contractor:
-    """With `may_expand`, sums that can cancel are multiplied out. With `checks`, an answer must pass the
-    accuracy check in safe mode."""
+    """Reorders the sums and products of a program.
+
+    With `may_expand`, sums that can cancel are multiplied out. With `checks`, an answer must pass the
+    accuracy check in safe mode.
+    """
 
     def __init__(
         self,
@@ -63,15 +66,15 @@ class Contractor:
         inputs = {node: self._context.facts[node] for node in order if node.op == "input"}
         if self._checks and not agree_in_miniature(outputs, found, inputs, moderate=self._assumes_range):
             return written
-        conditions = [build.apply("isfinite", new[x]) for x in _unread(definitions.values())]
+        conditions = [build.apply("isfinite", new[x]) for x in _partly_read(definitions.values())]
         self.conditions += self._settled(conditions, set(order))
         return self._settled(found, set(order))
 
     def _definitions(
         self, order: Sequence[Node], outputs: Sequence[Node], frozen: Container[Node]
     ) -> dict[Node, Definition]:
-        """The new ones, from the best plan for each region. The slowest regions go first."""
-        context, clock, rounds = self._context, self._speller.clock, max(self._context.budget.rounds, 1)
+        """New definitions for nodes, from the best plan for each region. The slowest regions go first."""
+        context, timing, rounds = self._context, self._speller.timing, max(self._context.budget.rounds, 1)
         lowering = Lowering(
             context.facts, self._speller, may_expand=self._may_expand, is_strict=self._is_strict
         )
@@ -82,29 +85,29 @@ class Contractor:
             checks_range=not self._assumes_range,
             allowance=(_FACTORS_PER_ROUND + len(order) // 2) * rounds,
         )
-        found = regions(order, outputs, frozen, context.facts, clock, rounds)
-        times = [sum(map(clock, region.nodes)) for region in found]
+        found = regions(order, outputs, frozen, context.facts, timing, rounds)
+        times = [sum(map(timing, region.nodes)) for region in found]
         least = _NEGLIGIBLE * sum(times) / max(len(times), 1)
         definitions: dict[Node, Definition] = {}
         for time, region in sorted(zip(times, found, strict=True), key=lambda pair: -pair[0]):
             if time < least or emitter.allowance <= 0 or context.out_of_time():
                 break
             self.had_choices = True
-            search = RegionSearch(region, lowering, emitter, clock)
+            search = RegionSearch(region, lowering, emitter, timing)
             plan = search.best(functools.partial(self._is_allowed, search.written))
             definitions |= {node: own for node, own in plan.definitions.items() if own.form}
         return definitions
 
     def _is_allowed(self, written: Plan, plan: Plan) -> bool:
-        if self._context.unconditional and any(_unread(plan.definitions.values())):
+        if self._context.unconditional and any(_partly_read(plan.definitions.values())):
             return False
         steps, before, price = plan.steps, written.steps, self._context.price
-        if sum(price(x) for x in steps if not self._speller.clock.is_constant(x)) > sum(map(price, before)):
+        if sum(price(x) for x in steps if not self._speller.timing.is_constant(x)) > sum(map(price, before)):
             return False
         return all(map(self._length, filter(_is_count, steps))) and self._every_length.wins(steps, before)
 
     def _length(self, count: Node) -> Node | None:
-        """As a number, or as read from an input."""
+        """The axis length that `count` stands for, as a number or as an input's extent; None if neither."""
         [dim] = count.args[0].shape
         if isinstance(dim, int):
             return constant(dim, count.dtype)
@@ -114,7 +117,8 @@ class Contractor:
         return build.size(self._program.input_node(name), axis)
 
     def _settled(self, outputs: Sequence[Node], old: set[Node]) -> tuple[Node, ...]:
-        """With lengths filled in and constants folded, which the accuracy check could not have followed."""
+        """Fills in axis lengths and folds constants. It comes after the accuracy check, which shortens
+        axes."""
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if node in old or not args:
@@ -128,8 +132,11 @@ def _is_count(node: Node) -> bool:
     return node.op == "size" and node.args[0].op == "broadcast_to" and len(node.args[0].shape) == 1
 
 
-def _unread(definitions: Iterable[Definition]) -> Iterator[Node]:
-    """The arrays of which only a diagonal is still read, though the rest met zeros as written."""
+def _partly_read(definitions: Iterable[Definition]) -> Iterator[Node]:
+    """The arrays of which only a diagonal is now read.
+
+    As written, their other elements were multiplied by zeros, so they must be finite for the values to agree.
+    """
     for own in definitions:
         factors = [x for term in (own.form.terms if own.form else ()) if term.has_zeros for x in term.factors]
         partial = [x.node for x in factors if len(set(x.indices)) < len(x.indices)]

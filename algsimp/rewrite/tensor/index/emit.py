@@ -25,8 +25,11 @@ def _mask(indices: Iterable[int]) -> int:
 
 
 def _magnitudes(node: Node, facts: FactTable) -> Facts:
-    """With what intervals cannot show: normalised weights are at most 1, max-shifted exponentials add up
-    to at least 1, and an inverse is no larger than rounding lets it be."""
+    """The node's facts, with three bounds that intervals cannot show.
+
+    Normalised weights are at most 1, max-shifted exponentials add up to at least 1, and an inverse is no
+    larger than rounding lets it be.
+    """
     if node.op in ("inv", "solve"):  # as for a quotient whose divisor may have cancelled
         above = (
             facts[node.args[0]].below
@@ -49,7 +52,7 @@ def _magnitudes(node: Node, facts: FactTable) -> Facts:
 
 
 def stays_in_range(term: Term, dtype: DType, facts: FactTable) -> bool:
-    """Whether no product of some of its factors overflows, for inputs of usual magnitude."""
+    """Whether the term's factors can be multiplied in any order without overflow, for usual inputs."""
     if dtype.kind not in "fc":
         return True
     known = [(_magnitudes(x.node, facts), x.role is not Role.PLAIN) for x in term.factors]
@@ -64,7 +67,7 @@ def stays_in_range(term: Term, dtype: DType, facts: FactTable) -> bool:
 
 
 class TermEmitter:
-    """Computes a term, but for its sign, over those of its open indices that a factor has."""
+    """Builds the nodes for one term, without its sign and without the axes that it only broadcasts along."""
 
     def __init__(
         self, term: Term, dtype: DType, speller: Speller, facts: FactTable, *, is_strict: bool
@@ -141,12 +144,12 @@ class TermEmitter:
         return self._speller.total(x, indices, self._limit(indices), in_blocks=in_blocks)
 
     def _product(self, operands: Sequence[_Operand]) -> _Operand:
-        """Scalars are gathered, and multiply the smallest array on the way."""
+        """The product of all the operands. Their scalars are gathered, and scale the smallest array."""
         groups = _connected(operands)
         is_scalar = [not any(k in self._open for x in group for k in x.value.axes) for group in groups]
         scalars = [self._contracted(group, None) for group, own in zip(groups, is_scalar, strict=True) if own]
         scalars.sort(
-            key=lambda x: (x.role is not Role.PLAIN, not self._speller.clock.is_constant(x.value.node))
+            key=lambda x: (x.role is not Role.PLAIN, not self._speller.timing.is_constant(x.value.node))
         )
         scale = functools.reduce(self._multiplied, scalars) if scalars else None
         arrays = [group for group, own in zip(groups, is_scalar, strict=True) if not own]
@@ -159,7 +162,7 @@ class TermEmitter:
         )
 
     def _size(self, indices: Iterable[int]) -> int:
-        return self._speller.clock.size(self._term.indices[k].extent for k in set(indices))
+        return self._speller.timing.size(self._term.indices[k].extent for k in set(indices))
 
     def _contracted(self, operands: Sequence[_Operand], scale: _Operand | None) -> _Operand:
         steps = best_order(self._network(operands)) if len(operands) > 1 else ()
@@ -168,7 +171,7 @@ class TermEmitter:
         if scale and place in values:
             values[place] = self._multiplied(values[place], scale)
         for left, right, indices in steps:
-            kept = _in_place(values[left].value, values[right].value, list(bits(indices)))
+            kept = _in_operand_order(values[left].value, values[right].value, list(bits(indices)))
             if (left, right, indices) == steps[-1]:
                 kept.sort(key=self._open.index)
             first, second = sorted((left, right), key=lambda subset: subset & -subset)
@@ -180,7 +183,7 @@ class TermEmitter:
         self, scale: _Operand, leaves: dict[int, _Operand], steps: Sequence[tuple[int, int, int]]
     ) -> int:
         """The set of factors whose product is cheapest to scale. A tie goes to the latest."""
-        is_constant = self._speller.clock.is_constant
+        is_constant = self._speller.timing.is_constant
         sizes = {
             own: 0
             if is_constant(scale.value.node) and is_constant(x.value.node)
@@ -194,7 +197,7 @@ class TermEmitter:
         return min(reversed(sizes), key=sizes.__getitem__)
 
     def _network(self, operands: Sequence[_Operand]) -> Network:
-        clock, known = self._speller.clock, [self._facts[x.value.node] for x in operands]
+        timing, known = self._speller.timing, [self._facts[x.value.node] for x in operands]
         can_cancel = self._is_strict and self._term.is_nested and self._dtype.kind in "fc"
         signed = [
             k for k, own in enumerate(known) if own.low < 0 < own.high or operands[k].role is Role.INVERSE
@@ -202,11 +205,11 @@ class TermEmitter:
         return Network(
             tuple(_mask(x.value.axes) for x in operands),
             _mask(self._open),
-            tuple(clock.size([index.extent]) for index in self._term.indices),
+            tuple(timing.size([index.extent]) for index in self._term.indices),
             tuple(
                 (1 << k, _mask(x.value.axes[-2:])) for k, x in enumerate(operands) if x.role is Role.INVERSE
             ),
-            _mask(k for k, x in enumerate(operands) if clock.is_constant(x.value.node)),
+            _mask(k for k, x in enumerate(operands) if timing.is_constant(x.value.node)),
             _mask(signed) if can_cancel else 0,
             _mask(self._term.continued),
         )
@@ -233,8 +236,9 @@ class TermEmitter:
         return _Operand(self._speller.multiplied("divide", top.value, bottom.value, kept))
 
 
-def _in_place(a: Labelled, b: Labelled, kept: list[int]) -> list[int]:
-    """In the layout of the operand with more axes, with the other's in the place of one that is summed."""
+def _in_operand_order(a: Labelled, b: Labelled, kept: list[int]) -> list[int]:
+    """The kept indices in the order of the operand with more axes, the other's taking a summed one's
+    place."""
     if len(kept) < 3:
         return kept
     large, small = (a.axes, b.axes) if len(a.axes) >= len(b.axes) else (b.axes, a.axes)
@@ -243,7 +247,7 @@ def _in_place(a: Labelled, b: Labelled, kept: list[int]) -> list[int]:
 
 
 def _connected(operands: Sequence[_Operand]) -> list[list[_Operand]]:
-    """The groups that shared indices connect, each in the order given."""
+    """The groups of operands that shared indices connect, each in the order given."""
     groups: list[tuple[int, int]] = []
     for k, x in enumerate(operands):
         members, indices = 1 << k, _mask(x.value.axes)

@@ -22,17 +22,20 @@ _MOST_TERMS = 12
 _MOST_FACTORS = 32
 """Past these, multiplying out seldom gains and ordering takes too long, so operands stay whole."""
 _SMALL_POWERS = (2, 3, 4)
+"""These powers are read as repeated products."""
 _MULTIPLICATIVE = ("absolute", "sqrt", "power")
 """f(a*b) is f(a)*f(b), for the last two where nothing is negative."""
 
 
 @dataclass(frozen=True, eq=False)
 class Form:
+    """A value as a sum of terms, each a product of indexed factors."""
+
     terms: tuple[Term, ...]
     leaves: frozenset[Node]
     """The nodes that its factors are computed from."""
     depth: int = 0
-    """How many levels of operations it looks into, views aside."""
+    """How many levels of operations it inlines, views aside."""
     expanded: frozenset[Node] = frozenset()
     """The sums in it that can cancel."""
     is_product: bool = False
@@ -66,14 +69,17 @@ def can_lower(node: Node) -> bool:
 
 
 def _widens(cast: Node) -> bool:
-    """Work on floats may be done in the wider dtype that its result is cast to."""
+    """Whether it casts floats to a wider dtype, in which the work under it may then be done."""
     source = cast.args[0].dtype
     return source.kind in "fc" and source.itemsize > 2 and bool(np.can_cast(source, cast.dtype))
 
 
 class Lowering:
-    """With `may_expand`, a sum that can cancel is multiplied out. That is allowed once in a search, since
-    a second time would square the loss."""
+    """Gives nodes their index forms.
+
+    With `may_expand`, a sum that can cancel is multiplied out. That is allowed once in a search, since a
+    second time would square the loss.
+    """
 
     def __init__(self, facts: FactTable, speller: Speller, *, may_expand: bool, is_strict: bool) -> None:
         self._facts, self._speller = facts, speller
@@ -95,7 +101,7 @@ class Lowering:
         return form
 
     def opened(self, node: Node, operands: tuple[Form, ...]) -> Form | None:
-        """None if it has no index form."""
+        """The node's index form in terms of its operands' forms; None if it has none."""
         key = (node, operands)
         if key not in self._forms:
             try:
@@ -138,8 +144,10 @@ class Lowering:
         return self._product(node, self._expanded_once(node, args, operands), axes)
 
     def _expanded_once(self, node: Node, args: Sequence[Node], operands: Sequence[Form]) -> list[Form]:
-        """Closes all but one of the operands that hold a sum that can cancel, and that one too if the same
-        sum is a factor elsewhere."""
+        """The operands' forms, of which at most one multiplies out a sum that can cancel.
+
+        Even that one stays a single factor if the same sum is a factor elsewhere.
+        """
         chosen, is_free = list(operands), self._may_expand
         for k, form in enumerate(operands):
             others = [other for at, other in enumerate(operands) if at != k]

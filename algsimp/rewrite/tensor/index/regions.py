@@ -11,7 +11,7 @@ from algsimp.analysis.sums import SUMS, can_cancel
 from algsimp.contract.summation import is_summation
 from algsimp.ir.node import Node, count_uses
 from algsimp.rewrite.tensor.index.lower import can_lower, is_view
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 
 _SMALL_PROGRAM = 12
 """With more sums and products than this for each round of the budget, only the values most likely to gain
@@ -35,14 +35,14 @@ def regions(
     outputs: Sequence[Node],
     frozen: Container[Node],
     facts: FactTable,
-    clock: Clock,
+    timing: TimeModel,
     rounds: int,
 ) -> list[Region]:
     """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
     members = dict.fromkeys(_lowerable(order, frozen, facts))
     shared = shared_values(order, outputs)
     is_small = sum(not is_view(node) for node in members) <= _SMALL_PROGRAM * rounds
-    bulky = _bulky(members, clock)
+    bulky = _bulky(members, timing)
     kept = set() if is_small else shared - bulky
     summed = _reaching(is_summation, members, shared)
     contracted = _reaching(lambda node: node.operator.kind == "contraction", members, shared)
@@ -66,7 +66,7 @@ def regions(
     return [
         Region(nodes, openable.intersection(nodes), [node for node in nodes if node in needed])
         for nodes in _connected(members, openable)
-        if _can_gain(nodes, bulky if clock.fuses else structured)
+        if _can_gain(nodes, bulky if timing.fuses else structured)
     ]
 
 
@@ -79,11 +79,11 @@ def shared_values(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     return shared
 
 
-def _bulky(nodes: Iterable[Node], clock: Clock) -> set[Node]:
-    """Those that are much larger than what they are computed from."""
+def _bulky(nodes: Iterable[Node], timing: TimeModel) -> set[Node]:
+    """The nodes that are much larger than what they are computed from."""
     bulky: set[Node] = set()
     for node in nodes:
-        size, operands = clock.size(node.shape), {x: clock.size(x.shape) for x in node.args}
+        size, operands = timing.size(node.shape), {x: timing.size(x.shape) for x in node.args}
         if size >= _BULK * max(operands.values()) or any(
             x in bulky and own <= size for x, own in operands.items()
         ):
@@ -115,7 +115,7 @@ def _connected(nodes: Collection[Node], openable: Container[Node]) -> list[list[
 
 
 def _lowerable(order: Sequence[Node], frozen: Container[Node], facts: FactTable) -> list[Node]:
-    """The nodes that have an index form, but for differences that clause 2 keeps closed."""
+    """The nodes that have an index form, less the written differences that must keep their cancellation."""
     products = {node for node in order if node.op == "constant" and len(node.shape) == 2}  # may be diagonal
     lowerable = []
     for node in order:
@@ -146,7 +146,7 @@ def _has_structure(node: Node) -> bool:
 
 
 def can_respell(node: Node) -> bool:
-    """Whether there may be a quicker way to compute it from the same operands."""
+    """Whether there may be a quicker way to compute the node from the same operands."""
     if any(is_view(x) and x.op != "transpose" for x in node.args):
         return is_summation(node)
     is_plain = (
@@ -158,8 +158,11 @@ def can_respell(node: Node) -> bool:
 
 
 def _can_gain(nodes: Sequence[Node], structured: Container[Node]) -> bool:
-    """`structured` holds the values whose sums can be done with less. In kernels these are the bulky ones
-    alone, since a broadcast operand costs next to nothing there."""
+    """Whether a region may have a quicker plan.
+
+    `structured` holds the values whose sums can be done with less work. In kernels these are only the ones
+    much larger than their operands, since a broadcast operand costs next to nothing there.
+    """
     if len(nodes) == 1:  # there may be a better spelling, or a constant that is diagonal
         [node] = nodes
         return node.operator.kind == "contraction" and (

@@ -1,4 +1,4 @@
-"""Chooses which values of a region to keep whole and which to look into, by hill-climbing."""
+"""Chooses by hill-climbing which values of a region to inline into their readers' index forms."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from algsimp.rewrite.tensor.index.lower import Form, Lowering, is_view
 from algsimp.rewrite.tensor.index.regions import Region, can_respell, shared_values
 from algsimp.rewrite.tensor.index.sums import Emitter
 from algsimp.rewrite.tensor.moves.transposes import product_key
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 
 _LEAST_GAIN = 0.03
-"""Plans whose times are this close count as equal, since prices are no more exact. The one that looks into
+"""Plans whose times are this close count as equal, since prices are no more exact. The one that inlines
 the fewest nodes wins."""
 _RESPELLING_GAIN = 1.25
 """Another spelling of one operation must be this much quicker."""
@@ -38,6 +38,8 @@ class Definition(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """One choice of the nodes to inline (`opened`), with the definitions that follow and their time."""
+
     time: float
     opened: frozenset[Node]
     definitions: dict[Node, Definition]
@@ -50,8 +52,8 @@ class Plan:
 
 
 class RegionSearch:
-    def __init__(self, region: Region, lowering: Lowering, emitter: Emitter, clock: Clock) -> None:
-        self._region, self._lowering, self._emitter, self._clock = region, lowering, emitter, clock
+    def __init__(self, region: Region, lowering: Lowering, emitter: Emitter, timing: TimeModel) -> None:
+        self._region, self._lowering, self._emitter, self._timing = region, lowering, emitter, timing
         read = {arg for node in region.nodes for arg in node.args}
         self._choices = [x for x in region.nodes if x in region.openable and x in read and not is_view(x)]
         self._outside = read.difference(region.nodes)
@@ -85,13 +87,13 @@ class RegionSearch:
     def _better(self, opened: frozenset[Node], best: Plan, is_allowed: Callable[[Plan], bool]) -> Plan:
         if len(self._plans) * len(self._region.nodes) > _MOST_VISITS or self._emitter.allowance <= 0:
             return best
-        if any(self._clock.least_time(node) >= best.time for node in self._choices if node not in opened):
+        if any(self._timing.least_time(node) >= best.time for node in self._choices if node not in opened):
             return best
         plan = self._plan(opened)
         return plan if (plan.time, len(opened)) < (best.time, len(best.opened)) and is_allowed(plan) else best
 
     def _cone(self, root: Node) -> set[Node]:
-        """The node, and the choices that only it reads."""
+        """The node, and the candidates for inlining that only it reads."""
         stop = (self._outside | self._shared) - {root}
         return set(walk([root], stop=stop)).difference(stop).intersection(self._choices)
 
@@ -110,14 +112,14 @@ class RegionSearch:
     def _priced(self, opened: frozenset[Node], forms: dict[Node, Form | None]) -> Plan:
         definitions: dict[Node, Definition] = {}
         steps: dict[Hashable, Node] = {}
-        needed, clock = set(self._region.roots), self._clock
+        needed, timing = set(self._region.roots), self._timing
         for node in reversed(self._region.nodes):
             if node in needed:
                 own = definitions[node] = self._definition(node, forms[node])
                 needed |= own.leaves
                 steps |= own.steps
-        stores = sum(clock.storing(definitions[root].node) for root in self._region.roots)
-        return Plan(math.fsum(map(clock, steps.values())) + stores, opened, definitions)
+        stores = sum(timing.storing(definitions[root].node) for root in self._region.roots)
+        return Plan(math.fsum(map(timing, steps.values())) + stores, opened, definitions)
 
     def _definition(self, node: Node, form: Form | None) -> Definition:
         if (node, form) not in self._definitions:
@@ -126,7 +128,7 @@ class RegionSearch:
         return self._definitions[node, form]
 
     def _emitted(self, node: Node, form: Form) -> Definition | None:
-        """None if the node had better stay as it is."""
+        """The node's definition from its index form; None if the form has no nodes or would gain nothing."""
         is_respelling = form.depth < 2
         if not form.depth or (is_respelling and not can_respell(node)):
             return None
@@ -134,7 +136,7 @@ class RegionSearch:
             new = self._emitter.emit(form, node, self._continued[node])
         except UnsupportedError:
             return None
-        total = self._clock.total
+        total = self._timing.total
         if new is node or (
             is_respelling and total([new], form.leaves) * _RESPELLING_GAIN >= total([node], form.leaves)
         ):

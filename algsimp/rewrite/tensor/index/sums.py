@@ -30,7 +30,7 @@ _FEW_TERMS = 3
 
 
 class Emitter:
-    """With `checks_range`, it refuses a term whose regrouped products could overflow."""
+    """Builds nodes from index forms. With `checks_range`, it refuses a term that could overflow."""
 
     def __init__(
         self, speller: Speller, facts: FactTable, *, is_strict: bool, checks_range: bool, allowance: int
@@ -63,7 +63,7 @@ class Emitter:
                 except UnsupportedError:
                     continue
             chosen, best = min(
-                options, key=lambda option: self._speller.clock.total([option[1]], form.leaves)
+                options, key=lambda option: self._speller.timing.total([option[1]], form.leaves)
             )
             if chosen is terms:
                 break
@@ -82,7 +82,7 @@ class Emitter:
         return make("negative", (total,)) if negative else total
 
     def _term(self, term: Term, dtype: DType) -> Node:
-        """Without its sign, and with extent 1 along the axes that it does not vary along."""
+        """The nodes for a term without its sign, with extent 1 along the axes that it is constant along."""
         key = (term._replace(negative=False), dtype)
         if key not in self._terms:
             if self.allowance <= 0:
@@ -98,7 +98,7 @@ class Emitter:
     def _factorings(
         self, terms: Sequence[Term], dtype: DType, form: Form, depth: int
     ) -> Iterator[list[Term]]:
-        """The sum with the terms that share one factor made into one."""
+        """Each way to take a common factor out of some of the terms, as a shorter list of terms."""
         places: dict[Hashable, dict[int, Factor]] = {}
         for k, term in enumerate(terms):
             if not term.has_delta and all(len(axis) < 2 for axis in term.axes):
@@ -106,7 +106,7 @@ class Emitter:
                     if all(len(axis) < 2 for axis in factor.axes):
                         places.setdefault(_pattern(factor, term), {}).setdefault(k, factor)
         shared = [group for group in places.values() if len(group) > 1]
-        size = self._speller.clock.size
+        size = self._speller.timing.size
         shared.sort(key=lambda group: -len(group) * size(next(iter(group.values())).node.shape))
         largest = max((size(x.node.shape) for term in terms for x in term.factors), default=1)
         for group in shared[:_MOST_TRIED]:
@@ -115,12 +115,14 @@ class Emitter:
             if form.is_protected and not group.keys() >= {0, 1} and min(group) < 2:
                 continue  # it would part the two sides of the difference
             pairs = [(terms[k], factor) for k, factor in group.items()]
-            rests = _rests(pairs)
+            cofactors = _cofactors(pairs)
             try:
-                inner = self._sum(rests, dtype, form, depth - 1)
+                inner = self._sum(cofactors, dtype, form, depth - 1)
             except UnsupportedError:
                 continue
-            axes = zip(rests[0].axes[len(rests[0].axes) - len(inner.shape) :], inner.shape, strict=True)
+            axes = zip(
+                cofactors[0].axes[len(cofactors[0].axes) - len(inner.shape) :], inner.shape, strict=True
+            )
             merged = _times(Factor(inner, tuple(() if dim == 1 else axis for axis, dim in axes)), pairs)
             yield [
                 merged if k == min(group) else term
@@ -154,7 +156,7 @@ def _summed_indices(factor: Factor, term: Term) -> list[int]:
 
 
 def _pattern(factor: Factor, term: Term) -> Hashable:
-    """Equal for factors that meet the result's axes, and the rest of their terms, in the same way."""
+    """A key that is equal for factors that can be taken out of their terms together."""
     summed = _summed_indices(factor, term)
     axes = tuple(
         axis
@@ -168,26 +170,28 @@ def _pattern(factor: Factor, term: Term) -> Hashable:
     return factor.node, factor.role, axes
 
 
-def _rests(group: Sequence[tuple[Term, Factor]]) -> list[Term]:
-    """Each term without the common factor, whose summed indices become axes. They lie where a matrix product
-    wants them, and axes that only the common factor has are left out."""
-    rests = []
+def _cofactors(group: Sequence[tuple[Term, Factor]]) -> list[Term]:
+    """Each term without the common factor, whose summed indices become axes.
+
+    The new axes lie where a matrix product wants them. Axes that only the common factor has are left out.
+    """
+    cofactors = []
     for term, factor in group:
         summed, at = _summed_indices(factor, term), term.factors.index(factor)
         inner = tuple((k,) for k in summed)
         axes = (*inner, *term.axes) if factor.indices[-1:] == summed[-1:] else (*term.axes, *inner)
         indices = tuple(Index(index.extent) if k in summed else index for k, index in enumerate(term.indices))
         factors, continued = term.factors[:at] + term.factors[at + 1 :], (*term.continued, *summed)
-        rests.append(term._replace(factors=factors, axes=axes, indices=indices, continued=continued))
+        cofactors.append(term._replace(factors=factors, axes=axes, indices=indices, continued=continued))
     varies = [
-        [any(k in x.indices for k in axis for x in rest.factors) for axis in rest.axes] for rest in rests
+        [any(k in x.indices for k in axis for x in rest.factors) for axis in rest.axes] for rest in cofactors
     ]
     kept = [any(own) for own in zip(*varies, strict=True)]
-    return [rest._replace(axes=tuple(itertools.compress(rest.axes, kept))) for rest in rests]
+    return [rest._replace(axes=tuple(itertools.compress(rest.axes, kept))) for rest in cofactors]
 
 
 def _times(inner: Factor, group: Sequence[tuple[Term, Factor]]) -> Term:
-    """The common factor times the sum of the rests, over the indices of the first term."""
+    """The common factor times the sum of the cofactors, over the indices of the first term."""
     term, factor = group[0]
     indices = [Index(index.extent) for index in term.indices]
     for at, k in enumerate(_summed_indices(factor, term)):

@@ -41,8 +41,11 @@ class Index(NamedTuple):
 
 
 class Term(NamedTuple):
-    """An index that stands in two of `axes` is a Kronecker delta: the term is zero off that diagonal. One
-    that no factor has is a broadcast."""
+    """A signed product of factors, summed over the indices that are not in `axes`.
+
+    An index that stands in two of `axes` is a Kronecker delta: the term is zero off that diagonal. One that
+    no factor has is a broadcast.
+    """
 
     factors: tuple[Factor, ...]
     axes: tuple[Axis, ...]
@@ -69,7 +72,7 @@ class Term(NamedTuple):
 
 
 def whole(node: Node) -> Term:
-    """The node as the only factor."""
+    """The term whose only factor is the node."""
     numbers = iter(range(len(node.shape)))
     axes = tuple(() if dim == 1 else (next(numbers),) for dim in node.shape)
     indices = tuple(Index(dim) for dim in node.shape if dim != 1)
@@ -84,7 +87,7 @@ def count(extent: shapes.Dim, dtype: DType, role: Role) -> Factor:
 
 
 class _Indices:
-    """The indices of a term in the making, some of which turn out to be others, or to split into several."""
+    """The indices of a term being built, which can be unified with others or split into several."""
 
     def __init__(self) -> None:
         self.table: list[Index] = []
@@ -121,7 +124,7 @@ class _Indices:
             raise UnsupportedError
 
     def finished(self, term: Term) -> Term:
-        """With its indices resolved, and numbered in the order in which its factors have them."""
+        """The term with its indices resolved, and numbered in the order in which its factors have them."""
         numbers: dict[int, int] = {}
 
         def renumbered(axes: Sequence[Axis]) -> tuple[Axis, ...]:
@@ -180,7 +183,7 @@ def combined(parts: Sequence[tuple[Term, Labels]], labels: Labels, node: Node, l
 
 
 def regrouped(term: Term, shape: shapes.Shape) -> Term:
-    """After a reshape."""
+    """The term after a reshape to `shape`."""
     indices = _Indices()
     indices.table += term.indices
     flat = tuple(term.open_indices)

@@ -19,7 +19,7 @@ _Window = tuple[Node, range, range]
 
 
 class Diagonals:
-    """Two local rewrites. Without `may_assume` they are made only where they need no condition."""
+    """Rewrites inverted and banded diagonal matrices. Without `may_assume`, it adds no condition."""
 
     def __init__(self, facts: FactTable, *, may_assume: bool) -> None:
         self._facts, self._may_assume = facts, may_assume
@@ -66,7 +66,7 @@ class Diagonals:
 
 
 def _bands(matrix: Node) -> dict[Node, _Window]:
-    """The bands that it is a linear combination of, if it is one."""
+    """The bands of which the matrix is a linear combination; empty if it is not one."""
     bands, parts = dict[Node, _Window](), [matrix]
     for node in parts:  # grows as it goes
         arrays = [arg for arg in node.args if arg.shape]
@@ -89,7 +89,7 @@ def _bands(matrix: Node) -> dict[Node, _Window]:
 
 
 def _window(node: Node) -> _Window | None:
-    """If the node is a diagonal matrix, or a block of one that meets the diagonal."""
+    """The node as a block of a diagonal matrix that meets the diagonal, if it is one."""
     is_transposed = node.op == "transpose"
     block = node.args[0] if is_transposed else node
     matrix, index = (block.args[0], block.attr("index")) if block.op == "getitem" else (block, (FULL, FULL))

@@ -20,14 +20,15 @@ from algsimp.rewrite.labelled import (
     as_slice,
     indexed,
 )
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 
 _MOST_PIECES = 16
+"""A concatenation of more pieces stays joined, since each piece would take calls of its own."""
 _LARGEST_CONE = 64
 """How many elementwise nodes may lie between a concatenation and the reduction that takes it apart."""
 
 
-def without_joins(clock: Clock, node: Node, whole: Container[Node]) -> Node:
+def without_joins(timing: TimeModel, node: Node, whole: Container[Node]) -> Node:
     if node.op == "concatenate":
         return _merged_slices(node)
     if node.operator.kind == "elementwise":
@@ -44,12 +45,12 @@ def without_joins(clock: Clock, node: Node, whole: Container[Node]) -> Node:
                 label = labels[join.attr("axis") - len(join.shape)]
                 new = _by_pieces(node, join, label, cone)
                 given = {x for inner in (node, *cone) for x in inner.args}.difference(cone)
-                limit = max(SAFE_RUN, longest_run(clock.concrete[node]))
+                limit = max(SAFE_RUN, longest_run(timing.concrete[node]))
                 if any(
-                    longest_run(clock.concrete[x]) > limit for x in walk([new], stop=given) if x not in given
+                    longest_run(timing.concrete[x]) > limit for x in walk([new], stop=given) if x not in given
                 ):
                     return node
-                return new if clock.total([new], given) < clock.total([node], given) else node
+                return new if timing.total([new], given) < timing.total([node], given) else node
     return node
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, substitute, walk
 from algsimp.rewrite.labelled import as_range, indexed
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 
 _LEAST_GAIN = 0.1
 """The share of time that it must save, since slices of one temporary are harder to fuse and to read."""
@@ -43,7 +43,7 @@ def _common(windows: Sequence[Margins]) -> Margins:
 
 
 def _margins(node: Node) -> Margins | None:
-    """Of a slice with unit steps."""
+    """The margins of a slice with unit steps; None for any other index."""
     margins = []
     for entry, extent in zip(node.attr("index"), node.args[0].shape, strict=False):
         if not isinstance(entry, tuple) or entry[2] not in (None, 1):
@@ -76,7 +76,7 @@ def _windows(order: Sequence[Node], frozen: Container[Node]) -> dict[Node, _Wind
     return windows
 
 
-def share_overlaps(clock: Clock, outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
+def share_overlaps(timing: TimeModel, outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
     outputs, tried = tuple(outputs), set[Node]()
     while len(tried) < _MOST_TRIED:
         order = walk(outputs)
@@ -94,7 +94,7 @@ def share_overlaps(clock: Clock, outputs: Sequence[Node], frozen: Container[Node
         slices = {node: _sliced(shared, _less(windows[node].margins, common)) for node in members}
         if all(old.shape == new.shape for old, new in slices.items()):
             new = substitute(outputs, slices)
-            if clock.total(outputs) - clock.total(new) > _LEAST_GAIN * sum(map(clock, members)):
+            if timing.total(outputs) - timing.total(new) > _LEAST_GAIN * sum(map(timing, members)):
                 outputs = new
     return outputs
 

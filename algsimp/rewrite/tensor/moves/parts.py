@@ -36,12 +36,12 @@ class Recipe(NamedTuple):
 
 
 def whole(node: Node) -> Part:
-    """All of it, with the axes of extent 1 dropped."""
+    """The part that is all of the node, with its axes of extent 1 dropped."""
     return tuple(DROPPED if dim == 1 else (FULL, k) for k, dim in enumerate(node.shape))
 
 
 def canonical(part: Part) -> tuple[Part, dict[int | None, int | None]]:
-    """With each label the first axis that has it; and the way back to the old labels."""
+    """The part with each label renamed to its first axis, and the map back to the old labels."""
     first: dict[int | None, int | None] = {None: None}
     renamed = tuple((selector, first.setdefault(label, k)) for k, (selector, label) in enumerate(part))
     return renamed, {new: old for old, new in first.items()}
@@ -79,8 +79,11 @@ def through_index(node: Node, part: Part) -> Recipe:
 
 
 def through_reshape(node: Node, part: Part) -> Recipe:
-    """Axes that it leaves alone may be cut in any way. Of those that it merges or splits, only the slowest
-    may have one place chosen."""
+    """The recipe for a part of a reshape.
+
+    Axes that the reshape leaves alone may be cut in any way. Of those that it merges or splits, only the
+    slowest may be indexed, at one place.
+    """
     [x] = node.args
     if not shapes.is_concrete(x.shape + node.shape):
         raise UnsupportedError
@@ -167,7 +170,7 @@ def of_diagonal_matrix(node: Node, part: Part) -> Recipe:
 
 
 def through_solve(node: Node, part: Part) -> Recipe:
-    """Only columns of the right side can be left out."""
+    """The recipe for a part of a solve, in which only columns of the right side can be left out."""
     matrix, values = node.args
     if len(values.shape) < 2 or part[:-1] != whole(node)[:-1] or part[-1][1] not in (None, len(part) - 1):
         raise UnsupportedError

@@ -45,8 +45,8 @@ def selects(node: Node) -> bool:
     return node.op == "diagonal" or (node.op == "getitem" and signature(node) is None)
 
 
-class Pusher:
-    """`frozen` holds the nodes that must be computed whole."""
+class SelectionPusher:
+    """Moves slices and diagonals toward the inputs. The nodes in `frozen` are computed whole."""
 
     def __init__(self, speller: Speller, frozen: Container[Node]) -> None:
         self._speller, self._frozen = speller, frozen
@@ -112,13 +112,13 @@ class Pusher:
             return False
         if node.operator.view and len(parts) == 1:
             return True
-        clock, read = self._speller.clock, 0
+        timing, read = self._speller.timing, 0
         for part in parts:
-            axes = zip(part, map(clock.concrete.length, node.shape), strict=True)
+            axes = zip(part, map(timing.concrete.length, node.shape), strict=True)
             read += math.prod(
                 {label: len(as_range(own, n)) for (own, label), n in axes if isinstance(own, tuple)}.values()
             )
-        return read < _NEARLY_ALL * clock.size(node.shape)
+        return read < _NEARLY_ALL * timing.size(node.shape)
 
     def _recipe(self, node: Node, part: Part) -> Recipe:
         if 0 in node.shape or not all(shapes.has_rank(arg.shape) for arg in node.args):

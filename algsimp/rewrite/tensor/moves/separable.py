@@ -12,7 +12,7 @@ from algsimp.analysis.indices import signature
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, make, substitute, transform, walk
-from algsimp.rewrite.tensor.timing import Clock
+from algsimp.rewrite.tensor.timing import TimeModel
 
 _LEAST_SAVING = 4
 """The factors together must have this many times fewer elements than their product."""
@@ -27,11 +27,13 @@ class _Split(NamedTuple):
 
 
 class Separator:
-    """Clause 4 holds because the parts have one sign, so that no factor is further from 1 than the
-    product is, or because ranges bound them."""
+    """Rewrites `exp(a + b)` as `exp(a)*exp(b)` where `a` and `b` vary along different axes.
 
-    def __init__(self, facts: FactTable, clock: Clock, *, may_assume: bool) -> None:
-        self._facts, self._clock, self._may_assume = facts, clock, may_assume
+    It does so only where no factor can overflow alone: the parts have one sign, or ranges bound them.
+    """
+
+    def __init__(self, facts: FactTable, timing: TimeModel, *, may_assume: bool) -> None:
+        self._facts, self._timing, self._may_assume = facts, timing, may_assume
         self._splits: dict[Node, _Split] = {}
         self.conditions: list[Node] = []
 
@@ -73,7 +75,7 @@ class Separator:
             split = _Split(
                 tuple(parts), splits[at].same_sign, splits[at].conditions + self._scale_conditions(node, at)
             )
-        size = self._clock.size
+        size = self._timing.size
         if len(split.parts) > 1 and _LEAST_SAVING * sum(size(x.shape) for x in split.parts) <= size(
             node.shape
         ):
@@ -128,7 +130,7 @@ def _shifted(difference: Node, parts: Sequence[Node]) -> list[Node]:
 
 
 def _add_to(parts: list[Node], new: Node) -> None:
-    """Joins it to a part whose axes include its own, or the reverse."""
+    """Adds `new` to a part whose axes include its own or are included in them, or else appends it."""
     for k, part in enumerate(parts):
         if shapes.broadcast(part.shape, new.shape) in (
             shapes.padded(x.shape, max(len(part.shape), len(new.shape))) for x in (part, new)
