@@ -115,7 +115,9 @@ def _row(case: Case, peers: Sequence[str]) -> Row:
         if call and measure.attempt(f"{case.name}: {name}", call) is not None:
             calls[name] = call
     timing = TimeModel("numpy", {})
-    before, after = (Seconds(1e-9 * timing.total(x.outputs)) for x in (result.answer.original, result.program))
+    before, after = (
+        Seconds(1e-9 * timing.total(x.outputs)) for x in (result.answer.original, result.program)
+    )
     return {
         "case": case.name,
         **measure.race(calls, pause=0),

@@ -212,7 +212,9 @@ _BESIDE_NUMPY: dict[str, Callable[..., Any]] = {
 
 def _implementation(name: str) -> Any:
     if "." in name:
-        return opaque.resolve(f"numpy.{name}" if name.startswith("linalg.") else re.sub(r"^np\.", "numpy.", name))
+        return opaque.resolve(
+            f"numpy.{name}" if name.startswith("linalg.") else re.sub(r"^np\.", "numpy.", name)
+        )
     if found := _BESIDE_NUMPY.get(name) or vars(np).get(name) or vars(np.linalg).get(name):
         return found
     return scipy_special(OPERATORS[name].special if name in OPERATORS else name)
