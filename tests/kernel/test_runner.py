@@ -262,3 +262,8 @@ def test_a_sum_of_sums_is_one_sum(text, count):
     np.testing.assert_allclose(have, want, rtol=1e-14, strict=True)
     kernel = prepare(program_of(text, arrays), None, Target.host(), exact=False, fma=True).kernel
     assert sum(node.op == "sum" for node in kernel.nodes()) == count
+
+
+def test_a_product_less_itself_is_zero():
+    ((have, _),) = both("p = x*y\np - p", {"x": uniform(99), "y": uniform(99, seed=1)})
+    assert not have.any()

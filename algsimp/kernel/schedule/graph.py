@@ -337,6 +337,7 @@ def contractible(order: Sequence[Node], roots: Sequence[Node], pinned: Container
     """The products that only plain sums read, so that no reader can tell how they were rounded."""
     products = {x for x in order if x.op in ("multiply", "square") and x.dtype.char in "fd"}
     for node in order:
-        if node.op not in ("add", "subtract") or node.attr("protected") or node in pinned:
+        is_sum = node.op in ("add", "subtract") and node.args[0] is not node.args[1]  # `p - p` is zero
+        if not is_sum or node.attr("protected") or node in pinned:
             products.difference_update(node.args)
     return products.difference(roots)
