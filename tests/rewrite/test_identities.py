@@ -45,3 +45,10 @@ def test_a_call_agrees_with_numpy_outside_the_domain(text):
     grid = np.meshgrid(*[values] * len(result.original.inputs))
     arrays = dict(zip(result.original.inputs, (axis.ravel() for axis in grid), strict=True))
     np.testing.assert_allclose(result(**arrays), interpret(result.original, arrays)[0], atol=1e-14)
+
+
+@pytest.mark.parametrize("text", ["log(abs(gamma(z)))", "log(abs(2*gamma(z)/gamma(z + 3)))"])
+def test_a_modulus_is_not_taken_for_a_real_magnitude(text):
+    arrays = {"z": np.array([1 + 2j, -0.5 - 1j, 3 + 0j])}
+    result = algsimp.simplify(text, arrays)
+    np.testing.assert_allclose(interpret(result.program, arrays), interpret(result.original, arrays))

@@ -181,7 +181,7 @@ class Stabiliser(DirectPass):
         The sum is that of the magnitudes. It is right wherever the logarithm is defined, but it has a value
         for a negative product too, which the conditions rule out.
         """
-        of_magnitude = node.args[0].op == "absolute"
+        of_magnitude = node.args[0].op == "absolute" and not node.args[0].is_complex
         parts = patterns.factors(node.args[0].args[0] if of_magnitude else node.args[0])
         gammas = sorted((part for part in parts if part.node.op == "gamma"), key=lambda part: part.divides)
         example = make("log", (make("gamma", (constant(2, node.dtype),)),))
