@@ -139,6 +139,8 @@ class Library:
         if "function" in record.attributes:
             namesake = self._function_named(keywords["function"]) if self.name != "torch" else None
             return namesake and functools.partial(self._call_opaque, namesake, node)
+        if record.special and record.arity > 1 and formulas.can_expand(node):
+            return None  # the libraries differ from SciPy where one operand is NaN and the other at an edge
         if record.special:
             function = self._function_named(f"scipy.special.{record.special}")
         else:
