@@ -15,9 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from bench import interfaces, mutants, real_code, run, scale, work
-from bench.cases import read_cases, workloads
+from bench.cases import read_cases
 from bench.measure import faults, keep_freed_memory
 from bench.plot import plot
+from bench.workloads import workloads
 
 COMMANDS = {
     command.__name__: command

@@ -119,12 +119,6 @@ def declared(name: str, program: str, *inputs: str) -> Case:
     return Case(name, program, declarations(list(inputs)))
 
 
-def workloads() -> dict[str, Case]:
-    from bench.workloads import workloads
-
-    return workloads()
-
-
 def read_cases(path: Path) -> list[Case]:
     """From JSON Lines: an `id`, a `program`, and `inputs` with a `shape`, `dtype` and `range` each."""
     records = [json.loads(line) for line in path.read_text("utf-8-sig").splitlines() if line.strip()]

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from bench import measure, models
-from bench.cases import NUMPY, Case, Function, as_tuple, declared, read_cases, workloads
+from bench.cases import NUMPY, Case, Function, as_tuple, declared, read_cases
 from bench.measure import Call, Row
 from bench.tables import Table
+from bench.workloads import workloads
 
 ALONE, IN_FRONT = "alone", "with algsimp"
 _SLOWER = 0.9

@@ -11,11 +11,12 @@ from typing import Any
 import sympy
 
 import algsimp
-from bench.cases import Case, Reference, declared, workloads
+from bench.cases import Case, Reference, declared
 from bench.measure import Call, Row, race, timed, verify
 from bench.scale import recurrence
 from bench.simplifiers import PyTensorGraph, Symbolic
 from bench.tables import Table
+from bench.workloads import workloads
 
 _FORMULA = declared(
     "formula", "a*exp(-x/b)*cos(x*y) + a*exp(-x/b)*y**2/(1 + y**2)", "x,y:[1] in [0,5]", "a,b:[] in [1,2]"

@@ -29,21 +29,66 @@ _GUARD_TERM = 1e-4
 """A smaller literal is taken for an epsilon."""
 
 LAYERS = (
-    ("softmax", "t = exp(x - max(x, axis=1, keepdims=True))\nt/sum(t, axis=1, keepdims=True)", "x:float32[8,8]"),
-    ("log_softmax", "s = x - max(x, axis=1, keepdims=True)\ns - log(sum(exp(s), axis=1, keepdims=True))",
-     "x:float32[8,8]"),
-    ("layer_norm", "d = x - mean(x, axis=1, keepdims=True)\ng*d/sqrt(mean(d*d, axis=1, keepdims=True) + 1e-5) + b",
-     "x:float32[8,8]", "g,b:float32[8]"),
-    ("rms_norm", "g*x/sqrt(mean(x*x, axis=1, keepdims=True) + 1e-6)", "x:float32[8,8]", "g:float32[8]"),
-    ("adam", "w - 0.001*(m/0.1)/(sqrt(v/0.001) + 1e-8)", "w,m:float32[16]", "v:float32[16] in [0,1]"),
-    ("cosine", "sum(a*b, axis=1)/(sqrt(sum(a*a, axis=1)*sum(b*b, axis=1)) + 1e-8)", "a,b:float32[8,8]"),
-    ("cross_entropy", "-sum(y*log(p + 1e-9), axis=1)", "y,p:float32[8,8] in [0,1]"),
-    ("dice", "1 - (2*sum(p*y, axis=1) + 1e-6)/(sum(p, axis=1) + sum(y, axis=1) + 1e-6)", "y,p:[8,8] in [0,1]"),
-    ("laplacian", "u[2:-2, 1:-3] + u[2:-2, 3:-1] + u[1:-3, 2:-2] + u[3:-1, 2:-2] - 4*u[2:-2, 2:-2]", "u:[9,9]"),
-    ("trapezoid", "sum((y[2:-1] + y[1:-2])*(t[2:-1] - t[1:-2]))/2", "y,t:[16]"),
-    ("huber", "where(abs(a - b) < 1, 0.5*(a - b)**2, abs(a - b) - 0.5)", "a,b:float32[16]"),
-    ("attention", "s = q @ k.T/4\nt = exp(s - max(s, axis=1, keepdims=True))\nt/sum(t, axis=1, keepdims=True) @ v",
-     "q,k,v:float32[8,8] in [-30,30]"),
+    (
+        "softmax",
+        "t = exp(x - max(x, axis=1, keepdims=True))\nt/sum(t, axis=1, keepdims=True)",
+        "x:float32[8,8]",
+    ),
+    (
+        "log_softmax",
+        "s = x - max(x, axis=1, keepdims=True)\ns - log(sum(exp(s), axis=1, keepdims=True))",
+        "x:float32[8,8]",
+    ),
+    (
+        "layer_norm",
+        "d = x - mean(x, axis=1, keepdims=True)\ng*d/sqrt(mean(d*d, axis=1, keepdims=True) + 1e-5) + b",
+        "x:float32[8,8]", "g,b:float32[8]",
+    ),
+    (
+        "rms_norm",
+        "g*x/sqrt(mean(x*x, axis=1, keepdims=True) + 1e-6)",
+        "x:float32[8,8]", "g:float32[8]",
+    ),
+    (
+        "adam",
+        "w - 0.001*(m/0.1)/(sqrt(v/0.001) + 1e-8)",
+        "w,m:float32[16]", "v:float32[16] in [0,1]",
+    ),
+    (
+        "cosine",
+        "sum(a*b, axis=1)/(sqrt(sum(a*a, axis=1)*sum(b*b, axis=1)) + 1e-8)",
+        "a,b:float32[8,8]",
+    ),
+    (
+        "cross_entropy",
+        "-sum(y*log(p + 1e-9), axis=1)",
+        "y,p:float32[8,8] in [0,1]",
+    ),
+    (
+        "dice",
+        "1 - (2*sum(p*y, axis=1) + 1e-6)/(sum(p, axis=1) + sum(y, axis=1) + 1e-6)",
+        "y,p:[8,8] in [0,1]",
+    ),
+    (
+        "laplacian",
+        "u[2:-2, 1:-3] + u[2:-2, 3:-1] + u[1:-3, 2:-2] + u[3:-1, 2:-2] - 4*u[2:-2, 2:-2]",
+        "u:[9,9]",
+    ),
+    (
+        "trapezoid",
+        "sum((y[2:-1] + y[1:-2])*(t[2:-1] - t[1:-2]))/2",
+        "y,t:[16]",
+    ),
+    (
+        "huber",
+        "where(abs(a - b) < 1, 0.5*(a - b)**2, abs(a - b) - 0.5)",
+        "a,b:float32[16]",
+    ),
+    (
+        "attention",
+        "s = q @ k.T/4\nt = exp(s - max(s, axis=1, keepdims=True))\nt/sum(t, axis=1, keepdims=True) @ v",
+        "q,k,v:float32[8,8] in [-30,30]",
+    ),
 )  # fmt: skip
 
 

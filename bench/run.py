@@ -12,7 +12,7 @@ import numpy as np
 import algsimp
 from algsimp.kernel.call.runner import compile_program
 from algsimp.rewrite.passes.search import search
-from bench.cases import Case, Reference, declared, workloads
+from bench.cases import Case, Reference, declared
 from bench.compilers import PEERS
 from bench.measure import (
     Call,
@@ -33,6 +33,7 @@ from bench.measure import (
 )
 from bench.scale import recurrence
 from bench.tables import Table
+from bench.workloads import workloads
 
 ELEMENTWISE = (
     "physics/damped_oscillator", "physics/euler_flux", "physics/lennard_jones", "finance/bachelier",

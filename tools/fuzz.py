@@ -28,7 +28,7 @@ from algsimp.read.numpy.functions import FUNCTIONS
 from algsimp.read.origin import Origin
 from algsimp.read.text.reader import read_text
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
-from algsimp.testing.equivalence import difference
+from algsimp.testing.differences import difference
 from algsimp.testing.generate import Example, random_program, random_specs
 from algsimp.testing.rounding import same_bits
 from algsimp.testing.sides import as_outputs

@@ -19,7 +19,7 @@ from algsimp.ir.interpret import compute, interpret
 from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.read.text.reader import read_text
-from algsimp.testing.equivalence import Judge, describe_arrays, difference
+from algsimp.testing.differences import Judge, describe_arrays, difference
 from algsimp.testing.generate import Example
 from algsimp.testing.rounding import SLACK, ProgramRounding, same_bits
 from algsimp.testing.samples import LAYOUTS, ORDINARY, Arrays, concrete_shapes, extremes, limits

@@ -13,7 +13,6 @@ from algsimp.ir.node import Array, DType
 from algsimp.options import Rules
 from algsimp.read.inputs import as_specs
 from algsimp.rewrite.rulebook.ruleset import RuleSet
-from algsimp.testing.differences import Judge as Judge
 from algsimp.testing.differences import describe_arrays, difference
 from algsimp.testing.rounding import NUDGES, ProgramRounding, Rounding, leaves_range, same_bits, ulps_apart
 from algsimp.testing.samples import Arrays, Sampler, is_ordinary

@@ -63,7 +63,8 @@ def test_a_mask_survives():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("X^2", r"x\*\*y"), ("sqtr(X)", "did you mean sqrt"), ("X + X[1:]", "broadcast"), ("X +", "line ends"),
+        ("X^2", r"x\*\*y"), ("sqtr(X)", "did you mean sqrt"), ("X + X[1:]", "broadcast"),
+        ("X +", "line ends"),
         ("9**9**9**9", "bits"), ("X.__class__", "no .__class__"), ("open('f')", "not a known function"),
         ("exp(X, X)", "operands"), ("[0] * 10**12", "lists"),
     ],
