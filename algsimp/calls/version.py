@@ -37,9 +37,10 @@ class Version:
     ) -> None:
         """`on_change` is called when the next call should ask for its runner again."""
         self._program, self._options, self._signs, self._on_change = program, options, signs, on_change
-        self._ranges: guesses.Ranges | None = None
+        self._ranges: guesses.Ranges = {}
         self._runner: Runner | None = None
         self._earlier_calls = 0
+        self._saving: float | None = None
         self.answer: Answer | None = None
         self.is_stabilized = False
 
@@ -61,7 +62,7 @@ class Version:
     def _search_with_guesses(self, values: Mapping[str, Array]) -> Answer:
         is_tensor_algebra = bool(self._options.extents)
         ranges = guesses.array_ranges(self._program, values, is_tensor_algebra)
-        if self._ranges is not None:
+        if self._runner and self._guesses_fail(self._runner):
             self._ranges, self._signs = guesses.loosened(self._ranges, ranges), {}
             return self._search(self._ranges)
         self._ranges, answer = ranges, self._search(ranges)

@@ -1,5 +1,7 @@
 """The cache of programs, and the versions that it keeps of each."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,20 @@ def test_a_scalar_divisor_is_versioned_too():
     call = fresh("x/(1 - b**t)/(1 + x*x)", x=uniform(50), b=0.9, t=3.0)
     assert call().answer.original.inputs["b"].range[1] < 1
     call(b=1.5)
+
+
+def test_first_calls_from_two_threads_keep_their_guesses(monkeypatch):
+    """The second starts while the first is searching."""
+    call, search = fresh("sqrt(x*x)*x**3", x=uniform(50)), version.search
+    searched_for = []
+
+    def overtaken(program, options):
+        searched_for.append(program.inputs["x"].range)
+        if len(searched_for) == 1:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(call).result()
+        return search(program, options)
+
+    monkeypatch.setattr(version, "search", overtaken)
+    call()
+    assert searched_for[1] == searched_for[0]
