@@ -12,6 +12,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from algsimp import jit
 from tests.lazy.support import LARGE, assert_same, check, draw, native_calls
@@ -208,3 +209,50 @@ def test_a_frame_of_mixed_dtypes_is_fused_once_all_columns_are_float64(function,
     for pair in zip(have, want, strict=True) if type(want) is tuple else [(have, want)]:
         pd.testing.assert_frame_equal(*pair, rtol=1e-12)
     assert bool(count) == is_fused
+
+
+def relabels(x):
+    y = x * 2 + 1
+    x.attrs["units"] = "K"
+    x["t"] = x["t"] + 1
+    return y
+
+
+def test_a_result_keeps_the_labels_that_its_operand_had():
+    have, want = (f(xr.DataArray(draw(4), {"t": np.arange(4)})) for f in (jit(relabels), relabels))
+    xr.testing.assert_allclose(have, want)
+    assert have.attrs == want.attrs
+
+
+def overwrites(x, data):
+    y = x * 2 + 1
+    data[:2] = 0
+    z = x * 3 + 1
+    data += 1
+    return y, z
+
+
+def test_a_write_to_the_memory_under_another_librarys_array_comes_in_order():
+    def call(function):
+        data = draw(4)
+        return [x["a"].data for x in function(xr.Dataset({"a": ("t", data)}), data)]
+
+    assert_same(call(jit(overwrites)), call(overwrites))
+
+
+def test_autograd_reaches_a_value_on_the_way():
+    torch = pytest.importorskip("torch")
+
+    def returns_both(x):
+        z = x * 2 + 1
+        return z, z * z + 1
+
+    def asks_in_mid_call(x):
+        z = x * 2 + 1
+        w = z * z + 1
+        z.retain_grad()
+        return z, w
+
+    for function in (returns_both, asks_in_mid_call):
+        z, w = jit(function)(x := torch.tensor([1.0, 2.0], requires_grad=True))
+        assert [g.tolist() for g in torch.autograd.grad(w.sum(), [z, x])] == [[6, 10], [12, 20]]

@@ -259,7 +259,7 @@ class Execution(Handler):
                     return
                 self.pending.compute([value])
             value = self.tape.own(value)
-        if self.pending.slots.exposed:
+        if self.pending.slots.exposed or self.pending.slots.foreign:
             self.pending.protect([array])
         array[key] = value
 
@@ -267,12 +267,14 @@ class Execution(Handler):
         slots = self.pending.slots
         if not operation.is_pure:
             args, keywords = self.expose((tuple(args), dict(keywords)), operation.function)
-        elif refusal is not None or (slots.exposed and operation.may_write(args, keywords)):
+        elif refusal is not None or (
+            (slots.exposed or slots.foreign) and operation.may_write(args, keywords)
+        ):
             leaves = trees.leaves((tuple(args), keywords))
             if LazyArray in map(type, leaves):
                 self._compute(leaves)
                 args, keywords = trees.map_leaves(current, (tuple(args), keywords))
-            if slots.exposed and operation.may_write(args, keywords):
+            if (slots.exposed or slots.foreign) and operation.may_write(args, keywords):
                 self.pending.protect([x for x in map(current, leaves) if isinstance(x, np.ndarray)])
         return operation.function(*args, **keywords)
 

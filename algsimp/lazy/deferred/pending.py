@@ -86,7 +86,10 @@ class PendingArrays:
         self.slots.keep_only(needed)
 
     def protect(self, written: list[Any] | None, may_compute: bool = True) -> None:
-        """Makes them safe from a write to these real arrays, or to any if `written` is None."""
+        """Makes them safe from a write to these real arrays, or to any if `written` is None.
+
+        Another library's array may share memory with any of them.
+        """
         slots = self.slots
         if not slots.used:
             return
@@ -100,16 +103,18 @@ class PendingArrays:
         elements = sum(shapes.nominal_size(array.term.node.shape) for array in readers)
         is_cheaper_now = sum(x.size for _, x in slots.arrays(at_risk)) > _COPY_RATIO * elements
         if may_compute:
-            foreign = [array for array in pending if written is None and _inputs(array) & slots.foreign]
+            foreign = [array for array in pending if _inputs(array) & slots.foreign]
             self.compute(foreign + (readers if is_cheaper_now else []))
         slots.copy(at_risk & slots.exposed)
 
     def compute(self, wanted: list[LazyArray]) -> None:
         if not (sources := _sources(wanted)):
             return
-        keeps_bits = self._keeps_bits()
+        keeps_bits, pending = self._keeps_bits(), self.arrays()
+        if (foreign := self.slots.foreign) and any(term.inputs & foreign for term, _ in sources.values()):
+            # A gradient must pass through these values on its way from what was made of them.
+            sources |= _sources([x for x in pending if x.term.inputs & foreign])
         segment = self._segment(sources, keeps_bits)
-        pending = self.arrays()
         if len(pending) > len(sources) and not self.is_ending:  # so that none is computed twice
             on_the_way = [x for x in pending if x.term.node in segment.steps and not (x.path or x.mask)]
             sources |= _sources(on_the_way)

@@ -10,8 +10,8 @@ import numpy as np
 
 from algsimp.calls.compiled import compiled_for_shapes
 from algsimp.calls.devices import run_in_library
-from algsimp.ir.node import walk
-from algsimp.ir.program import Program
+from algsimp.ir.node import Node, substitute, variable, walk
+from algsimp.ir.program import Program, Spec
 from algsimp.lazy.libraries import (
     dask_arrays,
     device_arrays,
@@ -88,7 +88,31 @@ def _computed(program: Program, values: Sequence[Any], options: Options) -> Sequ
     if all(map(is_native, values)):
         outputs: Sequence[Any] = compiled_for_shapes(program, options)(*values)
         return outputs
+    if any(getattr(x, "requires_grad", False) for x in values):
+        return _in_stages(program, values, options)
     return run_in_library(program, values, options)
+
+
+def _in_stages(program: Program, values: Sequence[Any], options: Options) -> Sequence[Any]:
+    """Computes an output before those that are made of it, so that autograd can be asked about it."""
+    roots = [x.args[0] if x.op == "keep" else x for x in program.outputs]
+    below = set(walk([arg for root in roots for arg in root.args]))
+    if not any(root.args and root in below for root in roots):
+        return run_in_library(program, values, options)
+    named, written = (
+        dict(zip(program.inputs, values, strict=True)),
+        dict(zip(roots, program.outputs, strict=True)),
+    )
+    done: dict[Node, Node] = {}
+    for root in [node for node in program.nodes() if node in written]:
+        outputs = substitute([written[root]], done)
+        inputs = {x.name: Spec(x.shape, x.dtype) for x in walk(outputs) if x.op == "input"}
+        done[root] = variable(name := f"stage{len(done)}", root.dtype, root.shape)
+        [named[name]] = run_in_library(Program(inputs, outputs, True), [named[x] for x in inputs], options)
+    results = [named[done[root].name] for root in roots]
+    return [
+        x.clone() if root in roots[:k] else x for k, (root, x) in enumerate(zip(roots, results, strict=True))
+    ]
 
 
 def _home(value: object) -> object:

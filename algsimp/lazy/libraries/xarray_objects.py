@@ -94,7 +94,8 @@ def _labels(value: Any) -> Labels:
     if isinstance(wrapper := operands.wrapper_of(value), Labels):
         return wrapper
     sizes, is_chunked = dict(zip(value.dims, value.shape, strict=True)), value.chunks is not None
-    return Labels(sizes, dict(value.coords.variables), (value,), value.name, value.attrs, is_chunked)
+    source = value.copy(deep=False)  # its labels may change before the result is computed
+    return Labels(sizes, dict(value.coords.variables), (source,), value.name, source.attrs, is_chunked)
 
 
 def _joined(left: Labels, right: Labels) -> Labels | None:
