@@ -92,7 +92,7 @@ class Jitted(functools.partial[Any], Transparent):
         self._enter_at(self._dispatch)
 
     def _enter_at(self, function: Function) -> None:
-        self.__setstate__((function, (), {}, self.__dict__))  # type: ignore[attr-defined]
+        self.__setstate__((function, (), {}, self.__dict__))
 
     def _use_scripts(self, scripts: list[Function]) -> None:
         self._scripts = scripts = scripts[:SCRIPTS_KEPT]
@@ -210,7 +210,7 @@ class Jitted(functools.partial[Any], Transparent):
     def __reduce__(self) -> Reduced:
         function = self.__wrapped__
         try:
-            has_taken_its_name = operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self  # type: ignore[attr-defined]
+            has_taken_its_name = operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self
         except (AttributeError, KeyError):
             has_taken_its_name = False
         return reduced(

@@ -128,10 +128,11 @@ def updates_in_c_order(m):
 
 
 @pytest.mark.parametrize("function", [fills_a_like, updates_in_fortran_order, updates_in_c_order])
-def test_a_buffer_keeps_its_memory_order(function):
-    jitted, m = jit(function), draw((30, 20))
+@pytest.mark.parametrize("view", [np.asarray, np.transpose])
+def test_a_buffer_keeps_its_memory_order(function, view):
+    jitted, m = jit(lambda m: function(view(m))), draw((150, 120))
     for given in (m, m.T, np.asfortranarray(m), m):
-        have, want = jitted(given), function(given)
+        have, want = jitted(given), function(view(given))
         assert_same(have, want)
         assert have[0].strides == want[0].strides
 

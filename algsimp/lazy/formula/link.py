@@ -263,8 +263,8 @@ class _Linker:
         return self._outputs[id(key)][0]
 
     def _reads_other_order(self, term: Term) -> bool:
-        inputs = [known.array.term for known in self._arrays()]
-        return len(term.node.shape) > 1 and any(x.inputs & term.inputs and not x.in_c_order for x in inputs)
+        others = {known.array.term.node for known in self._arrays() if not known.array.term.in_c_order}
+        return len(term.node.shape) > 1 and any(x in others or x.op == "transpose" for x in walk([term.node]))
 
 
 def _array_test(script: Script, known: Known, is_exact: bool) -> str:

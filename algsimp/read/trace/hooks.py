@@ -141,7 +141,8 @@ def _is(left: Any, right: Any) -> bool:
         return left is right
     if LazyArray in (type(left), type(right)) and left.__class__ is right.__class__ is np.bool_:
         return bool(left) is bool(right)  # NumPy has one object for each truth value
-    return tape.handler.is_same(current(left), current(right))
+    is_same: bool = tape.handler.is_same(current(left), current(right))
+    return is_same
 
 
 _search = _binary(operations.CONTAINS)
