@@ -41,6 +41,9 @@ def _add(node: Node, a: Facts, b: Facts) -> Facts:
     below = min(a.below or b.below, b.below or a.below)
     if node.dtype.kind in "fc" and may_cancel(a, b):
         below = max(below, _precision(node))
+        for term in (a, b):
+            if term.least:  # whatever is added to it, the sum is zero or at least half its last bit
+                below = min(below, term.below + _precision(node) + 1)
     return Facts(a.low + b.low, a.high + b.high, nan, below, max(a.above, b.above) + 1)
 
 

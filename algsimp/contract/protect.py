@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import near_edges
@@ -90,8 +90,13 @@ def _shares_a_partial_sum(root: Node, uses: dict[Node, int]) -> bool:
     return any(part.op in SUMS and count < uses[part] for part, count in inside.items())
 
 
-def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, ...]:
-    """Marks each written difference that can cancel, and each addition of a guard term."""
+def mark_differences(
+    outputs: Sequence[Node], facts: FactTable, unwritten: Container[Node] = ()
+) -> tuple[Node, ...]:
+    """Marks each written difference that can cancel, and each addition of a guard term.
+
+    `unwritten` holds negations that are not the author's, as where `1 - exp(x)` became `-expm1(x)`.
+    """
     negative: set[Node] = set()  # written with a minus sign in front
 
     order = walk(outputs)
@@ -105,7 +110,7 @@ def mark_differences(outputs: Sequence[Node], facts: FactTable) -> tuple[Node, .
             minus = signs % 2 == 1
         else:
             minus = signs == 2 if node.op in SUMS else node.op == "constant" and _has_minus_sign(node)
-        if minus:
+        if minus and node not in unwritten:
             negative.add(node)
         if node.op in SUMS and node.is_complex:  # facts know nothing of complex signs
             is_difference = signs == 1 or any(arg.op == "constant" for arg in node.args)

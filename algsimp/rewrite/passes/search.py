@@ -23,6 +23,7 @@ from algsimp.options import Options
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.passes.accurate import improve_accurately
+from algsimp.rewrite.passes.broadcasts import with_matrix_products, with_reciprocals
 from algsimp.rewrite.passes.improve import improve
 from algsimp.rewrite.passes.poles import lands_on_a_pole, with_plain_operands
 from algsimp.rewrite.passes.stable import Stabiliser
@@ -82,6 +83,7 @@ class _Search:
         self._stabiliser = Stabiliser(context, context.facts, may_assume=True)
         self._algebra = TensorAlgebra(program, context, options)
         self._last_protected: Outputs = ()
+        self._is_for_numpy = options.cost in (None, "numpy") and not options.guarded
 
     def answer(self, with_guard: bool) -> Answer:
         program, context, stabiliser = self._program, self._context, self._stabiliser
@@ -96,8 +98,9 @@ class _Search:
                 found, outputs = start, self._finished(forms.start, forms.start)
         if context.observer:
             context.observer("chosen", found)
+        outputs, last_steps = self._with_small_operands(outputs)
         conditions = tuple(dict.fromkeys((*stabiliser.conditions, *found.conditions)))
-        used = tuple(dict.fromkeys((*self._tidier.used, *stabiliser.used, *found.used)))
+        used = tuple(dict.fromkeys((*self._tidier.used, *stabiliser.used, *found.used, *last_steps)))
         cost = found.cost if outputs == found.outputs else context.own_cost(outputs)
         best = Candidate(outputs, cost, {}, conditions, used)
         as_given = Candidate(given, context.own_cost(given), {})
@@ -136,7 +139,9 @@ class _Search:
         return outputs if self._context.mode == "exact" else self._stabiliser.run(outputs)
 
     def _marked(self, outputs: Outputs) -> Outputs:
-        return protect.mark_differences(outputs, self._context.facts) if self._is_safe else outputs
+        if not self._is_safe:
+            return outputs
+        return protect.mark_differences(outputs, self._context.facts, self._stabiliser.negations)
 
     def _protected(self, outputs: Outputs) -> Outputs:
         """Marks what the mode protects, in the program and in the context."""
@@ -164,6 +169,19 @@ class _Search:
         if outputs != start:  # rewriting may have exposed more
             outputs = protect.share_protected(self._tidier.run(self._stabilised(outputs)))
         return share_reductions(outputs) if self._context.does("simplify_layout") else outputs
+
+    def _with_small_operands(self, outputs: Outputs) -> tuple[Outputs, list[str]]:
+        """Also gives the steps that it took."""
+        context, used = self._context, list[str]()
+        if context.mode == "exact" or context.unconditional:  # another library may flush subnormals
+            return outputs, used
+        steps = {"share_parts": with_reciprocals}
+        if self._is_for_numpy:  # a kernel passes over the grid once anyway
+            steps = {"order_contractions": with_matrix_products, **steps}
+        for name, step in steps.items():
+            if context.does(name) and (new := step(outputs, context)) != outputs:
+                outputs, used = new, [*used, name]
+        return outputs, used
 
     def _guard(self, forms: _Forms, outputs: Outputs, conditions: Outputs) -> Guard | None:
         context = self._context

@@ -51,6 +51,8 @@ class Stabiliser(DirectPass):
         self._settled: set[Node] = set()
         """The nodes that no rule changes."""
         self.conditions: list[Node] = []
+        self.negations: set[Node] = set()
+        """The stable forms that start with a minus sign of their own."""
 
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
         """What feeds a step or a `keep` stays as written."""
@@ -84,6 +86,8 @@ class Stabiliser(DirectPass):
 
     def _applied(self, node: Node, rule: Rule, bound: Bindings) -> Node:
         new = super()._applied(node, rule, bound)
+        if new.op == "negative":
+            self.negations.add(new)
         if self._takes_infinities:
             return as_written_at_infinity(node, new, (rule.left, rule.right), bound, self._facts)
         return new

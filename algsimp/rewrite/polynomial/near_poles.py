@@ -9,12 +9,14 @@ from algsimp.analysis.facts import limits
 from algsimp.analysis.steps import pinned
 from algsimp.analysis.sums import PROTECTED, is_float_sum
 from algsimp.contract.protect import fixed_nodes
-from algsimp.ir.node import Node, make, walk
+from algsimp.ir.node import Node, make, substitute, walk
 from algsimp.ir.shapes import nominal_size
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.numbers import is_exact_scale
 from algsimp.rewrite.rulebook.fold import fit, rebuilt
 from algsimp.rewrite.rulebook.predicates import FINITE
+
+_TAN_RULE = "tan_quotient"
 
 
 def rewritten_near_poles(outputs: Sequence[Node], context: Context) -> Candidate | None:
@@ -48,6 +50,23 @@ def rewritten_near_poles(outputs: Sequence[Node], context: Context) -> Candidate
     results = [fit(new[node], node) for node in outputs]
     context.fixed |= fixed_nodes(results, context.facts)
     return context.candidate(results, new, conditions, used)
+
+
+def with_split_tangents(outputs: Sequence[Node], context: Context) -> Candidate | None:
+    """Writes a fixed `tan(x)` as `sin(x)/cos(x)` where both are computed. Its sign and zeros stay."""
+    tangents = [node for node in context.fixed if node.op == "tan" and node.dtype.kind == "f"]
+    if context.mode != "safe" or not tangents or all(rule.name != _TAN_RULE for rule in context.rules.rules):
+        return None
+    order, inside = set(walk(outputs)), set(walk(arg for node in context.fixed for arg in node.args))
+    parts = {
+        node: (make("sin", node.args), make("cos", node.args)) for node in tangents if node not in inside
+    }
+    split = {node: make("divide", pair) for node, pair in parts.items() if order.issuperset((node, *pair))}
+    if not split:
+        return None
+    results = substitute(outputs, split)
+    context.fixed |= fixed_nodes(results, context.facts)
+    return context.candidate(results, split, (), (_TAN_RULE,))
 
 
 def _signed_zeros(order: Sequence[Node], context: Context) -> Iterator[Node]:

@@ -29,7 +29,7 @@ STEPS = {
     "distribute_scales": "move small factors into or out of sums",
     "pull_factors": "take common factors out of sums, which gives Horner forms",
     "share_parts": "share partial sums, partial products and reciprocals",
-    "share_exponentials": "compute exp(k*x) as a power of exp(x)",
+    "share_exponentials": "compute exp(k*x) as a power of exp(x), and b**(k*x) as one of b**x",
     "order_contractions": "order contractions and sums of products by their extents, and write them for BLAS",
     "solve_systems": "write inv(A) @ b as solve(A, b), whatever it costs",
     "sympy_proposals": "try SymPy's cancelled and factored forms",

@@ -49,11 +49,21 @@ class Distributor(Reshaper):
             yield from (Term(term.coefficient, powers) for powers in small_parts(term.powers))
         elif exponent == 1 and is_exact_scale(term.coefficient):
             yield Term(term.coefficient)
+        elif exponent == 0.5 and not atom.protected and all(part.cell != atom.cell for part in atom.parts):
+            # Under a root, the smaller terms take the squares of positive scalars.
+            positive = [(inner, 2 * e) for inner, e in term.powers if not inner.cell and inner.facts.low > 0]
+            if self.algebra.octaves(Term(term.coefficient)) < _MOST_OCTAVES / 2:
+                yield Term(term.coefficient**2, tuple(positive))
         has_scale = abs(term.coefficient) != 1 or exponent < 0 or any(small_parts(term.powers))
         if atom.dtype.kind != "f" or exponent % 0.5 or not has_scale:
             return
         for part in atom.parts[:_PARTS_TRIED] if size > 1 else ():
-            for powers in small_parts(part.powers) if part.cell == atom.cell else ():
+            if part.cell != atom.cell:
+                continue
+            choices = small_parts(part.powers)
+            for cell in dict.fromkeys(inner.cell for inner, _ in next(iter(choices))):  # one axis of a grid
+                choices[tuple([power for power in part.powers if power[0].cell in (cell, ())])] = None
+            for powers in choices:
                 if all(
                     inner.facts.low > 0 or (inner.facts.high < 0 and not exponent % 1) for inner, _ in powers
                 ):

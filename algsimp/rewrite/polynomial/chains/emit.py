@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from algsimp.analysis.facts import limits
+from algsimp.analysis.facts import INF, limits
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir.node import DType, Node, constant
 from algsimp.ir.shapes import Shape, broadcast, nominal_size
@@ -164,7 +164,8 @@ class Emitter:
             return self._unbounded_last(term, unbounded, dtype)
         plans = {atom: self._atoms[atom] for atom, _ in term.powers}
         if taker := self._absorbing(term, dtype):
-            plans[taker], coefficient = self._sum([p.scaled(coefficient) for p in taker.parts], taker), 1
+            scale = coefficient if (taker, 1) in term.powers else coefficient**2
+            plans[taker], coefficient = self._sum([p.scaled(scale) for p in taker.parts], taker), 1
         if coefficient < 0 and (turned := self._turnable(term)) and (coefficient == -1 or not term.lone_atom):
             plans[turned], coefficient = (
                 self._sum([part.scaled(-1) for part in turned.parts], turned),
@@ -181,12 +182,16 @@ class Emitter:
         return planner.apply("negative", plan) if coefficient == -1 else plan
 
     def _absorbing(self, term: Term, dtype: DType) -> Atom | None:
-        """A sum that takes the term's coefficient more cheaply. Its atom cannot hold an even scale."""
-        if abs(term.coefficient) == 1 or dtype.kind != "f":
+        """A sum, perhaps under a root, that takes the term's coefficient more cheaply.
+
+        Its atom cannot hold an even scale.
+        """
+        if abs(scale := term.coefficient) == 1 or dtype.kind != "f":
             return None
         for atom, exponent in term.powers:
-            if atom.kind == "sum" and exponent == 1 and self._uses[atom] == 1 and not atom.protected:
-                scaled = [part.scaled(term.coefficient) for part in atom.parts]
+            is_open = atom.kind == "sum" and self._uses[atom] == 1 and not atom.protected
+            if is_open and (exponent == 1 or (exponent == 0.5 and scale > 0 and 0 < scale * scale < INF)):
+                scaled = [part.scaled(scale if exponent == 1 else scale * scale) for part in atom.parts]
                 inside = sum(map(term_cost, scaled)) - sum(map(term_cost, atom.parts))
                 outside = term_cost(term) - term_cost(Term(1, term.powers))
                 if inside < outside and all(self._algebra.is_in_range(part, dtype) for part in scaled):

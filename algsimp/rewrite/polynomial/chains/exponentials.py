@@ -1,4 +1,4 @@
-"""Computes exp(k*x) as a power of exp(x), where both are needed."""
+"""Computes exp(k*x) as a power of exp(x), and b**(k*x) as one of b**x, where both are needed."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ _RATIO_TOLERANCE = 4e-16
 class ExponentialSharer(Reshaper):
     def has_work(self) -> bool:
         """Finds the exponentials that are powers of others."""
-        families: dict[tuple[Powers, str], list[Atom]] = defaultdict(list)
+        families: dict[tuple[tuple[Term, ...], Powers, str], list[Atom]] = defaultdict(list)
         for atom in self.uses:
             if (
                 atom.kind == "call"
-                and atom.label.op == "exp"
-                and atom.parts[0].powers
+                and atom.label.op in ("exp", "power")
+                and atom.parts[-1].powers
                 and atom.dtype.kind == "f"
             ):
-                families[atom.parts[0].powers, atom.dtype.char].append(atom)
+                families[atom.parts[:-1], atom.parts[-1].powers, atom.dtype.char].append(atom)
         self._multiples: dict[Atom, tuple[Atom, int]] = {}
         for family in families.values():
             bases: dict[str, list[Atom]] = defaultdict(list)  # by the rounded rates of their powers
@@ -43,6 +43,8 @@ class ExponentialSharer(Reshaper):
         ratio = _rate(atom) / _rate(base)
         if abs(ratio - round(ratio)) > _RATIO_TOLERANCE * abs(ratio):
             return None
+        if any(self.algebra.facts(part).low < 0 for part in atom.parts[:-1]):
+            return None  # a negative number has whole powers, but no roots
         # A positive power leaves the dtype's range only where the exponential itself does.
         # A negative one is zero where the base overflows, which matters only if the result is finite.
         in_range = ratio > 0 or self.algebra.is_in_range(of(atom), atom.dtype)
@@ -54,9 +56,9 @@ class ExponentialSharer(Reshaper):
             return super().new_call(atom, parts)
         base, multiple = self._multiples[atom]
         self.changed = True
-        [(root, _)] = super().new_call(base, (self.term(base.parts[0], base.dtype),)).powers
+        [(root, _)] = super().new_call(base, tuple(map(self.term, base.parts, base.part_dtypes))).powers
         return Term(1, ((root, multiple),))
 
 
 def _rate(exponential: Atom) -> float:
-    return exponential.parts[0].coefficient
+    return exponential.parts[-1].coefficient

@@ -12,7 +12,7 @@ from algsimp.ir.node import Node, count_uses, make, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.log_sum_exp import without_log_sum_exp
-from algsimp.rewrite.polynomial.near_poles import rewritten_near_poles
+from algsimp.rewrite.polynomial.near_poles import rewritten_near_poles, with_split_tangents
 from algsimp.rewrite.polynomial.proposals.forms import PRODUCTS, Form, forms_of
 from algsimp.rewrite.polynomial.proposals.parts import Part, find_parts
 from algsimp.rewrite.polynomial.proposals.safety import Safety
@@ -36,7 +36,7 @@ def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
     New divisors are added to `context.fixed`.
     """
     best = None
-    for step in (rewritten_near_poles, without_log_sum_exp, _by_sympy):
+    for step in (rewritten_near_poles, with_split_tangents, without_log_sum_exp, _by_sympy):
         if found := step(best.outputs if best else outputs, context):
             best = best.then(found) if best else found
     if best:

@@ -1,0 +1,181 @@
+"""Last touches to a finished answer, which save divisions and passes over large arrays.
+
+Each is as accurate as the form that it replaces, so the accuracy check need not run again.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from algsimp.contract.protect import fixed_nodes
+from algsimp.ir import build, shapes
+from algsimp.ir.node import Node, constant, count_uses, make, transform, walk
+from algsimp.rewrite.context import Context
+from algsimp.rewrite.rulebook.predicates import IN_RANGE, Predicate
+
+Outputs = tuple[Node, ...]
+
+_NO_OVERFLOW = Predicate("usual")
+_FEWEST_PRODUCTS = 3
+"""A shorter sum of outer products gains too little for how much harder it is to read as a matrix product."""
+_MOST_TERMS = 64
+"""It bounds the time to multiply out a Horner form."""
+_SMALLEST_GRID = 4096
+"""On fewer elements, the calls that build the two matrices take longer than the passes that they save."""
+
+
+def with_reciprocals(outputs: Outputs, context: Context) -> Outputs:
+    """`x/s` as `x*(1/s)`, for a divisor that is broadcast or shared, and may be huge but is never tiny.
+
+    The reciprocal of the largest floats is subnormal, but loses only two bits.
+    """
+    quotients: dict[Node, list[Node]] = defaultdict(list)
+    for node in walk(outputs):
+        if node.op == "divide" and node.dtype.kind == "f" and node.args[1].op != "constant":
+            quotients[node.args[1]].append(node)
+    groups = [group for group in quotients.values() if _gains_by_reciprocal(group, set(), context)]
+    frozen = _frozen(outputs, context) if groups else set()
+    chosen = {node for group in groups if _gains_by_reciprocal(group, frozen, context) for node in group}
+    if not (chosen := {node for node in chosen - frozen if node.args[0].number != 1}):
+        return outputs
+    return transform(
+        outputs,
+        lambda node, args: context.settle(_by_reciprocal(*args)) if node in chosen else node.with_args(args),
+    )
+
+
+def _gains_by_reciprocal(quotients: list[Node], frozen: set[Node], context: Context) -> bool:
+    """Whether quotients of one divisor are cheaper as products, and its reciprocal cannot overflow."""
+    divisor, price = quotients[0].args[1], context.price
+    if len(quotients) == 1 and quotients[0].shape == divisor.shape:
+        return False
+    reciprocal = _reciprocal(divisor)
+    movable = [node for node in quotients if node is not reciprocal and node not in frozen]
+    saved = sum(price(node) - price(_by_reciprocal(*node.args)) for node in movable)
+    spent = 0 if reciprocal in quotients else price(reciprocal)
+    return saved > spent and _NO_OVERFLOW.holds(reciprocal, context.facts)
+
+
+def _reciprocal(node: Node) -> Node:
+    return make("divide", (constant(1, node.dtype), node))
+
+
+def _by_reciprocal(top: Node, bottom: Node) -> Node:
+    return make("multiply", (top, _reciprocal(bottom)))
+
+
+def _frozen(outputs: Outputs, context: Context) -> set[Node]:
+    """The nodes whose bits must not change."""
+    return set(walk(fixed_nodes(outputs, context.facts)))
+
+
+class _Outer(NamedTuple):
+    """The product of a column and a row. None stands for ones."""
+
+    column: Node | None
+    row: Node | None
+    is_negative: bool = False
+
+
+def with_matrix_products(outputs: Outputs, context: Context) -> Outputs:
+    """A sum of outer products as one matrix product, which passes over the grid once.
+
+    A polynomial in a row with a column for each coefficient becomes a product with a Vandermonde matrix.
+    """
+    order = walk(outputs)
+    grids = [node for node in order if _is_grid(node)]
+    if not any(node.op in ("add", "subtract") for node in grids) or not any(map(_is_column, order)):
+        return outputs
+    uses = count_uses(order, outputs)
+    sums: dict[Node, list[_Outer]] = {}  # of the nodes that no larger such sum has taken in
+    for node in grids:
+        operands = [
+            sums.get(arg) if uses[arg] == 1 and _is_grid(arg) else _as_outer(arg) for arg in node.args
+        ]
+        known = [terms for terms in operands if terms]
+        if known and len(known) == len(operands) and (terms := _combined(node, known, context)):
+            for arg in node.args:
+                sums.pop(arg, None)
+            sums[node] = terms
+    long = [node for node, terms in sums.items() if sum(map(_has_both_sides, terms)) >= _FEWEST_PRODUCTS]
+    frozen = _frozen(outputs, context) if long else set()
+    products = {node: _matrix_product(sums[node], node, context) for node in long if node not in frozen}
+    if not products:
+        return outputs
+    new = transform(outputs, lambda node, args: products.get(node) or node.with_args(args))
+    return new if context.own_cost(new) < context.own_cost(outputs) else outputs
+
+
+def _has_both_sides(term: _Outer) -> bool:
+    return term.column is not None and term.row is not None
+
+
+def _is_grid(node: Node) -> bool:
+    shape = node.shape
+    return (
+        len(shape) == 2
+        and 1 not in shape
+        and node.dtype.char in "fd"  # BLAS has these
+        and shapes.is_concrete(shape)
+        and shapes.nominal_size(shape) >= _SMALLEST_GRID
+    )
+
+
+def _is_column(node: Node) -> bool:
+    return len(node.shape) == 2 and node.shape[1] == 1
+
+
+def _as_outer(node: Node) -> list[_Outer] | None:
+    if _is_column(node):
+        return [_Outer(node, None)]
+    return [_Outer(None, node)] if len(node.shape) < 2 or node.shape[0] == 1 else None
+
+
+def _combined(node: Node, operands: Sequence[list[_Outer]], context: Context) -> list[_Outer] | None:
+    """The node's terms from those of its operands, unless a protected sum or a range forbids it."""
+    if node.op == "negative":
+        return _negated(operands[0])
+    if node.op in ("add", "subtract") and not node.attrs:
+        terms = operands[0] + (operands[1] if node.op == "add" else _negated(operands[1]))
+        return terms if len(terms) <= _MOST_TERMS else None
+    if node.op != "multiply" or all(map(_is_grid, node.args)):
+        return None
+    terms, [factor] = operands[::-1] if _is_grid(node.args[1]) else operands
+    scaled = [
+        _Outer(_times(column, factor.column, context), _times(row, factor.row, context), is_negative)
+        for column, row, is_negative in terms
+    ]
+    if any(map(_is_grid, node.args)):  # else the product is the written one
+        parts = (part for term in scaled for part in (*term[:2], _times(term.column, term.row, context)))
+        if not all(IN_RANGE.holds(part, context.facts) for part in parts if part):
+            return None
+    return scaled
+
+
+def _negated(terms: list[_Outer]) -> list[_Outer]:
+    return [term._replace(is_negative=not term.is_negative) for term in terms]
+
+
+def _times(first: Node | None, second: Node | None, context: Context) -> Node | None:
+    return context.settle(make("multiply", (first, second))) if first and second else first or second
+
+
+def _matrix_product(terms: list[_Outer], like: Node, context: Context) -> Node:
+    height, width = like.shape
+    one = constant(1, like.dtype)
+
+    def spread(node: Node, shape: shapes.Shape) -> Node:
+        if node.shape == shape:
+            return node
+        return build.reshape(node, shape) if node.shape == shape[1:] else build.broadcast_to(node, shape)
+
+    negative = functools.partial(build.apply, "negative")
+    columns = [
+        context.settle(negative(column or one)) if minus else column or one for column, _, minus in terms
+    ]
+    left = build.concatenate([spread(column, (height, 1)) for column in columns], 1)
+    right = build.concatenate([spread(term.row or one, (1, width)) for term in terms], 0)
+    return build.apply("matmul", left, right)

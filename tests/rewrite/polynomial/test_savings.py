@@ -1,0 +1,51 @@
+"""Answers that must cost no more than a model-written goal, with and without ranges."""
+
+import numpy as np
+import pytest
+
+import algsimp
+from algsimp import Spec
+from algsimp.ir.interpret import interpret
+from algsimp.ir.node import walk
+from algsimp.read.text.reader import read_text
+from algsimp.rewrite.cost import numpy_cost, total_cost
+
+SHAPES = {**dict.fromkeys("xyz", (40, 50)), "s": (), "col": (40, 1), "row": (50,)}
+POSITIVE = (0.5, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "goal", "bounds"),
+    [
+        ("s/(3 + col*row)*row", "s/(3/row + col)", POSITIVE),
+        ("3*s*sqrt(col + row)", "k = 9*s**2\nsqrt(k*col + k*row)", POSITIVE),
+        ("3*sqrt(2*x**2 + 5)", "sqrt(18*x**2 + 45)", None),
+        ("x**y + z*x**(2*y)", "t = x**y\nt + z*t**2", (0, 2)),
+        ("sin(x) + cos(x) + y/tan(x)", "a = sin(x)\nb = cos(x)\na + b + y*b/a", None),
+        ("arctan(y/x)", "arctan2(y, x)", POSITIVE),
+        ("arctan2(sqrt(x/4), sqrt(1 - x/4))", "arcsin(sqrt(0.25*x))", None),
+        ("maximum(x, 0) + log1p(exp(-abs(x)))", "log1p(exp(x))", (-8, 8)),
+        ("minimum(x, 0) - log1p(exp(-abs(x)))", "-log1p(exp(-x))", (-8, 8)),
+    ],
+)
+def test_reaches_the_goal(text, goal, bounds):
+    inputs = {name: Spec(shape, range=bounds) for name, shape in SHAPES.items()}
+    result = algsimp.simplify(text, inputs)
+    assert result.cost_after <= total_cost(read_text(goal, inputs).outputs, numpy_cost), str(result)
+    assert result.cost_after < result.cost_before
+    generator = np.random.default_rng(0)
+    arrays = {name: np.asarray(generator.uniform(*bounds or POSITIVE, s)) for name, s in SHAPES.items()}
+    [have], [want] = interpret(result.program, arrays), interpret(result.original, arrays)
+    np.testing.assert_allclose(have, want, rtol=1e-10, atol=1e-12)
+
+
+@np.errstate(all="ignore")
+def test_a_whole_power_of_a_negative_base_is_not_made_from_its_root():
+    result = algsimp.simplify("(x**y, x**(2*y))")
+    assert interpret(result.program, {"x": np.array([-3.0]), "y": np.array([0.5])})[1] == -3
+
+
+@pytest.mark.parametrize(("text", "marks"), [("y - z*(1 - exp(x))", 1), ("y + z*(1 - exp(x))", 0)])
+def test_the_minus_sign_of_a_stable_form_neither_makes_nor_hides_a_difference(text, marks):
+    outputs = algsimp.simplify(text).program.outputs
+    assert sum(node.op in ("add", "subtract") and bool(node.attrs) for node in walk(outputs)) == marks
