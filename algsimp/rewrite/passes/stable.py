@@ -47,7 +47,7 @@ class Stabiliser(DirectPass):
         super().__init__(context, facts)
         self._rules = _matcher(context.rules, context.unconditional)
         self._may_assume = may_assume
-        self._takes_infinities = not may_assume
+        self._takes_infinities = not may_assume or context.unconditional
         self._settled: set[Node] = set()
         """The nodes that no rule changes."""
         self.conditions: list[Node] = []

@@ -8,6 +8,10 @@ import scipy.special
 
 import algsimp
 from algsimp import Spec
+from algsimp.ir.interpret import interpret
+from algsimp.options import Options
+from algsimp.read.text.reader import read_text
+from algsimp.rewrite.passes.search import search
 
 INF = math.inf
 LOG_2 = math.log(2)
@@ -92,3 +96,10 @@ def test_a_pole_that_numpy_rounds_onto_and_recovers_from_stays_finite(text):
         want = eval(text, {**vars(np), "x": x})
     for answer in answers(text, x=x):
         np.testing.assert_allclose(answer[np.isfinite(want)], want[np.isfinite(want)], rtol=1e-14)
+
+
+@np.errstate(all="ignore")
+def test_a_stable_form_hides_no_nan_where_no_guard_runs():
+    answer = search(read_text("exp(x)/(exp(x) + exp(y))"), Options(unconditional=True))
+    [values] = interpret(answer.program, {"x": np.array([np.inf, 1000.0]), "y": np.zeros(2)})
+    np.testing.assert_array_equal(values, [np.nan, 1])

@@ -49,3 +49,19 @@ def test_a_whole_power_of_a_negative_base_is_not_made_from_its_root():
 def test_the_minus_sign_of_a_stable_form_neither_makes_nor_hides_a_difference(text, marks):
     outputs = algsimp.simplify(text).program.outputs
     assert sum(node.op in ("add", "subtract") and bool(node.attrs) for node in walk(outputs)) == marks
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "value"),
+    [
+        ("(1/y + 1/x, x*y)", "float16", -1000),
+        ("(z/y + y/x, x*y)", "float16", 500),
+        ("(1/x**4 + 1/y**4, x**4*y**4)", "float32", 1e6),
+    ],
+)
+@np.errstate(all="ignore")
+def test_a_product_that_overflows_in_another_output_is_not_used(text, dtype, value):
+    result = algsimp.simplify(text, dict.fromkeys("xyz", Spec((100,), dtype)))
+    arrays = {name: np.full(100, value, dtype) for name in result.original.inputs}
+    have, want = interpret(result.program, arrays)[0], interpret(result.original, arrays)[0]
+    np.testing.assert_allclose(have, want, rtol=8 * np.finfo(dtype).eps)

@@ -35,9 +35,14 @@ class Safety:
         return root in self._edges.critical_zeros and not at_other_edges and root not in pinned(self._order)
 
     def stays_in_range(self, form: Form) -> bool:
-        """Whether no new product can overflow or underflow on the way, for inputs of usual magnitude."""
+        """Whether no new product can overflow or underflow on the way, for inputs of usual magnitude.
+
+        One that the program computes outside the part counts as new: it may overflow there to no harm.
+        """
         most = limits(form.node.dtype).octaves
-        new = (node for node in walk([form.node], stop=self._order)[:-1] if node not in self._order)
+        leaves = set(form.generators.leaves)
+        own = leaves.union(walk([form.expansion.root], stop=leaves))
+        new = (node for node in walk([form.node], stop=own)[:-1] if node not in own)
         products = [node for node in new if node.op in ("multiply", "divide", "square", "power")]
         if form.node.op == "add":  # a remainder that underflows is negligible beside the whole part
             products = [
