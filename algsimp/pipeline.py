@@ -48,7 +48,10 @@ def simplify(
 def simplified(
     origin: Origin, inputs: Mapping[Any, Any] | None, options: Options, call_cost: Cost = "kernel"
 ) -> Result:
-    """Reads and searches. Calls do both again, so the result keeps its own copy of rules and constants."""
+    """Reads the program and simplifies it.
+
+    Calling the result does both again, so the result keeps its own copy of the rules and constants.
+    """
     if options.rules is not None:
         rules = RuleSet.of(options.rules)
         options = dataclasses.replace(options, rules=rules)

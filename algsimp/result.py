@@ -139,9 +139,9 @@ class Result:
         )
 
     def _for_unequal_shapes(self) -> Result:
-        """Undeclared inputs share a shape, which those of `A @ x` or `sum(a*x)` cannot be broadcast to.
+        """The result to write source from, simplified again with a shape for each input if need be.
 
-        Such a program is simplified again with a shape for each.
+        Undeclared inputs share one shape, but those of `A @ x` or `sum(a*x)` cannot be broadcast to one.
         """
         from algsimp.write.source.arguments import is_pointwise
 
@@ -193,7 +193,7 @@ class Result:
         return search(self.answer.original, options, with_guard=False)
 
     def _repr_latex_(self) -> str | None:
-        """For notebooks, which show the text where this gives None."""
+        """The answer as LaTeX, for notebooks. None if it is too long, and they then show the text."""
         from algsimp.write.sympy.results import fits_a_page, latex
 
         if not fits_a_page(self.answer.program.outputs):

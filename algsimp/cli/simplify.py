@@ -24,7 +24,10 @@ _EXAMPLES = """examples:
   algsimp simplify model.txt --input "p:float64[N] in [0,1]" --emit numpy > model.py
 """
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
-"""More than starting up makes. The default of 700 has the collector search the libraries again and again."""
+"""The garbage collector's threshold, set above the number of objects that starting up makes.
+
+The default of 700 has the collector search the libraries again and again.
+"""
 _DECLARATION = re.compile(
     r"""(?P<names>[^:]+?) (?: : | \s (?=in\s*\[) )
     \s* (?P<dtype>(?!in\b)\w+)? \s* (?: \[ (?P<shape>[^\]]*) \] )?
@@ -99,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _program(argument: str) -> tuple[str, None, str]:
-    """The text, no constants, and the name that errors give it."""
+    """The arguments of `Origin`: the program's text, no constants, and the file name for errors."""
     if argument == "-":
         if sys.stdin.isatty():
             raise AlgsimpError("give an expression or a file, or pipe a program to standard input")

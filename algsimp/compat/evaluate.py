@@ -24,6 +24,7 @@ from algsimp.read.text.reader import BUILT_IN_VALUES, Function
 from algsimp.read.text.syntax import Misread, Step, parse
 
 EXPRESSIONS_KEPT = 256
+"""How many parsed expressions stay cached, each with its compiled programs."""
 _TAKEN_AS_THEY_ARE = frozenset((np.ndarray, float, int, bool))
 _SKIPPING_NAN = {"max": np.fmax, "min": np.fmin}
 
@@ -144,7 +145,10 @@ class _Expression:
         raise AlgsimpKeyError(str(fault.located(self._text, "")))
 
     def compute(self, values: Sequence[Any], *, rounds: bool) -> Any:
-        """With `rounds`, a float result is rounded to the dtype that NumPy would give it."""
+        """The expression's value, from a compiled program where there is one, and otherwise step by step.
+
+        With `rounds`, a float result is rounded to the dtype that NumPy would give it.
+        """
         caller = self._rounded if rounds else self._unrounded
         try:
             outputs = caller.latest.fast(*values)
@@ -188,6 +192,7 @@ class _Expression:
 
     @np.errstate(all="ignore")
     def _eagerly(self, values: Sequence[Any], rounds: bool) -> Any:
+        """Computes the expression one operation at a time, with no program."""
         names = {
             name: np.asarray(x)[()] if type(x) in (bool, int) else x
             for name, x in zip(self._names, values, strict=True)
@@ -203,7 +208,7 @@ class _Expression:
 
 
 class _ExtremumReader(EagerReader):
-    """For text that is one call of `max` or `min`, which skip NaN in numexpr."""
+    """Evaluates text that is one call of `max` or `min`, skipping NaN as numexpr does."""
 
     def apply(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
         if self.stack or function.name not in _SKIPPING_NAN:  # only the outermost call finds the stack empty
@@ -213,14 +218,14 @@ class _ExtremumReader(EagerReader):
 
 
 def _as_operand(value: Any) -> Any:
-    """Anything but an array of some library goes through `np.asarray`, as in numexpr."""
+    """Converts a variable with `np.asarray`, as numexpr does, unless it is some library's array already."""
     is_array = hasattr(value, "__array_ufunc__") or _is_device_array(value)
     is_argument = value is None or isinstance(value, np.dtype | type | slice)
     return value if is_array or is_argument or type(value) is complex else np.asarray(value)
 
 
 def _is_device_array(value: Any) -> bool:
-    """PyTorch's, JAX's or CuPy's, for which float64 may be slow or missing."""
+    """Whether it is an array of PyTorch, JAX or CuPy, where float64 may be slow or missing."""
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
 

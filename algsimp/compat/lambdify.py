@@ -79,7 +79,10 @@ def lambdify(
 
 
 class Lambdified(functools.partial[Any]):
-    """A `partial`, since that reaches the entry function with no Python frame between."""
+    """The function that `lambdify` returns.
+
+    It is a `partial`, since that reaches the entry function with no Python frame between.
+    """
 
     __name__ = "lambdified"
 
@@ -112,10 +115,13 @@ class Lambdified(functools.partial[Any]):
     def _new_caller(self) -> Caller:
         origin = self._origin
         return Caller(
-            lambda *kinds: _spread(origin.read_again(*kinds)), _spread(self._declared), self._options
+            lambda *kinds: _with_broadcast_constants(origin.read_again(*kinds)),
+            _with_broadcast_constants(self._declared),
+            self._options,
         )
 
     def _enter_at(self, entry: Any) -> None:
+        """Makes `entry` the function that calls go to."""
         self.__setstate__((entry, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
     def _call(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
@@ -135,7 +141,10 @@ class Lambdified(functools.partial[Any]):
             return self.__wrapped__(*args)
 
     def _on_scalars(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
-        """The first such call sets up a native entry. It hands back the calls that it cannot serve."""
+        """Serves a call on numbers alone.
+
+        The first such call installs a native entry function, which hands back the calls that it cannot serve.
+        """
         if self.func is self._python_entry and self._native_entry:
             self._enter_at(self._native_entry)
             return self(*args)
@@ -146,7 +155,10 @@ class Lambdified(functools.partial[Any]):
 
     @functools.cached_property
     def _scalar_caller(self) -> Caller:
-        """Apart from the other one, whose kernels the entry function runs without a look at the outputs."""
+        """A separate caller for numbers.
+
+        Their outputs must be checked, and the entry function runs the main caller's kernels with no check.
+        """
         return self._new_caller()
 
     @functools.cached_property
@@ -206,7 +218,7 @@ class Lambdified(functools.partial[Any]):
 
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:
-        """SciPy's `curve_fit` counts the parameters."""
+        """One parameter for each argument, since SciPy's `curve_fit` counts them."""
         parameters: dict[str, inspect.Parameter] = {}
         for k, given in enumerate(self._parameters):
             name = python_name(given.name) if isinstance(given, sympy.Symbol) else f"_{k}"
@@ -235,7 +247,7 @@ class Lambdified(functools.partial[Any]):
 
 
 def _parameters(args: Any) -> list[Any]:
-    """SymPy objects, in lists that nest as the arguments will."""
+    """The `args` of `lambdify` as SymPy objects, in lists that nest as a call's arguments will."""
     if isinstance(args, str):
         return list(sympy.symbols(args, seq=True))
     if isinstance(args, set | frozenset):
@@ -322,7 +334,7 @@ def _assembler(layout: Template) -> Callable[[Sequence[Any]], Any]:
     return lambda outputs: assembled(layout, iter(outputs))
 
 
-def _spread(program: Program) -> Program:
+def _with_broadcast_constants(program: Program) -> Program:
     """The program with its constant outputs broadcast against the inputs, if those have a common shape."""
     likes = {spec.shape: program.input_node(name) for name, spec in program.inputs.items()}.values()
     try:

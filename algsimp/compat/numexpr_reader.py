@@ -33,13 +33,13 @@ _WIDE_INTEGERS: dict[str, DType] = {
 }
 _WIDE_FLOATS: dict[str, DType] = {"f2": FLOAT32, "c8": np.dtype("complex128")}
 _FLOAT_FUNCTIONS = frozenset(("ceil", "conj", "floor", "fmod", "imag", "maximum", "minimum", "real", "trunc"))
-"""Those that take integers in NumPy, and only floats in numexpr."""
+"""The functions that take integers in NumPy, but only floats in numexpr."""
 _UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
 _LITERALS = (bool, int, float, tuple, list)
 
 
 def _dtype(value: Any) -> DType | None:
-    """None for a Python number, which takes the other operand's dtype."""
+    """The value's dtype. None for a Python number, which takes the other operand's."""
     dtype = getattr(value, "dtype", None)
     return dtype if isinstance(dtype, np.dtype) else None
 
@@ -69,6 +69,7 @@ class NumexprReader(Reader):
         return super().call(function, args, keywords)
 
     def _widened(self, value: Any) -> Any:
+        """The value, cast to the nearest of numexpr's types."""
         if isinstance(value, build.Weak) and (self.doubles or value.node.dtype.kind == "i"):
             return value.node
         if (dtype := _dtype(value)) is None:
@@ -77,6 +78,7 @@ class NumexprReader(Reader):
         return value if wide is None else self.cast(value, wide)
 
     def _typed(self, value: Any) -> Any:
+        """With `doubles`, makes a Python float or complex a NumPy scalar, so that it widens float32."""
         return np.asarray(value)[()] if self.doubles and type(value) in (float, complex) else value
 
     def _promoted(self, values: list[Any]) -> list[Any]:
@@ -133,7 +135,7 @@ class EagerReader(NumexprReader):
         return dtype.type(value) if _dtype(value) is None else value.astype(dtype)
 
     def arithmetic(self, symbol: str, left: Any, right: Any) -> Any:
-        left, right = _as_strings_alike(left, right)
+        left, right = _with_same_string_type(left, right)
         if symbol == "**" and _kind(left) == _kind(right) == "i" and type(right) is not int:
             # NumPy refuses a negative exponent, where numexpr truncates the fraction.
             fraction = np.where(abs(left) == 1, left ** (right & 1), 0)
@@ -170,14 +172,14 @@ class EagerReader(NumexprReader):
         return self.stack.pop()
 
     def function(self, name: str) -> Function:
-        return Function(name) if name in _BESIDE_NUMPY else super().function(name)
+        return Function(name) if name in _EXTRA_FUNCTIONS else super().function(name)
 
     def attribute(self, owner: Any, name: str) -> Any:
         return getattr(owner if hasattr(owner, name) else np.asarray(owner), name)
 
 
-def _as_strings_alike(left: Any, right: Any) -> tuple[Any, Any]:
-    """A quoted literal is bytes in numexpr, unless it meets a Unicode array."""
+def _with_same_string_type(left: Any, right: Any) -> tuple[Any, Any]:
+    """Converts string literals to bytes, as numexpr does, unless an operand is a Unicode array."""
     if "U" in (_kind(left), _kind(right)):
         return left, right
     left, right = (
@@ -188,17 +190,17 @@ def _as_strings_alike(left: Any, right: Any) -> tuple[Any, Any]:
 
 
 def _contains(haystack: Any, needle: Any) -> Any:
-    return np.strings.find(*_as_strings_alike(haystack, needle)) >= 0
+    return np.strings.find(*_with_same_string_type(haystack, needle)) >= 0
 
 
 def _complex(real: Any, imaginary: Any) -> Any:
-    """`real + 1j*imaginary` would turn an infinite imaginary part into a NaN real part."""
+    """Joins two parts, where `real + 1j*imaginary` would make a NaN of an infinite imaginary part."""
     result = np.empty(np.broadcast_shapes(np.shape(real), np.shape(imaginary)), complex)
     result.real, result.imag = real, imaginary
     return result
 
 
-_BESIDE_NUMPY: dict[str, Callable[..., Any]] = {
+_EXTRA_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "complex": _complex,
     "contains": _contains,
     "float": float,
@@ -215,6 +217,6 @@ def _implementation(name: str) -> Any:
         return opaque.resolve(
             f"numpy.{name}" if name.startswith("linalg.") else re.sub(r"^np\.", "numpy.", name)
         )
-    if found := _BESIDE_NUMPY.get(name) or vars(np).get(name) or vars(np.linalg).get(name):
+    if found := _EXTRA_FUNCTIONS.get(name) or vars(np).get(name) or vars(np.linalg).get(name):
         return found
     return scipy_special(OPERATORS[name].special if name in OPERATORS else name)

@@ -15,7 +15,10 @@ from algsimp.ir.spelling.phrases import Phrase, string_text, tuple_text
 from algsimp.ir.spelling.wording import Wording
 
 _LONGEST_OPERAND, _LONGEST_AS_WRITTEN = 100, 320
-"""A longer one gets a line of its own, which also bounds nesting and keeps the time linear."""
+"""In characters: a longer operand gets a line of its own, which bounds nesting and keeps the time linear.
+
+The second limit is for an operand that keeps the author's spelling.
+"""
 _LONGEST_REPEATED_VIEW = 24
 """A shorter view of a name, such as `x.T` or `u[1:-1]`, is clearer repeated than named."""
 
@@ -51,13 +54,13 @@ def program_text(
 
 
 def expression_text(node: Node) -> str:
-    """One line, for messages. Only long values are named, in front and separated by semicolons."""
+    """The node as one line, for messages. Long values are assigned first, separated by semicolons."""
     inputs = {leaf.name: Spec(leaf.shape, leaf.dtype) for leaf in walk([node]) if leaf.op == "input"}
     return "; ".join(line.text for line in _lines(Notation(Program(inputs, (node,))), lambda *_: False))
 
 
 def outputs_text(program: Program, texts: Sequence[str]) -> str:
-    """One output, a tuple or a dict. Long ones have a line for each item."""
+    """The program's result as one value, a tuple or a dict. A long one has a line for each item."""
     if len(texts) == 1 and not program.returns_tuple:
         return texts[0]
     keys = [f"{string_text(name)}: " for name in program.output_names]

@@ -54,7 +54,7 @@ def _name(node: fx.Node) -> str:
 
 
 def _spec(node: fx.Node) -> Spec | None:
-    """None for all but a dense tensor with elements, of a dtype that is read."""
+    """The node's shape and dtype. None unless it is a dense, non-empty tensor of a supported dtype."""
     tensor = node.meta.get("val")
     if not isinstance(tensor, torch.Tensor) or tensor.dtype not in _DTYPES or tensor.layout != torch.strided:
         return None
@@ -63,7 +63,10 @@ def _spec(node: fx.Node) -> Spec | None:
 
 
 def _extent(size: int | torch.SymInt) -> int | str | None:
-    """A symbolic size gets a name that only equal sizes share. None for one that depends on the data."""
+    """A tensor's size as an extent, or None if it depends on the data.
+
+    A symbolic size gets a name that only equal sizes share.
+    """
     if isinstance(size, int):
         return size
     if size.node.hint is None:
@@ -87,12 +90,18 @@ def _updated_operands(node: fx.Node) -> Sequence[fx.Node]:
 
 
 def _is_movable(node: fx.Node) -> bool:
-    """Whether only its value matters: it is in no fused call, checkpoint or fixed half of the graph."""
+    """Whether the node may be rewritten.
+
+    It may not if it is part of a fused call or a checkpoint, or must stay in the forward or the backward
+    graph.
+    """
     is_placed = "recompute" in node.meta or str(node.meta.get("partitioner_tag")).startswith("must")
     return not (is_placed or _FUSED_CALLS.search(str(node.meta.get("original_aten"))))
 
 
 def _is_step(node: fx.Node) -> bool:
+    """Whether the last bit of a float operand can change the result by any amount, as in `floor`."""
+
     def are_floats(value: object) -> list[bool]:
         return [
             isinstance(x, torch.Tensor) and x.is_floating_point() for x in tree_leaves(value) if x is not None
@@ -129,7 +138,10 @@ def _read(node: fx.Node, node_of: Callable[[fx.Node], Node]) -> list[Node]:
 
 
 def _stored_scalar(node: fx.Node) -> Node:
-    """A number that tracing turned into a tensor. Parameters and buffers are inputs, never attributes."""
+    """The constant for a Python number that tracing stored as a tensor attribute.
+
+    Parameters and buffers are inputs, never attributes.
+    """
     tensor: Any = getattr(node.graph.owning_module, str(node.target), None)
     if type(tensor) is not torch.Tensor or tensor.ndim or tensor.dtype not in _DTYPES:
         raise UnreadableError

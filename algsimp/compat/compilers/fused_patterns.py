@@ -16,7 +16,7 @@ def behind_views(node: Node) -> Node:
 
 
 def pattern_nodes(order: Sequence[Node]) -> set[Node]:
-    """The nodes of `order`, which is a `walk`, that belong to such a pattern."""
+    """The nodes that belong to a softmax or a layer norm. `order` lists operands first."""
     found: set[Node] = set()
     statistics: set[Node] = set()  # computed from reductions, and not yet broadcast back
     scales: set[Node] = set()  # statistics that have been through `sqrt(... + eps)`

@@ -71,7 +71,10 @@ class _Pass(CustomGraphPass):  # type: ignore[misc]
         simplify_graph(graph, self._settings)
 
     def uuid(self) -> bytes | None:
-        """The key in Inductor's caches. None keeps out of them, since a cached graph is not seen again."""
+        """The pass's key in Inductor's caches.
+
+        None turns caching off: a cached graph would skip the user's own passes and `report`.
+        """
         if self._earlier or self._settings.report:
             return None
         options, rules = self._settings.options, RuleSet.of(self._settings.options.rules)

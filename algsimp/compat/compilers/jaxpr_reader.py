@@ -49,7 +49,10 @@ def nested(equations: Sequence[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
 
 @functools.lru_cache(maxsize=1024)
 def spec_of(aval: Any) -> Spec | None:
-    """None also for an array whose type says that it is split over devices, which JAX must follow itself."""
+    """The shape and dtype of a JAX abstract value, or None if the IR cannot hold it.
+
+    That includes an array that is sharded over devices, which JAX must track itself.
+    """
     if not isinstance(aval, jax.core.ShapedArray) or aval.dtype not in _DTYPES:
         return None
     if any(aval.sharding.spec) or aval.sharding.mesh.manual_axes:
@@ -112,7 +115,7 @@ def _nodes(atoms: Sequence[Any], node_of: Callable[[core.Var], Node]) -> list[No
 
 
 def _read_call(equation: core.JaxprEqn, args: Sequence[Node]) -> list[Node]:
-    """A jitted function is read if all of it can be, and it asks for no placement."""
+    """Inlines a jitted function, provided that all of it is readable and it sets no sharding or layout."""
     params, body = equation.params, equation.params["jaxpr"]
     shardings = (*params["in_shardings"], *params["out_shardings"])
     if any(isinstance(x, jax.sharding.Sharding) for x in shardings) or any(
@@ -215,7 +218,7 @@ def _dot(
     precision: object = HIGHEST,
     preferred_element_type: object = None,
 ) -> Node:
-    """A product with a precision of its own stays as it is, unless that is the highest."""
+    """Reads `dot_general`. One that asks for less than the highest precision is left to JAX."""
     if precision != HIGHEST or not left.dtype == right.dtype == result.dtype:
         raise UnreadableError
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers

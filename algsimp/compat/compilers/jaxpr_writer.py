@@ -84,7 +84,7 @@ def _with_simplified_body(equation: core.JaxprEqn, settings: Settings) -> core.J
 
 
 def _carries_to_a_step(loop: core.JaxprEqn) -> bool:
-    """Whether what one turn of a loop returns may feed a step in the next, to judge by its type."""
+    """Whether a loop's carry may feed a step such as `floor` in the next iteration, judged by its type."""
 
     def float_types(atoms: Iterable[Any]) -> set[object]:
         arrays = [atom.aval for atom in atoms if isinstance(atom.aval, jax.core.ShapedArray)]

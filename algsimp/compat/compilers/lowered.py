@@ -16,7 +16,7 @@ from algsimp.ir.shapes import Shape
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 """The dtypes whose arithmetic is rewritten."""
 _LONGEST_POSITIONS = 1 << 20
-"""A longer run of positions is no matrix's side, and is not worth holding in memory."""
+"""The longest `iota` that is read as a constant. A longer one is no matrix's side, and would waste memory."""
 
 
 def unstretched(x: Node) -> Node:
@@ -39,18 +39,20 @@ def reshaped(x: Node, shape: Shape) -> Node:
         return stretched(unstretched(x), shape)
     if x.op == "constant":
         return constant(x.value.reshape(tuple(map(int, shape))))
-    while x.op == "reshape" or (x.op == "getitem" and _long(x.shape) == _long(x.args[0].shape)):
+    while x.op == "reshape" or (
+        x.op == "getitem" and _without_unit_axes(x.shape) == _without_unit_axes(x.args[0].shape)
+    ):
         x = x.args[0]
     if x.shape == shape:
         return x
-    if _long(x.shape) == _long(shape):
+    if _without_unit_axes(x.shape) == _without_unit_axes(shape):
         return build.getitem(x, _unit_axes_index(x.shape, shape))
     if not shapes.is_concrete(x.shape + shape):
         raise UnreadableError
     return build.reshape(x, shape)
 
 
-def _long(shape: Shape) -> Shape:
+def _without_unit_axes(shape: Shape) -> Shape:
     return tuple(dim for dim in shape if dim != 1)
 
 
@@ -99,7 +101,7 @@ def _stretched_as(node: Node, operands: Sequence[Node], shape: Shape) -> Node:
 
 
 def integer_power(x: Node, exponent: int) -> Node:
-    """By repeated multiplication, as both compilers compute it."""
+    """`x**exponent` by repeated multiplication, as both compilers compute it."""
     if not exponent or x.dtype not in FLOATS:
         raise UnreadableError
     squares = [x]
@@ -122,7 +124,10 @@ def converted(x: Node, dtype: DType) -> Node:
 
 
 def positions(shape: Shape, axis: int, dtype: DType) -> Node:
-    """Each element's index along `axis`. The compilers build identity matrices from these."""
+    """Reads `iota`: a constant that holds each element's index along `axis`.
+
+    The compilers build identity matrices from these.
+    """
     extent = shape[axis]
     if dtype.kind != "i" or not isinstance(extent, int) or extent > _LONGEST_POSITIONS:
         raise UnreadableError
@@ -131,7 +136,7 @@ def positions(shape: Shape, axis: int, dtype: DType) -> Node:
 
 
 def same_position(one: Node, other: Node, shape: Shape) -> Node:
-    """`one == other`, if these are the row and the column of a square matrix."""
+    """Reads `one == other` as an identity matrix, if they are a square matrix's row and column indices."""
     sides = [unstretched(one), unstretched(other)]
     if len(shape) != 2 or shape[0] != shape[1] or any(side.op != "constant" for side in sides):
         raise UnreadableError
@@ -152,7 +157,9 @@ def selected(condition: Node, chosen: Node, otherwise: Node, result: Spec) -> No
         return _stretched_as(node, [condition, chosen, otherwise], result.shape)
     if shapes.padded(branches[0].shape, 2) == result.shape:
         return make("diag", (linalg.diagonal(branches[0], 0, 1),))
-    return make("diag", (stretched(reshaped(branches[0], _long(branches[0].shape)), result.shape[:1]),))
+    return make(
+        "diag", (stretched(reshaped(branches[0], _without_unit_axes(branches[0].shape)), result.shape[:1]),)
+    )
 
 
 def is_zero(x: Node) -> bool:

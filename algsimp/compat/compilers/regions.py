@@ -25,9 +25,12 @@ from algsimp.write import report
 _LEAST_SAVING = 0.05
 """A region that saves less of its cost stays as written: the compiler's own choices vary by as much."""
 _MULTIPLY_ADD = 0.1
-"""One in a matrix product, in elementwise additions."""
+"""The cost of one multiply-add in a matrix product, where an elementwise addition costs 1."""
 _DEFAULT_BUDGET = as_budget("low")
-"""More rounds find 2% more, and SymPy alone takes longer to import than XLA takes over a small function."""
+"""The low budget, since more rounds save only 2% more.
+
+Also, SymPy alone takes longer to import than XLA takes to compile a small function.
+"""
 _LAYERS_FROM, _PRODUCTS_IN_LAYERS = 64, 0.25
 """A region of this many nodes, with this share of its cost in matrix products, is taken for layers of a
 network. Their elementwise work is activations, which gain nothing and take half of the search's time."""
@@ -102,13 +105,19 @@ class Region(Generic[Value]):
 
 class Plan(NamedTuple, Generic[Value]):
     regions: list[Region[Value]]
-    """Those that are worth replacing."""
+    """The regions that are worth replacing."""
     settled: set[Value]
-    """The values that were searched or must keep their bits. Others may come from code worth entering."""
+    """The values that were searched or must keep their bits.
+
+    The calls and loops that compute other values may still be simplified inside.
+    """
 
 
 def plan(graph: Graph[Value], options: Options) -> Plan[Value]:
-    """Searches each region. What feeds a step, and the compiler's own patterns, are in none."""
+    """Simplifies each region of the graph.
+
+    Regions leave out whatever feeds a step such as `floor`, and the patterns that the compiler fuses itself.
+    """
     pinned = graph.step_sources() if options.mode != "fast" else set()
     kept = {operation for operation in graph.operations if not pinned.isdisjoint(operation.results)}
     reading = Reading(graph, kept, options.mode == "exact")
@@ -126,7 +135,10 @@ def plan(graph: Graph[Value], options: Options) -> Plan[Value]:
 
 
 def _for_region(options: Options, program: Program) -> Options:
-    """The low budget gives a stack of layers only tensor algebra and stable forms."""
+    """The options for one region.
+
+    At the low budget, network layers get only tensor algebra and stable forms.
+    """
     nodes = program.nodes()
     if options.budget != _DEFAULT_BUDGET or len(nodes) < _LAYERS_FROM:
         return options
@@ -143,6 +155,7 @@ def _can_be_rewritten(node: Node) -> bool:
 
 
 def _is_better(answer: Answer, options: Options) -> bool:
+    """Whether the answer is clearly cheaper than the region as written, or uses a stable form."""
     work_before, work_after = (total_cost(x.outputs, _work) for x in (answer.original, answer.program))
     if answer.cost_after < (1 - _LEAST_SAVING) * answer.cost_before and work_after < work_before:
         return True
@@ -151,14 +164,17 @@ def _is_better(answer: Answer, options: Options) -> bool:
 
 
 def _work(node: Node) -> float:
-    """A price that leaves out how NumPy's BLAS takes to each shape, since the compilers have their own."""
+    """A node's cost, without the shape effects of NumPy's BLAS, which the compilers do not use."""
     if node.operator.kind != "contraction":
         return kernel_cost(node)
     return _MULTIPLY_ADD * multiply_adds(node) + sum(shapes.nominal_size(x.shape) for x in (node, *node.args))
 
 
 def _reads_nothing_new(answer: Answer) -> bool:
-    """An output that read a further input might wait for itself, or a forward value for a gradient."""
+    """Whether each output reads only inputs that it read before.
+
+    Otherwise an output might come to depend on itself, or a forward value on a gradient.
+    """
 
     def inputs_read(node: Node, operands: list[frozenset[Node]]) -> frozenset[Node]:
         return frozenset([node] if node.op == "input" else []).union(*operands)

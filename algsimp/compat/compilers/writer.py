@@ -13,7 +13,7 @@ from algsimp.write.array_api import Library
 
 
 def traced_outputs(program: Program, tracers: Sequence[Any]) -> Iterator[Any]:
-    """Each output in turn, with no operation traced before the first output that needs it."""
+    """Yields the tracer of each output. An operation is traced only when the first output needs it."""
     library = Library(tracers)
     extents = bind_extents(program, dict(zip(program.inputs, tracers, strict=True)))
     values = dict(zip(map(program.input_node, program.inputs), tracers, strict=True))

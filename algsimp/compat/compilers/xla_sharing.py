@@ -18,7 +18,7 @@ from algsimp.compat.compilers.jaxpr_reader import is_elementwise, spec_of
 
 _COPIED = ("sin", "cos")
 _FEWEST_ELEMENTS = 256
-"""On fewer, starting one more loop costs about as much as a copy."""
+"""On fewer elements, starting one more loop costs about as much as computing the function again."""
 
 
 def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> list[core.JaxprEqn]:
@@ -28,7 +28,9 @@ def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) ->
     is_one_loop = len(outputs) == 1 and all(map(is_elementwise, equations))
     result, divisions = [], dict[object, core.JaxprEqn]()
     for equation in equations:
-        if not _is_dear(equation) or (is_one_loop and equation.outvars[0].aval == outputs[0].aval):
+        if not _is_costly_to_repeat(equation) or (
+            is_one_loop and equation.outvars[0].aval == outputs[0].aval
+        ):
             result.append(equation)
             continue
         aval = equation.outvars[0].aval
@@ -41,7 +43,7 @@ def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) ->
     return result
 
 
-def _is_dear(equation: core.JaxprEqn) -> bool:
+def _is_costly_to_repeat(equation: core.JaxprEqn) -> bool:
     if equation.primitive.name not in _COPIED:
         return False
     aval = equation.outvars[0].aval

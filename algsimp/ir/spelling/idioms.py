@@ -99,7 +99,7 @@ def composite(node: Node) -> Idiom | None:
 
 
 Recognisers = Mapping[str, Callable[[Node], Idiom | None]]
-"""Keyed by the operator at the root of the group."""
+"""The functions that recognise an idiom, by the operator at the root of its nodes."""
 
 ALL: Recognisers = {
     "concatenate": nested_stack,

@@ -16,11 +16,11 @@ Qualifier = Callable[[str], str]
 """Spells the name of a number or a function, such as "pi" or "sqrt"."""
 
 _MOST_DIVISORS = 32
-"""Each is tried for every long constant, so a generated program's literals are not."""
+"""Each literal is tried as a divisor of every long constant, so none is tried if a program has more."""
 _PLAIN_DENOMINATOR = 12
 """A fraction with a denominator up to this is clearer than a quotient of the author's literals."""
 _NUMERATOR_DIGITS = {8: 7, 4: 3, 2: 1}
-"""By itemsize: few enough that a quotient seldom matches by chance."""
+"""The most digits in a numerator, by itemsize: few enough that a quotient seldom matches by chance."""
 
 
 class Quotient(NamedTuple):

@@ -27,11 +27,13 @@ _BINDINGS = {
 
 
 def needs_brackets(binding: int, least: int) -> bool:
-    """For an expression of that binding, in a place that asks for `least`."""
+    """Whether an expression that binds as tightly as `binding` needs brackets where `least` is required."""
     return binding < least or (binding, least) == (PRODUCT, MATMUL)
 
 
 class Phrase(NamedTuple):
+    """An expression's text, and how tightly its outermost operator binds."""
+
     text: str
     binding: int = ATOM
     is_number: bool = False

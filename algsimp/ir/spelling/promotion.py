@@ -58,7 +58,7 @@ def plainest_kinds(node: Node, preferred: Sequence[str | None]) -> tuple[str, ..
 
 
 def _spellings(node: Node) -> tuple[str, ...]:
-    """What an operand could be written as, plainest first, and last with its own dtype."""
+    """The types that an operand could be written with, from the plainest to its own dtype."""
     typed = node.dtype.char
     if node.op == "astype":
         return node.args[0].dtype.char, typed
@@ -73,7 +73,7 @@ def _spellings(node: Node) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _plainest(operator: Operator, *spellings: tuple[str, ...]) -> tuple[str, ...]:
-    """The first choice of kinds that promotion takes to the typed ones, which come last."""
+    """The plainest choice of operand types that NumPy promotes to the operands' real dtypes."""
     *choices, typed = itertools.product(*spellings)
     casts = [k for k, spelling in enumerate(spellings) if spelling[0] not in _PYTHON_NUMBERS]
     for kinds in sorted(choices, key=lambda kinds: sum(kinds[k] == typed[k] for k in casts)):

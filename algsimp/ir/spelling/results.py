@@ -19,6 +19,9 @@ def shared_calls(nodes: Iterable[Node]) -> dict[Node, Node]:
 
 
 def _whole_call(result: Node) -> Node:
-    """Its dtype and shape are the same for all results, and mean nothing."""
+    """A node for the call that `result` is one item of.
+
+    Its dtype and shape are placeholders, so that all results of one call give the same node.
+    """
     attrs = dict(result.attrs) | {"dtype": BOOL, "item": None, "result_shape": ()}
     return make("array_call", result.args, tuple(sorted(attrs.items())))

@@ -15,7 +15,10 @@ from algsimp.ir.spelling.phrases import ATOM, INFIXES, needs_brackets
 from algsimp.pickling import Reduced, reduced
 
 _LONGEST_FORM = 400
-"""In characters and slots. Named lists and extents are written out in place, and could grow exponentially."""
+"""The longest form that is kept, in characters and slots.
+
+Named lists and extents are written out in place, and could grow exponentially.
+"""
 _BUILT_IN = re.compile(
     r"np|numpy|scipy|sympy|math|linalg|pi|inf|nan|euler_gamma|newaxis|bool_?|intp|(u?int|float|complex)\d*"
 )
@@ -44,12 +47,15 @@ class Form(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Without its slots."""
+        """The form's text with the slots left out."""
         return "".join(piece for piece in self.pieces if isinstance(piece, str))
 
 
 def joined(parts: Iterable[str | tuple[Form | None, int]], binding: int = ATOM) -> Form | None:
-    """Text, and forms with the least binding that each may have without brackets. None if one is missing."""
+    """Joins strings and forms into one form, or gives None if a form is missing or the whole is too long.
+
+    Each form comes with the least binding that it may have without brackets.
+    """
     pieces: list[str | Slot] = []
     mentions: frozenset[str] = frozenset()
     for part in parts:
@@ -84,7 +90,10 @@ def is_free_name(name: str, inputs: Collection[str]) -> bool:
 
 @dataclass(frozen=True)
 class Wording:
-    """Each part may be empty. No name is used twice, and none is an input's."""
+    """The names, expressions and literals that the author used.
+
+    Each part may be empty. No name is used twice, and none is an input's.
+    """
 
     names: Mapping[Node, str] = field(default_factory=dict)
     """The arrays that the author named, in the order of their lines."""
@@ -102,7 +111,7 @@ class Wording:
     """What the author put before every one of NumPy's functions, such as "np."."""
 
     def __reduce__(self) -> Reduced:
-        """Only the names and the forms, which are all that cannot be read again from text."""
+        """Pickles only the names and the forms, since the rest can be read again from text."""
         slots = [slot.node for form in self.forms.values() for slot in form.slots]
         place = {node: k for k, node in enumerate(dict.fromkeys([*self.names, *self.forms, *slots]))}
         inputs = {x.name: Spec(x.shape, x.dtype) for x in walk(place) if x.op == "input"}

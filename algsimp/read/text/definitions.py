@@ -30,15 +30,16 @@ _LINE = re.compile(
     rf"define\s+(?P<name>{_NAME})\s*\((?P<parameters>\s*{_NAME}\s*(,\s*{_NAME}\s*)*)\)\s*=(?P<body>.+)"
 )
 _TRIAL_SHAPES = ((3, 3), (3,), (), (3, 3, 3), (3, 3, 3, 3))
-"""An extent of 3 also suits `cross`."""
+"""The operand shapes on which a body that needs ranks is tried. An extent of 3 also suits `cross`."""
 _MOST_TRIALS = len(_TRIAL_SHAPES) ** 4
-"""Every choice for four parameters, which takes a fraction of a second."""
+"""Enough to try every choice of shapes for four parameters, which takes a fraction of a second."""
 
 
 class Definition:
-    """A call is one node where its operands and its value have one dtype, and its body is elementwise.
+    """A function that a rule file defines.
 
-    Any other call is read as its body, which is what a call always means.
+    A call becomes one node if the body is elementwise, and the operands and the value have one dtype. Any
+    other call is replaced by the body, which means the same.
     """
 
     def __init__(
@@ -97,7 +98,10 @@ class Definition:
         return make(self._operator, tuple(build.cast(x, body.dtype) for x in operands))
 
     def _value(self, *operands: Operand) -> Operand:
-        """Of Python numbers it may be a Python number, which promotes as one."""
+        """The body, applied to the operands.
+
+        Python numbers may give a Python number, which promotes as one.
+        """
         reader = Reader({}, dict(zip(self._parameters, operands, strict=True)))
         reader.defined = self._known
         try:
@@ -110,7 +114,7 @@ class Definition:
         return array(self._value(*operands))
 
     def _evaluate(self, *values: Array) -> Array:
-        """Also takes long doubles, for the accuracy check."""
+        """Computes the body on arrays. It also takes long doubles, for the accuracy check."""
         dtype = np.result_type(*values)
         dtype = FLOAT64 if dtype == np.longdouble else dtype
         variables = [variable(name, dtype, ()) for name in self._parameters]
@@ -127,7 +131,7 @@ class Definition:
 
 
 def _trial_reading(text: str, parameters: tuple[str, ...], known: Mapping[str, Definition]) -> Program:
-    """The body on arrays of any shape. If it needs their ranks, it is read on square matrices or vectors."""
+    """Reads the body on arrays of unknown shape or, if it needs ranks, on the first trial shapes that fit."""
     try:
         return read_text(text, dict.fromkeys(parameters, Spec()), defined=known)
     except UnknownExtentError:
@@ -140,7 +144,10 @@ def _trial_reading(text: str, parameters: tuple[str, ...], known: Mapping[str, D
 
 
 def read_definitions(lines: Iterable[str]) -> dict[str, Definition]:
-    """Each line may use the earlier ones. Equal lines give the same operator."""
+    """The functions that `define` lines give, by name.
+
+    Each line may use the earlier ones. Equal lines give the same operator.
+    """
     known: dict[str, Definition] = {}
     for line in lines:
         if not (parts := _LINE.fullmatch(line)):

@@ -89,13 +89,17 @@ def for_token(before: str, token: str, after: str, wants_value: bool) -> str:
 
 def for_name(name: str, known: Iterable[str]) -> str:
     """A clause that says what to write for an unknown name, or nothing."""
-    if (folded := _folded(name)) in _EQUIVALENTS:
-        return f"; write {_EQUIVALENTS[folded]}"
-    slips = {folded, re.sub(r"(\D)\1", r"\1", folded)}
-    slips |= {
-        folded[:k] + folded[k + 1] + folded[k] + folded[k + 2 :] for k in range(min(len(folded), 40) - 1)
+    if (normalised := _normalised(name)) in _EQUIVALENTS:
+        return f"; write {_EQUIVALENTS[normalised]}"
+    corrections = {normalised, re.sub(r"(\D)\1", r"\1", normalised)}
+    corrections |= {
+        normalised[:k] + normalised[k + 1] + normalised[k] + normalised[k + 2 :]
+        for k in range(min(len(normalised), 40) - 1)
     }
-    near = sorted((other for other in known if _folded(other) in slips), key=lambda x: _folded(x) != folded)
+    near = sorted(
+        (other for other in known if _normalised(other) in corrections),
+        key=lambda x: _normalised(x) != normalised,
+    )
     return f"; did you mean {near[0]}?" if near else ""
 
 
@@ -103,9 +107,9 @@ def for_square_brackets(name: str, functions: Iterable[str]) -> str:
     """The call that Mathematica's `name[...]` stands for, or nothing."""
     if len(name) < 2 or not name[0].isupper() or name.isupper():
         return ""
-    calls = (f"{other}(...)" for other in functions if _folded(other) == _folded(name))
-    return _EQUIVALENTS.get(_folded(name)) or next(calls, "")
+    calls = (f"{other}(...)" for other in functions if _normalised(other) == _normalised(name))
+    return _EQUIVALENTS.get(_normalised(name)) or next(calls, "")
 
 
-def _folded(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.lower().replace("_", "")

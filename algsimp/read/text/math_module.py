@@ -14,10 +14,16 @@ _NAMESAKES = """
     gamma hypot isfinite isinf isnan log log10 log1p log2 radians sin sinh sqrt tan tanh
 """
 _ON_ARRAYS = {name: name for name in _NAMESAKES.split()} | {"lgamma": "gammaln", "pow": "float_power"}
-"""NumPy's name for each. The others differ from their namesakes, as `floor` does by giving an integer."""
+"""The NumPy or SciPy function that stands for each on arrays.
+
+The rest of `math` is left out because NumPy differs: `math.floor`, for one, gives an integer.
+"""
 _COUNTING = ("comb", "factorial", "perm")
 _LARGEST_COUNT = 500
-"""Its factorial is near the largest literal that text may hold."""
+"""The largest argument of `comb`, `factorial` and `perm`.
+
+Its factorial is near the largest literal that text may hold.
+"""
 FUNCTIONS = frozenset((*_ON_ARRAYS, *_COUNTING, "ceil", "floor", "gcd", "isqrt", "remainder", "trunc"))
 
 

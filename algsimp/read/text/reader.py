@@ -28,7 +28,7 @@ BUILT_IN_VALUES: dict[str, Any] = {
     "float": FLOAT64, "int": INT64, "complex": COMPLEX128, **DTYPES,
 }  # fmt: skip
 _MODULE_VALUES = {**BUILT_IN_VALUES, "e": math.e, "tau": math.tau}
-"""A bare `e` or `tau` is an input."""
+"""The values that may follow `np.` or `math.`. With no module in front, `e` and `tau` are inputs."""
 _LIKELY_POWERS = range(2, 11)
 """Beside `^`, these literals are likelier a base or an exponent than a mask of bits."""
 _UNDECLARED = Spec()
@@ -38,7 +38,7 @@ _ONLY_IN_TEXT: dict[str, Callable[..., Any]] = {
     "len": lambda x, /: len(x) if isinstance(x, tuple | list) else operands.extent(operands.array(x), 0),
     **{f"{module}finfo": lambda dtype, /: np.finfo(checked_dtype(dtype)) for module in ("", "np.", "numpy.")},
 }
-"""A traced function calls Python's and NumPy's own."""
+"""Functions that only text needs a version of. A traced function calls Python's and NumPy's own."""
 _LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "smallest_subnormal")
 _DISTRIBUTION_METHOD = re.compile(r"(log)?(pdf|pmf|cdf|sf)|ppf|isf")
 
@@ -69,7 +69,7 @@ class Reading(NamedTuple):
     program: Program
     parsed: Parsed
     values: list[Any]
-    """That of each step."""
+    """The value of each parsed step."""
     declared: dict[str, Any]
     """The value of each input and constant that was declared."""
 
@@ -83,7 +83,7 @@ def read_steps(
     released: bool = False,
     defined: Defined | None = None,
 ) -> Reading:
-    """As `read_text`, keeping what the author's wording is recovered from."""
+    """Reads as `read_text` does, and also returns the parsed steps and their values, for `wording_of`."""
     try:
         specs, names = declare(inputs, constants)
         reader = Reader(specs, {"e": math.e} | names if released else dict(names))
@@ -139,7 +139,7 @@ class Reader:
         return taken
 
     def function(self, name: str) -> Function:
-        """`name` is bare or has its module in front."""
+        """Looks up a function by its name, with or without a module in front."""
         module, _, last = name.rpartition(".")
         if module == "math" and last in math_module.FUNCTIONS:
             return Function(name)
@@ -222,7 +222,7 @@ class Reader:
         return value
 
     def on_typeset(self, sign: str) -> Any:
-        """One of `PRODUCT_SIGNS`, or "**" for a superscript."""
+        """Applies a typeset operator: one of `PRODUCT_SIGNS`, or "**" for a superscript."""
         left, right = map(_declared_shape, self.stack[-2:])
         if sign != "**" and left and right:
             raise AlgsimpError(
@@ -235,7 +235,7 @@ class Reader:
         return self.on_binary(sign if sign == "**" else "*")
 
     def on_chain(self, symbol: str) -> Any:
-        """The first comparison of a chain. Its right operand stays on the stack for the next."""
+        """Applies the first comparison of `a < b < c`, and leaves `b` on the stack for the next."""
         middle = self.stack[-1]
         self.stack.append(self.on_binary(symbol))
         return middle

@@ -19,13 +19,15 @@ from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent
 __all__ = ["MODULES", "Misread", "Parsed", "Step", "parse", "parse_with_tokens"]
 
 MAX_NESTING = 50_000
+"""How deep brackets may nest before the text is refused."""
 _LONGEST_WHOLE_PART = 20
 """How far back from a comma to look for the start of a number."""
 
 Step = tuple[str, Any, int]
-"""What to do, with what, and the index of the token to blame."""
+"""One instruction for a stack machine: its kind, its argument, and the token that errors point at."""
 
 _COMPARISON, _UNARY, _POWER = 1, 8, 9
+"""The precedence of comparisons, unary signs and `**`: their rows in `_LEVELS`, counted from 1."""
 _LEVELS = (
     "< <= > >= == !=",
     "|",
@@ -42,7 +44,7 @@ _KEYWORDS = frozenset(keyword.kwlist)
 _STATEMENT_ENDS = LINE_ENDS | {";", ""}
 MODULES = frozenset(("np", "numpy", "scipy", "math", "linalg"))
 _SUBMODULES = frozenset(("special", "fft", "stats", "signal", "ndimage", "integrate", "sympy", "operator"))
-"""These are also likely names of inputs, so `signal.sum()` is a method."""
+"""Modules whose names are also likely names of inputs, so that `signal.sum()` is read as a method."""
 _CLOSER = {"(": ")", "[": "]", "{": "}", "call": ")", "index": "]", "line": ""}
 _MOST_COLONS = {"index": 2, "{": 1}
 
@@ -84,7 +86,7 @@ def parse_with_tokens(text: str) -> Parsed:
 
 
 def _refuse_comma_in_number(text: str, commas: list[int]) -> None:
-    """Outside brackets, Python takes `0,5*x` and `1,000*x` for tuples."""
+    """Raises for `0,5*x` and `1,000*x` outside brackets, which Python would read as tuples."""
     if commas and re.search(r"\d,\d", text):
         starts = offsets(text)
         for at in commas:
@@ -95,7 +97,7 @@ def _refuse_comma_in_number(text: str, commas: list[int]) -> None:
 
 
 def _refuse_dangling_term(text: str, tokens: list[str], steps: list[Step]) -> None:
-    """A last line `+ b` below `t = a`, indented further and with no use for `t`, was meant to go on."""
+    """Raises for an indented last line `+ b` below an unused `t = a`, which was meant to continue it."""
     if tokens[at := steps[-1][2]] not in ("+", "-"):
         return
     names = [name for kind, name, _ in steps if kind == "assign"]
@@ -266,7 +268,7 @@ class _Parser:
 
     @staticmethod
     def _may_close_early(bracket: _Bracket) -> bool:
-        """After a trailing comma, or with nothing inside."""
+        """Whether the bracket may close where an operand is due: after a trailing comma, or when empty."""
         if bracket.waiting or bracket.colons or bracket.target:
             return False
         return bool(bracket.items) or bracket.kind in ("(", "[", "call")
@@ -277,6 +279,7 @@ class _Parser:
         self.open.append(_Bracket(kind, at))
 
     def _flush(self, bracket: _Bracket, level: int = 0) -> None:
+        """Emits the waiting operators whose precedence is at least `level`."""
         while bracket.waiting and bracket.waiting[-1][0] >= level:
             self.steps.append(bracket.waiting.pop()[1])
 

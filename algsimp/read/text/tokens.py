@@ -12,7 +12,9 @@ from typing import Any
 from algsimp.ir.errors import AlgsimpError, reworded
 
 MAX_CHARACTERS = 16_000_000
+"""Longer text is refused before it is split into tokens."""
 MAX_TOKENS = 2_000_000
+"""Text with more tokens is refused before it is parsed."""
 
 LINE_ENDS = frozenset(("\n", "\r\n", "\r"))
 PRODUCT_SIGNS = "×·⋅∙"
@@ -43,7 +45,7 @@ _CONTEXT_BEFORE, _CONTEXT_AFTER = 60, 40
 
 
 class Misread(Exception):
-    """A fault at a token. `located` turns it into a message."""
+    """An error at one token. `located` turns it into a message with the line and column."""
 
     def __init__(self, message: str, at: int, cause: Exception | None = None) -> None:
         self.message, self.at, self.cause = message, at, cause or SyntaxError()

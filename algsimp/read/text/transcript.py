@@ -17,14 +17,18 @@ from algsimp.read.text.reader import Reading
 from algsimp.read.text.syntax import Step
 
 _COMMON_NUMBERS = frozenset((0.25, 0.5, *range(11)))
-"""Rewriting makes these too, so one in an answer need not be the one that the author named."""
+"""Numbers that never take the author's name for them, since rewriting makes them too."""
 _OTHER_NAMES = re.compile(r"(?<![\w.])(?!(?:\w+\.)?pi\b)[^\W\d][\w.]*")
 """Any name but pi."""
 _NUMPY_PREFIXES = ("np.", "numpy.")
 
 
 def wording_of(reading: Reading, *, with_forms: bool = True) -> Wording:
-    """Names and numbers take a third of the time without the forms of arrays, which only text shows."""
+    """The author's names and spellings in a text that has been read.
+
+    Without `with_forms`, the spellings of array expressions are left out. Only printed text shows them, and
+    they take two thirds of the time.
+    """
     (steps, tokens, bracketed), values = reading.parsed, reading.values
     bound = {name: Form((Slot(x),)) if isinstance(x, Node) else None for name, x in reading.declared.items()}
     transcriber = _Transcriber(steps, tokens, bound, reading.program.inputs)
@@ -80,6 +84,7 @@ class _Transcriber:
         return Wording(self._names, forms, self._numbers, literals, numpy_prefix=prefix)
 
     def replay(self, step: Step, value: Any) -> None:
+        """Runs one step, and records how the author wrote its value."""
         kind, argument, at = step
         if kind == "assign":
             self._assign(argument, value)
@@ -94,14 +99,14 @@ class _Transcriber:
         self._stack.append(form)
 
     def skip(self, step: Step, value: Node) -> None:
-        """As `replay` for a name, an infix operator or a call that gives an array, but notes no form."""
+        """Runs a name, infix or call step whose value is an array, without recording its form."""
         kind, argument, _ = step
         if kind != "name":
             del self._stack[-2 if kind == "binary" else -1 - len(argument) :]
         self._stack.append(Form((Slot(value),)))
 
     def keep_brackets(self) -> None:
-        """Those that Python does not need may still help a reader, as in `(x @ A) @ B`."""
+        """Keeps the author's brackets around the top form, even where optional, as in `(x @ A) @ B`."""
         self._stack.append(joined([(self._stack.pop(), ATOM)]))
 
     def _take(self, count: int) -> list[Form | None]:
@@ -176,7 +181,7 @@ class _Transcriber:
             self._literals[value] = form if is_only_spelling else None
 
     def _assign(self, name: str, value: Any) -> None:
-        """A name that is assigned again is kept for its last value."""
+        """Records an assignment. A name that is assigned more than once goes to its last value."""
         form = self._scope[name] = self._stack.pop()
         self._assignments_left[name] -= 1
         is_free = not self._assignments_left[name] and is_free_name(name, self._inputs)

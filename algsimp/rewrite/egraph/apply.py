@@ -28,7 +28,10 @@ class Match:
     target: Node
     """The node that gains an equal: the matched one, unless the match lies across a longer chain."""
     within: Callable[[Node], Node | None] | None = None
-    """Then this gives the whole chain with the right side in place, or None if it may not be regrouped."""
+    """For a match across a chain: gives the chain with the right side in place.
+
+    It gives None if the chain may not be regrouped.
+    """
     premises: list[tuple[Node, Node]] = field(default_factory=list)
     conditions: list[Node] = field(default_factory=list)
     is_assumed: bool = False
@@ -54,7 +57,10 @@ class Applier:
         return self.builds(match) and self.justifies(match)
 
     def builds(self, match: Match) -> bool:
-        """The quick half of `accepts`, which does not ask the program's domain."""
+        """Builds the match's result, if the checks that do not need the program's domain pass.
+
+        This is the quick half of `accepts`, and `justifies` is the other.
+        """
         rule, bound, context = match.rule, match.bound, self._context
         for condition in rule.conditions:
             if not self._may_be_met(condition, match):
@@ -105,6 +111,7 @@ class Applier:
         return [match for match in found if match]
 
     def _bind(self, rule: Rule, classes: Sequence[int], census: Census) -> Match | None:
+        """Binds each part of the rule's left side to a term of its class. None if the match is not usable."""
         graph = self.graph
         class_of, nodes = graph.class_of, graph.nodes
         owners = dict(zip(rule.left_parts, classes, strict=True))
@@ -148,8 +155,8 @@ class Applier:
             )
         return True
 
-    def _may_turn_a_zero(self, match: Match) -> bool:
-        """Whether a pole could see a zero of the other sign, since `x >= 0` holds for -0.0 too."""
+    def _may_flip_sign_of_zero(self, match: Match) -> bool:
+        """Whether the rewrite could flip the sign of a zero at a pole, since -0.0 passes `x >= 0` too."""
         context, target = self._context, match.target
         if not any(test.name in (">=", "<=") and not test.bound for test, _ in match.rule.conditions):
             return False
@@ -158,7 +165,7 @@ class Applier:
         domains = (context.domain, context.current_domain)
         return any(
             self._at_poles.get(node) and not any(NON_ZERO.is_implied(node, domain) for domain in domains)
-            for node in self._equals(target)
+            for node in self._equal_terms(target)
         )
 
     @functools.cached_property
@@ -186,30 +193,31 @@ class Applier:
         while match.unproved:
             predicate, subject = match.unproved[0]
             # The condition is listed all the same, so the equal term that shows it is no premise.
-            equals = self._equals(subject)
+            equals = self._equal_terms(subject)
             if not any(predicate.is_implied(other, domain) for domain in domains for other in equals):
                 if match.rule.tier != "partial" or not self._may_assume(predicate, match.target):
                     return False
                 match.is_assumed = True
             match.conditions.append(predicate.as_node(subject))
             del match.unproved[0]
-        return not self._may_turn_a_zero(match)
+        return not self._may_flip_sign_of_zero(match)
 
     def _may_assume(self, predicate: Predicate, target: Node) -> bool:
         """Whether the program has no use for what `target` is where the condition fails."""
         context = self._context
         domains = (context.domain, context.current_domain)
         if predicate.name in (">", "<"):  # on the bound it is often a pole, which `arctan` would absorb
-            return any(domain.is_strict(other) for domain in domains for other in self._equals(target))
-        return all(domain.may_assume(other) for domain in domains for other in self._equals(target))
+            return any(domain.is_strict(other) for domain in domains for other in self._equal_terms(target))
+        return all(domain.may_assume(other) for domain in domains for other in self._equal_terms(target))
 
-    def _equals(self, node: Node) -> list[Node]:
+    def _equal_terms(self, node: Node) -> list[Node]:
+        """The node, and the other terms of its class."""
         graph = self.graph
         term = graph.terms.get(node)
         return [node] if term is None else [node, *[graph.nodes[k] for k in graph.class_of[term].terms]]
 
     def _is_proved(self, predicate: Predicate, subject: Node | None, match: Match) -> bool:
-        """Of any term in the subject's class."""
+        """Whether the predicate is proved of `subject`, or of any other term in its class."""
         if subject is None:
             return False
         if predicate.name == "smaller":
@@ -219,7 +227,7 @@ class Applier:
         facts = self._context.facts
         if predicate.holds(subject, facts):
             return True
-        for other in self._equals(subject):
+        for other in self._equal_terms(subject):
             if other is not subject and predicate.holds(other, facts):
                 match.premises.append((subject, other))
                 return True

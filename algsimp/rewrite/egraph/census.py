@@ -13,13 +13,15 @@ from algsimp.ir.node import Node
 from algsimp.rewrite.egraph.encoding import ANYTHING, CONSTANT, OPAQUE, SAME, Link
 from algsimp.rewrite.egraph.graph import Graph
 
-_TOO_SMALL_TO_EXPLODE = 80
+_SMALL_GRAPH = 80
 """With this many e-nodes or fewer, counting matches takes longer than finding them."""
 
 
 class Census:
+    """An index of the e-graph's e-nodes, which tells what rules can match and how often."""
+
     def __init__(self, graph: Graph, terms: Collection[int]) -> None:
-        """Only `terms` are matched."""
+        """Indexes the e-nodes among `terms`, the part of the graph that will be matched."""
         self._graph, self.terms = graph, terms
         self.enodes: dict[tuple[int, int], list[int]] = defaultdict(list)
         """The first term of each e-node that patterns can see, by its class and symbol."""
@@ -29,7 +31,7 @@ class Census:
         self._counts: dict[Node, Counter[int]] = {}
 
     def ready(self) -> list[int]:
-        """The rules that find each of their operations applied to the right kind of operand."""
+        """The rules for which the e-graph holds every operator, on the right kinds of operand."""
         graph = self._graph
         symbols: dict[int, list[int]] = defaultdict(lambda: [ANYTHING])
         for owner, symbol in self.enodes:
@@ -50,8 +52,8 @@ class Census:
         return [index for index, needs in graph.encoding.for_kinds(kinds) if needs <= links]
 
     def within(self, rules: list[int], limit: int) -> list[int]:
-        """Those that cannot match more than `limit` times."""
-        if len(self._graph.enodes) <= _TOO_SMALL_TO_EXPLODE:
+        """The rules among `rules` that cannot match more than `limit` times."""
+        if len(self._graph.enodes) <= _SMALL_GRAPH:
             return rules
         by_symbol: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
         for (owner, symbol), terms in self.enodes.items():

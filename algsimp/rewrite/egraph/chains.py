@@ -19,8 +19,8 @@ from algsimp.rewrite.rulebook.predicates import IN_RANGE
 
 PRODUCTS = ("multiply", "divide")
 _MOST_OPERANDS = 12
-"""Pairs grow with the square of a chain's length, and longer chains are polynomials."""
-_REACH = 3
+"""The longest chain that is searched. Pairs grow quadratically, and longer chains are polynomials."""
+_PATTERN_DEPTH = 3
 """How far below an operand a rule looks: down to the `x` of `sin(x)**2 * y`."""
 _HARMLESS_SCALE = 16
 """A factor from 1 up to this cannot bring a value back from overflow, nor far back from underflow."""
@@ -76,8 +76,10 @@ def _related_pairs(
     operands: list[_Operand], depths: Mapping[Node, int]
 ) -> Iterator[tuple[_Operand, _Operand]]:
     """Pairs with a function near the top of one, and with an operator, a value or a constant to link them."""
-    functions = [j for j, operand in enumerate(operands) if depths.get(operand.node, _REACH) < _REACH]
-    tops = [_top(operand.node) for operand in operands] if functions else []
+    functions = [
+        j for j, operand in enumerate(operands) if depths.get(operand.node, _PATTERN_DEPTH) < _PATTERN_DEPTH
+    ]
+    tops = [_upper_nodes(operand.node) for operand in operands] if functions else []
     for j in functions:
         for k, other in enumerate(operands):
             if j != k and (
@@ -86,9 +88,10 @@ def _related_pairs(
                 yield from ((operands[j], other), (other, operands[j]))
 
 
-def _top(root: Node) -> set[Node]:
+def _upper_nodes(root: Node) -> set[Node]:
+    """The node, and the non-constant nodes up to `_PATTERN_DEPTH` levels below it."""
     top = level = {root}
-    for _ in range(_REACH):
+    for _ in range(_PATTERN_DEPTH):
         level = {arg for node in level for arg in node.args if arg.op != "constant"}
         top = top | level
     return top
@@ -99,7 +102,7 @@ def _inverts(node: Node, k: int, ops: tuple[str, str]) -> bool:
 
 
 def _may_regroup(kept: _Operand, dropped: _Operand) -> bool:
-    """The only protected differences that may change are those that the pair takes away."""
+    """Whether bringing the two operands together changes no protected difference but those it removes."""
     is_subtrahend = dropped.path[-1][0].op == "subtract" and dropped.path[-1][1] == 1
     shared = {node for node, _ in kept.path} & {node for node, _ in dropped.path}
     apart = {node for node, _ in (*kept.path, *dropped.path[: -1 if is_subtrahend else None])} - shared

@@ -19,20 +19,20 @@ _TIE_BREAK = 2.0**-20
 
 @dataclass(eq=False, slots=True)
 class Choice:
-    """An e-node."""
+    """An e-node with its cost: one way to compute a class from other classes."""
 
     op: str
     children: tuple[int, ...]
     cost: float
     example: Node
-    """What it builds from the smallest member of each child."""
+    """The node that it builds from the smallest member of each child class."""
     term: int
     replacement: Equality | None = None
     """What an `ASSUME` choice rests on."""
 
     @property
     def place(self) -> tuple[bool, int]:
-        """An order that is the same in every process."""
+        """A sort key that is the same in every process."""
         return self.op == ASSUME, self.example.digest
 
 
@@ -46,10 +46,13 @@ class Choices:
 
 
 def choices_of(graph: Graph, outputs: Sequence[Node]) -> Choices | None:
-    """None if some output has no choice of the right shape."""
-    offers = _offers(graph)
+    """The e-graph's classes and priced e-nodes, for extraction.
+
+    None if some output has no choice of the right shape.
+    """
+    priced = _priced_enodes(graph)
     start: dict[int, Choice] = {}
-    pending = offers
+    pending = priced
     while pending:  # earlier terms first, so that the program as given is the start
         waiting = []
         for owner, choice in pending:
@@ -60,7 +63,7 @@ def choices_of(graph: Graph, outputs: Sequence[Node]) -> Choices | None:
         pending = waiting if len(waiting) < len(pending) else []
     numbers = {owner: k for k, owner in enumerate(start)}
     classes: list[list[Choice]] = [[] for _ in numbers]
-    for owner, choice in offers:
+    for owner, choice in priced:
         if all(map(numbers.__contains__, choice.children)):
             choice.children = tuple([numbers[child] for child in choice.children])
             classes[numbers[owner]].append(choice)
@@ -75,24 +78,24 @@ def choices_of(graph: Graph, outputs: Sequence[Node]) -> Choices | None:
     return Choices(classes, roots, {numbers[owner]: choice for owner, choice in start.items()}, class_of)
 
 
-def _offers(graph: Graph) -> list[tuple[int, Choice]]:
-    """Each e-node that is as small as its class, with the class's number in the graph."""
-    context, class_of, offers = graph.context, graph.class_of, []
+def _priced_enodes(graph: Graph) -> list[tuple[int, Choice]]:
+    """Each e-node whose shape is no larger than its class's, as the class's number and a priced choice."""
+    context, class_of, priced = graph.context, graph.class_of, []
     for term in graph.enodes.values():
         owner, example = class_of[term], graph.examples[term]
         children = tuple([class_of[operand].number for operand in graph.operands[term]])
         if owner.number not in children and _fits(example.shape, owner.best.shape):
             cost = (context.price(example) or _TIE_BREAK) if children and example.args else 0.0
-            offers.append((owner.number, Choice(graph.nodes[term].op, children, cost, example, term)))
+            priced.append((owner.number, Choice(graph.nodes[term].op, children, cost, example, term)))
     seen = set()
     for equality in sorted(graph.replacements, key=lambda equality: len(equality.conditions)):
         owner, value = class_of[equality.first], class_of[equality.second]
         if owner is not value and (owner, value) not in seen and _fits(value.best.shape, owner.best.shape):
             seen.add((owner, value))
-            offers.append(
+            priced.append(
                 (owner.number, Choice(ASSUME, (value.number,), 0, value.best, equality.first, equality))
             )
-    return offers
+    return priced
 
 
 def _fits(shape: shapes.Shape, whole: shapes.Shape) -> bool:

@@ -22,6 +22,7 @@ OPAQUE = 0
 CONSTANT = 1
 """Every constant has an e-node with this symbol, and a literal that some pattern names has its own too."""
 ANYTHING = -1
+"""In a link: the operand may have any symbol."""
 SAME = -2
 """In a link: the second operand is in the class of the first."""
 ARITHMETIC = frozenset(("add", "subtract", "multiply", "divide", "negative", "square"))
@@ -83,7 +84,7 @@ class Encoding:
         return self._symbols.get(name) or self._symbols.setdefault(name, next(self._unused_symbols))
 
     def _links(self, rule: Rule) -> frozenset[Link]:
-        """Those that an e-graph must hold for the rule to match."""
+        """The links from operator to operand that an e-graph must hold for the rule to match."""
         symbols = self.part_symbols
         links = set()
         for part in rule.left_parts:
@@ -95,7 +96,7 @@ class Encoding:
         return frozenset(links)
 
     def for_kinds(self, kinds: frozenset[str]) -> list[tuple[int, frozenset[Link]]]:
-        """The index and the needs of each expected rule that can match among dtypes of these kinds."""
+        """The index and the required links of each loaded rule that can match dtypes of these kinds."""
         cache = self._for_kinds  # another thread may replace it meanwhile
         if kinds not in cache:
             cache[kinds] = [
@@ -133,7 +134,10 @@ def _suits(rule: Rule, kinds: frozenset[str]) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def encode(rules: RuleSet, mode: str, *, reorders: bool) -> Encoding:
-    """Without `reorders`, the shipped associativity rules sit out."""
+    """Encodes the rules that run in the e-graph in this mode.
+
+    The shipped associativity rules are included only with `reorders`.
+    """
     own = set(shipped().rules)
     chosen = [
         rule

@@ -19,17 +19,23 @@ from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
 
 _SPAN = bindings.RustSpan("", 0, 0)
 _BITS = 21
-"""egglog takes about 3 microseconds to read a literal, so each one holds three numbers of this width."""
+"""The width of a term's number.
+
+Three are packed in a literal, as egglog takes about 3 microseconds to read one.
+"""
 MOST_TERMS = (1 << _BITS) - 1
 _NO_OPERAND = MOST_TERMS
 _ROWS_PER_BATCH = 64
 """The rule that unpacks a batch tries this many places in it, whatever its length."""
-_MOST_WEAR = 200_000
-"""Memory creeps in a graph that is used for ever, so one is dropped after about this many rows."""
+_MOST_ROWS_LOADED = 200_000
+"""An engine is dropped after loading about this many rows, since its memory grows with reuse."""
 _ENGINES_PER_THREAD = 4
 """A thread seldom alternates between more rule sets and modes than this."""
 _RULE_TIME = re.compile(r'"(\d+)": ([\d.]+)([nµm]?)s')
-"""In a report's text. egglog 13 loses a factor of 1000, and the digits with it, in its `timedelta`s."""
+"""Finds each rule's time in the text of a report.
+
+The `timedelta`s of egglog 13 lose a factor of 1000, and the digits with it.
+"""
 _SECONDS = {"n": 1e-9, "µ": 1e-6, "m": 1e-3, "": 1.0}
 
 
@@ -67,7 +73,7 @@ class Engine:
     """An egglog e-graph for one program after another. Emptying its tables is quicker than push and pop."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self.wear = 0
+        self.rows_loaded = 0
         self._encoding = encoding
         self._graph = bindings.EGraph()
         self._run(_PRELUDE)
@@ -102,7 +108,7 @@ class Engine:
                 words += (head | CONSTANT << _BITS, words[-1])
         pairs = [term for equality in graph.merges[self._loaded_merges :] for term in equality[:2]]
         self._loaded_merges = len(graph.merges)
-        self.wear += len(words) // 2
+        self.rows_loaded += len(words) // 2
         return [*_batches("Rows", words), *_batches("Unions", pairs), *self._load]
 
     def match(
@@ -130,7 +136,7 @@ class Engine:
     def clear(self) -> None:
         self._graph.run_program(*self._clear)
         self._loaded_symbols, self._loaded_merges = {}, 0
-        self.wear += 100  # for the schedules and vectors that stay behind
+        self.rows_loaded += 100  # for the schedules and vectors that stay behind
 
     def _schedule(self, rules: tuple[int, ...]) -> list[bindings._Command]:
         """The command that runs these rules together, once."""
@@ -173,7 +179,7 @@ def _batches(relation: str, words: list[int]) -> Iterator[bindings.ActionCommand
 _local = threading.local()  # egglog panics if a graph crosses threads
 _alive: weakref.WeakSet[Engine] = weakref.WeakSet()
 _inherited: list[Engine] = []
-"""A forked child would drop the other threads' graphs, and panic. It keeps them instead."""
+"""Keeps other threads' engines alive in a forked child, where dropping them would make egglog panic."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lambda: _inherited.extend(_alive.copy()), after_in_parent=_inherited.clear)
 
@@ -191,7 +197,7 @@ def empty_engine(encoding: Encoding) -> Iterator[Engine]:
         if isinstance(error, bindings.EggSmolError) or type(error).__name__ == "PanicException":
             raise AlgsimpError(f"egglog failed on these rules: {error}") from None
         raise
-    if engine.wear < _MOST_WEAR:
+    if engine.rows_loaded < _MOST_ROWS_LOADED:
         engines[encoding] = engine
         if len(engines) > _ENGINES_PER_THREAD:
             engines.popitem(last=False)

@@ -14,10 +14,10 @@ from algsimp.rewrite.egraph.choices import Choice, Choices
 Selection = dict[int, Choice]
 Extractor = Callable[[Choices], Selection]
 _MOST_SWEEPS = 4
-"""Local search has nearly always settled after two."""
-_DEEPEST_NEED = 8
-"""How many new classes under a choice are searched for a dear value that other choices need too."""
-_DEAR = 4
+"""The most passes of local search over the classes. It has nearly always settled after two."""
+_MOST_CLASSES_SEARCHED = 8
+"""How many new classes under a choice are searched for a costly value that other choices need too."""
+_SHARING_COST_RATIO = 4
 """A value is worth sharing if it costs this many times as much as the choice that reads it."""
 
 
@@ -60,7 +60,7 @@ def _trees(choices: Choices, known: Selection) -> Selection:
 
 
 def greedy(choices: Choices) -> Selection:
-    """Local search, from the best known program and from the cheapest trees."""
+    """The better of two local searches: from the best known program, and from the cheapest trees."""
     trees = tree(choices)
     known = {owner: choices.start[owner] for owner in reachable(choices.start, choices.roots)}
     searches = [_LocalSearch(choices, _trees(choices, known))]
@@ -70,6 +70,7 @@ def greedy(choices: Choices) -> Selection:
 
 
 def improved(choices: Choices, selection: Selection) -> Selection:
+    """The selection after local search."""
     search = _LocalSearch(choices, selection)
     search.run()
     return search.selection
@@ -82,7 +83,10 @@ class _LocalSearch:
         self.total = self._count(choices.roots, 1)
 
     def _count(self, owners: Iterable[int], step: int) -> float:
-        """Adds or removes a reader of each class, and returns the cost of what starts or stops living."""
+        """Adds or removes a reader of each class.
+
+        Returns the cost of the classes that become live or dead.
+        """
         stack, readers, cost = list(owners), self.readers, 0.0
         boundary = max(step, 0)
         while stack:
@@ -130,15 +134,15 @@ class _LocalSearch:
         return False
 
     def _try_together(self, contested: list[int]) -> bool:
-        """Moves that each lose alone may gain together, if they need the same dear value."""
+        """Tries at once the moves that need the same costly value, since each may lose alone."""
         needing: dict[int, dict[int, Choice]] = defaultdict(dict)
         for owner in contested:
             for choice in self.choices.classes[owner] if self.readers[owner] else ():
                 new = [child for child in choice.children if not self.readers[child]]
                 for child in new:  # grows as it goes
-                    if self.selection[child].cost >= _DEAR * choice.cost:
+                    if self.selection[child].cost >= _SHARING_COST_RATIO * choice.cost:
                         needing[child].setdefault(owner, choice)
-                    if len(new) < _DEEPEST_NEED:
+                    if len(new) < _MOST_CLASSES_SEARCHED:
                         new += [inner for inner in self.selection[child].children if not self.readers[inner]]
         groups = dict.fromkeys(tuple(moves.items()) for moves in needing.values() if len(moves) > 1)
         return any([self._try(list(moves)) for moves in groups])  # noqa: C419 (tries them all)
@@ -150,7 +154,7 @@ def reachable(selection: Selection, roots: Iterable[int]) -> list[int]:
 
 
 def checked(choices: Choices, selection: object) -> Selection:
-    """What a user's extractor returned, if it is a program."""
+    """Validates what a user's extractor returned: an e-node for each needed class, and no cycle."""
     if not isinstance(selection, dict):
         raise AlgsimpError(f"an extractor must return a dict, not {type(selection).__name__}")
     try:

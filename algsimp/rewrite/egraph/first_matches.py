@@ -30,15 +30,15 @@ def first_matches(
     The first candidate is the best. None is worth it if no match can lead to a gain.
     """
     encoding, context = applier.graph.encoding, applier.graph.context
-    is_choosy = context.leaves_arithmetic_to_steps and context.extractor is None
-    is_worth_it = any(map(_computes_on_a_broadcast, orders[0])) or (not is_choosy and len(orders) > 1)
+    prunes = context.leaves_arithmetic_to_steps and context.extractor is None
+    is_worth_it = any(map(_computes_on_a_broadcast, orders[0])) or (not prunes and len(orders) > 1)
     matches: list[Match] = []
     chosen: list[Candidate] = []
     seen: set[Node] = set()
     for candidate, order in zip(candidates, orders, strict=True):
-        # The normal forms have done what arithmetic can do for the dearer forms, and for large programs.
-        is_large = is_choosy and len(order) > _LARGE_PROGRAM
-        matcher = encoding.function_matcher if is_large or (is_choosy and chosen) else encoding.matcher
+        # The normal forms have done what arithmetic can do for the costlier forms, and for large programs.
+        is_large = prunes and len(order) > _LARGE_PROGRAM
+        matcher = encoding.function_matcher if is_large or (prunes and chosen) else encoding.matcher
         nodes = context.order(candidate.outputs)
         operators = {node.op for node in nodes}
         matcher.expects(operators)
@@ -52,11 +52,11 @@ def first_matches(
             found += matches_in_chains(nodes, order, readers, encoding.chain_matcher, context)
         found = list(filter(applier.builds, found))
         promising = (
-            _promising(found, readers, applier, candidate.cost, is_large=is_large) if is_choosy else found
+            _promising(found, readers, applier, candidate.cost, is_large=is_large) if prunes else found
         )
         may_gain = any(map(applier.justifies, promising))
         is_worth_it |= may_gain
-        if may_gain or not chosen or not is_choosy:
+        if may_gain or not chosen or not prunes:
             matches += found
             chosen.append(candidate)
             seen.update(order)
@@ -97,7 +97,7 @@ def _promising(
                 spent = sum(context.price(node) / len(targets[node]) for node in new if not is_absorbed(node))
                 is_promising = is_untried and spent <= saved
         if not (is_promising or is_polynomial or is_large) and rule.gain < 0:
-            # A dearer result may hold a function that the program has elsewhere, or that a rule removes.
+            # A costlier result may hold a function that the program has elsewhere, or that a rule removes.
             functions = _other_functions(match, parts)
             is_shared = is_untried and any(node in given for node in functions)
             encoding.chain_matcher.expects({node.op for node in walk(functions)})
@@ -117,6 +117,6 @@ def _saving(match: Match, kept: list[Node], readers: Mapping[Node, int], price: 
 
 
 def _other_functions(match: Match, parts: list[Node]) -> list[Node]:
-    """Those among the parts of its result that it did not match."""
+    """The non-arithmetic operations that the match's result brings in, out of its `parts`."""
     matched = set(match.bound.values())
     return [node for node in parts if node.args and node.op not in ARITHMETIC and node not in matched]

@@ -147,7 +147,7 @@ class Graph:
         return (self.labels[term], *(sorted(numbers) if self.nodes[term].operator.commutative else numbers))
 
     def read_rules(self) -> None:
-        """Readies the rules for the operators that it holds now, and gives constants their literals."""
+        """Loads the rules for the operators that the graph now holds, and updates its constants' symbols."""
         self.encoding.expects({node.op for node in self.nodes})
         for term, node in enumerate(self.nodes):
             if self.symbols[term] == CONSTANT:
@@ -220,7 +220,7 @@ class Graph:
         return following
 
     def _congruence(self, first: int, second: int) -> Equality:
-        """For two terms with one key."""
+        """The equality of two terms that apply the same operation to equal operands."""
         ours, theirs, class_of = self.operands[first], self.operands[second], self.class_of
         if any(class_of[one] is not class_of[other] for one, other in zip(ours, theirs, strict=True)):
             ours = ours[::-1]

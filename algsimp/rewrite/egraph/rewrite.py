@@ -45,7 +45,7 @@ def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidat
     try:
         has_grown = saturate(saturation, candidates)
     except ContradictionError as error:
-        _name_the_rules(error, graph, context)
+        _report_contradiction(error, graph, context)
         return None
     if saturation.stop_reason != "saturated" and context.stop_reason != "time limit":
         context.stop_reason = saturation.stop_reason
@@ -72,6 +72,7 @@ def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidat
 def _extracted(
     graph: Graph, choices: Choices, outputs: Sequence[Node], written: Sequence[Node]
 ) -> Iterator[Candidate]:
+    """Yields the selected program, and those that extraction with adjusted prices finds."""
     context = graph.context
     selection = checked(choices, context.extractor(choices)) if context.extractor else greedy(choices)
     if found := assemble(graph, choices, selection, outputs, written):
@@ -142,8 +143,11 @@ def _is_small_half_integer(number: complex | None) -> bool:
     return isinstance(number, float) and abs(number) <= 16 and number % 0.5 == 0
 
 
-def _name_the_rules(error: ContradictionError, graph: Graph, context: Context) -> None:
-    """Raises for a user's rule. Shipped rules only get here by rounding, and their e-graph is dropped."""
+def _report_contradiction(error: ContradictionError, graph: Graph, context: Context) -> None:
+    """Handles a contradiction: raises if a user's rule took part, and otherwise sets the stop reason.
+
+    Shipped rules contradict each other only through rounding, and their e-graph is dropped.
+    """
     proof = Proof(graph)
     proof.show(*error.terms)
     names, own = dict.fromkeys(proof.names), set(shipped().rules)
@@ -154,6 +158,7 @@ def _name_the_rules(error: ContradictionError, graph: Graph, context: Context) -
 
 
 def _by_regions(best: Candidate, order: Sequence[Node], context: Context) -> Candidate:
+    """Rewrites a large program one region at a time, each in an e-graph of its own."""
     region_of = {node: place // REGION for place, node in enumerate(order)}
     inner = [node for node in order if node.args and node not in context.fixed]
     exported = {arg for node in inner for arg in node.args if region_of[arg] != region_of[node]}

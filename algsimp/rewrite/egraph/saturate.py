@@ -20,9 +20,12 @@ from algsimp.rewrite.rulebook.rule import Rule
 _MATCHES_PER_NODE = 4
 """In a large program a rule may match this often for each node, whatever the budget."""
 _LARGE_GRAPH = 300
-"""With fewer terms, most lie near a merge."""
+"""An e-graph with up to this many terms is matched whole, since most of them lie near a merge."""
 _PATTERN_LEVELS = 3
-"""Those of `sin(x)**2 + cos(x)**2`. Deeper shipped rules are for identities that generated code lacks."""
+"""How many levels around a merge are matched: the depth of `sin(x)**2 + cos(x)**2`.
+
+Deeper shipped rules are for identities that generated code lacks.
+"""
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Saturation:
     outputs: tuple[Node, ...]
     graph: Graph
     rules: list[Rule] = field(default_factory=list)
-    """Those that were applied."""
+    """The rules that were applied."""
     matches: Counter[str] = field(default_factory=Counter)
     seconds: dict[str, float] = field(default_factory=dict)
     """By a rule's name: how often it was applied and, under an observer, egglog's time to match it."""
@@ -82,9 +85,12 @@ def _equate_forms(graph: Graph, one: Candidate, other: Candidate) -> None:
 
 
 def _worth_matching(graph: Graph) -> Collection[int]:
-    """The first iteration has matched all that is unchanged, so a large e-graph is matched only in part."""
-    is_choosy = graph.context.leaves_arithmetic_to_steps and not graph.encoding.has_users_rules
-    if len(graph.nodes) <= _LARGE_GRAPH or not is_choosy:
+    """The terms to match rules against: in a large e-graph, only those near a merge.
+
+    The first iteration has already matched all that is unchanged.
+    """
+    prunes = graph.context.leaves_arithmetic_to_steps and not graph.encoding.has_users_rules
+    if len(graph.nodes) <= _LARGE_GRAPH or not prunes:
         return range(len(graph.nodes))
     return dict.fromkeys(graph.near_merges(_PATTERN_LEVELS))
 

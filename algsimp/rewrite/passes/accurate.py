@@ -47,7 +47,11 @@ def _failures(old: Node, new: Node, best: Candidate, check: AccuracyCheck) -> Ar
 def _at_fault(
     failed: list[Node], points: Array, best: Candidate, check: AccuracyCheck, context: Context
 ) -> set[Node]:
-    """Each first node that is wrong at those points, and what leads to it from nodes that are right."""
+    """The nodes to keep as written in the next search.
+
+    These are the earliest nodes whose rewritten form fails at `points`, and their operands back to nodes that
+    pass.
+    """
     right: set[Node] = set()
     after_fault: set[Node] = set()
     faults = []

@@ -22,7 +22,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     fixed = set(context.fixed)
     best = latest = _unchanged(outputs, context)
     context.current_domain, context.applied = context.domain, set()
-    sympy_round = int(context.budget.rounds > 1 and _meets_a_users_rule(outputs, context))
+    sympy_round = int(context.budget.rounds > 1 and _matches_a_users_rule(outputs, context))
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break
@@ -45,8 +45,11 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     return best
 
 
-def _meets_a_users_rule(outputs: Sequence[Node], context: Context) -> bool:
-    """Then that rule has the first round to itself, so that SymPy does not do its work."""
+def _matches_a_users_rule(outputs: Sequence[Node], context: Context) -> bool:
+    """Whether one of the user's rules matches the program.
+
+    If so, SymPy waits for the second round, so that it does not do that rule's work.
+    """
     if context.rules is shipped() or not (matcher := _users_rules(context.rules)).roots:
         return False
     return any(map(matcher.matching, walk(outputs, stop=context.fixed)))
@@ -63,7 +66,10 @@ def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:
 
 
 def _candidates(same: Candidate, context: Context, *, propose: bool) -> list[Candidate]:
-    """Distinct forms, the cheapest first. Only those with its conditions may share its e-graph."""
+    """Distinct forms of the program, the cheapest first.
+
+    Only forms with the same conditions as the cheapest are kept, since they will share an e-graph.
+    """
     outputs = same.outputs
     most = 1 if context.budget.rounds == 1 else None
 

@@ -15,7 +15,7 @@ from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, NOT_NEGATIVE, 
 STEP = "merge_logarithms"
 _BASES = {"log": "log", "log1p": "log", "log2": "log2", "log10": "log10"}
 _MOST_PARTS = 64
-"""Of one sum or product, counted as a tree, which shared operands could make exponentially large."""
+"""The most parts of one sum or product, counted as a tree. Shared operands could make that exponential."""
 _POSITIVE = Predicate(">")
 
 Weighted = list[tuple[Node, float]]
@@ -46,7 +46,11 @@ def merged_logarithms(outputs: Sequence[Node], context: Context) -> Candidate | 
 
 
 class _Merger:
-    """Each method takes a node, and the node of the program that it stands for."""
+    """Merges logarithms, and collects the conditions that this assumes.
+
+    Each public method takes a node to rewrite and `old`, the original program's node that it stands for. It
+    returns None if it does not apply.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -119,12 +123,12 @@ class _Merger:
         return None
 
     def _logged_quotient(self, log: Node, top: Weighted, bottom: Weighted) -> Node | None:
-        """None unless it is the logarithm of a positive literal times at most one factor."""
+        """`log(top/bottom)`, if only positive literals and at most one other factor are left over."""
         exponents: dict[Node, float] = defaultdict(float)
         for factor, exponent in (*top, *[(factor, -exponent) for factor, exponent in bottom]):
             exponents[factor] += exponent
         left = {factor: exponent for factor, exponent in exponents.items() if exponent}
-        literals = [factor for factor in left if _is_ordinary(factor) and factor.number > 0]
+        literals = [factor for factor in left if _is_moderate_constant(factor) and factor.number > 0]
         rest = [factor for factor in left if factor not in literals]
         is_whole = all(exponent % 1 == 0 for _, exponent in (*top, *bottom))  # else signs could be lost
         if not (top and bottom and is_whole) or len(rest) > 1 or any(abs(left[x]) != 1 for x in rest):
@@ -142,7 +146,7 @@ class _Merger:
         return self._flattened(root, _multiplicands)
 
     def _flattened(self, root: Node, split: Callable[[Node], Weighted]) -> Weighted:
-        """Empty if it is too long."""
+        """The leaves that repeated `split` reaches, with their weights. Empty if there are too many."""
         parts, leaves = [(root, 1.0)], []
         for node, weight in parts:  # grows as it goes
             is_closed = node in self._context.fixed or node in self._context.as_written
@@ -176,7 +180,10 @@ class _Merger:
         return self._context.mode == "fast" or all(IN_RANGE.holds(n, self._context.facts) for n in nodes)
 
     def _assume(self, needs: Sequence[tuple[Predicate, Node]], old: Node) -> bool:
-        """Records the conditions, if `old` is no number without them and nothing can hide that."""
+        """Records the unproved conditions, and returns whether they may be assumed.
+
+        They may if `old` is not a number where they fail, and nothing later in the program can hide that.
+        """
         context = self._context
         unproved = [need for need in needs if not need[0].holds(need[1], context.facts)]
         allows = (
@@ -195,10 +202,10 @@ def _summands(node: Node) -> Weighted:
     args = node.args
     if node.op in SUMS or node.op == "negative":
         return [*[(arg, 1.0) for arg in args[:-1]], (args[-1], 1.0 if node.op == "add" else -1.0)]
-    if node.op == "divide" and _is_ordinary(args[1]):
+    if node.op == "divide" and _is_moderate_constant(args[1]):
         return [(args[0], 1 / args[1].number)]
     if node.op == "multiply":
-        return [(arg, scale.number) for arg, scale in (args, args[::-1]) if _is_ordinary(scale)][:1]
+        return [(arg, scale.number) for arg, scale in (args, args[::-1]) if _is_moderate_constant(scale)][:1]
     return []
 
 
@@ -208,16 +215,16 @@ def _multiplicands(node: Node) -> Weighted:
         return [(args[0], 1.0), (args[1], 1.0 if node.op == "multiply" else -1.0)]
     if node.op in ("square", "sqrt"):
         return [(args[0], 2.0 if node.op == "square" else 0.5)]
-    return [(args[0], args[1].number)] if node.op == "power" and _is_ordinary(args[1]) else []
+    return [(args[0], args[1].number)] if node.op == "power" and _is_moderate_constant(args[1]) else []
 
 
-def _is_ordinary(node: Node) -> bool:
+def _is_moderate_constant(node: Node) -> bool:
     """A constant of a size at which coefficients and exponents can be multiplied and added safely."""
     return node.number is not None and 1e-3 <= abs(node.number) <= 1e3
 
 
 def _key(node: Node) -> Hashable:
-    """The same for a sum with and without protection."""
+    """A key that is the same for a sum whether or not it is marked as protected."""
     return (node.op, node.args) if node.op in SUMS else node
 
 

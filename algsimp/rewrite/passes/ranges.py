@@ -7,11 +7,14 @@ from algsimp.ir.node import BOOL, Node, constant
 
 _LESS = {"less": False, "less_equal": True}
 _GREATER = {"greater": False, "greater_equal": True}
-"""Each with whether equal operands pass."""
+"""Each comparison, with whether it holds for equal operands."""
 
 
 def decided(node: Node, facts: FactTable) -> Node:
-    """A node with the same bits, but perhaps a smaller shape."""
+    """The operand or constant that a comparison or clamp always gives, or else the node itself.
+
+    The result has the same bits, but perhaps a smaller shape.
+    """
     op, args = node.op, node.args
     if op in ("maximum", "minimum"):
         return _extreme(op, args[0], args[1], facts) or node

@@ -36,10 +36,13 @@ Outputs = tuple[Node, ...]
 
 @np.errstate(all="ignore")
 def search(program: Program, options: Options, *, with_guard: bool = True) -> Answer:
-    """Without its guard, an answer is good for text and source, but not for calls."""
+    """The cheapest form of the program that keeps the contract of `options.mode`.
+
+    Without `with_guard`, the answer has no run-time checks: it serves text and source, but not calls.
+    """
     context = Context(
         mode=options.mode,
-        rules=_trusted(RuleSet.of(options.rules), options.mode),
+        rules=_tested_rules(RuleSet.of(options.rules), options.mode),
         price=functools.cache(as_cost_model(options.cost, dict(options.extents))),
         budget=as_budget(options.budget).for_size(len(program.nodes())),
         facts=FactTable(program.inputs, usual_inputs=options.usual_magnitudes or not options.unconditional),
@@ -53,8 +56,8 @@ def search(program: Program, options: Options, *, with_guard: bool = True) -> An
 
 
 @functools.lru_cache(maxsize=64)
-def _trusted(rules: RuleSet, mode: str) -> RuleSet:
-    """A user's rules are tested before they are used, except in `fast` mode."""
+def _tested_rules(rules: RuleSet, mode: str) -> RuleSet:
+    """The rules, after testing each of the user's for soundness. `fast` mode skips the tests."""
     own = set(shipped().rules)
     idle = (rule for rule in rules.rules if rule not in own and rule.is_idle)
     for rule in dict.fromkeys(f"{rule.place}: the rule {rule.name}" for rule in idle):
@@ -67,13 +70,13 @@ def _trusted(rules: RuleSet, mode: str) -> RuleSet:
 
 
 class _Forms(NamedTuple):
-    """The program on its way to the search."""
+    """The program at each stage of its preparation for the search."""
 
     written: Outputs
     """What the guard's fallback is made from."""
     tidied: Outputs
     start: Outputs
-    """With its stable forms, and with what the mode protects marked."""
+    """The search's starting point: stable forms applied, and what the mode protects marked."""
 
 
 class _Search:

@@ -47,7 +47,10 @@ def _without_term(steps: Path) -> Node:
 
 
 def without_unit(total: Node, facts: FactTable) -> tuple[Node, Node] | None:
-    """For a longer sum that adds 1: what the 1 is added to, and the sum without the 1."""
+    """Splits the 1 off a sum of three or more terms.
+
+    Returns the operand that the 1 is added to, and the whole sum without the 1. None if there is no such 1.
+    """
     terms = list(_terms(total))
     if any(is_guard_term(term, facts) for term, _, _ in terms):
         return None

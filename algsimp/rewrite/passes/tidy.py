@@ -16,7 +16,7 @@ from algsimp.rewrite.rulebook.match import Matcher
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 _MOST_STEPS = 8
-"""Rewrites of one node. Each gains, so only a user's rules could need more."""
+"""The most rewrites of one node. Each lowers the cost, so only a user's rules could need more."""
 
 
 @functools.lru_cache(maxsize=16)

@@ -17,7 +17,7 @@ _SMALL_CONSTANT = 64
 
 
 def canonical(node: Node) -> Node:
-    """One spelling, so that a rule needs only one: `x**2`, `1/x`, `x - y` and `x - 2`."""
+    """The node in its standard spelling, so that a rule needs only one: `x**2`, `1/x`, `x - y`, `x - 2`."""
     op, args = node.op, node.args
     if op == "multiply":
         if args[0] is args[1]:

@@ -43,7 +43,7 @@ from algsimp.rewrite.rulebook.rule import (
 
 BOOLEAN_VARIABLES = ("p", "q")
 MAX_PATTERN = 40
-"""A larger side is a query whose joins egglog cannot plan in useful time."""
+"""The most nodes on one side of a rule. For more, egglog cannot plan the query's joins in useful time."""
 EXTENT = "n"
 """Every extent in the patterns of a tensor rule. It stands for any extent, not for one shared extent."""
 
@@ -82,12 +82,12 @@ _Variable = tuple[str, shapes.Shape | None, DType]
 
 
 def parse_rules(text: str, filename: str = "<rules>", family: str = "user") -> list[Rule]:
-    """A rule written with `<->` comes back twice, once in each direction."""
+    """The rules in a text. One that is written with `<->` comes back twice, once in each direction."""
     return parse_file(text, filename, family)[0]
 
 
 def parse_file(text: str, filename: str, family: str) -> tuple[list[Rule], list[str]]:
-    """Its rules, and its `define` lines."""
+    """The rules of a rule file, and its `define` lines."""
     rules: list[Rule] = []
     definitions: list[str] = []
     defined: Defined = {}
@@ -106,8 +106,10 @@ def parse_file(text: str, filename: str, family: str) -> tuple[list[Rule], list[
 
 
 def parse_shipped(text: str, filename: str, family: str) -> list[Rule]:
-    """As `parse_rules`, for a file that is known to be right. Few of its rules will ever match, so each
-    reads the parts of its line only when they are needed."""
+    """The rules of a shipped file, which is known to be valid.
+
+    Few of its rules will ever match, so each parses the parts of its line only when they are needed.
+    """
     rules: list[Rule] = []
     for number, line in enumerate(text.splitlines(), 1):
         line, place = line.partition("#")[0].strip(), f"{filename}:{number}"
@@ -124,6 +126,8 @@ def parse_shipped(text: str, filename: str, family: str) -> list[Rule]:
 
 
 class _PartlyReadRule(Rule):
+    """A shipped rule that parses its sides and conditions on first use."""
+
     def __getattr__(self, name: str) -> object:
         fields = vars(self)
         if name in ("left", "kinds"):
@@ -201,21 +205,24 @@ class _PatternReader:
         self._ranked = False
 
     def sides(self, left: str, right: str) -> tuple[Node, Node]:
-        """As written. Variables get ranks only where the rule cannot be read without them."""
+        """The patterns of both sides, as written. Variables get ranks only where the rule needs them."""
         try:
             sides = self._read(left), self._read(right)
             if not speaks_of_axes(walk(sides)):
-                return _alike(*sides)
+                return _with_same_dtype(*sides)
         except AlgsimpError:
             pass  # it is raised again below, unless ranks were all that it lacked
         self._ranked = True
-        sides = _alike(self._read(left), self._read(right))
+        sides = _with_same_dtype(self._read(left), self._read(right))
         if any(EXTENT in str(node.attr("shape", "")) for node in walk(sides)):
             raise AlgsimpError("a rule cannot reshape or broadcast to the shape of a variable")
         return sides
 
     def shipped_side(self, text: str) -> Node:
-        """As `sides` reads it. Every start reads hundreds, so a side that needs no ranks skips the checks."""
+        """One side of a shipped rule, as `sides` would read it.
+
+        Every start reads hundreds, so a side that needs no ranks skips the checks.
+        """
         if not _HUGE.search(text):
             names = {x: variable(x, self._variable(x)[2], shapes.UNKNOWN) for x in _variable_names(text)}
             reader = Reader({}, names)
@@ -294,8 +301,8 @@ def _parsed(
 
 
 @np.errstate(invalid="ignore")
-def _alike(left: Node, right: Node) -> tuple[Node, Node]:
-    """A bare literal takes the other side's dtype."""
+def _with_same_dtype(left: Node, right: Node) -> tuple[Node, Node]:
+    """The two sides with one dtype: a bare literal on the right takes the left side's."""
     if right.number is not None and left.dtype != BOOL != right.dtype and right.dtype.kind != "c":
         right = constant(right.value.astype(left.dtype))
     if left.dtype != right.dtype:

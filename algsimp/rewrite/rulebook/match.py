@@ -176,7 +176,7 @@ class Matcher:
     """Finds the rules whose left side a node has, as it is written."""
 
     def __init__(self, rules: Iterable[Rule], *, only_gaining: bool = False, lazy: bool = False) -> None:
-        """A `lazy` one leaves a rule unread, and finds no match for it, until it `expects` its functions."""
+        """With `lazy`, a rule is not parsed or matched until `expects` has been given its functions."""
         self._only_gaining = only_gaining
         self._by_top: dict[tuple[str, ...], list[tuple[int, Rule]]] = defaultdict(list)
         """By the operator at the top of the left side, then those of its operands."""

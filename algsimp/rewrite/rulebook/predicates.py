@@ -18,7 +18,7 @@ def _root_of_max(node: Node) -> float:
 
 
 def _is_power_of_two(node: Node, facts: Facts) -> bool:
-    """For floats, one whose reciprocal is a normal number too."""
+    """Whether it is a constant power of two. For floats, its reciprocal must be a normal number too."""
     if node.number is None or not 0 < facts.least < math.inf:
         return False
     most = limits(node.dtype).octaves if node.dtype.kind == "f" else 52  # facts round larger integers
@@ -69,16 +69,19 @@ PROPERTIES: dict[str, Callable[[Node, Facts], bool]] = {
     "exponential": lambda node, facts: _is_exponential(node),
 }
 RANGE_PROPERTIES = ("usual", "in_range", "bounded", "sizable", "moderate")
-"""They only keep intermediates in range, so `fast` mode takes them for granted."""
+"""The properties that only keep intermediates in range, which `fast` mode takes for granted."""
 CONSTANT_PROPERTIES = ("constant", "power_of_two")
-"""Only a constant has them."""
+"""The properties that only a constant can have."""
 PROFIT_PROPERTIES = ("smaller", "computed")
-"""They say where a rule can pay, and nothing of values. Whoever applies the rule judges them."""
+"""The properties that say where a rule pays, not where it is true.
+
+The code that applies the rule tests them.
+"""
 DTYPE_PROPERTIES = {"integer": "iu", "number": "iuf"}
-"""They choose the dtype kinds that a rule applies to, which are otherwise the floats."""
+"""The properties that choose a rule's dtype kinds, which are otherwise the floats."""
 
 TYPE_PROPERTIES = ("complex", "narrow", "vector")
-"""They give a variable its type in the pattern."""
+"""The properties that give a variable its type in the pattern."""
 _MEANINGFUL_FOR_COMPLEX = ("constant", "leaf", "scalar", "usual", "in_range")
 
 COMPARISONS = {">": "greater", ">=": "greater_equal", "<": "less", "<=": "less_equal", "!=": "not_equal"}
@@ -134,7 +137,10 @@ class Predicate(NamedTuple):
 FINITE, NON_ZERO, NOT_NEGATIVE = Predicate("finite"), Predicate("!="), Predicate(">=")
 IN_RANGE = Predicate("in_range")
 TRUE = Predicate(">")
-"""Of a boolean. A condition between two values is this predicate, with their comparison as its subject."""
+"""The predicate that a boolean is true.
+
+A condition between two values is this predicate, with their comparison as its subject.
+"""
 
 
 @functools.lru_cache(maxsize=1024)

@@ -36,7 +36,10 @@ class Condition(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Patterns are nodes whose inputs are variables. Their float64 (or int64) stands for any dtype."""
+    """A rewrite from the pattern `left` to the pattern `right`.
+
+    Patterns are nodes whose inputs are variables. Their float64 (or int64) stands for any dtype.
+    """
 
     name: str
     tier: str
@@ -66,7 +69,7 @@ class Rule:
 
     @functools.cached_property
     def operators_two_down(self) -> frozenset[str]:
-        """Those that the operands of a matching node must apply to, which rules most nodes out at once."""
+        """The operators that a matching node must have two levels below it, which rules most out at once."""
         parts = (inner for arg in self.left.args for inner in arg.args)
         return frozenset("constant" if part in self.constants else part.op for part in parts) - {"input"}
 
@@ -131,7 +134,7 @@ class Rule:
 
 
 def _sums(side: Node) -> dict[tuple[str, frozenset[Node]], Node]:
-    """By operator and operands. `y - x` cancels just as `x - y` does."""
+    """The sums in a pattern, keyed by operator and unordered operands: `y - x` cancels as `x - y` does."""
     return {(part.op, frozenset(part.args)): part for part in walk([side]) if part.op in SUMS}
 
 

@@ -44,7 +44,7 @@ REORDER = "reorder"
 
 @dataclass(frozen=True)
 class RuleSet:
-    """`RuleSet.of(...)` reads whatever `rules=` takes, and so do `+` and `-`."""
+    """The rules and steps that a search may use. `RuleSet.of`, `+` and `-` take whatever `rules=` does."""
 
     rules: tuple[Rule, ...] = ()
     steps: frozenset[str] = frozenset()
@@ -170,7 +170,7 @@ def _from_text(text: str, filename: str, family: str) -> RuleSet:
 
 
 def _without_shadowed(rules: list[Rule]) -> list[Rule]:
-    """A user's rule takes the place of a shipped one of its name, which may be newer than the user's file."""
+    """Drops each shipped rule that has the name of a user's rule, whose file may be the older of the two."""
     own = {(rule.name, rule.text) for rule in shipped().rules}
     taken = {rule.name for rule in rules if (rule.name, rule.text) not in own}
     return [rule for rule in rules if rule.name not in taken or (rule.name, rule.text) not in own]

@@ -13,7 +13,10 @@ from algsimp.ir.program import Program
 from algsimp.ir.spelling.numerals import literals_of, short_form
 
 _ULPS = 2
-"""What folding a few literals loses, and no more than the contract lets each intermediate move."""
+"""How far a constant may move, in ulps.
+
+This is what folding a few literals loses, and no more than the contract lets each intermediate move.
+"""
 
 
 def with_short_constants(answer: Program, original: Program) -> Program:
@@ -46,5 +49,8 @@ def with_short_constants(answer: Program, original: Program) -> Program:
 
 
 def _mantissa(node: Node) -> float:
-    """Equal for constants that differ by a sign or a power of two, which fold without rounding."""
+    """The magnitude of a constant's mantissa.
+
+    It is equal for constants that differ by a sign or a power of two, which fold without rounding.
+    """
     return abs(math.frexp(node.number)[0])

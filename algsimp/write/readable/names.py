@@ -22,11 +22,12 @@ from algsimp.ir.shapes import nominal_size
 from algsimp.ir.spelling.wording import Wording
 
 _POINTS = 12
+"""How many sample points each node is evaluated at."""
 _NEGATIVE_POINTS = 4
-"""Where an input may be negative. At the others all are positive, so that logarithms have values."""
+"""At this many points an input may be negative. At the rest it is positive, so logarithms have values."""
 _WEIGHTS = np.linspace(1, 2, _POINTS)
 _TOLERANCE = {2: 1e-2, 4: 1e-5, 8: 1e-9}
-"""By itemsize: rewriting folds constants in the program's own dtype."""
+"""The relative tolerance of a match, by itemsize, since rewriting folds constants in the program's dtype."""
 
 
 def carried(wording: Wording, outputs: Sequence[Node], inputs: Mapping[str, Spec]) -> Wording:
@@ -43,7 +44,7 @@ def carried(wording: Wording, outputs: Sequence[Node], inputs: Mapping[str, Spec
 
 @np.errstate(all="ignore")
 def _matches(wanted: list[Node], offered: list[Node], inputs: Mapping[str, Spec]) -> dict[Node, Node]:
-    """For some of `wanted`, a different node of `offered` with the same type and the same samples."""
+    """Pairs nodes of `wanted` one to one with nodes of `offered` that have their type and sampled values."""
     samples = evaluate_nodes([*wanted, *offered], lambda node, args: _sample(node, args, inputs), keep=True)
     keys = _keys([samples[node] for node in offered])
     by_key = sorted((key, k) for k, key in enumerate(keys) if math.isfinite(key))

@@ -20,7 +20,7 @@ _LONGEST_OPERAND = 60
 _LARGEST_INLINE, _INLINE_RATIO = 1024, 16
 """Operations on up to 1024 elements are plain expressions, if the program has some 16 times as large."""
 _GLOBALS = {*vars(builtins), "simplified"}
-"""The module's own constants must not hide these."""
+"""The names that the module's own constants must not hide."""
 
 
 def _is_view(node: Node) -> bool:
@@ -54,7 +54,7 @@ class Body:
         self._small_names = spare_names("sqr", notation.taken)
         self._constant_names = fresh_names("C", notation.taken)
         self._phrases: dict[Node, Phrase] = {}
-        self._homes: dict[Node, Temporary] = {}
+        self._temporary_of: dict[Node, Temporary] = {}
         self._labels = self._chain_labels(steps)
         largest = max((shapes.nominal_size(step.node.shape) for step in steps), default=1)
         self._largest_inline = min(_LARGEST_INLINE, largest // _INLINE_RATIO)
@@ -112,10 +112,12 @@ class Body:
             self.constants.append(f"{name} = {phrase.text}")
             return Phrase(name)
         operands = [self._phrases[x] if isinstance(x, Node) else x for x in step.operands]
-        read = [self._homes[x] for x in step.operands if isinstance(x, Node) and x in self._homes]
-        if (is_view := _is_view(node)) and node.args[0] in self._homes:
-            self._homes[node] = read.pop(0)
-            self._homes[node].reads_left += step.uses - 1
+        read = [
+            self._temporary_of[x] for x in step.operands if isinstance(x, Node) and x in self._temporary_of
+        ]
+        if (is_view := _is_view(node)) and node.args[0] in self._temporary_of:
+            self._temporary_of[node] = read.pop(0)
+            self._temporary_of[node].reads_left += step.uses - 1
         for temporary in read:
             self.temporaries.read(temporary, len(self._lines))
         is_large = shapes.nominal_size(node.shape) > self._largest_inline or not shapes.has_rank(node.shape)
@@ -154,25 +156,31 @@ class Body:
             if not shapes.has_rank(node.shape):  # at rank 0 NumPy gives a scalar, which cannot be written to
                 text = self._notation.call("asarray", text).text
             self._lines.append(f"{target.name} = {text}")
-        target.reads_left, self._homes[node] = step.uses, target
+        target.reads_left, self._temporary_of[node] = step.uses, target
         return Phrase(target.name)
 
     def _reusable(self, step: Step, label: str) -> Temporary | None:
         """An array to write the step into: that of an operand that it reads last, or else any dead one."""
         node, arrays = step.node, [x for x in step.operands if isinstance(x, Node) and x.shape]
-        homes = [
-            home for x in arrays if (home := self._homes.get(x)) and home.holder is x and not home.reads_left
+        read_last = [
+            array
+            for x in arrays
+            if (array := self._temporary_of.get(x)) and array.holder is x and not array.reads_left
         ]
-        dying = [home for home in homes if (home.holder.shape, home.holder.dtype) == (node.shape, node.dtype)]
+        dying = [
+            array
+            for array in read_last
+            if (array.holder.shape, array.holder.dtype) == (node.shape, node.dtype)
+        ]
         if not _takes_out(node) or (step.keeps_layout and not (dying and len(set(arrays)) == 1)):
             return None
         if step.keeps_bits and node.is_complex and node.op in ("multiply", "square"):
             return None  # written over an operand of one element, NumPy's complex product rounds differently
-        fitting = (home for home in dying if home.name == (label or home.spare_name))
+        fitting = (array for array in dying if array.name == (label or array.spare_name))
         return self.temporaries.reuse(node, next(fitting, dying[0] if dying else None))
 
     def _results(self, outputs: Sequence[Node]) -> list[str]:
-        """Each output, copied unless its memory is new, writable and no other output's."""
+        """The text of each output, copied unless its memory is new, writable and no other output's."""
         texts, taken = [], set[Node]()
         for output in outputs:
             owner, writable = output, True

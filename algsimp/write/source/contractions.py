@@ -13,9 +13,16 @@ from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, constant, make
 
 _LONGEST_RUN = 512
-"""`einsum` adds in sequence where `sum` adds pairwise. So many equal terms lose up to 64 ulps."""
+"""The most terms that `einsum` may add, since it adds in sequence where `sum` adds pairwise.
+
+So many equal terms lose up to 64 ulps.
+"""
 _LONGEST_DOT = 4096
-"""BLAS keeps 16 totals or more. NumPy calls it unless an operand runs backward or is broadcast."""
+"""The most terms in one `vecdot`.
+
+It can exceed `_LONGEST_RUN` because BLAS keeps 16 partial sums or more. NumPy calls BLAS unless an operand
+runs backward or is broadcast.
+"""
 _SHORTEST_DOT = 32
 """Along a shorter axis, `einsum` is the faster one."""
 _FEWEST_FOR_EINSUM = 4096
@@ -23,7 +30,7 @@ _FEWEST_FOR_EINSUM = 4096
 _SHORTEST_OUTER = 8
 """With fewer rows or columns, joining the factors costs as much as the products."""
 _LONG_AXIS = 64
-"""Work on one slice is negligible beside work on this many."""
+"""An axis this long makes the work on one slice negligible beside that on the whole array."""
 
 
 class Contraction(NamedTuple):
@@ -68,7 +75,10 @@ def contracted_sum(node: Node, uses: Mapping[Node, int]) -> Contraction | None:
 def _inner_sum(
     factors: Sequence[Node], shape: list[int], axes: Sequence[int]
 ) -> tuple[str, list[int], list[int]] | None:
-    """A call that sums the last of `axes`, as many as is accurate; the axes left to sum; its shape."""
+    """A call that sums as many of the last `axes` as it can accurately.
+
+    Returns its template, the axes that are left to sum, and its shape.
+    """
     inner = list(axes)
     while math.prod(shape[k] for k in inner) > _LONGEST_RUN:
         del inner[0]

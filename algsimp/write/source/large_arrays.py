@@ -13,9 +13,12 @@ from algsimp.ir.node import Node
 _FEWEST_TO_VECTORISE = 4096
 """Below this many elements, the calls of the longer formula cost more than they save."""
 _BLOCK_BYTES = 1 << 17
-"""Of each array. A few such fit a level-2 cache, and at half this size NumPy's call overhead shows."""
+"""The size of one block of each array.
+
+A few such fit a level-2 cache, and at half this size NumPy's call overhead shows.
+"""
 _FEWEST_BLOCKS = 3
-"""A smaller array is in the cache already."""
+"""An array of fewer blocks is computed whole, since it fits the cache already."""
 _FEWEST_STEPS = 6
 """With fewer passes over the data, there is too little to keep in the cache."""
 _MOST_REPEATED = 0.01

@@ -19,11 +19,14 @@ from algsimp.ir.spelling.wording import Form, Wording
 _AUGMENTED = {"+", "-", "*", "/", "//", "%", "&", "|", "^", "<<", ">>"}
 _PI = re.compile(r"(?<![\w.])(\w+\.)?pi\b")
 _NO_IDIOMS_BUT_STACK: idioms.Recognisers = {"concatenate": idioms.stack}
-"""The others are quicker as their parts, which compute in place."""
+"""Source uses only the idiom `stack`. The others are quicker as their parts, which compute in place."""
 
 
 class NumPyNotation(Notation):
-    """Inputs of shape () are NumPy scalars here, and so `**` is kept for where libm's power is meant."""
+    """Spells nodes as NumPy source.
+
+    Inputs of shape () are NumPy scalars here, so `**` is written only where libm's power is meant.
+    """
 
     recognisers = _NO_IDIOMS_BUT_STACK
 
@@ -60,11 +63,17 @@ class NumPyNotation(Notation):
         return phrase._replace(text=_PI.sub(self.builtin("pi"), phrase.text))
 
     def in_a_number(self, name: str, dtype: DType) -> str:
-        """Python's functions are quicker on one number than NumPy's."""
+        """The spelling of a name within a constant.
+
+        Functions come from `math`, which is quicker on a number.
+        """
         return self.qualified(f"math.{name}") if callable(vars(np)[name]) else self.builtin(name)
 
     def operands(self, node: Node) -> Sequence[Operand]:
-        """A complex literal keeps its dtype beside a scalar: `1j*np.float64(2)` is Python's own number."""
+        """The operands to spell for a node.
+
+        A complex literal keeps its dtype beside a scalar, since `1j*np.float64(2)` is Python's own number.
+        """
         written = super().operands(node)
         if node.shape or node.operator.kind != "elementwise" or len(written) != len(node.args):
             return written
@@ -105,7 +114,7 @@ class NumPyNotation(Notation):
         return Phrase(f"{operand.at_least(ATOM)}.{node.op}({', '.join(reduction_keywords(node))})")
 
     def _is_one_over(self, node: Node) -> bool:
-        """Division gives a reciprocal's bits from a faster loop."""
+        """Whether to write a reciprocal as `1/x`, which gives the same bits from a faster loop."""
         return node.op == "reciprocal" and node.dtype.kind == "f" and self.operands(node) == node.args
 
     def into(self, target: str, name: str, node: Node, operands: Sequence[Phrase]) -> str:

@@ -22,7 +22,7 @@ class Step:
     template: str = ""
     """A contraction's spelling."""
     needs: list[Step] = field(default_factory=list)
-    """The steps of its operands, the hungriest last."""
+    """The steps of its operands, with the one that takes the most temporaries last."""
     uses: int = 0
     holds: int = 0
     """How many temporaries it takes to compute, were nothing shared: its Strahler number."""
@@ -59,7 +59,7 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
         steps[node] = step
     for node in walk(x for reader in fixed if _depends_on_layout(reader) for x in reader.args):
         steps[node].keeps_layout = True
-    return _hungriest_first(steps, outputs)
+    return _in_sethi_ullman_order(steps, outputs)
 
 
 def _with_calls(order: Sequence[Node], shared_calls: Mapping[Node, Node]) -> Iterable[Node]:
@@ -84,7 +84,11 @@ def _replaced(outputs: Sequence[Node], replacements: dict[Node, Node]) -> list[N
     return [new[node] for node in outputs]
 
 
-def _hungriest_first(steps: dict[Node, Step], outputs: Sequence[Node]) -> list[Step]:
+def _in_sethi_ullman_order(steps: dict[Node, Step], outputs: Sequence[Node]) -> list[Step]:
+    """Orders the steps so that the operand that takes the most temporaries is computed first.
+
+    It also counts each step's uses.
+    """
     order: list[Step] = []
     stack = [(steps[node], False) for node in reversed(outputs)]
     while stack:

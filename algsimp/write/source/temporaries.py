@@ -20,9 +20,9 @@ class Temporary:
     spare_name: str = ""
     """Its variable for values that the author did not name, such as t0."""
     variables: list[str] = field(default_factory=list)
-    """All that refer to it."""
+    """All the variables that refer to it."""
     reads_left: int = 0
-    """Through views too."""
+    """How many reads of it are still to come, directly or through views."""
     dead_at: int | None = None
     """The line after its last read."""
 
@@ -32,7 +32,7 @@ class Temporary:
 
 
 class Temporaries:
-    """Positions count the lines of the function's body."""
+    """Allocates, names and reuses the temporary arrays. A `line` is an index into the function's body."""
 
     def __init__(self, spare_names: Iterator[str]) -> None:
         self._spare_names = spare_names
