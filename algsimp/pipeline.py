@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from algsimp.budget import Budget, as_budget
@@ -12,20 +12,21 @@ from algsimp.ir.program import Program
 from algsimp.options import Cost, Options, Rules
 from algsimp.read.origin import Origin
 from algsimp.result import Result
+from algsimp.rewrite.egraph.extract import Extractor
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 
 
 def simplify(
-    program: Any,
-    inputs: Mapping[Any, Any] | None = None,
+    program: object,
+    inputs: Mapping[Any, object] | None = None,
     *,
     mode: str = "safe",
-    constants: Mapping[Any, Any] | None = None,
+    constants: Mapping[Any, object] | None = None,
     rules: Rules | None = None,
     cost: Cost | None = None,
     budget: Budget | str | None = None,
-    extractor: Callable[[Any], Any] | None = None,
+    extractor: Extractor | None = None,
 ) -> Result:
     """Finds a cheaper program that keeps the contract of `mode`: "exact", "safe" or "fast".
 
@@ -46,7 +47,7 @@ def simplify(
 
 
 def simplified(
-    origin: Origin, inputs: Mapping[Any, Any] | None, options: Options, call_cost: Cost = "kernel"
+    origin: Origin, inputs: Mapping[Any, object] | None, options: Options, call_cost: Cost = "kernel"
 ) -> Result:
     """Reads the program and simplifies it.
 

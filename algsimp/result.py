@@ -85,7 +85,7 @@ class Result:
     def cost_after(self) -> float:
         return self.answer.cost_after
 
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
+    def __call__(self, /, *args: object, **named: object) -> Any:
         """Runs fused kernels, which are compiled on first use. Any shapes, dtypes and values will do."""
         caller = self._caller or self._first_caller()
         if named:

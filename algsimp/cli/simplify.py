@@ -37,7 +37,7 @@ _DECLARATION = re.compile(
 _FILE_NAME = re.compile(r"[\w./\\:~ -]+\.(?!(?:mT|size|ndim|shape|real|imag|pi|tau|inf|nan)$)[A-Za-z]{2,7}")
 
 
-def register(subparsers: Any) -> None:
+def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser(
         "simplify",
         help="simplify a program",

@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -16,12 +16,16 @@ from algsimp.calls.caller import Caller
 from algsimp.compat.numexpr_reader import EagerReader, NumexprReader
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpKeyError, AlgsimpTypeError, reworded
-from algsimp.ir.node import DType, variable
+from algsimp.ir.node import Array, DType, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.read.numpy import operands
 from algsimp.read.text.reader import BUILT_IN_VALUES, Function
 from algsimp.read.text.syntax import Misread, Step, parse
+from algsimp.read.text.values import Value
+
+Order = Literal["K", "A", "C", "F"]
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 EXPRESSIONS_KEPT = 256
 """How many parsed expressions stay cached, each with its compiled programs."""
@@ -31,17 +35,17 @@ _SKIPPING_NAN = {"max": np.fmax, "min": np.fmin}
 
 def evaluate(
     ex: str,
-    local_dict: Mapping[str, Any] | None = None,
-    global_dict: Mapping[str, Any] | None = None,
-    out: Any = None,
-    order: Any = "K",
-    casting: Any = "same_kind",
+    local_dict: Mapping[str, Value] | None = None,
+    global_dict: Mapping[str, Value] | None = None,
+    out: Array | None = None,
+    order: Order = "K",
+    casting: Casting = "same_kind",
     sanitize: bool | None = None,
     _frame_depth: int = 3,
     *,
     mode: str = "safe",
-    **variables: Any,
-) -> Any:
+    **variables: Value,
+) -> Value:
     """The value of `ex`, as numexpr computes it.
 
     Args:
@@ -72,7 +76,7 @@ def evaluate(
         raise reworded(error, f"cannot store the result: {error}") from None
 
 
-def _in_order(result: Any, order: Any) -> Any:
+def _in_order(result: Value, order: Order) -> Value:
     if type(result) is tuple:
         return tuple(_in_order(item, order) for item in result)
     return np.asanyarray(result, order=order) if type(result) is np.ndarray or np.isscalar(result) else result
@@ -111,11 +115,11 @@ class _Expression:
 
     def look_up(
         self,
-        variables: Mapping[str, Any],
-        local_dict: Mapping[str, Any] | None,
-        global_dict: Mapping[str, Any] | None,
+        variables: Mapping[str, Value],
+        local_dict: Mapping[str, Value] | None,
+        global_dict: Mapping[str, Value] | None,
         frame: FrameType,
-    ) -> list[Any]:
+    ) -> list[Value]:
         """The value of each variable."""
         scope = frame.f_locals if local_dict is None else local_dict
         values = []
@@ -137,14 +141,14 @@ class _Expression:
             scope.clear()
         return values
 
-    def _global(self, name: str, scope: Mapping[str, Any]) -> Any:
+    def _global(self, name: str, scope: Mapping[str, Value]) -> Value:
         for known in (scope, BUILT_IN_VALUES):
             with contextlib.suppress(KeyError):
                 return known[name]
         fault = Misread(f"{name} is not defined", self._names[name])
         raise AlgsimpKeyError(str(fault.located(self._text, "")))
 
-    def compute(self, values: Sequence[Any], *, rounds: bool) -> Any:
+    def compute(self, values: Sequence[Value], *, rounds: bool) -> Value:
         """The expression's value, from a compiled program where there is one, and otherwise step by step.
 
         With `rounds`, a float result is rounded to the dtype that NumPy would give it.
@@ -163,7 +167,7 @@ class _Expression:
             return dict(zip(self._keys, outputs, strict=True))
         return outputs if self._returns_tuple else outputs[0]
 
-    def _run(self, reader: NumexprReader) -> Any:
+    def _run(self, reader: NumexprReader) -> Value:
         try:
             return reader.run(self._steps)
         except Misread as fault:
@@ -191,7 +195,7 @@ class _Expression:
         return Program(inputs, tuple(outputs), returns_tuple=True)
 
     @np.errstate(all="ignore")
-    def _eagerly(self, values: Sequence[Any], rounds: bool) -> Any:
+    def _eagerly(self, values: Sequence[Value], rounds: bool) -> Value:
         """Computes the expression one operation at a time, with no program."""
         names = {
             name: np.asarray(x)[()] if type(x) in (bool, int) else x
@@ -210,26 +214,26 @@ class _Expression:
 class _ExtremumReader(EagerReader):
     """Evaluates text that is one call of `max` or `min`, skipping NaN as numexpr does."""
 
-    def apply(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def apply(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
         if self.stack or function.name not in _SKIPPING_NAN:  # only the outermost call finds the stack empty
             return super().apply(function, args, keywords)
         keywords = keywords if len(args) > 1 else {"axis": None, **keywords}
         return _SKIPPING_NAN[function.name].reduce(*args, **keywords)
 
 
-def _as_operand(value: Any) -> Any:
+def _as_operand(value: Value) -> Value:
     """Converts a variable with `np.asarray`, as numexpr does, unless it is some library's array already."""
     is_array = hasattr(value, "__array_ufunc__") or _is_device_array(value)
     is_argument = value is None or isinstance(value, np.dtype | type | slice)
     return value if is_array or is_argument or type(value) is complex else np.asarray(value)
 
 
-def _is_device_array(value: Any) -> bool:
+def _is_device_array(value: Value) -> bool:
     """Whether it is an array of PyTorch, JAX or CuPy, where float64 may be slow or missing."""
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
 
-def _holds_nan(result: Any) -> bool:
+def _holds_nan(result: Value) -> bool:
     return isinstance(result, np.ndarray | np.generic) and bool(np.isnan(result).any())
 
 

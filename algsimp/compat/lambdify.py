@@ -29,6 +29,11 @@ from algsimp.read.sympy.graph import named_symbols, python_name
 from algsimp.read.sympy.structure import entries
 from algsimp.write.matrices import packed
 
+Symbolic = Any
+"""What `sympy.lambdify` takes as `args` or `expr`: SymPy objects, names or numbers, in nested sequences."""
+Numeric = Any
+"""An argument or a result of a call: numbers or arrays of any library, in nested sequences."""
+
 _NUMPY_MODULES, _OTHER_ARRAY_MODULES = {"numpy", "scipy"}, {"numexpr", "torch", "jax", "cupy"}
 _SEQUENCES = (list, tuple, sympy.Tuple)
 _WHOLE_NUMBER_FUNCTIONS = (sympy.Mod, sympy.floor, sympy.ceiling, sympy.frac)
@@ -49,17 +54,17 @@ def entry(*args, **named):
 
 
 def lambdify(
-    args: Any,
-    expr: Any,
-    modules: Any = None,
-    printer: Any = None,
+    args: Symbolic,
+    expr: Symbolic,
+    modules: object = None,
+    printer: object = None,
     use_imps: bool = True,
     dummify: bool = False,
-    cse: Any = False,
+    cse: bool | Callable[..., object] = False,
     docstring_limit: int | None = 1000,
     *,
     mode: str = "safe",
-) -> Callable[..., Any]:
+) -> Callable[..., Numeric]:
     """A function that computes SymPy expressions, made and called as by `sympy.lambdify`.
 
     The entries of a matrix broadcast against each other, and a constant against the arguments. SymPy's own
@@ -72,13 +77,13 @@ def lambdify(
     if printer is None and set(names) <= _NUMPY_MODULES | _OTHER_ARRAY_MODULES:
         with contextlib.suppress(AlgsimpError):
             return Lambdified(args, expr, options, None if modules is None else names, docstring_limit)
-    function: Callable[..., Any] = sympy.lambdify(
+    function: Callable[..., Numeric] = sympy.lambdify(
         args, expr, modules, printer, use_imps, dummify, cse, docstring_limit
     )
     return Jitted(function, options) if printer is None and set(names) <= _NUMPY_MODULES else function
 
 
-class Lambdified(functools.partial[Any]):
+class Lambdified(functools.partial[Numeric]):
     """The function that `lambdify` returns.
 
     It is a `partial`, since that reaches the entry function with no Python frame between.
@@ -86,13 +91,13 @@ class Lambdified(functools.partial[Any]):
 
     __name__ = "lambdified"
 
-    def __new__(cls, *args: Any, **keywords: Any) -> Lambdified:
+    def __new__(cls, *args: object, **keywords: object) -> Lambdified:
         return super().__new__(cls, print)
 
     def __init__(
         self,
-        args: Any,
-        expr: Any,
+        args: Symbolic,
+        expr: Symbolic,
         options: Options,
         modules: list[str] | None = None,
         docstring_limit: int | None = 1000,
@@ -100,16 +105,16 @@ class Lambdified(functools.partial[Any]):
         self._args, self._expr, self._options = args, expr, options
         self._modules, self._docstring_limit = modules, docstring_limit
         self._parameters = _parameters(args)
-        leaves: list[Any] = []
-        self._expressions: list[Any] = []
+        leaves: list[sympy.Basic] = []
+        self._expressions: list[sympy.Basic] = []
         pattern = _pattern(self._parameters, leaves)
         self._layout = _layout(expr, self._expressions)
         self._assemble = _assembler(self._layout)
         self._origin, self._declared = _read(leaves, self._expressions)
         self._caller = self._new_caller()
-        scope = {"caller": self._caller, "assemble": self._assemble, "this": self}
+        scope: dict[str, Any] = {"caller": self._caller, "assemble": self._assemble, "this": self}
         exec(_ENTRY.format(pattern=pattern, values=", ".join(f"v{k}" for k in range(len(leaves)))), scope)
-        self._python_entry: Any = scope["entry"]
+        self._python_entry: Callable[..., Numeric] = scope["entry"]
         self._enter_at(self._python_entry)
 
     def _new_caller(self) -> Caller:
@@ -120,11 +125,11 @@ class Lambdified(functools.partial[Any]):
             self._options,
         )
 
-    def _enter_at(self, entry: Any) -> None:
+    def _enter_at(self, entry: Callable[..., Numeric]) -> None:
         """Makes `entry` the function that calls go to."""
         self.__setstate__((entry, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
-    def _call(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
+    def _call(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
         """Serves a kind of call that no kernel has been prepared for. `values` are the unpacked `args`."""
         if any(isinstance(value, sympy.Basic) for value in values):
             try:
@@ -140,7 +145,7 @@ class Lambdified(functools.partial[Any]):
         except AlgsimpError:  # a mask, a unit, or a dtype for which some function has no program
             return self.__wrapped__(*args)
 
-    def _on_scalars(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
+    def _on_scalars(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
         """Serves a call on numbers alone.
 
         The first such call installs a native entry function, which hands back the calls that it cannot serve.
@@ -162,7 +167,7 @@ class Lambdified(functools.partial[Any]):
         return self._new_caller()
 
     @functools.cached_property
-    def _native_entry(self) -> Callable[..., Any] | None:
+    def _native_entry(self) -> Callable[..., Numeric] | None:
         groups = [x if isinstance(x, list) else None for x in self._parameters]
         if any(isinstance(item, list) for group in groups for item in group or ()):
             return None
@@ -179,7 +184,7 @@ class Lambdified(functools.partial[Any]):
             takes_integers=not self._rounds_to_whole_numbers,
         )
 
-    def _needs_integers(self, values: Sequence[Any]) -> bool:
+    def _needs_integers(self, values: Sequence[Numeric]) -> bool:
         """Whether the result may rest on Python's exact integers, or on where NumPy's wrap around."""
         if not all(map(is_plain, values)):
             return False
@@ -192,7 +197,7 @@ class Lambdified(functools.partial[Any]):
     def _rounds_to_whole_numbers(self) -> bool:
         return any(expression.has(*_WHOLE_NUMBER_FUNCTIONS) for expression in self._expressions)
 
-    def _on_integers(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
+    def _on_integers(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
         """Computes each entry in SymPy's order of operations, and broadcasts as any other call does."""
         if not (sizes := [x.shape for x in values if isinstance(x, np.ndarray)]):
             return self.__wrapped__(*args)
@@ -204,16 +209,19 @@ class Lambdified(functools.partial[Any]):
         return self._assemble([x if x.ndim else x[()] for x in outputs])
 
     @functools.cached_property
-    def _sympys_entries(self) -> Callable[..., Any]:
+    def _sympys_entries(self) -> Callable[..., Numeric]:
         return Jitted(sympy.lambdify(self._args, self._expressions, self._modules), self._options)
 
     @functools.cached_property
-    def __wrapped__(self) -> Any:
+    def __wrapped__(self) -> Callable[..., Numeric]:
         """SymPy's own function, whose source `inspect.getsource` then shows."""
-        return sympy.lambdify(self._args, self._expr, self._modules, docstring_limit=self._docstring_limit)
+        function: Callable[..., Numeric] = sympy.lambdify(
+            self._args, self._expr, self._modules, docstring_limit=self._docstring_limit
+        )
+        return function
 
     @property
-    def __doc__(self) -> Any:  # type: ignore[override]
+    def __doc__(self) -> str | None:  # type: ignore[override]
         return self.__wrapped__.__doc__
 
     @functools.cached_property
@@ -227,13 +235,13 @@ class Lambdified(functools.partial[Any]):
             parameters[name] = inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
         return inspect.Signature(list(parameters.values()))
 
-    def _bound(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+    def _bound(self, args: Sequence[Numeric], named: dict[str, Numeric]) -> tuple[Numeric, ...]:
         try:
             return self.__signature__.bind(*args, **named).args
         except TypeError as error:
             raise AlgsimpTypeError(f"the function takes {self.__signature__}: {error}") from None
 
-    def _mismatch(self, args: Sequence[Any], error: Exception) -> AlgsimpError:
+    def _mismatch(self, args: Sequence[Numeric], error: Exception) -> AlgsimpError:
         message = f"expected a value for each of {self._parameters}"
         return reworded(error, message) if len(args) == len(self._parameters) else AlgsimpTypeError(message)
 
@@ -246,7 +254,7 @@ class Lambdified(functools.partial[Any]):
         )
 
 
-def _parameters(args: Any) -> list[Any]:
+def _parameters(args: Symbolic) -> list[Symbolic]:
     """The `args` of `lambdify` as SymPy objects, in lists that nest as a call's arguments will."""
     if isinstance(args, str):
         return list(sympy.symbols(args, seq=True))
@@ -258,7 +266,7 @@ def _parameters(args: Any) -> list[Any]:
     return [sympy.Symbol(x) if isinstance(x, str) else _parameters(x) if is_group(x) else x for x in args]
 
 
-def _pattern(parameter: Any, leaves: list[Any]) -> str:
+def _pattern(parameter: Symbolic, leaves: list[sympy.Basic]) -> str:
     """Appends the leaves of `parameter`, and returns the assignment target that unpacks their values."""
     if isinstance(parameter, list):
         return f"[{', '.join(_pattern(item, leaves) for item in parameter)}]"
@@ -266,7 +274,7 @@ def _pattern(parameter: Any, leaves: list[Any]) -> str:
     return f"v{len(leaves) - 1}"
 
 
-def _read(leaves: list[Any], expressions: list[Any]) -> tuple[Origin, Program]:
+def _read(leaves: list[sympy.Basic], expressions: list[sympy.Basic]) -> tuple[Origin, Program]:
     """The expressions as a program that has one input for each argument, in order."""
     if any(x.is_Matrix for x in expressions):
         raise AlgsimpError("a matrix expression is no list of scalars")
@@ -285,7 +293,7 @@ def _read(leaves: list[Any], expressions: list[Any]) -> tuple[Origin, Program]:
     return origin, declared
 
 
-def _calls_users_function(expressions: list[Any]) -> bool:
+def _calls_users_function(expressions: list[sympy.Basic]) -> bool:
     """Whether a function has an implementation attached, or a class that is not SymPy's own."""
     seen, pending = set(), list(expressions)
     while pending:
@@ -298,7 +306,7 @@ def _calls_users_function(expressions: list[Any]) -> bool:
     )
 
 
-def _input_names(leaves: Sequence[Any], expressions: list[Any]) -> list[str]:
+def _input_names(leaves: Sequence[sympy.Basic], expressions: list[sympy.Basic]) -> list[str]:
     """The input that each argument feeds. As in SymPy, names match whatever the assumptions."""
     named = named_symbols(expressions)
     names = {symbol.name: name for name, symbol in named.items() if type(symbol) is sympy.Symbol}
@@ -307,7 +315,7 @@ def _input_names(leaves: Sequence[Any], expressions: list[Any]) -> list[str]:
     return [names.get(x) or (not x.is_Dummy and names.get(x.name)) or next(spare) for x in leaves]
 
 
-def _layout(expr: Any, expressions: list[Any]) -> Template:
+def _layout(expr: Symbolic, expressions: list[sympy.Basic]) -> Template:
     """Appends the scalar expressions in `expr`, and returns how they nest in lists, tuples and matrices."""
     if isinstance(expr, _SEQUENCES):
         parts = [_layout(item, expressions) for item in expr]
@@ -319,14 +327,14 @@ def _layout(expr: Any, expressions: list[Any]) -> Template:
     return None if shape is None else Block(shape)
 
 
-def _assembler(layout: Template) -> Callable[[Sequence[Any]], Any]:
+def _assembler(layout: Template) -> Callable[[Sequence[Numeric]], Numeric]:
     """A function that gives the flat outputs of a program the structure that `layout` describes."""
     if layout is None:
         return operator.itemgetter(0)
     if isinstance(layout, list | tuple) and not any(part is not None for part in layout):
         return type(layout)
 
-    def assembled(part: Template, outputs: Iterator[Any]) -> Any:
+    def assembled(part: Template, outputs: Iterator[Numeric]) -> Numeric:
         if isinstance(part, Block):
             return packed(list(itertools.islice(outputs, math.prod(part.shape))), part.shape)
         return next(outputs) if part is None else type(part)([assembled(item, outputs) for item in part])

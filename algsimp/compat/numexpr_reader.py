@@ -12,15 +12,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, reworded
-from algsimp.ir.node import FLOAT64, DType
+from algsimp.ir.node import FLOAT64, Array, DType
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.ops import opaque
 from algsimp.ir.ops.record import scipy_special
 from algsimp.read.numpy import operands
 from algsimp.read.text.reader import Function, Reader
+from algsimp.read.text.values import LiteralValue, Value
 
 FLOAT32, INT32, INT64 = np.dtype("float32"), np.dtype("int32"), np.dtype("int64")
 _WIDE_INTEGERS: dict[str, DType] = {
@@ -34,17 +36,17 @@ _WIDE_INTEGERS: dict[str, DType] = {
 _WIDE_FLOATS: dict[str, DType] = {"f2": FLOAT32, "c8": np.dtype("complex128")}
 _FLOAT_FUNCTIONS = frozenset(("ceil", "conj", "floor", "fmod", "imag", "maximum", "minimum", "real", "trunc"))
 """The functions that take integers in NumPy, but only floats in numexpr."""
-_UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
+_UNARY: dict[str, Callable[[Value], Value]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
 _LITERALS = (bool, int, float, tuple, list)
 
 
-def _dtype(value: Any) -> DType | None:
+def _dtype(value: Value) -> DType | None:
     """The value's dtype. None for a Python number, which takes the other operand's."""
     dtype = getattr(value, "dtype", None)
     return dtype if isinstance(dtype, np.dtype) else None
 
 
-def _kind(value: Any) -> str:
+def _kind(value: Value) -> str:
     if (dtype := _dtype(value)) is not None:
         return dtype.kind
     return "i" if type(value) is int else "f" if type(value) is float else "?"
@@ -55,20 +57,20 @@ class NumexprReader(Reader):
 
     refuses_ambiguous = False
 
-    def __init__(self, values: dict[str, Any], *, doubles: bool) -> None:
+    def __init__(self, values: dict[str, Value], *, doubles: bool) -> None:
         self.doubles = doubles
         super().__init__({}, {name: self._widened(value) for name, value in values.items()})
 
-    def cast(self, value: Any, dtype: DType) -> Any:
+    def cast(self, value: Value, dtype: DType) -> Value:
         return build.cast(operands.operand(value), dtype)
 
-    def arithmetic(self, symbol: str, left: Any, right: Any) -> Any:
+    def arithmetic(self, symbol: str, left: Value, right: Value) -> Value:
         return operands.binary(symbol, left, right)
 
-    def apply(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def apply(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
         return super().call(function, args, keywords)
 
-    def _widened(self, value: Any) -> Any:
+    def _widened(self, value: Value) -> Value:
         """The value, cast to the nearest of numexpr's types."""
         if isinstance(value, build.Weak) and (self.doubles or value.node.dtype.kind == "i"):
             return value.node
@@ -77,27 +79,27 @@ class NumexprReader(Reader):
         wide = (_WIDE_INTEGERS | _WIDE_FLOATS if self.doubles else _WIDE_INTEGERS).get(dtype.str[1:])
         return value if wide is None else self.cast(value, wide)
 
-    def _typed(self, value: Any) -> Any:
+    def _typed(self, value: Value) -> Value:
         """With `doubles`, makes a Python float or complex a NumPy scalar, so that it widens float32."""
         return np.asarray(value)[()] if self.doubles and type(value) in (float, complex) else value
 
-    def _promoted(self, values: list[Any]) -> list[Any]:
+    def _promoted(self, values: list[Value]) -> list[Value]:
         """Casts the operands for which NumPy would pick another type than numexpr does."""
         values = [np.int64(x) if type(x) is int and 2**31 <= abs(x) < 2**63 else x for x in values]
         if {_dtype(x) for x in values if _kind(x) in "fc"} - {None} != {FLOAT32}:
             return values
         return [self.cast(x, FLOAT32) if _dtype(x) is not None and _kind(x) == "i" else x for x in values]
 
-    def on_literal(self, value: Any) -> Any:
+    def on_literal(self, value: LiteralValue) -> Value:
         return self._typed(super().on_literal(value))
 
-    def on_qualified(self, path: tuple[str, str, bool]) -> Any:
+    def on_qualified(self, path: tuple[str, str, bool]) -> Value:
         return self._typed(super().on_qualified(path))
 
-    def on_name(self, name: str) -> Any:
+    def on_name(self, name: str) -> Value:
         return self._typed(super().on_name(name))
 
-    def on_binary(self, symbol: str) -> Any:
+    def on_binary(self, symbol: str) -> Value:
         right, left = self.stack.pop(), self.stack.pop()
         if type(left) in _LITERALS and type(right) in _LITERALS:
             return self._typed(operands.binary(symbol, left, right))  # which refuses a huge result
@@ -112,7 +114,7 @@ class NumexprReader(Reader):
             )
         return self.arithmetic(symbol, left, right)
 
-    def call(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
         name = function.name if function.owner is None else ""
         ufunc = vars(np).get(name)
         if name == "where":
@@ -121,7 +123,7 @@ class NumexprReader(Reader):
             args = args if name == "ldexp" else self._as_floats(self._promoted(args))
         return self._typed(self.apply(function, args, keywords))
 
-    def _as_floats(self, values: list[Any]) -> list[Any]:
+    def _as_floats(self, values: list[Value]) -> list[Value]:
         kinds = set(map(_kind, values))
         if not kinds <= {"b", "i"}:
             return values
@@ -131,10 +133,10 @@ class NumexprReader(Reader):
 class EagerReader(NumexprReader):
     """Computes each step at once, for what programs cannot hold: strings, dates, masks and units."""
 
-    def cast(self, value: Any, dtype: DType) -> Any:
+    def cast(self, value: Value, dtype: DType) -> Value:
         return dtype.type(value) if _dtype(value) is None else value.astype(dtype)
 
-    def arithmetic(self, symbol: str, left: Any, right: Any) -> Any:
+    def arithmetic(self, symbol: str, left: Value, right: Value) -> Value:
         left, right = _with_same_string_type(left, right)
         if symbol == "**" and _kind(left) == _kind(right) == "i" and type(right) is not int:
             # NumPy refuses a negative exponent, where numexpr truncates the fraction.
@@ -145,7 +147,7 @@ class EagerReader(NumexprReader):
         except TypeError as error:
             raise reworded(error, f"{error}{'; for a power, write x**y' * (symbol == '^')}") from None
 
-    def apply(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def apply(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
         name, owner = function.name, function.owner
         if owner is not None:
             return self.attribute(owner, name)(*args, **keywords)
@@ -156,29 +158,29 @@ class EagerReader(NumexprReader):
             raise AlgsimpError(f"{name} takes {count} operands; pass out= to evaluate")
         return implementation(*args, **keywords)
 
-    def on_unary(self, symbol: str) -> Any:
+    def on_unary(self, symbol: str) -> Value:
         return _UNARY[symbol](self.stack.pop())
 
-    def on_index(self, _: None) -> Any:
+    def on_index(self, _: None) -> Value:
         key = self.stack.pop()
         return self.stack.pop()[key]
 
-    def on_attribute(self, name: str) -> Any:
+    def on_attribute(self, name: str) -> Value:
         return (
             self.attribute(self.stack.pop(), name) if name in ("real", "imag") else super().on_attribute(name)
         )
 
-    def on_result(self, _: str) -> Any:
+    def on_result(self, _: str) -> Value:
         return self.stack.pop()
 
     def function(self, name: str) -> Function:
         return Function(name) if name in _EXTRA_FUNCTIONS else super().function(name)
 
-    def attribute(self, owner: Any, name: str) -> Any:
+    def attribute(self, owner: Value, name: str) -> Value:
         return getattr(owner if hasattr(owner, name) else np.asarray(owner), name)
 
 
-def _with_same_string_type(left: Any, right: Any) -> tuple[Any, Any]:
+def _with_same_string_type(left: Value, right: Value) -> tuple[Value, Value]:
     """Converts string literals to bytes, as numexpr does, unless an operand is a Unicode array."""
     if "U" in (_kind(left), _kind(right)):
         return left, right
@@ -189,18 +191,18 @@ def _with_same_string_type(left: Any, right: Any) -> tuple[Any, Any]:
     return left, right
 
 
-def _contains(haystack: Any, needle: Any) -> Any:
+def _contains(haystack: Value, needle: Value) -> Value:
     return np.strings.find(*_with_same_string_type(haystack, needle)) >= 0
 
 
-def _complex(real: Any, imaginary: Any) -> Any:
+def _complex(real: ArrayLike, imaginary: ArrayLike) -> Array:
     """Joins two parts, where `real + 1j*imaginary` would make a NaN of an infinite imaginary part."""
     result = np.empty(np.broadcast_shapes(np.shape(real), np.shape(imaginary)), complex)
     result.real, result.imag = real, imaginary
     return result
 
 
-_EXTRA_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_EXTRA_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "complex": _complex,
     "contains": _contains,
     "float": float,

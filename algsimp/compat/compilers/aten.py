@@ -190,7 +190,13 @@ def _power(result: Spec, base: Node | Scalar, exponent: Node | Scalar) -> Node:
 
 
 def _reduce(
-    op: str, result: Spec, x: Node, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+    op: str,
+    result: Spec,
+    x: Node,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
 ) -> Node:
     x = lowered.converted(x, result.dtype)
     axes = None if dim is None or dim == [] else dim
@@ -217,7 +223,9 @@ def _expand(result: Spec, x: Node, size: object) -> Node:
     return lowered.stretched(x, result.shape)
 
 
-def _slice(result: Spec, x: Node, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Node:
+def _slice(
+    result: Spec, x: Node, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Node:
     return x if x.shape == result.shape else lowered.sliced(x, dim, slice(start, end, step))
 
 

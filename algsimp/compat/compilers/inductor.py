@@ -27,6 +27,7 @@ from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.ir.errors import AlgsimpError
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
+_GraphPass = Callable[[fx.Graph], object]
 _OWN_OPTIONS = tuple(inspect.signature(Settings.of).parameters)
 _INHERITED = ("custom", "nn_module_stack", "partitioner_tag", "seq_nr", "stack_trace")
 """What a new node takes from the one that it replaces: its place in the model and in the graph."""
@@ -34,7 +35,7 @@ _INHERITED = ("custom", "nn_module_stack", "partitioner_tag", "seq_nr", "stack_t
 
 def backend(
     module: fx.GraphModule,
-    example_inputs: Sequence[Any],
+    example_inputs: Sequence[torch.Tensor | torch.SymInt],
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
@@ -61,7 +62,9 @@ def backend(
 class _Pass(CustomGraphPass):  # type: ignore[misc]
     """Runs after Inductor's patterns, so that attention has already become one call."""
 
-    def __init__(self, settings: Settings, earlier: Any) -> None:
+    def __init__(
+        self, settings: Settings, earlier: _GraphPass | list[_GraphPass] | tuple[_GraphPass, ...] | None
+    ) -> None:
         self._settings = settings
         self._earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier] if earlier else []
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -17,6 +17,9 @@ from algsimp.ir.node import Node, constant, make
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Spec
 
+Atom: TypeAlias = "core.Var | core.Literal"
+"""An operand or an output of a jaxpr."""
+
 _DTYPES = (*lowered.FLOATS, np.dtype(np.int32), np.dtype(np.int64), np.dtype(bool))
 _RECORDS = {record.jax: record for record in OPERATORS.values() if record.jax}
 _DEPEND_ON_BITS = ("ffi_call", "io_callback", "pure_callback", "reduce_precision", "sort")
@@ -24,7 +27,7 @@ _DEPEND_ON_BITS = ("ffi_call", "io_callback", "pure_callback", "reduce_precision
 HIGHEST = (jax.lax.Precision.HIGHEST,) * 2
 
 
-def read_graph(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> Graph[core.Var]:
+def read_graph(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> Graph[core.Var]:
     operations = [
         Operation(variables(x.invars), x.outvars, functools.partial(_read, x), _step_operands(x))
         for x in equations
@@ -32,7 +35,7 @@ def read_graph(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> Gr
     return Graph(operations, variables(outputs), lambda variable: spec_of(variable.aval))
 
 
-def variables(atoms: Sequence[Any]) -> list[core.Var]:
+def variables(atoms: Sequence[Atom]) -> list[core.Var]:
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]
 
 
@@ -48,7 +51,7 @@ def nested(equations: Sequence[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
 
 
 @functools.lru_cache(maxsize=1024)
-def spec_of(aval: Any) -> Spec | None:
+def spec_of(aval: jax.core.AbstractValue) -> Spec | None:
     """The shape and dtype of a JAX abstract value, or None if the IR cannot hold it.
 
     That includes an array that is sharded over devices, which JAX must track itself.
@@ -77,7 +80,7 @@ def _step_operands(equation: core.JaxprEqn) -> list[core.Var]:
 
 
 def _is_step(equation: core.JaxprEqn) -> bool:
-    def are_floats(atoms: Sequence[Any]) -> list[bool]:
+    def are_floats(atoms: Sequence[Atom]) -> list[bool]:
         return [jax.dtypes.issubdtype(getattr(x.aval, "dtype", bool), np.inexact) for x in atoms]
 
     name = equation.primitive.name
@@ -108,7 +111,7 @@ def _read(equation: core.JaxprEqn, node_of: Callable[[core.Var], Node]) -> list[
     return [read_with(reader, result, _nodes(equation.invars, node_of), given)]
 
 
-def _nodes(atoms: Sequence[Any], node_of: Callable[[core.Var], Node]) -> list[Node]:
+def _nodes(atoms: Sequence[Atom], node_of: Callable[[core.Var], Node]) -> list[Node]:
     if any(isinstance(x, core.Literal) and (x.aval.shape or spec_of(x.aval) is None) for x in atoms):
         raise UnreadableError
     return [constant(x.val, x.aval.dtype) if isinstance(x, core.Literal) else node_of(x) for x in atoms]
@@ -134,7 +137,7 @@ def _read_call(equation: core.JaxprEqn, args: Sequence[Node]) -> list[Node]:
     return _nodes(body.jaxpr.outvars, nodes.__getitem__)
 
 
-def _is_call_of(function: Callable[..., Any], equation: core.JaxprEqn) -> bool:
+def _is_call_of(function: Callable[..., jax.Array], equation: core.JaxprEqn) -> bool:
     """Whether the body is that of JAX's own function with default arguments, and not of a namesake."""
     try:
         (own,) = jax.make_jaxpr(function)(*[atom.aval for atom in equation.invars]).eqns
@@ -153,7 +156,7 @@ def _solve(matrix: Node, values: Node) -> Node:
     return make("solve", (matrix, lowered.converted(values, matrix.dtype)))
 
 
-_LINEAR_ALGEBRA: dict[str, tuple[Callable[..., Any], Callable[..., Node]]] = {
+_LINEAR_ALGEBRA: dict[str, tuple[Callable[..., jax.Array], Callable[..., Node]]] = {
     "diagonal": (jax.numpy.diagonal, _diagonal),
     "inv": (jax.numpy.linalg.inv, lambda matrix: make("inv", (matrix,))),
     "solve": (jax.numpy.linalg.solve, _solve),
@@ -192,7 +195,13 @@ def _reshape(result: Spec, x: Node, new_sizes: Sequence[int], dimensions: Sequen
     return lowered.reshaped(lowered.permuted(x, dimensions) if dimensions else x, result.shape)
 
 
-def _slice(result: Spec, x: Node, start_indices: Any, limit_indices: Any, strides: Any = None) -> Node:
+def _slice(
+    result: Spec,
+    x: Node,
+    start_indices: Sequence[int],
+    limit_indices: Sequence[int],
+    strides: Sequence[int] | None = None,
+) -> Node:
     for axis, part in enumerate(map(slice, start_indices, limit_indices, strides or [1] * len(x.shape))):
         x = lowered.sliced(x, axis, part)
     return x
@@ -214,7 +223,7 @@ def _dot(
     result: Spec,
     left: Node,
     right: Node,
-    dimension_numbers: Any,
+    dimension_numbers: jax.lax.DotDimensionNumbers,
     precision: object = HIGHEST,
     preferred_element_type: object = None,
 ) -> Node:

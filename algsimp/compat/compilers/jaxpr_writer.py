@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import jax
 from jax.extend import core
 
-from algsimp.compat.compilers.jaxpr_reader import HIGHEST, nested, read_graph, variables
+from algsimp.compat.compilers.jaxpr_reader import HIGHEST, Atom, nested, read_graph, variables
 from algsimp.compat.compilers.regions import Region, Settings, plan
 from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.compat.compilers.xla_sharing import computed_once
@@ -24,7 +23,7 @@ _BODIES = {
 _LOOPS = ("scan", "while")
 
 
-def simplified(jaxpr: Any, settings: Settings) -> Any:
+def simplified(jaxpr: core.Jaxpr | core.ClosedJaxpr, settings: Settings) -> core.Jaxpr | core.ClosedJaxpr:
     """A jaxpr, closed or not, that computes the same more cheaply. It is the same object if none is found."""
     body = getattr(jaxpr, "jaxpr", jaxpr)
     equations = _live(body.eqns, body.outvars)
@@ -36,7 +35,7 @@ def simplified(jaxpr: Any, settings: Settings) -> Any:
             replacements |= dict.fromkeys(region.outputs, _Replacement(region, equations))
             settings.tell(region.answer)
 
-    new_equations, renamed = [], dict[core.Var, Any]()
+    new_equations, renamed = [], dict[core.Var, Atom]()
     for equation in equations:
         entered = (
             _with_simplified_body(equation, settings) if settled.isdisjoint(equation.outvars) else equation
@@ -52,7 +51,7 @@ def simplified(jaxpr: Any, settings: Settings) -> Any:
     return core.ClosedJaxpr(body, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else body
 
 
-def _live(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> list[core.JaxprEqn]:
+def _live(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> list[core.JaxprEqn]:
     """The equations that have an effect or lead to an output."""
     needed, kept = set(variables(outputs)), []
     for equation in reversed(equations):
@@ -62,11 +61,11 @@ def _live(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> list[co
     return kept[::-1]
 
 
-def _renamed(atoms: Sequence[Any], renamed: dict[core.Var, Any]) -> list[Any]:
+def _renamed(atoms: Sequence[Atom], renamed: dict[core.Var, Atom]) -> list[Atom]:
     return [atom if isinstance(atom, core.Literal) else renamed.get(atom, atom) for atom in atoms]
 
 
-def _with_operands(equation: core.JaxprEqn, renamed: dict[core.Var, Any]) -> core.JaxprEqn:
+def _with_operands(equation: core.JaxprEqn, renamed: dict[core.Var, Atom]) -> core.JaxprEqn:
     if renamed.keys().isdisjoint(variables(equation.invars)):
         return equation
     return equation.replace(invars=_renamed(equation.invars, renamed))
@@ -86,7 +85,7 @@ def _with_simplified_body(equation: core.JaxprEqn, settings: Settings) -> core.J
 def _carries_to_a_step(loop: core.JaxprEqn) -> bool:
     """Whether a loop's carry may feed a step such as `floor` in the next iteration, judged by its type."""
 
-    def float_types(atoms: Iterable[Any]) -> set[object]:
+    def float_types(atoms: Iterable[Atom]) -> set[object]:
         arrays = [atom.aval for atom in atoms if isinstance(atom.aval, jax.core.ShapedArray)]
         return {(x.shape, x.dtype) for x in arrays if jax.dtypes.issubdtype(x.dtype, jax.numpy.inexact)}
 
@@ -112,7 +111,7 @@ class _Replacement:
         self._remaining = iter(traced.jaxpr.eqns)
         self._defined = set(self._inputs)
 
-    def equations_up_to(self, output: core.Var, renamed: dict[core.Var, Any]) -> Iterator[core.JaxprEqn]:
+    def equations_up_to(self, output: core.Var, renamed: dict[core.Var, Atom]) -> Iterator[core.JaxprEqn]:
         """The further equations that `output` needs. Its new name goes into `renamed`."""
         new = self._outputs[output]
         while not (isinstance(new, core.Literal) or new in self._defined):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 from algsimp.answer import Answer
 from algsimp.budget import Budget, as_budget
@@ -17,7 +17,7 @@ from algsimp.ir.errors import AlgsimpTypeError
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
-from algsimp.options import Options
+from algsimp.options import Options, Rules
 from algsimp.rewrite.cost import is_product, kernel_cost, multiply_adds, total_cost
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 from algsimp.write import report
@@ -63,7 +63,7 @@ class Settings:
     @staticmethod
     def of(
         mode: str = "safe",
-        rules: Any = None,
+        rules: Rules | None = None,
         budget: Budget | str | None = None,
         report: Callable[[Change], object] | None = None,
     ) -> Settings:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from algsimp.compat.compilers.graph import UnreadableError
 from algsimp.ir.interpret import bind_extents, evaluate_nodes
 from algsimp.ir.node import Node
 from algsimp.ir.program import Program
-from algsimp.write.array_api import Library
+from algsimp.write.array_api import ForeignArray, Library
 
 
-def traced_outputs(program: Program, tracers: Sequence[Any]) -> Iterator[Any]:
+def traced_outputs(program: Program, tracers: Sequence[ForeignArray]) -> Iterator[ForeignArray]:
     """Yields the tracer of each output. An operation is traced only when the first output needs it."""
     library = Library(tracers)
     extents = bind_extents(program, dict(zip(program.inputs, tracers, strict=True)))
     values = dict(zip(map(program.input_node, program.inputs), tracers, strict=True))
 
-    def trace(node: Node, operands: list[Any]) -> Any:
+    def trace(node: Node, operands: list[ForeignArray]) -> ForeignArray:
         if node.op != "constant":
             return library.compute(node, operands, extents)
         if node.shape:  # it would have to be stored with the compiled code

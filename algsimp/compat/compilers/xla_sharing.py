@@ -9,19 +9,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 from jax.extend import core
 
-from algsimp.compat.compilers.jaxpr_reader import is_elementwise, spec_of
+from algsimp.compat.compilers.jaxpr_reader import Atom, is_elementwise, spec_of
 
 _COPIED = ("sin", "cos")
 _FEWEST_ELEMENTS = 256
 """On fewer elements, starting one more loop costs about as much as computing the function again."""
 
 
-def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> list[core.JaxprEqn]:
+def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> list[core.JaxprEqn]:
     """The equations, with a division after each sine or cosine that XLA might compute more than once."""
     if jax.default_backend() != "cpu":
         return list(equations)

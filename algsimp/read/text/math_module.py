@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.read.numpy import functions, operands
+from algsimp.read.text.values import Value
 
 _NAMESAKES = """
     acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2 expm1 fabs fmod
@@ -27,7 +27,7 @@ Its factorial is near the largest literal that text may hold.
 FUNCTIONS = frozenset((*_ON_ARRAYS, *_COUNTING, "ceil", "floor", "gcd", "isqrt", "remainder", "trunc"))
 
 
-def call(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(name: str, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     if all(type(arg) in (bool, int, float) for arg in args):
         if name in _COUNTING and any(arg > _LARGEST_COUNT for arg in args):
             raise AlgsimpError(f"math.{name} takes numbers up to {_LARGEST_COUNT} here: use gammaln")

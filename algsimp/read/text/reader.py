@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,9 @@ from algsimp.read.numpy.fallbacks import METHODS
 from algsimp.read.numpy.functions import ATTRIBUTES, DTYPES, FUNCTIONS
 from algsimp.read.text import hints, math_module
 from algsimp.read.text.syntax import Misread, Parsed, Step, parse_with_tokens
+from algsimp.read.text.values import LiteralValue, Value
 
-BUILT_IN_VALUES: dict[str, Any] = {
+BUILT_IN_VALUES: dict[str, Value] = {
     "euler_gamma": np.euler_gamma, "inf": math.inf, "nan": math.nan, "newaxis": None, "pi": math.pi,
     "float": FLOAT64, "int": INT64, "complex": COMPLEX128, **DTYPES,
 }  # fmt: skip
@@ -34,7 +35,7 @@ _LIKELY_POWERS = range(2, 11)
 _UNDECLARED = Spec()
 _MOST_NAMED = 5
 """How many inputs a message names, so that it fits a line."""
-_ONLY_IN_TEXT: dict[str, Callable[..., Any]] = {
+_ONLY_IN_TEXT: dict[str, Callable[..., Value]] = {
     "len": lambda x, /: len(x) if isinstance(x, tuple | list) else operands.extent(operands.array(x), 0),
     **{f"{module}finfo": lambda dtype, /: np.finfo(checked_dtype(dtype)) for module in ("", "np.", "numpy.")},
 }
@@ -48,8 +49,8 @@ Defined = Mapping[str, Callable[..., Operand]]
 
 def read_text(
     text: str,
-    inputs: Mapping[str, Any] | None = None,
-    constants: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    constants: Mapping[str, object] | None = None,
     filename: str = "",
     *,
     released: bool = False,
@@ -68,16 +69,16 @@ class Reading(NamedTuple):
 
     program: Program
     parsed: Parsed
-    values: list[Any]
+    values: list[Value]
     """The value of each parsed step."""
-    declared: dict[str, Any]
+    declared: dict[str, Operand]
     """The value of each input and constant that was declared."""
 
 
 def read_steps(
     text: str,
-    inputs: Mapping[str, Any] | None,
-    constants: Mapping[str, Any] | None,
+    inputs: Mapping[str, object] | None,
+    constants: Mapping[str, object] | None,
     filename: str = "",
     *,
     released: bool = False,
@@ -88,7 +89,7 @@ def read_steps(
         specs, names = declare(inputs, constants)
         reader = Reader(specs, {"e": math.e} | names if released else dict(names))
         reader.refuses_ambiguous, reader.defined = not released, defined or {}
-        parsed, values = parse_with_tokens(text), list[Any]()
+        parsed, values = parse_with_tokens(text), list[Value]()
         return Reading(Program(specs, *reader.run(parsed.steps, values)), parsed, values, names)
     except Misread as fault:
         raise fault.located(text, filename) from None
@@ -97,7 +98,7 @@ def read_steps(
 @dataclass(frozen=True)
 class Function:
     name: str
-    owner: Any = None
+    owner: Value = None
     """The array whose method it is."""
     is_bare: bool = False
     """It was written with no module, so `max` could be Python's."""
@@ -109,13 +110,13 @@ class Reader:
     refuses_ambiguous = True
     """Whether to refuse text that Python and mathematics read differently."""
 
-    def __init__(self, inputs: dict[str, Spec], names: dict[str, Any]) -> None:
+    def __init__(self, inputs: dict[str, Spec], names: dict[str, Value]) -> None:
         self.inputs, self.names = inputs, names
-        self.stack: list[Any] = []
+        self.stack: list[Value] = []
         self.defined: Defined = {}
         self._known_before = set(names)
 
-    def run(self, steps: list[Step], values: list[Any] | None = None) -> Any:
+    def run(self, steps: list[Step], values: list[Value] | None = None) -> Value:
         """The result. Each step's value is appended to `values`, if that is given."""
         stack, actions = self.stack, {kind: getattr(self, f"on_{kind}") for kind in _KINDS}
         for kind, argument, at in steps:
@@ -133,7 +134,7 @@ class Reader:
                 values.append(value)
         return stack.pop()
 
-    def _take(self, count: int) -> list[Any]:
+    def _take(self, count: int) -> list[Value]:
         first = len(self.stack) - count
         taken, self.stack[first:] = self.stack[first:], ()
         return taken
@@ -152,10 +153,10 @@ class Reader:
         others = functions.known_names() - {last}  # `np.emath.sqrt` is not `sqrt`
         raise AlgsimpTypeError(f"{name} is not a known function{hints.for_name(last, others)}")
 
-    def attribute(self, owner: Any, name: str) -> Any:
+    def attribute(self, owner: Value, name: str) -> Value:
         return ATTRIBUTES[name](operands.array(owner))
 
-    def _member(self, owner: Any, name: str) -> Any:
+    def _member(self, owner: Value, name: str) -> Value:
         if isinstance(owner, np.finfo) and name in _LIMITS:
             return getattr(owner, name)
         if name in ATTRIBUTES:
@@ -172,10 +173,10 @@ class Reader:
             hint = hints.for_name(name, [*ATTRIBUTES, *METHODS])
         raise AlgsimpError(f"there is no .{name} here{hint}")
 
-    def on_literal(self, value: Any) -> Any:
+    def on_literal(self, value: LiteralValue) -> Value:
         return value
 
-    def on_name(self, name: str) -> Any:
+    def on_name(self, name: str) -> Value:
         if name in self.names:
             return self.names[name]
         if name in BUILT_IN_VALUES:
@@ -196,7 +197,7 @@ class Reader:
             f"{name} is not a function; for a product, write {name}*(...), and for an element, {name}[...]"
         )
 
-    def on_qualified(self, path: tuple[str, str, bool]) -> Any:
+    def on_qualified(self, path: tuple[str, str, bool]) -> Value:
         module, name, is_called = path
         root, *members = [*module.split("."), name]
         if root in self.names and (members[0] in METHODS or members[0] in ATTRIBUTES):
@@ -208,20 +209,20 @@ class Reader:
             raise AlgsimpError(f"{module}.{name} {problem}{hints.for_name(name, _MODULE_VALUES)}")
         return _MODULE_VALUES[name]
 
-    def on_attribute(self, name: str) -> Any:
+    def on_attribute(self, name: str) -> Value:
         return self._member(self.stack.pop(), name)
 
-    def on_unary(self, symbol: str) -> Any:
+    def on_unary(self, symbol: str) -> Value:
         return operands.unary(symbol, self.stack.pop())
 
-    def on_binary(self, symbol: str) -> Any:
+    def on_binary(self, symbol: str) -> Value:
         right, left = self.stack.pop(), self.stack.pop()
         value = operands.binary(symbol, left, right)
         if symbol == "^" and self.refuses_ambiguous and _could_be_a_power(left, right):
             raise AlgsimpError("^ is Python's exclusive or: write x**y for a power, or bitwise_xor(x, y)")
         return value
 
-    def on_typeset(self, sign: str) -> Any:
+    def on_typeset(self, sign: str) -> Value:
         """Applies a typeset operator: one of `PRODUCT_SIGNS`, or "**" for a superscript."""
         left, right = map(_declared_shape, self.stack[-2:])
         if sign != "**" and left and right:
@@ -234,13 +235,13 @@ class Reader:
             )
         return self.on_binary(sign if sign == "**" else "*")
 
-    def on_chain(self, symbol: str) -> Any:
+    def on_chain(self, symbol: str) -> Value:
         """Applies the first comparison of `a < b < c`, and leaves `b` on the stack for the next."""
         middle = self.stack[-1]
         self.stack.append(self.on_binary(symbol))
         return middle
 
-    def on_call(self, keywords: list[str]) -> Any:
+    def on_call(self, keywords: list[str]) -> Value:
         function, *values = self._take(len(keywords) + 1)
         if not isinstance(function, Function):
             raise AlgsimpTypeError(
@@ -255,7 +256,7 @@ class Reader:
             )
         return self.call(function, values[:count], dict(zip(keywords[count:], values[count:], strict=True)))
 
-    def call(self, function: Function, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
         if function.name in self.defined and function.owner is None:
             return self.defined[function.name](*args, **keywords)
         if function.name.startswith("math."):
@@ -268,7 +269,7 @@ class Reader:
             return fallbacks.call(function.name, args, keywords)
         return fallbacks.call_method(function.name, function.owner, args, keywords)
 
-    def on_index(self, _: None) -> Any:
+    def on_index(self, _: None) -> Value:
         owner, key = self._take(2)
         is_undeclared = (
             isinstance(owner, Node) and owner.op == "input" and owner.name not in self._known_before
@@ -282,19 +283,19 @@ class Reader:
     def on_slice(self, count: int) -> slice:
         return slice(*self._take(count))
 
-    def on_tuple(self, count: int) -> tuple[Any, ...]:
+    def on_tuple(self, count: int) -> tuple[Value, ...]:
         return tuple(self.on_list(count))
 
-    def on_list(self, count: int) -> list[Any]:
+    def on_list(self, count: int) -> list[Value]:
         return self._take(count)
 
-    def on_dict(self, count: int) -> dict[Any, Any]:
+    def on_dict(self, count: int) -> dict[Value, Value]:
         items = self._take(2 * count)
         if len(found := dict(zip(items[::2], items[1::2], strict=True))) < count:
             raise AlgsimpError("this dict has a key twice")
         return found
 
-    def on_unpack(self, count: int) -> Any:
+    def on_unpack(self, count: int) -> Value:
         """Leaves each item on the stack, the first on top, for the assignments that follow."""
         items = self.stack.pop()
         if not isinstance(items, tuple | list | operands.ShapeOf) or len(items := list(items)) != count:
@@ -302,25 +303,25 @@ class Reader:
         self.stack += items[:0:-1]
         return items[0]
 
-    def on_assign(self, name: str) -> Any:
+    def on_assign(self, name: str) -> Value:
         self.names[name] = value = self.stack.pop()
         # Lists that hold each other by name would otherwise grow exponentially.
         if isinstance(value, list | tuple) and operands.is_bulky(value):
             raise AlgsimpError("a named list holds too many items: wrap it in array(...)")
         return value
 
-    def on_result(self, _: str) -> Any:
+    def on_result(self, _: str) -> Value:
         return operands.outputs(self.stack.pop())
 
 
 _KINDS = [name.removeprefix("on_") for name in vars(Reader) if name.startswith("on_")]
 
 
-def _could_be_a_power(left: Any, right: Any) -> bool:
+def _could_be_a_power(left: Value, right: Value) -> bool:
     """Whether `left ^ right` on integers looks like a power."""
     literals = [x for x in (left, right) if type(x) is int]
     return len(literals) == 2 or any(x in _LIKELY_POWERS for x in literals)
 
 
-def _declared_shape(value: Any) -> shapes.Shape:
+def _declared_shape(value: Value) -> shapes.Shape:
     return value.shape if isinstance(value, Node) and shapes.has_rank(value.shape) else ()

@@ -15,6 +15,7 @@ import numpy as np
 from algsimp.ir.errors import AlgsimpSyntaxError
 from algsimp.read.text import hints
 from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, offsets, tokenize
+from algsimp.read.text.values import LiteralValue
 
 __all__ = ["MODULES", "Misread", "Parsed", "Step", "parse", "parse_with_tokens"]
 
@@ -315,7 +316,7 @@ class _Parser:
         if bracket.kind == "index":
             emit(("index", None, bracket.at))
 
-    def _literal(self, at: int) -> Any:
+    def _literal(self, at: int) -> LiteralValue:
         try:
             return literal(self.tokens[at])
         except LookupError:

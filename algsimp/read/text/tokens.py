@@ -7,9 +7,9 @@ import math
 import re
 import unicodedata
 import warnings
-from typing import Any
 
 from algsimp.ir.errors import AlgsimpError, reworded
+from algsimp.read.text.values import LiteralValue
 
 MAX_CHARACTERS = 16_000_000
 """Longer text is refused before it is split into tokens."""
@@ -36,7 +36,7 @@ _TYPOGRAPHIC = str.maketrans({
     "−": "-", "–": "-", "‐": "-", "‑": "-", "∗": "*", "÷": "/", "∕": "/", "⁄": "/", "≤": "<=", "≥": ">=",
     "≠": "!=", "…": "...", "“": '"', "”": '"', "‘": "'", "’": "'", "（": "(", "）": ")", "，": ",",
 })  # fmt: skip
-_NAMED_LITERALS = {
+_NAMED_LITERALS: dict[str, LiteralValue] = {
     "True": True, "False": False, "None": None, "...": ..., "∞": math.inf, "½": 0.5, "¼": 0.25, "¾": 0.75,
 }  # fmt: skip
 _STRING = re.compile(r"""b?['"].+""")
@@ -82,7 +82,7 @@ def exponent(token: str) -> int | None:
     return int(unicodedata.normalize("NFKC", token).translate(_TYPOGRAPHIC))
 
 
-def literal(token: str) -> Any:
+def literal(token: str) -> LiteralValue:
     """The token's value. Raises LookupError if it is no literal, and ValueError if it is a malformed one."""
     if _STRING.match(token):
         return _string(token)

@@ -15,6 +15,7 @@ from algsimp.ir.spelling.phrases import ATOM, INFIXES, POWER, UNARY, string_text
 from algsimp.ir.spelling.wording import Form, Slot, Wording, infix_form, is_free_name, joined
 from algsimp.read.text.reader import Reading
 from algsimp.read.text.syntax import Step
+from algsimp.read.text.values import LiteralValue, Value
 
 _COMMON_NUMBERS = frozenset((0.25, 0.5, *range(11)))
 """Numbers that never take the author's name for them, since rewriting makes them too."""
@@ -83,7 +84,7 @@ class _Transcriber:
         prefix = self._prefixes.pop() if len(self._prefixes) == 1 else ""
         return Wording(self._names, forms, self._numbers, literals, numpy_prefix=prefix)
 
-    def replay(self, step: Step, value: Any) -> None:
+    def replay(self, step: Step, value: Value) -> None:
         """Runs one step, and records how the author wrote its value."""
         kind, argument, at = step
         if kind == "assign":
@@ -156,7 +157,7 @@ class _Transcriber:
         self._take(2 * argument)  # a dict, which is only ever the result
         return None
 
-    def _literal(self, value: Any, token: str) -> Form:
+    def _literal(self, value: LiteralValue, token: str) -> Form:
         if isinstance(value, str):
             return _plain(string_text(value))
         is_plain_number = isinstance(value, int | float | complex) and token.isascii()
@@ -180,7 +181,7 @@ class _Transcriber:
             is_only_spelling = self._literals.get(value, form) in (form, replacing or form)
             self._literals[value] = form if is_only_spelling else None
 
-    def _assign(self, name: str, value: Any) -> None:
+    def _assign(self, name: str, value: Value) -> None:
         """Records an assignment. A name that is assigned more than once goes to its last value."""
         form = self._scope[name] = self._stack.pop()
         self._assignments_left[name] -= 1
