@@ -127,7 +127,15 @@ def updates_in_c_order(m):
     return y, y + 1
 
 
-@pytest.mark.parametrize("function", [fills_a_like, updates_in_fortran_order, updates_in_c_order])
+def updates_a_product(m):
+    y = m @ np.asfortranarray(np.ones((m.shape[1], 20)))
+    y[y > 200] *= 2
+    return y, y + 1
+
+
+@pytest.mark.parametrize(
+    "function", [fills_a_like, updates_in_fortran_order, updates_in_c_order, updates_a_product]
+)
 @pytest.mark.parametrize("view", [np.asarray, np.transpose])
 def test_a_buffer_keeps_its_memory_order(function, view):
     jitted, m = jit(lambda m: function(view(m))), draw((150, 120))

@@ -129,7 +129,9 @@ def _layout(node: Node, operands: Sequence[Term]) -> Layout:
         order = same[0].layout
     else:
         is_product = base.operator.kind in ("contraction", "opaque") and base.op != "matmul"
-        is_known = len(base.shape) < 2 or (all(term.in_c_order for term in operands) and not is_product)
+        # A matrix product follows only the order of its operands' batch axes.
+        deciding = [term for term in operands if base.op != "matmul" or len(term.node.shape) > 2]
+        is_known = len(base.shape) < 2 or (all(term.in_c_order for term in deciding) and not is_product)
         order = tuple(range(len(base.shape))) if is_known else None
     for view in reversed(views):
         order = _viewed(order, view) if len(view.shape) > 1 else tuple(range(len(view.shape)))
