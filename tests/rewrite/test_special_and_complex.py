@@ -61,13 +61,17 @@ def test_identities(text, answer):
         "sqrt(Z)*sqrt(W)",
         "(Z**3)**(1/3)",
         "abs(Z)**2 - Z**2",
-        "sqrt(Z*2/2)",
         "angle(conj(Z)) + log(1 + exp(W))",
         "var(Z) + vdot(Z, W)",
     ],
 )
 def test_real_identities_stay_off_complex_values(text, mode):
     checked(text, mode=mode)
+
+
+def test_safe_mode_keeps_the_sign_of_zero_on_a_cut():
+    """`Z*2/2` is `Z` over the complex numbers, so `fast` mode may take the other side."""
+    checked("sqrt(Z*2/2)", mode="safe")
 
 
 def test_a_complex_product_keeps_its_order_in_exact_mode():

@@ -35,5 +35,5 @@ def rounded(exponent: float, dtype: DType) -> float:
     """The exponent as the dtype holds it, and as an int if it is whole."""
     if exponent % 1 == 0:
         return int(exponent)
-    exponent = tidied(exponent) if dtype.itemsize == 8 else float(dtype.type(exponent))
+    exponent = tidied(exponent) if dtype.itemsize == 8 else float(dtype.type(exponent).real)
     return exponent if exponent % 1 else int(exponent)
