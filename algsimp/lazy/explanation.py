@@ -32,6 +32,7 @@ from algsimp.rewrite.cost import as_cost_model, total_cost
 from algsimp.write import report
 
 _PROGRAMS_SHOWN = 8
+"""The most programs that one explanation prints."""
 
 
 @dataclass
@@ -94,14 +95,17 @@ class _Lines:
 
 
 def explain(
-    function: Any,
+    function: Callable[..., Any],
     args: tuple[Any, ...],
     keywords: dict[str, Any],
     history: History,
     largest: int,
     trial: Trial | None,
 ) -> str:
-    """`trial` is what earlier calls of this kind have shown, if there were any."""
+    """Runs the call on copies of its arrays, and describes how it ran.
+
+    `trial` is what earlier calls of this kind have shown, if there were any.
+    """
     args, keywords = _copied((args, keywords))
     options, parameters = history.options, Parameters(function)
     attempt = Attempt(function, Script(parameters), options, {}, largest, specializes=True)

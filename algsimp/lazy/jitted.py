@@ -24,7 +24,7 @@ from algsimp.lazy.formula.attempt import Attempt
 from algsimp.lazy.formula.link import trace_formula
 from algsimp.lazy.formula.script import Parameters, Script, code_of, set_miss
 from algsimp.lazy.trial import Trial
-from algsimp.options import Options
+from algsimp.options import Cost, Options, Rules
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.trace import trees
 from algsimp.read.trace.handler import Transparent
@@ -34,15 +34,20 @@ Function = Callable[..., Any]
 
 _NO_RESULT = object()
 SCRIPTS_KEPT = 16
+"""The most scripts that a jitted function keeps. The oldest is dropped first."""
 _TRIALS_KEPT = 256
+"""Once there are trials for this many kinds of call, all are forgotten."""
 _KINDS_WITH_TEXT = 32
-"""A string selects a kind of call until there are this many. More likely it is then a label."""
+"""A string argument's value tells kinds of call apart until there are this many kinds.
+
+After that it is more likely a label than an option.
+"""
 _FREE_ATTEMPTS, _CALLS_PER_ATTEMPT = 2 * SCRIPTS_KEPT, 64
 """Once one kind of call has needed more scripts than are kept, only a few of its calls try for another."""
 _ARGUMENTS_SEEN = 64
 """How many items of containers tell one kind of call from another."""
 _FUNCTION_PARTS = frozenset(("__closure__", "__code__", "__defaults__", "__globals__", "__kwdefaults__"))
-"""A jitted function shares these with the function."""
+"""The attributes that a jitted function shares with the function that it wraps."""
 
 
 @overload
@@ -54,8 +59,8 @@ def jit(  # type: ignore[misc]
     /,
     *,
     mode: str = "safe",
-    rules: Any = None,
-    cost: Any = "kernel",
+    rules: Rules | None = None,
+    cost: Cost = "kernel",
     budget: Budget | str | None = None,
 ) -> Any:
     """A function that does what `function` does, simplified and fused. The options are `simplify`'s."""
@@ -65,9 +70,10 @@ def jit(  # type: ignore[misc]
 
 @with_vectorcall
 class Jitted(functools.partial[Any], Transparent):
-    """A call runs the newest script. Each passes what it does not fit to the next, the last to `_dispatch`.
+    """The function that `jit` returns.
 
-    Only a `partial` reaches that script with no Python frame between.
+    A call runs the newest script. Each script passes a call that it does not fit to the next, and the last to
+    `_dispatch`. Only a `partial` reaches the first script with no Python frame between.
     """
 
     def __new__(cls, function: Function, options: Options) -> Jitted:
@@ -232,7 +238,7 @@ class Jitted(functools.partial[Any], Transparent):
 def _kind_of_call(
     args: tuple[Any, ...], keywords: dict[str, Any], flags: tuple[type, ...]
 ) -> tuple[Hashable, int]:
-    """What calls that take about as long have in common, and the size of the largest NumPy array."""
+    """A key that calls of about the same duration share, and the size of the largest NumPy array."""
     kind: list[object] = [*keywords]
     largest = 0
     for value in trees.leaves((args, keywords), _ARGUMENTS_SEEN + len(args) + len(keywords)):

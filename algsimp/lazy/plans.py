@@ -10,6 +10,7 @@ from algsimp.ir.node import Node, constant, transform, variable
 from algsimp.ir.program import Program, Spec
 
 _ALWAYS_RECORDED = 256
+"""Operations on a real array of this many elements are recorded, however large the call's arguments."""
 _ARITHMETIC = ("elementwise", "reduction", "contraction")
 
 
@@ -22,7 +23,10 @@ def smallest_recorded(largest: int) -> int:
 
 
 def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mapping[Node, Any]) -> Program:
-    """Its inputs are those in `names`, in that order. The inputs in `fixed` become constants."""
+    """The program that computes `outputs`.
+
+    Its inputs are those in `names`, renamed and in that order. The inputs in `fixed` become constants.
+    """
 
     def rename(node: Node, args: tuple[Node, ...]) -> Node:
         if node.op == "input":
@@ -40,7 +44,7 @@ def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mappin
 
 
 def arithmetic(nodes: Sequence[Node]) -> list[Node]:
-    """Those that do work which a kernel or a rewrite might save."""
+    """The nodes that do work which a kernel or a rewrite might save."""
     return [x for x in nodes if _is_arithmetic(x)]
 
 

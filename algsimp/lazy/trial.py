@@ -14,16 +14,17 @@ from algsimp.lazy.deferred.execution import Execution
 from algsimp.lazy.formula.attempt import Attempt
 
 _SECONDS_PER_ADDITION = 0.3e-9
-"""NumPy's time for an element that is in cache."""
+"""NumPy's time to add one element that is in cache."""
 _SECONDS_PER_OPERATION = 1.5e-6
-"""What recording one costs."""
+"""The time to record one operation."""
 _SECONDS_PER_SEGMENT = 15e-6
 """What finding and starting a program costs."""
 _ROUNDS = 3
 """Each way is timed this often, unless one is clearly ahead after two rounds."""
 _CLEAR_LEAD = 1.6
+"""One way is clearly ahead if the other takes this many times as long."""
 _RACE_ROUNDS, _RACE_SECONDS = 6, 0.01
-"""A race costs less than compiling did."""
+"""The most rounds and seconds for timing a formula against the plain call: less than compiling took."""
 _RACE_MARGIN = 1.1
 """A formula keeps the call unless it is this much slower, since a short race is noisy."""
 _MOST_UNSTEADY = 12
@@ -31,12 +32,16 @@ _MOST_UNSTEADY = 12
 _MOST_ERROR_PATHS = 3
 """A function that seems about to raise this often probably only formats some text."""
 _SPECULATIONS_KEPT = 16
+"""How many earlier scripts that assume a branch's outcome are remembered, so that they can be withdrawn."""
 _FIRST_REST, _REST_GROWTH = 2000, 16
 """Plain calls before the first new trial, and the factor for each later one, since the work may change."""
 
 
 class Trial:
-    """The clock decides only between two ways that both keep the contract."""
+    """What is known of how to run one kind of call.
+
+    Timing decides only between two ways that both keep the contract.
+    """
 
     def __init__(self) -> None:
         self.verdict = ""
@@ -44,7 +49,7 @@ class Trial:
         self.rest: Iterator[bool] = itertools.repeat(True)
         """False for each plain call that is still to be made before a new trial."""
         self.script: Callable[..., Any] | None = None
-        """The one that sends this kind of call to the plain function."""
+        """The script that sends this kind of call to the plain function."""
         self.formula_failure = ""
         self.attempts = 0
         """How many calls have tried for a formula."""
@@ -58,7 +63,7 @@ class Trial:
         self.reopen()
 
     def accepts(self, attempt: Attempt, script: Callable[..., Any] | None) -> bool:
-        """Whether to use what an attempt came to. If not, it may be the last attempt."""
+        """Whether to use the script that an attempt made. If not, this may also end further attempts."""
         if script is None:
             if attempt.is_on_error_path:
                 self.note_error_path(attempt.failure)

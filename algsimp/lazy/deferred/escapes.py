@@ -16,7 +16,7 @@ from algsimp.read.trace.arrays import LazyArray, current
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
 
 Compute = Callable[[list[LazyArray]], None]
-"""Computes those of the arrays that belong to its own call. Another thread sees to its own."""
+"""Computes the lazy arrays that belong to its own call. Those of another thread are left to that thread."""
 
 _LEAVES = ATOMS | ARRAYS
 _LINKS = (types.CellType, types.MethodType, functools.partial, *(CONTAINERS - {tuple, list, dict, slice}))
@@ -41,7 +41,7 @@ class Places:
         self._places[id(owner), key] = owner
 
     def drop_unused(self) -> None:
-        """Lets go of those that nothing else holds, since their arrays need not be computed."""
+        """Forgets the containers and objects that nothing else holds, whose arrays need not be computed."""
         places, probe = self._places, (0, None)
         places[probe] = []
         extra = sys.getrefcount(places[probe]) - 1
@@ -88,7 +88,10 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 def realize(roots: Sequence[Any], compute: Compute) -> tuple[list[Any], list[types.CellType]]:
-    """The roots with real arrays in them, and the cells among their parts. Lists and dicts are changed."""
+    """Replaces the lazy arrays under `roots` with real ones, changing lists and dicts in place.
+
+    Returns the new roots, and the closure cells that it met.
+    """
     arrays, order, seen = [], [], set[int]()
     stack = [(root, False) for root in roots]
     while stack:
@@ -142,7 +145,10 @@ def _replace_parts(value: Any, new: dict[int, Any]) -> None:
 
 
 def replace_everywhere(arrays: list[LazyArray], compute: Compute, values: Sequence[Any]) -> list[Any]:
-    """Asks the garbage collector who holds them. It scans the whole heap, so it is the last resort."""
+    """Computes the arrays, and replaces them in every object that the garbage collector finds holding them.
+
+    This scans the whole heap, so it is the last resort.
+    """
     compute(arrays)
     places, sought = Places(), tuple[Any, ...](arrays)
     for _ in range(_NESTED_TUPLES):

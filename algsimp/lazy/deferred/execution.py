@@ -34,14 +34,18 @@ from algsimp.read.trace.tape import Tape, is_parameter
 LOOP_BODY = 96
 """A loop is computed each time that it has recorded this many operations, so one kernel serves it all."""
 _LONGEST_RECURSION = 2000
-"""The same for a function that calls others with no loop."""
+"""Without a loop, pending arrays are computed each time that calls have recorded this many operations."""
 _REVIEWED, _SMALL_SEGMENT = 64, 5_000
 """How many segments show whether a long call repays recording, and the work below which one does not."""
-_PATIENCE = 200
+_MOST_IDLE_CALLS = 200
 """After this many calls with nothing recorded, functions are no longer followed."""
 _ROWS_UNROLLED = 16
-"""Enough to unpack coordinates or channels. A longer loop over an array takes its real value."""
+"""The longest lazy array whose rows a loop takes lazily: enough to unpack coordinates or channels.
+
+A longer one is computed first.
+"""
 _ARGUMENTS_SEEN = 64
+"""How many items of a call's arguments are searched for an array."""
 _WARNING_FILTERS = {id(f) for f in (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)}
 _WITH_GENERATORS = frozenset((types.GeneratorType, zip, enumerate, map))
 _NO_KEYWORDS: Keywords = {}
@@ -50,6 +54,8 @@ _error_state: Callable[[], object] = ERROR_STATE.get if ERROR_STATE else object
 
 
 class Execution(Handler):
+    """Records one call's arithmetic on lazy arrays, and computes them when their values are needed."""
+
     stands_in = has_values = True
 
     def __init__(self, function: Callable[..., Any], history: History, largest: int) -> None:
@@ -72,7 +78,7 @@ class Execution(Handler):
         self._find = self.pending.slots.find
         self.operand = self.pending.slots.term  # type: ignore[method-assign]
         self.tape.apply_elementwise, self.tape.store_slice = self._apply_elementwise, self._store_slice  # type: ignore[method-assign]
-        self._calls_left, self._recorded_before = _PATIENCE, 0
+        self._calls_left, self._recorded_before = _MOST_IDLE_CALLS, 0
         self._watches_warnings, self._quiet_state = False, object()
 
     def call(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Any:
@@ -163,7 +169,7 @@ class Execution(Handler):
         return result
 
     def repeats(self, loop: object) -> None:
-        self._cut(loop, LOOP_BODY)
+        self._flush_if_long(loop, LOOP_BODY)
         if len(self.pending.segments) >= self._next_review:
             self._review()
 
@@ -176,7 +182,7 @@ class Execution(Handler):
             self.has_given_up, self.smallest, self.smallest_created = not self.stored_work, math.inf, math.inf
             self.pending.compute(self.pending.arrays())
 
-    def _cut(self, loop: object, length: int) -> None:
+    def _flush_if_long(self, loop: object, length: int) -> None:
         """Computes what is pending, if a loop has recorded this many operations since it last did."""
         if self.recorded - self.loops.setdefault(loop, self.recorded) >= length:
             self._places.drop_unused()
@@ -204,8 +210,8 @@ class Execution(Handler):
 
     def follows(self, function: types.FunctionType, args: Args) -> bool:
         if self.recorded > self._recorded_before:
-            self._calls_left, self._recorded_before = _PATIENCE, self.recorded
-            self._cut(None, _LONGEST_RECURSION)
+            self._calls_left, self._recorded_before = _MOST_IDLE_CALLS, self.recorded
+            self._flush_if_long(None, _LONGEST_RECURSION)
         if self._calls_left <= 0 or self.has_given_up:
             return False
         if package_of(function) != self.package:

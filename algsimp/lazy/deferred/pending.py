@@ -25,9 +25,14 @@ from algsimp.read.trace.kinds import ARRAYS
 from algsimp.read.trace.terms import Term, selected
 
 _MEMO_KEPT = 20_000
+"""A function's history is cleared once it holds more terms than this."""
 _SEGMENTS_KEPT = 256
+"""It is also cleared once it holds more segments than this."""
 _COPY_RATIO = 4
-"""Inputs at risk are copied, and their readers stay pending, unless they are this many times as large."""
+"""Before a write to an input, it is copied, unless it is this many times as large as its pending readers.
+
+Then those are computed instead.
+"""
 _term_of = operator.attrgetter("term")
 
 Sources = dict[int, tuple[Term, list[LazyArray]]]
@@ -55,11 +60,11 @@ class PendingArrays:
         self._history, self._made = history, made
         self.slots = Slots(history.memo)
         self.segments: list[Segment] = []
-        """Each one that ran, as often as it did."""
+        """The segments that have run, once for each run."""
         self.is_ending = False
         """Nothing is left for the call to do with the values that it computes from now on."""
         self.is_steady = True
-        """No segment was made or compiled for the first time."""
+        """True while no segment has been made or compiled for the first time."""
 
     def alive(self) -> list[LazyArray]:
         """The lazy arrays that are still in use, computed or not."""
@@ -86,7 +91,7 @@ class PendingArrays:
         self.slots.keep_only(needed)
 
     def protect(self, written: list[Any] | None, may_compute: bool = True) -> None:
-        """Makes them safe from a write to these real arrays, or to any if `written` is None.
+        """Makes pending arrays safe from a write to the real arrays `written`, or to any if that is None.
 
         Another library's array may share memory with any of them.
         """
@@ -175,7 +180,7 @@ class PendingArrays:
                 array.term = array.memory = array.mask = None
 
     def peek(self, array: LazyArray) -> Any:
-        """A value for another thread or a later call, computed without changing anything."""
+        """The array's value for another thread or a later call, computed without changing any state."""
         slots, term, mask = list(self.slots.values), array.term, array.mask
         if array.value is not None:
             return array.value

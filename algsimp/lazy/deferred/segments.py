@@ -18,9 +18,9 @@ from algsimp.rewrite.cost import numpy_cost
 NUMBER, ARRAY = "n", "a"
 """An input is named by one of these and its slot. A number is a Python one."""
 _COMPILED_AT_ONCE = 20_000
-"""Work, in additions, from which even the first run is compiled."""
+"""A segment with this much work, in additions, is compiled before its first run."""
 _INTERPRETED_RUNS = 2
-"""A smaller segment is compiled only once it has come back, which it does not if plain calls take over."""
+"""A smaller segment is interpreted this often before it is compiled, since plain calls may take over."""
 
 
 def slot_of(node: Node) -> int:
@@ -28,14 +28,20 @@ def slot_of(node: Node) -> int:
 
 
 class Segment:
-    """A Python number is compiled in as a constant until it first changes."""
+    """A program that computes some pending arrays from the values in the slots.
+
+    A Python number is compiled in as a constant until it first changes.
+    """
 
     def __init__(
         self, outputs: tuple[Node, ...], keeps_bits: bool, is_foreign: bool, options: Options
     ) -> None:
-        """With `keeps_bits`, the outputs have NumPy's bits. With `is_foreign`, another library runs it."""
-        self._at_hand = {k: node for k, node in enumerate(outputs) if not is_foreign and _is_at_hand(node)}
-        computed = tuple(node for k, node in enumerate(outputs) if k not in self._at_hand)
+        """Prepares the program for `outputs`.
+
+        With `keeps_bits`, it rounds exactly as NumPy does. With `is_foreign`, another library runs it.
+        """
+        self._trivial = {k: node for k, node in enumerate(outputs) if not is_foreign and _is_trivial(node)}
+        computed = tuple(node for k, node in enumerate(outputs) if k not in self._trivial)
         order = walk(computed)
         self.steps = frozenset(node for node in order if node.args)
         self.work = sum(map(numpy_cost, order))
@@ -43,16 +49,16 @@ class Segment:
         self._outputs = tuple(make("keep", (node,)) for node in computed) if keeps_bits else computed
         self._inputs = {slot_of(node): node for node in order if node.op == "input"}
         self._options, self._is_foreign = options, is_foreign
-        self._runs_left = 0 if _repays_at_once(order, self.work, keeps_bits) else _INTERPRETED_RUNS
+        self._runs_left = 0 if _compiles_at_once(order, self.work, keeps_bits) else _INTERPRETED_RUNS
         self.version: Version | None = None
 
     def run(self, slots: Sequence[Any]) -> tuple[Sequence[Any], bool]:
-        """The outputs, and whether it took only the time that later runs will."""
+        """The outputs, and whether this run took only the time that later runs will."""
         outputs, is_steady = self._run_program(slots) if self._outputs else ((), True)
-        if self._at_hand:
+        if self._trivial:
             outputs = list(outputs)
-            for k, node in self._at_hand.items():
-                outputs.insert(k, _value_at_hand(node, slots))
+            for k, node in self._trivial.items():
+                outputs.insert(k, _trivial_value(node, slots))
         return outputs, is_steady
 
     def run_into(self, target: Any, slots: Sequence[Any]) -> bool:
@@ -99,7 +105,7 @@ class Version:
 
 
 def _detached(function: Compiled, values: Sequence[Any]) -> Any:
-    """Makes a call from a generator, whose frame lets go of its callers' when it ends.
+    """Calls `function` from a generator, whose frame drops its link to its callers' when it ends.
 
     Compiling leaves tracebacks in garbage cycles. They would keep every frame alive, with its lazy arrays.
     """
@@ -107,8 +113,8 @@ def _detached(function: Compiled, values: Sequence[Any]) -> Any:
     return result
 
 
-def _repays_at_once(order: list[Node], work: float, keeps_bits: bool) -> bool:
-    """Whether it is large and has something to fuse, or may hold an unstable form."""
+def _compiles_at_once(order: list[Node], work: float, keeps_bits: bool) -> bool:
+    """Whether to compile before the first run: the segment is large and fusable, or may be unstable."""
     arithmetic = plans.arithmetic(order)
     if not keeps_bits and any(
         x.operator.rounds and x.operator.kind in ("elementwise", "opaque") for x in arithmetic
@@ -118,12 +124,12 @@ def _repays_at_once(order: list[Node], work: float, keeps_bits: bool) -> bool:
     return is_fusable and work >= _COMPILED_AT_ONCE
 
 
-def _is_at_hand(node: Node) -> bool:
+def _is_trivial(node: Node) -> bool:
     """Whether it is a copy or a filled array, which needs no program."""
     return node.op == "input" or (node.op == "broadcast_to" and node.args[0].number is not None)
 
 
-def _value_at_hand(node: Node, slots: Sequence[Any]) -> Any:
+def _trivial_value(node: Node, slots: Sequence[Any]) -> Any:
     if node.op == "input":
         copy = np.array(slots[slot_of(node)], node.dtype)
         return copy if copy.ndim else copy[()]

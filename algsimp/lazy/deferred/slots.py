@@ -19,18 +19,19 @@ _INT64_BITS = 63
 
 
 class Slots:
-    """A value takes the lowest free slot, so each pass through a loop records the same terms.
+    """The numbered inputs of a call's pending arrays.
 
-    Sets of slots are integers, with one bit a slot.
+    A value takes the lowest free slot, so each pass through a loop records the same terms. Sets of slots are
+    integers, with one bit a slot.
     """
 
     def __init__(self, memo: dict[Hashable, Any]) -> None:
         self.values: list[Any] = []
         self.used = 0
         self.foreign = 0
-        """Those that hold another library's array."""
+        """The slots that hold another library's array."""
         self.exposed = 0
-        """Those that hold a NumPy array which other code may be able to change."""
+        """The slots that hold a NumPy array which other code may be able to change."""
         self._terms: dict[int, Term] = {}
         self._memo = memo
 

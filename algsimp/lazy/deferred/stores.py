@@ -12,7 +12,9 @@ from algsimp.options import Options
 from algsimp.read.trace.bytecode.statements import Statement
 
 _RUNS_BEFORE_TRACING = 8
+"""A statement runs as written this many times before it is traced."""
 _MOST_SCRIPTS = 4
+"""How many times one statement may be traced, each time for values that the earlier scripts declined."""
 
 
 def _declines(*values: Any) -> bool:
@@ -20,9 +22,11 @@ def _declines(*values: Any) -> bool:
 
 
 class Store:
+    """The compiled scripts for one statement of a loop."""
+
     def __init__(self, statement: Statement, options: Options) -> None:
         self.run: Callable[..., bool] = _declines
-        """Does the statement, given its variables. False means that it did nothing."""
+        """Executes the statement, given its variables. False means that it did nothing."""
         self.work = 0.0
         """What NumPy would do for one run, in additions."""
         self._statement, self._options = statement, options

@@ -33,17 +33,21 @@ from algsimp.read.trace.operations import GETITEM, Operation
 from algsimp.read.trace.terms import Term
 
 _LONGEST_LOOP = 256
-"""In operations. A longer loop is better served by one compiled body than by unrolling."""
+"""The most operations that a loop may unroll to. A longer one is better served by one compiled body."""
 _MOST_REPEATS, _MOST_CALLS = 10_000, 1000
-"""Beyond these an attempt would take far longer than the call."""
+"""The most loop passes and calls in one attempt. With more it would take far longer than the call."""
 _ELEMENT_SHARE = 0.9
 """A loop counts as one over elements if this share of the operations gave scalars."""
 _MOST_ASSUMPTIONS, _MOST_TESTING_PASSES = 12, 2
-"""Enough to check a few inputs. A loop that tests for convergence is not unrolled."""
+"""The most branches on the data, and the most passes of one loop that may branch on it.
+
+This is enough to check a few inputs, while a loop that tests for convergence is not unrolled.
+"""
 _COMPARISONS = [operations.BINARY[symbol] for symbol in ("<", "<=", ">", ">=", "==", "!=")]
 _UNSEEN_METHODS = ("__bool__", "__del__", "__len__")
-"""Python runs these with no hook."""
+"""The special methods that Python calls without passing through a hook."""
 _MOST_ROWS = 256
+"""The longest lazy array whose rows a loop may take one by one."""
 _SMALL_ARRAYS = 1 << 14
 """Below this many elements, a view is quicker taken by the script than by the program."""
 _LARGEST_CONSTANT = 16
@@ -82,7 +86,11 @@ class Attempt(Handler):
         largest: int,
         specializes: bool,
     ) -> None:
-        """With `specializes`, exponents and the operands of slow scalar calls are taken as given."""
+        """Starts an attempt that writes its checks to `script`.
+
+        With `specializes`, the script requires exponents and the operands of slow scalar calls to keep their
+        present values.
+        """
         super().__init__(function)
         self.script, self.options = script, options
         self.smallest_created = smallest_recorded(largest)
@@ -91,7 +99,7 @@ class Attempt(Handler):
         self.failure = ""
         self.is_element_loop = False
         self.exact_shapes = 0
-        """The inputs whose very extents the trace relied on."""
+        """The inputs whose exact extents the trace relied on, one bit each."""
         self.is_on_error_path = False
         """It ended on the way to an exception, which other arguments may not raise."""
         self.assumptions: list[tuple[Term, bool]] = []
@@ -198,7 +206,10 @@ class Attempt(Handler):
         return self.outside.admit(f"{register}.{name}", getattr(owner, name))
 
     def cached_call(self, function: Any) -> Callable[..., Any] | None:
-        """The script repeats the call, which the cache makes quick and harmless, and checks the result."""
+        """Wraps a `functools.cache` function so that the script repeats the call and checks its result.
+
+        The cache makes that quick and harmless.
+        """
 
         def call(*args: Any) -> Any:
             if not all(type(x) in kinds.ATOMS or isinstance(x, type | types.ModuleType) for x in args):
@@ -314,7 +325,7 @@ class Attempt(Handler):
 
 
 def describe(reason: object) -> str:
-    """Words for a callee, or the words that were given."""
+    """A callee's name for a message. A string is returned as it is."""
     if isinstance(reason, str):
         return reason
     return getattr(reason, "__qualname__", None) or f"a {type(reason).__name__}"

@@ -23,7 +23,10 @@ from algsimp.read.trace.terms import Term, selected, symbolic_term
 from algsimp.rewrite.cost import numpy_cost
 
 _MOST_IDLE_CHECKS = 12
-"""Beyond this, a formula with nothing to fuse is sent to the plain function by its arguments alone."""
+"""The most checks in the script of a formula with nothing to fuse.
+
+With more, its arguments alone send the call to the plain function.
+"""
 
 
 @dataclass
@@ -56,25 +59,25 @@ class Formula:
 
 
 def trace_formula(
-    attempt: Attempt, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
+    attempt: Attempt, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Formula:
-    """A script that returns what the function does."""
+    """Traces a call, and builds a script that returns what the function does."""
     return _trace(attempt, function, args, keywords, _Linker.formula)
 
 
-def trace_store(attempt: Attempt, function: Any, args: tuple[Any, ...]) -> Formula:
-    """For a `Statement`'s function: a script that does the store, and returns True."""
+def trace_store(attempt: Attempt, function: Callable[..., Any], args: tuple[Any, ...]) -> Formula:
+    """Traces a `Statement`'s function, and builds a script that does the store and returns True."""
     return _trace(attempt, function, args, {}, _Linker.store)
 
 
 def _trace(
     attempt: Attempt,
-    function: Any,
+    function: Callable[..., Any],
     args: tuple[Any, ...],
     keywords: dict[str, Any],
     link: Callable[[_Linker, Any, Line], Formula],
 ) -> Formula:
-    """Nothing that the function does here can be seen from outside."""
+    """Runs the function on stand-ins, so that it has no effect, and has `link` build the script."""
     script, outside = attempt.script, attempt.outside
     try:
         with np.errstate(all="ignore"):
@@ -97,6 +100,8 @@ def _trace(
 
 
 class _Linker:
+    """Finishes a script: adds the program's call, and the lines that build the result."""
+
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._script, self._outside = attempt, attempt.script, attempt.outside
         self._outputs: dict[int, tuple[str, Term]] = {}
@@ -130,7 +135,10 @@ class _Linker:
         return Formula(script, compiled, program)
 
     def store(self, parts: tuple[Any, Any, Any], plain_call: Line) -> Formula:
-        """The value is computed in mid-call, so in safe mode it has NumPy's own bits."""
+        """Links a statement that stores into an array.
+
+        Its value is computed in mid-call, so in safe mode it has NumPy's own bits.
+        """
         script, (_, target, value) = self._script, parts
         are_arrays = all(type(x) is LazyArray and x.mask is None and x.term.node.shape for x in parts)
         if not (are_arrays and target.memory and target.memory.is_input) or self._attempt.assumptions:
@@ -155,6 +163,7 @@ class _Linker:
         return Formula(function, compiled, program, sum(map(numpy_cost, nodes)))
 
     def _inputs(self, nodes: list[Node]) -> list[Known]:
+        """The script's known values that `nodes` read."""
         read = set(nodes)
         return [known for node, known in self._outside.inputs.items() if node in read]
 
@@ -169,7 +178,7 @@ class _Linker:
         return plans.program_of([term.node for _, term in self._outputs.values()], names, {})
 
     def _call(self, compiled: Compiled, inputs: list[Known], nodes: list[Node]) -> list[str]:
-        """The program's call. Its native entry checks the arrays that only it reads."""
+        """The lines that call the program. Its native entry checks the arrays that only it reads."""
         script, registers = self._script, [known.register for known in inputs]
         late = [f"not {script.constant(errors_are_trapped)}()"]
         has_fixed_shape = any(node.attr("shape") or node.attr("result_shape") for node in nodes)
@@ -249,7 +258,10 @@ class _Linker:
         return owner
 
     def _buffer(self, key: object, term: Term, is_read: bool = False) -> str:
-        """With `is_read`, an input serves as it is. Otherwise the program copies it."""
+        """The register for a term's value, which becomes an output of the program.
+
+        With `is_read`, an input gives its own register instead of being copied.
+        """
         if is_read and term.node in self._outside.inputs:
             self._reads.add(register := self._outside.inputs[term.node].register)
             return register

@@ -25,8 +25,9 @@ from algsimp.read.trace.tape import Tape
 from algsimp.read.trace.terms import Term, input_term
 
 MOST_VALUES = 1024
-"""Checking more than this at each call would take longer than running the Python."""
+"""The most values that a script checks. More would take longer than running the Python."""
 _MOST_KEYS = 64
+"""A formula may read a dict of up to this many keys."""
 _NUMBERS = frozenset(
     (int, float, complex, *[kind for kind in kinds.NUMPY_SCALARS if issubclass(kind, np.number)])
 )
@@ -62,6 +63,8 @@ class Scope(dict[str, Any]):
 
 
 class Outside:
+    """Gives the traced function stand-ins for outside values, and adds their checks to the script."""
+
     def __init__(
         self, script: Script, tape: Tape, numbers: dict[str, Any], stop: Callable[[str], NoReturn]
     ) -> None:

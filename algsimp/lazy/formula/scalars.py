@@ -19,16 +19,18 @@ from algsimp.read.trace.terms import integer_class
 _INTEGER_BITS = (7, 8, 15, 16, 31, 32, 63)
 """Where one of NumPy's integer dtypes ends."""
 _SAFE_TO_SQUARE = 1e150
+"""A float below this has a square that cannot overflow."""
 
 
 class Scalars:
-    """An operation on known scalars is a line of the script, so Python's numbers keep Python's meaning.
+    """Traces operations on scalars whose values the script knows.
 
-    If it is also in the program, the line runs only where a branch or another line needs it.
+    Each becomes a line of the script, so Python's numbers keep Python's meaning. If it is also in the
+    program, the line runs only where a branch or another line needs it.
     """
 
     def __init__(self, outside: Outside, specializes: bool) -> None:
-        """With `specializes`, exponents and the operands of slow calls are taken as given."""
+        """With `specializes`, exponents and the operands of slow calls are fixed at their present values."""
         self._outside, self._script, self._specializes = outside, outside.script, specializes
         self._by_source: dict[str, Any] = {}
 
@@ -39,7 +41,7 @@ class Scalars:
         return not array.ndim
 
     def truth(self, scalar: LazyArray) -> bool:
-        """Its truth, which the script then checks."""
+        """The scalar's truth value, which the script then checks at each call."""
         known = self._outside.known[id(scalar)]
         self._script.require(f"{'' if known.value else 'not '}{known.register}", [known.register])
         return bool(known.value)
@@ -136,7 +138,10 @@ class Scalars:
         return bool(is_safe)
 
     def _stand_in(self, register: str, value: Any, array: LazyArray | None, is_typed: bool) -> Any:
-        """With `is_typed`, the type of the value follows from those of the operands."""
+        """What the traced function gets for a scalar that the script computes into `register`.
+
+        With `is_typed`, its type follows from those of the operands, and so needs no check.
+        """
         if array is not None:
             return self._outside.know(array.term, register, value)
         if type(value) is bool:

@@ -81,7 +81,7 @@ def run(program: Program, values: Sequence[Any], options: Options) -> list[Any]:
 
 
 def _computed(program: Program, values: Sequence[Any], options: Options) -> Sequence[Any]:
-    """The outputs of a program whose inputs all have one home."""
+    """The outputs of a program whose inputs all belong to one library and device."""
     if any(map(xarray_datasets.owns, values)):
         parts = [_computed(*call, options) for call in xarray_datasets.by_variable(program, values)]
         return list(zip(*parts, strict=True))
@@ -116,7 +116,7 @@ def _in_stages(program: Program, values: Sequence[Any], options: Options) -> Seq
 
 
 def _home(value: object) -> object:
-    """What tells apart arrays that cannot be mixed. None for NumPy's, which mix with all."""
+    """A key that differs between arrays that cannot be mixed. None for NumPy's, which mix with all."""
     if is_native(value):
         return None
     if xarray_datasets.owns(value):

@@ -36,7 +36,7 @@ class Home:
     library: str
     device: object
     kind: type = dataclasses.field(compare=False)
-    is_timed = False  # the plain call may not even run, and a device works behind the clock's back
+    is_timed = False  # the plain call may not even run, and a device works asynchronously
 
     def wrap(self, array: Any) -> object:
         return array
@@ -119,7 +119,10 @@ def _converts_to_numpy(array: Any) -> bool:
 
 
 def _operand(array: Any) -> Foreign | None:
-    """None for a sparse, nested or subclassed tensor, an unknown extent, or a dtype that NumPy lacks."""
+    """The array as an operand for the tape.
+
+    None for a sparse, nested or subclassed tensor, an unknown extent, or a dtype that NumPy lacks.
+    """
     if array_api_compat.is_torch_array(array):
         torch = sys.modules["torch"]
         if type(array) not in (torch.Tensor, torch.nn.Parameter) or array.layout != torch.strided:

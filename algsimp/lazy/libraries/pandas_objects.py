@@ -98,7 +98,7 @@ def _promoted(function: Function, args: Sequence[Any]) -> list[Any] | None:
 
 
 def _dtypes(value: Any) -> set[Any]:
-    """Those of an operand's columns. A Python number has None."""
+    """The dtypes of an operand's columns. A Python number gives `{None}`."""
     if operands.is_number(value):
         return {None}
     is_frame = not operands.is_pending(value) and owns(value) and value.ndim == 2
@@ -106,7 +106,7 @@ def _dtypes(value: Any) -> set[Any]:
 
 
 def _labels(value: Any) -> Labels | None:
-    """None for an object with metadata that only pandas knows how to pass on."""
+    """The object's axes and name. None if it has metadata that only pandas knows how to pass on."""
     if isinstance(wrapper := operands.wrapper_of(value), Labels):
         return wrapper
     name = value.name if value.ndim == 1 else None

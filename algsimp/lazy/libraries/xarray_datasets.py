@@ -51,7 +51,7 @@ def owns(value: object) -> bool:
 
 
 def layout(dataset: Any) -> Hashable:
-    """Equal for Datasets whose variables pair up element by element."""
+    """A key that is equal for Datasets whose variables pair up element by element."""
     return tuple((name, x.dims, x.shape) for name in dataset.data_vars for x in [dataset.variables[name]])
 
 
@@ -73,7 +73,7 @@ def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
 
 
 def by_variable(program: Program, values: Sequence[Any]) -> Iterator[tuple[Program, list[Any]]]:
-    """For each variable of the Datasets among `values`, the program at its shape, and its arguments."""
+    """Yields, for each variable of the Datasets in `values`, the program at its shape and the arguments."""
     count = len(next(filter(owns, values)).data_vars)
     for given in zip(*[_arrays(x) if owns(x) else [x] * count for x in values], strict=True):
         pairs = zip(program.inputs.items(), given, strict=True)
@@ -87,7 +87,7 @@ def _arrays(dataset: Any) -> list[Any]:
 
 
 def _operand(dataset: Any) -> object | None:
-    """To the tape, a Dataset is one vector that is as long as all its variables."""
+    """The Dataset as an operand for the tape: one vector that is as long as all its variables."""
     if operands.is_pending(dataset):
         return dataset
     arrays = _arrays(dataset)

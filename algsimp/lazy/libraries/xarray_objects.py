@@ -139,7 +139,7 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def _are_unequal_scalars(one: Any, other: Any) -> bool:
-    """xarray drops such a coordinate, as after selecting two levels of one grid."""
+    """Whether two coordinates are different scalars, which xarray drops from the result."""
     return not (one.dims or other.dims or one.equals(other))
 
 
@@ -159,7 +159,7 @@ def without_conflicts(left: Attributes, right: Attributes) -> Attributes | None:
 
 @functools.cache
 def keeps_attributes(is_ufunc: bool, arity: int, option: bool | str) -> bool | None:
-    """Asks xarray, whose answer depends on its release and on its `keep_attrs` option.
+    """What xarray does with attributes, found by trying, since it varies with the release and `keep_attrs`.
 
     True if it keeps the attributes that do not conflict, False if it keeps only the coordinates', else None.
     """

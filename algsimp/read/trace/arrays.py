@@ -44,7 +44,7 @@ class Memory:
         self.is_input = is_input
 
     def arrays(self) -> list[LazyArray]:
-        """Those that are still in use."""
+        """The lazy arrays on this buffer that are still in use."""
         return [array for member in self.members if (array := member()) is not None]
 
 

@@ -30,7 +30,7 @@ _MOVING = {id(f) for f in (dict, enumerate, iter, len, list, next, range, revers
 _COMPARING = {
     id(f) for f in (all, any, bool, complex, frozenset, max, min, repr, set, sorted, str, sum)
 } | {id(math.prod), id(math.fsum)}  # fmt: skip
-"""Those that also apply operators to the items."""
+"""Built-in functions that also apply operators to the items."""
 _MOVING_METHODS = frozenset(
     ("append", "clear", "copy", "insert", "items", "keys", "popitem", "reverse", "values")
 )
@@ -42,7 +42,7 @@ _TYPE_TESTS = {
         np.result_type,
     )
 }  # fmt: skip
-"""These read no more of an array than its type and dtype."""
+"""Functions that read no more of an array than its type and dtype."""
 _NOT_OPERATIONS: weakref.WeakSet[Function] = weakref.WeakSet()
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>")
 _ERROR_STATE = {id(np.errstate), id(np.errstate.__enter__), id(np.errstate.__exit__)}
@@ -143,7 +143,7 @@ def _follow(tape: Tape, function: types.FunctionType, args: Args) -> Function | 
 
 
 def _for_library(tape: Tape, function: Any) -> Function | None:
-    """For another library's function, which may be recorded where it is given that library's arrays."""
+    """What to call for another library's function, so that it can be recorded on that library's arrays."""
     if not tape.handler.fuses(function):
         return None
     operation = Operation(getattr(function, "__name__", "it"), function, is_pure=False)
@@ -200,7 +200,10 @@ def _for_object(tape: Tape, callee: Any, args: Args) -> Function | None:
 
 
 def _for_class(tape: Tape, kind: type, args: Args) -> Function | None:
-    """For a class whose instances are made by an `__init__` in Python alone, which can then be followed."""
+    """What to call for a class, so that its `__init__` is traced.
+
+    None unless its instances are made by an `__init__` in Python alone.
+    """
     initialize = kinds.class_attribute(kind, "__init__")
     is_empty = initialize is object.__init__ and not args
     if kinds.class_attribute(kind, "__new__") is not object.__new__ or not (

@@ -45,12 +45,16 @@ class Transparent:
 
 
 class Handler:
-    """This one has no values, so whatever needs one is an error. `jit` has two others."""
+    """Decides what happens to all that the tape cannot record.
+
+    This base class serves `simplify`. It has no array values, so whatever needs one is an error. `jit` has
+    two subclasses.
+    """
 
     stands_in = False
-    """The results replace those of a plain call, so views, copies and exceptions must be NumPy's too."""
+    """Whether results replace a plain call's, so that views, copies and exceptions must be NumPy's too."""
     has_values = False
-    """It can compute any lazy array, and lets the function have effects."""
+    """Whether it can compute any lazy array, and lets the function have effects."""
     smallest: float = math.inf
     """An operation on real arrays alone is recorded if one of them has this many elements."""
     smallest_created: float = math.inf
@@ -113,7 +117,7 @@ class Handler:
         return function.__globals__, function.__closure__, function.__defaults__, function.__kwdefaults__
 
     def attribute(self, owner: Any, name: str) -> Any:
-        """An attribute whose look-up runs no Python."""
+        """Reads an attribute whose look-up runs no Python."""
         return getattr(owner, name)
 
     def cached_call(self, function: Any) -> Callable[..., Any] | None:
@@ -147,7 +151,7 @@ class Handler:
         """A loop is about to start again."""
 
     def does(self, statement: Statement, values: Args) -> bool:
-        """Whether it has done a whole statement of a loop, given the values of its variables."""
+        """Offers the handler a whole statement of a loop, with its variables. True if it executed it."""
         return False
 
     def unrolls(self, length: int) -> bool:

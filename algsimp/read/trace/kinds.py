@@ -27,7 +27,7 @@ CONTAINERS = frozenset(
 _REVERSIBLE: tuple[Any, ...] = ([], (), "", range(0), {}, {}.values(), {}.items())
 _ITERATORS = {type(make(items)) for make in (iter, reversed) for items in _REVERSIBLE} | {type(iter({0}))}
 _ADAPTERS = (enumerate, map, zip, reversed, type(iter(np.ones(1))))
-"""Each is as passive as what it holds. The last serves any object that has `__getitem__`."""
+"""Iterators that are passive if what they hold is. The last serves any object that has `__getitem__`."""
 MOST_OPERANDS = 4096
 """A call with more items in its lists is not looked into, since that would take longer than it does."""
 

@@ -40,7 +40,7 @@ _VIEWS = _names("""
 """)
 _READ_ONLY_VIEWS = _names("broadcast_to diag diagonal imag linalg.diagonal")
 _CONVERSIONS = _names("array asanyarray asarray astype atleast_1d atleast_2d float32 float64 real")
-"""These give their operand back where it needs no change and no copy is asked for."""
+"""The functions that give their operand back where it needs no change and no copy is asked for."""
 _COPIES = _names("array astype copy flatten full full_like positive")
 _QUERIES = _names("can_cast dtype iscomplexobj isrealobj isscalar len ndim result_type shape size")
 _FAILING = _names("inv matrix_power solve")
@@ -50,7 +50,7 @@ _UNINITIALIZED = {"empty": "zeros", "empty_like": "zeros_like"}
 _PURE = _names("""
     ascontiguousarray broadcast_shapes dtype finfo iinfo isdtype isscalar issubdtype iterable promote_types
 """)
-"""Besides ufuncs, overridable functions and those with a lowering."""
+"""NumPy's pure functions, besides ufuncs, overridable functions and those with a lowering."""
 _REDUCTIONS = {op.combiner: op.name for op in OPERATORS.values() if op.combiner and op.name != "mean"}
 _DEFAULTS: dict[str, tuple[object, ...]] = {
     "out": (None,), "where": (True,), "subok": (True, False), "device": (None, "cpu"), "like": (None,),
@@ -61,13 +61,13 @@ _DEFAULTS: dict[str, tuple[object, ...]] = {
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Operation:
-    """Calling it shows the call to the active tape."""
+    """An operator, function or method that can act on arrays. Calling it goes through the active tape."""
 
     name: str
     function: Callable[..., Any]
-    """Does it to real values."""
+    """Applies it to real values."""
     lowering: Lowering | None = None
-    """Does it to nodes."""
+    """Applies it to nodes."""
     spelling: str = ""
     """For a Python operator, a format for source that applies it."""
     arity: int = 0
@@ -190,7 +190,7 @@ known = _KNOWN.get
 
 
 def operation_of(function: Any) -> Operation | None:
-    """For an operator, or a public function of NumPy, `math` or `scipy.special`. None for any other."""
+    """The operation for an operator, or a public function of NumPy, `math` or `scipy.special`. Else None."""
     if (found := known(id(function))) is None and (found := _describe(function)) is not None:
         _KNOWN[id(function)] = found
     return found
@@ -218,7 +218,7 @@ ARRAY: Any = operation_of(np.array)
 
 @functools.lru_cache(maxsize=256)
 def ufunc_method(ufunc: np.ufunc, name: str) -> Operation:
-    """Such as `np.add.reduce`."""
+    """The operation for a ufunc's method, such as `np.add.reduce`."""
     reduction = _REDUCTIONS.get(ufunc.__name__) if name == "reduce" and operation_of(ufunc) else None
     if reduction is None:
         return Operation(f"{ufunc.__name__}.{name}", getattr(ufunc, name), is_pure=bool(operation_of(ufunc)))
@@ -230,7 +230,7 @@ def ufunc_method(ufunc: np.ufunc, name: str) -> Operation:
 
 @functools.cache
 def method(name: str) -> Operation:
-    """A method of arrays. Its first operand is the array."""
+    """The operation for a method of arrays. Its first operand is the array."""
 
     def call(owner: Any, /, *args: Any, **keywords: Any) -> Any:
         return getattr(owner, name)(*args, **keywords)
@@ -244,7 +244,10 @@ def method(name: str) -> Operation:
 
 @functools.lru_cache(maxsize=256)
 def with_fallbacks(operation: Operation) -> Operation:
-    """For a tape that cannot run NumPy: what the lowering does not take becomes an opaque call."""
+    """The operation, changed so that a call which its lowering refuses becomes an opaque node.
+
+    This is for a tape that cannot run NumPy.
+    """
     name = functions.name_of(operation.function)
 
     def lowering(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -264,7 +267,7 @@ def with_fallbacks(operation: Operation) -> Operation:
 
 
 def distribution_method(bound: Any) -> Operation | None:
-    """For a method of one of SciPy's distributions, such as `scipy.stats.norm.logpdf`."""
+    """The operation for a method of a SciPy distribution, such as `scipy.stats.norm.logpdf`. Else None."""
     owner, stats = bound.__self__, sys.modules.get("scipy.stats")
     if stats is None or not isinstance(owner, stats.rv_continuous | stats.rv_discrete):
         return None
@@ -275,7 +278,7 @@ def distribution_method(bound: Any) -> Operation | None:
 
 @functools.cache
 def attribute(name: str) -> Operation:
-    """An attribute of arrays that is not a method."""
+    """The operation that reads an attribute of arrays that is not a method."""
     lower = functions.ATTRIBUTES.get(name)
     lowering = (lambda args, _: lower(*args)) if lower else None
     return _operation(name, operator.attrgetter(name), lowering, is_free=True)

@@ -18,7 +18,7 @@ from algsimp.read.numpy import operands
 from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.callees import new_tape
-from algsimp.read.trace.handler import Handler, is_library
+from algsimp.read.trace.handler import Args, Handler, Keywords, is_library
 from algsimp.read.trace.operations import keep as keep
 from algsimp.read.trace.tape import Tape
 from algsimp.read.trace.terms import symbolic_term
@@ -26,11 +26,14 @@ from algsimp.read.trace.terms import symbolic_term
 
 def trace(
     function: Callable[..., Any],
-    inputs: Mapping[str, Any] | None = None,
-    constants: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    constants: Mapping[str, object] | None = None,
     handler: Handler | None = None,
 ) -> Program:
-    """The inputs are the function's parameters, but for constants and undeclared ones with a default."""
+    """Reads a function into a program by calling it on lazy arrays.
+
+    The inputs are the function's parameters, but for constants and undeclared ones with a default.
+    """
     specs, values = declare(inputs, constants)
     tape, ordered = new_tape(handler or Handler(function)), {}
 
@@ -66,7 +69,7 @@ def trace(
     return Program(ordered, *operands.outputs(_run(tape, function, args, keywords)))
 
 
-def _run(tape: Tape, function: Any, args: Any, keywords: Any) -> Any:
+def _run(tape: Tape, function: Callable[..., Any], args: Args, keywords: Keywords) -> Any:
     """What the function returns, with nodes in place of tracers."""
     try:
         result = tape.run(function, args, keywords)
@@ -85,7 +88,7 @@ def _lowered(tape: Tape, value: Any) -> Any:
     return value.term.value
 
 
-def _parameters(function: Any, declared: list[str]) -> Mapping[str, inspect.Parameter]:
+def _parameters(function: Callable[..., Any], declared: list[str]) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters
     except (TypeError, ValueError):

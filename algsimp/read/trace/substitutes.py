@@ -88,10 +88,10 @@ FOR_ARRAYS: dict[int, Any] = {
         for function in (np.allclose, np.fliplr, np.flipud, np.isclose, np.iscomplex, np.isreal, np.trapezoid)
     },
 }
-"""By the `id` of the original. For calls on plain data, some of which is lazy or large."""
+"""Substitutes for calls on plain data, some of which is lazy or large, by the `id` of the original."""
 CONDITIONAL: dict[int, tuple[Any, Callable[..., bool]]] = {
     id(np.atleast_1d): (_atleast_1d, lambda *args: len(args) > 1),
     id(functools.reduce): (_reduce, lambda *args: len(args) == 2),
     id(np.piecewise): (_piecewise, _has_plain_pieces),
 }
-"""The same, each with its own test of the arguments that it can serve."""
+"""Substitutes by the `id` of the original, each with a test of the arguments that it can serve."""

@@ -26,7 +26,7 @@ from algsimp.read.trace.terms import Term
 _SPECIAL_EXPONENTS = (2, -1, 0.5)
 """For these, `**` is not `np.power`."""
 _CANNOT_FAIL = ("add", "subtract", "multiply", "negative", "positive")
-"""Between Python floats."""
+"""The operations that never raise between Python floats."""
 _FLAT = ATOMS | ARRAYS | {LazyArray}
 _TRANSPOSE, _COPY = operations.method("transpose"), operations.method("copy")
 _AS_ARRAY = (operations.operation_of(np.asarray), operations.operation_of(np.asanyarray))
@@ -34,7 +34,7 @@ _EINSUM_VIEW = Operation("einsum", lambda array, text, **named: np.einsum(text, 
 
 
 class Tape:
-    """One traced call."""
+    """Records the array operations of one traced call."""
 
     def __init__(self, handler: Handler, call: Callable[..., Any]) -> None:
         self.handler = handler
@@ -99,7 +99,7 @@ class Tape:
         return self.apply(operation, args, {})
 
     def store_slice(self, array: Any, key: Any, value: Any) -> None:
-        """The same for `array[key] = value`, with a real array, a basic index and data."""
+        """`apply`, for `array[key] = value` with a real array, a basic index and a value that is data."""
         self.apply(operations.SETITEM, (array, key, value), {})
 
     def own(self, value: Any) -> Any:
@@ -119,8 +119,8 @@ class Tape:
             except AlgsimpError:
                 pass
         if not handler.stands_in and not (operation.is_python and not kinds.is_data(args[0])):
-            stranger = next(x for x in trees.leaves((tuple(args), keywords)) if not kinds.is_data(x))
-            refusal = AlgsimpError(f"expected a number or a plain NumPy array, not {describe(stranger)}")
+            unsupported = next(x for x in trees.leaves((tuple(args), keywords)) if not kinds.is_data(x))
+            refusal = AlgsimpError(f"expected a number or a plain NumPy array, not {describe(unsupported)}")
             if any(type(x) is LazyArray for x in args):
                 return handler.run(operation, args, keywords, refusal)
         *args, keywords = handler.expose((*args, dict(keywords)), operation.name)

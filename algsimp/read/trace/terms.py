@@ -21,7 +21,7 @@ Layout = tuple[int, ...] | None
 
 
 class Term:
-    """Never changed, so one serves every call that records the same operations."""
+    """A recorded value. It is immutable, so one serves every call that records the same operations."""
 
     def __init__(self, value: Node | Weak, kind: type, inputs: int, layout: Layout) -> None:
         self.value = value
@@ -87,7 +87,7 @@ def has_c_strides(array: Any) -> bool:
 
 
 def integer_class(number: int) -> int:
-    """The same for integers that fit the same dtypes."""
+    """A key that is the same for integers that fit the same dtypes: the signed bit length."""
     return -(~number).bit_length() - 1 if number < 0 else number.bit_length()
 
 

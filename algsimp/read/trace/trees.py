@@ -37,14 +37,20 @@ def rebuild(like: Any, *items: Any) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """For a tree whose size `leaves` has bounded."""
+    """A copy of the tree with `function` applied to each leaf.
+
+    It recurses, so the tree's size must have been bounded with `leaves` first.
+    """
     if (items := children(value)) is None:
         return function(value)
     return rebuild(value, *[map_leaves(function, item) for item in items])
 
 
 def leaves(value: Any, most: float = math.inf) -> list[Any]:
-    """Once more than `most` items have been met, a container is not opened, and counts as a leaf."""
+    """The values inside nested containers, in order.
+
+    Once more than `most` items have been met, a container is not opened, and counts as a leaf.
+    """
     found, pending = [], [value]
     while pending:
         value = pending.pop()

@@ -125,7 +125,7 @@ def _fits_mask(value: Any, mask: Term) -> bool:
 
 
 def _shape(value: Any) -> shapes.Shape | None:
-    """None for an array that was read through a mask."""
+    """The value's shape. None for an array that was read through a mask, whose length is unknown."""
     if type(value) is LazyArray:
         shape: shapes.Shape = value.term.node.shape
         return None if value.mask else shape
@@ -156,7 +156,7 @@ def _positions(tape: Recorder, mask: Any) -> tuple[LazyArray, ...]:
 
 
 def _as_mask(tape: Recorder, key: Any) -> Any:
-    """An index, but the mask in place of all its positions."""
+    """The index, or the mask itself if the index is all of that mask's `np.nonzero`."""
     parts = key if type(key) is tuple else (key,)
     if not parts or not all(type(x) is LazyArray and type(x.term) is Positions for x in parts):
         return key
@@ -206,7 +206,10 @@ def _is_whole(key: slice) -> bool:
 
 
 def _assign_where(tape: Recorder, target: Any, mask: Any, value: Any, is_packed: bool) -> None:
-    """With `is_packed`, `value` has one element for each that the mask selects."""
+    """Records a write of `value` to the elements of `target` that `mask` selects.
+
+    With `is_packed`, `value` has one element for each that the mask selects.
+    """
     term = _mask_term(tape, mask, target)
     is_in_place = _shape(value) == _shape(target) and not is_packed
     if not (is_in_place or (_fits_mask(value, term) and (is_packed or _shape(value) is not None))):
@@ -214,14 +217,16 @@ def _assign_where(tape: Recorder, target: Any, mask: Any, value: Any, is_packed:
     if type(target) is LazyArray:
         _check_private(tape, target)
         _replace(target, tape.lower(_STORE, (target, value, term), {}))
-    elif type(value) is LazyArray and value.mask and tape.handler.stands_in and _is_ordinary(target):
+    elif (
+        type(value) is LazyArray and value.mask and tape.handler.stands_in and _has_distinct_elements(target)
+    ):
         updated = tape.handler.convert(tape.new(tape.lower(_STORE, (target, value, term), {})), np.asarray)
         tape.handler.run(SETITEM, (target, ..., updated), {}, None)
     else:
         _check_private(tape, target)
 
 
-def _is_ordinary(array: Any) -> bool:
+def _has_distinct_elements(array: Any) -> bool:
     """Whether each element has memory of its own, so that writing back the unchanged ones is harmless."""
     return type(array) is np.ndarray and array.flags.writeable and 0 not in array.strides
 

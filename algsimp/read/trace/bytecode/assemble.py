@@ -24,7 +24,9 @@ _CACHE_COUNTS = {
 _JUMP_PREFIXES = 2
 """Every jump gets this many `EXTENDED_ARG`s, so that its size does not depend on its distance."""
 _LONG_LOCATION, _NO_LOCATION = 14, 15
+"""CPython's codes for a line table entry in its long form, and for one with no location."""
 _UNITS_PER_LOCATION = 8
+"""The most code units that one entry of CPython's line table can cover."""
 
 
 class Block(NamedTuple):
@@ -35,7 +37,10 @@ class Block(NamedTuple):
 
 
 def assemble(code: CodeType, blocks: Sequence[Block], constants: Sequence[object], stack: int) -> CodeType:
-    """`blocks` has one or more entries for each instruction of `code`. They need `stack` more slots."""
+    """A copy of `code` that is made of `blocks`, one or more for each of its instructions.
+
+    `stack` is how many more stack slots they need.
+    """
     bodies = [b"".join(itertools.starmap(_encode, block.steps)) for block in blocks]
     jumps = [k for k, block in enumerate(blocks) if block.original.opcode in dis.hasjrel]
     for k in jumps:
@@ -66,7 +71,7 @@ def _with_jump(block: Block, distance: int) -> bytes:
 
 
 def _digits(number: int) -> list[int]:
-    """Its groups of six bits, the lowest first."""
+    """The number's groups of six bits, the lowest first, as CPython's varints hold them."""
     return [number >> shift & 63 for shift in range(0, number.bit_length() or 1, 6)]
 
 

@@ -23,7 +23,9 @@ Hook = Callable[..., Any]
 
 _VERSION = sys.version_info[:2]
 _NEWEST_KNOWN = (3, 15)
+"""The newest CPython whose bytecode this module knows. Nothing is instrumented on a later one."""
 _EXTRA_STACK = 4
+"""The stack slots that the calls of hooks need beyond the original code's."""
 _JUMP_IF_TRUE = "POP_JUMP_IF_TRUE" if _VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_TRUE"
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _LOCAL_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP", "JUMP_")
@@ -43,7 +45,10 @@ _MOVES = (
     "BUILD_TUPLE", "LOAD_COMMON_CONSTANT", "LOAD_CONST", "LOAD_FAST", "NOP", "POP_TOP", "STORE_FAST",
     "STORE_SLICE", "STORE_SUBSCR", "SWAP",
 )  # fmt: skip
-"""An update of a slice, such as `x[1:] += y`, ends by storing the view where it already is."""
+"""The opcodes that only move values about.
+
+The stores are among them because an update such as `x[1:] += y` ends by storing the view where it already is.
+"""
 _REPORTING = ("CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC", "RAISE_VARARGS")
 _USING_THE_TOP = (
     "BEFORE_WITH", "DICT_MERGE", "DICT_UPDATE", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE",
@@ -53,6 +58,7 @@ _FIXED_OPERATORS = {
     "UNARY_INVERT": ("~x", 1), "BINARY_SUBSCR": ("[]", 2),
 }  # fmt: skip
 _COMPARISON_AS_BOOL = 16
+"""From CPython 3.13, the bit of `COMPARE_OP`'s argument that converts the result to a bool."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,10 @@ class _UnknownOpcodeError(Exception):
 
 
 def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
-    """None for code that cannot be instrumented. Nested code objects are left as they are."""
+    """A copy of `code` that calls the hooks, or None if it cannot be instrumented.
+
+    Nested code objects are left as they are.
+    """
     if _VERSION > _NEWEST_KNOWN or (code.co_flags & _SUSPENDS and code.co_name != "<genexpr>"):
         return None
     rewriter, instructions = _Rewriter(code, hooks), list(dis.get_instructions(code))
@@ -150,10 +159,11 @@ def _only_returns(names: list[str], start: int) -> bool:
 
 
 class _Rewriter:
-    """Where CPython leaves a null beside a callee, the new code has `operator.call` under it.
+    """Gives the steps that replace each instruction.
 
-    So all that a call takes from the stack is an object, and can be shown to a hook as one tuple. The call
-    itself is still made by the function's own frame, as `super()`, `locals()` and warnings need.
+    Where CPython leaves a null beside a callee, the new code has `operator.call` under it. So all that a call
+    takes from the stack is an object, and can be shown to a hook as one tuple. The call itself is still made
+    by the function's own frame, as `super()`, `locals()` and warnings need.
     """
 
     def __init__(self, code: CodeType, hooks: Hooks) -> None:

@@ -10,11 +10,15 @@ from typing import NamedTuple
 from algsimp.read.trace.bytecode.assemble import Step
 
 _FEWEST_OPERATORS = 2
+"""A statement with fewer operators has nothing to fuse."""
 
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """It does `target[...] = value`, where the value of an update such as `+=` reads the target."""
+    """A statement that amounts to `target[...] = value`.
+
+    In an update such as `+=`, the value reads the target.
+    """
 
     source: str
     """A lambda of the statement's variables. It gives what is indexed, the target and the new value."""
@@ -62,7 +66,10 @@ class _Reader:
         self.loads: list[Step] = []
 
     def read(self, instruction: dis.Instruction) -> str | None:
-        """If it is a store, what is indexed, the target and the value."""
+        """Reads one instruction.
+
+        For a store, returns source for what is indexed, the target and the value.
+        """
         name, argument, stack = instruction.opname, instruction.arg or 0, self.stack
         if name in ("STORE_SUBSCR", "STORE_SLICE", "STORE_FAST"):
             return self._store(instruction)
