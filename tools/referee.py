@@ -192,21 +192,9 @@ class _Sample:
         if self.mode == "fast" or (self.mode == "exact" and not curved):
             return self.as_conditioned(output, have)
         right = self.rounding.explains(output, have)
-        if not right.all() and self._has_overflowing_contraction():
-            right |= ~np.isfinite(have) & ~np.isfinite(self.rounding.wanted[output])
         if not right.all():
             right |= ~np.isfinite(have) & self.rounding._reached_by(self._terms_may_overflow)[output]
         return right | self.rounding.is_on_an_edge(output) if self.mode == "exact" else right
-
-    def _has_overflowing_contraction(self) -> bool:
-        """Beside an infinity, BLAS then gives inf or NaN according to whether it fuses multiply and add."""
-        for node in self.program.nodes():
-            if node.operator.kind == "contraction" and node.dtype.kind in "fc":
-                operands = interpret(self.program.with_outputs(node.args), self.arrays)
-                sizes = [np.longdouble(abs(x[np.isfinite(x)]).max(initial=0)) for x in operands]
-                if np.prod(sizes) > np.finfo(node.dtype).max:
-                    return True
-        return False
 
     def _terms_may_overflow(self, node: Node) -> Any:
         """Whether these elements of a product are finite depends on the order in which BLAS adds."""
