@@ -1,6 +1,7 @@
 """Last touches to a finished answer, which save divisions and passes over large arrays.
 
 Each is as accurate as the form that it replaces, so the accuracy check need not run again.
+`order` is the walk of `outputs`.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from algsimp.analysis.sums import SUMS
 from algsimp.contract.protect import fixed_nodes
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, constant, count_uses, make, transform, walk
@@ -27,13 +29,13 @@ _SMALLEST_GRID = 4096
 """On fewer elements, the calls that build the two matrices take longer than the passes that they save."""
 
 
-def with_reciprocals(outputs: Outputs, context: Context) -> Outputs:
+def with_reciprocals(outputs: Outputs, order: Sequence[Node], context: Context) -> Outputs:
     """`x/s` as `x*(1/s)`, for a divisor that is broadcast or shared, and may be huge but is never tiny.
 
     The reciprocal of the largest floats is subnormal, but loses only two bits.
     """
     quotients: dict[Node, list[Node]] = defaultdict(list)
-    for node in walk(outputs):
+    for node in order:
         if node.op == "divide" and node.dtype.kind == "f" and node.args[1].op != "constant":
             quotients[node.args[1]].append(node)
     groups = [group for group in quotients.values() if _gains_by_reciprocal(group, set(), context)]
@@ -80,14 +82,14 @@ class _Outer(NamedTuple):
     is_negative: bool = False
 
 
-def with_matrix_products(outputs: Outputs, context: Context) -> Outputs:
+def with_matrix_products(outputs: Outputs, order: Sequence[Node], context: Context) -> Outputs:
     """A sum of outer products as one matrix product, which passes over the grid once.
 
     A polynomial in a row with a column for each coefficient becomes a product with a Vandermonde matrix.
     """
-    order = walk(outputs)
-    grids = [node for node in order if _is_grid(node)]
-    if not any(node.op in ("add", "subtract") for node in grids) or not any(map(_is_column, order)):
+    has_column = (1,) in {node.shape[1:] for node in order}
+    grids = [node for node in order if _is_grid(node)] if has_column else []
+    if len([node for node in grids if node.op in SUMS]) < _FEWEST_PRODUCTS - 1:
         return outputs
     uses = count_uses(order, outputs)
     sums: dict[Node, list[_Outer]] = {}  # of the nodes that no larger such sum has taken in
@@ -138,7 +140,7 @@ def _combined(node: Node, operands: Sequence[list[_Outer]], context: Context) ->
     """The node's terms from those of its operands, unless a protected sum or a range forbids it."""
     if node.op == "negative":
         return _negated(operands[0])
-    if node.op in ("add", "subtract") and not node.attrs:
+    if node.op in SUMS and not node.attrs:
         terms = operands[0] + (operands[1] if node.op == "add" else _negated(operands[1]))
         return terms if len(terms) <= _MOST_TERMS else None
     if node.op != "multiply" or all(map(_is_grid, node.args)):

@@ -181,9 +181,10 @@ class _Search:
         steps = {"share_parts": with_reciprocals}
         if self._is_for_numpy:  # a kernel passes over the grid once anyway
             steps = {"order_contractions": with_matrix_products, **steps}
+        order = walk(outputs)
         for name, step in steps.items():
-            if context.does(name) and (new := step(outputs, context)) != outputs:
-                outputs, used = new, [*used, name]
+            if context.does(name) and (new := step(outputs, order, context)) != outputs:
+                outputs, order, used = new, walk(new), [*used, name]
         return outputs, used
 
     def _guard(self, forms: _Forms, outputs: Outputs, conditions: Outputs) -> Guard | None:
