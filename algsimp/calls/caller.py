@@ -176,7 +176,10 @@ def _suits_any_length(node: Node) -> bool:
 
 
 def _with_open_extents(kinds: Sequence[Kind]) -> tuple[Kind, ...]:
-    """Equal extents share a name, so that one kernel serves every length."""
+    """The kinds with names in place of their extents, so that one kernel serves every length.
+
+    Equal extents share a name, and 0 and 1 stay as they are.
+    """
     names: dict[Any, Any] = {0: 0, 1: 1}
     return tuple(
         Spec([names.setdefault(dim, f"n{len(names)}") for dim in kind.shape], kind.dtype)

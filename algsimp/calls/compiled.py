@@ -164,7 +164,10 @@ def _dispatcher(functions: dict[Hashable, Function], places: Sequence[int]) -> F
 
 
 def _weakly(method: Callable[[], None]) -> Callable[[], None]:
-    """So that machine code is freed as soon as its program leaves the cache, with no cycle to collect."""
+    """Wraps a bound method without keeping its object alive.
+
+    Machine code is then freed as soon as its program leaves the cache, with no cycle to collect.
+    """
     reference = weakref.WeakMethod(method)
     return lambda: (bound := reference()) and bound()
 
@@ -224,7 +227,7 @@ def _settings(options: Options) -> Hashable:
 
 
 def compiled_for_shapes(program: Program, options: Options) -> Compiled:
-    """For a program over concrete shapes. Where it can, the result serves other lengths too."""
+    """Compiles a program over concrete shapes. Where it can, the result serves other lengths too."""
     return compiled(with_named_extents(program), options)
 
 

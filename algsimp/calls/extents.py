@@ -14,9 +14,9 @@ from algsimp.kernel.partition.short_axes import adds_unit_axes, is_channel_produ
 
 
 def with_named_extents(program: Program) -> Program:
-    """Equal extents share a name, but for 1 and for channels that kernels unroll.
+    """The program with names in place of its extents, or unchanged if it needs their numbers.
 
-    A program that needs its numbers is returned as it is.
+    Equal extents share a name. An extent of 1, and channels that kernels unroll, stay numbers.
     """
     order = program.nodes()
     if any("result_shape" in node.operator.attributes for node in order):  # an opaque call stores its shape
@@ -50,7 +50,7 @@ def with_named_extents(program: Program) -> Program:
 
 
 def _cut_extents(node: Node) -> Sequence[Dim]:
-    """Those that the node joins, merges or splits. Tensor algebra needs their numbers."""
+    """The extents that the node joins, merges or splits. Tensor algebra needs their numbers."""
     if node.op == "concatenate":
         return [x.shape[node.attr("axis")] for x in (node, *node.args)]
     if node.op == "getitem" and node.args[0].op == "diag":

@@ -48,7 +48,10 @@ class _Call:
     options: Options
 
     def outputs(self, args: Sequence[Any], *, is_one_group: bool = False) -> Sequence[Any]:
-        """With `is_one_group`, all outputs are aligned with all arguments."""
+        """Runs the program on labelled, chunked or device arrays, each in its own library's way.
+
+        With `is_one_group`, all outputs are aligned with all arguments.
+        """
         if not all(map(_means_only_its_numbers, args)):
             raise AlgsimpTypeError("masked arrays, units and other subclasses of ndarray cannot be mixed in")
         if pieces := labelled.split_datasets(args):

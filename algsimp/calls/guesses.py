@@ -48,7 +48,7 @@ def array_ranges(program: Program, values: Mapping[str, Array], is_tensor_algebr
 
 
 def small_positive_ranges(program: Program, values: Mapping[str, Array], work: float) -> Ranges:
-    """For the arrays that are never negative and, beside a program that costs `work`, cheap to check.
+    """Guessed ranges for the non-negative arrays that are cheap to check beside a cost of `work`.
 
     A sum of products of such arrays cannot cancel, so it may be multiplied out.
     """
@@ -94,7 +94,7 @@ def loosened(old: Ranges, new: Ranges) -> Ranges:
 
 
 def sign_ranges(program: Program, names: Sequence[str], values: Mapping[str, Array]) -> Ranges:
-    """For each of these scalars, whether it is negative, between 0 and 1, or at least 1."""
+    """A guessed range for each of these scalars: negative, between 0 and 1, or at least 1."""
     classes = {name: _sign_class(float(values[name]), program.inputs[name].dtype) for name in names}
     return {name: bounds for name, bounds in classes.items() if bounds}
 

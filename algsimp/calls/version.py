@@ -30,7 +30,10 @@ def price(options: Options) -> CostModel:
 
 
 class Version:
-    """It loosens guesses that keep missing, and drops a guard that keeps failing."""
+    """A program that is compiled for guessed ranges of its inputs.
+
+    It loosens guesses that keep missing, and drops a guard that keeps failing.
+    """
 
     def __init__(
         self, program: Program, options: Options, signs: guesses.Ranges, on_change: Callable[[], None]

@@ -152,7 +152,7 @@ def magnitude_checks(node: Node, bounds: Bounds, allows_zero: bool) -> list[Chec
 
 
 def split_complex_checks(results: Iterable[Node], squared_magnitudes: Iterable[Node]) -> list[Check]:
-    """For complex arithmetic that runs on real and imaginary parts, by formulas with no special cases."""
+    """The checks for complex arithmetic that runs on real and imaginary parts, with no special cases."""
     checks = [check for node in results for check in _finite(node)]
     for node in squared_magnitudes:
         checks += _within(node, limits(node.dtype).tiny / limits(node.dtype).eps, limits(node.dtype).max)
@@ -160,10 +160,10 @@ def split_complex_checks(results: Iterable[Node], squared_magnitudes: Iterable[N
 
 
 def edge_checks(program: Program, inexact: Container[Node], reordered: bool) -> Checks:
-    """For a program with no guard, in which the nodes in `inexact` may round unlike NumPy.
+    """The checks for a program with no guard, in which the nodes in `inexact` may round unlike NumPy.
 
-    A last bit can carry an operand onto a pole or over a domain's edge, where NumPy's result is finite.
-    And where a sum is `reordered`, or a product is not rounded, it can overflow where NumPy's does not.
+    A last bit can carry an operand onto a pole or over a domain's edge, where NumPy's result is finite. And
+    where a sum is `reordered`, or a product is not rounded, it can overflow where NumPy's does not.
     """
     order, facts = program.nodes(), FactTable({})
     tainted: set[Node] = set()

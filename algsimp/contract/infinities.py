@@ -25,7 +25,7 @@ Choices = tuple[tuple[Node, tuple[float, ...]], ...]
 """The values that each variable of a rule is tried at."""
 
 
-class Departure(NamedTuple):
+class Mismatch(NamedTuple):
     """The sides of a rule can differ where `variable` is `infinity`."""
 
     variable: Node
@@ -42,7 +42,7 @@ def as_written_at_infinity(
     if any(part.operator.kind not in ("leaf", "elementwise") for part in pattern):
         return stable  # a shift by the largest element is clipped, so it leaves an infinity in place
     choices = tuple((x, _possible(bound[x], facts)) for x in pattern if x.op == "input")
-    for variable, infinity, is_nan in _departures(*sides, choices):
+    for variable, infinity, is_nan in _mismatches(*sides, choices):
         operand = bound[variable]
         if is_nan:  # a comparison would tie the operand to NumPy's own bits, which is slow
             part = build.apply("maximum", operand if infinity > 0 else make("negative", (operand,)), 0)
@@ -55,7 +55,10 @@ def as_written_at_infinity(
 
 
 def _possible(operand: Node, facts: FactTable) -> tuple[float, ...]:
-    """Only signs count, since other bounds may rest on the inputs being finite."""
+    """The trial values that the operand may take.
+
+    Only its sign counts, since other bounds may rest on the inputs being finite.
+    """
     if operand.number is not None:
         return (float(operand.number),)
     low, high = facts[operand].low, facts[operand].high
@@ -64,8 +67,11 @@ def _possible(operand: Node, facts: FactTable) -> tuple[float, ...]:
 
 @functools.lru_cache(maxsize=256)
 @np.errstate(all="ignore")
-def _departures(left: Node, right: Node, choices: Choices) -> list[Departure]:
-    """As few as explain every difference, and first those that explain the most."""
+def _mismatches(left: Node, right: Node, choices: Choices) -> list[Mismatch]:
+    """The infinite operand values at which the two sides differ.
+
+    It gives as few as explain every difference, and first those that explain the most.
+    """
     grid = dict(zip(dict(choices), np.meshgrid(*dict(choices).values()), strict=True))
     values = evaluate_nodes((left, right), compute, dict(grid))
     want, have = values[left], values[right]
@@ -74,6 +80,6 @@ def _departures(left: Node, right: Node, choices: Choices) -> list[Departure]:
     found = []
     for key in sorted(places, key=lambda key: -(differs & places[key]).sum()):
         if (differs & places[key]).any():
-            found.append(Departure(*key, bool(np.isnan(want[places[key]]).all())))
+            found.append(Mismatch(*key, bool(np.isnan(want[places[key]]).all())))
             differs = differs & ~places[key]
     return found

@@ -37,7 +37,7 @@ Places = dict[int, list[int]]
 
 
 def kept_places(order: Sequence[Node], leaves: Container[Node]) -> Places | None:
-    """For each length, the places that its axes keep. None if the nodes have no small miniature."""
+    """For each axis length, the indices that the miniature keeps. None if no small miniature exists."""
     if not all(shapes.is_concrete(node.shape) and 0 not in node.shape for node in order):
         return None
     kept = {int(n): set(range(min(int(n), 2))) for node in order for n in node.shape}
@@ -128,8 +128,11 @@ def _spread(seed: int, shape: tuple[int, ...]) -> Array:
 
 
 class Miniature:
-    """With `weighted`, a kept place counts in a sum for all those that it stands for, which suits a program
-    that has lengths among its constants. With `moderate`, no input is huge or tiny."""
+    """Evaluates a program on small arrays that keep only a few indices of each axis.
+
+    With `weighted`, a kept index counts in a sum for all those that it stands for, which suits a program that
+    has lengths among its constants. With `moderate`, no input is huge or tiny.
+    """
 
     def __init__(
         self,
@@ -168,7 +171,7 @@ class Miniature:
         return np.asarray(np.clip(values, low, high), node.dtype)
 
     def evaluate(self, node: Node, operands: list[Array]) -> Array:
-        """In the precision of the operands."""
+        """Computes one node on miniature operands, in their precision."""
         op, kind, x, rank = node.op, node.operator.kind, operands[0], len(node.shape)
         if kind == "elementwise":
             return evaluate_elementwise(node, operands)

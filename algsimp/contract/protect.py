@@ -213,7 +213,7 @@ def is_guard_term(node: Node, facts: FactTable) -> bool:
 
 
 def _may_overflow_regrouped(node: Node, facts: FactTable) -> bool:
-    """Only ranges can show that another partial sum fits a float16."""
+    """Whether it is a float16 sum whose operands' ranges allow another partial sum to overflow."""
     return (
         node.dtype.itemsize == 2
         and max(facts[arg].greatest for arg in node.args) > limits(node.dtype).max / _FLOAT16_TERMS

@@ -80,7 +80,7 @@ def _is_rearrangement(node: Node) -> bool:
 
 
 def witnesses(computed: Sequence[Node], products: Container[Node]) -> dict[Node, Node]:
-    """For a node, a later sum or product that cannot be finite unless all of the node is.
+    """Maps a node to a later sum or product that cannot be finite unless all of the node is.
 
     One of `products`, which are checked anyway, is preferred.
     """

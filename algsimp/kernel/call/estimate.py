@@ -23,7 +23,7 @@ _CHECK_WEIGHT = 1.5
 
 
 def kernel_time(program: Program, guard: Guard | None, cost: Callable[[Node], float]) -> float:
-    """In the units of `cost`, which prices a node in additions."""
+    """The estimated time of the fused kernel and its checks, in the units of `cost`: additions."""
     tested = [check.node for check in guard_checks(program, guard).values] if guard else []
     divider, others = 0.0, _CHECK_WEIGHT * sum(cost(make("absolute", (node,))) for node in tested)
     for node in walk([*program.outputs, *tested]):

@@ -61,7 +61,10 @@ class Native:
         return int(self._entry.n_calls)
 
     def __call__(self, *values: Any) -> Any:
-        """As `fast`, but compiles if need be. NotImplemented for arrays that are empty or do not fit."""
+        """Runs the kernel, compiling it if need be.
+
+        NotImplemented for arrays that are empty or do not fit.
+        """
         result = self.fast(*values)
         if result is not NotImplemented:
             return result

@@ -54,7 +54,10 @@ class Plan:
     def __init__(
         self, kernel: Kernel, values: Sequence[Any], target: Target, by_blocks: bool = False
     ) -> None:
-        """With `by_blocks`, a check that fails in the last phase may spoil only some rows of the outputs."""
+        """Schedules the kernel for arguments like `values`, and writes its code as text.
+
+        With `by_blocks`, a check that fails in the last phase may spoil only some rows of the outputs.
+        """
         self._kept, self._written = records.Keeper([kernel]), set(kernel.destinations.values())
         self._frame = frame = Frame()
         arguments = dict(zip(kernel.inputs, values, strict=True))
@@ -95,7 +98,7 @@ class Plan:
         self._target, self._results = target, graph.results
 
     def stop_at_first_failure(self) -> None:
-        """For a program whose rows turn out to depend on each other."""
+        """Makes a failed check end the whole call, for a program whose rows depend on each other."""
         self._phases[-1][0].notes_failures_at = 0
 
     def load(self) -> None:
@@ -110,7 +113,7 @@ class Plan:
             done += count
 
     def bound_to(self, addresses: Mapping[Node, int]) -> Any:
-        """For a kernel on scalars: a `records.Step` that reads and writes each node at its address."""
+        """A `records.Step` that runs a kernel on scalars, reading and writing each node at its address."""
         self._kept.append(code := machine.load(self.text, self._target))
         places: dict[Size, int] = {address_of(node): at for node, at in addresses.items()}
         places |= {result.buffer.address: addresses[result.node] for result in self._results}

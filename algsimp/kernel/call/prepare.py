@@ -36,7 +36,10 @@ class Prepared(NamedTuple):
 
 
 def prepare(program: Program, guard: Guard | None, target: Target, *, exact: bool, fma: bool) -> Prepared:
-    """With `fma`, products are fused into sums wherever the contract allows."""
+    """Decides which nodes the kernel computes, which NumPy does, and what is checked.
+
+    With `fma`, products are fused into sums wherever the contract allows.
+    """
 
     def has_form(node: Node, same_bits: bool) -> bool:
         return maths.has_form(node, target, same_bits)

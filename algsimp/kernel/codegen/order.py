@@ -15,7 +15,10 @@ CHAINS = 4
 
 
 def batches(nest: Nest, size: int) -> list[list[Value]]:
-    """Each value alone, but for heavy forms: up to `size` that are alike and independent come together."""
+    """The nest's values in the order to emit them, in batches.
+
+    Most are alone, but up to `size` costly forms that are alike and independent share a batch.
+    """
     order, batch_of = _checks_first(nest), _like_forms(nest.body, size)
     waiting, found = set(order), list[list[Value]]()
     pending = order[::-1]

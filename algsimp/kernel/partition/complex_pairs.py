@@ -264,7 +264,7 @@ class Splitter:
 
 
 def _sum(node: Node, a: Part, b: Part) -> Part:
-    """It keeps the mark of a protected sum."""
+    """Adds or subtracts two parts as `node` does, keeping the mark of a protected sum."""
     if a.node and b.node:
         return Part(make(node.op, (a.node, b.node), node.attrs))
     return a + b if node.op == "add" else a - b

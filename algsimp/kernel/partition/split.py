@@ -79,7 +79,7 @@ def fusable_nodes(
 
 
 def inexact_nodes(fusable: Iterable[Node], contracted: Container[Node], has_form: HasForm) -> set[Node]:
-    """Those that a kernel may round unlike NumPy."""
+    """The nodes that a kernel may round unlike NumPy."""
     return {
         node
         for node in fusable

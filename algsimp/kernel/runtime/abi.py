@@ -31,13 +31,16 @@ Handler = record("Handler", ("_name", c_char * 127), ("_version", ctypes.c_uint8
 ErrorState = record("ErrorState", ("error_modes", c_int))
 
 C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 1, 2, 0x400
+"""The bits of NumPy's `NPY_ARRAY_*` flags."""
 SWAPPED = ord(">")
 ZERO_DIVISION, OVERFLOW, UNDERFLOW = (2, 4, 8) if platform.machine() in ("aarch64", "arm64") else (4, 8, 16)
 """The floating-point status flags, as in <fenv.h>."""
 TRAPPING = 0o6666
 """`error_modes` has an octal digit for each kind of error: 0 to ignore it, 1 to warn, and more to act."""
 _NUMPY_ABI = 0x2000000
+"""The ABI version of NumPy 2. Its C API is used only where the version is this one."""
 _API_LENGTH = 307
+"""How many entries of NumPy's C API table are read."""
 
 python: Any = ctypes.pythonapi
 libc: Any = python
@@ -45,7 +48,7 @@ libc: Any = python
 
 
 def keep_forever(value: T) -> T:
-    """For what workers and surviving arrays still read while the interpreter shuts down."""
+    """Never lets the value be freed, since workers and arrays may read it as the interpreter shuts down."""
     python.Py_IncRef(ctypes.py_object(value))
     return value
 

@@ -104,7 +104,7 @@ def _fewer_passes() -> Iterator[None]:
 
 
 def load(text: str, target: Target, *, tidy: bool = False) -> Code:
-    """Equal texts share their code for as long as anyone holds it."""
+    """Compiles the text to machine code. Equal texts share their code for as long as anyone holds it."""
     with lock:
         code = _loaded.get((text, target))
         if code is None:

@@ -15,7 +15,9 @@ SPARE_BYTES = 128 << 20
 SPARE_BLOCKS = 512
 """`take` searches them in turn."""
 LINE = 64
+"""The bytes in a cache line."""
 PAGE = 4096
+"""The bytes in a page of memory."""
 STAGGER = 25 * LINE
 """Blocks start at different places in a page, or their streams would compete for the same cache sets."""
 

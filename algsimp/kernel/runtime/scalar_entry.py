@@ -13,7 +13,9 @@ from algsimp.kernel.runtime.subset import Word, address_of, c_int, int_to_double
 FLOAT, INT, LIST, TUPLE, NUMPY_FLOAT = map(id, (float, int, list, tuple, np.float64))
 FLOAT64, FLOAT64_CLASS = id(np.dtype(np.float64)), id(np.dtypes.Float64DType)
 EXPONENT_BITS = 0x7FF << 52
+"""The exponent field of a float64, which is all ones in an infinity or a NaN."""
 LARGEST_EXACT_INTEGER = 2**53
+"""A float64 holds every integer up to this."""
 SAW_FLOAT, SAW_INTEGER, SAW_OTHER = 1, 2, 4
 
 

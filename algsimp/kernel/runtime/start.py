@@ -23,6 +23,7 @@ from algsimp.kernel.runtime.scalar_entry import call_on_scalars
 from algsimp.kernel.runtime.target import Target
 
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
+"""CPython's flags for a C function's calling convention."""
 _ALLOCATOR = (memory.take, memory.take_zeros, memory.resize, memory.give_back)
 
 

@@ -54,7 +54,7 @@ class Geometry:
 
 
 def reduced_axes(node: Node, rank: int) -> tuple[int, ...]:
-    """Those that a reduction or `size` runs along."""
+    """The axes that a reduction or `size` runs along."""
     written = node.attr("axis")
     if written is None:
         return tuple(range(rank))
@@ -105,7 +105,10 @@ def _by_name(arrays: Mapping[Node, Array], values: dict[Size, int]) -> dict[Node
 def _by_value(
     order: Sequence[Node], arrays: Mapping[Node, Array], values: dict[Size, int]
 ) -> dict[Node, Sizes]:
-    """For extents whose names do not show that they are equal, or that they are 1."""
+    """Each array's sizes, with one symbol for each distinct length that the program does not fix.
+
+    This serves where the extents' names do not show that they are equal, or that they are 1.
+    """
     sizes: dict[int, Size] = {n: n for node in order for n in (1, *node.shape) if isinstance(n, int)}
     for array in arrays.values():
         for n in array.shape:
@@ -118,7 +121,7 @@ def _reduces(node: Node) -> bool:
 
 
 def infer_shapes(order: Sequence[Node], given: Mapping[Node, Sizes]) -> dict[Node, Sizes]:
-    """For nodes that a kernel can compute. Raises ShapeMismatch."""
+    """The sizes of each node, all of which a kernel must be able to compute. Raises `ShapeMismatch`."""
     inferred = dict(given)
     for node in order:
         if node in given:
@@ -157,7 +160,7 @@ def _broadcast(a: Sizes, b: Sizes) -> Sizes:
 
 
 def full_index(index: shapes.Index, rank: int) -> shapes.Index:
-    """With an entry for each axis, and no ellipsis."""
+    """The index with an entry for each axis, and no ellipsis."""
     spare = rank - sum(entry not in (None, "...") for entry in index)
     if spare < 0:
         raise ShapeMismatch

@@ -84,7 +84,7 @@ class Nest:
     fits_cache: Size = 1
 
     def views(self) -> list[View]:
-        """Those in the call's memory."""
+        """The views of the call's memory that it loads from and stores to."""
         loaded = [self.tiles[view][0] if view in self.tiles else view for view in self.loads.values()]
         return [*loaded, *self.stores.values()]
 

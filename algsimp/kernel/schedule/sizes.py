@@ -29,7 +29,7 @@ Sizes = tuple[Size, ...]
 
 
 def product(*sizes: Size) -> Size:
-    """Equal products of the same symbols compare equal, which is how loops are seen to merge."""
+    """The product of sizes, in a canonical form, so that loops over equal products are seen to merge."""
     factors: list[Size] = []
     for size in sizes:
         factors += (

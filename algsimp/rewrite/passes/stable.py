@@ -41,7 +41,10 @@ def _matcher(rules: RuleSet, differentiable: bool) -> Matcher:
 
 
 class Stabiliser(DirectPass):
-    """With `may_assume`, a stable form can rest on `conditions`. Otherwise it tests them itself."""
+    """Replaces numerically unstable forms with stable ones.
+
+    With `may_assume`, a stable form can rest on `conditions`. Otherwise it tests them itself.
+    """
 
     def __init__(self, context: Context, facts: FactTable, *, may_assume: bool = False) -> None:
         super().__init__(context, facts)
@@ -215,7 +218,7 @@ class Stabiliser(DirectPass):
 
 
 def _is_never_infinite(root: Node, facts: FactTable) -> bool:
-    """For finite inputs of usual magnitude."""
+    """Whether the node cannot be infinite, given finite inputs of usual magnitude."""
     edges = (edge for node in walk([root]) if node.args for edge in own_edges(node, facts))
     meets_pole = any(is_pole and facts[x].low <= value <= facts[x].high for x, value, is_pole in edges)
     return not meets_pole and facts[root].above < limits(root.dtype).octaves

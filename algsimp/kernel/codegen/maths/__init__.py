@@ -216,7 +216,7 @@ def apply(op: str, *operands: Vec) -> Vec:
 
 
 def _computed(form: Form, operands: Sequence[Vec]) -> Vec:
-    """As in NumPy, float16 computes in float32 and rounds after each operation."""
+    """Applies a form to its operands. As in NumPy, float16 computes in float32 and then rounds."""
     if not any(x.dtype == FLOAT16 for x in operands):
         return form(*operands)
     result = form(*[cast(x, FLOAT32) if x.dtype == FLOAT16 else x for x in operands])

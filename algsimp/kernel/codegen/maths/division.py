@@ -9,7 +9,7 @@ from algsimp.kernel.codegen.maths.floats import copysign, fraction_bits, isinf, 
 
 
 def _truncated_quotient(a: Vec, b: Vec) -> Vec:
-    """Of integers; 0 where `b` is. The lowest integer over -1 wraps."""
+    """Integer division toward zero. A zero divisor gives 0, and the lowest integer over -1 wraps."""
     signed = a.dtype.kind == "i"
     opcode = "sdiv" if signed else "udiv"
     if b.number is not None and b.number > 0:

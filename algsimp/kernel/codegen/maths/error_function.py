@@ -35,7 +35,7 @@ _WORTH_TWO_CHAINS = 8
 
 
 def _long_series(x: Vec, coefficients: Sequence[float]) -> Vec:
-    """As `horner`, but the even and the odd terms of a long tail form two chains that run side by side."""
+    """Evaluates a polynomial by Horner's rule, with the even and odd terms of a long tail side by side."""
     head, tail = coefficients[:_IN_ONE_CHAIN], coefficients[_IN_ONE_CHAIN:]
     if len(tail) < _WORTH_TWO_CHAINS:
         return horner(x, coefficients)

@@ -108,7 +108,7 @@ def _biased(n: Vec, offset: int) -> Vec:
 
 
 def power_of_two(n: Vec) -> Vec:
-    """For whole `n` whose power is a normal number."""
+    """`2**n`, for a whole `n` whose power is a normal number."""
     return (_biased(n, bias(n)) << fraction_bits(n)).view(n.dtype)
 
 

@@ -32,7 +32,10 @@ _ROOM_FOR_A_SCALE = 16
 
 
 class Algebra:
-    """With `any_range`, as in fast mode, only float16 products are kept in range."""
+    """Makes and interns the atoms that terms are products of.
+
+    With `any_range`, as in fast mode, only float16 products are kept in range.
+    """
 
     def __init__(self, *, any_range: bool) -> None:
         self._any_range = any_range
@@ -195,7 +198,7 @@ class Algebra:
         )
 
     def facts(self, term: Term) -> Facts:
-        """Only the sign and the magnitude."""
+        """What is known of a term's sign and magnitude."""
         is_positive = term.coefficient > 0 and all(
             atom.facts.low >= 0 or (not e % 2 and atom.dtype.kind != "c") for atom, e in term.powers
         )

@@ -30,7 +30,10 @@ _WIDEST_MAGNITUDE = 200
 
 
 class Collector:
-    """With `through_shared`, it also looks inside sums and products that several nodes read."""
+    """Flattens a program's sums and products into terms, and merges like ones.
+
+    With `through_shared`, it also looks inside sums and products that several nodes read.
+    """
 
     def __init__(
         self, outputs: Sequence[Node], context: Context, leaves: set[Node], *, through_shared: bool

@@ -36,7 +36,10 @@ class Emitter:
         share: bool = False,
         whole_powers: bool = False,
     ) -> None:
-        """With `whole_powers`, a power is written as one, and not as products and roots."""
+        """Plans the nodes that compute `roots`.
+
+        With `whole_powers`, a power stays one operation, and does not become products and roots.
+        """
         self._whole_powers = whole_powers
         self.negates = False
         """Whether it wrote a negation."""
@@ -220,7 +223,10 @@ class Emitter:
         return self._planner.apply("multiply" if exponent > 0 else "divide", bounded, last)
 
     def _factors(self, powers: Powers, plans: dict[Atom, Plan], dtype: DType) -> dict[Shape, list[Signed]]:
-        """Each cell's factors. Atoms that alone need a power or a root share it: (x*y)**2, sqrt(x/y)."""
+        """A product's factors, grouped by shape.
+
+        Atoms that alone need a power or a root share it: `(x*y)**2`, `sqrt(x/y)`.
+        """
         cells: dict[Shape, list[Signed]] = defaultdict(list)
         together: dict[tuple[Shape, float], list[tuple[Atom, float]]] = defaultdict(list)
         divisors: dict[Shape, list[tuple[Atom, float]]] = defaultdict(list)

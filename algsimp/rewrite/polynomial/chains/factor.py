@@ -48,7 +48,7 @@ Split = tuple[float, Term, list[Term]]
 class Factorer(Reshaper):
     @functools.cached_property
     def _shares(self) -> dict[Atom, float]:
-        """For each atom, the share of the terms that hold it, among those of the sums that it occurs in."""
+        """For each atom, the fraction of terms that hold it, in the sums that it occurs in."""
         held: Counter[Atom] = Counter()
         terms: Counter[Atom] = Counter()
         for total in self.uses:
@@ -130,7 +130,7 @@ class Factorer(Reshaper):
         return made
 
     def _by_gain(self, left: dict[int, Term], groups: list[Group], dtype: DType, depth: int) -> list[Term]:
-        """As `_in_order`, for terms of several shapes, where the gain of each factor must be worked out."""
+        """Takes common factors out of terms of several shapes, the one that saves the most first."""
         cells = Counter([term.cell for term in left.values()])
         heap = [(-math.inf, k) for k in range(len(groups))]
         made: list[Term] = []

@@ -53,7 +53,7 @@ def _merged(cells: frozenset[Shape], pair: tuple[Shape, Shape]) -> tuple[int, fr
 
 
 def chain_cost(cells: Iterable[Shape]) -> int:
-    """Of adding or multiplying operands of these shapes."""
+    """The cost of adding or multiplying operands of these shapes."""
     counts = Counter(cells)
     return (
         sum([(n - 1) * nominal_size(cell) for cell, n in counts.items()]) + merge_order(frozenset(counts))[0]

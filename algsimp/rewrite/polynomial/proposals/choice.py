@@ -22,10 +22,10 @@ _MOST_FAILURES = 4
 """The parts of a generated program are alike, so once this many have gained nothing, the rest are skipped."""
 _MOST_FORMS_TRIED = 2
 """Of a part's forms, only the most promising are factored and priced in full."""
-_HOPED_SHARE_OF_PRODUCTS = 0.5
+_PRODUCT_DISCOUNT = 0.5
 """Once a form is factored and shared, about this much of the cost of its products remains."""
-_HOPE_SLACK = 1.1
-"""A form is priced in full if that estimate is at most this many times the part's own."""
+_ESTIMATE_SLACK = 1.1
+"""A form is priced in full if its estimated price is at most this many times the part's own."""
 _LEAST_SHARE = 0.005
 """A part that costs less than this share of the program has no gain worth the time."""
 
@@ -102,10 +102,10 @@ class _Pricer:
         self.written = sum(map(context.price, freed))
 
     def cheaper(self, forms: list[Form]) -> list[Form]:
-        """Those that cost less than the part once all are in normal form, the cheapest first."""
-        written, bar = self.written, _HOPE_SLACK * self._hoped_price(self._root)
-        hopes = {form.node: (self._hoped_price(form.node), form) for form in forms}
-        promising = sorted((pair for pair in hopes.values() if pair[0] <= bar), key=lambda pair: pair[0])
+        """The forms that cost less than the part once all are in normal form, the cheapest first."""
+        written, bar = self.written, _ESTIMATE_SLACK * self._estimated_price(self._root)
+        estimates = {form.node: (self._estimated_price(form.node), form) for form in forms}
+        promising = sorted((pair for pair in estimates.values() if pair[0] <= bar), key=lambda pair: pair[0])
         normal = [
             form._replace(node=self._normalised(form.node, form)) for _, form in promising[:_MOST_FORMS_TRIED]
         ]
@@ -129,11 +129,12 @@ class _Pricer:
     def _price(self, form: Node) -> float:
         return sum(map(self._context.price, self._own_nodes(form)))
 
-    def _hoped_price(self, form: Node) -> float:
+    def _estimated_price(self, form: Node) -> float:
+        """A quick estimate of what the form will cost once it is factored and shared."""
         price, total = self._context.price, 0.0
         for node in self._own_nodes(form):
             if node.op in PRODUCTS:  # a power will be about two products
-                total += _HOPED_SHARE_OF_PRODUCTS * min(price(node), 2 * price(make("square", (node,))))
+                total += _PRODUCT_DISCOUNT * min(price(node), 2 * price(make("square", (node,))))
             else:
                 total += price(node)
         return total

@@ -11,6 +11,7 @@ from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, TRIGONOMETRIC, as_vector
 
 MOST_DEGREE = 16
+"""A power with a larger exponent is not read as a polynomial."""
 MOST_TERMS = 60
 """Bounds on every polynomial that is formed. They keep a proposal to a few milliseconds."""
 _MOST_VARIABLES, _MOST_VARIABLES_IF_THOROUGH = 6, 10
@@ -127,7 +128,7 @@ class _Finder:
         return _Summary(own, sources)
 
     def _combined(self, node: Node) -> _Summary | None:
-        """None if the expression would be too large."""
+        """The node's summary, from those of its operands. None if the expression would be too large."""
         first, last = self.summaries[node.args[0]], self.summaries[node.args[-1]]
         if node.op == "negative":
             return first

@@ -55,7 +55,7 @@ def times(polynomial: Polynomial, factors: Iterable[Polynomial]) -> Polynomial:
 
 
 def exact_quotient(polynomial: Polynomial, factor: Polynomial) -> Polynomial | None:
-    """None if the division leaves a remainder."""
+    """`polynomial/factor`, or None if the division leaves a remainder."""
     divide = polynomial.ring.monomial_div
     # The first and the last term of a product are the products of the first and of the last terms.
     if len(polynomial) < min(len(factor), 2) or any(

@@ -17,7 +17,7 @@ from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE
 
 
 class Safety:
-    """For one program, whose nodes are `order`."""
+    """Judges whether a proposed form may replace a part of one program, whose nodes are `order`."""
 
     def __init__(self, outputs: Sequence[Node], order: dict[Node, int], context: Context) -> None:
         self._order, self._context, self._facts = order, context, context.facts

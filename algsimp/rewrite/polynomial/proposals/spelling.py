@@ -161,7 +161,7 @@ class Speller:
         return self._node(product)
 
     def _in_hyperbolics(self, scale: Fraction, factors: Factors) -> Node | None:
-        """Each `exp(a) + exp(b)` as `2*cosh((a - b)/2)*exp((a + b)/2)`, and likewise with `sinh`."""
+        """Writes each `exp(a) + exp(b)` as `2*cosh((a - b)/2)*exp((a + b)/2)`, and likewise with `sinh`."""
         places, bases = zip(*self._generators.exponents.items(), strict=True)
         product, exponent = _Product(scale), [Fraction(0)] * len(places)
         for factor, count in factors.items():
@@ -183,7 +183,7 @@ class Speller:
         return self._node(product)
 
     def _in_expm1(self, quotient: Quotient) -> Node | None:
-        """In `expm1` for `exp`, where the program has it."""
+        """Writes the quotient with `expm1` in place of `exp`, where the program has that `expm1`."""
         nodes, ring = list(self._generators.nodes), quotient.top.ring
         shifts = []
         for place, operand in self._generators.exponents.items():

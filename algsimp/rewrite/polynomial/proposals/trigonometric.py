@@ -32,7 +32,7 @@ def _size(quotient: Quotient) -> int:
 
 
 def _reduced(quotient: Quotient, square: int, other: int) -> Quotient:
-    """With the square of generator `square` replaced by one minus the square of `other`."""
+    """The quotient with the square of generator `square` replaced by one minus the square of `other`."""
     total = Quotient.of(_without_square(quotient.top, square, other))
     for factor, count in quotient.below.items():
         reduced = _without_square(factor, square, other)
