@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import sys
 import time
@@ -197,6 +198,11 @@ class Jitted(functools.partial[Any], Transparent):
         kind = type(self.__wrapped__)
         binds = hasattr(kind, "__get__") and kind not in (staticmethod, types.MethodType)
         return types.MethodType(self, instance) if binds and instance is not None else self
+
+    @property
+    def __signature__(self) -> inspect.Signature | None:
+        """The function's. From Python 3.14, `inspect` would otherwise describe the `partial`."""
+        return inspect.signature(self.__wrapped__) if inspect.isfunction(self.__wrapped__) else None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in _FUNCTION_PARTS:

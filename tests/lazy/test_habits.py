@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import functools
 import inspect
+import sys
 import types
 import warnings
 import weakref
@@ -83,7 +84,7 @@ def asks_which_truth_value(x):
 
 
 def grow(owner):
-    owner.buffer.resize(len(owner.buffer) + 2)
+    owner.buffer.resize(len(owner.buffer) + 2, refcheck=sys.version_info < (3, 14))  # 3.14 miscounts
 
 
 def resizes_in_place(x):

@@ -26,6 +26,7 @@ NEWEST_OPSET = 22
 
 def cases_of(op):
     stems = {op.lower(), re.sub("(?<=.)(?=[A-Z])", "_", op).lower()}
+    stems |= {stem.replace("_or_", "_") for stem in stems}  # as older releases of onnx name them
     with warnings.catch_warnings(action="ignore"):
         for name in [f"{node_cases.__name__}.{stem}{end}" for stem in stems for end in ("", "_")]:
             if importlib.util.find_spec(name):

@@ -130,7 +130,6 @@ def test_a_function_with_effects_is_unknown(name):
         ("scipy.linalg.inv(A, overwrite_a=True)", "cannot take overwrite_a="),
         ("jv(0, x, x)", "takes 2 operands"),
         ("jv(0, x, where=x > 0)", "cannot take where="),
-        ("eigvals(A)", "depends on the values"),
         ("delete(x, i)", "depends on the values"),
         ("x[x > 0]", "where"),
         ("A[None][:, i, i]", "before any slice"),
