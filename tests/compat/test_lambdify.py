@@ -7,6 +7,7 @@ import pytest
 import sympy as sp
 from scipy.optimize import curve_fit
 from scipy.sparse import issparse
+from sympy.matrices.expressions import DotProduct
 from sympy.utilities.lambdify import implemented_function
 
 import algsimp
@@ -47,6 +48,7 @@ class sigmoid(sp.Function):
         ((x, y), sp.Mod(x**15, 7) * y, [13, XS]),
         ((x, y), x**2 - y**2, [2**40 + 1, 2**40]),
         (x, x ** sp.Rational(1, 3), [-8.0]),
+        ((x, y), DotProduct(sp.Matrix([x, y]), sp.Matrix([y, x])), [2.0, 3.0]),
         (x, x / 2, [Fraction(1, 3)]),
         (x, sigmoid(x), [XS]),
         (x, implemented_function("erf", np.cos)(x), [XS]),
