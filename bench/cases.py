@@ -25,11 +25,17 @@ _TOLERANCE_ULPS = 1000
 _TIMES_NUMPY_ERROR = 32
 """Where NumPy is itself inaccurate, a result may be this much further from the truth, as in the contract."""
 
+
+def _softmax(x: Array, axis: int | None = None) -> Array:
+    """In NumPy's own operations, so that its work is counted."""
+    exponentials = np.exp(x - np.max(x, axis, keepdims=True))
+    return exponentials / np.sum(exponentials, axis, keepdims=True)
+
+
 NUMPY: dict[str, Any] = {
-    **{name: getattr(np, name) for name in np.__all__},
+    **{name: getattr(module, name) for module in (scipy.special, np) for name in module.__all__},
     "np": np,
-    "erf": scipy.special.erf,
-    "erfc": scipy.special.erfc,
+    "softmax": _softmax,
     "sigmoid": scipy.special.expit,
     "keep": lambda x: x,
 }
@@ -67,8 +73,9 @@ class Case:
 
     def function(self, namespace: Mapping[str, Any] = NUMPY) -> Function:
         """The program as a new Python function over the library that `namespace` holds."""
-        *bindings, result = self.program.strip().splitlines()
-        lines = [f"def simplified({', '.join(self.inputs)}):", *bindings, f"return {result}"]
+        *bindings, result = ast.parse(self.program.strip()).body  # a long result spans several lines
+        lines = [f"def simplified({', '.join(self.inputs)}):", *map(ast.unparse, bindings)]
+        lines.append(f"return {ast.unparse(result)}")
         return define("\n    ".join(lines), namespace)
 
     def simplify(self, **options: Any) -> algsimp.Result:

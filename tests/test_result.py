@@ -162,3 +162,8 @@ def test_sympy_gets_the_formula_and_not_its_shifts(text):
     result = algsimp.simplify(text)
     assert "where" in result.source()
     assert result.to_sympy() == sympy.sympify(text)
+
+
+def test_borrowing_another_outputs_product_is_a_condition():
+    result = algsimp.simplify("a/b/c, b*c", dict.fromkeys("abc", Spec((100,), "float32")))
+    assert result.cost_after < result.cost_before and "regrouped" in result.conditions[0]

@@ -26,7 +26,11 @@ def describe(
     """`before` is the `written` program with its stable forms, and `after` is the answer."""
     texts = list(dict.fromkeys(expression_text(_outline(node)).replace("\0", "") for node in conditions))
     order = walk(after)
-    operands = {arg for node in order if _is_product(node) for arg in node.args}.difference(walk(before))
+    old = set(walk(before))
+    operands = {arg for node in order if _is_product(node) for arg in node.args} - old
+    if len(after) > 1:  # a product that only another output had may overflow where this one is finite
+        new_products = [node for node in order if _is_product(node) and node not in old]
+        operands |= {arg for node in new_products for arg in node.args if _is_product(arg)}
     sizes = {node.dtype.itemsize for node in operands if _may_leave_range(node, facts)}
     for size in sorted(sizes & set(USUAL_MAGNITUDE)):
         usual = f"{1 / USUAL_MAGNITUDE[size]:g} to {USUAL_MAGNITUDE[size]:g}"
