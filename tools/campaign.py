@@ -35,7 +35,9 @@ from tools.referee import Fault, first_fault
 MODES = ("safe", "safe", "safe", "exact", "fast")
 _DTYPES = (*DTYPES, "complex128", "complex128", "complex64")
 _PATIENCE_SECONDS = 120
+"""A trial that takes longer counts as a hang."""
 _FROM_RULES = 0.2
+"""The share of programs that get the left side of a rule as one more output."""
 
 Outcome = tuple[int, list[str], tuple[str, str] | None]
 """A seed, the tallies that it adds to, and its fault."""
@@ -75,7 +77,7 @@ def _ending_in_a_rule(random: Random, example: Example) -> Example:
 
 
 def minimised(example: Example, fails: Callable[[Example], bool]) -> Example:
-    """It stops in good time, so as not to be taken for a hang."""
+    """The smallest form of `example` that still fails, or the smallest found before it would count as a hang."""
     deadline = time.monotonic() + _PATIENCE_SECONDS / 2
     while True:
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, _smaller(example))
@@ -86,6 +88,7 @@ def minimised(example: Example, fails: Callable[[Example], bool]) -> Example:
 
 
 def _reads(example: Example) -> bool:
+    """Whether the text is a valid program that uses just its inputs."""
     try:
         return bool(example.inputs) and set(read_text(*example).inputs) == set(example.inputs)
     except AlgsimpError:
@@ -93,6 +96,7 @@ def _reads(example: Example) -> bool:
 
 
 def _smaller(example: Example) -> Iterator[Example]:
+    """Variants with one line, operation, input or range fewer."""
     text, inputs = example
     *lines, result = text.splitlines()
     for k, line in reversed(list(enumerate(lines))):
@@ -144,11 +148,11 @@ def trial(seed: int, calls: bool, tensors: bool = False) -> tuple[str, str] | No
     example = minimised(example, lambda smaller: retried(smaller) is not None)
     (part, message), answer = retried(example) or first, ""
     kind = ",".join(sorted({node.op for node in read_text(*example).nodes() if node.args}))
-    if part not in ("reading", "simplify"):
-        result = algsimp.simplify(*example, mode=mode)
-        answer = f"answer: {result!r}\nrules: {', '.join(result.answer.rules_used)}\n"
     if message.startswith("raises"):
         kind = message.splitlines()[0]
+    elif part != "reading":
+        result = algsimp.simplify(*example, mode=mode)
+        answer = f"answer: {result!r}\nrules: {', '.join(result.answer.rules_used)}\n"
     return f"{part}, {mode}: {kind}", f"{_listing(example)}\n{answer}{message}"
 
 

@@ -197,7 +197,7 @@ class _Sample:
             return self.as_conditioned(output, have)
         right = self.rounding.explains(output, have)
         if not right.all():
-            right |= ~np.isfinite(have) & self.rounding._reached_by(self._terms_may_overflow)[output]
+            right |= ~np.isfinite(have) & self.rounding.reached_by(self._terms_may_overflow)[output]
         return right | self.rounding.is_on_an_edge(output) if self.mode == "exact" else right
 
     def _terms_may_overflow(self, node: Node) -> Any:

@@ -170,7 +170,7 @@ class ProgramRounding(Rounding):
 
     def _beyond_reference(self, output: int) -> Mask:
         """Where even long double leaves its range, or rounds onto a pole, so that the truth is unknown."""
-        lost, absorbed = (self._reached_by(fault)[output] for fault in (self._left_range, self._absorbed))
+        lost, absorbed = (self.reached_by(fault)[output] for fault in (self._left_range, self._absorbed))
         want, truth = self.wanted[output], self._truths[output]
         return lost | (absorbed & ~(abs(want - truth) <= abs(truth) / 2) | absorbed & np.isinf(truth))
 
@@ -198,7 +198,7 @@ class ProgramRounding(Rounding):
         limit = np.arctan(_WIDE(np.inf)) if node.op == "arctan" else 1
         return curved and (value == limit) & (operands[-1] > 0) & (operands[-1] != 1)
 
-    def _reached_by(self, fault: Callable[[Node], Mask]) -> list[Array]:
+    def reached_by(self, fault: Callable[[Node], Mask]) -> list[Array]:
         """The elements of each output that depend on one where `fault` holds. A NaN traces them."""
 
         def marks(node: Node, operands: list[Array]) -> Array:
@@ -220,7 +220,7 @@ class ProgramRounding(Rounding):
 
     def is_defined(self) -> list[Array]:
         """The elements of each output on the way to which NumPy met no infinity and no NaN."""
-        return [~marked for marked in self._reached_by(lambda node: ~np.isfinite(self._as_written[node]))]
+        return [~marked for marked in self.reached_by(lambda node: ~np.isfinite(self._as_written[node]))]
 
 
 def leaves_range(program: Program, arrays: Mapping[str, Array]) -> bool:
