@@ -77,7 +77,7 @@ def _ending_in_a_rule(random: Random, example: Example) -> Example:
 
 
 def minimised(example: Example, fails: Callable[[Example], bool]) -> Example:
-    """The smallest form of `example` that still fails, or the smallest found before it would count as a hang."""
+    """The smallest form of `example` that still fails, of those found before it would count as a hang."""
     deadline = time.monotonic() + _PATIENCE_SECONDS / 2
     while True:
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, _smaller(example))
