@@ -68,8 +68,10 @@ class Rounding:
             if count == NUDGES[1] and not right.all():
                 right |= may_be & self._beyond_reference(output)
             if right.all():
-                break
-        return right
+                return right
+        # Where no perturbed run is finite, rounding can do more than any finite error.
+        unbounded = ~np.isfinite([run[output] for run in self._runs]).any(axis=0) & bool(self._runs)
+        return np.asarray(right | (np.isfinite(have) & np.isfinite(want) & unbounded))
 
     def is_on_an_edge(self, output: int) -> Array:
         """Where the runs so far disagree on whether there is a finite value."""
@@ -106,7 +108,9 @@ class Rounding:
         steps: Array = self._random.uniform(-1, 1, np.shape(x))
         steps += np.sign(steps)
         if dtype.kind == "c":
-            steps = steps * np.exp(2j * np.pi * self._random.random(np.shape(x)))
+            # Half keep their direction: a step across it would swamp a part that is far below the other.
+            anywhere = np.exp(2j * np.pi * self._random.random(np.shape(x)))
+            steps = steps * np.where(self._random.random(np.shape(x)) < 0.5, np.sign(x), anywhere)
         ulp = np.maximum(abs(x) * max(info.eps, self.least_eps), info.smallest_subnormal)
         return np.where(np.isfinite(x) & (x != 0), x + steps * ulp, x)
 
@@ -114,7 +118,8 @@ class Rounding:
 class ProgramRounding(Rounding):
     """Takes the true value from running `program` in long double, and perturbs every intermediate.
 
-    Steps keep NumPy's values, and a difference of two inputs or constants is taken as exact.
+    Steps keep NumPy's values, and a difference of two inputs or constants is taken as exact. One with a
+    multiple of pi/2 is not, since an identity such as `sin(x - pi) = -sin(x)` may take that subtraction away.
     """
 
     def __init__(
@@ -143,7 +148,7 @@ class ProgramRounding(Rounding):
             return _widened(self._as_written[node])
         if node.op == "astype":
             return _widened(operands[0].real if node.dtype.kind == "f" else operands[0] + 0j)
-        if node.op == "subtract" and not any(arg.args for arg in node.args):
+        if node.op == "subtract" and not any(arg.args or _is_right_angles(arg) for arg in node.args):
             operands = [_widened(self._as_written[arg]) for arg in node.args]
         if is_call or node.operator.special or node.operator.kind == "opaque":  # these lack long double loops
             operands = [_widened(x, np.float64) for x in operands]
@@ -179,9 +184,8 @@ class ProgramRounding(Rounding):
         value, operands = self._wide[node], [self._wide[arg] for arg in node.args]
         record = node.operator
         scales = record.kind in ("elementwise", "reduction") and "add" not in (record.name, record.combiner)
-        lost = (np.isinf(value) & (scales and record.overflows)) | (
-            (value == 0) & (scales and record.underflows)
-        )
+        overflows = record.overflows or (node.is_complex and record.rounds)  # as `sin` does off the real axis
+        lost = (np.isinf(value) & (scales and overflows)) | ((value == 0) & (scales and record.underflows))
         for x in operands:
             regular = np.isfinite(x) & (x != 0)
             lost = lost & (regular if node.operator.kind == "elementwise" else regular.all())
@@ -221,6 +225,13 @@ class ProgramRounding(Rounding):
     def is_defined(self) -> list[Array]:
         """The elements of each output on the way to which NumPy met no infinity and no NaN."""
         return [~marked for marked in self.reached_by(lambda node: ~np.isfinite(self._as_written[node]))]
+
+
+def _is_right_angles(node: Node) -> bool:
+    """Whether the node is a constant, nonzero multiple of pi/2, to the precision of its dtype."""
+    if not isinstance(node.number, float) or not 0.5 < abs(turns := node.number / (np.pi / 2)) < 100:
+        return False
+    return bool(abs(turns - round(turns)) <= abs(turns) * np.finfo(node.dtype).eps)
 
 
 def leaves_range(program: Program, arrays: Mapping[str, Array]) -> bool:
