@@ -35,14 +35,23 @@ def examples():
     }
 
 
-def ambiguous_texts():
-    """Texts that only 0.1.0 reads this way."""
-    return {"e": algsimp.simplify("x*e"), "axis": algsimp.simplify("max(x, 0)*(10^3)", {"x": (2, 2)})}
+def later_examples():
+    """What 0.1.0 could not read."""
+    rules = "define sq(x) = x*x\ndefine cube(x) = sq(x)*x\nreal merge: cube(x)*cube(y) -> cube(x*y)\n"
+    square = {"A": (4, 4), "b": (4,)}
+    return {
+        "defined": algsimp.simplify("cube(a)*cube(b)", rules=rules),
+        "tensors": algsimp.simplify("diag(A @ A), inv(A) @ b, einsum('ij,j,i', A, b, b), norm(b)", square),
+        "special": algsimp.simplify(
+            "{'p': keep(j0(x)/3) + log(gamma(x)), 'z': abs(exp(1j*x)*x)}", cost="size"
+        ),
+    }
 
 
 if __name__ == "__main__":
-    stored = {name: pickle.dumps(value) for name, value in (examples() | ambiguous_texts()).items()}
+    stored = {name: pickle.dumps(value) for name, value in (examples() | later_examples()).items()}
     stored["by value"] = cloudpickle.dumps(
         (algsimp.keep, algsimp.jit, algsimp.evaluate, algsimp.AlgsimpError)
     )
+    stored["public names"] = pickle.dumps({name: getattr(algsimp, name) for name in algsimp.__all__})
     Path(sys.argv[1]).write_bytes(pickle.dumps(stored))

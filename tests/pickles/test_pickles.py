@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 import sympy as sp
 from numpy.testing import assert_allclose
 
@@ -18,11 +19,13 @@ X = np.array([0.5, 1.0, 1.5, 2.0])
 @functools.cache
 def stored(release):
     if release == "today":
-        return {name: pickle.dumps(value) for name, value in store.examples().items()}
+        return {
+            name: pickle.dumps(value) for name, value in (store.examples() | store.later_examples()).items()
+        }
     return pickle.loads(Path(__file__).with_name(f"{release}.pickle").read_bytes())
 
 
-@pytest.fixture(params=["0.1.0", "0.1.0 stored again", "today"])
+@pytest.fixture(params=["0.1.0", "0.1.0 stored again", "0.2.0", "today"])
 def opened(request):
     def open_one(name):
         value = pickle.loads(stored(request.param.split()[0])[name])
@@ -86,9 +89,15 @@ def test_old_text_keeps_its_meaning_at_any_dtype(again):
         assert_allclose(axis(x.reshape(2, 2)), x[2:] * 9)
 
 
-def test_public_functions_that_old_code_refers_to():
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_public_functions_that_old_code_refers_to(release):
     wanted = algsimp.keep, algsimp.jit, algsimp.evaluate, AlgsimpError
-    assert pickle.loads(stored("0.1.0")["by value"]) == wanted
+    assert pickle.loads(stored(release)["by value"]) == wanted
+
+
+def test_every_public_name_that_0_2_0_stored():
+    for name, value in pickle.loads(stored("0.2.0")["public names"]).items():
+        assert value is getattr(algsimp, name)
 
 
 def test_a_pickle_names_only_the_loader_and_public_names():
@@ -105,7 +114,13 @@ def test_a_later_format_is_refused():
         pickling.load(pickling.VERSION + 1, "Spec", {})
 
 
-def test_a_defined_operator_keeps_its_name():
-    rules = "define sq(x) = x*x\ndefine cube(x) = sq(x)*x\nreal merge: cube(x)*cube(y) -> cube(x*y)\n"
-    result = pickle.loads(pickle.dumps(algsimp.simplify("cube(a)*cube(b)", rules=rules)))
-    assert (str(result), result(2.0, 3.0)) == ("cube(a*b)", 216)
+@pytest.mark.parametrize("release", ["0.2.0", "today"])
+def test_defined_tensor_and_special_operators(release):
+    defined, tensors, special = (pickle.loads(stored(release)[x]) for x in ("defined", "tensors", "special"))
+    assert (str(defined), defined(2.0, 3.0)) == ("cube(a*b)", 216)
+    a = np.eye(4) + np.outer(X, X[::-1])
+    wanted = np.diag(a @ a), np.linalg.solve(a, X), X @ a @ X, np.linalg.norm(X)
+    for have, want in zip(tensors(a, X), wanted, strict=True):
+        assert_allclose(have, want)
+    assert_allclose(special(X)["p"], scipy.special.j0(X) / 3 + scipy.special.gammaln(X))
+    assert_allclose(special(X)["z"], X)
