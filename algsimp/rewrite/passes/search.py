@@ -40,7 +40,20 @@ def search(program: Program, options: Options, *, with_guard: bool = True) -> An
 
     Without `with_guard`, the answer has no run-time checks: it serves text and source, but not calls.
     """
-    context = Context(
+    return _Search(program, options, _context(program, options)).answer(with_guard)
+
+
+@np.errstate(all="ignore")
+def stabilised(program: Program, options: Options) -> Program:
+    """The program as written, with stable forms where the mode asks for them. It holds on any data."""
+    if options.mode != "safe":
+        return program
+    undeclared = program.without_ranges()
+    return _Search(undeclared, options, _context(undeclared, options)).fallback()
+
+
+def _context(program: Program, options: Options) -> Context:
+    return Context(
         mode=options.mode,
         rules=_tested_rules(RuleSet.of(options.rules), options.mode),
         price=functools.cache(as_cost_model(options.cost, dict(options.extents))),
@@ -52,7 +65,6 @@ def search(program: Program, options: Options, *, with_guard: bool = True) -> An
         observer=options.observer,
         extractor=options.extractor,
     )
-    return _Search(program, options, context).answer(with_guard)
 
 
 @functools.lru_cache(maxsize=64)
@@ -126,6 +138,15 @@ class _Search:
             rules_used=best.used,
             stop_reason=context.stop_reason,
         )
+
+    def fallback(self) -> Program:
+        """What the guard of an answer would fall back on, found with no search."""
+        given = protect.keep_intended_rounding(self._program.outputs)
+        tidied = self._tidier.run(given)
+        if self._stabilised(tidied) == tidied:
+            return self._program
+        guard = self._guard(self._prepared(given), given, ())
+        return guard.fallback if guard else self._program
 
     def _prepared(self, given: Outputs) -> _Forms:
         written = self._algebra.select(given)  # the guard's fallback then reads no more than the answer does
