@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from algsimp.analysis.indices import Signature, signature
+from algsimp.analysis.steps import pinned
 from algsimp.analysis.strides import loop_order, strides, suits_blas
 from algsimp.ir import shapes
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, walk
 
 SAFE_RUN = 750
 """So many additions in sequence stay within clause 1, whatever order the program as written adds in.
@@ -28,6 +30,27 @@ _UNKNOWN_BLAS_RUN, _UNKNOWN_RUN = 2**20, 2**30
 
 def is_summation(node: Node) -> bool:
     return node.operator.kind == "contraction" or node.operator.combiner == "add"
+
+
+def layout_sensitive(order: Sequence[Node], *, exact: bool) -> set[Node]:
+    """The arrays whose layout in memory decides the order of a sum that must have NumPy's bits.
+
+    A rewrite that keeps their values may still change that layout, as `x*1` to `x` does for a strided `x`.
+    """
+    if not (sums := [node for node in order if _follows_layout(node)]):
+        return set()
+    if not exact:
+        sums = list(pinned(order).intersection(sums))
+    return {x for x in walk(arg for node in sums for arg in node.args) if x.args and x.shape}
+
+
+def _follows_layout(node: Node) -> bool:
+    """Whether the order in which it rounds depends on how its operands lie in memory."""
+    kind = node.operator.kind
+    if kind not in ("reduction", "contraction", "opaque") or node.dtype.kind not in "fc":
+        return False
+    shape = node.args[0].shape
+    return kind != "reduction" or (not node.operator.exact and (len(shape) > 1 or not shapes.has_rank(shape)))
 
 
 def longest_run(node: Node) -> int:

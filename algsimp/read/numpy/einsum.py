@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
+import reprlib
 import string
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from algsimp.ir import build, linalg, shapes
-from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import Node
-from algsimp.read.numpy import opaque
+from algsimp.read.numpy import deferred
 from algsimp.read.numpy.operands import array, rank
 
 Label = str | int
 """A letter, or the place from the end of an axis that an ellipsis stands for."""
 
+MOST_OPERANDS = 63
+"""NumPy's limit, unless `optimize` pairs them up."""
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _NUMBERED = string.ascii_uppercase + string.ascii_lowercase
 
@@ -25,41 +27,91 @@ def einsum(*operands: object, optimize: bool | str = False) -> Node:
     if optimize not in (False, True, "greedy", "optimal"):
         raise AlgsimpError(f'einsum takes optimize=True, "greedy" or "optimal", not {optimize!r}')
     subscripts, *values = operands if operands and isinstance(operands[0], str) else _from_lists(operands)
-    left, arrow, right = str(subscripts).replace(" ", "").partition("->")
-    nodes = [array(value) for value in values]
-    if len(terms := left.split(",")) != len(nodes):
-        raise AlgsimpError(f"einsum {subscripts!r} is for {len(terms)} operands, not {len(nodes)}")
-    sources = [_labels(term, rank(node)) for term, node in zip(terms, nodes, strict=True)]
-    counts = Counter(label for source in sources for label in source)
-    elided = sorted(label for label in counts if isinstance(label, int))
-    if arrow:
-        result = _labels(right, len(right.replace("...", "")) + len(elided))
-    else:
-        result = [*elided, *sorted(k for k, count in counts.items() if isinstance(k, str) and count == 1)]
-    if len(set(result)) < len(result) or not counts.keys() >= set(result):
-        raise AlgsimpError(
-            f"einsum {subscripts!r}: each index of the result must be an operand's, and stand once"
-        )
-    if len(nodes) == 1 and len(result) == len(counts):
+    if not 0 < len(values) <= MOST_OPERANDS:
+        raise AlgsimpError(f"einsum takes from 1 to {MOST_OPERANDS} operands, not {len(values)}")
+    text, nodes = str(subscripts).replace(" ", ""), [array(value) for value in values]
+    node = lowered(text, *nodes, optimize=optimize)
+    if node.op != "einsum" or node.args == tuple(nodes):
+        return node
+    # NumPy casts and broadcasts in buffers, and so adds in an order that no operator has.
+    template = f'"{text}", {{}}' + f", optimize={optimize!r}" * bool(optimize)
+    return deferred.call("numpy.einsum", lowered, nodes, template)
+
+
+def lowered(subscripts: str, *nodes: Node, optimize: bool | str = False) -> Node:
+    """The call as an `einsum` node over operands of one dtype, or as a view."""
+    sources, result = _parsed(subscripts, nodes)
+    extents = _extents(subscripts, nodes, sources)
+    if len(nodes) == 1 and len(result) == len(set(sources[0])):
         return _view(nodes[0], sources[0], result)
     dtype = build.common_dtype(nodes)
-    if not optimize and len(counts) - len(result) > 1 and any(x.shape and x.dtype != dtype for x in nodes):
-        # NumPy casts in buffers that span the summed axes, and so adds in an order that no node has.
-        call = opaque.call("numpy.einsum", (subscripts, *nodes), {})
-        assert isinstance(call, Node)
-        return call
-    pairs = list(zip(nodes, sources, strict=True))
-    extents = {k: dim for x, own in pairs for k, dim in zip(own, x.shape, strict=True) if dim != 1}
-    pairs = [_stretched(build.cast(x, dtype), own, extents) for x, own in pairs]
+    pairs = [_stretched(build.cast(x, dtype), own, extents) for x, own in zip(nodes, sources, strict=True)]
     return linalg.einsum([x for x, _ in pairs], [own for _, own in pairs], result, optimize)
 
 
-def _from_lists(operands: Sequence[Any]) -> list[object]:
+def _error(subscripts: str, cause: str) -> AlgsimpError:
+    return AlgsimpError(f"einsum {reprlib.repr(subscripts)}: {cause}")
+
+
+def _parsed(subscripts: str, nodes: Sequence[Node]) -> tuple[list[list[Label]], list[Label]]:
+    """The labels of each operand's axes, and those of the result's."""
+    left, arrow, right = subscripts.partition("->")
+    if len(terms := left.split(",")) != len(nodes):
+        raise _error(subscripts, f"the subscripts are for {len(terms)} operands, not {len(nodes)}")
+    sources = [
+        _labels(subscripts, term, rank(node), f"operand {k + 1}")
+        for k, (term, node) in enumerate(zip(terms, nodes, strict=True))
+    ]
+    counts = Counter(label for source in sources for label in source)
+    elided = sorted(label for label in counts if isinstance(label, int))
+    if not arrow:
+        return sources, [*elided, *sorted(k for k, n in counts.items() if isinstance(k, str) and n == 1)]
+    if elided and "..." not in right:
+        raise _error(subscripts, "the result needs an ellipsis, since an operand's stands for some axes")
+    result = _labels(subscripts, right, len(right.replace("...", "")) + len(elided), "the result")
+    for label, count in Counter(result).items():
+        if count > 1 or label not in counts:
+            raise _error(
+                subscripts, f"the result's {label} " + ("is repeated" if count > 1 else "is in no operand")
+            )
+    return sources, result
+
+
+def _labels(subscripts: str, term: str, count: int, owner: str) -> list[Label]:
+    if not (match := _TERM.fullmatch(term)):
+        cause = f"{owner} has {reprlib.repr(term)}, but subscripts are ASCII letters and one ellipsis"
+        raise _error(subscripts, cause)
+    before, ellipsis, after = match.groups()
+    spare = count - len(before) - len(after)
+    if spare < 0 or (spare and not ellipsis):
+        raise _error(subscripts, f"{reprlib.repr(term)} does not fit the {count} axes of {owner}")
+    return [*before, *range(-spare, 0), *after]
+
+
+def _extents(
+    subscripts: str, nodes: Sequence[Node], sources: Sequence[list[Label]]
+) -> dict[Label, shapes.Dim]:
+    """The extent of each label that is not 1 everywhere. Operands broadcast, but a diagonal does not."""
+    extents: dict[Label, shapes.Dim] = {}
+    for k, (x, source) in enumerate(zip(nodes, sources, strict=True)):
+        own: dict[Label, shapes.Dim] = {}
+        for label, dim in zip(source, x.shape, strict=True):
+            others = [own.setdefault(label, dim), dim if dim == 1 else extents.setdefault(label, dim)]
+            for other in others:
+                if other != dim and (1 in (other, dim) or shapes.is_concrete((other, dim))):
+                    name = label if isinstance(label, str) else "an axis of the ellipsis"
+                    raise _error(subscripts, f"{name} has extent {other}, and then {dim} in operand {k + 1}")
+    return extents
+
+
+def _from_lists(operands: Sequence[object]) -> list[object]:
     """`einsum(a, [0, 1], b, [1, 2], [0, 2])` in the form with subscripts."""
 
-    def term(indices: Sequence[Any]) -> str:
+    def term(indices: object) -> str:
+        if not isinstance(indices, list | tuple):
+            raise AlgsimpTypeError("einsum takes a string of subscripts first, or a list after each operand")
         if not all(k is ... or (isinstance(k, int) and 0 <= k < len(_NUMBERED)) for k in indices):
-            raise AlgsimpError("einsum takes its subscripts first, as a string")
+            raise AlgsimpError(f"einsum's lists hold an ellipsis and integers from 0 to {len(_NUMBERED) - 1}")
         return "".join("..." if k is ... else _NUMBERED[k] for k in indices)
 
     paired = len(operands) // 2 * 2
@@ -67,18 +119,9 @@ def _from_lists(operands: Sequence[Any]) -> list[object]:
     return [",".join(map(term, operands[1::2])) + result, *operands[:paired:2]]
 
 
-def _labels(term: str, count: int) -> list[Label]:
-    if not (match := _TERM.fullmatch(term)):
-        raise AlgsimpError(f"einsum's subscripts are letters and one ellipsis, not {term!r}")
-    before, ellipsis, after = match.groups()
-    spare = count - len(before) - len(after)
-    if spare < 0 or (spare and not ellipsis):
-        raise AlgsimpError(f"einsum's subscripts {term!r} do not fit {count} axes")
-    return [*before, *range(-spare, 0), *after]
-
-
 def _view(x: Node, source: list[Label], result: list[Label]) -> Node:
-    linalg.einsum([x], [source], result)  # checks the extents
+    """An `einsum` that sums nothing: diagonals, and then a transpose."""
+    linalg.einsum([x], [source], result)  # checks named extents
     for label in result:
         while source.count(label) > 1:
             first, second, *_ = (k for k, own in enumerate(source) if own == label)
@@ -88,14 +131,9 @@ def _view(x: Node, source: list[Label], result: list[Label]) -> Node:
 
 
 def _stretched(x: Node, source: list[Label], extents: Mapping[Label, shapes.Dim]) -> tuple[Node, list[Label]]:
-    """The operand and its labels, with no axis of extent 1 whose index is longer in another operand."""
-    axes = list(zip(source, x.shape, strict=True))
-    if any({dim for k, dim in axes if k == label} > {1} for label in source):
-        raise AlgsimpError(f"einsum: the axes of a diagonal of {shapes.describe(x.shape)} differ")
-    shape = tuple(extents.get(label, 1) if dim == 1 else dim for label, dim in axes)
-    if shape == x.shape:
+    """The operand and its labels, without the axes of extent 1 whose index is longer in another operand."""
+    kept = [dim != 1 or label not in extents for label, dim in zip(source, x.shape, strict=True)]
+    if all(kept):
         return x, source
-    if all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
-        return build.broadcast_to(x, shape), source  # as NumPy does, so it adds in the same order
-    index = tuple(slice(None) if old == new else 0 for old, new in zip(x.shape, shape, strict=True))
-    return build.getitem(x, index), [label for label, entry in zip(source, index, strict=True) if entry != 0]
+    index = tuple(slice(None) if own else 0 for own in kept)
+    return build.getitem(x, index), [label for label, own in zip(source, kept, strict=True) if own]

@@ -15,7 +15,7 @@ from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
 from algsimp.ir.node import Node
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.numpy import elementwise, layout, library, linalg, opaque, reductions, scalars
+from algsimp.read.numpy import elementwise, layout, library, linalg, opaque, products, reductions, scalars
 from algsimp.read.numpy.operands import Lowering
 
 DTYPES = scalars.DTYPES
@@ -32,7 +32,9 @@ _ALIASES = {
 
 FUNCTIONS: dict[str, Lowering] = {name: getattr(layout, name) for name in layout.__all__}
 """The lowerings, by bare name; by dotted name where a submodule's function differs from its namesake."""
-FUNCTIONS |= elementwise.FUNCTIONS | reductions.FUNCTIONS | scalars.FUNCTIONS | linalg.FUNCTIONS
+FUNCTIONS |= (
+    elementwise.FUNCTIONS | reductions.FUNCTIONS | scalars.FUNCTIONS | linalg.FUNCTIONS | products.FUNCTIONS
+)
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 
 ATTRIBUTES: dict[str, Callable[[Node], Any]] = {

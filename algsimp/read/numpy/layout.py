@@ -170,26 +170,27 @@ def stack(arrays: object, axis: int = 0) -> Node:
     return concatenate([expand_dims(part, axis) for part in _parts(arrays)], axis)
 
 
-def _padded(x: Node, count: int) -> Node:
+def with_rank(x: Node, count: int) -> Node:
+    """`x` with leading axes of extent 1, so that it has at least `count` axes."""
     return x if rank(x) >= count else build.getitem(x, (None,) * (count - rank(x)))
 
 
 def atleast_1d(a: object) -> Node:
-    return _padded(array(a), 1)
+    return with_rank(array(a), 1)
 
 
 def atleast_2d(a: object) -> Node:
-    return _padded(array(a), 2)
+    return with_rank(array(a), 2)
 
 
 def hstack(tup: object) -> Node:
-    parts = [_padded(part, 1) for part in _parts(tup)]
+    parts = [with_rank(part, 1) for part in _parts(tup)]
     return concatenate(parts, int(rank(parts[0]) > 1))
 
 
 def vstack(tup: object) -> Node:
-    return concatenate([_padded(part, 2) for part in _parts(tup)])
+    return concatenate([with_rank(part, 2) for part in _parts(tup)])
 
 
 def column_stack(tup: object) -> Node:
-    return concatenate([x if rank(x) > 1 else along(_padded(x, 1), 1, None) for x in _parts(tup)], 1)
+    return concatenate([x if rank(x) > 1 else along(with_rank(x, 1), 1, None) for x in _parts(tup)], 1)

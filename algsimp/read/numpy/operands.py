@@ -6,6 +6,7 @@ Python number that is unknown until the call.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ from algsimp.ir.node import BOOL, FLOAT64, Node, constant, make
 from algsimp.ir.notation import yields_scalar
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.shapes import Dim, Shape
+from algsimp.read.numpy import deferred
 
 Lowering = Callable[..., Any]
 """Takes a function's arguments, with nodes for arrays, and returns what it would: often a node."""
@@ -194,12 +196,22 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
         if isinstance(left, tuple | list | ShapeOf) or isinstance(right, tuple | list | ShapeOf):
             return _between_sequences(symbol, left, right)
     left, right = operand(left), operand(right)
+    if symbol == "@":
+        return matmul(left, right)
     if type(left) is Node or type(right) is Node:
         return _power(left, right) if symbol == "**" else build.apply(BINARY[symbol], left, right)
     if symbol == "**" and not (type(right) is int and right >= 0):
         left = Weak(build.cast(left, np.result_type(build.common_dtype([left]), FLOAT64)))
     node = _power(left, right) if symbol == "**" else build.apply(BINARY[symbol], left, right)
     return node if node.dtype.kind == "b" else Weak(node)
+
+
+def matmul(left: Operand, right: Operand) -> Node:
+    """`@`. Where it casts an operand, NumPy lays the copy out otherwise than `astype` does."""
+    lowering = functools.partial(build.apply, "matmul")
+    if isinstance(left, Node) and isinstance(right, Node) and left.dtype != right.dtype:
+        return deferred.call("numpy.matmul", lowering, (left, right))
+    return lowering(left, right)
 
 
 def _between_sequences(symbol: str, left: Any, right: Any) -> Any:

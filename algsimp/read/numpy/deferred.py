@@ -1,0 +1,32 @@
+"""Calls whose lowering has NumPy's values, but may add in another order.
+
+The last bits of `dot`, `norm` and their kin depend on the function that is called and on how its operands lie
+in memory. So such a call is read as an opaque node, and is lowered later, unless NumPy's bits are promised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from algsimp.ir.node import Node, make
+from algsimp.ir.ops.opaque import bind_arguments
+
+OPERATOR = "continuous_call"
+
+
+def call(path: str, lowering: Callable[..., Node], operands: Sequence[Node], template: str = "{}") -> Node:
+    """The node for a call of the function with this dotted name. An integer result is lowered at once.
+
+    `template` is the text between the call's brackets, with `{}` for the operands.
+    """
+    arguments = template.format(", ".join(f"_{k}" for k in range(len(operands))))
+    lowered = lower(lowering, arguments, operands)
+    if lowered.dtype.kind not in "fc" or path:
+        return lowered
+    attrs = {"arguments": arguments, "dtype": lowered.dtype, "function": path, "item": None}
+    return make(OPERATOR, tuple(operands), (*attrs.items(), ("result_shape", lowered.shape)))
+
+
+def lower(lowering: Callable[..., Node], arguments: str, operands: Sequence[Node]) -> Node:
+    args, keywords = bind_arguments(arguments, operands)
+    return lowering(*args, **keywords)
