@@ -56,6 +56,7 @@ def _is_lossless(cast: Node) -> bool:
 
 
 def _changes_nothing(node: Node) -> bool:
+    """Whether a node that has its operand's shape also has its values."""
     if node.op == "transpose":
         axes = node.attr("axes")
         return axes is not None and list(axes) == sorted(axes)
@@ -63,7 +64,9 @@ def _changes_nothing(node: Node) -> bool:
         return all(isinstance(entry, tuple) and (entry[2] or 1) > 0 for entry in node.attr("index"))
     if node.op == "concatenate":
         return len(node.args) == 1
-    return node.op in ("reshape", "max", "min", "prod", *BROADCASTS)
+    if node.op == "prod":
+        return not node.is_complex  # NumPy multiplies by 1 + 0j, which spreads an infinity to both parts
+    return node.op in ("reshape", "max", "min", *BROADCASTS)
 
 
 def _move_outward(node: Node, settle: Callable[[Node], Node]) -> Node:

@@ -8,6 +8,7 @@ from algsimp.ir.interpret import interpret
 from algsimp.ir.node import variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.numpy.functions import call
+from algsimp.read.numpy.products import lower_calls
 from algsimp.read.text.reader import read_text
 
 SHAPES = {
@@ -69,19 +70,24 @@ def test_multi_dot_takes_the_cheapest_order():
     A, B, x = (
         variable(name, np.dtype(float), shape) for name, shape in (("A", (9, 9)), ("B", (9, 9)), ("x", (9,)))
     )
-    assert call("multi_dot", [[A, B, x]], {}) is call("matmul", [A, call("matmul", [B, x], {})], {})
+    assert lower_calls([call("multi_dot", [[A, B, x]], {})])[0] is call(
+        "matmul", [A, call("matmul", [B, x], {})], {}
+    )
 
 
 @pytest.mark.parametrize(
     ("case", "message"),
     [
-        (("einsum", "ij,jk", "A", "A"), "extents 4 and 3 differ"),
+        (("einsum", "ij,jk", "A", "A"), "j has extent 4, and then 3 in operand 2"),
         (("einsum", "ij,jk", "A"), "2 operands"),
-        (("einsum", "ijk", "A"), "do not fit"),
-        (("einsum", "ij->iz", "A"), "index of the result"),
-        (("einsum", "...j->j", "A"), "do not fit"),
+        (("einsum", "ijk", "A"), "does not fit the 2 axes of operand 1"),
+        (("einsum", "ij->iz", "A"), "z is in no operand"),
+        (("einsum", "ij->ii", "A"), "i is repeated"),
+        (("einsum", ",".join("i" * 64), *"v" * 64), "63 operands"),
+        (("einsum", "A", "B"), "a list after each operand"),
+        (("einsum", "...j->j", "A"), "needs an ellipsis"),
         (("einsum", "i1", "A"), "letters"),
-        (("einsum", "ii->i", "A"), "differ"),
+        (("einsum", "ii->i", "A"), "i has extent 3, and then 4"),
         (("solve", "A", "u"), "extents 3 and 4 differ"),
         (("inv", "v"), "needs a matrix"),
         (("diag", "T"), "vector or a matrix"),
