@@ -1,6 +1,6 @@
-"""Finds the stable forms that would do harm, because their reader would land on a pole or outside a domain.
+"""Takes back the stable forms that could make a finite result NaN or infinite far from where they stand.
 
-For a tiny x, NumPy's `1/(x - log(1 + x))` is finite only because its logarithm is inaccurate.
+NumPy's `exp(-1/log(1 + x))` is 0 at x = -1e-20, where its logarithm rounds to zero. With `log1p` it is inf.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import near_edges, own_edges
 from algsimp.analysis.facts import FactTable
-from algsimp.analysis.sums import SUMS
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.ir.node import Node, make, transform, walk
 from algsimp.rewrite.context import Context
@@ -20,18 +19,9 @@ from algsimp.rewrite.passes.tidy import Tidier
 
 
 def _critical_operands(outputs: Sequence[Node], facts: FactTable) -> dict[Node, None]:
-    """The values for which a more accurate form could take a finite result away.
-
-    These are the operands of each sum that must not reach zero, the exponents that must stay whole, and
-    whatever can round onto a pole whose infinity is made finite again, as in `exp(-1/log(1 + x))`.
-    """
+    """The exponents that must stay whole, and what can round onto a pole that the program recovers from."""
     order, domain = walk(outputs), Domain(outputs, facts)
-    operands: list[Node] = []
-    for node, edge in near_edges(order, facts):
-        if math.isnan(edge):
-            operands.append(node)
-        elif node.op in SUMS and not edge:
-            operands += node.args
+    operands = [node for node, edge in near_edges(order, facts) if math.isnan(edge)]
     for node in order:
         for operand, edge, is_pole in own_edges(node, facts) if node.dtype.kind == "f" and node.args else ():
             is_met = is_pole and operand.args and facts[operand].low <= edge <= facts[operand].high

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from algsimp.analysis.edges import own_edges
@@ -12,10 +11,10 @@ from algsimp.analysis.steps import is_step
 from algsimp.contract.infinities import as_written_at_infinity
 from algsimp.ir import build, composites
 from algsimp.ir.node import Node, constant, make, substitute, walk
-from algsimp.ir.ops.record import NOT_NEGATIVE
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.passes import stable_patterns as patterns
 from algsimp.rewrite.passes.direct import DirectPass
+from algsimp.rewrite.passes.fallbacks import Fallbacks
 from algsimp.rewrite.rulebook.fold import fit
 from algsimp.rewrite.rulebook.match import Bindings, Matcher
 from algsimp.rewrite.rulebook.rule import Rule
@@ -49,7 +48,7 @@ class Stabiliser(DirectPass):
     def __init__(self, context: Context, facts: FactTable, *, may_assume: bool = False) -> None:
         super().__init__(context, facts)
         self._rules = _matcher(context.rules, context.unconditional)
-        self._may_assume = may_assume
+        self._may_assume, self._is_for_guard = may_assume, not may_assume
         self._takes_infinities = not may_assume or context.unconditional
         self._settled: set[Node] = set()
         """The nodes that no rule changes."""
@@ -58,34 +57,39 @@ class Stabiliser(DirectPass):
         """The stable forms that start with a minus sign of their own."""
 
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
-        """What feeds a step or a `keep` stays as written."""
-        outputs = tuple(outputs)
+        """The outputs with their stable forms. What feeds a step or a `keep` stays as written."""
+        context, stable, latest = self._context, tuple(outputs), dict[Node, Node]()
         for _ in range(_MOST_PASSES):  # a rule's right side may hold more to do
-            order = walk(outputs)
-            present = {node.op for node in order}
-            if not self._rules.can_match(present | {"absolute"}):  # `_log_of_gammas` brings its own
+            new = self._one_pass(context.order(stable))
+            if all(new.get(node, node) is node for node in stable):
                 break
-            if not present.isdisjoint(("fmax", "fmin")):  # these give a NaN a meaning
-                self._may_assume = False
-            new: dict[Node, Node] = {}
-            for node in order:
-                if not node.args or is_step(node) or _is_two_sided_log(node):
-                    new[node] = node
-                    continue
-                if node.op == "log" and node.args[0].op == "divide" and (whole := self._by_rule(node)):
-                    new[node] = whole  # a stable quotient could still underflow
-                    continue
-                args = tuple([new[arg] for arg in node.args])
-                if args[0] is not node.args[0] and _is_finite_at_an_edge(node):
-                    args = (self._inside_domain(node, args[0]), *args[1:])
-                same = node.with_args(args)
+            stable = tuple(new[node] for node in stable)
+            latest = {old: new[node] for old, node in latest.items() if node in new} or new
+        if not latest:
+            return stable
+        written = {node: old for old, node in latest.items() if node is not old}
+        fallbacks = Fallbacks(set(context.order(outputs)), written, self._facts)
+        return fallbacks.added_to(stable, context, has_guard=context.guarded or self._is_for_guard)
+
+    def _one_pass(self, order: Sequence[Node]) -> dict[Node, Node]:
+        """What becomes of each node. Empty if no rule can match."""
+        present = {node.op for node in order}
+        if not self._rules.can_match(present | {"absolute"}):  # `_log_of_gammas` brings its own
+            return {}
+        if not present.isdisjoint(("fmax", "fmin")):  # these give a NaN a meaning
+            self._may_assume = False
+        new: dict[Node, Node] = {}
+        for node in order:
+            if not node.args or is_step(node) or _is_two_sided_log(node):
+                new[node] = node
+            elif node.op == "log" and node.args[0].op == "divide" and (whole := self._by_rule(node)):
+                new[node] = whole  # a stable quotient could still underflow
+            else:
+                same = node.with_args(tuple([new[arg] for arg in node.args]))
                 new[node] = same if same in self._settled else self._stabilised(same)
                 if new[node] is same:
                     self._settled.add(same)
-            before, outputs = outputs, tuple(new[output] for output in outputs)
-            if outputs == before:
-                break
-        return outputs
+        return new
 
     def _applied(self, node: Node, rule: Rule, bound: Bindings) -> Node:
         new = super()._applied(node, rule, bound)
@@ -94,20 +98,6 @@ class Stabiliser(DirectPass):
         if self._takes_infinities:
             return as_written_at_infinity(node, new, (rule.left, rule.right), bound, self._facts)
         return new
-
-    def _inside_domain(self, reader: Node, stable: Node) -> Node:
-        """The stable operand, or the written one where only that is in the reader's domain.
-
-        For a tiny x > 0, NumPy gives sqrt(1 - exp(x)) as 0, while -expm1(x) is negative.
-        """
-        start, end = NOT_NEGATIVE if reader.op == "power" else reader.operator.domain
-        facts, exponent = self._facts[stable], reader.args[-1].number
-        low = 0.0 if facts.low < 0 and _signs_pair_off(stable, self._facts) else facts.low
-        if (start <= low and facts.high <= end) or (exponent is not None and not exponent % 1):
-            return stable
-        size = stable if end == math.inf else make("absolute", (stable,))
-        outside = build.apply("less", size, start) if end == math.inf else build.apply("greater", size, end)
-        return build.apply("where", outside, make("keep", (reader.args[0],)), stable)
 
     def _stabilised(self, node: Node) -> Node:
         if node.op not in self._rules.roots or node.is_complex:
@@ -232,30 +222,6 @@ def _with_one_maximum(new: Node, reduction: Node, bound: Bindings) -> Node:
     maxima = (node for node in walk([new], stop=matched) if node.op == "max" and node not in matched)
     dropped = {node: make("max", node.args, reduction.attrs) for node in maxima}
     return substitute([new], {node: node for node in matched} | dropped)[0]
-
-
-def _is_finite_at_an_edge(node: Node) -> bool:
-    """Whether its first operand has a domain with a closed end, as that of `sqrt` has."""
-    operator = node.operator
-    ends = (end for end in operator.domain if math.isfinite(end))
-    return not node.is_complex and (node.op == "power" or any(end not in operator.poles for end in ends))
-
-
-def _signs_pair_off(node: Node, facts: FactTable) -> bool:
-    """Whether a product is never negative because its factors change sign in pairs: `expm1(2*x)/x`."""
-    unpaired: set[Node] = set()
-    negative = False
-    parts = [part.node for part in patterns.factors(node)]
-    for part in parts:  # grows as it goes
-        operator = part.operator
-        if facts[part].low >= 0 or facts[part].high <= 0:
-            negative ^= facts[part].low < 0
-        elif operator.slope and operator.zeros == (0.0,) and len(parts) < patterns.MOST_PARTS:
-            negative ^= operator.slope < 0
-            parts += [inner.node for inner in patterns.factors(part.args[0])]
-        else:
-            unpaired ^= {part}
-    return not (unpaired or negative)
 
 
 def _is_two_sided_log(node: Node) -> bool:

@@ -103,3 +103,27 @@ def test_a_stable_form_hides_no_nan_where_no_guard_runs():
     answer = search(read_text("exp(x)/(exp(x) + exp(y))"), Options(unconditional=True))
     [values] = interpret(answer.program, {"x": np.array([np.inf, 1000.0]), "y": np.zeros(2)})
     np.testing.assert_array_equal(values, [np.nan, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("1/(y + log(1 + exp(x)))", {"x": [1000], "y": [-1000]}),
+        ("1/(y + 2*log(1 + exp(x)))**2", {"x": [1000], "y": [-2000]}),
+        ("1/sqrt(y + log(exp(x) + exp(z)))", {"x": [900], "y": [-900], "z": [0]}),
+        ("1/(log(1 + x) - y)", {"x": [1e-9], "y": [math.log1p(1e-9)]}),
+        ("log(1 - exp(x) + 1e-30)", {"x": [1e-20]}),
+        ("log(1 + y*log(1 + x))", {"x": [1e-17], "y": [-2e17]}),
+        ("arctanh(y*(exp(x) - 1))", {"x": [1e-17], "y": [2e17]}),
+    ],
+)
+def test_numpys_value_serves_where_a_stable_form_meets_a_pole(text, values):
+    with np.errstate(all="ignore"):
+        want = eval(text, vars(np) | {name: np.array(value, float) for name, value in values.items()})
+    assert np.isfinite(want).all()
+    for answer in answers(text, **values):
+        np.testing.assert_allclose(answer, want, rtol=1e-14)
+
+
+def test_ranges_that_rule_the_pole_out_leave_no_fallback():
+    assert "where" not in str(algsimp.simplify("1/(y + log(1 + exp(x)))", {"y": Spec(range=(1, 2))}))
