@@ -16,6 +16,7 @@ import numpy as np
 
 from bench import interfaces, mutants, real_code, run, scale, work
 from bench.cases import read_cases
+from bench.compilers import PEERS
 from bench.measure import faults, keep_freed_memory
 from bench.plot import plot
 from bench.workloads import workloads
@@ -24,7 +25,8 @@ COMMANDS = {
     command.__name__: command
     for command in (
         *(work.work, work.parts, work.source, scale.scale, mutants.mutants),
-        *(run.run, run.small, run.large, run.shapes, run.guard, interfaces.interfaces, real_code.real_code),
+        *(run.run, run.floor, run.small, run.large, run.shapes, run.guard),
+        *(interfaces.interfaces, real_code.real_code),
     )
 }
 _PACKAGES = "numpy sympy symengine pytensor numexpr numba jax torch dask llvmlite egglog"
@@ -42,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--cases", type=Path, metavar="FILE", help="JSON Lines, in place of bench/workloads.toml")
     add("--only", default="", metavar="TEXT", help="take the cases whose name holds this text")
     add("--every", type=int, default=1, metavar="N", help="take every Nth case")
+    add("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="PEER", help="for `floor`")
     add("--page-faults", action="store_true", help="leave the allocator as it comes, which slows the peers")
     add("--verbose", action="store_true", help="also print a row for each case")
     add("--json", type=Path, metavar="FILE", help="write every table here, with times in seconds")
@@ -78,7 +81,8 @@ def main() -> int:
         keep_freed_memory()
     for name in COMMANDS if "all" in options.commands else options.commands:
         command, start = COMMANDS[name], time.perf_counter()
-        for table in command(cases) if inspect.signature(command).parameters else command():
+        given = {"cases": cases, "peers": options.peers}
+        for table in command(*[given[name] for name in inspect.signature(command).parameters]):
             report.setdefault(name, {})[table.title] = table.rows
             if table.rows and (options.verbose or not table.detail):
                 print(table, flush=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,14 @@ import numpy as np
 from bench.cases import NUMPY, Case, Function, define, names_in
 from bench.measure import Call
 
-_PARALLEL_FROM = 16384
-"""Elements from which Numba's threads pay."""
+Operand = np.ndarray | np.generic
 
 
-def with_numpy(case: Case, arrays: Sequence[Any]) -> Call:
+def with_numpy(case: Case, arrays: Sequence[Operand]) -> Call:
     return functools.partial(case.function(), *arrays)
 
 
-def with_numexpr(case: Case, arrays: Sequence[Any]) -> Call:
+def with_numexpr(case: Case, arrays: Sequence[Operand]) -> Call:
     """One `evaluate` for each line and output. NumPy takes those that numexpr cannot, such as reductions."""
     import numexpr
 
@@ -39,7 +38,7 @@ def with_numexpr(case: Case, arrays: Sequence[Any]) -> Call:
     return functools.partial(function, *arrays)
 
 
-def with_numba(case: Case, arrays: Sequence[Any]) -> Call:
+def with_numba(case: Case, arrays: Sequence[Operand], parallel: bool = False) -> Call:
     """One explicit loop nest over the outputs. Programs that are not elementwise do not compile."""
     import numba
 
@@ -70,10 +69,10 @@ def with_numba(case: Case, arrays: Sequence[Any]) -> Call:
         f" return {', '.join(outputs)}",
     ]
     function = define("\n".join(lines), {"_np": np, "_prange": numba.prange, "_element": element})
-    return functools.partial(numba.njit(function, parallel=math.prod(shape) >= _PARALLEL_FROM), *arrays)
+    return functools.partial(numba.njit(function, parallel=parallel), *arrays)
 
 
-def with_jax(case: Case, arrays: Sequence[Any]) -> Call:
+def with_jax(case: Case, arrays: Sequence[Operand]) -> Call:
     import jax
     import jax.scipy.special
 
@@ -90,7 +89,7 @@ def with_jax(case: Case, arrays: Sequence[Any]) -> Call:
     return call
 
 
-def with_torch(case: Case, arrays: Sequence[Any]) -> Call:
+def with_torch(case: Case, arrays: Sequence[Operand]) -> Call:
     import torch
 
     def bounded(function: Function, side: str) -> Function:
@@ -110,10 +109,11 @@ def with_torch(case: Case, arrays: Sequence[Any]) -> Call:
     return functools.partial(function, *(torch.from_numpy(np.asarray(array)) for array in arrays))
 
 
-PEERS = {
+PEERS: dict[str, Callable[[Case, Sequence[Operand]], Call]] = {
     "NumPy": with_numpy,
     "numexpr": with_numexpr,
     "Numba": with_numba,
+    "Numba, parallel": functools.partial(with_numba, parallel=True),
     "jax.jit": with_jax,
     "torch.compile": with_torch,
 }

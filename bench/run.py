@@ -5,14 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 import algsimp
 from algsimp.kernel.call.runner import compile_program
 from algsimp.rewrite.passes.search import search
-from bench.cases import Case, Reference, declared
+from bench.cases import Case, Function, Reference, declared
 from bench.compilers import PEERS
 from bench.measure import (
     Call,
@@ -40,11 +39,30 @@ ELEMENTWISE = (
     "ml/swiglu", "geo/dew_point", "geo/evapotranspiration", "jacobian/hill_curve",
 )  # fmt: skip
 TRANSCENDENTAL = ("physics/damped_oscillator", "finance/bachelier", "ml/swiglu", "geo/dew_point")
+FLOOR = 0.9
+"""The least speed that `jit` should have on any one case, as a share of the best peer's."""
+_WORST_SHOWN = 8
+_WARM_UP = declared("warm-up", "exp(x)*(x + x*x) / x", "x:[65536] in [1,2]")
+"""It takes each contender's imports and start-up out of the first case's times."""
+
+
+def floor(cases: Sequence[Case], peers: Sequence[str] = tuple(PEERS)) -> Iterator[Table]:
+    """Only `jit` beside the best of the peers, to find the cases where it loses."""
+    rows = [_contest(case, peers=peers) for case in each(cases)]
+    leads = ratios(rows, "best peer", "jit")
+    yield Table("Run time", rows, detail=True)
+    yield Table("How many times faster `jit` runs than the best peer", [{
+        "cases": len(leads),
+        "geometric mean": gain(rows, "best peer", "jit"),
+        "at worst": min(leads),
+        f"cases under {FLOOR}": sum(lead < FLOOR for lead in leads),
+    }])  # fmt: skip
+    yield _worst_cases(rows)
 
 
 def run(cases: Sequence[Case]) -> Iterator[Table]:
     """`jit` and `result(...)` beside the compilers: run time, and time to the first result."""
-    _contest(declared("warm-up", "exp(x)*(x + x*x) / x", "x:[65536] in [1,2]"), rounds=0)
+    _contest(_WARM_UP, rounds=0)
     rows = [_contest(case, with_variants=True) for case in each(cases)]
     yield Table("Run time", rows, detail=True)
     yield Table("How many times faster `jit` runs", [
@@ -54,7 +72,7 @@ def run(cases: Sequence[Case]) -> Iterator[Table]:
             "than NumPy": gain(group, "NumPy", "jit"),
             "than the best peer": gain(group, "best peer", "jit"),
             "at worst": min(ratios(group, "best peer", "jit")),
-            "cases under 0.9": sum(ratio < 0.9 for ratio in ratios(group, "best peer", "jit")),
+            f"cases under {FLOOR}": sum(ratio < FLOOR for ratio in ratios(group, "best peer", "jit")),
             "from the code generator": gain(group, "NumPy", "jit, no rewrites"),
             "from the rewrites": gain(group, "jit, no rewrites", "jit"),
         }
@@ -70,8 +88,7 @@ def run(cases: Sequence[Case]) -> Iterator[Table]:
         }
         for name in ("jit", "result(...)", "jit, no rewrites", *PEERS, "best peer")
     ])  # fmt: skip
-    closest = sorted(rows, key=lambda row: row["best peer"] / row["jit"])
-    yield _comparison("The cases where `jit` does worst", closest[:8], summary=False)
+    yield _worst_cases(rows)
     yield Table("The cost model for kernels", [prediction("kernel", rows, "jit, no rewrites", "result(...)")])
 
 
@@ -129,18 +146,21 @@ def _awkward_cases() -> Iterator[Case]:
     yield recurrence(2000)
 
 
-def _contest(case: Case, rounds: int = 3, with_variants: bool = False) -> Row:
+def _contest(
+    case: Case, rounds: int = 3, *, peers: Sequence[str] = tuple(PEERS), with_variants: bool = False
+) -> Row:
+    """Times `jit` and the peers on one case. The variants are `result(...)`, and `jit` with no rules."""
     arrays = case.sample()
     reference = Reference(case, arrays)
     row: Row = {"case": case.name}
     calls: dict[str, Call] = {}
 
-    def enter(name: str, call: Call) -> Any:
+    def enter(name: str, call: Call) -> object:
         result, row[f"{name}: first"] = timed(call)
         calls[name] = call
         return result
 
-    def enter_ours(name: str, function: Any) -> None:
+    def enter_ours(name: str, function: Function) -> None:
         verify(reference, enter(name, functools.partial(function, *arrays)), f"{case.name}: {name}")
 
     def enter_peer(name: str) -> None:
@@ -154,11 +174,18 @@ def _contest(case: Case, rounds: int = 3, with_variants: bool = False) -> Row:
         row |= {"cost after": result.cost_after}
         enter_ours("result(...)", result)
         enter_ours("jit, no rewrites", algsimp.jit(case.function(), rules="none"))
-    for name in PEERS:
+    for name in peers:
         attempt(f"{case.name}: {name}", functools.partial(enter_peer, name))
     row |= race(calls, rounds)
-    row["best peer"] = min(row[name] for name in PEERS if name in row)
+    row["best peer"] = min((row[name] for name in peers if name in row), default=None)
     return row
+
+
+def _worst_cases(rows: Sequence[Row]) -> Table:
+    """All the cases under the floor, and at least the few that come closest to it."""
+    ranked = sorted((row for row in rows if row["best peer"]), key=lambda row: row["best peer"] / row["jit"])
+    count = max(_WORST_SHOWN, sum(row["best peer"] < FLOOR * row["jit"] for row in ranked))
+    return _comparison("The cases where `jit` does worst", ranked[:count], summary=False)
 
 
 def _comparison(title: str, rows: Iterable[Row], summary: bool = True) -> Table:
