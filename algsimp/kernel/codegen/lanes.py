@@ -46,6 +46,7 @@ class Emitter:
         """The current block. A form may end in another block than it began in."""
         self._count = 0
         self._known: dict[str, str] = {}
+        """The value of each instruction that every path to the current block has run."""
 
     def type(self, dtype: DType) -> str:
         return f"<{self.lanes} x {element_type(dtype)}>"
@@ -67,6 +68,14 @@ class Emitter:
         if name is None:
             name = self._known[instruction] = self.emit(instruction)
         return name
+
+    def once(self, name: str, x: Vec, form: Callable[[], Vec]) -> Vec:
+        """As `pure`, for a `form` of `x` that branches. It keeps the dtype and the number of registers."""
+        keys = [f"{name} {register}" for register in x.registers]
+        if not all(key in self._known for key in keys):
+            for key, register in zip(keys, form().registers, strict=True):
+                self._known.setdefault(key, register)
+        return Vec(self, x.dtype, tuple([self._known[key] for key in keys]))
 
     def block(self, label: str) -> None:
         self._known = {}

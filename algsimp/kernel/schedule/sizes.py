@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from algsimp.kernel.runtime.records import UNBOUND, Operation
 
+_NOMINAL, _NOMINAL_MEDIUM = 1024, 16
+"""The lengths that unknown extents are taken to have, where only the order of magnitude matters."""
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -30,17 +33,17 @@ Sizes = tuple[Size, ...]
 
 def product(*sizes: Size) -> Size:
     """The product of sizes, in a canonical form, so that loops over equal products are seen to merge."""
-    factors: list[Size] = []
-    for size in sizes:
-        factors += (
-            size.operands if isinstance(size, Formula) and size.operation == Operation.PRODUCT else [size]
-        )
+    factors = [factor for size in sizes for factor in _factors(size)]
     scale = math.prod(factor for factor in factors if isinstance(factor, int))
     unknown = sorted((factor for factor in factors if not isinstance(factor, int)), key=repr)
     if not unknown or not scale:
         return scale
     operands = (*unknown, scale) if scale != 1 else tuple(unknown)
     return Formula(Operation.PRODUCT, operands) if len(operands) > 1 else operands[0]
+
+
+def _factors(size: Size) -> Sizes:
+    return size.operands if isinstance(size, Formula) and size.operation == Operation.PRODUCT else (size,)
 
 
 def total(*sizes: Size) -> Size:
@@ -69,8 +72,11 @@ def dense_strides(extents: Sizes, itemsize: int) -> Sizes:
 
 
 def nominal(extents: Sizes) -> int:
-    """A number of elements, with a guess for each unknown extent."""
-    return math.prod(n if isinstance(n, int) else 16 if is_medium(n) else 1024 for n in extents)
+    """A number of elements, with a guess for each unknown extent. Merging two loops does not change it."""
+    factors = [n for extent in extents for n in _factors(extent)]
+    return math.prod(
+        n if isinstance(n, int) else _NOMINAL_MEDIUM if is_medium(n) else _NOMINAL for n in factors
+    )
 
 
 def is_medium(extent: Size) -> bool:

@@ -33,6 +33,8 @@ _NORMAL_SPAN = {32: 87.0, 64: 708.0}
 """Within it, the nearest power of two to exp is a normal number."""
 _SATURATION = 40.0
 """Beyond it, exp(-x) is lost beside 1."""
+_LOST_OCTAVES = 64
+"""The same, as a power of two."""
 
 
 def _reduce(x: Vec, step: float = 1) -> tuple[Vec, Vec, Vec]:
@@ -59,8 +61,17 @@ def _power(steps: Vec) -> Vec:
     return (steps << fraction_bits(steps)).view(np.dtype(f"f{steps.dtype.itemsize}"))
 
 
-def _clamped(x: Vec, far: Vec | None, low: float, high: float) -> Vec:
-    return x.emitter.rarely(far, x, lambda: at_least(at_most(x, high), low))
+def _clamped(x: Vec, far: Vec | None, span: float) -> Vec:
+    def clamp() -> Vec:
+        return x.emitter.rarely(far, x, lambda: at_least(at_most(x, span), -span))
+
+    return x.emitter.once(f"clamp to {span}", x, clamp) if far else x
+
+
+def _reduce_any(x: Vec) -> tuple[Vec | None, Vec, Vec, Vec]:
+    """The lanes whose power of two is not a normal number, and what `_reduce` gives for any `x`."""
+    far = beyond(x, pick(_NORMAL_SPAN, x))
+    return far, *_reduce(_clamped(x, far, pick(_SPAN, x)))
 
 
 def exp(x: Vec, tail: Vec | None = None) -> Vec:
@@ -68,11 +79,10 @@ def exp(x: Vec, tail: Vec | None = None) -> Vec:
     if has_avx512(x):
         n, steps, r = _reduce(x, 1 / 16)
         return _from_table(n, steps, r if tail is None else r + tail)
-    far, span = beyond(x, pick(_NORMAL_SPAN, x)), pick(_SPAN, x)
-    n, steps, r = _reduce(_clamped(x, far, -span, span))
+    far, n, steps, r = _reduce_any(x)
     if tail is not None:
         error = tail
-        r += x.emitter.rarely(far, error, lambda: where(abs(x) > span, 0, error))
+        r += x.emitter.rarely(far, error, lambda: where(abs(x) > pick(_SPAN, x), 0, error))
     return _from_series(n, steps, r, far)
 
 
@@ -81,19 +91,21 @@ def exp2(x: Vec) -> Vec:
         n, steps = nearest(x, 1, 1 / 16)
         return _from_table(n, steps, (x - n) * LN2)
     far, span = beyond(x, pick(_NORMAL_SPAN, x) / LN2), pick(_SPAN, x) / LN2
-    x = _clamped(x, far, -span, span)
+    x = _clamped(x, far, span)
     n, steps = nearest(x, 1, offset=bias(x))
     return _from_series(n, steps, (x - n) * LN2, far)
 
 
 def expm1(x: Vec) -> Vec:
-    far = beyond(x, pick(_NORMAL_SPAN, x))
-    n, steps, r = _reduce(_clamped(x, far, -_SATURATION, pick(_SPAN, x)))
+    """It reduces `x` as `exp` does, so that a loop with both computes one series."""
+    far, n, steps, r = _reduce_any(x)
     small, power = fma(r, r * horner(r, pick(coefficients.EXP, r)), r), _power(steps)
-    usual = fma(power, small, power - 1)
-    return with_sign_of(
-        x, x.emitter.rarely(far, usual, lambda: scale(small + (1 - power_of_two(-at_most(n, 64))), n))
-    )
+
+    def scaled() -> Vec:
+        held = at_least(n, -_LOST_OCTAVES)
+        return scale(small + (1 - power_of_two(-at_most(held, _LOST_OCTAVES))), held)
+
+    return with_sign_of(x, x.emitter.rarely(far, fma(power, small, power - 1), scaled))
 
 
 def sigmoid(x: Vec) -> Vec:
