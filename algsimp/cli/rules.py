@@ -7,13 +7,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import algsimp
 from algsimp.cli import simplify
 
 if TYPE_CHECKING:
     import algsimp.research
+    from algsimp.research.corpus import Settings
     from algsimp.result import Result
 
 _RULES = 'rule files or names, as in "default,my.rules" or "-trig"; may be repeated (default: what ships)'
@@ -131,15 +132,15 @@ def _printed(outcome: Outcome, arguments: argparse.Namespace) -> int:
     return 0 if getattr(outcome, "passed", True) else 1
 
 
-def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+def _settings(arguments: argparse.Namespace) -> Settings:
+    """The search's options. The workbench drops those that are None."""
     extractor = arguments.extractor and getattr(algsimp.research, arguments.extractor)
-    given = {
+    return {
         "mode": arguments.mode,
         "cost": arguments.cost,
         "budget": arguments.budget,
         "extractor": extractor,
     }
-    return {name: value for name, value in given.items() if value}
 
 
 def _list(arguments: argparse.Namespace) -> Outcome:

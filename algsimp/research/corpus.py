@@ -15,14 +15,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict, cast
 
 import numpy as np
 
-from algsimp.budget import as_budget
+from algsimp.budget import Budget, as_budget
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Program, Spec
-from algsimp.options import Options, Rules
+from algsimp.options import Cost, Options, Rules
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import read_text
 from algsimp.research.fpcore import read_fpcore
@@ -36,15 +36,26 @@ _Read = Callable[..., Program]
 _INPUT_KEYS = ("shape", "dtype", "range", "value")
 
 
+class Settings(TypedDict, total=False):
+    """The options of `simplify` that the workbench passes on to each search."""
+
+    mode: str
+    cost: Cost
+    budget: Budget | str | None
+    extractor: Callable[[Any], Any] | None
+
+
 @dataclass(frozen=True)
 class Case:
     id: str
     program: Program
     mode: str = "safe"
 
-    def options(self, rules: RuleSet, settings: Mapping[str, Any], **fields: Any) -> Options:
+    def options(
+        self, rules: RuleSet, settings: Settings, observer: Callable[[str, Any], None] | None = None
+    ) -> Options:
         """The search's options for this case. A mode in `settings` overrides the case's own."""
-        return Options(**{"mode": self.mode, **settings}, rules=rules, **fields)
+        return Options(**Settings(mode=self.mode) | settings, rules=rules, observer=observer)
 
 
 @dataclass
@@ -66,10 +77,10 @@ CorpusSource: TypeAlias = (
 """What `read_corpus` takes."""
 
 
-def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+def checked_settings(settings: Settings) -> Settings:
     """The settings that are not None. A bad one raises here, before any case has run."""
-    given = {name: value for name, value in settings.items() if value is not None}
-    if unknown := given.keys() - {"mode", "cost", "budget", "extractor"}:
+    given = cast("Settings", {name: value for name, value in settings.items() if value is not None})
+    if unknown := given.keys() - Settings.__optional_keys__:
         raise AlgsimpError(
             f"unknown option {min(unknown)!r}; the search takes mode, cost, budget and extractor"
         )

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 from tqdm import tqdm
+
+Item = TypeVar("Item")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
@@ -20,7 +22,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
     )
 
 
-def progress_bar(title: str, shown: bool | None, items: Iterable[Any] | None = None, **fields: Any) -> Any:
+def progress_bar(
+    title: str, shown: bool | None, items: Iterable[Item] | None = None, **fields: object
+) -> tqdm[Item]:
     """A tqdm bar on standard error. If `shown` is None, it shows only where that is a terminal."""
     return tqdm(
         items, title, disable=None if shown is None else not shown, leave=False, mininterval=0.5, **fields

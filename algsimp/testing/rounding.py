@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -250,7 +249,7 @@ def leaves_range(program: Program, arrays: Mapping[str, Array]) -> bool:
     return False
 
 
-def _widened(x: ArrayLike, real: type[np.floating[Any]] = _WIDE) -> Array:
+def _widened(x: ArrayLike, real: type[np.floating] = _WIDE) -> Array:
     """Floats and complex numbers at another precision. Other dtypes stay."""
     array = np.asarray(x)
     if array.dtype.kind not in "fc":

@@ -6,7 +6,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -29,18 +28,20 @@ class Listing:
 
     rules: RuleSet
 
-    def to_json(self) -> dict[str, Any]:
+    def _contents(self) -> tuple[list[dict[str, str]], dict[str, str]]:
+        """The fields of each rule, and the job of each step."""
         rules = [
             {key: getattr(rule, key) for key in ("name", "tier", "family", "text", "place")}
             for rule in {rule.name: rule for rule in self.rules.rules}.values()
         ]
-        return {
-            "rules": rules,
-            "steps": {name: job for name, job in STEPS.items() if name in self.rules.steps},
-        }
+        return rules, {name: job for name, job in STEPS.items() if name in self.rules.steps}
+
+    def to_json(self) -> dict[str, object]:
+        rules, steps = self._contents()
+        return {"rules": rules, "steps": steps}
 
     def __str__(self) -> str:
-        rules, steps = self.to_json().values()
+        rules, steps = self._contents()
         rows = [(r["family"], r["name"], r["tier"], r["text"].partition(":")[2]) for r in rules]
         parts = [table(("family", "rule", "tier", ""), rows, "<<<<")] if rules else []
         parts += [table(("normal-form step", ""), steps.items(), "<<")] if steps else []
@@ -95,7 +96,7 @@ class Check:
     def __iter__(self) -> Iterator[Verdict]:
         return iter(self.verdicts)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {"passed": self.passed, "rules": [asdict(verdict) for verdict in self.verdicts]}
 
     def __str__(self) -> str:

@@ -6,10 +6,10 @@ import itertools
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from algsimp.ir.program import Program, Spec
 from algsimp.options import Options, Rules
 from algsimp.research.checks.derivable import declared_inputs, derived_by
 from algsimp.research.checks.terms import VARIABLES, Terms, variables_of, weight
-from algsimp.research.corpus import Case, CorpusSource, checked_settings, read_corpus
+from algsimp.research.corpus import Case, CorpusSource, Settings, checked_settings, read_corpus
 from algsimp.research.derivations.closure import condition_text, plain
 from algsimp.research.experiments.comparison import cost_ratio
 from algsimp.research.tables import progress_bar
@@ -74,7 +74,7 @@ class Discovery:
             lines.append(found.rule.text + note)
         return "\n".join(lines)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         rules = [
             {"name": f.rule.name, "text": f.rule.text, "gain": f.gain, "cases": list(f.cases)}
             for f in self.found
@@ -96,7 +96,7 @@ def discover(
     constants: Iterable[float] = (0, 1),
     matching: bool = False,
     progress: bool | None = None,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Discovery:
     """True rules that make a small term cheaper, and that neither `rules` nor each other derive.
 
@@ -217,9 +217,7 @@ def _is_found_by_search(rule: Rule, base: RuleSet) -> bool:
 class _Baseline:
     """A corpus simplified under the base rules, against which a new rule's gain is measured."""
 
-    def __init__(
-        self, cases: list[Case], base: RuleSet, settings: Mapping[str, Any], progress: bool | None
-    ) -> None:
+    def __init__(self, cases: list[Case], base: RuleSet, settings: Settings, progress: bool | None) -> None:
         self._base, self._settings = base, settings
         self._costs: dict[Case, float] = {}
         self._subterms: dict[str, list[tuple[Node, Case]]] = defaultdict(list)

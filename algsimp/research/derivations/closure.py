@@ -8,8 +8,8 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from algsimp.ir.node import BOOL, Node, make, transform, walk
 from algsimp.ir.printer import expression_text
@@ -68,7 +68,7 @@ class Closure:
         self._class: dict[Node, list[Node]] = {}
         """Equal terms share one list."""
         self._readers: dict[Node, list[Node]] = defaultdict(list)
-        self._by_key: dict[Any, Node] = {}
+        self._by_key: dict[Hashable, Node] = {}
         self._edges: dict[Node, dict[Node, Edge]] = defaultdict(dict)
         self._clock = itertools.count()
 
@@ -114,7 +114,7 @@ class Closure:
         self._class.update(dict.fromkeys(small, large))
         return [reader for node in small for reader in self._readers[node]]
 
-    def _key(self, node: Node) -> Any:
+    def _key(self, node: Node) -> Hashable:
         if not node.args:
             return node
         classes = [self._class[operand][0] for operand in operands(node)]

@@ -74,7 +74,7 @@ class Derivation:
         lines = [f"{number}. {step}" for number, step in enumerate(self.steps, 1)]
         return "\n".join(lines) or "nothing was rewritten"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         steps = [
             {
                 "name": step.name, "backwards": step.backwards, "old": expression_text(step.old),

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from algsimp.ir.errors import AlgsimpError, needs_extra
 from algsimp.ir.printer import program_text
 from algsimp.options import Rules
 from algsimp.read.text.reader import read_text
-from algsimp.research.corpus import Case, CorpusSource, checked_settings, read_corpus
+from algsimp.research.corpus import Case, CorpusSource, Settings, checked_settings, read_corpus
 from algsimp.research.experiments import workers as pool
 from algsimp.research.experiments.accuracy import bits_of_error
 from algsimp.research.experiments.comparison import BASELINE, Measurement
@@ -42,7 +42,7 @@ def ablate(
     workers: int | None = None,
     timeout: float = 60.0,
     progress: bool | None = None,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Ablation:
     """Measures `rules` on a corpus, and then without each of its parts.
 
@@ -140,7 +140,7 @@ def _described(rules: RuleSet) -> str:
     return f"{count} rules ({', '.join(rules.families) or 'no family'}) and {len(rules.steps)} steps"
 
 
-def _measure(case: Case, rules: RuleSet, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _measure(case: Case, rules: RuleSet, settings: Settings) -> dict[str, Any]:
     """Simplifies one case in a worker, and measures the cost, time and error."""
     started = time.thread_time()
     answer = search(case.program, case.options(rules, settings, observer=(counter := MatchCounter())))

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import statistics
 from dataclasses import dataclass
-from typing import Any
 
 from algsimp.research.tables import table
 
@@ -140,7 +139,7 @@ class Comparison:
             parts.append(table((f"failed ({len(failures)})", "case", ""), rows, "<<<"))
         return "\n\n".join(parts + [table(("skipped", ""), self.skipped.items(), "<<")] * bool(self.skipped))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "settings": self.settings,
             "variants": [dataclasses.asdict(effect) for effect in self.effects],

@@ -7,11 +7,11 @@ import textwrap
 import time
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 from algsimp.ir.node import Node
 from algsimp.options import Rules
-from algsimp.research.corpus import CorpusSource, checked_settings, read_corpus
+from algsimp.research.corpus import CorpusSource, Settings, checked_settings, read_corpus
 from algsimp.research.tables import progress_bar, table
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet
@@ -80,7 +80,7 @@ class Stats:
     def never_fired(self) -> list[str]:
         return [rule.name for rule in self.rules if not (rule.matches or rule.is_idle)]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return asdict(self) | {"never_fired": self.never_fired}
 
     def __str__(self) -> str:
@@ -108,7 +108,11 @@ class Stats:
 
 
 def stats(
-    corpus: CorpusSource, rules: Rules | None = None, *, progress: bool | None = None, **settings: Any
+    corpus: CorpusSource,
+    rules: Rules | None = None,
+    *,
+    progress: bool | None = None,
+    **settings: Unpack[Settings],
 ) -> Stats:
     """Simplifies each case of a corpus. `settings` are `simplify`'s mode, cost, budget and extractor."""
     cases, chosen, settings = read_corpus(corpus, rules), RuleSet.of(rules), checked_settings(settings)

@@ -11,11 +11,12 @@ from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from algsimp.ir.errors import AlgsimpError, needs_extra
 
 Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 Tasks = dict[Key, tuple[object, ...]]
 _IN_FLIGHT = 256
 """Tasks submitted to an executor at once: enough to fill a cluster, and few to cancel."""
@@ -29,12 +30,12 @@ class Failure:
 
 
 def run(
-    function: Callable[..., Any],
+    function: Callable[..., Value],
     tasks: Mapping[Key, tuple[object, ...]],
     executor: Executor | str | None,
     workers: int | None,
     timeout: float,
-) -> Generator[tuple[Key, Any], None, None]:
+) -> Generator[tuple[Key, Value | Failure], None, None]:
     """Each task's key and its result or `Failure`, as they finish.
 
     A hung task cannot be killed on the caller's executor, so what that leaves undone runs in local processes.
@@ -69,7 +70,7 @@ def _connected(executor: Executor | str) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
-def _caught(function: Callable[..., Any], *arguments: object) -> Any:
+def _caught(function: Callable[..., Value], *arguments: object) -> Value | Failure:
     """The function's result, or a `Failure` that describes what it raised."""
     try:
         return function(*arguments)
@@ -78,10 +79,10 @@ def _caught(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _on_executor(
-    function: Callable[..., Any], remaining: Tasks[Key], executor: Executor, timeout: float
-) -> Iterator[tuple[Key, Any]]:
+    function: Callable[..., Value], remaining: Tasks[Key], executor: Executor, timeout: float
+) -> Iterator[tuple[Key, Value | Failure]]:
     """Yields the results that the executor gives, and removes their tasks from `remaining`."""
-    queue, running = iter(list(remaining)), dict[Future[Any], Key]()
+    queue, running = iter(list(remaining)), dict[Future[Value | Failure], Key]()
     try:
         while True:
             with contextlib.suppress(BrokenExecutor):
@@ -99,19 +100,21 @@ def _on_executor(
             future.cancel()
 
 
-class _Worker:
+class _Worker(Generic[Key, Value]):
     """One process with one task at a time, so that a death or a hang is that task's."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Value]) -> None:
         with needs_extra("research"):
             from loky import ProcessPoolExecutor
 
         self._pool, self._function = ProcessPoolExecutor(1), function
-        self.key: Any = None
-        self.future: Future[Any] = self._pool.submit(_caught, callable, function)  # imports are not a task
+        self.key: Key | None = None
+        self.future: Future[Value | Failure] = self._pool.submit(
+            _caught, callable, function
+        )  # imports are not a task
         self.deadline = time.monotonic() + _START_SECONDS
 
-    def start(self, key: Any, arguments: tuple[object, ...], timeout: float) -> None:
+    def start(self, key: Key, arguments: tuple[object, ...], timeout: float) -> None:
         self.key, self.deadline = key, time.monotonic() + timeout
         try:
             self.future = self._pool.submit(_caught, self._function, *arguments)
@@ -124,12 +127,14 @@ class _Worker:
 
 
 def _locally(
-    function: Callable[..., Any], tasks: Tasks[Key], count: int | None, timeout: float
-) -> Iterator[tuple[Key, Any]]:
+    function: Callable[..., Value], tasks: Tasks[Key], count: int | None, timeout: float
+) -> Iterator[tuple[Key, Value | Failure]]:
     """Runs the tasks in local processes. One whose worker dies gets a second try."""
     queue, retried, failed_starts = deque(tasks), set(), 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = [_Worker(function) for _ in range(min(count or cores or 1, len(tasks)))]
+    workers: list[_Worker[Key, Value]] = [
+        _Worker(function) for _ in range(min(count or cores or 1, len(tasks)))
+    ]
     try:
         while workers:
             seconds_left = min(worker.deadline for worker in workers) - time.monotonic()

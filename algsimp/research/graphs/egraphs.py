@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.printer import expression_text
@@ -45,7 +45,7 @@ class EGraph:
     """What an extractor is given."""
     selection: Selection
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """extraction-gym's format, in which a child is any e-node of the operand's class."""
         nodes = {
             f"{owner}.{k}": {
