@@ -29,7 +29,7 @@ def rewritten_near_poles(outputs: Sequence[Node], context: Context) -> Candidate
     if not (has_zeros or has_fractions):
         return None
     order = walk(outputs)
-    exact = pinned(order).union(walk(_signed_zeros(order, context)))
+    exact = pinned(order).union(walk(signed_zeros(order, context)))
     inside = {arg for node in order if node in frozen for arg in node.args}
     new: dict[Node, Node] = {}
     conditions: list[Node] = []
@@ -69,7 +69,7 @@ def with_split_tangents(outputs: Sequence[Node], context: Context) -> Candidate 
     return context.candidate(results, split, (), (_TAN_RULE,))
 
 
-def _signed_zeros(order: Sequence[Node], context: Context) -> Iterator[Node]:
+def signed_zeros(order: Sequence[Node], context: Context) -> Iterator[Node]:
     """The values for which the sign of a zero can decide a finite result, as in `arctan(1/x)`."""
     facts = context.facts
     for node in order:
