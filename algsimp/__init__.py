@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+import types
+from typing import TYPE_CHECKING
 
 from algsimp.migration import register_former_modules
 
@@ -41,12 +42,14 @@ __all__ = sorted(_HOMES)
 register_former_modules()
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _SUBPACKAGES:
         return importlib.import_module(f"algsimp.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'algsimp' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    if isinstance(value, types.FunctionType):
+        value.__module__ = __name__  # so that a pickle names no inner module
     return value
 
 

@@ -176,8 +176,7 @@ class Result:
         """An expression, a list, a dict or a matrix, over the symbols that came in."""
         from algsimp.write.sympy.results import like_source
 
-        origin = self._origin
-        return like_source(self._as_mathematics.program, origin.source, origin.constants, origin.is_sympy)
+        return like_source(self._as_mathematics.program, self._origin)
 
     @functools.cached_property
     def _as_mathematics(self) -> Answer:

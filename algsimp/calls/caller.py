@@ -12,6 +12,7 @@ import numpy as np
 
 from algsimp.calls.compiled import Compiled, compiled, fits, is_plain
 from algsimp.calls.dynamo import hidden_from_dynamo
+from algsimp.calls.first_calls import FirstCalls
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
@@ -35,9 +36,13 @@ class Caller:
     """The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`.
 
     A `declared` program with no outputs only names the inputs, and every call is read afresh.
+    Nothing is compiled for a call that `first_calls` serves.
     """
 
-    def __init__(self, read: Read, declared: Program, options: Options) -> None:
+    def __init__(
+        self, read: Read, declared: Program, options: Options, first_calls: FirstCalls | None = None
+    ) -> None:
+        self._first_calls = first_calls
         self._read_again, self._declared, self._options = read, declared, options
         self._names = tuple(declared.inputs)
         self._takes_arrays = any(spec.shape for spec in declared.inputs.values())
@@ -87,6 +92,8 @@ class Caller:
                     tuple([x if type(x) is int else k for x, k in zip(values, kinds, strict=True)])
                 )
             return latest(*values)  # never by the hot path, which would not look
+        if self._first_calls and self._first_calls.takes(latest.program, values):
+            return self._first_calls.run(latest.program, values)
         self.latest = latest
         if latest not in self._recent:
             self._recent = (latest, *self._recent[: _KINDS_TRIED - 1])

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
+import itertools
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Literal
@@ -13,10 +14,13 @@ from typing import Literal
 import numpy as np
 
 from algsimp.calls.caller import Caller
-from algsimp.compat.numexpr_reader import EagerReader, NumexprReader
+from algsimp.calls.compiled import is_plain
+from algsimp.calls.first_calls import FirstCalls
+from algsimp.calls.labelled import is_labelled
+from algsimp.compat.numexpr_reader import INT32, INT64, EagerReader, NumexprReader
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpKeyError, AlgsimpTypeError, reworded
-from algsimp.ir.node import Array, DType, variable
+from algsimp.ir.node import Array, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.read.numpy import operands
@@ -29,8 +33,11 @@ Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 EXPRESSIONS_KEPT = 256
 """How many parsed expressions stay cached, each with its compiled programs."""
-_TAKEN_AS_THEY_ARE = frozenset((np.ndarray, float, int, bool))
+_ANY_INTEGERS = Spec(None, "int64")
+"""What each variable is declared as, so that a Python integer is not taken for a float."""
 _SKIPPING_NAN = {"max": np.fmax, "min": np.fmin}
+_WRAPPING = ("sum", "prod")
+"""The reductions that numexpr does in the type of their operand."""
 
 
 def evaluate(
@@ -65,15 +72,17 @@ def evaluate(
             )
         ex = str(ex)
     expression = _prepared(ex, mode)
-    values = expression.look_up(variables, local_dict, global_dict, sys._getframe(_frame_depth - 2))
-    result = expression.compute(values, rounds=out is None)
+    frame = sys._getframe(_frame_depth - 2)
+    result = expression.compute(expression.look_up(variables, local_dict, global_dict, frame))
+    if out is None and order == "K" and type(result) is np.ndarray:
+        return result
     try:
-        if out is not None:
-            np.copyto(out, result, casting)
-            return out
-        return result if type(result) is np.ndarray and order == "K" else _in_order(result, order)
+        if out is None:
+            return _in_order(result, order)
+        np.copyto(out, result, casting)
     except (TypeError, ValueError) as error:
         raise reworded(error, f"cannot store the result: {error}") from None
+    return out
 
 
 def _in_order(result: Value, order: Order) -> Value:
@@ -94,7 +103,7 @@ class _Expression:
     """Parsed text, with the programs that it has been compiled to."""
 
     def __init__(self, text: str, steps: list[Step], options: Options) -> None:
-        self._text, self._steps = text, steps
+        self._text, self._steps, self._options = text, steps, options
         self._names: dict[str, int] = {}
         """The variables that it reads, and the token of each one's first use."""
         assigned = set()
@@ -106,12 +115,18 @@ class _Expression:
         self._returns_tuple = False
         self._keys: Sequence[str] = ()
         kind, name, at = steps[0]
-        self._is_extremum = kind == "function" and name in _SKIPPING_NAN and steps[-2][::2] == ("call", at)
-        declared = Program(dict.fromkeys(self._names, Spec(None, "int64")), (), returns_tuple=True)
-        self._rounded, self._unrounded, self._on_device = (
-            Caller(functools.partial(self._read, doubles=doubles, rounds=rounds), declared, options)
-            for doubles, rounds in ((True, True), (True, False), (False, False))
-        )
+        self._outermost = name if kind == "function" and steps[-2][::2] == ("call", at) else ""
+        """The function, if the whole text is one call."""
+        self._caller = self._new_caller(doubles=True)
+
+    def _new_caller(self, *, doubles: bool) -> Caller:
+        declared = Program(dict.fromkeys(self._names, _ANY_INTEGERS), (), returns_tuple=True)
+        read = functools.partial(self._read, doubles=doubles)
+        return Caller(read, declared, self._options, FirstCalls(self._options))
+
+    @functools.cached_property
+    def _device_caller(self) -> Caller:
+        return self._new_caller(doubles=False)
 
     def look_up(
         self,
@@ -126,43 +141,43 @@ class _Expression:
         try:
             for name in self._names:
                 if name in variables:
-                    value = variables[name]
+                    values.append(variables[name])
                 elif name in scope:
-                    value = scope[name]
+                    values.append(scope[name])
                 else:
-                    value = self._global(name, frame.f_globals if global_dict is None else global_dict)
-                values.append(value if type(value) in _TAKEN_AS_THEY_ARE else _as_operand(value))
+                    values.append(self._global(name, frame.f_globals if global_dict is None else global_dict))
         except TypeError as error:
             raise AlgsimpTypeError(f"local_dict and global_dict must map names to values: {error}") from None
         # Before Python 3.13 a function's frame keeps the copy that f_locals made, and with it deleted arrays.
         # Three references are the frame's, ours and the argument; a fourth is the user's own locals().
-        is_copy = local_dict is None and type(scope) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-        if is_copy and isinstance(scope, dict) and sys.getrefcount(scope) == 3:
+        is_copy = local_dict is None and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        if is_copy and type(scope) is dict and sys.getrefcount(scope) == 3:
             scope.clear()
         return values
 
     def _global(self, name: str, scope: Mapping[str, Value]) -> Value:
-        for known in (scope, BUILT_IN_VALUES):
-            with contextlib.suppress(KeyError):
-                return known[name]
+        if name in scope:
+            return scope[name]
+        if name in BUILT_IN_VALUES:
+            return BUILT_IN_VALUES[name]
         fault = Misread(f"{name} is not defined", self._names[name])
         raise AlgsimpKeyError(str(fault.located(self._text, "")))
 
-    def compute(self, values: Sequence[Value], *, rounds: bool) -> Value:
-        """The expression's value, from a compiled program where there is one, and otherwise step by step.
-
-        With `rounds`, a float result is rounded to the dtype that NumPy would give it.
-        """
-        caller = self._rounded if rounds else self._unrounded
+    def compute(self, values: Sequence[Value]) -> Value:
+        """The expression's value, from a program where there is one, and otherwise step by step."""
         try:
-            outputs = caller.latest.fast(*values)
+            outputs = self._caller.latest.fast(*values)
             if outputs is NotImplemented:
+                values = _paired_by_position(list(map(_as_operand, values)))
+                caller = self._device_caller if any(map(_is_device_array, values)) else self._caller
                 with np.errstate(all="ignore"):
-                    outputs = (self._on_device if any(map(_is_device_array, values)) else caller)(*values)
+                    outputs = caller(*values)
         except (AlgsimpError, ArithmeticError, IndexError, ValueError):
-            outputs = None  # reading eagerly gives the value, or the place of a real fault
-        if outputs is None or (self._is_extremum and _holds_nan(outputs[0])):
-            return self._eagerly(values, rounds)
+            return self._eagerly(values)  # which gives the value, or the place of a real fault
+        if self._outermost in _SKIPPING_NAN and _holds_nan(outputs[0]):
+            return self._eagerly(values)
+        if self._outermost in _WRAPPING:
+            _warn_if_numexpr_wraps(outputs[0], values)
         if self._keys:
             return dict(zip(self._keys, outputs, strict=True))
         return outputs if self._returns_tuple else outputs[0]
@@ -174,39 +189,22 @@ class _Expression:
             raise fault.located(self._text, "") from None
 
     def _read(
-        self,
-        inputs: Mapping[str, Spec],
-        numbers: Mapping[str, build.Weak | int],
-        *,
-        doubles: bool,
-        rounds: bool,
+        self, inputs: Mapping[str, Spec], numbers: Mapping[str, build.Weak | int], *, doubles: bool
     ) -> Program:
-        names = {name: variable(name, spec.dtype, spec.shape) for name, spec in inputs.items()} | dict(
-            numbers
-        )
-        outputs, self._returns_tuple, *keys = self._run(NumexprReader(names, doubles=doubles))
-        self._keys = keys[0] if keys else ()
-        if rounds and any(_is_short_float(spec.dtype) for spec in inputs.values()):
-            numpys = self._run(NumexprReader(names, doubles=False))[0]
-            outputs = [
-                build.cast(node, like.dtype) if _is_short_float(like.dtype) else node
-                for node, like in zip(outputs, numpys, strict=True)
-            ]
-        return Program(inputs, tuple(outputs), returns_tuple=True)
+        arrays = {name: variable(name, spec.dtype, spec.shape) for name, spec in inputs.items()}
+        reader = NumexprReader({**arrays, **numbers}, doubles=doubles)
+        outputs, self._returns_tuple, self._keys = self._run(reader)
+        return Program(inputs, outputs, returns_tuple=True)
 
     @np.errstate(all="ignore")
-    def _eagerly(self, values: Sequence[Value], rounds: bool) -> Value:
+    def _eagerly(self, values: Sequence[Value]) -> Value:
         """Computes the expression one operation at a time, with no program."""
         names = {
             name: np.asarray(x)[()] if type(x) in (bool, int) else x
             for name, x in zip(self._names, values, strict=True)
         }
-        reader = _ExtremumReader if self._is_extremum else EagerReader
+        reader = _ExtremumReader if self._outermost in _SKIPPING_NAN else EagerReader
         result = self._run(reader(names, doubles=True))
-        if rounds and any(_is_short_float(getattr(x, "dtype", None)) for x in values):
-            dtype = getattr(self._run(reader(names, doubles=False)), "dtype", None)
-            if _is_short_float(dtype):
-                return result.astype(dtype)
         is_shared = isinstance(result, np.ndarray) and any(result is x or result.base is x for x in values)
         return result.copy() if is_shared else result
 
@@ -225,7 +223,7 @@ def _as_operand(value: Value) -> Value:
     """Converts a variable with `np.asarray`, as numexpr does, unless it is some library's array already."""
     is_array = hasattr(value, "__array_ufunc__") or _is_device_array(value)
     is_argument = value is None or isinstance(value, np.dtype | type | slice)
-    return value if is_array or is_argument or type(value) is complex else np.asarray(value)
+    return value if is_plain(value) or is_array or is_argument else np.asarray(value)
 
 
 def _is_device_array(value: Value) -> bool:
@@ -237,5 +235,38 @@ def _holds_nan(result: Value) -> bool:
     return isinstance(result, np.ndarray | np.generic) and bool(np.isnan(result).any())
 
 
-def _is_short_float(dtype: DType | None) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.str[1:] in ("f2", "f4", "c8")
+def _paired_by_position(values: list[Value]) -> list[Value]:
+    """The operands, as plain arrays if aligning their labels would pair other elements than numexpr does."""
+    labels = [list(reversed(_axis_labels(value))) for value in values if is_labelled(value)]
+    pairs = (
+        pair for one, other in itertools.combinations(labels, 2) for pair in zip(one, other, strict=False)
+    )
+    if all(dim == other_dim and index.equals(other) for (dim, index), (other_dim, other) in pairs):
+        return values
+    try:
+        np.broadcast_shapes(*map(np.shape, values))
+    except (TypeError, ValueError):  # numexpr refuses these, so only their labels can pair them
+        return values
+    return [np.asarray(value) if is_labelled(value) else value for value in values]
+
+
+def _axis_labels(value: Value) -> list[tuple[object, Value]]:
+    """The name and the index of each axis of a pandas or an xarray object. Only xarray's have names."""
+    if hasattr(type(value), "get_index"):
+        return [(dim, value.get_index(dim)) for dim in value.dims]
+    return [(None, index) for index in value.axes]
+
+
+def _warn_if_numexpr_wraps(total: Value, values: Sequence[Value]) -> None:
+    """Warns of a sum or a product that needs 64 bits, from operands that numexpr holds in 32."""
+    if getattr(total, "dtype", None) != INT64 or not isinstance(total, np.ndarray | np.generic):
+        return
+    if np.any(total != total.astype(INT32)) and all(map(_is_short_for_numexpr, values)):
+        message = "this result does not fit 32 bits; it is right here, but numexpr's would wrap around"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _is_short_for_numexpr(value: Value) -> bool:
+    """Whether it is no integer that numexpr holds in 64 bits."""
+    dtype = np.asarray(value).dtype
+    return dtype.kind not in "iu" or np.can_cast(dtype, INT32)

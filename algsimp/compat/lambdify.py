@@ -8,7 +8,7 @@ import inspect
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ import sympy
 
 from algsimp.calls.caller import Caller
 from algsimp.calls.compiled import is_plain
+from algsimp.calls.first_calls import FirstCalls
 from algsimp.calls.scalars import Block, Template, scalar_entry
+from algsimp.compat.sympy_arithmetic import Arithmetic
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
 from algsimp.ir.notation import fresh_names
@@ -25,8 +27,8 @@ from algsimp.lazy.jitted import Jitted
 from algsimp.options import Options
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.origin import Origin
-from algsimp.read.sympy.graph import named_symbols, python_name
-from algsimp.read.sympy.structure import entries
+from algsimp.read.sympy.graph import python_name
+from algsimp.read.sympy.structure import SEQUENCES, entries
 from algsimp.write.matrices import packed
 
 Symbolic = Any
@@ -35,8 +37,6 @@ Numeric = Any
 """An argument or a result of a call: numbers or arrays of any library, in nested sequences."""
 
 _NUMPY_MODULES, _OTHER_ARRAY_MODULES = {"numpy", "scipy"}, {"numexpr", "torch", "jax", "cupy"}
-_SEQUENCES = (list, tuple, sympy.Tuple)
-_WHOLE_NUMBER_FUNCTIONS = (sympy.Mod, sympy.floor, sympy.ceiling, sympy.frac)
 # Unpacking by assignment is what keeps a call on arrays under a microsecond. No text of the user's goes in.
 _ENTRY = """
 def entry(*args, **named):
@@ -46,6 +46,8 @@ def entry(*args, **named):
         {pattern} = args
     except (TypeError, ValueError) as error:
         raise this._mismatch(args, error) from None
+    if has_roots and this._arithmetic.takes_complex_root({values}):
+        return this._by_sympys_code(args, [{values}])
     outputs = caller.latest.fast({values})
     if outputs is NotImplemented:
         return this._call(args, [{values}])
@@ -76,7 +78,7 @@ def lambdify(
     names = [str(getattr(module, "__name__", module)) for module in wanted]
     if printer is None and set(names) <= _NUMPY_MODULES | _OTHER_ARRAY_MODULES:
         with contextlib.suppress(AlgsimpError):
-            return Lambdified(args, expr, options, None if modules is None else names, docstring_limit)
+            return Lambdified(args, expr, options, None if modules is None else names, docstring_limit, cse)
     function: Callable[..., Numeric] = sympy.lambdify(
         args, expr, modules, printer, use_imps, dummify, cse, docstring_limit
     )
@@ -101,9 +103,10 @@ class Lambdified(functools.partial[Numeric]):
         options: Options,
         modules: list[str] | None = None,
         docstring_limit: int | None = 1000,
+        cse: bool | Callable[..., object] = False,
     ) -> None:
         self._args, self._expr, self._options = args, expr, options
-        self._modules, self._docstring_limit = modules, docstring_limit
+        self._modules, self._docstring_limit, self._cse = modules, docstring_limit, cse
         self._parameters = _parameters(args)
         leaves: list[sympy.Basic] = []
         self._expressions: list[sympy.Basic] = []
@@ -111,8 +114,12 @@ class Lambdified(functools.partial[Numeric]):
         self._layout = _layout(expr, self._expressions)
         self._assemble = _assembler(self._layout)
         self._origin, self._declared = _read(leaves, self._expressions)
+        graph = self._origin.graph
+        self._arithmetic = Arithmetic(graph.parts, list(map(graph.inputs.get, self._declared.inputs)))
+        self._first_calls = FirstCalls(options)
         self._caller = self._new_caller()
-        scope: dict[str, Any] = {"caller": self._caller, "assemble": self._assemble, "this": self}
+        scope: dict[str, Numeric] = {"caller": self._caller, "assemble": self._assemble, "this": self}
+        scope["has_roots"] = bool(self._arithmetic.roots)
         exec(_ENTRY.format(pattern=pattern, values=", ".join(f"v{k}" for k in range(len(leaves)))), scope)
         self._python_entry: Callable[..., Numeric] = scope["entry"]
         self._enter_at(self._python_entry)
@@ -123,6 +130,7 @@ class Lambdified(functools.partial[Numeric]):
             lambda *kinds: _with_broadcast_constants(origin.read_again(*kinds)),
             _with_broadcast_constants(self._declared),
             self._options,
+            self._first_calls,
         )
 
     def _enter_at(self, entry: Callable[..., Numeric]) -> None:
@@ -136,8 +144,8 @@ class Lambdified(functools.partial[Numeric]):
                 return self.__wrapped__(*args)
             except TypeError:  # NumPy's functions refuse SymPy's numbers
                 values = [float(x) if isinstance(x, sympy.Basic) else x for x in values]
-        if self._needs_integers(values):
-            return self._on_integers(args, values)
+        if all(map(is_plain, values)) and self._arithmetic.differs_on(values):
+            return self._by_sympys_code(args, values)
         try:
             if all(isinstance(value, float | int) for value in values):
                 return self._on_scalars(args, values)
@@ -148,9 +156,9 @@ class Lambdified(functools.partial[Numeric]):
     def _on_scalars(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
         """Serves a call on numbers alone.
 
-        The first such call installs a native entry function, which hands back the calls that it cannot serve.
+        Once compiling pays, this installs a native entry function, which hands back what it cannot serve.
         """
-        if self.func is self._python_entry and self._native_entry:
+        if self._first_calls.are_over and self.func is self._python_entry and self._native_entry:
             self._enter_at(self._native_entry)
             return self(*args)
         outputs = self._scalar_caller(*values)
@@ -181,24 +189,11 @@ class Lambdified(functools.partial[Numeric]):
             [None if group is None else len(group) for group in groups],
             self._layout,
             self._python_entry,
-            takes_integers=not self._rounds_to_whole_numbers,
+            takes_integers=not self._arithmetic.rounds_to_whole_numbers,
         )
 
-    def _needs_integers(self, values: Sequence[Numeric]) -> bool:
-        """Whether the result may rest on Python's exact integers, or on where NumPy's wrap around."""
-        if not all(map(is_plain, values)):
-            return False
-        if any(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biu" for x in values):
-            return True
-        whole = [isinstance(value, int) for value in values]
-        return all(whole) or (any(whole) and self._rounds_to_whole_numbers)
-
-    @functools.cached_property
-    def _rounds_to_whole_numbers(self) -> bool:
-        return any(expression.has(*_WHOLE_NUMBER_FUNCTIONS) for expression in self._expressions)
-
-    def _on_integers(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
-        """Computes each entry in SymPy's order of operations, and broadcasts as any other call does."""
+    def _by_sympys_code(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
+        """Computes each entry as SymPy's code does, and broadcasts as any other call does."""
         if not (sizes := [x.shape for x in values if isinstance(x, np.ndarray)]):
             return self.__wrapped__(*args)
         outputs = [np.asanyarray(output) for output in self._sympys_entries(*args)]
@@ -210,13 +205,16 @@ class Lambdified(functools.partial[Numeric]):
 
     @functools.cached_property
     def _sympys_entries(self) -> Callable[..., Numeric]:
-        return Jitted(sympy.lambdify(self._args, self._expressions, self._modules), self._options)
+        return Jitted(self._by_sympy(self._expressions), self._options)
 
     @functools.cached_property
     def __wrapped__(self) -> Callable[..., Numeric]:
         """SymPy's own function, whose source `inspect.getsource` then shows."""
+        return self._by_sympy(self._expr)
+
+    def _by_sympy(self, expr: Symbolic) -> Callable[..., Numeric]:
         function: Callable[..., Numeric] = sympy.lambdify(
-            self._args, self._expr, self._modules, docstring_limit=self._docstring_limit
+            self._args, expr, self._modules, cse=self._cse, docstring_limit=self._docstring_limit
         )
         return function
 
@@ -280,12 +278,12 @@ def _read(leaves: list[sympy.Basic], expressions: list[sympy.Basic]) -> tuple[Or
         raise AlgsimpError("a matrix expression is no list of scalars")
     if any(not isinstance(x, sympy.Expr) or x.is_Matrix or isinstance(x, sympy.IndexedBase) for x in leaves):
         raise AlgsimpError("an argument is no scalar")
-    if _calls_users_function(expressions):
-        raise AlgsimpError("only SymPy's code knows what a user's function means")
     if stand_ins := {x: sympy.Dummy() for x in leaves if not isinstance(x, sympy.Symbol)}:
         leaves, expressions = ([x.xreplace(stand_ins) for x in items] for items in (leaves, expressions))
     origin = Origin(expressions)
-    declared = origin.read(dict.fromkeys(_input_names(leaves, expressions), Spec()))
+    if any(map(_is_users_own, set(map(type, origin.graph.parts)))):
+        raise AlgsimpError("only SymPy's code knows what a user's function means")
+    declared = origin.read(dict.fromkeys(_input_names(leaves, origin.graph.inputs), Spec()))
     if len(declared.inputs) != len(leaves):
         raise AlgsimpError("the arguments do not match the symbols one to one")
     if any(node.attr("function", "").startswith(("sympy", "algsimp")) for node in declared.nodes()):
@@ -293,22 +291,14 @@ def _read(leaves: list[sympy.Basic], expressions: list[sympy.Basic]) -> tuple[Or
     return origin, declared
 
 
-def _calls_users_function(expressions: list[sympy.Basic]) -> bool:
-    """Whether a function has an implementation attached, or a class that is not SymPy's own."""
-    seen, pending = set(), list(expressions)
-    while pending:
-        if (item := pending.pop()) not in seen:
-            seen.add(item)
-            pending += item.args
-    kinds = {type(item) for item in seen if not isinstance(item, sympy.Symbol)}
-    return any(
-        hasattr(kind, "_imp_") or not (kind.__module__ or "sympy").startswith("sympy") for kind in kinds
-    )
+def _is_users_own(kind: type) -> bool:
+    """Whether a class of expressions has an implementation attached, or is not SymPy's own."""
+    is_sympys = issubclass(kind, sympy.Symbol) or (kind.__module__ or "sympy").startswith("sympy")
+    return hasattr(kind, "_imp_") or not is_sympys
 
 
-def _input_names(leaves: Sequence[sympy.Basic], expressions: list[sympy.Basic]) -> list[str]:
+def _input_names(leaves: Sequence[sympy.Basic], named: Mapping[str, sympy.Basic]) -> list[str]:
     """The input that each argument feeds. As in SymPy, names match whatever the assumptions."""
-    named = named_symbols(expressions)
     names = {symbol.name: name for name, symbol in named.items() if type(symbol) is sympy.Symbol}
     names |= {symbol: name for name, symbol in named.items()}
     spare = fresh_names("_unused", named)
@@ -317,7 +307,7 @@ def _input_names(leaves: Sequence[sympy.Basic], expressions: list[sympy.Basic]) 
 
 def _layout(expr: Symbolic, expressions: list[sympy.Basic]) -> Template:
     """Appends the scalar expressions in `expr`, and returns how they nest in lists, tuples and matrices."""
-    if isinstance(expr, _SEQUENCES):
+    if isinstance(expr, SEQUENCES):
         parts = [_layout(item, expressions) for item in expr]
         return parts if isinstance(expr, list) else tuple(parts)
     if isinstance(expr, sympy.matrices.sparse.SparseRepMatrix | bool | sympy.logic.boolalg.BooleanAtom):

@@ -15,6 +15,9 @@ from algsimp.ir.node import variable
 from algsimp.ir.program import Spec
 from algsimp.read.numpy import operands
 
+Named = Mapping[Any, object]
+"""What a user gives for some inputs, keyed by name or by SymPy symbol. A mapping's key type is invariant."""
+
 
 def as_spec(value: object) -> Spec:
     """From a `Spec`, an example array or number, a shape or a dtype. An example's values set no range."""
@@ -25,8 +28,8 @@ def as_spec(value: object) -> Spec:
     if isinstance(value, np.dtype | type) or (isinstance(value, str) and value in np.sctypeDict):
         return Spec(dtype=value)
     if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
-        example: Any = value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
-        return Spec(example.shape, example.dtype)
+        dtype = getattr(value, "dtype", None)  # a lazy array need not be computed
+        return Spec(np.shape(value), dtype if isinstance(dtype, np.dtype) else np.asarray(value).dtype)
     if isinstance(value, bool | int | float | complex):
         return Spec((), type(value))
     raise AlgsimpError(

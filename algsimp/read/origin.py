@@ -8,7 +8,7 @@ import pickle
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
@@ -17,23 +17,27 @@ from algsimp.ir.program import Program, Spec
 from algsimp.ir.spelling.numerals import literals_of
 from algsimp.ir.spelling.wording import Wording
 from algsimp.pickling import Reduced, reduced_record
+from algsimp.read.inputs import Named
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import Reading, read_steps
 from algsimp.read.text.transcript import wording_of
 
+if TYPE_CHECKING:
+    from algsimp.read.sympy.graph import Graph
+
 
 @dataclass(frozen=True)
 class Origin:
-    source: Any
+    source: object
     """Text, a function over NumPy or SymPy expressions. None for a function that did not survive pickling."""
-    constants: Mapping[str, Any] | None = None
+    constants: Named | None = None
     filename: str = ""
     released: bool = False
     """Text that 0.1.0 stored, which keeps the meaning that it had there."""
     definitions: tuple[str, ...] = ()
     """The `define` lines of the rules, whose functions the text may call."""
 
-    def read(self, inputs: Mapping[str, Any] | None) -> Program:
+    def read(self, inputs: Named | None) -> Program:
         return self._read(inputs, self.constants)
 
     def read_again(self, inputs: Mapping[str, Spec], numbers: Mapping[str, Weak | int]) -> Program:
@@ -46,13 +50,13 @@ class Origin:
         program = self._read(arrays, {**(self.constants or {}), **numbers})
         return dataclasses.replace(program, inputs=inputs)
 
-    def _read(self, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None) -> Program:
+    def _read(self, inputs: Named | None, constants: Named | None) -> Program:
         if isinstance(self.source, str):
-            return self._reading(inputs, constants).program
+            return self._reading(self.source, inputs, constants).program
         if self.is_sympy:
             from algsimp.read.sympy.reader import read_sympy
 
-            return read_sympy(self.source, inputs, constants)
+            return read_sympy(self.graph, inputs, constants)
         if callable(self.source):
             from algsimp.read.trace.reader import trace
 
@@ -61,16 +65,14 @@ class Origin:
             f"expected program text, a function or SymPy expressions, not {type(self.source).__name__}"
         )
 
-    def _reading(self, inputs: Mapping[str, Any] | None, constants: Mapping[str, Any] | None) -> Reading:
+    def _reading(self, text: str, inputs: Named | None, constants: Named | None) -> Reading:
         defined = read_definitions(self.definitions)
-        return read_steps(
-            self.source, inputs, constants, self.filename, released=self.released, defined=defined
-        )
+        return read_steps(text, inputs, constants, self.filename, released=self.released, defined=defined)
 
-    def read_with_wording(self, inputs: Mapping[str, Any] | None) -> tuple[Program, Wording | Reading | None]:
+    def read_with_wording(self, inputs: Named | None) -> tuple[Program, Wording | Reading | None]:
         """A function's wording is noted as it runs. That of text is left for `wording` to find if asked."""
         if isinstance(self.source, str):
-            reading = self._reading(inputs, self.constants)
+            reading = self._reading(self.source, inputs, self.constants)
             return reading.program, reading
         if self.is_sympy or not callable(self.source):
             return self.read(inputs), None
@@ -87,19 +89,25 @@ class Origin:
         """How the author wrote `program`, which was read from here."""
         found = noted if isinstance(noted, Wording) else Wording()
         if isinstance(self.source, str) and not self.released:
-            reading = noted if isinstance(noted, Reading) else self._reading(program.inputs, self.constants)
+            reading = (
+                noted
+                if isinstance(noted, Reading)
+                else self._reading(self.source, program.inputs, self.constants)
+            )
             found = wording_of(reading, with_forms=with_forms)
         return dataclasses.replace(found, divisors=literals_of(program.nodes()))
 
     @functools.cached_property
     def packing(self) -> Packing | None:
         """How entries make up the results, where a SymPy matrix was read as the tuple of its entries."""
-        if not self.is_sympy:
-            return None
-        from algsimp.read.sympy.structure import flattened
+        return self.graph.packing if self.is_sympy and self.graph.packing.has_matrices else None
 
-        packing = flattened(self.source)[1]
-        return packing if packing.has_matrices else None
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """The subexpressions of a SymPy source."""
+        from algsimp.read.sympy.graph import Graph
+
+        return Graph(self.source, self.constants)
 
     @functools.cached_property
     def is_sympy(self) -> bool:

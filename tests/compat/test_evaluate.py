@@ -1,14 +1,19 @@
 import array
 import random
+import warnings
 import weakref
 
 import numexpr
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 from algsimp import AlgsimpError, evaluate, jit
+from algsimp.calls.first_calls import CALLS_IN_NUMPY
 
 offset = 10.0
+CALLS = range(CALLS_IN_NUMPY + 2)
 X = np.linspace(1, 2, 9)
 
 
@@ -22,15 +27,16 @@ def test_names_are_sought_as_numexpr_seeks_them():
         evaluate("a + missing")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint16", "bool", "complex64"])
-def test_float_results_have_numpys_dtype(dtype):
-    x = X.astype(dtype)
-    for _ in range(2):
-        np.testing.assert_allclose(evaluate("x*2.5 + k", x=x, k=3.0), x * 2.5 + 3, rtol=2e-3, strict=True)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint16", "complex64"])
+@pytest.mark.parametrize("text", ["x*2.5 + k", "x*x*1e30*1e30", "x*x + 2"])
+def test_results_have_numexprs_dtype(dtype, text):
+    names = {"x": X.astype(dtype), "k": 3.0}
+    for _ in CALLS:
+        np.testing.assert_allclose(evaluate(text, names), numexpr.evaluate(text, names), 1e-6, strict=True)
 
 
 def test_out_may_overlap():
-    for _ in range(2):
+    for _ in CALLS:
         x = X.copy()
         target = x[1:]
         assert evaluate("a*2 + b", a=x[:-1], b=x[1:], out=target) is target
@@ -96,7 +102,7 @@ OPERANDS = {
 
 def assert_as_numexpr(text):
     want = numexpr.evaluate(text, OPERANDS)
-    for _ in range(2):
+    for _ in CALLS:
         have = evaluate(text, OPERANDS, out=np.empty(want.shape, np.result_type(want, float)))
         np.testing.assert_allclose(
             have, want, rtol=2e-6 if "f" in text or "b" in text else 1e-13, err_msg=text
@@ -142,11 +148,34 @@ def test_random_expressions_give_numexprs_values():
     assert compared > 30
 
 
-def test_a_float32_result_is_numexprs_value_rounded():
-    have = evaluate("(f + 1e-9) - f", OPERANDS)
-    np.testing.assert_array_equal(
-        have, numexpr.evaluate("(f + 1e-9) - f", OPERANDS).astype("f4"), strict=True
-    )
+def test_a_sum_that_numexpr_would_wrap_is_right_and_warns():
+    pixels = np.full(40_000, 255, "uint8")
+    for _ in CALLS:
+        with pytest.warns(RuntimeWarning, match="numexpr's would wrap"):
+            assert evaluate("sum(pixels**2)") == 40_000 * 255**2
+    with warnings.catch_warnings(action="error"):
+        assert evaluate("sum(n**2)", n=pixels.astype("int64")) == 40_000 * 255**2
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "keeps_labels"),
+    [
+        (pd.Series([1.0, 2.0], ["p", "q"]), pd.Series([10.0, 20.0], ["p", "q"]), True),
+        (pd.Series([1.0, 2.0], ["p", "q"]), pd.Series([10.0, 20.0], ["q", "p"]), False),
+        (pd.DataFrame(np.eye(2), columns=["p", "q"]), pd.Series([10.0, 20.0], ["p", "r"]), False),
+        (xr.DataArray(np.tri(2), dims=["i", "j"]), xr.DataArray([10.0, 20.0], dims="j"), True),
+        (xr.DataArray(np.tri(2), dims=["i", "j"]), xr.DataArray([10.0, 20.0], dims="i"), False),
+    ],
+)
+def test_labelled_operands_pair_by_position(a, b, keeps_labels):
+    total = evaluate("a + b")
+    np.testing.assert_array_equal(total, numexpr.evaluate("a + b"))
+    assert isinstance(total, type(a) if keeps_labels else np.ndarray)
+
+
+def test_labels_pair_what_positions_cannot():
+    total = evaluate("a + b", a=xr.DataArray(np.ones(2), dims="i"), b=xr.DataArray(np.ones(3), dims="j"))
+    assert total.sizes == {"i": 2, "j": 3}
 
 
 def test_a_plain_expression_runs_a_kernel(monkeypatch):

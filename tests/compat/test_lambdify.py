@@ -11,11 +11,17 @@ from sympy.matrices.expressions import DotProduct
 from sympy.utilities.lambdify import implemented_function
 
 import algsimp
+from algsimp.calls import first_calls
 
 x, y, t = sp.symbols("x y t")
 u = sp.Function("u")(t)
 XS = np.linspace(0.5, 2, 4)
 A = sp.MatrixSymbol("A", 2, 2)
+
+
+@pytest.fixture(autouse=True, params=[first_calls.CALLS_IN_NUMPY, 0], ids=["first", "compiled"])
+def _calls_in_numpy(request, monkeypatch):
+    monkeypatch.setattr(first_calls, "CALLS_IN_NUMPY", request.param)
 
 
 class sigmoid(sp.Function):
@@ -49,6 +55,10 @@ class sigmoid(sp.Function):
         ((x, y), x**2 - y**2, [2**40 + 1, 2**40]),
         (x, x ** sp.Rational(1, 3), [-8.0]),
         ((x, y), DotProduct(sp.Matrix([x, y]), sp.Matrix([y, x])), [2.0, 3.0]),
+        ((x, y), x * (1 - y) ** sp.Rational(1, 3), [XS, 9.0]),
+        ((x, y, t), sp.Piecewise((y**t, x > 1), (x, True)), [XS, -8, 0.25]),
+        (x, sp.sqrt(2) * x**2, [XS.astype("float32")]),
+        (x, [sp.log(3) * x, x / sp.pi], [np.float32([3.3e38, 1])]),
         (x, x / 2, [Fraction(1, 3)]),
         (x, sigmoid(x), [XS]),
         (x, implemented_function("erf", np.cos)(x), [XS]),
@@ -70,6 +80,12 @@ def test_it_gives_what_sympys_gives(args, expr, values):
     function = algsimp.lambdify(args, expr)
     for _ in range(2):
         check(function(*values), sp.lambdify(args, expr)(*values))
+
+
+def test_a_root_turns_complex_after_real_ones():
+    root = algsimp.lambdify((x, y), x * y ** sp.Rational(1, 3))
+    for base in (8.0, 1.0, 27.0, 8.0, -8.0):
+        np.testing.assert_allclose(root(XS, base), XS * base ** (1 / 3), strict=True)
 
 
 def test_constants_broadcast():

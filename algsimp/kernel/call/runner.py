@@ -72,7 +72,7 @@ class Runner:
 
     def __call__(self, *values: Any) -> tuple[Array, ...]:
         if errors_are_trapped() or not all(map(np.size, values)):
-            result = _in_numpy(self._as_written, *values)
+            result = in_numpy(self._as_written, *values)
         else:
             result = self._first(*values)
         return tuple(map(np.asarray, result)) if type(result) is tuple else (np.asarray(result),)
@@ -118,7 +118,7 @@ class _Attempt:
         on_fallback: Callable[[], None] = lambda: None,
     ) -> None:
         written = guard.fallback if guard else program
-        self._in_numpy = functools.partial(_in_numpy, written)
+        self._in_numpy = functools.partial(in_numpy, written)
         self.native: Native | None = None
         self.prepared: Prepared | None = None
         self.fast: Function = _decline
@@ -231,7 +231,7 @@ def _packed(outputs: Sequence[Array], as_tuple: bool) -> object:
     return outputs[0] if outputs[0].ndim else outputs[0][()]
 
 
-def _in_numpy(program: Program, *values: Any) -> Any:
+def in_numpy(program: Program, *values: Any) -> Any:
     """Floating-point errors are silent, unless the caller traps some."""
     arrays = dict(zip(program.inputs, values, strict=True))
     leaves = {x: np.asarray(arrays[x.name], x.dtype) for x in map(program.input_node, arrays)}

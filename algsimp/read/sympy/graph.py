@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
+import functools
 import keyword
 import numbers
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import sympy
 from sympy.concrete.expr_with_intlimits import ExprWithIntLimits
@@ -16,22 +17,23 @@ from sympy.logic.boolalg import BooleanFunction
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.read.inputs import Named
 from algsimp.read.sympy import functions, matrices
 from algsimp.read.sympy.structure import flattened
 
 MOST_TERMS = 100_000
 """Of all the `Sum`s and `Product`s in one program, which are written out."""
 _NAMED = (sympy.Symbol, sympy.MatrixSymbol, sympy.IndexedBase)
+_ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow)
 _HINTS = {"Order": "call .removeO() first", "Quantity": "put a symbol in place of each unit"}
 
 
 class Graph:
     """The subexpressions in dependency order: `parts` maps each to those that it is computed from."""
 
-    def __init__(
-        self, expressions: Iterable[sympy.Basic], constants: Mapping[object, object] | None = None
-    ) -> None:
+    def __init__(self, source: object, constants: Named | None = None) -> None:
         """The integers among `constants` may be the limits of a sum."""
+        self.expressions, self.packing = flattened(source)
         self.parts: dict[sympy.Basic, tuple[sympy.Basic, ...]] = {}
         self.rewritten: set[sympy.Basic] = set()
         """These equal their one part."""
@@ -42,7 +44,7 @@ class Graph:
         self._terms = 0
         self._aliases: dict[sympy.Basic, sympy.Basic] = {}
         pending: dict[sympy.Basic, tuple[sympy.Basic, ...]] = {}
-        stack = list(expressions)[::-1]
+        stack = self.expressions[::-1]
         while stack:
             if (item := stack[-1]) in self.parts:
                 stack.pop()
@@ -55,6 +57,8 @@ class Graph:
     def _parts_of(self, item: sympy.Basic) -> tuple[sympy.Basic, ...]:
         if item.is_Number:
             return ()
+        if type(item) in _ARITHMETIC:
+            return tuple(item.args)
         if item in self._aliases:
             self.rewritten.add(item)
             return (self._aliases[item],)
@@ -114,6 +118,7 @@ class Graph:
             return -sympy.Add(*terms) if backwards else sympy.Add(*terms)
         return 1 / sympy.Mul(*terms) if backwards else sympy.Mul(*terms)
 
+    @functools.cached_property
     def inputs(self) -> dict[str, sympy.Basic]:
         """Each unknown under the name of its input: its own, made into a Python name if need be."""
         calls = {_underived(x) for x in self.unknowns if not isinstance(x, _NAMED)}
@@ -153,11 +158,6 @@ def _label(item: sympy.Basic, uses: Mapping[type, int]) -> str:
     if uses[type(call)] > 1:
         label += "_of_" + "_".join(str(arg).replace(" ", "") for arg in call.args)
     return label if call is item else f"{label}_{''.join(map(str, item.variables))}"
-
-
-def named_symbols(source: object) -> dict[str, sympy.Basic]:
-    """What each input of the program stands for, by name."""
-    return Graph(flattened(source)[0]).inputs()
 
 
 def python_name(name: str) -> str:

@@ -67,11 +67,11 @@ def _explicit(item: sympy.Basic, *cells: Operand) -> Node:
 
 
 def _vector(x: Node) -> Node:
+    """A row or a column as an array with one axis."""
     if len(x.shape) != 2:
         raise AlgsimpError(
             "the entries of a matrix in a dot product must be scalars: declare their shape as ()"
         )
-    """A row or a column as an array with one axis."""
     return build.getitem(x, (slice(None), 0) if x.shape[1] == 1 else 0)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from typing import Any
 
 import numpy as np
 import sympy
@@ -13,40 +12,40 @@ from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program, Spec
-from algsimp.read.inputs import as_specs, declare
+from algsimp.read.inputs import Named, as_specs, declare
 from algsimp.read.numpy import operands
 from algsimp.read.sympy import functions, matrices
 from algsimp.read.sympy.arithmetic import NUMBERS, read_product, read_sum
 from algsimp.read.sympy.graph import Graph, python_name
-from algsimp.read.sympy.structure import flattened
+from algsimp.read.text.values import Value
 
 _DIGITS = 30
 """To which SymPy works out a number before it is rounded to a float."""
 
 
-def read_sympy(
-    source: object, inputs: Mapping[Any, Any] | None = None, constants: Mapping[Any, Any] | None = None
-) -> Program:
-    """The inputs are the declared ones, then the others by name. A matrix gives a tuple of its entries."""
-    expressions, packing = flattened(source)
-    graph = Graph(expressions, constants)
-    unknowns = graph.inputs()
+def read_sympy(source: object, inputs: Named | None = None, constants: Named | None = None) -> Program:
+    """Reads SymPy expressions, or their `Graph`.
+
+    The inputs are the declared ones, then the others by name. A matrix gives a tuple of its entries.
+    """
+    graph = source if isinstance(source, Graph) else Graph(source, constants)
+    unknowns = graph.inputs
     names = {unknown: name for name, unknown in unknowns.items()}
 
-    def by_name(given: Any) -> Any:
+    def by_name(given: Named | None) -> Named | None:
         if not isinstance(given, Mapping):
             return given
         return {names.get(key) or python_name(str(key)): value for key, value in given.items()}
 
     constants = by_name(constants)
     specs, known = declare(_specs(unknowns, as_specs(by_name(inputs)), constants or {}), constants)
-    values: dict[sympy.Basic, Any] = {}
+    values: dict[sympy.Basic, Value] = {}
     for item, parts in graph.parts.items():
         if item in names:
             values[item] = known[names[item]] if names[item] in known else _extent(item, names, known)
         else:
             values[item] = values[parts[0]] if item in graph.rewritten else _convert(item, parts, values)
-    return _program(specs, [values[item] for item in expressions], packing)
+    return _program(specs, [values[item] for item in graph.expressions], graph.packing)
 
 
 def _specs(
@@ -83,14 +82,14 @@ def _with_assumptions(spec: Spec, symbol: sympy.Basic) -> Spec:
     return Spec(spec.shape, spec.dtype, (low, high))
 
 
-def _extent(symbol: sympy.Symbol, names: Mapping[sympy.Basic, str], known: Mapping[str, Any]) -> int | Weak:
+def _extent(symbol: sympy.Symbol, names: Mapping[sympy.Basic, str], known: Mapping[str, Value]) -> int | Weak:
     """The value of a symbol that names an extent of an array."""
     source = next(x for x in names if symbol in (getattr(x, "shape", None) or ()))
     return operands.extent(operands.array(known[names[source]]), source.shape.index(symbol))
 
 
-def _program(specs: Mapping[str, Spec], results: list[Any], packing: Packing) -> Program:
-    cells: list[Any] = []
+def _program(specs: Mapping[str, Spec], results: list[Value], packing: Packing) -> Program:
+    cells: list[Value] = []
     for group, shape in packing.split(results):
         dtype = build.common_dtype(group) if shape is not None and group else None
         cells += group if dtype is None else [build.cast(cell, dtype) for cell in group]
@@ -100,7 +99,7 @@ def _program(specs: Mapping[str, Spec], results: list[Any], packing: Packing) ->
     return Program(specs, outputs, packing.returns_tuple, packing.names)
 
 
-def _convert(item: sympy.Basic, parts: tuple[sympy.Basic, ...], values: Mapping[sympy.Basic, Any]) -> Any:
+def _convert(item: sympy.Basic, parts: tuple[sympy.Basic, ...], values: Mapping[sympy.Basic, Value]) -> Value:
     if isinstance(item, sympy.logic.boolalg.BooleanAtom):
         return bool(item)
     args = [values[part] for part in parts]

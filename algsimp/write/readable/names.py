@@ -11,7 +11,6 @@ import dataclasses
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -26,6 +25,7 @@ _POINTS = 12
 _NEGATIVE_POINTS = 4
 """At this many points an input may be negative. At the rest it is positive, so logarithms have values."""
 _WEIGHTS = np.linspace(1, 2, _POINTS)
+_IRRATIONALS = 1000 * np.sqrt(np.arange(2.5, 2.5 + _POINTS))
 _TOLERANCE = {2: 1e-2, 4: 1e-5, 8: 1e-9}
 """The relative tolerance of a match, by itemsize, since rewriting folds constants in the program's dtype."""
 
@@ -45,7 +45,12 @@ def carried(wording: Wording, outputs: Sequence[Node], inputs: Mapping[str, Spec
 @np.errstate(all="ignore")
 def _matches(wanted: list[Node], offered: list[Node], inputs: Mapping[str, Spec]) -> dict[Node, Node]:
     """Pairs nodes of `wanted` one to one with nodes of `offered` that have their type and sampled values."""
-    samples = evaluate_nodes([*wanted, *offered], lambda node, args: _sample(node, args, inputs), keep=True)
+
+    def sample(node: Node, args: list[Array]) -> Array:
+        values = _sample(node, args, inputs)
+        return values if node.dtype.kind == "c" else values.real  # its readers may take only real numbers
+
+    samples = evaluate_nodes([*wanted, *offered], sample, keep=True)
     keys = _keys([samples[node] for node in offered])
     by_key = sorted((key, k) for k, key in enumerate(keys) if math.isfinite(key))
     found: dict[Node, Node] = {}
@@ -75,7 +80,7 @@ def _agree(one: Node, other: Node, samples: Mapping[Node, Array]) -> bool:
     return not np.any(abs(samples[one] - samples[other]) > _TOLERANCE[one.dtype.itemsize] * abs(samples[one]))
 
 
-def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Any:
+def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Array:
     """Values that stand for the node's elements, whatever its shape.
 
     Linear operators stay linear, so that a factor may move through a sum or a product of matrices.
@@ -89,24 +94,21 @@ def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Any:
         if node.op == "astype":
             return args[0]
         if all(arg.dtype.kind in "fc" for arg in node.args[node.op == "where" :]):
-            return 1.0 * compute(node, args)
+            return np.multiply(1.0, compute(node, args))  # a truth value becomes a number
     elif operator.kind == "contraction":
         return math.prod(args[1:], start=args[0])
     elif operator.linear_in == (0,):
         is_part = nominal_size(node.shape) < nominal_size(node.args[0].shape)
         if operator.view and is_part:  # other elements, in a way that elementwise operators commute with
             return np.roll(args[0], 1 + label_digest(node.attrs) % (_POINTS - 1))
-        return args[0] / (nominal_size(node.args[0].shape) / max(nominal_size(node.shape), 1)) ** (
-            node.op == "mean"
-        )
+        count = nominal_size(node.args[0].shape) / max(nominal_size(node.shape), 1)
+        return args[0] / count if node.op == "mean" else args[0]
     return np.sin(label_digest((node.op, node.attrs)) + sum(k * arg for k, arg in enumerate(args, 1)))
 
 
 def _input_sample(node: Node, spec: Spec) -> Array:
     seed = zlib.crc32(node.name.encode()) / 2**32
-    spread: Array = np.modf(1000 * (1 + seed) * np.sqrt(np.arange(2.5, 2.5 + _POINTS)))[
-        0
-    ]  # as if at random, in (0, 1)
+    spread: Array = (1 + seed) * _IRRATIONALS % 1  # as if at random, in (0, 1)
     low, high = spec.range or (-math.inf, math.inf)
     if math.isfinite(high - low):
         return low + (high - low) * spread

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import sympy
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
+from algsimp.read.origin import Origin
 from algsimp.read.sympy.graph import Graph
-from algsimp.read.sympy.structure import SEQUENCES, flattened, items_of
+from algsimp.read.sympy.structure import SEQUENCES, items_of
 from algsimp.write.sympy.expressions import ScalarWriter, is_pointwise
 from algsimp.write.sympy.matrices import matrix_expressions
 from algsimp.write.sympy.numbers import Numbers
@@ -24,15 +24,15 @@ _LONGEST_LATEX = 400
 """Operations, with shared ones counted each time."""
 
 
-def like_source(program: Program, source: object, constants: Mapping[Any, Any] | None, is_sympy: bool) -> Any:
-    """The program in SymPy, with the grouping and the symbols of `source`, from which it was read."""
+def like_source(program: Program, origin: Origin) -> object:
+    """The program in SymPy, with the grouping and the symbols of the source that it was read from."""
     try:
-        return _like_sympy(program, source, constants) if is_sympy else _plain(program, source)
+        return _like_sympy(program, origin) if origin.is_sympy else _plain(program, origin.source)
     except RecursionError:
         raise AlgsimpError("the program nests too deeply for SymPy, whose expressions recurse") from None
 
 
-def _plain(program: Program, source: object) -> Any:
+def _plain(program: Program, source: object) -> object:
     writer = ScalarWriter({}, Numbers(exact=isinstance(source, str) and not _FLOAT_LITERAL.search(source)))
     is_linear_algebra = any(
         node.operator.kind == "contraction" or node.op in _MATRIX_OPERATORS for node in program.nodes()
@@ -45,17 +45,17 @@ def _plain(program: Program, source: object) -> Any:
     return items if program.returns_tuple else items[0]
 
 
-def _like_sympy(program: Program, source: object, constants: Mapping[Any, Any] | None) -> Any:
-    expressions, packing = flattened(source)
-    graph = Graph(expressions, constants)
+def _like_sympy(program: Program, origin: Origin) -> object:
+    source, constants, graph = origin.source, origin.constants, origin.graph
+    packing = graph.packing
     given = _numbers_in(graph)
     exact = not any(x.is_Float for x in given) and all(type(x) is int for x in (constants or {}).values())
     bases = {x.base for x in graph.parts if x.is_Pow}
     # The two differ for negative numbers, which both read as `gammaln`.
     forms = {"gammaln": sympy.loggamma} if any(isinstance(x, sympy.loggamma) for x in graph.parts) else {}
-    writer = ScalarWriter(graph.inputs(), Numbers(given, bases, exact=exact), forms)
+    writer = ScalarWriter(graph.inputs, Numbers(given, bases, exact=exact), forms)
     if any(getattr(item, "is_Matrix", False) for item in graph.parts):
-        cells = matrix_expressions(program.outputs, writer) or expressions
+        cells = matrix_expressions(program.outputs, writer) or graph.expressions
     else:
         cells = writer.write(program.outputs)
     items = [
@@ -81,7 +81,7 @@ def _numbers_in(graph: Graph) -> list[sympy.Expr]:
     return [*numbers, *groups]
 
 
-def _regrouped(like: Any, cells: Sequence[sympy.Expr], shape: tuple[int, ...] | None) -> Any:
+def _regrouped(like: sympy.Basic, cells: Sequence[sympy.Expr], shape: tuple[int, ...] | None) -> object:
     if shape is None:
         return cells[0]
     if isinstance(like, sympy.MatrixBase):

@@ -277,3 +277,9 @@ def test_array_indices_are_written_in_square_brackets():
 
 def test_a_doubled_value_needs_no_line():
     assert answer("tan(u) + tan(u*1)") == "2*tan(u)"
+
+
+@pytest.mark.parametrize("part", ["z.astype(float64)", "real(z)", "abs(z)", "angle(z)", "sum(abs(z))"])
+def test_names_are_carried_past_the_real_parts_of_complex_values(part):
+    result = algsimp.simplify(f"r = hypot({part}, x)*2/4\nexp(r)", {"z": Spec(3, complex), "x": Spec(3)})
+    assert str(result).startswith("r = ")

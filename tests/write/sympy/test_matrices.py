@@ -6,6 +6,7 @@ import sympy as sp
 
 import algsimp
 from algsimp.ir.interpret import interpret
+from algsimp.read.origin import Origin
 from algsimp.read.sympy.reader import read_sympy
 from algsimp.read.text.reader import read_text
 from algsimp.write.sympy.results import like_source
@@ -101,6 +102,6 @@ def test_linear_algebra_in_text_becomes_matrix_expressions(text):
     program = read_text(
         text, {name: x for name, x in ARRAYS.items() if name in compile(text, "", "eval").co_names}
     )
-    expression, (want,) = like_source(program, text, None, False), interpret(program, ARRAYS)
+    expression, (want,) = like_source(program, Origin(text)), interpret(program, ARRAYS)
     assert expression.has(sp.MatrixSymbol)
     np.testing.assert_allclose(value_of(expression).reshape(want.shape), want)
