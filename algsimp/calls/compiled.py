@@ -15,6 +15,7 @@ from algsimp.calls import guesses
 from algsimp.calls.extents import with_named_extents as with_named_extents
 from algsimp.calls.version import Version
 from algsimp.contract.guard import Guard
+from algsimp.contract.lowering import lowered
 from algsimp.ir import shapes
 from algsimp.ir.interpret import bind_extents
 from algsimp.ir.node import Array
@@ -49,7 +50,7 @@ class Compiled:
     """
 
     def __init__(self, program: Program, options: Options) -> None:
-        self.program, self.options = program, options
+        self.program, self.options = lowered(program, options.mode), options
         self.fast: Function = _decline
         """Takes calls like one that has been served, and gives NotImplemented for the others."""
         self._versions: dict[tuple[Hashable, Hashable], Version] = {}
@@ -228,7 +229,7 @@ def _settings(options: Options) -> Hashable:
 
 def compiled_for_shapes(program: Program, options: Options) -> Compiled:
     """Compiles a program over concrete shapes. Where it can, the result serves other lengths too."""
-    return compiled(with_named_extents(program), options)
+    return compiled(with_named_extents(lowered(program, options.mode)), options)
 
 
 def compiled(program: Program, options: Options) -> Compiled:
