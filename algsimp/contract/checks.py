@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algsimp.analysis.edges import Edges
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.missing import Reach, Routes, union
 from algsimp.contract.guard import Guard
@@ -27,6 +28,7 @@ from algsimp.ir.program import Program
 _ABOVE_ZERO = math.ulp(0.0)
 _ALWAYS_FINITE = ("tan", "arctan2")
 """No float is one of their poles."""
+_NEVER_MINUS_ZERO = ("absolute", "square", "exp")
 _MOST_TERMS = 2.0**32
 """A bound on the length of a contraction."""
 
@@ -157,6 +159,23 @@ def split_complex_checks(results: Iterable[Node], squared_magnitudes: Iterable[N
     for node in squared_magnitudes:
         checks += _within(node, limits(node.dtype).tiny / limits(node.dtype).eps, limits(node.dtype).max)
     return _placed(checks)
+
+
+def signed_zero_checks(order: Sequence[Node]) -> list[Check]:
+    """A largest or smallest element must not be zero where its sign decides the side of a pole or a cut.
+
+    Whether it is 0.0 or -0.0 depends on the order in which the elements are compared.
+    """
+    extrema = [
+        node
+        for node in order
+        if node.op in ("max", "min") and node.dtype.kind == "f" and node.args[0].op not in _NEVER_MINUS_ZERO
+    ]
+    if not extrema:
+        return []
+    facts = FactTable({})
+    is_critical = Edges(order, facts).critical_zeros.get
+    return _placed(check for node in filter(is_critical, extrema) for check in _nonzero(node, facts))
 
 
 def edge_checks(program: Program, inexact: Container[Node], reordered: bool) -> Checks:

@@ -295,3 +295,15 @@ def test_a_new_product_is_accurate_on_an_array_that_runs_backward():
     specs, x = dict.fromkeys("xy", Spec(("n",), "f4")), np.full(100_000, 0.1, "f4")[::-1]
     (result,) = guarded("x @ y", "sum(x*y)", specs)(x, x)
     assert result == pytest.approx(1000, rel=1e-4)
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+@pytest.mark.parametrize(
+    "text", ["1/min(x, axis=0)", "2/max(x)", "arctan2(max(x, axis=1), -1)", "(3*min(x, axis=1))**-3"]
+)
+def test_an_extremum_of_signed_zeros_is_on_numpys_side_of_a_pole(text, guarded):
+    program = read_text(text, {"x": Spec((37, 41))})
+    runner = compile_program(program, Guard(program) if guarded else None)
+    for seed in range(8):
+        x = np.copysign(0.0, np.random.default_rng(seed).normal(size=(37, 41)))
+        np.testing.assert_array_equal(runner(x)[0], interpret(program, {"x": x})[0])

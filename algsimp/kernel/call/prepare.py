@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from algsimp.contract.checks import Checks, edge_checks, guard_checks
+from algsimp.contract.checks import Checks, edge_checks, guard_checks, signed_zero_checks
 from algsimp.contract.guard import Guard
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
@@ -56,7 +56,7 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
         checks = edge_checks(
             program, inexact_nodes(fusable, products, has_form), reordered=sums or bool(products)
         )
-    values = [*checks.values, *extra]
+    values = [*checks.values, *extra, *signed_zero_checks(nodes)]
     order = walk([*program.outputs, *[check.node for check in values]])
     fusable = fusable_nodes(order, has_form, own_bits, exact)
     contracted = products & contractible(order, program.outputs, own_bits)
