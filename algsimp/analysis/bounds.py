@@ -1,4 +1,7 @@
-"""The form that facts take: an interval, whether NaN can occur, and how far magnitudes can stray from 1."""
+"""The form that facts take: an interval, whether NaN can occur, and how far magnitudes can stray from 1.
+
+This runs for every node, so it compares where `min` and `max` would take several times as long.
+"""
 
 from __future__ import annotations
 
@@ -45,11 +48,12 @@ class Facts(NamedTuple):
     @property
     def least(self) -> float:
         """The smallest magnitude."""
-        return max(self.low, -self.high, 0.0)
+        return self.low if self.low >= 0 else -self.high if self.high <= 0 else 0.0
 
     @property
     def greatest(self) -> float:
-        return max(-self.low, self.high)
+        """The largest magnitude."""
+        return self.high if self.high > -self.low else -self.low
 
     @property
     def octaves(self) -> float:
@@ -71,7 +75,10 @@ def may_cancel(first: Facts, second: Facts) -> bool:
 
 def tightened(low: float, high: float, nan: bool, below: float, above: float) -> Facts:
     """Facts whose magnitudes are narrowed to what the interval allows."""
-    least, greatest = max(low, -high), max(-low, high)
-    if least > 0:
-        below = min(below, -math.log2(min(least, 1)))
-    return Facts(low, high, nan, below, min(above, math.log2(max(greatest, 1))))
+    least = low if low > -high else -high
+    greatest = high if high > -low else -low
+    if least > 0 and (octaves := -math.log2(least) if least < 1 else 0.0) < below:
+        below = octaves
+    if (octaves := math.log2(greatest) if greatest > 1 else 0.0) < above:
+        above = octaves
+    return Facts(low, high, nan, below, above)

@@ -33,20 +33,20 @@ class FactTable(dict[Node, Facts]):
         self._inputs, self._usual_inputs = inputs, usual_inputs
 
     def __missing__(self, root: Node) -> Facts:
-        if all(map(self.__contains__, root.args)):
-            self[root] = self._derive(root)
-        else:
-            for node in walk([root], stop=self):
-                if node not in self:
-                    self[node] = self._derive(node)
-        return self[root]
+        for arg in root.args:
+            if arg not in self:
+                for node in walk([arg], stop=self):
+                    if node not in self:
+                        self[node] = self._derive(node)
+        facts = self[root] = self._derive(root)
+        return facts
 
     def _derive(self, node: Node) -> Facts:
         if node.op == "constant":
             return _of_constant(node)
         if node.op == "input":
             return self._of_input(node)
-        facts = derived(node, [self[arg] for arg in node.args])
+        facts = derived(node, [*map(self.__getitem__, node.args)])
         if node.op in _PRODUCTS and facts.low < 0 < facts.high and node.dtype.kind == "f":
             return self._with_paired_sign(node, facts)
         return facts
@@ -90,11 +90,13 @@ def derived(node: Node, args: Sequence[Facts]) -> Facts:
     if not operator.exact:
         eps, tiny, top, _ = limits(node.dtype)
         slack = _FUNCTION_ULPS * eps if operator.rounds else eps
-        low = -INF if low != low else min(low, top) - abs(min(low, top)) * slack
-        high = INF if high != high else max(high, -top) + abs(max(high, -top)) * slack
-        low = -INF if low < -top else 0.0 if 0 < low < tiny else low
-        high = INF if high > top else 0.0 if -tiny < high < 0 else high
-    return tightened(max(low, operator.image[0]), min(high, operator.image[1]), nan, below, above)
+        low = top if low > top else low
+        high = -top if high < -top else high
+        low, high = low - abs(low) * slack, high + abs(high) * slack
+        low = 0.0 if 0 < low < tiny else low if low >= -top else -INF  # a NaN bound goes to infinity too
+        high = 0.0 if -tiny < high < 0 else high if high <= top else INF
+    start, end = operator.image
+    return tightened(start if low < start else low, end if high > end else high, nan, below, above)
 
 
 def _of_complex(node: Node, args: Sequence[Facts]) -> Facts:

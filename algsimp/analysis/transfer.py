@@ -67,9 +67,9 @@ def is_max_shifted(node: Node) -> bool:
 def _multiply(node: Node, a: Facts, b: Facts) -> Facts:
     if node.op == "multiply" and node.args[0] is node.args[1]:
         return _square(node, a)
-    corners = [x * y if x and y else 0.0 for x in a[:2] for y in b[:2]]
+    corners = sorted([x * y if x and y else 0.0 for x in (a.low, a.high) for y in (b.low, b.high)])
     nan = a.nan or b.nan or (a.greatest == INF and not b.least) or (b.greatest == INF and not a.least)
-    return Facts(min(corners), max(corners), nan, a.below + b.below, a.above + b.above)
+    return Facts(corners[0], corners[-1], nan, a.below + b.below, a.above + b.above)
 
 
 def _square(node: Node, a: Facts) -> Facts:
@@ -311,7 +311,9 @@ _RULES: dict[str, Rule] = FIELD_RULES | {
 }
 
 
+@functools.lru_cache(maxsize=256)
 def rule_of(operator: Operator) -> Rule:
+    """The operator's transfer function."""
     if OPERATORS.get(operator.name) is operator and operator.name in _RULES:
         return _RULES[operator.name]
     return _selected if operator.selects else _from_record

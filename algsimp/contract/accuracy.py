@@ -10,7 +10,7 @@ import numpy as np
 
 from algsimp.analysis.facts import Facts, limits
 from algsimp.contract.miniature import Miniature, kept_places
-from algsimp.contract.probes import POINTS, Probes
+from algsimp.contract.probes import POINTS, Probes, uniform
 from algsimp.contract.summation import SAFE_RUN, is_summation, longest_run
 from algsimp.ir import shapes
 from algsimp.ir.extents import AtExtents
@@ -25,6 +25,10 @@ _RUNS = 8
 """One as NumPy computes it, and seven with values moved. The largest drift is then seldom small by luck."""
 _NOISE_TABLES = 61
 """Nodes take turns with these. It is prime, so that a program's repeating pattern does not meet one table."""
+_NOISE_SEED = 1000
+"""Above the seeds of the probes, so that the noise does not follow the points."""
+_TABLES_PER_NODE = 7
+"""In a miniature, a node's tables start this far after the last node's, so that neighbours' noise differs."""
 _LARGE_PROGRAM, _LARGE_STRIDE = 5000, 9
 """A program of so many nodes is checked at every ninth point."""
 _NAMED_LENGTH = 1009
@@ -34,7 +38,10 @@ _NAMED_LENGTH = 1009
 @functools.cache
 def _noise(dtype: DType) -> Array:
     """Factors that move a value by up to two ulps. The first run is left alone."""
-    steps = np.random.default_rng(0).choice([-2, -1, 1, 2], (2, _NOISE_TABLES, _RUNS, POINTS))
+    parts = 2 if dtype.kind == "c" else 1
+    steps = np.array([-2, -1, 1, 2])[
+        (4 * uniform(_NOISE_SEED, (parts, _NOISE_TABLES, _RUNS, POINTS))).astype(int)
+    ]
     steps[:, :, 0] = 0
     return np.asarray(
         1 + (steps[0] + 1j * steps[1] if dtype.kind == "c" else steps[0]) * limits(dtype).eps, dtype
@@ -64,7 +71,7 @@ class _Reference:
             if is_leaf:
                 value = self._plain[node] = probes.leaf(node)
             else:
-                value = probes.evaluate(node, [self.nudged[arg] for arg in node.args])
+                value = probes.evaluate(node, [*map(self.nudged.__getitem__, node.args)])
             rounds = (
                 node.dtype.kind in "fc"
                 and node.op != "constant"
@@ -81,12 +88,12 @@ class _Reference:
             self.nudged[node] = value
 
     def _factors(self, dtype: DType, count: int, shape: tuple[int, ...]) -> Array:
-        tables = _noise(dtype)[..., self._probes.chosen]
-        if not shape:
-            return np.asarray(tables[count % _NOISE_TABLES])
-        return np.asarray(tables[(np.arange(math.prod(shape)).reshape(shape) + 7 * count) % _NOISE_TABLES])
+        """The noise for the `count`-th node, with a table for each element of a miniature."""
+        table = np.arange(math.prod(shape)).reshape(shape) + _TABLES_PER_NODE * count if shape else count
+        return _noise(dtype)[table % _NOISE_TABLES, :, self._probes.chosen]
 
     def failures(self, written: Node, candidate: Node) -> Array:
+        """The points at which the candidate is further from the truth than rounding can explain."""
         runs, have = np.atleast_2d(self.nudged[written]), self.value(candidate)
         first = runs[..., :1, :]
         if written.dtype.kind not in "fc":
@@ -105,6 +112,7 @@ class _Reference:
         return np.asarray(~right & np.isfinite(first))
 
     def value(self, root: Node, *, precise: bool = False) -> Array:
+        """The node's value with nothing moved; in long double if `precise`."""
         values = self._precise if precise else self._plain
         if precise and not values:
             values.update({leaf: _widened(self._plain[leaf]) for leaf in self._leaves if leaf in self._plain})

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import random
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -35,16 +36,26 @@ _MAY_BE_NEGATIVE, _SCALES, _IGNORES_ENDS = _PLACES % 2 == 0, _PLACES % 5, _PLACE
 _JUST_MISSES = (_PLACES % 4 >= 2) & (_LITERALS.stop > _PLACES)
 _GAP_EXPONENTS = np.resize([0.3, 0.5, 0.7], POINTS)
 _SEEDS = 251
-"""Inputs share this many sets of points, which are cached. It is prime, so that digests spread over them."""
+"""There are this many sets of points, which are cached. It is prime, so that digests spread over them."""
+_FIRST_SEED = 10
+"""Lower seeds are for the draws that all inputs share."""
+_AT_EACH_END = 0.15
+"""The share of points that lie at each end of a declared range, where poles and edges tend to be."""
 _NARROW_MAGNITUDE = 100.0
 """The usual magnitude of integers and float16."""
 _UNKNOWN_COUNT = 4
 """The length of an axis whose extent is named."""
 
 
+def uniform(seed: int, shape: tuple[int, ...]) -> Array:
+    """Seeded draws from [0, 1). Importing `numpy.random` for them would take longer than most searches."""
+    words = np.frombuffer(random.Random(seed).randbytes(4 * math.prod(shape)), "<u4")
+    return words.reshape(shape) / 2**32
+
+
 @functools.cache
 def _random(seed: int) -> Array:
-    return np.random.default_rng(seed).random((3, POINTS))
+    return uniform(seed, (3, POINTS))
 
 
 @functools.cache
@@ -76,15 +87,24 @@ def _unbounded_points(seed: int, dtype: DType) -> Array:
 
 
 @functools.lru_cache(maxsize=1024)
+def _shares_of_range(seed: int) -> Array:
+    """How far along an input's range each point lies, from 0 to 1."""
+    pick, spread, _ = _draws(seed)
+    return np.where(pick < _AT_EACH_END, 0, np.where(pick > 1 - _AT_EACH_END, 1, spread))
+
+
+@functools.lru_cache(maxsize=1024)
 def _points(seed: int, dtype: DType, low: float, high: float, non_finite: bool) -> Array:
     """All but the literals' points."""
-    (pick, spread, sign), usual, values = _draws(seed), _usual(dtype), _unbounded_points(seed, dtype)
+    usual, values = _usual(dtype), _unbounded_points(seed, dtype)
     if low > -np.inf or high < np.inf:
         low, high = max(low, -usual * max(1, -high)), min(high, usual * max(1, low))
-        inside = np.where(pick < 0.15, low, np.where(pick > 0.85, high, low + spread * (high - low)))
-        inside = np.minimum(np.maximum(inside * _almost_one(seed, dtype), low), high)
+        share, nudge = _shares_of_range(seed), _almost_one(seed, dtype)
+        inside = np.where(share == 1, high, low + share * (high - low)) * nudge
+        inside = np.minimum(np.maximum(inside, low), high)
         values = np.where((low <= values) & (values <= high) & _IGNORES_ENDS, values, inside)
     elif non_finite and dtype.kind == "f":
+        pick, spread, sign = _draws(seed)
         infinity = np.where((sign < 0.5) & _MAY_BE_NEGATIVE, -np.inf, np.inf)
         is_special = (pick < 0.5) & (_PLACES >= POINTS - _NON_FINITE_POINTS)
         values = np.where(is_special, np.where(spread < 0.2, np.nan, infinity), values)
@@ -92,7 +112,8 @@ def _points(seed: int, dtype: DType, low: float, high: float, non_finite: bool) 
 
 
 def seed_of(node: Node) -> int:
-    return 2 + node.digest % _SEEDS
+    """A seed for random values that belong to the node."""
+    return _FIRST_SEED + node.digest % _SEEDS
 
 
 class Probes:
@@ -107,6 +128,7 @@ class Probes:
     ) -> None:
         self._leaves, self._non_finite = leaves, non_finite
         self.chosen = slice(None, None, stride)
+        self._seeds: dict[Node, int] = {}
         numbers = {float(abs(node.number)) for node in order if node.number is not None}
         literals = sorted(number for number in numbers if 1e-9 < number < 1e30) or [1.0]
         self._literals = np.array([*literals, *literals, *(-number for number in literals), 1.0])
@@ -119,16 +141,21 @@ class Probes:
             return np.asarray(
                 node.value[tuple((diagonal * extent).astype(int) for extent in node.value.shape)]
             )
+        # Inputs take the sets of points in turn, so that no two are equal everywhere.
+        seed = self._seeds.setdefault(node, _FIRST_SEED + len(self._seeds) % _SEEDS)
         if node.dtype.kind != "c":
-            return self._reals(seed_of(node), node.dtype, *self._leaves[node][:2])
+            return self._reals(seed, node.dtype, *self._leaves[node][:2])
         part = np.finfo(node.dtype).dtype
-        values = self._reals(seed_of(node), part, -math.inf, math.inf).astype(node.dtype)
-        imaginary = self._reals(seed_of(node) + _SEEDS, part, -math.inf, math.inf)
+        values = self._reals(seed, part, -math.inf, math.inf).astype(node.dtype)
+        imaginary = self._reals(seed + _SEEDS, part, -math.inf, math.inf)
         values.imag = np.where(_PLACES[self.chosen] % 4 == 1, 0, imaginary)
         return values
 
     def evaluate(self, node: Node, operands: list[Array]) -> Array:
-        return evaluate(node, operands, self.chosen)
+        """The node's value at each point, in the precision of its operands."""
+        if node.operator.kind == "elementwise":
+            return evaluate_elementwise(node, operands)
+        return _evaluate_on_filled(node, operands, self.chosen)
 
     def _reals(self, seed: int, dtype: DType, low: float, high: float) -> Array:
         values = _points(seed, dtype, low, high, self._non_finite).copy()
@@ -146,7 +173,9 @@ def is_call(node: Node) -> bool:
 def stand_in(node: Node, operands: Sequence[Array]) -> Array:
     """Takes the place of a function that may be slow, or need real shapes: a mean of the operands, with
     weights that are the function's own."""
-    weights = np.resize(0.5 + _random(2 + label_digest((node.op, node.attrs)) % _SEEDS)[0], len(operands))
+    weights = np.resize(
+        0.5 + _random(_FIRST_SEED + label_digest((node.op, node.attrs)) % _SEEDS)[0], len(operands)
+    )
     total = np.asarray(sum(float(weight) * x for weight, x in zip(weights, operands, strict=True)))
     total = total if node.dtype.kind == "c" else total.real
     is_wide = total.dtype.char in "gG" and node.dtype.kind in "fc"
@@ -154,6 +183,8 @@ def stand_in(node: Node, operands: Sequence[Array]) -> Array:
 
 
 def evaluate_elementwise(node: Node, operands: list[Array]) -> Array:
+    if not (node.attrs or node.operator.special or node.op == "power"):
+        return np.asarray(node.operator.evaluate(*operands))
     if is_call(node):
         return stand_in(node, operands)
     if node.op == "power":
@@ -165,11 +196,9 @@ def evaluate_elementwise(node: Node, operands: list[Array]) -> Array:
     return np.asarray(compute(node, operands))
 
 
-def evaluate(node: Node, operands: list[Array], chosen: slice) -> Array:
-    """The node's value at each point, in the precision of its operands."""
+def _evaluate_on_filled(node: Node, operands: list[Array], chosen: slice) -> Array:
+    """The value of an operation that combines or moves elements, on arrays filled with one value."""
     kind, x = node.operator.kind, operands[0]
-    if kind == "elementwise":
-        return evaluate_elementwise(node, operands)
     if node.op == "concatenate":
         part = (_random(1)[1, chosen] * len(operands)).astype(int)
         return np.select([part == k for k in range(len(operands))], operands, x.dtype.type(0))

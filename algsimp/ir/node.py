@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import os
-import threading
 import weakref
 import zlib
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -80,25 +79,15 @@ class _Reference(weakref.ref["Node"]):
 
 
 _interned: dict[Hashable, _Reference] = {}
-_lock = threading.RLock()
+"""Works as a `WeakValueDictionary` does, at a fraction of the time. Each change to it is one atomic call."""
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
-
-
-def _forget(reference: _Reference, interned: dict[Hashable, _Reference] = _interned) -> None:
-    if _lock is None:  # the interpreter is shutting down, and has cleared this module
-        return
-    key = reference.key
-    with _lock:
-        if interned.get(key) is reference:
-            del interned[key]
+def _forget(
+    reference: _Reference,
+    interned: dict[Hashable, _Reference] = _interned,  # bound here, to outlive the module at exit
+    remove: Callable[[object, Hashable], None] = _remove_dead_weakref,
+) -> None:
+    remove(interned, reference.key)
 
 
 def _find(key: Hashable) -> Node | None:
@@ -106,38 +95,35 @@ def _find(key: Hashable) -> Node | None:
     return reference() if reference else None
 
 
-def _create(
-    key: tuple[Any, ...],
-    operator: Operator,
-    args: tuple[Node, ...],
-    attrs: Attrs,
-    dtype: DType,
-    shape: Shape,
-) -> Node:
-    node, op = Node(), operator.name
-    node.op, node.operator, node.args, node.attrs = op, operator, args, attrs
-    node.dtype, node.shape, node.number, node.is_complex = dtype, shape, None, dtype.kind == "c"
-    if op == "constant":
-        node.value = np.frombuffer(key[2], dtype).reshape(tuple(map(int, shape)))
-        node.number = None if shape else node.value.item()
-        node.digest = hash((label_digest((op, dtype.char, shape)), zlib.crc32(key[2])))
-    else:
-        digests = [label_digest((op, attrs))]
-        for arg in args:
-            digests.append(arg.digest)
-            if arg.dtype.kind == "c":
-                node.is_complex = True
-        node.digest = hash(tuple(digests))
-    with _lock:
-        if key in _interned and (rival := _find(key)) is not None:
+def _new(operator: Operator, args: tuple[Node, ...], attrs: Attrs, dtype: DType, shape: Shape) -> Node:
+    """A node that is not yet interned."""
+    node = Node()
+    node.op, node.operator, node.args = operator.name, operator, args
+    node.attrs, node.dtype, node.shape = attrs, dtype, shape
+    node.number, node.is_complex = None, dtype.kind == "c"
+    digests = [label_digest((operator.name, attrs))]
+    for arg in args:
+        digests.append(arg.digest)
+        if arg.is_complex and arg.dtype.kind == "c":
+            node.is_complex = True
+    node.digest = hash(tuple(digests))
+    return node
+
+
+def _intern(key: Hashable, node: Node) -> Node:
+    """Enters a new node in the table. Returns it, or the equal one that another thread entered first."""
+    reference = _Reference(node, _forget)
+    reference.key = key
+    while (entry := _interned.setdefault(key, reference)) is not reference:
+        if (rival := entry()) is not None:
             return rival
-        reference = _interned[key] = _Reference(node, _forget)
-        reference.key = key
+        _forget(entry)
     return node
 
 
 @functools.lru_cache(maxsize=4096)
 def label_digest(label: object) -> int:
+    """A hash of plain data that is the same in every process."""
     return zlib.crc32(repr(label).encode())
 
 
@@ -154,7 +140,7 @@ def checked_dtype(dtype: Any) -> DType:
 
 def variable(name: str, dtype: DType, shape: Shape) -> Node:
     key = (name, dtype, shape, None)
-    return _find(key) or _create(key, OPERATORS["input"], (), (("name", name),), dtype, shape)
+    return _find(key) or _intern(key, _new(OPERATORS["input"], (), (("name", name),), dtype, shape))
 
 
 def constant(value: object, dtype: DType | None = None) -> Node:
@@ -162,8 +148,14 @@ def constant(value: object, dtype: DType | None = None) -> Node:
     array = np.asarray(value, dtype)
     if dtype is None:
         array = array.astype(dtype := checked_dtype(array.dtype), copy=False)
-    key = (dtype, array.shape, array.tobytes())
-    return _find(key) or _create(key, OPERATORS["constant"], (), (), dtype, array.shape)
+    shape, data = array.shape, array.tobytes()
+    if known := _find(key := (dtype, shape, data)):
+        return known
+    node = _new(OPERATORS["constant"], (), (), dtype, shape)
+    node.value = np.ndarray(shape, dtype, data)
+    node.number = None if shape else node.value.item()
+    node.digest = hash((label_digest((node.op, dtype.char, shape)), zlib.crc32(data)))
+    return _intern(key, node)
 
 
 def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
@@ -173,7 +165,7 @@ def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
     """
     operator = OPERATORS[op] if isinstance(op, str) else op
     if operator.commutative and args[0].digest > args[1].digest and commutes(operator, args[0].dtype):
-        args = (args[1], args[0])
+        args = args[::-1]
     key = (operator, args, attrs)
     if (reference := _interned.get(key)) is not None and (known := reference()) is not None:
         return known
@@ -181,10 +173,11 @@ def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:
         shape = operator.shape(*[arg.shape for arg in args], **dict(attrs))
     else:
         shape = args[0].shape
-        for arg in args[1:]:
+        for arg in args:
             if arg.shape != shape:
                 shape = shapes.broadcast(shape, arg.shape)
-    return _create(key, operator, args, attrs, _result_dtype(operator, args, attrs), shape)
+    dtype = _result_dtype(operator, args, attrs) if operator.returns or operator.selects else args[0].dtype
+    return _intern(key, _new(operator, args, attrs, dtype, shape))
 
 
 def commutes(operator: Operator, dtype: DType) -> bool:
@@ -211,23 +204,39 @@ def walk(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
 
     A node in `stop` is listed, but its operands are not visited.
     """
+    if type(roots) is tuple and not stop:
+        return _remembered_walk(roots).copy()
+    return _walk(roots, stop)
+
+
+@functools.lru_cache(maxsize=8)
+def _remembered_walk(roots: tuple[Node, ...]) -> list[Node]:
+    """Pass after pass walks the outputs of the same few programs."""
+    return _walk(roots, ())
+
+
+def _walk(roots: Iterable[Node], stop: Container[Node]) -> list[Node]:
     order: list[Node] = []
     seen: set[Node] = set()
     for root in roots:
         if root in seen:
             continue
         seen.add(root)
-        stack = [(root, iter(() if root in stop else root.args))]
-        while stack:
-            for arg in stack[-1][1]:
+        node, operands, above = root, iter(() if root in stop else root.args), []
+        while True:
+            for arg in operands:
                 if arg not in seen:
                     seen.add(arg)
                     if arg.args and arg not in stop:
-                        stack.append((arg, iter(arg.args)))
+                        above.append((node, operands))
+                        node, operands = arg, iter(arg.args)
                         break
                     order.append(arg)
             else:
-                order.append(stack.pop()[0])
+                order.append(node)
+                if not above:
+                    break
+                node, operands = above.pop()
     return order
 
 
@@ -242,6 +251,7 @@ def transform(roots: Iterable[Node], visit: Callable[[Node, tuple[Node, ...]], N
 
 
 def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> tuple[Node, ...]:
+    """The graph with some nodes replaced. What lies under a replacement is left alone."""
     roots = tuple(roots)
     new: dict[Node, Node] = {}
     for node in walk(roots, stop=replacements):

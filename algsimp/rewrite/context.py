@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
@@ -45,7 +46,6 @@ class Context:
     """Operations that the accuracy check took back. Their operands may still change."""
     applied: set[Hashable] = field(default_factory=set)
     """The rule matches that earlier rounds have tried. None of them is worth another e-graph."""
-    _orders: dict[tuple[Node, ...], list[Node]] = field(default_factory=dict)
     observer: Callable[[str, Any], None] | None = None
     extractor: Callable[[Any], Any] | None = None
     stop_reason: str = "saturated"
@@ -82,23 +82,18 @@ class Context:
         return bar
 
     def order(self, outputs: Iterable[Node], stop: Set[Node] = frozenset()) -> Sequence[Node]:
-        """As `walk`. Pass after pass asks this of the same few programs, so a whole walk is remembered."""
-        if stop:
-            return walk(outputs, stop)
-        if (order := self._orders.get(roots := tuple(outputs))) is None:
-            order = self._orders[roots] = walk(roots)
-        return order
+        return walk(tuple(outputs), stop)
 
     def own_cost(self, outputs: Iterable[Node]) -> float:
-        """Without what is computed in any case."""
-        price, paid = self.price, self.paid
-        return sum([price(node) for node in self.order(outputs, paid) if node not in paid])
+        """The cost of a program, without the nodes that are `paid` for elsewhere."""
+        order = walk(tuple(outputs), self.paid)
+        return sum(map(self.price, itertools.filterfalse(self.paid.__contains__, order)))
 
     def gains(self, new: Candidate, old: Candidate) -> bool:
         """Whether it is cheaper or, at the same cost, has fewer operations."""
         if not math.isclose(new.cost, old.cost, rel_tol=_SUMMING_NOISE):
             return new.cost < old.cost
-        counts = [sum(bool(node.args) for node in self.order(form.outputs)) for form in (new, old)]
+        counts = [sum(bool(node.args) for node in walk(form.outputs)) for form in (new, old)]
         return counts[0] < counts[1]
 
     def candidate(

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import hashlib
 import pkgutil
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -113,6 +112,8 @@ def _one_of_several(function: str, arguments: str, operands: Sequence[Any], item
 
     The key is the operands' contents, so nothing goes stale. The rest are kept while the first result lives.
     """
+    import hashlib  # loads OpenSSL, which a cold start can do without
+
     arrays = list(map(np.asarray, operands))
     key = (function, arguments, *[(x.dtype, x.shape, hashlib.sha256(x.tobytes()).digest()) for x in arrays])
     if (result := _unclaimed.get(key, {}).pop(item, None)) is not None:

@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.machinery
+import importlib.util
 import os
 import re
+import sys
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-
-from egglog import bindings
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.rewrite.egraph.encoding import CONSTANT, Encoding
 from algsimp.rewrite.egraph.graph import Graph
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
+
+
+def _import_bindings() -> ModuleType:
+    """Imports `egglog.bindings`, and puts off the package's `__init__` until someone else uses the package.
+
+    That `__init__` builds a Python interface which is not needed here, and takes ten times as long.
+    """
+    if "egglog" in sys.modules or not (outer := importlib.util.find_spec("egglog")):
+        return importlib.import_module("egglog.bindings")
+    inner = importlib.machinery.PathFinder.find_spec("egglog.bindings", outer.submodule_search_locations)
+    assert outer.loader and inner and inner.loader
+    outer.loader = importlib.util.LazyLoader(outer.loader)
+    package, module = map(importlib.util.module_from_spec, (outer, inner))
+    inner.loader.exec_module(module)
+    outer.loader.exec_module(package)
+    package.bindings = module  # type: ignore[attr-defined]
+    sys.modules.update({outer.name: package, inner.name: module})
+    return module
+
+
+if TYPE_CHECKING:
+    from egglog import bindings
+else:
+    bindings = _import_bindings()
 
 _SPAN = bindings.RustSpan("", 0, 0)
 _BITS = 21

@@ -1,13 +1,15 @@
-"""The same bits for less: constants folded, and the exact rules that always gain."""
+"""Folds constants, and applies the exact rules that always gain."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
 
+from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import PROTECTED, subtracts_a_negative
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, make, transform, walk
+from algsimp.rewrite.context import Context
 from algsimp.rewrite.layout import simplify_layout, without_axes
 from algsimp.rewrite.passes.direct import DirectPass
 from algsimp.rewrite.passes.ranges import decided
@@ -25,19 +27,31 @@ def _matcher(rules: RuleSet) -> Matcher:
 
 
 class Tidier(DirectPass):
+    """Makes the rewrites that keep NumPy's bits and need no search."""
+
+    def __init__(self, context: Context, facts: FactTable) -> None:
+        super().__init__(context, facts)
+        self._exact = _matcher(context.rules)
+        self._tidy: set[Node] = set()
+        """The nodes that nothing changes."""
+
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
         if not (self._context.rules.rules or self._context.rules.steps):
             return tuple(outputs)
-        self._exact = _matcher(self._context.rules)
         folds, safe = self._context.does("fold_constants"), self._context.mode == "safe"
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if not args:
                 return as_fill(node) if folds and node.op == "constant" and node.shape else node
             new = node.with_args(args)
-            if safe and subtracts_a_negative(new, self._facts):  # it is about to be spelled as a sum
-                new = make(new.op, args, PROTECTED)
-            return fit(self._tidied(new), node)
+            if new in self._tidy:
+                return fit(new, node)
+            # A difference is about to be spelled as a sum, and must not lose its protection.
+            is_difference = safe and subtracts_a_negative(new, self._facts)
+            tidied = self._tidied(make(new.op, args, PROTECTED) if is_difference else new)
+            if tidied is new:
+                self._tidy.add(new)
+            return fit(tidied, node)
 
         return transform(outputs, visit)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
@@ -13,12 +14,26 @@ from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, DType, Node, constant, make, real_dtype, walk
+from algsimp.ir.node import BOOL, FLOAT64, DType, Node, constant, make, real_dtype, walk
 from algsimp.rewrite.rulebook.fold import fit
-from algsimp.rewrite.rulebook.rule import MOST_OPERANDS, NARROW, Condition, Rule, reduces_any_axes
+from algsimp.rewrite.rulebook.rule import (
+    MOST_OPERANDS,
+    NARROW,
+    Condition,
+    Rule,
+    reduces_any_axes,
+    top_features,
+)
 
 Bindings = dict[Node, Node]
 """Each part of a pattern, and the node that it matched."""
+
+_op = operator.attrgetter("op")
+
+
+@functools.lru_cache(maxsize=1024)
+def _literal(part: Node, dtype: DType) -> Node:
+    return literal(part.number, dtype_of(part, dtype))
 
 
 def literal(value: complex, dtype: DType) -> Node:
@@ -81,6 +96,8 @@ def _dtype(bound: Bindings) -> DType | None:
     """The one dtype that the pattern's numbers stand for. None if the matched nodes do not agree on one."""
     found, narrow = None, []
     for part, node in bound.items():
+        if node.dtype is found and part.dtype is FLOAT64:
+            continue
         kind, dtype = part.dtype.kind, node.dtype
         if (kind == "b") != (dtype.kind == "b") or (kind == "c" and dtype.kind != "c"):
             return None
@@ -137,7 +154,7 @@ def instantiate(pattern: Node, bound: Bindings, settle: Callable[[Node], Node] =
         if part in bound and (part is not pattern or not part.args):
             built[part] = bound[part]
         elif part.op == "constant":
-            built[part] = literal(part.number, dtype_of(part, dtype))
+            built[part] = _literal(part, dtype)
         else:
             node = _applied(part, tuple([built[arg] for arg in part.args]), bound, dtype)
             built[part] = node if part is pattern else settle(node)
@@ -227,21 +244,22 @@ class Matcher:
 
     def matching(self, node: Node) -> list[tuple[Rule, Bindings]]:
         """Each match, whether or not its conditions hold."""
-        rules = self.candidates(node.op, *[arg.op for arg in node.args])
-        if not rules:
+        if node.op not in self.roots or not (rules := self.candidates(node.op, *map(_op, node.args))):
             return []
-        below = {inner.op for arg in node.args for inner in arg.args}
-        return [
-            (rule, bound)
-            for rule in rules
-            if rule.operators_two_down <= below
-            for bound in matches(rule.left, node, rule.constants)
-            if is_well_typed(rule, bound)
-        ]
+        features, found = top_features(node), []
+        for rule in rules:
+            if rule.features <= features:
+                found += [
+                    (rule, x) for x in matches(rule.left, node, rule.constants) if is_well_typed(rule, x)
+                ]
+        return found
 
     def first(self, node: Node, facts: FactTable) -> tuple[Rule, Bindings] | None:
-        has_candidates = node.op in self.roots and self.candidates(node.op, *[arg.op for arg in node.args])
-        return next(self.all(node, facts), None) if has_candidates else None
+        """The first match whose conditions are all proved."""
+        for rule, bound in self.matching(node):
+            if _applies(rule, bound, facts):
+                return rule, bound
+        return None
 
     def all(self, node: Node, facts: FactTable) -> Iterator[tuple[Rule, Bindings]]:
         """The matches whose conditions are all proved."""

@@ -14,10 +14,7 @@ from algsimp.ir import shapes
 from algsimp.ir.node import Node, transform, walk
 from algsimp.ir.ops.record import REALS
 from algsimp.rewrite.rulebook.fold import canonical
-from algsimp.rewrite.rulebook.predicates import (
-    CONSTANT_PROPERTIES,
-    Predicate,
-)
+from algsimp.rewrite.rulebook.predicates import CONSTANT_PROPERTIES, Predicate
 
 TIERS = ("exact", "real", "partial")
 MOST_OPERANDS = 3
@@ -26,6 +23,30 @@ ALGEBRAIC = frozenset(("add", "subtract", "multiply", "divide", "negative", "squ
 """The operators that have more than one spelling."""
 NARROW = np.dtype(np.float32)
 """In a pattern, any float dtype that is narrower than the rule's."""
+_REPEATS = "repeats"
+_TELLING_LITERALS = (0, 1, 2)
+"""The literals that most rules hang on. Every numeric dtype holds them exactly."""
+
+Feature = str | complex
+
+
+def top_features(node: Node) -> set[Feature]:
+    """What lies within two levels under a node or a pattern: enough to rule out most matches at once.
+
+    That is the operators on the second level, small literals, and whether some node occurs twice.
+    """
+    parts: list[Node] = [*node.args]
+    features: set[Feature] = set()
+    for arg in node.args:
+        for inner in arg.args:
+            parts.append(inner)
+            features.add(inner.op)
+    for part in parts:
+        if part.number is not None and part.number in _TELLING_LITERALS:
+            features.add(part.number)
+    if len(set(parts)) < len(parts):
+        features.add(_REPEATS)
+    return features
 
 
 class Condition(NamedTuple):
@@ -68,10 +89,10 @@ class Rule:
         return frozenset(part.op for part in self.left_parts if part.args) - ALGEBRAIC
 
     @functools.cached_property
-    def operators_two_down(self) -> frozenset[str]:
-        """The operators that a matching node must have two levels below it, which rules most out at once."""
-        parts = (inner for arg in self.left.args for inner in arg.args)
-        return frozenset("constant" if part in self.constants else part.op for part in parts) - {"input"}
+    def features(self) -> set[Feature]:
+        """What a matching node must have among its `top_features`."""
+        below = [inner for arg in self.left.args for inner in arg.args]
+        return top_features(self.left) - {"input"} | ({"constant"} if self.constants & {*below} else set())
 
     @functools.cached_property
     def parts(self) -> list[Node]:

@@ -76,13 +76,6 @@ class Trial(NamedTuple):
     """The rule turns what is not a number into one. No tier but `exact` speaks of these points."""
 
 
-def same_bits(first: Array, second: Array) -> Array:
-    """Where two arrays agree down to the sign of zero. Any NaN equals any other."""
-    same = (first == second) & (np.signbit(first.real) == np.signbit(second.real))
-    same &= np.signbit(first.imag) == np.signbit(second.imag)
-    return np.asarray(same | ((first != first) & (second != second)))
-
-
 def layouts(rule: Rule) -> list[Layout]:
     reduces = any(node.operator.kind == "reduction" for node in walk([rule.left]))
     return [Layout(2, True), Layout(2, False), Layout(3, True)] if reduces else [Layout()]

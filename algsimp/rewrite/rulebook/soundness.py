@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from algsimp.analysis.sums import SUMS
+from algsimp.contract.bits import same_bits
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import compute
 from algsimp.ir.node import BOOL, COMPLEX128, Array, DType, Node, checked_dtype, walk
 from algsimp.rewrite.rulebook.match import dtype_of, literal
 from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, Predicate
 from algsimp.rewrite.rulebook.rule import Condition, Rule
-from algsimp.rewrite.rulebook.samples import Layout, Sample, Trial, admits, layouts, same_bits, sample
+from algsimp.rewrite.rulebook.samples import Layout, Sample, Trial, admits, layouts, sample
 from algsimp.rewrite.rulebook.tensor_trials import tensor_trials
 
 _DTYPES: tuple[DType, ...] = (*map(checked_dtype, "dfebBhHiIqQ"), COMPLEX128)

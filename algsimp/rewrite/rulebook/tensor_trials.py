@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from algsimp.contract.bits import same_bits
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import compute, evaluate_nodes
 from algsimp.ir.node import Array, DType, Node, variable
 from algsimp.rewrite.rulebook.match import Bindings, dtype_of, instantiate
 from algsimp.rewrite.rulebook.rule import Rule
-from algsimp.rewrite.rulebook.samples import Layout, Sample, Trial, admits, same_bits
+from algsimp.rewrite.rulebook.samples import Layout, Sample, Trial, admits
 
 _EXTENT_CHOICES = ((2, 3), (1,), (5, 11))
 """Each axis takes one extent of a group. The last group is long enough to tell most slices apart."""

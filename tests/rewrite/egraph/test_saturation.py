@@ -121,6 +121,15 @@ def test_egglog_is_not_imported_where_no_rule_can_gain():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
+def test_only_the_bindings_of_egglog_load_until_the_user_imports_it():
+    script = (
+        "import sys, algsimp; print(algsimp.simplify('2*sin(x)*cos(x)'), 'egglog.egraph' in sys.modules);"
+        "import egglog; print(egglog.EGraph().extract(egglog.i64(1) + 2), egglog.bindings.EGraph.__name__)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.splitlines() == ["sin(2*x) False", "i64(3) EGraph"]
+
+
 def test_a_rule_is_not_read_until_a_program_has_its_functions():
     script = (
         "import algsimp; from algsimp.rewrite.rulebook.ruleset import shipped; algsimp.simplify('a*sin(y)');"
