@@ -172,3 +172,10 @@ def test_a_rule_that_only_drops_an_operator_applies():
 def test_an_extractor_must_return_a_program(extractor):
     with pytest.raises(AlgsimpError, match="extractor"):
         algsimp.simplify("exp(a)*exp(b) + a", extractor=extractor)
+
+
+def test_fast_mode_keeps_the_shift_of_an_exponential_that_the_normal_forms_made():
+    result = algsimp.simplify("softmax(x + 4), exp(x + 4)", {"x": Spec((5,), "float32")}, mode="fast")
+    with np.errstate(all="ignore"):
+        shares, _ = result(np.linspace(100, 101, 5, dtype="float32"))
+    assert shares.sum() == pytest.approx(1, rel=1e-5)

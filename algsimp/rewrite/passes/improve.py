@@ -35,6 +35,8 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
         candidates = _candidates(latest, context, propose=count == sympy_round or context.budget.thorough)
         if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
             candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]
+        if context.mode == "fast":  # the normal forms may have made new exponentials
+            context.as_written |= max_shifts([node for form in candidates for node in form.outputs])
         if candidates[0].outputs != tuple(outputs):
             context.current_domain = context.domain_of(candidates[0].outputs)
         found = rewritten(candidates, context)

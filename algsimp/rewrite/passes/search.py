@@ -16,6 +16,8 @@ from algsimp.contract import protect
 from algsimp.contract.conditions import describe
 from algsimp.contract.feasibility import are_impossible
 from algsimp.contract.guard import Guard, build_guard
+from algsimp.contract.lowering import lowered
+from algsimp.contract.summation import layout_sensitive
 from algsimp.ir.defined import inlined
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
@@ -40,6 +42,7 @@ def search(program: Program, options: Options, *, with_guard: bool = True) -> An
 
     Without `with_guard`, the answer has no run-time checks: it serves text and source, but not calls.
     """
+    program = lowered(program, "fast" if options.unconditional else options.mode)
     return _Search(program, options, _context(program, options)).answer(with_guard)
 
 
@@ -48,7 +51,7 @@ def stabilised(program: Program, options: Options) -> Program:
     """The program as written, with stable forms where the mode asks for them. It holds on any data."""
     if options.mode != "safe":
         return program
-    undeclared = program.without_ranges()
+    undeclared = lowered(program, options.mode).without_ranges()
     return _Search(undeclared, options, _context(undeclared, options)).fallback()
 
 
@@ -177,6 +180,8 @@ class _Search:
                 context.fixed = protect.fixed_nodes(outputs, context.facts, context.domain)
             else:
                 context.fixed = {node for node in walk(outputs) if node.op == "keep"}
+            if context.mode == "exact":
+                context.as_written |= layout_sensitive(walk(outputs), exact=True)
         return outputs
 
     def _improved(self, outputs: Outputs) -> Candidate:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import PROTECTED, subtracts_a_negative
+from algsimp.contract.summation import layout_sensitive
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, make, transform, walk
 from algsimp.rewrite.context import Context
@@ -38,16 +39,19 @@ class Tidier(DirectPass):
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
         if not (self._context.rules.rules or self._context.rules.steps):
             return tuple(outputs)
-        folds, safe = self._context.does("fold_constants"), self._context.mode == "safe"
+        folds, mode = self._context.does("fold_constants"), self._context.mode
+        laid_out = () if mode == "fast" else layout_sensitive(walk(outputs), exact=mode == "exact")
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if not args:
                 return as_fill(node) if folds and node.op == "constant" and node.shape else node
             new = node.with_args(args)
+            if node in laid_out and any(arg.op != "constant" for arg in args):
+                return new
             if new in self._tidy:
                 return fit(new, node)
             # A difference is about to be spelled as a sum, and must not lose its protection.
-            is_difference = safe and subtracts_a_negative(new, self._facts)
+            is_difference = mode == "safe" and subtracts_a_negative(new, self._facts)
             tidied = self._tidied(make(new.op, args, PROTECTED) if is_difference else new)
             if tidied is new:
                 self._tidy.add(new)

@@ -17,6 +17,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, constant, variable, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Spec
+from algsimp.read.numpy.products import lower_calls
 from algsimp.read.text.definitions import Definition, read_definitions
 from algsimp.read.text.reader import Reader, read_text
 from algsimp.read.text.syntax import Misread, parse
@@ -297,7 +298,7 @@ def _parsed(
     outputs = read_text(text, inputs, released=reads_xor, defined=dict(defined)).outputs if text else ()
     if len(outputs) != 1:
         raise AlgsimpError("each side of a rule is one expression")
-    return outputs[0]
+    return lower_calls(outputs)[0]
 
 
 @np.errstate(invalid="ignore")
