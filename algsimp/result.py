@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from algsimp import migration
 from algsimp.answer import Answer
+from algsimp.contract.lowering import lowered
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
 from algsimp.ir.node import walk
@@ -176,7 +177,7 @@ class Result:
         """An expression, a list, a dict or a matrix, over the symbols that came in."""
         from algsimp.write.sympy.results import like_source
 
-        return like_source(self._as_mathematics.program, self._origin)
+        return like_source(lowered(self._as_mathematics.program), self._origin)
 
     @functools.cached_property
     def _as_mathematics(self) -> Answer:
@@ -204,7 +205,7 @@ class Result:
         with needs_extra("onnx"):
             from algsimp.write.onnx.model import to_onnx
 
-        return to_onnx(self.program)
+        return to_onnx(lowered(self.program))
 
     def __reduce__(self) -> Reduced:
         answer = dataclasses.replace(self.answer, guard=None)  # a call searches again, and gets its own

@@ -107,8 +107,13 @@ class Notation:
         return self.builtin(_dtype_name(dtype))
 
     def shape(self, shape: shapes.Shape) -> list[str]:
-        extents = (self.program.extent_source(dim) if isinstance(dim, str) else dim for dim in shape)
-        return ["{}.shape[{}]".format(*x) if isinstance(x, tuple) else str(x) for x in extents]
+        return list(map(self._extent, shape))
+
+    def _extent(self, dim: shapes.Dim) -> str:
+        """A named extent as an input's. Only in a message may no input carry it, and its name then serves."""
+        if isinstance(dim, str) and any(dim in spec.shape for spec in self.program.inputs.values()):
+            return "{}.shape[{}]".format(*self.program.extent_source(dim))
+        return str(dim)
 
     # Numbers
 

@@ -7,6 +7,7 @@ from textwrap import indent
 from typing import Any
 
 from algsimp.answer import Answer
+from algsimp.contract.lowering import lowered
 from algsimp.ir import shapes
 from algsimp.ir.defined import inlined
 from algsimp.ir.printer import program_text
@@ -21,7 +22,7 @@ _LABELS = {"cost": "cost", "multiply_adds": "multiply-adds", "peak_bytes": "peak
 def multiply_adds(program: Program) -> int:
     """Multiplications and additions of elements. A contraction or a solve counts one for each pair."""
     total = 0
-    for node in program.nodes():
+    for node in lowered(program).nodes():
         if node.op in _ARITHMETIC:
             total += shapes.nominal_size(node.shape)
         elif node.operator.combiner in _ARITHMETIC:

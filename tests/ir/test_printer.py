@@ -114,3 +114,8 @@ def test_complex_constants_keep_their_signed_zeros(dtype):
 )  # fmt: skip
 def test_library_functions_print_as_calls(text):
     assert program_text(read_text(text, {"A": (3, 3), "v": (3,), "T": (2, 3, 4)})) == text
+
+
+def test_a_message_names_an_extent_that_no_input_carries():
+    (node,) = read_text("tanh(eye(y.shape[0]))", {"y": ("N",)}).outputs
+    assert expression_text(node) == "tanh(eye(N))"

@@ -17,7 +17,7 @@ from algsimp.write.source import arguments
 from algsimp.write.source.body import Body
 from algsimp.write.source.large_arrays import rows_per_block, spans_rows
 from algsimp.write.source.notation import NumPyNotation
-from algsimp.write.source.schedule import lowered, schedule
+from algsimp.write.source.schedule import quickened, schedule
 
 
 def numpy_source(
@@ -53,7 +53,7 @@ class _Module:
         self, program: Program, conditions: tuple[str, ...], exact: bool, original: Program, wording: Wording
     ) -> None:
         self._program, self._conditions = program, conditions
-        outputs = program.outputs if exact else lowered(program.outputs)
+        outputs = program.outputs if exact else quickened(program.outputs)
         wording = dataclasses.replace(carried(wording, outputs, program.inputs), numpy_prefix="")
         self._notation = NumPyNotation(program.with_outputs(outputs), wording)
         steps = schedule(outputs, self._notation, exact=exact)

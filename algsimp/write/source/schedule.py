@@ -32,7 +32,7 @@ class Step:
     """It feeds a sum whose bits depend on memory order, so it must lie as NumPy would lay it."""
 
 
-def lowered(outputs: Sequence[Node]) -> Sequence[Node]:
+def quickened(outputs: Sequence[Node]) -> Sequence[Node]:
     """The outputs with the forms that are quicker in NumPy, and that round differently."""
     order = walk(outputs)
     fixed = pinned(order)
@@ -48,6 +48,8 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
     for node in _with_calls(order, notation.shared_calls):
         if node.op in CONTRACTIONS and node not in fixed and (found := CONTRACTIONS[node.op](node, uses)):
             step = Step(node, found.operands, found.template)
+        elif node.operator.kind == "contraction" and node in fixed:
+            step = Step(node, node.args, keeps_bits=True)  # NumPy's own cast would choose another layout
         else:
             step = Step(node, notation.operands(node), keeps_bits=node in fixed)
         step.needs = [steps[x] for x in reversed(step.operands) if isinstance(x, Node)]

@@ -220,3 +220,11 @@ def test_a_complex_product_of_one_element_keeps_its_bits():
     function = define(numpy_source(read_text("(z + 1)*w, (z - 1)**2", inputs), exact=True))
     for z, w in np.random.default_rng(0).normal(size=(50, 2, 2)).view(complex):
         assert function(z, w) == ((z + 1) * w, (z - 1) ** 2)
+
+
+def test_a_cast_stays_under_a_product_whose_bits_are_kept():
+    random = np.random.default_rng(0)
+    a, b = np.asfortranarray(random.random((9, 70), "float32")), random.random(70)
+    result = algsimp.simplify("keep(a.astype(float64) @ b)", {"a": a, "b": b})
+    assert "astype" in result.source()
+    np.testing.assert_array_equal(define(result.source())(a, b), a.astype(float) @ b)
