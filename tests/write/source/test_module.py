@@ -225,6 +225,6 @@ def test_a_complex_product_of_one_element_keeps_its_bits():
 def test_a_cast_stays_under_a_product_whose_bits_are_kept():
     random = np.random.default_rng(0)
     a, b = np.asfortranarray(random.random((9, 70), "float32")), random.random(70)
-    result = algsimp.simplify("keep(a.astype(float64) @ b)", {"a": a, "b": b})
-    assert "astype" in result.source()
-    np.testing.assert_array_equal(define(result.source())(a, b), a.astype(float) @ b)
+    source = numpy_source(read_text("keep(a.astype(float64) @ b)", {"a": a, "b": b}))
+    assert "astype" in source
+    np.testing.assert_array_equal(define(source)(a, b), a.astype(float) @ b)
