@@ -244,7 +244,7 @@ def searched(program: Program, options: Options) -> Answer:
 
 def runner_for(program: Program, guard: Guard | None, exact: bool) -> Runner:
     """Runs a program that has been simplified already, perhaps by another process."""
-    checks = guard and (_identity(guard.fallback), guard.conditions)
+    checks = guard and (_identity(guard.fallback), guard.conditions, guard.checks_arrays)
     return _cached(
         lambda: compile_program(program, guard, exact=exact), Runner, _identity(program), checks, exact
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from algsimp.answer import Answer
 from algsimp.calls import guesses
-from algsimp.contract.guard import unguarded
+from algsimp.contract.guard import Guard, dividing_once, unguarded
 from algsimp.ir.node import Array
 from algsimp.ir.program import Program
 from algsimp.kernel.call.estimate import kernel_time
@@ -15,6 +15,7 @@ from algsimp.kernel.call.runner import Runner, compile_program
 from algsimp.options import Options
 from algsimp.rewrite.cost import CostModel, as_cost_model, total_cost
 from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 MISSES_FORGIVEN = 8
 """A few odd calls cost less in the fallback than a new search and compilation would."""
@@ -22,6 +23,8 @@ _WORTH_CHECKS = 0.8
 """Ranges that are checked in passes of their own must bring the cost down to this share."""
 _SURE_GAIN = 3
 """No guard costs as much as a rewrite gains that divides the work by this."""
+_RECIPROCALS = "share_parts"
+"""The step of the search that inverts a divisor once. Without it, calls do not do so either."""
 
 
 def price(options: Options) -> CostModel:
@@ -113,20 +116,33 @@ def _saving(answer: Answer, options: Options) -> float | None:
 
 
 def cheapest_to_run(answer: Answer, options: Options) -> Answer:
-    """The program as written, if the rewrites gain no more than their guard costs."""
+    """The answer, or the program as written if the rewrites gain no more than their guard costs.
+
+    Where they gain only by dividing less, the written program gets reciprocals, and its arrays no checks.
+    """
     if answer.guard is None or options.cost != "kernel" or options.mode == "exact":
         return answer
     cost, written = price(options), answer.guard.fallback
-    is_close = total_cost(written.outputs, cost) < _SURE_GAIN * total_cost(answer.program.outputs, cost)
-    if is_close and kernel_time(written, None, cost) <= kernel_time(answer.program, answer.guard, cost):
+    if total_cost(written.outputs, cost) >= _SURE_GAIN * total_cost(answer.program.outputs, cost):
+        return answer
+    time = kernel_time(answer.program, answer.guard, cost)
+    if kernel_time(written, None, cost) <= time:
         return _as_written(answer, options)
+    if _RECIPROCALS in RuleSet.of(options.rules).steps and any(x.op == "divide" for x in written.nodes()):
+        program, guard = dividing_once(answer.program, answer.guard)
+        if kernel_time(program, guard, cost) <= time:
+            return _replaced(answer, options, program, guard, _RECIPROCALS)
     return answer
 
 
 def _as_written(answer: Answer, options: Options) -> Answer:
     assert answer.guard
-    program = unguarded(answer.guard.fallback)
+    return _replaced(answer, options, unguarded(answer.guard.fallback), None)
+
+
+def _replaced(answer: Answer, options: Options, program: Program, guard: Guard | None, *used: str) -> Answer:
+    """`answer` with another program, which rests on no conditions."""
     cost = total_cost(program.outputs, as_cost_model(options.cost, dict(options.extents)))
     return dataclasses.replace(
-        answer, program=program, cost_after=cost, conditions=(), guard=None, rules_used=()
+        answer, program=program, cost_after=cost, conditions=(), guard=guard, rules_used=used
     )

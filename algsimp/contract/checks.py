@@ -85,6 +85,9 @@ def guard_checks(program: Program, guard: Guard) -> Checks:
     With finite inputs and clear flags, an output is finite unless an operation left its domain. So the
     operands of the few that can are checked, rather than the outputs.
     """
+    if not guard.checks_arrays:
+        ranges = {program.input_node(name): spec.range for name, spec in program.inputs.items() if spec.range}
+        return Checks(_placed(check for each in ranges.items() for check in _range_checks(*each)), ("over",))
     roots = [*program.outputs, *guard.conditions]
     sources = find_sources(walk(roots), guard.fallback.nodes())
     order, written = walk(roots, stop=sources), walk(guard.fallback.outputs, stop=sources)
@@ -178,22 +181,20 @@ def signed_zero_checks(order: Sequence[Node]) -> list[Check]:
     return _placed(check for node in filter(is_critical, extrema) for check in _nonzero(node, facts))
 
 
-def edge_checks(program: Program, inexact: Container[Node], reordered: bool) -> Checks:
-    """The checks for a program with no guard, in which the nodes in `inexact` may round unlike NumPy.
+def edge_checks(program: Program, inexact: Container[Node], reordered: bool, facts: FactTable) -> Checks:
+    """The checks for a program that is right on any arrays, where `inexact` nodes may round unlike NumPy.
 
     A last bit can carry an operand onto a pole or over a domain's edge, where NumPy's result is finite. And
     where a sum is `reordered`, or a product is not rounded, it can overflow where NumPy's does not.
     """
-    order, facts = program.nodes(), FactTable({})
-    tainted: set[Node] = set()
+    order = program.nodes()
+    other_bits, other_sign = _unlike_numpy(order, inexact, facts)
     hazards: dict[Node, list[Check]] = {}
     for node in order:
-        if node in inexact or any(arg in tainted for arg in node.args):
-            tainted.add(node)
         if node.operator.kind == "elementwise" and node.dtype.kind == "f" and not node.is_complex:
             divisor = node.operator.divisor
             operand = node.args[divisor or 0]
-            if operand in tainted and (
+            if operand in (other_sign if divisor is not None or node.op == "sqrt" else other_bits) and (
                 own := [*_domain_checks(node, facts)] if divisor is None else _nonzero(operand, facts)
             ):
                 hazards[node] = own
@@ -206,7 +207,24 @@ def edge_checks(program: Program, inexact: Container[Node], reordered: bool) -> 
         return [apply("invert", apply("isfinite", x)) for x in inputs if routes.bits[x] & in_place]
 
     checks = _hazard_checks(hazards, program.outputs, 0, routes, reach, excuses)
-    return Checks(_placed(checks), ("over",) * reordered, known=_operand_bounds(order, facts))
+    return Checks(_placed(checks), ("over",) * reordered, known=_operand_bounds(order, FactTable({})))
+
+
+def _unlike_numpy(
+    order: Sequence[Node], inexact: Container[Node], facts: FactTable
+) -> tuple[set[Node], set[Node]]:
+    """The nodes whose bits may differ from NumPy's, and those of them whose sign or zeros may too."""
+    other_bits, other_sign = set[Node](), set[Node]()
+    for node in order:
+        if node in inexact or not other_bits.isdisjoint(node.args):
+            other_bits.add(node)
+            if node.op in ("multiply", "divide"):
+                may_differ = not other_sign.isdisjoint(node.args)
+            else:
+                may_differ = facts[node].low <= 0 <= facts[node].high
+            if may_differ:
+                other_sign.add(node)
+    return other_bits, other_sign
 
 
 def _hazard_checks(

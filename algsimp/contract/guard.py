@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from algsimp.analysis.edges import margins, near_edges
-from algsimp.analysis.facts import FactTable
+from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.sums import PROTECTED, is_float_sum
-from algsimp.contract.protect import mark_differences
-from algsimp.ir.node import Node, make, transform, walk
+from algsimp.contract.protect import fixed_nodes, mark_differences
+from algsimp.ir.node import Node, constant, make, transform, walk
 from algsimp.ir.program import Program
 
 
@@ -31,6 +32,8 @@ class Guard:
     """Boolean nodes over the same inputs. They need not have NumPy's own bits."""
     is_stabilized: bool = False
     """The fallback has a stable form, so it may be more accurate than NumPy."""
+    checks_arrays: bool = True
+    """If not, the program is right on any arrays. Only its scalars' ranges and overflow are checked."""
 
 
 def build_guard(
@@ -82,3 +85,37 @@ def unguarded(written: Program) -> Program:
         )
 
     return written.with_outputs(transform(marked, protect) if critical else marked)
+
+
+def dividing_once(program: Program, guard: Guard) -> tuple[Program, Guard]:
+    """The fallback of `program`, with reciprocals in place of repeated divisions, and a guard for that.
+
+    `x*(1/s)` is NaN, infinite or zero where `x/s` is, unless something overflows. So no array needs a
+    check. The ranges of the scalars stay, since they can show that a quotient feeds no pole.
+    """
+    scalars = {name: spec for name, spec in program.inputs.items() if not spec.shape}
+    written = replace(unguarded(guard.fallback), inputs={**guard.fallback.inputs, **scalars})
+    fixed = set(walk(fixed_nodes(written.outputs, FactTable(written.inputs))))
+    quotients = {node for node in written.nodes() if _may_use_reciprocal(node) and node not in fixed}
+    uses = Counter(node.args[1] for node in quotients)
+
+    def visit(node: Node, args: tuple[Node, ...]) -> Node:
+        if node not in quotients or (uses[node.args[1]] == 1 and node.args[1].shape == node.shape):
+            return node.with_args(args)
+        return make("multiply", (args[0], _reciprocal(args[1])))
+
+    light = Guard(guard.fallback, is_stabilized=guard.is_stabilized, checks_arrays=False)
+    return written.with_outputs(transform(written.outputs, visit)), light
+
+
+def _may_use_reciprocal(node: Node) -> bool:
+    if node.op != "divide" or node.dtype.char not in "fd":
+        return False
+    divisor = node.args[1].number
+    return divisor is None or abs(divisor) >= limits(node.dtype).tiny
+
+
+def _reciprocal(node: Node) -> Node:
+    if node.number is not None:
+        return constant(1 / node.number, node.dtype)
+    return make("divide", (constant(1, node.dtype), node))

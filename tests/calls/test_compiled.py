@@ -9,7 +9,10 @@ from algsimp import Spec
 from algsimp.calls import compiled, version
 from algsimp.calls.compiled import Compiled, compiled_for_shapes, runner_for, searched
 from algsimp.calls.extents import with_named_extents
+from algsimp.contract.guard import Guard, dividing_once
 from algsimp.ir.interpret import interpret
+from algsimp.kernel.call.prepare import prepare
+from algsimp.kernel.runtime.target import Target
 from algsimp.options import Options
 from algsimp.read.text.reader import read_text
 
@@ -176,3 +179,38 @@ def test_first_calls_from_two_threads_keep_their_guesses(monkeypatch):
     monkeypatch.setattr(version, "search", overtaken)
     call()
     assert searched_for[1] == searched_for[0]
+
+
+def test_adam_checks_its_scalars_and_none_of_its_arrays(compilations):
+    adam = """m1 = b1*m + (1 - b1)*g
+v1 = b2*v + (1 - b2)*g**2
+w - rate*(m1/(1 - b1**t))/(sqrt(v1/(1 - b2**t)) + eps)"""
+    arrays = {"m": uniform(500, low=-1), "v": uniform(500), "g": uniform(500, low=-2), "w": uniform(500)}
+    call = fresh(adam, **arrays, b1=0.9, b2=0.999, t=3.0, rate=0.1, eps=1e-8)
+    answer = call().answer
+    checks = prepare(answer.program, answer.guard, Target.host(), exact=False, fma=True).kernel.checks
+    assert checks
+    assert not any(check.node.shape for check in checks)
+    assert sum(node.op == "divide" and bool(node.shape) for node in answer.program.nodes()) == 1
+    for name in arrays:
+        call(**{name: np.resize([np.inf, -np.inf, np.nan, 0.0, -1e9, 1e150, 1e-170, 1.0], 500)})
+    assert len(compilations) == 1
+    for scalars in ({"t": 0.0}, {"t": 1e-30}, {"b2": 1.0}, {"eps": -1.0}, {"b1": np.inf}, {"eps": np.nan}):
+        call(**scalars)
+
+
+@pytest.mark.parametrize("divisor", [0.0, -0.0, 5e-324, 1e-310, 1.7e308, np.inf, np.nan, -3.0])
+def test_a_reciprocal_acts_like_the_division_on_any_data(divisor):
+    program = program_of("x/s + y/s, x/7", x=np.ones(49), y=np.ones(49), s=1.0)
+    light, guard = dividing_once(program, Guard(program))
+    assert sum(node.op == "divide" for node in light.nodes()) == 1
+    x, y = np.reshape(np.meshgrid(*[[0.0, 1e-315, 2.0, 1e300, np.inf, -np.inf, np.nan]] * 2), (2, 49))
+    wanted = interpret(program, {"x": x, "y": y, "s": divisor})
+    for have, want in zip(runner_for(light, guard, False)(x, y, divisor), wanted, strict=True):
+        np.testing.assert_allclose(have, want, rtol=1e-15, atol=1e-323)
+
+
+@pytest.mark.parametrize("text", ["floor(x/s)", "1/(x/s - 1)", "arccos(x/s)", "keep(x/s)"])
+def test_a_quotient_that_feeds_a_step_or_an_edge_gets_no_reciprocal(text):
+    program = program_of(text, x=np.ones(5), s=1.0)
+    assert not any(node.op == "multiply" for node in dividing_once(program, Guard(program))[0].nodes())

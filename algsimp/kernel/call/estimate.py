@@ -25,12 +25,13 @@ _CHECK_WEIGHT = 1.5
 def kernel_time(program: Program, guard: Guard | None, cost: Callable[[Node], float]) -> float:
     """The estimated time of the fused kernel and its checks, in the units of `cost`: additions."""
     tested = [check.node for check in guard_checks(program, guard).values] if guard else []
+    knows_bounds = guard is not None and guard.checks_arrays
     divider, others = 0.0, _CHECK_WEIGHT * sum(cost(make("absolute", (node,))) for node in tested)
     for node in walk([*program.outputs, *tested]):
         if uses_divider(node):
             divider += _DIVIDER_WEIGHT[node.dtype.itemsize == 8] * cost(node)
         elif node.operator.rounds and node.operator.kind == "elementwise":
-            others += _FORM_WEIGHT * (_KNOWN_BOUNDS_WEIGHT if guard else 1) * cost(node)
+            others += _FORM_WEIGHT * (_KNOWN_BOUNDS_WEIGHT if knows_bounds else 1) * cost(node)
         else:
             others += cost(node)
     return divider + others - _OVERLAP * min(divider, others)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from algsimp.analysis.facts import FactTable
 from algsimp.contract.checks import Checks, edge_checks, guard_checks, signed_zero_checks
 from algsimp.contract.guard import Guard
 from algsimp.ir.node import Node, walk
@@ -48,14 +49,13 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
     program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits)
     nodes = program.nodes()
     products = frozenset(contractible(nodes, program.outputs, own_bits) if fma and target.fma else ())
-    if guard:
-        checks = guard_checks(program, guard)
-    else:
+    checks = guard_checks(program, guard) if guard else Checks()
+    if not (guard and guard.checks_arrays):
         fusable = fusable_nodes(nodes, has_form, own_bits, exact)
         sums = any(node.operator.combiner == "add" and node.dtype.kind == "f" for node in fusable)
-        checks = edge_checks(
-            program, inexact_nodes(fusable, products, has_form), reordered=sums or bool(products)
-        )
+        facts = FactTable(program.inputs if guard else {})
+        own = edge_checks(program, inexact_nodes(fusable, products, has_form), sums or bool(products), facts)
+        checks = own._replace(values=[*checks.values, *own.values], flags=checks.flags or own.flags)
     values = [*checks.values, *extra, *signed_zero_checks(nodes)]
     order = walk([*program.outputs, *[check.node for check in values]])
     fusable = fusable_nodes(order, has_form, own_bits, exact)
