@@ -8,7 +8,8 @@ from algsimp.analysis.sums import SUMS
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node
 from algsimp.rewrite.polynomial.proposals.generators import Generators
-from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, number, times
+from algsimp.rewrite.polynomial.proposals.polynomials import Polynomial, Rational
+from algsimp.rewrite.polynomial.proposals.quotients import Quotient
 
 _LARGEST_DENOMINATOR = 1000
 """A constant that is such a fraction, rounded, is taken for that fraction."""
@@ -36,12 +37,7 @@ class Expansion:
         """The quotient, with the square of each dependent root in its numerator replaced by the radicand."""
         top, generators = self.quotient.top, self.generators
         for place, radicand in generators.dependent.items():
-            square, reduced = Expansion(radicand, generators).quotient.top, top.ring.zero
-            for exponents, coefficient in top.items():
-                pairs, odd = divmod(exponents[place], 2)
-                term = top.ring.term_new((*exponents[:place], odd, *exponents[place + 1 :]), coefficient)
-                reduced += times(term, [square] * pairs)
-            top = reduced
+            top = top.substituted(place, 2, Expansion(radicand, generators).quotient.top)
         return Quotient(top, self.quotient.below)
 
     def _record(self, node: Node, value: Quotient) -> None:
@@ -50,7 +46,7 @@ class Expansion:
 
     def _value(self, node: Node, operands: list[Quotient]) -> Quotient:
         if node.op == "constant":
-            return Quotient.of(number(self.generators.ring, _as_fraction(node)))
+            return Quotient(self.generators.number(_as_rational(node)))
         if node.op == "negative":
             return operands[0].negated()
         if node.op in SUMS:
@@ -71,18 +67,21 @@ class Expansion:
             return operands[0].times(self._inverse(node.args[1], operands[1]))
         exponent = 2 if node.op == "square" else int(node.args[1].number)
         base = self._inverse(node.args[0], operands[0]) if exponent < 0 else operands[0]
-        return base.raised(abs(exponent))
+        return base.raised(abs(exponent)) if exponent else Quotient(self.generators.one)
 
     def _inverse(self, node: Node, value: Quotient) -> Quotient:
         self.divisors[node] = value
-        self.is_reshaped |= bool(value.below) or (len(value.top) == 2 and abs(value.top.LC) != 1)
+        self.is_reshaped |= bool(value.below) or (len(value.top) == 2 and abs(value.top.leading) != 1)
         if node.op in SUMS and not value.below and len(value.top) > 1:
             self.written[value.top.monic()] = node, value.top  # a divisor keeps its own rounding
             return value.inverse()
         return value.inverse(sorted(self.written, key=len, reverse=True))
 
 
-def _as_fraction(node: Node) -> Fraction:
+def _as_rational(node: Node) -> Rational:
+    """The constant as its author wrote it: a whole number, a short fraction or a decimal."""
+    if abs(node.number) <= _LARGEST_DENOMINATOR and node.number.is_integer():
+        return int(node.number)
     written = Fraction(str(node.value))
     if written.denominator <= _LARGEST_DENOMINATOR:
         return written

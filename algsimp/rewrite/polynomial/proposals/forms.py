@@ -11,15 +11,11 @@ from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.chains.order import powers_are_cheap
 from algsimp.rewrite.polynomial.proposals.expansion import Expansion
+from algsimp.rewrite.polynomial.proposals.factors import may_group, may_repeat_a_factor
 from algsimp.rewrite.polynomial.proposals.generators import Generators
 from algsimp.rewrite.polynomial.proposals.parts import Part
-from algsimp.rewrite.polynomial.proposals.quotients import (
-    Polynomial,
-    Quotient,
-    TooLargeError,
-    may_group,
-    may_repeat_a_factor,
-)
+from algsimp.rewrite.polynomial.proposals.polynomials import Polynomial, TooLargeError
+from algsimp.rewrite.polynomial.proposals.quotients import Quotient
 from algsimp.rewrite.polynomial.proposals.spelling import Speller
 from algsimp.rewrite.polynomial.proposals.trigonometric import reductions
 
@@ -111,4 +107,6 @@ def _keeps_differences(expansion: Expansion, numerator: Polynomial) -> bool:
         return True
     if any(node.op not in SUMS and not opened.isdisjoint(node.args) for node in expansion.operations):
         return False
-    return len({abs(coefficient) for coefficient in numerator.values()}) > 2 and max(map(max, numerator)) > 1
+    return (
+        len({abs(coefficient) for coefficient in numerator.values()}) > 2 and numerator.highest_exponent > 1
+    )

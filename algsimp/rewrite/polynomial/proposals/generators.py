@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from algsimp.ir.node import Node, constant, make, walk
 from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, TRIGONOMETRIC, find_basis
-from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, polynomial_ring, times
+from algsimp.rewrite.polynomial.proposals.polynomials import Polynomial, Rational
+from algsimp.rewrite.polynomial.proposals.quotients import Quotient
 
 _RING_OPERATIONS = ("add", "subtract", "multiply", "negative", "square")
 
@@ -50,7 +51,7 @@ class Generators:
         circular = [make(op, (base,)) for base in circle.bases for op in ("sin", "cos")]
         self.nodes = list(dict.fromkeys([*circular, *(make("exp", (base,)) for base in line.bases), *plain]))
         """The value of each generator."""
-        self.ring = polynomial_ring(len(self.nodes))
+        self.one = self.number(1)
         self.angles = [Angle(base, 2 * k, 2 * k + 1) for k, base in enumerate(circle.bases)]
         self.exponents = dict(enumerate(line.bases, len(circular)))
         """The places of the generators that are exponentials, each with its operand."""
@@ -64,37 +65,37 @@ class Generators:
         self.leaves = list(dict.fromkeys([*independent, *circle.atoms, *line.atoms]))
         """Values that may be chosen freely, and from which every variable is computed."""
 
-        self._own = dict(zip(self.nodes, self.ring.gens, strict=True))
-        self.values = {node: Quotient.of(self._own[node]) for node in plain}
-        self.values |= {node: Quotient.of(self._own[root] ** 2) for node, root in squares.items()}
+        self._own = {node: Polynomial.variable(k, len(self.nodes)) for k, node in enumerate(self.nodes)}
+        self.values = {node: Quotient(self._own[node]) for node in plain}
+        self.values |= {node: Quotient(self._own[root]).raised(2) for node, root in squares.items()}
         self.values |= {node: self._wave(node.op, circle.multiples[node.args[0]]) for node in waves}
         self.values |= {node: self._growth(node.op, line.multiples[node.args[0]]) for node in growths}
 
+    def number(self, value: Rational) -> Polynomial:
+        return Polynomial.number(value, len(self.nodes))
+
     def _wave(self, op: str, multiples: dict[Node, int]) -> Quotient:
-        cosine, sine = self.ring.one, self.ring.zero
+        cosine, sine = self.one, Polynomial()
         for base, count in multiples.items():
             c, s = (self._own[make(name, (base,))] for name in ("cos", "sin"))
             s = s if count > 0 else -s
             for _ in range(abs(count)):
-                cosine, sine = times(cosine, [c]) - sine * s, times(sine, [c]) + cosine * s
+                cosine, sine = cosine * c - sine * s, sine * c + cosine * s
         if op == "tan":
-            return Quotient.of(sine).times(Quotient.of(cosine).inverse())
-        return Quotient.of(sine if op == "sin" else cosine)
+            return Quotient(sine).times(Quotient(cosine).inverse())
+        return Quotient(sine if op == "sin" else cosine)
 
     def _growth(self, op: str, multiples: dict[Node, int]) -> Quotient:
-        sides: list[Polynomial] = [self.ring.one, self.ring.one]
+        sides = [self.one, self.one]
         for base, count in multiples.items():
-            sides[count < 0] *= self._own[make("exp", (base,))] ** abs(count)
+            sides[count < 0] = sides[count < 0].times([self._own[make("exp", (base,))]] * abs(count))
         p, q = sides  # the exponential is p/q
-        top, below = {
-            "exp": (p, q),
-            "expm1": (p - q, q),
-            "sinh": (p * p - q * q, 2 * p * q),
-            "cosh": (p * p + q * q, 2 * p * q),
-            "tanh": (p * p - q * q, p * p + q * q),
-            "sigmoid": (p, p + q),
-        }[op]
-        return Quotient.of(top).times(Quotient.of(below).inverse())
+        if op in ("sinh", "cosh", "tanh"):
+            top = p * p + q * q if op == "cosh" else p * p - q * q
+            below = p * p + q * q if op == "tanh" else (p * q).scaled(2)
+        else:
+            top, below = p - q if op == "expm1" else p, p + q if op == "sigmoid" else q
+        return Quotient(top).times(Quotient(below).inverse())
 
 
 def _is_polynomial(root: Node, variables: Sequence[Node], opaque: Container[Node]) -> bool:

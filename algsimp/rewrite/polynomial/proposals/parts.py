@@ -1,4 +1,4 @@
-"""Finds the parts of a program that are worth asking SymPy about."""
+"""Finds the parts of a program that are worth expanding."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, TRIGONOMETRIC, as_vector
+from algsimp.rewrite.polynomial.proposals.polynomials import MOST_DEGREE, MOST_TERMS
 
-MOST_DEGREE = 16
-"""A power with a larger exponent is not read as a polynomial."""
-MOST_TERMS = 60
-"""Bounds on every polynomial that is formed. They keep a proposal to a few milliseconds."""
-_MOST_VARIABLES, _MOST_VARIABLES_IF_THOROUGH = 6, 10
+_MOST_VARIABLES = 6
+"""Expansions grow exponentially with the variables, and textbook identities have few: Lagrange's has six."""
+_MOST_VARIABLES_IF_THOROUGH = 10
+"""With more, nearly every product of two sums passes `MOST_TERMS`."""
 _MOST_EXPANDED_TERMS = 16 * MOST_TERMS
-"""Before like terms merge."""
+"""The same bound before like terms merge, which can shrink an expansion about this much."""
 _FEW_VARIABLES = 2
-"""In so few, most terms of an expansion merge."""
+"""With no more variables than this, most terms of an expansion merge."""
 _RATIONAL = frozenset((*SUMS, "multiply", "divide", "negative", "square", "power"))
 _LARGEST_CONSTANT = 1e300
 """An exact coefficient must convert back to a float."""

@@ -6,26 +6,18 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fractions import Fraction
 
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir.node import DType, Node, constant, make
+from algsimp.rewrite.polynomial.proposals.factors import Factors, factorise, split
 from algsimp.rewrite.polynomial.proposals.generators import Generators
-from algsimp.rewrite.polynomial.proposals.quotients import (
-    Factors,
-    Polynomial,
-    Quotient,
-    TooLargeError,
-    factorise,
-    number,
-    split,
-    times,
-)
+from algsimp.rewrite.polynomial.proposals.polynomials import Polynomial, Rational, TooLargeError, ratio
+from algsimp.rewrite.polynomial.proposals.quotients import Quotient
 from algsimp.rewrite.polynomial.proposals.trigonometric import harmonics
 
 _MOST_HARMONICS = 2
 """More would cost more than the sine and the cosine that they replace."""
-_RATIOS = {("sin", "cos"): "tan", ("sinh", "cosh"): "tanh"}
+_TANGENTS = {("sin", "cos"): "tan", ("sinh", "cosh"): "tanh"}
 _LARGEST_COEFFICIENT = 10**300
 """It must convert to a float, as must its reciprocal."""
 _LARGEST_MULTIPLE = 12
@@ -35,21 +27,21 @@ _LARGEST_MULTIPLE = 12
 class _Product:
     """A number times whole powers of nodes."""
 
-    def __init__(self, scale: Fraction) -> None:
+    def __init__(self, scale: Rational) -> None:
         self.scale = scale
         self.powers: Counter[Node] = Counter()
 
-    def include(self, scale: Fraction, node: Node, count: int) -> None:
-        self.scale *= scale**count
+    def include(self, scale: Rational, node: Node, count: int) -> None:
+        self.scale *= _raised(scale, count)
         self.powers[node] += count
 
-    def merge_ratios(self) -> bool:
+    def merge_tangents(self) -> bool:
         """Writes sin/cos as tan, and sinh/cosh as tanh. Says whether there was such a pair."""
         before = dict(self.powers)
         for node in list(self.powers):
-            for (odd, even), ratio in _RATIOS.items():
+            for (odd, even), tangent in _TANGENTS.items():
                 if node.op == odd and self.powers[node] == -self.powers[make(even, node.args)] != 0:
-                    self.powers[make(ratio, node.args)] += self.powers.pop(node)
+                    self.powers[make(tangent, node.args)] += self.powers.pop(node)
                     del self.powers[make(even, node.args)]
         return before != self.powers
 
@@ -67,7 +59,7 @@ class Speller:
         self._generators, self._written, self._dtype = generators, written, dtype
         self._factors_fully = factors_fully
 
-    def factored(self, quotient: Quotient) -> tuple[Fraction, Factors]:
+    def factored(self, quotient: Quotient) -> tuple[Rational, Factors]:
         """A constant, and factors whose powers are negative for the denominator."""
         known = () if self._factors_fully else sorted(self._written, key=len, reverse=True)
         rest, factors = split(quotient.top, known)
@@ -76,23 +68,23 @@ class Speller:
         for factor, count in quotient.below.items():
             _, pieces = factorise(factor, fully=self._factors_fully)
             factors.subtract({piece: k * count for piece, k in pieces.items()})
-        return _fraction(scale.LC), factors
+        return scale, factors
 
-    def forms(self, quotient: Quotient, scale: Fraction, factors: Factors) -> Iterator[Node]:
+    def forms(self, quotient: Quotient, scale: Rational, factors: Factors) -> Iterator[Node]:
         """`scale` and `factors` are the quotient as `factored` gives it."""
         plain = self._plain(scale, factors)
         new_sums = [(f, k) for f, k in factors.items() if len(f) > 1 and f not in self._written]
         if len(new_sums) == 1 and new_sums[0][1] == 1 and len(long := new_sums[0][0]) > 2:
             # One long sum keeps its own coefficients. The normal forms take a scale out where that pays.
-            plain = self._plain(Fraction(1), {f: k for f, k in factors.items() if f != long})
+            plain = self._plain(1, {f: k for f, k in factors.items() if f != long})
             plain.include(
-                Fraction(1),
-                self._sum(long * number(long.ring, scale * plain.scale), self._generators.nodes),
+                1,
+                self._sum(long.scaled(scale * plain.scale), self._generators.nodes),
                 1,
             )
-            plain.scale = Fraction(1)
+            plain.scale = 1
         yield self._node(plain)
-        if plain.merge_ratios():
+        if plain.merge_tangents():
             yield self._node(plain)
         if len(quotient.top) == 2 and quotient.top.monic() not in factors and not quotient.below:
             yield self._sum(quotient.top, self._generators.nodes)  # its factors are longer than it is
@@ -102,7 +94,7 @@ class Speller:
         if rescaled:  # x/c + 1 as (x + c)/c
             product = self._plain(scale, {f: k for f, k in factors.items() if f not in rescaled})
             for factor in rescaled:
-                product.include(Fraction(1), self._sum(factor, self._generators.nodes), factors[factor])
+                product.include(1, self._sum(factor, self._generators.nodes), factors[factor])
             yield self._node(product)
         if mixed := self._with_remainder(quotient):
             yield mixed
@@ -111,28 +103,28 @@ class Speller:
         if self._generators.exponents:
             yield from filter(None, (self._in_hyperbolics(scale, factors), self._in_expm1(quotient)))
 
-    def _plain(self, scale: Fraction, factors: Mapping[Polynomial, int]) -> _Product:
+    def _plain(self, scale: Rational, factors: Mapping[Polynomial, int]) -> _Product:
         product = _Product(scale)
         for factor, count in factors.items():
             product.include(*self._factor(factor), count)
         return product
 
-    def _factor(self, monic: Polynomial) -> tuple[Fraction, Node]:
+    def _factor(self, monic: Polynomial) -> tuple[Rational, Node]:
         """A multiple of a node. A new sum has whole coefficients where monic ones would be rounded."""
         if monic in self._written:
             node, value = self._written[monic]
-            return 1 / _fraction(value.LC), node
-        multiple = math.lcm(*(int(coefficient.denominator) for coefficient in monic.values()))
+            return ratio(1, value.leading), node
+        multiple = math.lcm(*(coefficient.denominator for coefficient in monic.values()))
         if multiple.bit_count() == 1 or multiple > _LARGEST_MULTIPLE:
             multiple = 1
-        return Fraction(1, multiple), self._sum(monic * multiple, self._generators.nodes)
+        return ratio(1, multiple), self._sum(monic.scaled(multiple), self._generators.nodes)
 
     def _with_remainder(self, quotient: Quotient) -> Node | None:
         """A polynomial plus a fraction whose numerator is one term."""
         if len(quotient.top) < 2 or list(quotient.below.values()) != [1]:
             return None
         [divisor] = quotient.below
-        whole, remainder = quotient.top.div(divisor)
+        whole, remainder = quotient.top.divided(divisor)
         if not whole or len(remainder) != 1 or len(divisor) < 2:
             return None
         fraction = self._node(self._plain(*self.factored(Quotient(remainder, quotient.below))))
@@ -140,30 +132,30 @@ class Speller:
 
     def _in_harmonics(self, quotient: Quotient) -> Node | None:
         """The numerator and the denominator each as a short Fourier series."""
-        angles, product = self._generators.angles, _Product(Fraction(1))
-        bottom = times(quotient.top.ring.one, quotient.below.elements())
+        angles, product = self._generators.angles, _Product(1)
+        bottom = self._generators.one.times(quotient.below.elements())
         for polynomial, count in ((quotient.top, 1), (bottom, -1)):
             series = harmonics(polynomial, angles)
             if not series or sum(any(multiples) for _, multiples in series) > _MOST_HARMONICS:
                 return None
             terms = []
             for (op, multiples), coefficient in series.items():
-                terms.append(term := self._plain(*self.factored(Quotient.of(coefficient))))
+                terms.append(term := self._plain(*self.factored(Quotient(coefficient))))
                 if any(multiples):
                     angle = self._combination([angle.node for angle in angles], multiples)
-                    term.include(Fraction(1), make(op, (angle,)), 1)
+                    term.include(1, make(op, (angle,)), 1)
             if len(terms) > 1:
-                product.include(Fraction(1), self._total(terms), count)
+                product.include(1, self._total(terms), count)
             else:
-                product.scale *= terms[0].scale ** count
+                product.scale *= _raised(terms[0].scale, count)
                 product.powers.update({node: k * count for node, k in terms[0].powers.items()})
-        product.merge_ratios()
+        product.merge_tangents()
         return self._node(product)
 
-    def _in_hyperbolics(self, scale: Fraction, factors: Factors) -> Node | None:
+    def _in_hyperbolics(self, scale: Rational, factors: Factors) -> Node | None:
         """Writes each `exp(a) + exp(b)` as `2*cosh((a - b)/2)*exp((a + b)/2)`, and likewise with `sinh`."""
         places, bases = zip(*self._generators.exponents.items(), strict=True)
-        product, exponent = _Product(scale), [Fraction(0)] * len(places)
+        product, exponent = _Product(scale), list[Rational]([0] * len(places))
         for factor, count in factors.items():
             monomials = [[exponents[k] for k in places] for exponents in sorted(factor, reverse=True)]
             is_pure = sum(map(sum, monomials)) == sum(map(sum, factor))
@@ -171,54 +163,54 @@ class Speller:
                 product.include(*self._factor(factor), count)
                 continue
             first, last = monomials[0], monomials[-1]
-            exponent = [e + Fraction(a + b, 2) * count for e, a, b in zip(exponent, first, last, strict=True)]
+            exponent = [e + ratio(a + b, 2) * count for e, a, b in zip(exponent, first, last, strict=True)]
             if len(factor) == 2:
-                half = self._combination(
-                    bases, [Fraction(a - b, 2) for a, b in zip(first, last, strict=True)]
-                )
-                product.include(Fraction(2), make("cosh" if sum(factor.values()) else "sinh", (half,)), count)
+                half = self._combination(bases, [ratio(a - b, 2) for a, b in zip(first, last, strict=True)])
+                product.include(2, make("cosh" if sum(factor.values()) else "sinh", (half,)), count)
         if any(exponent):
-            product.include(Fraction(1), make("exp", (self._combination(bases, exponent),)), 1)
-        product.merge_ratios()
+            product.include(1, make("exp", (self._combination(bases, exponent),)), 1)
+        product.merge_tangents()
         return self._node(product)
 
     def _in_expm1(self, quotient: Quotient) -> Node | None:
         """Writes the quotient with `expm1` in place of `exp`, where the program has that `expm1`."""
-        nodes, ring = list(self._generators.nodes), quotient.top.ring
+        nodes, one = list(self._generators.nodes), self._generators.one
         shifts = []
         for place, operand in self._generators.exponents.items():
             if (shifted := make("expm1", (operand,))) in self._generators.values:
                 nodes[place] = shifted
-                shifts.append((ring.gens[place], ring.gens[place] + 1))
+                shifts.append(place)
         if not shifts:
             return None
-        if not quotient.below and len(top := quotient.top) == 2 and top.coeff(1) == -top.LC:
+        if not quotient.below and len(top := quotient.top) == 2 and top.get(max(one)) == -top.leading:
             places, bases = zip(*self._generators.exponents.items(), strict=True)
-            if sum(multiples := [top.LM[k] for k in places]) == sum(top.LM):  # c*exp(2*x) - c
-                whole = _Product(_fraction(top.LC))
+            if sum(multiples := [max(top)[k] for k in places]) == sum(max(top)):  # c*exp(2*x) - c
+                whole = _Product(top.leading)
                 whole.powers[make("expm1", (self._combination(bases, multiples),))] = 1
                 return self._node(whole)
-        product = _Product(Fraction(1))
+        product = _Product(1)
         for factor, count in (quotient.top, 1), *((factor, -k) for factor, k in quotient.below.items()):
-            rest, variables = split(factor.compose(shifts))
+            for place in shifts:
+                factor = factor.substituted(place, 1, Polynomial.variable(place, len(nodes)) + one)
+            rest, variables = split(factor)
             for piece, k in (rest, 1), *variables.items():
-                product.include(Fraction(1), self._sum(piece, nodes), k * count)
+                product.include(1, self._sum(piece, nodes), k * count)
         return self._node(product)
 
-    def _combination(self, nodes: Sequence[Node], multiples: Sequence[Fraction | int]) -> Node:
+    def _combination(self, nodes: Sequence[Node], multiples: Sequence[Rational]) -> Node:
         terms = []
         for node, multiple in zip(nodes, multiples, strict=True):
             if multiple:
-                terms.append(term := _Product(Fraction(multiple)))
+                terms.append(term := _Product(multiple))
                 term.powers[node] = 1
         return self._total(terms)
 
     def _sum(self, polynomial: Polynomial, nodes: Sequence[Node]) -> Node:
         terms = []
-        for exponents, coefficient in polynomial.terms():
-            terms.append(term := _Product(_fraction(coefficient)))
+        for exponents, coefficient in sorted(polynomial.items(), reverse=True):
+            terms.append(term := _Product(coefficient))
             term.powers.update(dict(zip(nodes, exponents, strict=True)))
-        return self._total(terms) if terms else self._number(Fraction(0))
+        return self._total(terms) if terms else self._number(0)
 
     def _total(self, terms: list[_Product]) -> Node:
         """A difference of two terms is protected, as if the author had written it."""
@@ -255,14 +247,14 @@ class Speller:
     def _power(self, node: Node, count: int) -> Node:
         if count <= 2:
             return node if count == 1 else make("square", (node,))
-        return make("power", (node, self._number(Fraction(count))))
+        return make("power", (node, self._number(count)))
 
-    def _number(self, value: Fraction) -> Node:
+    def _number(self, value: Rational) -> Node:
         if value and not 1 < abs(value) * _LARGEST_COEFFICIENT < _LARGEST_COEFFICIENT**2:
             raise TooLargeError
         return constant(float(value), self._dtype)
 
 
-def _fraction(coefficient: Fraction) -> Fraction:
-    """From SymPy's own rational type."""
-    return Fraction(int(coefficient.numerator), int(coefficient.denominator))
+def _raised(number: Rational, exponent: int) -> Rational:
+    power: Rational = number ** abs(exponent)
+    return power if exponent > 0 else ratio(1, power)

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from algsimp.rewrite.polynomial.proposals.generators import Angle
-from algsimp.rewrite.polynomial.proposals.quotients import Polynomial, Quotient, number
+from algsimp.rewrite.polynomial.proposals.polynomials import Exponents, Polynomial, Rational
+from algsimp.rewrite.polynomial.proposals.quotients import Quotient
 
 Harmonic = tuple[str, tuple[int, ...]]
-""""sin" or "cos", and the multiple of each base angle in its operand."""
+"""The function, "sin" or "cos", and the multiple of each base angle in its operand."""
 
 
 def reductions(quotient: Quotient, angles: Sequence[Angle]) -> Iterator[Quotient]:
@@ -33,40 +34,37 @@ def _size(quotient: Quotient) -> int:
 
 def _reduced(quotient: Quotient, square: int, other: int) -> Quotient:
     """The quotient with the square of generator `square` replaced by one minus the square of `other`."""
-    total = Quotient.of(_without_square(quotient.top, square, other))
+    total = Quotient(_without_square(quotient.top, square, other))
     for factor, count in quotient.below.items():
         reduced = _without_square(factor, square, other)
-        total = total.times(Quotient.of(reduced).inverse().raised(count))
+        total = total.times(Quotient(reduced).inverse().raised(count))
     return total
 
 
 def _without_square(polynomial: Polynomial, square: int, other: int) -> Polynomial:
     if all(exponents[square] < 2 for exponents in polynomial):
         return polynomial
-    terms: dict[tuple[int, ...], Fraction] = defaultdict(int)  # type: ignore[arg-type]
-    for exponents, coefficient in polynomial.items():
-        pairs, odd = divmod(exponents[square], 2)
-        for k in range(pairs + 1):
-            new = list(exponents)
-            new[square], new[other] = odd, exponents[other] + 2 * k
-            terms[tuple(new)] += coefficient * math.comb(pairs, k) * (-1) ** k
-    return polynomial.ring.from_dict(terms)
+    one, variable = (
+        Polynomial.number(1, polynomial.variables),
+        Polynomial.variable(other, polynomial.variables),
+    )
+    return polynomial.substituted(square, 2, one - variable * variable)
 
 
 def harmonics(polynomial: Polynomial, angles: Sequence[Angle]) -> dict[Harmonic, Polynomial]:
     """The polynomial's Fourier series in the angles. The coefficients are polynomials in the rest."""
-    ring = polynomial.ring
-    series: dict[Harmonic, Polynomial] = defaultdict(lambda: ring.zero)
+    terms: dict[Harmonic, list[tuple[Exponents, Rational]]] = defaultdict(list)
     for exponents, coefficient in polynomial.items():
         powers = [(exponents[angle.sine], exponents[angle.cosine]) for angle in angles]
-        rest = ring.term_new((0,) * 2 * len(angles) + exponents[2 * len(angles) :], coefficient)
+        rest = (0,) * 2 * len(angles) + exponents[2 * len(angles) :]
         sines = sum(sine for sine, _ in powers)
-        scale = Fraction((-1) ** (sines // 2), 2 ** sum(map(sum, powers)))
+        scale = Fraction(coefficient * (-1) ** (sines // 2), 2 ** sum(map(sum, powers)))
         for choice in itertools.product(*(_laurent(*power).items() for power in powers)):
             multiples, counts = zip(*choice, strict=True)
             if multiples >= (0,) * len(angles):  # the term of the opposite multiples doubles it
                 weight = scale * math.prod(counts) * (2 if any(multiples) else 1)
-                series["sin" if sines % 2 else "cos", multiples] += rest * number(ring, weight)
+                terms["sin" if sines % 2 else "cos", multiples].append((rest, weight))
+    series = {key: Polynomial.of(parts) for key, parts in terms.items()}
     return {key: part for key, part in series.items() if part and (key[0] == "cos" or any(key[1]))}
 
 
