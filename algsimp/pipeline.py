@@ -58,7 +58,8 @@ def simplified(
         options = dataclasses.replace(options, rules=rules)
         origin = dataclasses.replace(origin, definitions=rules.definitions)
     original, noted = origin.read_with_wording(inputs)
-    origin = dataclasses.replace(origin, constants=copy.deepcopy(origin.constants))
+    if origin.constants:
+        origin = dataclasses.replace(origin, constants=copy.deepcopy(origin.constants))
     result = Result(search(original, options, with_guard=False), options, origin, call_cost, noted)
     if options.cost != "size" or not result.answer.rules_used:
         return result

@@ -40,10 +40,10 @@ def _add(node: Node, a: Facts, b: Facts) -> Facts:
     nan = a.nan or b.nan or (a.high == INF and b.low == -INF) or (a.low == -INF and b.high == INF)
     below = min(a.below or b.below, b.below or a.below)
     if node.dtype.kind in "fc" and may_cancel(a, b):
-        below = max(below, _precision(node))
-        for term in (a, b):
-            if term.least:  # whatever is added to it, the sum is zero or at least half its last bit
-                below = min(below, term.below + _precision(node) + 1)
+        # A sum is zero or at least half the last bit of its larger term, unless one term is zero.
+        last_bit = min(a.below, b.below) + _precision(node) + 1
+        never_zero = [term.below for term in (a, b) if term.least]
+        below = last_bit if min(a.below, b.below) in never_zero else max(below, last_bit)
     return Facts(a.low + b.low, a.high + b.high, nan, below, max(a.above, b.above) + 1)
 
 

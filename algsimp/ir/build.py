@@ -28,6 +28,8 @@ Operand = Node | Weak | bool | int | float | complex
 Axis = int | Sequence[int] | None
 
 _ARITHMETIC = frozenset(op.name for op in OPERATORS.values() if op.symbol and op.arity == 2 and op.smooth)
+_FITS_ANY_FLOAT = 65504
+"""The largest float16. A smaller literal cannot overflow."""
 _ON_BOOLEANS = {
     "add": "bitwise_or",
     "multiply": "bitwise_and",
@@ -44,12 +46,15 @@ def as_node(operand: Operand) -> Node:
 
 
 def cast(operand: Operand, dtype: DType) -> Node:
+    """The operand in `dtype`. A scalar constant is converted at once."""
     node = operand.node if isinstance(operand, Weak) else operand
     if isinstance(node, Node):
         if node.dtype == dtype:
             return node
         if node.op != "constant" or node.shape:
             return make("astype", (node,), (("dtype", dtype),))
+    elif type(node) in (int, float) and dtype.kind == "f" and abs(node) < _FITS_ANY_FLOAT:
+        return constant(node, dtype)
     try:
         with np.errstate(all="ignore"):
             return constant(node.value.astype(dtype) if isinstance(node, Node) else node, dtype)
@@ -67,15 +72,17 @@ def _kind(operand: Operand) -> DType | type:
 
 
 def common_dtype(operands: Iterable[Operand]) -> DType:
+    """The dtype that NumPy promotes the operands to."""
     # float == np.dtype(float), so the flag keeps them apart.
     kinds = dict.fromkeys((kind, isinstance(kind, type)) for kind in map(_kind, operands))
     return checked_dtype(np.result_type(*[kind() if isinstance(kind, type) else kind for kind, _ in kinds]))
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _loop(op: str, *kinds: Any) -> tuple[DType, ...]:
+def _loop(op: str, *kinds: DType | type) -> tuple[DType, ...]:
+    """The dtypes in which NumPy's loop for these operands takes them."""
     if OPERATORS[op].special and all(kind is FLOAT64 for kind in kinds):
-        return kinds  # as in every rule, which must not import SciPy
+        return (FLOAT64,) * len(kinds)  # as in every rule, which must not import SciPy
     ufunc = OPERATORS[op].ufunc
     assert ufunc is not None
     if all(isinstance(kind, type) for kind in kinds):
@@ -95,8 +102,13 @@ def apply(op: str | Operator, *operands: Operand) -> Node:
     """
     if len(operands) == 2 and op in _ARITHMETIC:  # most of any program, so it skips promotion where it can
         a, b = operands
-        if type(a) is Node and type(b) is Node and a.dtype is b.dtype and a.dtype.kind == "f":
-            return make(op, (a, b))
+        if type(a) is Node and a.dtype.kind == "f":
+            if type(b) is Node and a.dtype is b.dtype:
+                return make(op, (a, b))
+            if type(b) in (int, float):
+                return make(op, (a, cast(b, a.dtype)))
+        elif type(a) in (int, float) and type(b) is Node and b.dtype.kind == "f":
+            return make(op, (cast(a, b.dtype), b))
     if isinstance(op, Operator):
         if OPERATORS.get(op.name) is not op:
             return make(op, tuple(cast(x, common_dtype(operands)) for x in operands))

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.facts import FactTable
 from algsimp.budget import Budget
+from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.rulebook.fold import canonical, folded
@@ -46,6 +47,7 @@ class Context:
     """Operations that the accuracy check took back. Their operands may still change."""
     applied: set[Hashable] = field(default_factory=set)
     """The rule matches that earlier rounds have tried. None of them is worth another e-graph."""
+    _checks: dict[tuple[Node, ...], AccuracyCheck] = field(default_factory=dict)
     observer: Callable[[str, Any], None] | None = None
     extractor: Callable[[Any], Any] | None = None
     stop_reason: str = "saturated"
@@ -62,6 +64,13 @@ class Context:
     def domain_of(self, outputs: Sequence[Node]) -> Domain:
         """Empty where no guard could check a fact."""
         return Domain(() if self.mode == "exact" or self.unconditional else outputs, self.facts)
+
+    def accuracy_check(self, written: tuple[Node, ...]) -> AccuracyCheck:
+        """The check that compares other forms with these outputs."""
+        if written not in self._checks:
+            leaves = {node: self.facts[node] for node in walk(written) if node.op == "input"}
+            self._checks[written] = AccuracyCheck(written, leaves, non_finite=self.unconditional)
+        return self._checks[written]
 
     def settle(self, node: Node) -> Node:
         """What every new node goes through."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.ir.node import Array, Node, walk
-from algsimp.ir.program import Program
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.passes.improve import improve
 
@@ -16,16 +15,14 @@ _MOST_RETRIES = 4
 """Searches after a failed accuracy check. Each takes back one layer of faults, and few answers have more."""
 
 
-def improve_accurately(start: Program, context: Context) -> Candidate:
+def improve_accurately(start: tuple[Node, ...], context: Context) -> Candidate:
     """The best candidate that passes the accuracy check."""
-    check = None
-    leaves = {node: context.facts[node] for node in map(start.input_node, start.inputs)}
     for retries_left in reversed(range(min(2 * context.budget.rounds, _MOST_RETRIES) + 1)):
-        best = improve(start.outputs, context)
-        if best.outputs == start.outputs:
+        best = improve(start, context)
+        if best.outputs == start:
             return best
-        check = check or AccuracyCheck(start.outputs, leaves, non_finite=context.unconditional)
-        pairs = dict(zip(start.outputs, best.outputs, strict=True))
+        check = context.accuracy_check(start)
+        pairs = dict(zip(start, best.outputs, strict=True))
         failures = {
             old: points for old, new in pairs.items() if (points := _failures(old, new, best, check)).any()
         }
@@ -34,12 +31,13 @@ def improve_accurately(start: Program, context: Context) -> Candidate:
         if retries_left:
             points = functools.reduce(np.logical_or, failures.values())
             context.as_written |= _at_fault(list(failures), points, best, check, context)
-    outputs = [old if old in failures else pairs[old] for old in start.outputs]
+    outputs = [old if old in failures else pairs[old] for old in start]
     mixed = context.candidate(outputs, {}, best.conditions, best.used)
-    return min(context.candidate(start.outputs, {}, (), ()), mixed, key=lambda candidate: candidate.cost)
+    return min(context.candidate(start, {}, (), ()), mixed, key=lambda candidate: candidate.cost)
 
 
 def _failures(old: Node, new: Node, best: Candidate, check: AccuracyCheck) -> Array:
+    """The points at which `new` is not accurate, but for those that the answer's conditions excuse."""
     points = check.failures(old, new)
     return points & ~check.accidents(old, best.conditions) if best.conditions and points.any() else points
 

@@ -1,8 +1,4 @@
-"""Last touches to a finished answer, which save divisions and passes over large arrays.
-
-Each is as accurate as the form that it replaces, so the accuracy check need not run again.
-`order` is the walk of `outputs`.
-"""
+"""Last steps on a finished answer, which save divisions and passes over large arrays."""
 
 from __future__ import annotations
 
@@ -29,13 +25,60 @@ _SMALLEST_GRID = 4096
 """On fewer elements, the calls that build the two matrices take longer than the passes that they save."""
 
 
-def with_reciprocals(outputs: Outputs, order: Sequence[Node], context: Context) -> Outputs:
+class Finisher:
+    """Takes each step that gains and keeps the contract. `used` collects their names.
+
+    `written` is the program that the search started from, which the accuracy check compares with.
+    """
+
+    def __init__(self, context: Context, written: Outputs) -> None:
+        self._context, self._written = context, written
+        self.used: list[str] = []
+
+    def run(self, outputs: Outputs, *, for_numpy: bool) -> Outputs:
+        """Matrix products are made only `for_numpy`, since a kernel passes over a grid once anyway."""
+        context = self._context
+        if context.mode == "exact" or context.unconditional:  # another library may flush subnormals
+            return outputs
+        if context.does("share_parts") and self._accepts(outputs, new := _with_reciprocals(outputs, context)):
+            outputs = new
+            self.used.append("share_parts")
+        if for_numpy and context.does("order_contractions") and (sums := _outer_sums(outputs, context)):
+            new = _replaced(outputs, {x: _matrix_product(terms, x, context) for x, terms in sums.items()})
+            # Probes fill each array with one value, so they are shown the product's terms one by one.
+            flat = _replaced(outputs, {x: _flat_sum(terms, x, context) for x, terms in sums.items()})
+            if context.own_cost(new) < context.own_cost(outputs) and not self._loses_accuracy(outputs, flat):
+                outputs = new
+                self.used.append("order_contractions")
+        return outputs
+
+    def _accepts(self, old: Outputs, new: Outputs) -> bool:
+        return new != old and not self._loses_accuracy(old, new)
+
+    def _loses_accuracy(self, old: Outputs, new: Outputs) -> bool:
+        """Whether `new` fails the accuracy check at a point where `old` passes."""
+        if self._context.mode == "fast":
+            return False
+        check = self._context.accuracy_check(self._written)
+        return any(
+            (points := check.failures(written, after)).any()
+            and (points & ~check.failures(written, before)).any()
+            for written, before, after in zip(self._written, old, new, strict=True)
+            if before is not after
+        )
+
+
+def _replaced(outputs: Outputs, new: dict[Node, Node]) -> Outputs:
+    return transform(outputs, lambda node, args: new.get(node) or node.with_args(args))
+
+
+def _with_reciprocals(outputs: Outputs, context: Context) -> Outputs:
     """`x/s` as `x*(1/s)`, for a divisor that is broadcast or shared, and may be huge but is never tiny.
 
     The reciprocal of the largest floats is subnormal, but loses only two bits.
     """
     quotients: dict[Node, list[Node]] = defaultdict(list)
-    for node in order:
+    for node in walk(outputs):
         if node.op == "divide" and node.dtype.kind == "f" and node.args[1].op != "constant":
             quotients[node.args[1]].append(node)
     groups = [group for group in quotients.values() if _gains_by_reciprocal(group, set(), context)]
@@ -82,18 +125,21 @@ class _Outer(NamedTuple):
     is_negative: bool = False
 
 
-def with_matrix_products(outputs: Outputs, order: Sequence[Node], context: Context) -> Outputs:
-    """A sum of outer products as one matrix product, which passes over the grid once.
+def _outer_sums(outputs: Outputs, context: Context) -> dict[Node, list[_Outer]]:
+    """The long sums of outer products, with their terms. A matrix product does each in one pass.
 
     A polynomial in a row with a column for each coefficient becomes a product with a Vandermonde matrix.
     """
+    order = walk(outputs)
     has_column = (1,) in {node.shape[1:] for node in order}
     grids = [node for node in order if _is_grid(node)] if has_column else []
     if len([node for node in grids if node.op in SUMS]) < _FEWEST_PRODUCTS - 1:
-        return outputs
-    uses = count_uses(order, outputs)
+        return {}
+    uses, frozen = count_uses(order, outputs), _frozen(outputs, context)
     sums: dict[Node, list[_Outer]] = {}  # of the nodes that no larger such sum has taken in
     for node in grids:
+        if node in frozen:
+            continue
         operands = [
             sums.get(arg) if uses[arg] == 1 and _is_grid(arg) else _as_outer(arg) for arg in node.args
         ]
@@ -102,13 +148,9 @@ def with_matrix_products(outputs: Outputs, order: Sequence[Node], context: Conte
             for arg in node.args:
                 sums.pop(arg, None)
             sums[node] = terms
-    long = [node for node, terms in sums.items() if sum(map(_has_both_sides, terms)) >= _FEWEST_PRODUCTS]
-    frozen = _frozen(outputs, context) if long else set()
-    products = {node: _matrix_product(sums[node], node, context) for node in long if node not in frozen}
-    if not products:
-        return outputs
-    new = transform(outputs, lambda node, args: products.get(node) or node.with_args(args))
-    return new if context.own_cost(new) < context.own_cost(outputs) else outputs
+    return {
+        node: terms for node, terms in sums.items() if sum(map(_has_both_sides, terms)) >= _FEWEST_PRODUCTS
+    }
 
 
 def _has_both_sides(term: _Outer) -> bool:
@@ -116,6 +158,7 @@ def _has_both_sides(term: _Outer) -> bool:
 
 
 def _is_grid(node: Node) -> bool:
+    """Whether it is a large matrix of floats."""
     shape = node.shape
     return (
         len(shape) == 2
@@ -131,6 +174,7 @@ def _is_column(node: Node) -> bool:
 
 
 def _as_outer(node: Node) -> list[_Outer] | None:
+    """A column or a row as a sum of one term. None for any other shape."""
     if _is_column(node):
         return [_Outer(node, None)]
     return [_Outer(None, node)] if len(node.shape) < 2 or node.shape[0] == 1 else None
@@ -165,7 +209,17 @@ def _times(first: Node | None, second: Node | None, context: Context) -> Node | 
     return context.settle(make("multiply", (first, second))) if first and second else first or second
 
 
+def _flat_sum(terms: list[_Outer], like: Node, context: Context) -> Node:
+    """The terms multiplied out and added in turn, as a matrix product computes them."""
+    total = constant(0, like.dtype)
+    for column, row, is_negative in terms:
+        product = _times(column, row, context) or constant(1, like.dtype)
+        total = make("subtract" if is_negative else "add", (total, product))
+    return total
+
+
 def _matrix_product(terms: list[_Outer], like: Node, context: Context) -> Node:
+    """The matrix of the terms' columns, times that of their rows."""
     height, width = like.shape
     one = constant(1, like.dtype)
 

@@ -25,7 +25,7 @@ from algsimp.options import Options
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.passes.accurate import improve_accurately
-from algsimp.rewrite.passes.broadcasts import with_matrix_products, with_reciprocals
+from algsimp.rewrite.passes.broadcasts import Finisher
 from algsimp.rewrite.passes.improve import improve
 from algsimp.rewrite.passes.poles import lands_on_a_pole, with_plain_operands
 from algsimp.rewrite.passes.stable import Stabiliser
@@ -116,9 +116,10 @@ class _Search:
                 found, outputs = start, self._finished(forms.start, forms.start)
         if context.observer:
             context.observer("chosen", found)
-        outputs, last_steps = self._with_small_operands(outputs)
+        finisher = Finisher(context, self._last_protected)
+        outputs = finisher.run(outputs, for_numpy=self._is_for_numpy)
         conditions = tuple(dict.fromkeys((*stabiliser.conditions, *found.conditions)))
-        used = tuple(dict.fromkeys((*self._tidier.used, *stabiliser.used, *found.used, *last_steps)))
+        used = tuple(dict.fromkeys((*self._tidier.used, *stabiliser.used, *found.used, *finisher.used)))
         cost = found.cost if outputs == found.outputs else context.own_cost(outputs)
         best = Candidate(outputs, cost, {}, conditions, used)
         as_given = Candidate(given, context.own_cost(given), {})
@@ -187,10 +188,7 @@ class _Search:
     def _improved(self, outputs: Outputs) -> Candidate:
         """The search over elementwise forms."""
         context, outputs = self._context, self._protected(outputs)
-        if self._is_safe:
-            found = improve_accurately(self._program.with_outputs(outputs), context)
-        else:
-            found = improve(outputs, context)
+        found = improve_accurately(outputs, context) if self._is_safe else improve(outputs, context)
         unchanged = Candidate(outputs, context.own_cost(outputs), {})
         return found if context.gains(found, unchanged) else unchanged
 
@@ -198,20 +196,6 @@ class _Search:
         if outputs != start:  # rewriting may have exposed more
             outputs = protect.share_protected(self._tidier.run(self._stabilised(outputs)))
         return share_reductions(outputs) if self._context.does("simplify_layout") else outputs
-
-    def _with_small_operands(self, outputs: Outputs) -> tuple[Outputs, list[str]]:
-        """Also gives the steps that it took."""
-        context, used = self._context, list[str]()
-        if context.mode == "exact" or context.unconditional:  # another library may flush subnormals
-            return outputs, used
-        steps = {"share_parts": with_reciprocals}
-        if self._is_for_numpy:  # a kernel passes over the grid once anyway
-            steps = {"order_contractions": with_matrix_products, **steps}
-        order = walk(outputs)
-        for name, step in steps.items():
-            if context.does(name) and (new := step(outputs, order, context)) != outputs:
-                outputs, order, used = new, walk(new), [*used, name]
-        return outputs, used
 
     def _guard(self, forms: _Forms, outputs: Outputs, conditions: Outputs) -> Guard | None:
         context = self._context

@@ -86,3 +86,18 @@ def test_a_shared_divisor_that_is_never_tiny_is_inverted():
 @pytest.mark.parametrize("text", ["x/(exp(b) + exp(n))", "floor(x/(1 - b**n))"])
 def test_a_divisor_stays_if_it_may_be_tiny_or_feeds_a_step(text):
     assert count(algsimp.simplify(text, {"x": (1000,), "b": (), "n": ()}), "divide", (1000,)) == 1
+
+
+def test_a_sum_under_a_pole_is_not_multiplied_out_by_a_factor():
+    result = algsimp.simplify("log(d*(a*t + b*u + c*sin(t)))", GRID)
+    assert count(result, "matmul", (64, 100)) == 0
+
+
+@pytest.mark.parametrize(("dtype", "power"), [("float32", 3), ("float64", 7)])
+@np.errstate(all="ignore")
+def test_a_divisor_that_cancels_to_a_subnormal_is_not_inverted(dtype, power):
+    inputs = {"x": Spec((1000,), dtype), "a": Spec((), dtype), "b": Spec((), dtype)}
+    result = algsimp.simplify(f"x/(a - b)**{power}", inputs)
+    small = np.array(1e-6 if dtype == "float32" else 1e-30, dtype)
+    gap = np.spacing(small) * (1 if dtype == "float32" else 30)
+    check_values(result, {"x": np.full(1000, small), "a": small + gap, "b": small}, 1e-3)
