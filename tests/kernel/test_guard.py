@@ -7,7 +7,9 @@ from algsimp import Spec
 from algsimp.contract.guard import Guard
 from algsimp.ir.interpret import interpret
 from algsimp.ir.operators import OPERATORS
+from algsimp.kernel.call.prepare import prepare
 from algsimp.kernel.call.runner import compile_program
+from algsimp.kernel.runtime.target import Target
 from algsimp.read.text.reader import read_text
 
 N = 20_000
@@ -307,3 +309,14 @@ def test_an_extremum_of_signed_zeros_is_on_numpys_side_of_a_pole(text, guarded):
     for seed in range(8):
         x = np.copysign(0.0, np.random.default_rng(seed).normal(size=(37, 41)))
         np.testing.assert_array_equal(runner(x)[0], interpret(program, {"x": x})[0])
+
+
+def test_a_program_in_many_kernels_checks_each_value_where_it_is_made(monkeypatch):
+    """Otherwise every checked value would be stored, and wait for the last kernel."""
+    monkeypatch.setattr("algsimp.kernel.partition.split.LARGEST_KERNEL", 20)
+    program = read_text(" + ".join(f"sqrt(x + {k})" for k in range(1, 60)), {"x": ONE})
+    prepared = prepare(program, Guard(program), Target.host(), exact=False, fma=True)
+    parts = list(prepared.kernel.parts(prepared.fusable))
+    assert len(parts) > 5
+    assert sum(len(part.kernel.outputs) for part in parts) <= 3 * len(parts)
+    assert max(len(part.kernel.inputs) for part in parts) <= 4

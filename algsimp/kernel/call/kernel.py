@@ -11,7 +11,7 @@ from typing import NamedTuple
 from algsimp.contract.checks import Check
 from algsimp.ir.node import Node, walk
 from algsimp.ir.ops.record import Bounds
-from algsimp.kernel.partition.order import deepest_first
+from algsimp.kernel.partition.order import checks_early, deepest_first
 from algsimp.kernel.partition.split import groups
 
 
@@ -45,7 +45,8 @@ class Kernel:
         for node in self.nodes():
             depth[node] = 1 + max([depth[arg] for arg in node.args], default=0)
         roots = [*self.outputs, *[check.node for check in self.checks]]
-        parts = groups(deepest_first(roots, attrgetter("args"), depth.__getitem__), fusable)
+        order = deepest_first(roots, attrgetter("args"), depth.__getitem__)
+        parts = groups(checks_early(order, self.outputs, attrgetter("args")), fusable)
         last_use = {arg: k for k, group in enumerate(parts) for node in group for arg in node.args}
         last_use.update(dict.fromkeys(self.outputs, len(parts)))
         checks_on = defaultdict[Node, list[Check]](list)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from algsimp.ir.node import Node
+from algsimp.kernel.partition.order import checks_early
 from algsimp.kernel.schedule.graph import Value
 from algsimp.kernel.schedule.phases import Nest
 from algsimp.kernel.schedule.stages import is_heavy
@@ -19,7 +20,8 @@ def batches(nest: Nest, size: int) -> list[list[Value]]:
 
     Most are alone, but up to `size` costly forms that are alike and independent share a batch.
     """
-    order, batch_of = _checks_first(nest), _like_forms(nest.body, size)
+    order = checks_early(nest.body, nest.stores, lambda value: [edge.value for edge in value.operands])
+    batch_of = _like_forms(nest.body, size)
     waiting, found = set(order), list[list[Value]]()
     pending = order[::-1]
     while pending:
@@ -57,21 +59,3 @@ def form_name(node: Node) -> str:
     """All that a vector form asks of its node."""
     operands = [f"{x.number}.{x.dtype}.{bool(x.shape)}" for x in node.args]
     return " ".join([node.op, *operands, *dict(node.attrs)])
-
-
-def _checks_first(nest: Nest) -> list[Value]:
-    """The body, with what only checks need done as early as it can be, so its operands need not stay live."""
-    needed = set(nest.stores)
-    for value in reversed(nest.body):
-        if value in needed:
-            needed.update(edge.value for edge in value.operands)
-    place: dict[Value, int] = {}
-    for k, value in enumerate(nest.body):
-        if value in needed:
-            place[value] = k
-            for edge in value.operands:
-                place.setdefault(edge.value, k)
-    for value in nest.body:
-        if value not in needed:
-            place[value] = max([place.get(edge.value, -1) for edge in value.operands], default=-1)
-    return sorted(nest.body, key=place.__getitem__)
