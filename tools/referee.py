@@ -174,10 +174,6 @@ class _Sample:
         if any(node.is_complex and node.args and not node.shape for node in self.program.nodes()):
             # NumPy itself rounds a complex product one way for scalars, and another for 0-d arrays.
             return self.rounding.explains(output, have)
-        contracts = any(node.operator.kind == "contraction" for node in self.program.nodes())
-        if contracts and not all(x.flags.c_contiguous for x in self.arrays.values()):
-            # The contract's limit: `norm` and `einsum` add in memory order, which a program does not state.
-            return self.rounding.explains(output, have)
         return same_bits(self.rounding.wanted[output], have)
 
     def as_conditioned(self, output: int, have: Array) -> Array:

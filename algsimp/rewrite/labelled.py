@@ -19,6 +19,8 @@ class UnsupportedError(Exception):
 
 
 class Labelled(NamedTuple):
+    """An array with a label for each axis, as in `einsum`. An axis of extent 1 may have None."""
+
     node: Node
     labels: Labels
 
@@ -32,6 +34,7 @@ class Labelled(NamedTuple):
 
 
 def as_range(selector: Slice, extent: int) -> range:
+    """The places that a slice takes."""
     return range(*slice(*selector).indices(extent))
 
 
@@ -73,11 +76,13 @@ def indexed(x: Node, index: Sequence[Selector | None]) -> Node:
 
 
 def _only_unit_axes(x: Node, index: Sequence[Selector | None]) -> bool:
+    """Whether the index takes all of every axis that is longer than 1."""
     entries = [entry for entry in index if entry is not None]
     return all(entry == FULL or dim == 1 for entry, dim in zip(entries, x.shape, strict=True))
 
 
 def _merged(x: Node, index: Sequence[Selector | None]) -> list[Selector | None]:
+    """The one index that does what the `getitem` node `x` and then `index` do."""
     later, extents = list(index)[::-1], iter(x.args[0].shape)
     merged: list[Selector | None] = []
     for entry in x.attr("index"):
@@ -96,6 +101,7 @@ def _merged(x: Node, index: Sequence[Selector | None]) -> list[Selector | None]:
 
 
 def transposed(x: Node, axes: Sequence[int]) -> Node:
+    """`transpose(x, axes)`. It merges with an earlier transpose, and leaves a symmetric product alone."""
     if x.op == "transpose":
         x, axes = x.args[0], [x.attr("axes")[k] for k in axes]
     is_symmetric = linalg.is_gram(x) and x.dtype.kind != "c"
@@ -104,8 +110,14 @@ def transposed(x: Node, axes: Sequence[int]) -> Node:
     )
 
 
+def matrix_transposed(x: Node) -> Node:
+    """`x` with its last two axes swapped. A vector stays as it is."""
+    rank = len(x.shape)
+    return transposed(x, [*range(rank - 2), rank - 1, rank - 2]) if rank > 1 else x
+
+
 def reshaped(x: Node, shape: shapes.Shape) -> Node:
-    """One extent may be -1. Raises for an extent that only the call knows and that has no declared name."""
+    """`x` in this shape, of which one extent may be -1. Raises for an unknown extent that has no name."""
     if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
         raise UnsupportedError
     x = x.args[0] if x.op == "reshape" else x
@@ -113,6 +125,7 @@ def reshaped(x: Node, shape: shapes.Shape) -> Node:
 
 
 def broadcast(x: Node, shape: shapes.Shape) -> Node:
+    """`x` repeated to fill the shape. Raises for an unknown extent that has no name."""
     if shapes.padded(x.shape, len(shape)) == shape:
         return indexed(x, [*[None] * (len(shape) - len(x.shape)), *[FULL] * len(x.shape)])
     if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):

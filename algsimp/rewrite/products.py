@@ -20,9 +20,9 @@ WRITE = 0.3
 """An element of a new array."""
 INNER_LOOP = 8.0
 """Each start of an innermost loop, which dominates where that loop is short."""
-
-_BLAS_MULTIPLY_ADD = 0.042
+BLAS_MULTIPLY_ADD = 0.042
 """A multiply-add in a large matrix product."""
+
 _PACK = 0.55
 """An element of an operand, which a matrix product first copies into panels."""
 _SMALL_PRODUCT = 10**6
@@ -66,7 +66,7 @@ def product_time(batch: float, rows: float, inner: float, columns: float) -> flo
         return batch * (_BLAS_CALL + READ * inner * rows * columns + WRITE * rows * columns)
     read = _PACK if rows * inner * columns > _SMALL_PRODUCT else READ
     traffic = read * inner * (rows + columns) + WRITE * rows * columns
-    return batch * (_BLAS_CALL + traffic + _BLAS_MULTIPLY_ADD * rows * inner * columns)
+    return batch * (_BLAS_CALL + traffic + BLAS_MULTIPLY_ADD * rows * inner * columns)
 
 
 def solve_time(batch: float, order: float, columns: float) -> float:
@@ -117,7 +117,7 @@ def _einsum_time(node: Node, axes: Signature) -> float:
     points, written = math.prod(extents.values()), WRITE * shapes.nominal_size(node.shape)
     if node.attr("optimize"):
         return (
-            _BLAS_MULTIPLY_ADD * points
+            BLAS_MULTIPLY_ADD * points
             + written
             + (_PACK + WRITE) * sum(shapes.nominal_size(x.shape) for x in node.args)
         )

@@ -16,13 +16,14 @@ _LONG_EXTENTS = (1500, 2048, 5003)
 """Past the length at which a sum is added in blocks."""
 _RANGES = (None, None, (0.5, 2), (-1, 1), (0, 1), (100, 101))
 _MOST_ELEMENTS = 20_000
+"""In one array, so that a program takes milliseconds to check."""
 _NAMED_LENGTH = 67
 """The most that a test gives a named extent."""
 _LETTERS = "ijklmn"
 
 
 def random_tensor_program(random: Random, depth: int = 4) -> Example:
-    """Its extents may be named, 1 or 0, and its inputs share one dtype."""
+    """A program whose inputs share one dtype. Its extents may be named, 1 or 0."""
     writer = _Writer(random)
     results = [writer.value(writer.shape(), depth, is_fresh=True) for _ in range(random.choice((1, 1, 1, 2)))]
     if not writer.inputs:
@@ -35,7 +36,11 @@ def _size(shape: Shape) -> int:
 
 
 class _Writer:
-    """Each form takes the shape that it must have, and gives None if it cannot have it."""
+    """Writes one program, line by line.
+
+    Each method named for a kind of operation returns an expression of the given shape, whose operands nest
+    up to `depth` deep; or None if that kind cannot have the shape.
+    """
 
     def __init__(self, random: Random) -> None:
         self._random, self._dtype = random, random.choice(_DTYPES)
@@ -70,6 +75,7 @@ class _Writer:
             *[self._matmul, self._reduction, self._arithmetic] * 4,
             *[self._diagonal, self._slice] * 2,
             self._einsum, self._function, self._layout, self._join, self._kron, self._solve, self._stencil,
+            self._dot,
         ]  # fmt: skip
         text = None
         while (
@@ -105,6 +111,24 @@ class _Writer:
         if len(right) == 1 and self._random.random() < 0.3:
             return f"vecdot({self.value(left, depth)}, {self.value(left, depth)})"
         return f"{self.value(left, depth)} @ {self.value(right, depth)}"
+
+    def _dot(self, shape: Shape, depth: int) -> str | None:
+        """A product by one of the functions that add in an order of their own, or a norm."""
+        random, inner = self._random, (self._extent(),)
+        if not shape and self._is_float and self._fits(inner * 2) and random.random() < 0.5:
+            return f"norm({self.value(inner * random.randint(1, 2), depth)})"
+        cut = random.randint(0, len(shape))
+        left, columns = shape[:cut] + inner, shape[cut:]
+        text, right = random.choice((
+            ("dot({}, {})", columns[:-1] + inner + columns[-1:]),
+            ("inner({}, {})", columns + inner),
+            ("tensordot({}, {}, 1)", inner + columns),
+        ))  # fmt: skip
+        return (
+            text.format(self.value(left, depth), self.value(right, depth))
+            if self._fits(left, right)
+            else None
+        )
 
     def _reduction(self, shape: Shape, depth: int) -> str | None:
         random, whole, axes = self._random, list(shape), list[int]()
@@ -241,12 +265,19 @@ class _Writer:
         return f"kron({self.value(left, depth)}, {self.value(right, depth)})"
 
     def _solve(self, shape: Shape, depth: int) -> str | None:
-        """The matrix is diagonally dominant, so it is never singular."""
+        """A solve with a diagonally dominant matrix, or with a Kronecker product of two such."""
         if not shape or not self._is_float or self._dtype == "float16":
             return None
         square = (shape[-min(2, len(shape))],) * 2
         if not self._fits(square):
             return None
-        x, values = self.value(square, depth - 1), self.value(shape, depth)
-        matrix = f"tanh({x}) + {2 * _size(square[:1])}*eye({x}.shape[0], dtype={x}.dtype)"
+        order, values = square[0], self.value(shape, depth)
+        if isinstance(order, int) and order % 2 == 0 and self._random.random() < 0.3:
+            matrix = f"kron({self._dominant(2, depth)}, {self._dominant(order // 2, depth)})"
+        else:
+            matrix = self._dominant(order, depth)
         return self._random.choice((f"solve({matrix}, {values})", f"inv({matrix}) @ {values}"))
+
+    def _dominant(self, order: Dim, depth: int) -> str:
+        x = self.value((order, order), depth - 1)
+        return f"tanh({x}) + {2 * _size((order,))}*eye({x}.shape[0], dtype={x}.dtype)"

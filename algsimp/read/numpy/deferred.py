@@ -21,7 +21,7 @@ def call(path: str, lowering: Callable[..., Node], operands: Sequence[Node], tem
     """
     arguments = template.format(", ".join(f"_{k}" for k in range(len(operands))))
     lowered = lower(lowering, arguments, operands)
-    if lowered.dtype.kind not in "fc" or path:
+    if lowered.dtype.kind not in "fc":
         return lowered
     attrs = {"arguments": arguments, "dtype": lowered.dtype, "function": path, "item": None}
     return make(OPERATOR, tuple(operands), (*attrs.items(), ("result_shape", lowered.shape)))

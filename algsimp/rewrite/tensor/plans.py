@@ -13,21 +13,23 @@ from algsimp.budget import Budget
 from algsimp.contract import protect
 from algsimp.contract.summation import SAFE_RUN, longest_run
 from algsimp.ir.extents import AtExtents
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import Node
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.rulebook.ruleset import shipped
-from algsimp.rewrite.tensor.algebra import TensorAlgebra
+from algsimp.rewrite.tensor.algebra import is_elementwise
 
 _SIGNIFICANT_BITS = 3
 """Lengths are rounded up to this many bits, so that those within a quarter of each other share the work."""
 
 
 def plan_key(program: Program, extents: Mapping[str, int]) -> Hashable | None:
-    """Equal at lengths for which a guarded search would order contractions alike. None if no choice
-    depends on the lengths."""
+    """A key that is equal at all lengths for which a call would order its contractions alike.
+
+    It is None if no choice depends on the lengths.
+    """
     rounded = tuple(sorted((name, _rounded_up(length)) for name, length in extents.items()))
     return _plan(tuple(program.inputs.items()), program.outputs, rounded)
 
@@ -52,14 +54,17 @@ def _rounded_up(length: int) -> int:
 def _plan(
     inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...], extents: tuple[tuple[str, int], ...]
 ) -> tuple[Node, ...] | None:
-    if all(node.operator.kind in ("leaf", "elementwise") for node in walk(outputs)):
+    """The program after the tensor passes at these lengths; None if they had no choice to make."""
+    if is_elementwise(outputs):
         return None
+    from algsimp.rewrite.tensor.passes import TensorPasses
+
     program, facts = Program(dict(inputs), outputs), FactTable(dict(inputs))
     context = Context("safe", shipped(), as_cost_model("kernel", dict(extents)), Budget(), facts)
-    algebra = TensorAlgebra(
+    passes = TensorPasses(
         program, context, Options(cost="kernel", extents=extents, guarded=True), checks=False
     )
-    marked = protect.mark_differences(algebra.select(outputs), facts)
+    marked = protect.mark_differences(passes.select(outputs), facts)
     context.fixed = protect.fixed_nodes(marked, facts)
-    planned = algebra.run(marked)
-    return planned if algebra.had_choices else None
+    planned = passes.run(marked)
+    return planned if passes.had_choices else None

@@ -14,6 +14,7 @@ from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import Node, make, walk
 from algsimp.rewrite.labelled import (
     Labelled,
+    Slice,
     UnsupportedError,
     aligned,
     broadcastable,
@@ -32,6 +33,8 @@ _BLOCK_PENALTY = 1.5
 """The same for a sum in blocks."""
 _ONES_PENALTY = 8.0
 """How much quicker a product with ones must be than a plain sum. It is, along a very short axis."""
+_GOOD_ENOUGH = 1.25
+"""A form whose time is within this factor of the least possible is taken without a look at the rest."""
 
 
 class Limit(NamedTuple):
@@ -129,18 +132,25 @@ class Speller:
         in_blocks: Callable[[], Labelled] | None,
     ) -> Labelled:
         """The quickest of the forms that are accurate. Each form comes with a penalty factor on its time."""
-        forms, given = list(forms), {x.node for x in operands}
-        given |= {x.args[0] for x in given if x.operator.view}
-        is_short = self._is_short(operands[0], summed)
-        accurate = [(x, factor) for x, factor in forms if is_short or self._is_accurate(x.node, given, limit)]
-        if in_blocks and (not accurate or (len(accurate) < len(forms) and len(operands) > 1)):
+        timing, arrays = self.timing, {x.node for x in operands}
+        given = arrays | {x.args[0] for x in arrays if x.operator.view}
+        points = timing.size({k: x.extent(k) for x in operands for k in x.axes}.values())
+        is_short, refused = self._is_short(operands[0], summed), False
+        times: dict[Labelled, float] = {}
+        for form, penalty in forms:
+            if not (is_short or self._is_accurate(form.node, given, limit)):
+                refused = True
+                continue
+            times[form] = time = penalty * timing.total([form.node], given)
+            if time <= _GOOD_ENOUGH * timing.least_product_time(arrays, form.node, points):
+                return form
+        if in_blocks and (not times or (refused and len(operands) > 1)):
             with contextlib.suppress(UnsupportedError):
-                accurate.append((in_blocks(), _BLOCK_PENALTY))
-        if not accurate:
+                form = in_blocks()
+                times[form] = _BLOCK_PENALTY * timing.total([form.node], given)
+        if not times:
             raise UnsupportedError
-        if len(accurate) == 1:
-            return accurate[0][0]
-        return min(accurate, key=lambda form: form[1] * self.timing.total([form[0].node], given))[0]
+        return min(times, key=times.__getitem__)
 
     def _is_short(self, x: Labelled, labels: Iterable[int]) -> bool:
         """Whether a sum over these labels is short enough to be accurate in any order."""
@@ -148,6 +158,7 @@ class Speller:
         return shapes.is_concrete(extents) and shapes.nominal_size(extents) <= SAFE_RUN
 
     def _is_accurate(self, root: Node, given: set[Node], limit: Limit) -> bool:
+        """Whether no operation between `given` and `root` adds more terms in sequence than the limit."""
         for node in walk([root], stop=given) if self._is_strict else ():
             if node in given or not is_summation(node):
                 continue
@@ -163,6 +174,7 @@ class Speller:
     def _product_forms(
         self, a: Labelled, b: Labelled, kept: Sequence[int], summed: list[int], limit: Limit
     ) -> Iterator[tuple[Labelled, float]]:
+        """The ways to write a product, the most readable first, each with its penalty."""
         rows, columns = ([label for label in x.axes if label not in y.labels] for x, y in ((a, b), (b, a)))
         is_stack = len(rows) + len(columns) < len(kept)
         merges = max(len(rows), len(columns), len(summed)) > 1
@@ -262,6 +274,7 @@ class Speller:
     def _unmerged(
         self, node: Node, batch: Sequence[int | None], *groups: Sequence[int], operands: Sequence[Labelled]
     ) -> Labelled:
+        """A stack of matrices with each merged axis split into its group again. It undoes `_stack`."""
         if all(len(group) < 2 for group in groups):
             return Labelled(node, (*batch, *(group[0] if group else None for group in groups)))
         labels = [label for group in groups for label in group]
@@ -296,12 +309,12 @@ class Speller:
         # A product is quick along adjacent elements, and a sum of rows where each row is long.
         split = ((other, head // block), (label, block))[:: 1 if len(operands) > 1 else -1]
         blocks = [
-            _split(_along(x, label, (None, head, None)) if head < extent else x, label, split)
+            _split(_sliced(x, label, (None, head, None)) if head < extent else x, label, split)
             for x in operands
         ]
         total = self.total(partial(blocks, label, [other]), [other], limit)
         if head < extent:
-            tails = [_along(x, label, (head, None, None)) for x in operands]
+            tails = [_sliced(x, label, (head, None, None)) for x in operands]
             total = self.multiplied("add", total, partial(tails, label, []), total.axes)
         return self.total(total, rest, limit)
 
@@ -320,11 +333,12 @@ def _reduced(op: str, x: Labelled, summed: Sequence[int]) -> Labelled:
     return Labelled(build.cast(node, x.node.dtype), tuple(label for label in x.axes if label not in summed))
 
 
-def _along(x: Labelled, label: int, part: tuple[int | None, int | None, None]) -> Labelled:
+def _sliced(x: Labelled, label: int, part: Slice) -> Labelled:
     return Labelled(indexed(x.node, [part if own == label else FULL for own in x.labels]), x.labels)
 
 
 def _split(x: Labelled, label: int, parts: Sequence[tuple[int, int]]) -> Labelled:
+    """`x` with one axis reshaped into several. Each of the `parts` is a label and its extent."""
     at = x.labels.index(label)
     labels, extents = zip(*parts, strict=True)
     node = reshaped(x.node, (*x.node.shape[:at], *extents, *x.node.shape[at + 1 :]))

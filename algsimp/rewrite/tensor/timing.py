@@ -11,7 +11,14 @@ from algsimp.ir.extents import AtExtents
 from algsimp.ir.node import Node, walk
 from algsimp.options import Cost
 from algsimp.rewrite.cost import ADDITION, as_cost_model, elements, is_product, kernel_cost
-from algsimp.rewrite.products import INNER_LOOP, READ, STRIDED_READ, WRITE, contraction_time
+from algsimp.rewrite.products import (
+    BLAS_MULTIPLY_ADD,
+    INNER_LOOP,
+    READ,
+    STRIDED_READ,
+    WRITE,
+    contraction_time,
+)
 
 CALL = 1000.0
 """Nanoseconds to call NumPy from Python, whatever the size."""
@@ -62,9 +69,16 @@ class TimeModel:
 
     def least_time(self, node: Node) -> float:
         """A lower bound for computing the node in any way."""
-        if self._price or self.is_constant(node):
+        if self._price or node.operator.view or self.is_constant(node):
             return 0.0
         return self.size(node.shape) * (_FUSED_OPERATION if self.fuses and _is_fusable(node) else WRITE)
+
+    def least_product_time(self, operands: Iterable[Node], result: Node, multiply_adds: int) -> float:
+        """A lower bound for any call that multiplies these arrays."""
+        if self._price:
+            return 0.0
+        traffic = READ * sum(self.size(x.shape) for x in operands) + WRITE * self.size(result.shape)
+        return CALL + traffic + BLAS_MULTIPLY_ADD * multiply_adds
 
     def storing(self, node: Node) -> float:
         """The extra time to store a value as an array, where a kernel would have kept it in registers."""

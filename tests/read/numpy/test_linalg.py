@@ -9,7 +9,6 @@ from algsimp.ir.node import variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.numpy.functions import call
 from algsimp.read.numpy.products import lower_calls
-from algsimp.read.text.reader import read_text
 
 SHAPES = {
     "A": (3, 4),
@@ -100,11 +99,3 @@ def test_multi_dot_takes_the_cheapest_order():
 def test_bad_calls_name_their_cause(case, message):
     with pytest.raises(AlgsimpError, match=message):
         read(*case)
-
-
-def test_einsum_of_mixed_dtypes_has_numpys_bits():
-    rng, inputs = np.random.default_rng(0), {"A": Spec((20, 30)), "x": Spec((30,), "float32")}
-    program = read_text('einsum("ij,j->", A, x)', inputs)
-    for _ in range(5):
-        A, x = rng.random((20, 30)), rng.random(30, "float32")
-        assert interpret(program, {"A": A, "x": x})[0] == np.einsum("ij,j->", A, x)

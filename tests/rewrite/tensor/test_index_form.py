@@ -83,6 +83,18 @@ def test_a_chain_is_reordered_across_a_widening_cast():
     assert all(len(node.shape) == 1 for node in result.program.nodes() if node.op == "matmul")
 
 
+def test_both_sides_of_a_quadratic_form_share_one_product():
+    result = simplified("diag(V.T @ (X.T @ X) @ V)", X=(600, 200), V=(200, 4))
+    assert operators(result).count("matmul") == 1
+
+
+@pytest.mark.parametrize("divisor", ["einsum('i,j->ij', x, y)", "sum(x[:, None]*y)", "outer(y, x) @ y"])
+def test_a_sum_that_is_zero_keeps_its_sign_where_that_shows(divisor):
+    result = algsimp.simplify(f"tanh(1/({divisor}))", specs({"x": (200,), "y": (200,)}))
+    with np.errstate(divide="ignore"):
+        assert (source_of(result)(np.zeros(200), -np.ones(200)) == 1).all()
+
+
 def test_steps_can_be_switched_off():
     for text, step in (("A @ B @ x", "order_contractions"), ("sum(outer(x, y))", "pull_scales")):
         on, off = (

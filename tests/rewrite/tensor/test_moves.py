@@ -56,6 +56,21 @@ def test_reaches_the_cheaper_form(text, goal):
     assert_as_cheap(text, goal, POSITIVE, **used(text))
 
 
+@pytest.mark.parametrize("text", ["solve({}, y)", "solve({}, Y)", "inv({})", "y @ inv({})"])
+def test_a_kronecker_product_is_solved_by_its_factors(text):
+    shapes = {"A": (12, 12), "B": (20, 20), "y": (240,), "Y": (240, 3)}
+    result = simplified(
+        text.format("kron(A + 30*eye(12), B + 30*eye(20))"), **named_in(f"A B {text}", shapes)
+    )
+    orders = [node.args[0].shape[0] for node in result.program.nodes() if node.op in ("inv", "solve")]
+    assert sorted(orders) == [12, 20]
+
+
+def test_a_band_of_ones_is_not_multiplied_by():
+    result = simplified("(diag(ones(149), 1) - eye(150)) @ x", **used("x"))
+    assert "multiply" not in operators(result) and "matmul" not in operators(result)
+
+
 def test_a_matrix_is_factorised_once_for_solves_that_do_not_feed_each_other():
     text = "t = inv(A)\nsin(t @ x), t @ B, t @ sin(t @ x), solve(A, cos(t @ x))"
     assert operators(simplified(text, **used(text))).count("solve") == 2

@@ -202,6 +202,7 @@ class TermEmitter:
         signed = [
             k for k, own in enumerate(known) if own.low < 0 < own.high or operands[k].role is Role.INVERSE
         ]
+        arrays = [(x.value.node, x.role) for x in operands]
         return Network(
             tuple(_mask(x.value.axes) for x in operands),
             _mask(self._open),
@@ -212,6 +213,7 @@ class TermEmitter:
             _mask(k for k, x in enumerate(operands) if timing.is_constant(x.value.node)),
             _mask(signed) if can_cancel else 0,
             _mask(self._term.continued),
+            tuple(map(arrays.index, arrays)),
         )
 
     def _step(self, a: _Operand, b: _Operand, kept: Sequence[int]) -> _Operand:

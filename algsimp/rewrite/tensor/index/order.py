@@ -30,20 +30,27 @@ class Network(NamedTuple):
     inverses: tuple[tuple[int, int], ...] = ()
     """Each inverse of a matrix, as a set of one factor, with the indices of its rows and columns."""
     constants: int = 0
+    """The factors that are constants, whose products fold."""
     signed: int = 0
     """The factors whose elements have both signs, so that sums over them can cancel."""
     continued: int = 0
     """The kept indices that are summed later."""
+    arrays: tuple[int, ...] = ()
+    """For each factor, a number that is equal for factors that are one array."""
 
 
 class _Subset(NamedTuple):
+    """The quickest way found to multiply some of the factors."""
+
     time: float
     indices: int
     """Those that are still needed once it is multiplied out."""
     left: int = 0
+    """One of the two subsets whose product it is; 0 for a single factor."""
 
 
 def bits(mask: int) -> Iterator[int]:
+    """The members of a set, from the lowest."""
     while mask:
         yield (mask & -mask).bit_length() - 1
         mask &= mask - 1
@@ -68,6 +75,8 @@ def best_order(network: Network) -> tuple[tuple[int, int, int], ...]:
                     known = found.get(left | right)
                     indices = known.indices if known else search.needed(left | right, a.indices | b.indices)
                     time = a.time + b.time + search.step_time(left, right, a.indices, b.indices, indices)
+                    if a.time == b.time > 0 and search.arrays(left) == search.arrays(right):
+                        time -= b.time  # one product serves both sides, as in `(X @ v) @ (X @ v)`
                     if time < (known.time if known else math.inf):
                         found[left | right] = _Subset(time, indices, left)
         by_size.append(sorted(found, key=lambda own: found[own].time)[:beam])
@@ -86,6 +95,8 @@ def best_order(network: Network) -> tuple[tuple[int, int, int], ...]:
 
 
 class _Search:
+    """Prices the steps of one network."""
+
     def __init__(self, network: Network) -> None:
         self._network, self._inverses = network, dict(network.inverses)
         self._sizes: dict[int, float] = {}
@@ -95,7 +106,11 @@ class _Search:
             self._sizes[indices] = math.prod([float(self._network.extents[k]) for k in bits(indices)])
         return self._sizes[indices]
 
+    def arrays(self, subset: int) -> list[int]:
+        return sorted(self._network.arrays[k] for k in bits(subset))
+
     def needed(self, subset: int, indices: int) -> int:
+        """Those of the indices that the result or a factor outside the subset has."""
         outside = self._network.kept
         for k, own in enumerate(self._network.factors):
             if not subset >> k & 1:
@@ -103,6 +118,7 @@ class _Search:
         return indices & outside
 
     def step_time(self, left: int, right: int, a: int, b: int, kept: int) -> float:
+        """The time to multiply two subsets with the indices `a` and `b`; infinite if it is not allowed."""
         size, summed = self.size, (a | b) & ~kept
         if left in self._inverses or right in self._inverses:
             matrix, system, values = (

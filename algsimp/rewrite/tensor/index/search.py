@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ the fewest nodes wins."""
 _RESPELLING_GAIN = 1.25
 """Another spelling of one operation must be this much quicker."""
 _MOST_VISITS = 2000
-"""Plans tried, times the nodes of the region. It bounds the search in a large one."""
+"""The most plans tried, times the nodes of the region. It bounds the search in a large region."""
 
 
 class Definition(NamedTuple):
@@ -32,6 +32,7 @@ class Definition(NamedTuple):
     node: Node
     leaves: frozenset[Node]
     steps: dict[Hashable, Node]
+    """The operations between `leaves` and `node`, by `product_key`."""
     form: Form | None = None
     """None if it is as written."""
 
@@ -52,6 +53,8 @@ class Plan:
 
 
 class RegionSearch:
+    """Finds the quickest plan for one region. `written` is the plan that changes nothing."""
+
     def __init__(self, region: Region, lowering: Lowering, emitter: Emitter, timing: TimeModel) -> None:
         self._region, self._lowering, self._emitter, self._timing = region, lowering, emitter, timing
         read = {arg for node in region.nodes for arg in node.args}
@@ -85,31 +88,48 @@ class RegionSearch:
         )
 
     def _better(self, opened: frozenset[Node], best: Plan, is_allowed: Callable[[Plan], bool]) -> Plan:
+        """The plan that inlines these nodes if it is allowed and beats `best`, and else `best`."""
         if len(self._plans) * len(self._region.nodes) > _MOST_VISITS or self._emitter.allowance <= 0:
             return best
-        if any(self._timing.least_time(node) >= best.time for node in self._choices if node not in opened):
-            return best
-        plan = self._plan(opened)
+        if opened not in self._plans:
+            limit = best.time * (1 + _LEAST_GAIN)
+            stored = [*self._region.roots, *(node for node in self._choices if node not in opened)]
+            if self._least_time(dict.fromkeys(stored)) > limit:
+                return best
+            forms = self._forms(opened)
+            if (
+                self._least_time({node: self._definitions.get((node, forms[node])) for node in stored})
+                > limit
+            ):
+                return best
+            self._plans[opened] = self._priced(opened, forms)
+        plan = self._plans[opened]
         return plan if (plan.time, len(opened)) < (best.time, len(best.opened)) and is_allowed(plan) else best
+
+    def _least_time(self, stored: Mapping[Node, Definition | None]) -> float:
+        """A lower bound for a plan that computes these nodes, some of them by known definitions."""
+        steps = {key: x for own in stored.values() if own for key, x in own.steps.items()}
+        unknown = (node for node, own in stored.items() if not own)
+        return sum(map(self._timing, steps.values())) + sum(map(self._timing.least_time, unknown))
 
     def _cone(self, root: Node) -> set[Node]:
         """The node, and the candidates for inlining that only it reads."""
         stop = (self._outside | self._shared) - {root}
         return set(walk([root], stop=stop)).difference(stop).intersection(self._choices)
 
-    def _plan(self, opened: frozenset[Node]) -> Plan:
-        if opened not in self._plans:
-            lowering, forms = self._lowering, dict[Node, Form | None]()
-            for node in self._region.nodes:
-                operands = [
-                    (forms.get(arg) if arg in opened or is_view(arg) else None) or lowering.closed(arg)
-                    for arg in node.args
-                ]
-                forms[node] = lowering.opened(node, tuple(operands))
-            self._plans[opened] = self._priced(opened, forms)
-        return self._plans[opened]
+    def _forms(self, opened: frozenset[Node]) -> dict[Node, Form | None]:
+        """The index form of each node when these are inlined."""
+        lowering, forms = self._lowering, dict[Node, Form | None]()
+        for node in self._region.nodes:
+            operands = [
+                (forms.get(arg) if arg in opened or is_view(arg) else None) or lowering.closed(arg)
+                for arg in node.args
+            ]
+            forms[node] = lowering.opened(node, tuple(operands))
+        return forms
 
     def _priced(self, opened: frozenset[Node], forms: dict[Node, Form | None]) -> Plan:
+        """The plan that defines the roots, and all that they need, by these forms."""
         definitions: dict[Node, Definition] = {}
         steps: dict[Hashable, Node] = {}
         needed, timing = set(self._region.roots), self._timing

@@ -12,7 +12,7 @@ from algsimp.ir.node import Node, constant, make, substitute, walk
 from algsimp.rewrite.labelled import as_range, as_slice, indexed
 
 _MOST_PARTS = 32
-"""Nodes in a banded matrix. Each band takes a pass over the other operand."""
+"""The most nodes that a banded matrix may be built from. Each band takes a pass over the other operand."""
 
 _Window = tuple[Node, range, range]
 """The vector of a diagonal matrix, and the rows and columns that are taken of that matrix."""
@@ -26,7 +26,7 @@ class Diagonals:
         self.conditions: list[Node] = []
 
     def inverted(self, node: Node, whole: Container[Node]) -> Node:
-        """`inv(diag(d))` is `diag(1/d)`, and a solve with it is a product with that."""
+        """Writes `inv(diag(d))` as `diag(1/d)`, and a solve with a diagonal matrix as a quotient."""
         if node.op not in ("inv", "solve") or (matrix := node.args[0]).op != "diag":
             return node
         [vector] = matrix.args
@@ -40,7 +40,7 @@ class Diagonals:
         return make("divide", (values, vector if len(values.shape) == 1 else indexed(vector, (FULL, None))))
 
     def shifted(self, node: Node, whole: Container[Node]) -> Node:
-        """A product with a banded matrix, such as `eye(n, k=1) - eye(n)`, adds up shifted copies."""
+        """Writes a product with a banded matrix, such as `eye(n, k=1) - eye(n)`, as shifted copies."""
         if (
             node.op != "matmul"
             or signature(node) is None
@@ -102,11 +102,21 @@ def _window(node: Node) -> _Window | None:
     return (matrix.args[0], rows, columns) if rows.step == columns.step == 1 and meets else None
 
 
+def _segment(vector: Node, places: range) -> Node:
+    """These places of a vector: the piece itself, where they are one piece of a concatenation."""
+    start = 0
+    for piece in vector.args if vector.op == "concatenate" else ():
+        if places == range(start, start := start + int(piece.shape[0])):
+            return piece
+    return indexed(vector, [as_slice(places, int(vector.shape[0]))])
+
+
 def _moved(vector: Node, kept: range, summed: range, x: Node, axis: int) -> Node:
+    """The product of one band with `x`: a scaled part of `x`, padded with zeros along `axis`."""
     start, stop = max(kept.start, summed.start), min(kept.stop, summed.stop)
     part = as_slice(range(start - summed.start, stop - summed.start), len(summed))
     taken = indexed(x, [part if k == axis else FULL for k in range(-len(x.shape), 0)])
-    scale = indexed(vector, [as_slice(range(start, stop), int(vector.shape[0])), *[None] * (-1 - axis)])
+    scale = indexed(_segment(vector, range(start, stop)), [FULL, *[None] * (-1 - axis)])
 
     def zeros(length: int) -> list[Node]:
         shape = tuple(length if k == axis else x.shape[k] for k in range(-len(x.shape), 0))

@@ -1,4 +1,4 @@
-"""Writes a product with an inverse as a solve, which is the stable form, and factorises a matrix once."""
+"""Rewrites linear systems: solves in place of inverses, small systems for large, and one factorisation."""
 
 from __future__ import annotations
 
@@ -6,27 +6,27 @@ import itertools
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
-from algsimp.analysis.indices import FULL
+from algsimp.analysis.indices import FULL, signature
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, make, substitute, transform, walk
-from algsimp.rewrite.labelled import indexed, transposed
+from algsimp.rewrite.labelled import Labelled, aligned, bare, indexed, matrix_transposed, reshaped, transposed
 
-
-def _swapped(x: Node) -> Node:
-    rank = len(x.shape)
-    return transposed(x, [*range(rank - 2), rank - 1, rank - 2]) if rank > 1 else x
+_KRONECKER_AXES = ((0, 2), (1, 3))
+"""The axes that each factor has in a Kronecker product, before the reshape that merges them."""
 
 
 def _inverted(x: Node) -> Node | None:
-    """The matrix that `x` is the inverse of."""
+    """The matrix that `x` is the inverse of; None if it is no inverse."""
     if x.op == "inv":
         return x.args[0]
-    if x.op == "transpose" and x.args[0].op == "inv" and _swapped(x) is x.args[0]:
-        return _swapped(x.args[0].args[0])
+    if x.op == "transpose" and x.args[0].op == "inv" and matrix_transposed(x) is x.args[0]:
+        return matrix_transposed(x.args[0].args[0])
     return None
 
 
 def with_solves(outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
+    """Writes each product with an inverse as a solve, which is the stable form."""
+
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
         new = node.with_args(args)
         if node.op != "matmul" or node in frozen or not all(shapes.has_rank(x.shape) for x in args):
@@ -35,13 +35,48 @@ def with_solves(outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node,
         if matrix := _inverted(left):
             solved = make("solve", (matrix, right))
         elif matrix := _inverted(right):
-            solved = make("solve", (_swapped(matrix), _swapped(left)))
-            solved = _swapped(solved) if len(left.shape) > 1 else solved
+            solved = make("solve", (matrix_transposed(matrix), matrix_transposed(left)))
+            solved = matrix_transposed(solved) if len(left.shape) > 1 else solved
         else:
             return new
         return solved if solved.shape == node.shape else new
 
     return transform(outputs, visit)
+
+
+def by_kronecker_factors(node: Node, whole: Container[Node]) -> Node:
+    """Inverts `kron(A, B)`, or solves with it, through `A` and `B` alone."""
+    if node.op not in ("inv", "solve") or len(node.shape) > 2 or not shapes.is_concrete(node.shape):
+        return node
+    if not (factors := _kronecker_factors(node.args[0])):
+        return node
+    if node.op == "inv":
+        first, second = (
+            aligned(Labelled(make("inv", (x,)), own), range(4))
+            for x, own in zip(factors, _KRONECKER_AXES, strict=True)
+        )
+        return reshaped(make("multiply", (first, second)), node.shape)
+    values = node.args[1]
+    for x in factors:  # each solves along the slowest axis, which then moves behind the other's
+        values = make("solve", (x, reshaped(values, (x.shape[0], -1))))
+        values = transposed(
+            reshaped(values, (x.shape[0], -1, *node.shape[1:])), (1, 0, 2)[: len(node.shape) + 1]
+        )
+    return reshaped(values, node.shape)
+
+
+def _kronecker_factors(matrix: Node) -> list[Node]:
+    """The two square matrices whose Kronecker product it is; empty if there are none."""
+    if matrix.op == "transpose":
+        return list(map(matrix_transposed, _kronecker_factors(matrix.args[0])))
+    product = matrix.args[0] if matrix.op == "reshape" and len(matrix.shape) == 2 else matrix
+    if product.op != "multiply" or product.shape[:2] != product.shape[2:] or not (axes := signature(product)):
+        return []
+    operands = [bare(Labelled(x, own)) for x, own in zip(product.args, axes.sources, strict=True)]
+    by_axes = {frozenset(x.axes): x for x in operands}
+    if by_axes.keys() != set(map(frozenset, _KRONECKER_AXES)) or matrix.shape[0] != matrix.shape[1]:
+        return []
+    return [aligned(by_axes[frozenset(own)], own) for own in _KRONECKER_AXES]
 
 
 def share_factorisations(outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:

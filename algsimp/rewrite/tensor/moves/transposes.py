@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from algsimp.ir.node import Node, transform
-from algsimp.rewrite.labelled import transposed
+from algsimp.rewrite.labelled import matrix_transposed
 
 
 def _oriented(x: Node) -> tuple[Node, bool]:
@@ -31,7 +31,6 @@ def share_transposes(outputs: Sequence[Node], frozen: set[Node]) -> tuple[Node, 
         new = node.with_args(args)
         if new.op != "matmul" or (known := first.setdefault(product_key(new), new)) is new or node in frozen:
             return new
-        rank = len(new.shape)
-        return transposed(known, [*range(rank - 2), rank - 1, rank - 2])
+        return matrix_transposed(known)
 
     return transform(outputs, visit)
