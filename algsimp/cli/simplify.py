@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import atexit
 import gc
-import importlib.util
 import os
 import re
 import sys
@@ -75,9 +74,6 @@ def start_quickly() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or BLAS starts a thread for each core
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # or the interpreter searches all objects for cycles as it exits
-    if "egglog" not in sys.modules and (package := importlib.util.find_spec("egglog")):
-        # Only its bindings are used. Its `__init__`, which this leaves out, takes ten times as long.
-        sys.modules["egglog"] = importlib.util.module_from_spec(package)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -99,12 +99,5 @@ def test_help_loads_no_library():
     assert "numpy" not in done.stderr
 
 
-def test_a_search_from_a_cold_start_loads_only_the_bindings_of_egglog():
-    command = [sys.executable, "-X", "importtime", "-m", "algsimp", "simplify", "2*sin(x)*cos(x)"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stdout == "sin(2*x)\n"
-    assert "egglog.bindings" in done.stderr and "egglog.egraph" not in done.stderr
-
-
 def test_the_shortest_form(run):
     assert run("x**3 + 3*x**2 + 3*x + 1", "--cost", "size")[1].splitlines()[-1] == "(x + 1)**3"

@@ -9,8 +9,9 @@ import numpy as np
 
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
-from algsimp.ir.notation import fresh_names, is_filled, spare_names
+from algsimp.ir.notation import Operand, fresh_names, is_filled, spare_names
 from algsimp.ir.spelling.phrases import ATOM, PRODUCT, Phrase
+from algsimp.write.source.broadcasts import tile_shape
 from algsimp.write.source.notation import NumPyNotation
 from algsimp.write.source.schedule import Step
 from algsimp.write.source.temporaries import Temporaries, Temporary
@@ -112,6 +113,8 @@ class Body:
             self.constants.append(f"{name} = {phrase.text}")
             return Phrase(name)
         operands = [self._phrases[x] if isinstance(x, Node) else x for x in step.operands]
+        if len(node.shape) > 2 and not step.keeps_layout:
+            operands = [self._tiled(*pair, node) for pair in zip(step.operands, operands, strict=True)]
         read = [
             self._temporary_of[x] for x in step.operands if isinstance(x, Node) and x in self._temporary_of
         ]
@@ -136,6 +139,10 @@ class Body:
         name = self._names.get(node) or next(self._small_names)
         self._lines.append(f"{name} = {phrase.text}")
         return Phrase(name)
+
+    def _tiled(self, operand: Operand, phrase: Phrase, reader: Node) -> Phrase:
+        shape = tile_shape(operand, reader) if isinstance(operand, Node) else None
+        return self._notation.call("full", str(shape), phrase.text) if shape else phrase
 
     def _spell(self, step: Step, operands: Sequence[Phrase]) -> Phrase:
         if not step.template:

@@ -9,16 +9,22 @@ import numpy as np
 from algsimp.ir import shapes
 from algsimp.ir.build import apply
 from algsimp.ir.node import Node
+from algsimp.write.source.temporaries import nbytes
 
 _FEWEST_TO_VECTORISE = 4096
 """Below this many elements, the calls of the longer formula cost more than they save."""
-_BLOCK_BYTES = 1 << 17
+_BLOCK_BYTES = 1 << 18
 """The size of one block of each array.
 
 A few such fit a level-2 cache, and at half this size NumPy's call overhead shows.
 """
-_FEWEST_BLOCKS = 3
-"""An array of fewer blocks is computed whole, since it fits the cache already."""
+_CACHED_BYTES = 1 << 24
+"""Inputs and temporaries that take less than this stay in the last cache without blocks."""
+_FEWEST_SCRATCH_ARRAYS = 2
+"""With this many temporaries beside the outputs, the allocator may give their pages back after each call.
+
+Faulting them in again can triple the time.
+"""
 _FEWEST_STEPS = 6
 """With fewer passes over the data, there is too little to keep in the cache."""
 _MOST_REPEATED = 0.01
@@ -45,10 +51,19 @@ def _logaddexp(x: Node, y: Node) -> Node:
     return apply("add", high, apply("log1p", apply("exp", gap)))
 
 
-def rows_per_block(nodes: Sequence[Node], outputs: Sequence[Node]) -> int | None:
-    """How many leading rows to take at a time so that temporaries stay in the cache, if that gains."""
+def rows_per_block(nodes: Sequence[Node], outputs: Sequence[Node], peak_bytes: int) -> int | None:
+    """How many leading rows to take at a time so that temporaries stay in the cache, if that gains.
+
+    `peak_bytes` is what the temporaries and the outputs take without blocks.
+    """
     shape = outputs[0].shape
-    if not shape or not shapes.is_concrete(shape) or any(node.shape != shape for node in outputs):
+    if not shape or not shapes.is_concrete(shape):
+        return None
+    if any(node.shape != shape for node in outputs):
+        return None
+    scratch = peak_bytes - sum(map(nbytes, outputs))
+    held = peak_bytes + sum(nbytes(node) for node in nodes if node.op == "input")
+    if scratch < _FEWEST_SCRATCH_ARRAYS * nbytes(outputs[0]) and held < _CACHED_BYTES:
         return None
     if len({node for node in outputs if node.args}) < len(outputs):  # some output is only a copy
         return None
@@ -61,7 +76,7 @@ def rows_per_block(nodes: Sequence[Node], outputs: Sequence[Node]) -> int | None
     blocks = int(shape[0]) // rows
     repeated = sum(shapes.nominal_size(node.shape) for node in steps if not spans_rows(node.shape, shape))
     is_cheap = blocks * repeated <= _MOST_REPEATED * len(full) * shapes.nominal_size(shape)
-    return rows if blocks >= _FEWEST_BLOCKS and is_cheap else None
+    return rows if blocks > 1 and is_cheap else None
 
 
 def spans_rows(shape: shapes.Shape, whole: shapes.Shape) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from algsimp.analysis.facts import FactTable
 from algsimp.contract.conditions import REGROUPED
-from algsimp.ir import shapes
+from algsimp.ir.node import Node
 from algsimp.ir.notation import fresh_names
 from algsimp.ir.printer import outputs_text
 from algsimp.ir.program import Program
@@ -15,9 +15,11 @@ from algsimp.ir.spelling.wording import Wording
 from algsimp.write.readable.names import carried
 from algsimp.write.source import arguments
 from algsimp.write.source.body import Body
+from algsimp.write.source.broadcasts import buffer_size
 from algsimp.write.source.large_arrays import rows_per_block, spans_rows
 from algsimp.write.source.notation import NumPyNotation
 from algsimp.write.source.schedule import quickened, schedule
+from algsimp.write.source.temporaries import nbytes
 
 
 def numpy_source(
@@ -44,7 +46,7 @@ def peak_memory(program: Program, *, exact: bool = False) -> int:
     peak = module.body.temporaries.peak_bytes()
     if module.block_rows is None:
         return peak
-    whole = sum(shapes.nominal_size(node.shape) * node.dtype.itemsize for node in program.outputs)
+    whole = sum(map(nbytes, program.outputs))
     return whole + peak * module.block_rows // int(program.outputs[0].shape[0])
 
 
@@ -64,10 +66,15 @@ class _Module:
             if is_regrouped
             else ()
         )
-        self.block_rows = None if exact else rows_per_block(nodes, outputs)
-        names = fresh_names("out", self._notation.taken)
-        self._destinations = dict(zip(outputs, names, strict=False)) if self.block_rows else {}
+        self._buffer_size = None if exact else buffer_size(steps)
+        self._destinations: dict[Node, str] = {}
         self.body = Body(steps, outputs, self._notation, watched, self._destinations)
+        self.block_rows = (
+            None if exact else rows_per_block(nodes, outputs, self.body.temporaries.peak_bytes())
+        )
+        if self.block_rows:
+            self._destinations = dict(zip(outputs, fresh_names("out", self._notation.taken), strict=False))
+            self.body = Body(steps, outputs, self._notation, watched, self._destinations)
 
     def text(self) -> str:
         notation, program = self._notation, self._program
@@ -86,6 +93,9 @@ class _Module:
         opening += arguments.checks(notation, check, read, broadcasts=arguments.is_pointwise(nodes))
         if read:
             helpers.append(arguments.CHECK.format(name=check, np=notation.numpy))
+        if self._buffer_size:
+            setting = notation.call("setbufsize", str(self._buffer_size)).text
+            opening.append(f"{setting}  # so that operands that broadcast are not copied")
 
         statements = notation.definitions()
         if self.body.watched_lines:
@@ -107,6 +117,8 @@ class _Module:
                 _function("simplified", program.inputs, opening + self._block_loop(block, passed)),
                 _function(block, [*passed, *self._destinations.values()], statements),
             ]
+        if self._buffer_size:
+            functions[0] = f"@{notation.numpy}.errstate()  # restores the buffer size\n{functions[0]}"
         imports = [
             line for _, line in sorted(notation.imports.items(), key=lambda item: ("scipy" in item[1], item))
         ]

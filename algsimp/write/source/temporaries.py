@@ -10,6 +10,10 @@ from algsimp.ir import shapes
 from algsimp.ir.node import DType, Node
 
 
+def nbytes(node: Node) -> int:
+    return shapes.nominal_size(node.shape) * node.dtype.itemsize
+
+
 @dataclass(eq=False, slots=True)
 class Temporary:
     holder: Node
@@ -25,10 +29,6 @@ class Temporary:
     """How many reads of it are still to come, directly or through views."""
     dead_at: int | None = None
     """The line after its last read."""
-
-    @property
-    def nbytes(self) -> int:
-        return shapes.nominal_size(self.holder.shape) * self.holder.dtype.itemsize
 
 
 class Temporaries:
@@ -89,8 +89,8 @@ class Temporaries:
 
     def peak_bytes(self) -> int:
         """The most memory that is held at once, outputs included."""
-        changes = [(temporary.allocated_at, temporary.nbytes) for temporary in self._all]
-        changes += [(x.dead_at, -x.nbytes) for x in self._all if x.dead_at is not None]
+        changes = [(temporary.allocated_at, nbytes(temporary.holder)) for temporary in self._all]
+        changes += [(x.dead_at, -nbytes(x.holder)) for x in self._all if x.dead_at is not None]
         held = peak = 0
         for _, change in sorted(changes):
             held += change

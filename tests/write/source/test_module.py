@@ -148,12 +148,29 @@ def test_logaddexp_is_vectorised_with_numpys_special_values(text):
 
 @pytest.mark.parametrize("text", ["{}", "({},)", "({}, start > 1, where(start > 1, start, rows))"])
 def test_large_arrays_go_block_by_block(text):
-    inputs = {"start": (1001, 300), "rows": (1001, 1), "out0": (300,), "unused": (2,)}
+    inputs = {"start": (4001, 300), "rows": (4001, 1), "out0": (300,), "unused": (2,)}
     program = read_text(text.format("((start*rows + out0)*start - 1)*start + rows"), inputs)
     arrays, source = sample(program), numpy_source(program)
     assert "while" in source
     want = interpret(program, arrays)
     np.testing.assert_equal(define(source)(**arrays), want if program.returns_tuple else want[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "y", "sign"),
+    [
+        ("(x - y)*y", (80, 90, 3), (3,), "np.full((90, 3), y)"),
+        ("maximum(x, y*2)", (2, 40, 90, 4), (2, 1, 1, 4), "np.full((2, 1, 90, 4), "),
+        ("(x - y)*y", (70, 300), (70, 1), "np.setbufsize(288)"),
+        ("sum(x/y, axis=2)", (9, 7, 300), (7, 1), "np.setbufsize(288)"),
+    ],
+)
+def test_broadcast_operands_get_long_inner_loops(text, x, y, sign):
+    program, before = read_text(text, {"x": x, "y": y}), np.getbufsize()
+    arrays, source = sample(program), numpy_source(program)
+    assert sign in source
+    np.testing.assert_allclose(define(source)(**arrays), interpret(program, arrays)[0], rtol=1e-10)
+    assert np.getbufsize() == before
 
 
 def test_text_in_a_comment_stays_text():
