@@ -8,6 +8,14 @@ from algsimp.contract.guard import Guard
 from algsimp.ir.program import Program
 from algsimp.pickling import reduced_record
 
+_HUGE_PROGRAM = 10_000
+"""Nodes. Beyond this many, a search takes seconds."""
+
+
+def is_huge(program: Program) -> bool:
+    """Whether it is too large to search twice. Its calls then run the answer that was found for its text."""
+    return len(program.nodes()) > _HUGE_PROGRAM
+
 
 @dataclass(frozen=True)
 class Answer:

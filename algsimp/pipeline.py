@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from algsimp.answer import is_huge
 from algsimp.budget import Budget, as_budget
 from algsimp.ir.program import Program
 from algsimp.options import Cost, Options, Rules
@@ -60,7 +61,8 @@ def simplified(
     original, noted = origin.read_with_wording(inputs)
     if origin.constants:
         origin = dataclasses.replace(origin, constants=copy.deepcopy(origin.constants))
-    result = Result(search(original, options, with_guard=False), options, origin, call_cost, noted)
+    serves_calls = options.cost != "size" and is_huge(original)
+    result = Result(search(original, options, with_guard=serves_calls), options, origin, call_cost, noted)
     if options.cost != "size" or not result.answer.rules_used:
         return result
     # The cost model counts nodes, and cannot see the author's names or how a constant will be spelled.
