@@ -24,7 +24,7 @@ from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.graph import View
 from algsimp.kernel.schedule.phases import Nest, Phase
 from algsimp.kernel.schedule.sizes import Frame, Size, is_medium, nominal, product, total
-from algsimp.kernel.schedule.stages import is_heavy
+from algsimp.kernel.schedule.stages import is_heavy, latency
 
 RUN = 16
 """How many vectors a sum adds in a row, before it passes them to a compensated total."""
@@ -34,8 +34,10 @@ _FEW_STREAMS = 8
 """Up to this many pointers stay in registers."""
 _FOUR_WAY_CYCLES = {True: 104, False: 48}
 """The longest body to run on four registers at once, with few streams and with more."""
-_TWO_WAY_CYCLES = 220
-"""A longer body has enough independent work of its own, and is slow to compile twice."""
+_TWO_WAY_CYCLES = 400
+"""A longer body usually has enough independent work of its own, and is slow to compile twice."""
+_MOSTLY_WAITING = 1.4
+"""A body whose longest chain takes this many times as long as its work runs on twice as many registers."""
 _NO_SPILL_CYCLES = 8
 """A body as short as this fits AVX2's registers four times over."""
 _MINOR_SHARE = 16
@@ -63,6 +65,8 @@ def _ways(nest: Nest, e: Emitter) -> int:
     """How many registers to interleave: more hide more latency, and take longer to compile."""
     few_streams = len(nest.views()) <= _FEW_STREAMS
     ways = 4 if nest.cycles <= _FOUR_WAY_CYCLES[few_streams] else 2 if nest.cycles <= _TWO_WAY_CYCLES else 1
+    if ways < 4 and latency(nest.body) > _MOSTLY_WAITING * nest.cycles:
+        ways *= 2
     is_long_and_light = nest.cycles <= _NO_SPILL_CYCLES and not is_medium(nest.extents[-1])
     if e.target.bits == 256 and not is_long_and_light and not any(map(is_heavy, nest.body)):
         ways = min(ways, 2)  # with 16 registers, only the long chains of a series repay the spills

@@ -19,9 +19,15 @@ WORTH_STORING = 10
 
 _LEAVES = (Kind.LOAD, Kind.LITERAL)
 _SHORT_POWERS = (-1, 0, 0.5, 1, 2, 3, 4)
+"""The exponents that take a few products, a division or a root, and no logarithm."""
 _CYCLES_PER_COST = 0.7
 """For a heavy form, from its cost in NumPy."""
-_DIVISION_CYCLES, _SIMPLE_CYCLES = 5, 0.5
+_DIVISION_CYCLES = 5
+"""The divider takes a new vector of float64 about this often."""
+_SIMPLE_CYCLES = 0.5
+"""Two additions or products start in each cycle."""
+_LATENCY_PER_CYCLE = 4
+"""A result comes this many times later than the next independent operation could start."""
 
 
 @dataclass(eq=False)
@@ -51,6 +57,14 @@ def cycles(value: Value) -> float:
     if is_heavy(value):
         return _CYCLES_PER_COST * value.node.operator.cost
     return _DIVISION_CYCLES if value.kind == Kind.FORM and uses_divider(value.node) else _SIMPLE_CYCLES
+
+
+def latency(body: Sequence[Value]) -> float:
+    """Roughly how many cycles the longest chain of dependent values takes. Operands come first."""
+    ready: dict[Value, float] = {}
+    for value in body:
+        ready[value] = cycles(value) + max([ready.get(edge.value, 0) for edge in value.operands], default=0)
+    return _LATENCY_PER_CYCLE * max(ready.values(), default=0)
 
 
 def uses_divider(node: Node) -> bool:
