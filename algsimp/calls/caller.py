@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from algsimp.answer import Answer
 from algsimp.calls.compiled import Compiled, compiled, fits, is_plain
 from algsimp.calls.dynamo import hidden_from_dynamo
 from algsimp.calls.first_calls import FirstCalls
@@ -36,13 +37,19 @@ class Caller:
     """The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`.
 
     A `declared` program with no outputs only names the inputs, and every call is read afresh.
-    Nothing is compiled for a call that `first_calls` serves.
+    Nothing is compiled for a call that `first_calls` serves. An `answer` that has a guard saves the search
+    for arguments that fit `declared`.
     """
 
     def __init__(
-        self, read: Read, declared: Program, options: Options, first_calls: FirstCalls | None = None
+        self,
+        read: Read,
+        declared: Program,
+        options: Options,
+        first_calls: FirstCalls | None = None,
+        answer: Answer | None = None,
     ) -> None:
-        self._first_calls = first_calls
+        self._first_calls, self._answer = first_calls, answer
         self._read_again, self._declared, self._options = read, declared, options
         self._names = tuple(declared.inputs)
         self._takes_arrays = any(spec.shape for spec in declared.inputs.values())
@@ -108,7 +115,7 @@ class Caller:
 
     def _compile(self, kinds: tuple[Kind, ...] | None) -> Compiled:
         if kinds is None:
-            return compiled(self._declared, self._options)
+            return compiled(self._declared, self._options, self._answer)
         with contextlib.suppress(AlgsimpError):
             program = self._read(_with_open_extents(kinds))
             if all(map(_suits_any_length, program.nodes())):

@@ -46,10 +46,11 @@ class Compiled:
     """A program that is simplified and compiled when it is first called.
 
     It has a version for each best order of its contractions, and for each pattern of signs among the
-    scalars whose signs matter.
+    scalars whose signs matter. A `known` answer that has a guard is run in place of a new search, unless
+    the best program depends on the lengths.
     """
 
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: Program, options: Options, known: Answer | None = None) -> None:
         self.program, self.options = lowered(program, options.mode), options
         self.fast: Function = _decline
         """Takes calls like one that has been served, and gives NotImplemented for the others."""
@@ -61,7 +62,8 @@ class Compiled:
         self._by_shapes: dict[Hashable, Function] = {}
         self._array_places = [k for k, spec in enumerate(program.inputs.values()) if spec.shape]
         self._has_plans = True
-        self._signed: list[str] | None = None
+        self._known = known if known and known.guard else None
+        self._signed: list[str] | None = [] if self._known else None
 
     @property
     def answer(self) -> Answer | None:
@@ -121,7 +123,8 @@ class Compiled:
             options = dataclasses.replace(
                 self.options, extents=lengths if self._has_plans else (), guarded=True
             )
-            self._versions[key] = Version(self.program, options, signs, _weakly(self._forget_fast_paths))
+            on_change, answer = _weakly(self._forget_fast_paths), None if self._has_plans else self._known
+            self._versions[key] = Version(self.program, options, signs, on_change, answer)
         return self._versions[key]
 
     def _plan(self, extents: dict[str, int]) -> Hashable:
@@ -232,9 +235,11 @@ def compiled_for_shapes(program: Program, options: Options) -> Compiled:
     return compiled(with_named_extents(lowered(program, options.mode)), options)
 
 
-def compiled(program: Program, options: Options) -> Compiled:
+def compiled(program: Program, options: Options, known: Answer | None = None) -> Compiled:
     """The same object for the same program, whoever asks."""
-    return _cached(lambda: Compiled(program, options), Compiled, _identity(program), _settings(options))
+    return _cached(
+        lambda: Compiled(program, options, known), Compiled, _identity(program), _settings(options)
+    )
 
 
 def searched(program: Program, options: Options) -> Answer:
@@ -244,7 +249,7 @@ def searched(program: Program, options: Options) -> Answer:
 
 def runner_for(program: Program, guard: Guard | None, exact: bool) -> Runner:
     """Runs a program that has been simplified already, perhaps by another process."""
-    checks = guard and (_identity(guard.fallback), guard.conditions, guard.checks_arrays)
+    checks = guard and tuple({**vars(guard), "fallback": _identity(guard.fallback)}.values())
     return _cached(
         lambda: compile_program(program, guard, exact=exact), Runner, _identity(program), checks, exact
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from algsimp.answer import Answer
+from algsimp.answer import Answer, is_huge
 from algsimp.calls import guesses
 from algsimp.contract.guard import Guard, dividing_once, unguarded
 from algsimp.ir.node import Array
@@ -39,16 +39,24 @@ class Version:
     """
 
     def __init__(
-        self, program: Program, options: Options, signs: guesses.Ranges, on_change: Callable[[], None]
+        self,
+        program: Program,
+        options: Options,
+        signs: guesses.Ranges,
+        on_change: Callable[[], None],
+        answer: Answer | None = None,
     ) -> None:
-        """`on_change` is called when the next call should ask for its runner again."""
+        """`on_change` is called when the next call should ask for its runner again.
+
+        A given `answer` is compiled as it is, with no guesses and no search.
+        """
         self._program, self._options, self._signs, self._on_change = program, options, signs, on_change
         self._ranges: guesses.Ranges = {}
         self._runner: Runner | None = None
         self._earlier_calls = 0
         self._saving: float | None = None
-        self.answer: Answer | None = None
-        self.is_stabilized = False
+        self.answer = answer
+        self.is_stabilized = bool(answer and answer.guard and answer.guard.is_stabilized)
 
     @property
     def native_calls(self) -> int:
@@ -58,6 +66,8 @@ class Version:
         runner, answer = self._runner, self.answer
         if runner and answer and not self._guesses_fail(runner):
             return self._compile(_as_written(answer, self._options)) if self._guard_fails(runner) else runner
+        if answer and not runner:
+            return self._compile(answer)
         if all(output.op == "keep" for output in self._program.outputs):  # no rewrite may touch it
             cost = total_cost(self._program.outputs, price(self._options))
             return self._compile(Answer(self._program, self._program, cost, cost))
@@ -121,6 +131,8 @@ def cheapest_to_run(answer: Answer, options: Options) -> Answer:
     Where they gain only by dividing less, the written program gets reciprocals, and its arrays no checks.
     """
     if answer.guard is None or options.cost != "kernel" or options.mode == "exact":
+        return answer
+    if is_huge(answer.program):  # the estimates would take seconds
         return answer
     cost, written = price(options), answer.guard.fallback
     if total_cost(written.outputs, cost) >= _SURE_GAIN * total_cost(answer.program.outputs, cost):

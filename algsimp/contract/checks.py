@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -29,6 +30,8 @@ _ABOVE_ZERO = math.ulp(0.0)
 _ALWAYS_FINITE = ("tan", "arctan2")
 """No float is one of their poles."""
 _NEVER_MINUS_ZERO = ("absolute", "square", "exp")
+_MOST_FOLLOWED = 2048
+"""Hazards whose NaN is followed to the outputs, at a bit each for every node. The rest are always checked."""
 _MOST_TERMS = 2.0**32
 """A bound on the length of a contraction."""
 
@@ -96,7 +99,7 @@ def guard_checks(program: Program, guard: Guard) -> Checks:
     facts = FactTable(program.inputs)
     products = _product_checks(computed)
     hazards = {x: own for x in computed if x not in products and (own := list(_domain_checks(x, facts)))}
-    routes = Routes([*inputs, *hazards])
+    routes = _routes(inputs, hazards)
     ours, theirs = Reach(order, routes, sources, facts), Reach(written, routes, sources, facts)
     unlike = routes.lost
     for new, old in zip(program.outputs, guard.fallback.outputs, strict=True):
@@ -199,7 +202,7 @@ def edge_checks(program: Program, inexact: Container[Node], reordered: bool, fac
             ):
                 hazards[node] = own
     inputs = [node for node in order if node.op == "input" and node.dtype.kind == "f"]
-    routes = Routes([*inputs, *hazards])
+    routes = _routes(inputs, hazards)
     reach = Reach(order, routes, (), facts)
 
     def excuses(output: Node) -> list[Node]:
@@ -227,6 +230,10 @@ def _unlike_numpy(
     return other_bits, other_sign
 
 
+def _routes(inputs: Iterable[Node], hazards: Iterable[Node]) -> Routes:
+    return Routes([*inputs, *itertools.islice(hazards, _MOST_FOLLOWED)])
+
+
 def _hazard_checks(
     hazards: Mapping[Node, list[Check]],
     outputs: Sequence[Node],
@@ -238,7 +245,9 @@ def _hazard_checks(
     """A hazard that a `where` may mask, and that is not `exposed`, is left to a test of the outputs."""
     exposed, masked = routes.origins(exposed | union(reach.must[output] for output in outputs)), 0
     for node, own in hazards.items():
-        if node.op != "constant" and (routes.bits[node] & exposed or not _is_followed(node)):
+        if node not in routes.bits or (
+            node.op != "constant" and (routes.bits[node] & exposed or not _is_followed(node))
+        ):
             yield from own
         else:
             masked |= routes.bits[node]

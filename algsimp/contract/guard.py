@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from algsimp.analysis.edges import margins, near_edges
 from algsimp.analysis.facts import FactTable, limits
+from algsimp.analysis.steps import is_step
 from algsimp.analysis.sums import PROTECTED, is_float_sum
 from algsimp.contract.protect import fixed_nodes, mark_differences
 from algsimp.ir.node import Node, constant, make, transform, walk
@@ -34,6 +35,8 @@ class Guard:
     """The fallback has a stable form, so it may be more accurate than NumPy."""
     checks_arrays: bool = True
     """If not, the program is right on any arrays. Only its scalars' ranges and overflow are checked."""
+    has_written_steps: bool = True
+    """If not, any comparison only chooses between stable forms that agree, and needs no bits of NumPy's."""
 
 
 def build_guard(
@@ -53,7 +56,12 @@ def build_guard(
         facts: What the rewrites knew, ranges included.
     """
     fallback = written.with_outputs(map(_stable_where_finite, stable, written.outputs))
-    return Guard(fallback, (*conditions, *margins(outputs, facts)), tuple(stable) != written.outputs)
+    return Guard(
+        fallback,
+        (*conditions, *margins(outputs, facts)),
+        is_stabilized=tuple(stable) != written.outputs,
+        has_written_steps=any(is_step(node) and node.op != "keep" for node in written.nodes()),
+    )
 
 
 def _stable_where_finite(stable: Node, written: Node) -> Node:
@@ -104,7 +112,7 @@ def dividing_once(program: Program, guard: Guard) -> tuple[Program, Guard]:
             return node.with_args(args)
         return make("multiply", (args[0], _reciprocal(args[1])))
 
-    light = Guard(guard.fallback, is_stabilized=guard.is_stabilized, checks_arrays=False)
+    light = replace(guard, conditions=(), checks_arrays=False)
     return written.with_outputs(transform(written.outputs, visit)), light
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from algsimp import Spec
+from algsimp import Spec, simplify
 from algsimp.calls import compiled, version
 from algsimp.calls.compiled import Compiled, compiled_for_shapes, runner_for, searched
 from algsimp.calls.extents import with_named_extents
@@ -188,9 +188,9 @@ w - rate*(m1/(1 - b1**t))/(sqrt(v1/(1 - b2**t)) + eps)"""
     arrays = {"m": uniform(500, low=-1), "v": uniform(500), "g": uniform(500, low=-2), "w": uniform(500)}
     call = fresh(adam, **arrays, b1=0.9, b2=0.999, t=3.0, rate=0.1, eps=1e-8)
     answer = call().answer
-    checks = prepare(answer.program, answer.guard, Target.host(), exact=False, fma=True).kernel.checks
-    assert checks
-    assert not any(check.node.shape for check in checks)
+    tested = prepare(answer.program, answer.guard, Target.host(), exact=False, fma=True).kernel.checks
+    assert tested
+    assert not any(check.node.shape for check in tested)
     assert sum(node.op == "divide" and bool(node.shape) for node in answer.program.nodes()) == 1
     for name in arrays:
         call(**{name: np.resize([np.inf, -np.inf, np.nan, 0.0, -1e9, 1e150, 1e-170, 1.0], 500)})
@@ -214,3 +214,40 @@ def test_a_reciprocal_acts_like_the_division_on_any_data(divisor):
 def test_a_quotient_that_feeds_a_step_or_an_edge_gets_no_reciprocal(text):
     program = program_of(text, x=np.ones(5), s=1.0)
     assert not any(node.op == "multiply" for node in dividing_once(program, Guard(program))[0].nodes())
+
+
+def test_a_huge_program_is_searched_only_once(monkeypatch):
+    monkeypatch.setattr("algsimp.answer._HUGE_PROGRAM", 3)
+    result = simplify("x*x*y/x + log(1 + y)*7", {"y": Spec(("n",), range=(0, 9)), "x": ("n",)})
+    monkeypatch.setattr(version, "search", None)
+    have = result(x=np.array([2.0, 0.0, 1.0, 0.0]), y=np.array([1e-20, 1.0, -0.5, np.nan]))
+    np.testing.assert_allclose(have, [9e-20, np.nan, 7 * np.log(0.5) - 0.5, np.nan], rtol=1e-14)
+
+
+def test_hazards_that_are_too_many_to_follow_are_still_checked(monkeypatch):
+    monkeypatch.setattr("algsimp.contract.checks._MOST_FOLLOWED", 1)
+    fast, written = (program_of(f"sqrt(x) + sqrt(y), x + {k}", x=np.ones(9), y=np.ones(9)) for k in (1, 2))
+    runner = runner_for(fast, Guard(written), False)
+    assert [runner(np.full(9, x), np.full(9, y))[1][0] - x for x, y in [(1, 1), (-1, 1), (1, -1)]] == [
+        1,
+        2,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_one_kernel"),
+    [
+        ("log(1 - exp(-x*exp(x)))", True),
+        ("exp(99*x*log(x))/(exp(99*x*log(x)) + exp(99*x*sin(x)))", True),
+        ("log(1 - exp(-x*exp(x))) + (sin(x) > 0.9)", False),
+    ],
+)
+def test_only_a_written_comparison_needs_numpys_bits(text, is_one_kernel):
+    answer = searched(program_of(text, x=uniform(50)), KERNEL)
+    assert any(node.op == "where" for node in answer.program.nodes())
+    prepared = prepare(answer.program, answer.guard, Target.host(), exact=False, fma=True)
+    assert prepared.is_one_kernel == is_one_kernel
+    x = uniform(50, low=0.1, high=1.2)
+    (have,) = runner_for(answer.program, answer.guard, False)(x)
+    np.testing.assert_allclose(have, interpret(answer.original, {"x": x})[0], rtol=1e-12)

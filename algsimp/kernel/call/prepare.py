@@ -45,7 +45,7 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
     def has_form(node: Node, same_bits: bool) -> bool:
         return maths.has_form(node, target, same_bits)
 
-    own_bits = numpy_bits(program.nodes())
+    own_bits = numpy_bits(program.nodes(), with_comparisons=not guard or guard.has_written_steps)
     program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits)
     nodes = program.nodes()
     products = frozenset(contractible(nodes, program.outputs, own_bits) if fma and target.fma else ())

@@ -29,9 +29,9 @@ def bulk(node: Node) -> int:
     return _BULK_OF_A_REDUCTION if node.operator.kind == "reduction" else 1
 
 
-def numpy_bits(order: Sequence[Node]) -> set[Node]:
+def numpy_bits(order: Sequence[Node], with_comparisons: bool = True) -> set[Node]:
     """The nodes that must have NumPy's own bits. A branch cut needs them only of its operands."""
-    steps = list(filter(is_step, order))
+    steps = [node for node in order if is_step(node) and (with_comparisons or node.dtype.kind != "b")]
     cuts = {
         node
         for node in steps
