@@ -19,6 +19,7 @@ import numpy as np
 from tqdm import tqdm
 
 import algsimp
+from algsimp.contract.bits import same_bits
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.printer import program_text
@@ -30,7 +31,6 @@ from algsimp.read.text.reader import read_text
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
 from algsimp.testing.differences import difference
 from algsimp.testing.generate import Example, random_program, random_specs
-from algsimp.testing.rounding import same_bits
 from algsimp.testing.sides import as_outputs
 from tools.referee import as_function, sample
 

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.special
 
 import algsimp
+from algsimp.contract.bits import same_bits
 from algsimp.ir import shapes
 from algsimp.ir.interpret import compute, interpret
 from algsimp.ir.node import Array, Node, walk
@@ -21,7 +22,7 @@ from algsimp.ir.program import Program, Spec
 from algsimp.read.text.reader import read_text
 from algsimp.testing.differences import Judge, describe_arrays, difference
 from algsimp.testing.generate import Example
-from algsimp.testing.rounding import SLACK, ProgramRounding, same_bits
+from algsimp.testing.rounding import SLACK, ProgramRounding
 from algsimp.testing.samples import LAYOUTS, ORDINARY, Arrays, concrete_shapes, extremes, limits
 from algsimp.testing.sides import as_outputs
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from algsimp.contract.bits import same_bits
 from algsimp.ir import shapes
 from algsimp.ir.node import Array
-from algsimp.testing.rounding import same_bits, ulps_apart
+from algsimp.testing.rounding import ulps_apart
 from algsimp.testing.samples import Arrays
 
 Judge = Callable[[int, Array], Array]

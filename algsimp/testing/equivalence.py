@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from algsimp.contract.bits import same_bits
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array, DType
 from algsimp.options import Rules
 from algsimp.read.inputs import as_specs
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 from algsimp.testing.differences import describe_arrays, difference
-from algsimp.testing.rounding import NUDGES, ProgramRounding, Rounding, leaves_range, same_bits, ulps_apart
+from algsimp.testing.rounding import NUDGES, ProgramRounding, Rounding, leaves_range, ulps_apart
 from algsimp.testing.samples import Arrays, Sampler, is_ordinary
 from algsimp.testing.shrink import Shrinker
 from algsimp.testing.sides import ChangedArgumentError, Side, as_side

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from algsimp.contract.bits import same_values
 from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, DType, Node
 from algsimp.ir.program import Program
@@ -255,18 +256,6 @@ def _widened(x: ArrayLike, real: type[np.floating] = _WIDE) -> Array:
     if array.dtype.kind not in "fc":
         return array
     return array.astype(real if array.dtype.kind == "f" else np.result_type(real, np.complex64))
-
-
-def same_values(want: Array, have: Array) -> Array:
-    """Where two arrays are equal, or both NaN."""
-    return np.asarray((want == have) | ((want != want) & (have != have)))
-
-
-def same_bits(want: Array, have: Array) -> Array:
-    """Where two arrays agree down to the sign of zero. Any NaN equals any other."""
-    if want.dtype.kind == "c":
-        return np.asarray(same_bits(want.real, have.real) & same_bits(want.imag, have.imag))
-    return np.asarray(same_values(want, have) & ((want != 0) | (np.signbit(want) == np.signbit(have))))
 
 
 def ulps_apart(want: Array, have: Array) -> Array:
