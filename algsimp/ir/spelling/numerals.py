@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -36,9 +37,14 @@ class Quotient(NamedTuple):
 
 def literals_of(nodes: Iterable[Node]) -> tuple[float, ...]:
     """The short decimals among a program's constants, which its folded constants may be divided by."""
-    values = (abs(node.value.flat[0]) for node in nodes if isinstance(node.number, float))
-    found = tuple(filter(None, dict.fromkeys(short_decimal(x) for x in values if np.isfinite(x))))
+    values = [_short_magnitude(node) for node in nodes if isinstance(node.number, float)]
+    found = tuple(filter(None, dict.fromkeys(values)))
     return found if len(found) <= _MOST_DIVISORS else ()
+
+
+@functools.lru_cache(maxsize=1024)
+def _short_magnitude(constant: Node) -> float | None:
+    return short_decimal(abs(constant.value.flat[0])) if math.isfinite(constant.number) else None
 
 
 def short_form(

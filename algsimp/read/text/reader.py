@@ -115,6 +115,9 @@ class Reader:
         self.stack: list[Value] = []
         self.defined: Defined = {}
         self._known_before = set(names)
+        self._functions: dict[str, Function] = {}
+        self._applied: dict[tuple[object, ...], Value] = {}
+        """The value of each operator or function that has been applied to nodes, by what it was applied to."""
 
     def run(self, steps: list[Step], values: list[Value] | None = None) -> Value:
         """The result. Each step's value is appended to `values`, if that is given."""
@@ -189,7 +192,7 @@ class Reader:
         if name in self.defined:
             return Function(name)
         try:
-            return self.function(name)
+            return self._functions.get(name) or self._functions.setdefault(name, self.function(name))
         except AlgsimpError:
             if name not in self.names and name not in BUILT_IN_VALUES and len(name) > 1:
                 raise
@@ -217,6 +220,12 @@ class Reader:
 
     def on_binary(self, symbol: str) -> Value:
         right, left = self.stack.pop(), self.stack.pop()
+        if (
+            type(left) is Node and type(right) in (Node, int) and symbol != "^"
+        ):  # generated text repeats these
+            if (known := self._applied.get(key := (symbol, left, right))) is None:
+                known = self._applied[key] = operands.binary(symbol, left, right)
+            return known
         value = operands.binary(symbol, left, right)
         if symbol == "^" and self.refuses_ambiguous and _could_be_a_power(left, right):
             raise AlgsimpError("^ is Python's exclusive or: write x**y for a power, or bitwise_xor(x, y)")
@@ -247,6 +256,10 @@ class Reader:
             raise AlgsimpTypeError(
                 "this is not a function: write * before the bracket for a product, and sin(x)**2 for a power"
             )
+        if keywords == [""] and type(values[0]) is Node and function.owner is None:
+            if (known := self._applied.get(key := (function.name, values[0]))) is None:
+                known = self._applied[key] = self.call(function, values, {})
+            return known
         count = keywords.count("")
         if function.is_bare and function.name in ("max", "min") and count > 1 and self.refuses_ambiguous:
             name = function.name

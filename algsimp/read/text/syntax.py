@@ -8,14 +8,14 @@ from __future__ import annotations
 import keyword
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from algsimp.ir.errors import AlgsimpSyntaxError
 from algsimp.read.text import hints
 from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, offsets, tokenize
-from algsimp.read.text.values import LiteralValue
+from algsimp.read.text.values import LiteralValue, Value
 
 __all__ = ["MODULES", "Misread", "Parsed", "Step", "parse", "parse_with_tokens"]
 
@@ -24,7 +24,7 @@ MAX_NESTING = 50_000
 _LONGEST_WHOLE_PART = 20
 """How far back from a comma to look for the start of a number."""
 
-Step = tuple[str, Any, int]
+Step = tuple[str, Value, int]
 """One instruction for a stack machine: its kind, its argument, and the token that errors point at."""
 
 _COMPARISON, _UNARY, _POWER = 1, 8, 9
@@ -40,7 +40,16 @@ _LEVELS = (
     "",
     "**",
 )
-_PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 1) for symbol in row.split()}
+_INFIXES = {
+    symbol: (
+        "typeset" if symbol in PRODUCT_SIGNS else "binary",
+        level,
+        level + (level in (_POWER, _COMPARISON)),
+    )
+    for level, row in enumerate(_LEVELS, 1)
+    for symbol in row.split()
+}
+"""Each operator's kind of step, its precedence, and the least precedence of those that apply before it."""
 _KEYWORDS = frozenset(keyword.kwlist)
 _STATEMENT_ENDS = LINE_ENDS | {";", ""}
 MODULES = frozenset(("np", "numpy", "scipy", "math", "linalg"))
@@ -181,6 +190,9 @@ class _Parser:
                     return self._qualified(at)
                 emit(("function" if following == "(" else "name", token, at))
                 return at + 1
+            if token.isdecimal():  # most literals, so they skip the tests below
+                emit(("literal", self._literal(at), at))
+                return at + 1
             if token in ("(", "[") or (token == "{" and bracket.kind == "line" and not bracket.waiting):
                 self._enter(token, at)
             elif token == "√":
@@ -216,13 +228,14 @@ class _Parser:
         """Reads up to the next operand, or to the end of the statement."""
         while self.open:
             token, bracket = self.tokens[at], self.open[-1]
-            if level := _PRECEDENCE.get(token):
-                self._flush(bracket, level + (level in (_POWER, _COMPARISON)))
-                if level == _COMPARISON and bracket.waiting:
+            if infix := _INFIXES.get(token):
+                kind, level, least_before = infix
+                waiting = bracket.waiting
+                while waiting and waiting[-1][0] >= least_before:
+                    self.steps.append(waiting.pop()[1])
+                if level == _COMPARISON and waiting:
                     self._chain(bracket, at)
-                bracket.waiting.append(
-                    (level, ("typeset" if token in PRODUCT_SIGNS else "binary", token, at))
-                )
+                waiting.append((level, (kind, token, at)))
                 return at + 1
             if token in ("(", "["):
                 self._enter("call" if token == "(" else "index", at)
@@ -279,9 +292,9 @@ class _Parser:
             raise Misread(f"brackets may nest {MAX_NESTING:,} deep; name some parts", at)
         self.open.append(_Bracket(kind, at))
 
-    def _flush(self, bracket: _Bracket, level: int = 0) -> None:
-        """Emits the waiting operators whose precedence is at least `level`."""
-        while bracket.waiting and bracket.waiting[-1][0] >= level:
+    def _flush(self, bracket: _Bracket) -> None:
+        """Emits the waiting operators."""
+        while bracket.waiting:
             self.steps.append(bracket.waiting.pop()[1])
 
     def _end_item(self, bracket: _Bracket, at: int) -> None:

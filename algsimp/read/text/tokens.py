@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 import re
 import unicodedata
@@ -82,6 +83,7 @@ def exponent(token: str) -> int | None:
     return int(unicodedata.normalize("NFKC", token).translate(_TYPOGRAPHIC))
 
 
+@functools.lru_cache(maxsize=1024)
 def literal(token: str) -> LiteralValue:
     """The token's value. Raises LookupError if it is no literal, and ValueError if it is a malformed one."""
     if _STRING.match(token):

@@ -3,43 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, constant
 from algsimp.ir.spelling.phrases import ATOM, INFIXES, POWER, UNARY, string_text
 from algsimp.ir.spelling.wording import Form, Slot, Wording, infix_form, is_free_name, joined
 from algsimp.read.text.reader import Reading
-from algsimp.read.text.syntax import Step
 from algsimp.read.text.values import LiteralValue, Value
 
 _COMMON_NUMBERS = frozenset((0.25, 0.5, *range(11)))
 """Numbers that never take the author's name for them, since rewriting makes them too."""
 _OTHER_NAMES = re.compile(r"(?<![\w.])(?!(?:\w+\.)?pi\b)[^\W\d][\w.]*")
 """Any name but pi."""
-_NUMPY_PREFIXES = ("np.", "numpy.")
+_NUMPY_PREFIXES = ("", "np.", "numpy.")
 
 
 def wording_of(reading: Reading, *, with_forms: bool = True) -> Wording:
     """The author's names and spellings in a text that has been read.
 
     Without `with_forms`, the spellings of array expressions are left out. Only printed text shows them, and
-    they take two thirds of the time.
+    they take most of the time.
     """
-    (steps, tokens, bracketed), values = reading.parsed, reading.values
-    bound = {name: Form((Slot(x),)) if isinstance(x, Node) else None for name, x in reading.declared.items()}
-    transcriber = _Transcriber(steps, tokens, bound, reading.program.inputs)
-    for k, (step, value) in enumerate(zip(steps[:-1], values, strict=False)):
-        if not with_forms and isinstance(value, Node) and step[0] in ("name", "binary", "call"):
-            transcriber.skip(step, value)
-            continue
-        transcriber.replay(step, value)
-        if k in bracketed and steps[k + 1][0] != "assign":
-            transcriber.keep_brackets()
+    transcriber = _Transcriber(reading)
+    if with_forms:
+        for k in range(len(reading.values) - 1):
+            transcriber.replay(k)
+    else:
+        transcriber.replay_numbers_and_names()
     wording = transcriber.wording()
     return wording if with_forms else dataclasses.replace(wording, forms={})
 
@@ -59,6 +54,7 @@ def _listed(
     return parts
 
 
+@functools.lru_cache(maxsize=1024)
 def _plain(text: str) -> Form:
     return Form((text,), UNARY if text.startswith("-") else ATOM)
 
@@ -66,11 +62,13 @@ def _plain(text: str) -> Form:
 class _Transcriber:
     """A stack machine like `Reader`, over forms. None stands for a value that has no usable form."""
 
-    def __init__(
-        self, steps: list[Step], tokens: list[str], scope: dict[str, Form | None], inputs: Collection[str]
-    ) -> None:
-        self._tokens, self._scope, self._inputs = tokens, scope, inputs
-        self._assignments_left = Counter(name for kind, name, _ in steps if kind == "assign")
+    def __init__(self, reading: Reading) -> None:
+        self._steps, self._tokens, self._bracketed = reading.parsed
+        self._values, self._inputs = reading.values, reading.program.inputs
+        self._scope = {
+            name: Form((Slot(x),)) if isinstance(x, Node) else None for name, x in reading.declared.items()
+        }
+        self._assignments_left = Counter([name for kind, name, _ in self._steps if kind == "assign"])
         self._stack: list[Form | None] = []
         self._names: dict[Node, str] = {}
         self._forms: dict[Node, Form | None] = {}
@@ -84,9 +82,9 @@ class _Transcriber:
         prefix = self._prefixes.pop() if len(self._prefixes) == 1 else ""
         return Wording(self._names, forms, self._numbers, literals, numpy_prefix=prefix)
 
-    def replay(self, step: Step, value: Value) -> None:
-        """Runs one step, and records how the author wrote its value."""
-        kind, argument, at = step
+    def replay(self, k: int) -> None:
+        """Runs step `k`, and records how the author wrote its value."""
+        (kind, argument, at), value = self._steps[k], self._values[k]
         if kind == "assign":
             self._assign(argument, value)
             return
@@ -97,25 +95,32 @@ class _Transcriber:
             form = Form((Slot(value),))
         elif type(value) in (int, float) and kind in ("binary", "typeset"):
             form = self._arithmetic(value, form)
+        if k in self._bracketed and self._steps[k + 1][0] != "assign":
+            form = joined([(form, ATOM)])  # the author's brackets stay where optional, as in `(x @ A) @ B`
         self._stack.append(form)
 
-    def skip(self, step: Step, value: Node) -> None:
-        """Runs a name, infix or call step whose value is an array, without recording its form."""
-        kind, argument, _ = step
-        if kind != "name":
-            del self._stack[-2 if kind == "binary" else -1 - len(argument) :]
-        self._stack.append(Form((Slot(value),)))
-
-    def keep_brackets(self) -> None:
-        """Keeps the author's brackets around the top form, even where optional, as in `(x @ A) @ B`."""
-        self._stack.append(joined([(self._stack.pop(), ATOM)]))
+    def replay_numbers_and_names(self) -> None:
+        """Runs all steps, but gives one stand-in form to the arrays that names, operators and calls make."""
+        stack, any_array = self._stack, Form((Slot(constant(0)),))
+        for k, ((kind, argument, _), value) in enumerate(zip(self._steps[:-1], self._values, strict=False)):
+            if type(value) is not Node:
+                self.replay(k)
+            elif kind == "name":
+                stack.append(any_array)
+            elif kind == "binary":
+                del stack[-1]
+                stack[-1] = any_array
+            elif kind == "call":
+                stack[-1 - len(argument) :] = (any_array,)
+            else:
+                self.replay(k)
 
     def _take(self, count: int) -> list[Form | None]:
         first = len(self._stack) - count
         taken, self._stack[first:] = self._stack[first:], ()
         return taken
 
-    def _form(self, kind: str, argument: Any, at: int) -> Form | None:
+    def _form(self, kind: str, argument: Value, at: int) -> Form | None:
         match kind:
             case "literal":
                 return self._literal(argument, self._tokens[at])
@@ -164,7 +169,7 @@ class _Transcriber:
         return _plain(token if is_plain_number else "..." if value is ... else repr(value))
 
     def _function(self, prefix: str, name: str) -> Form:
-        if name in vars(np) and prefix in ("", *_NUMPY_PREFIXES):
+        if prefix in _NUMPY_PREFIXES and name in vars(np):
             self._prefixes.add(prefix)
         return _plain(prefix + name)
 

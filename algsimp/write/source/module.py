@@ -7,16 +7,15 @@ from collections.abc import Iterable
 
 from algsimp.analysis.facts import FactTable
 from algsimp.contract.conditions import REGROUPED
-from algsimp.ir.node import Node
 from algsimp.ir.notation import fresh_names
 from algsimp.ir.printer import outputs_text
 from algsimp.ir.program import Program
 from algsimp.ir.spelling.wording import Wording
 from algsimp.write.readable.names import carried
 from algsimp.write.source import arguments
+from algsimp.write.source.blocks import rows_per_block, spans_rows
 from algsimp.write.source.body import Body
 from algsimp.write.source.broadcasts import buffer_size
-from algsimp.write.source.large_arrays import rows_per_block, spans_rows
 from algsimp.write.source.notation import NumPyNotation
 from algsimp.write.source.schedule import quickened, schedule
 from algsimp.write.source.temporaries import nbytes
@@ -67,14 +66,10 @@ class _Module:
             else ()
         )
         self._buffer_size = None if exact else buffer_size(steps)
-        self._destinations: dict[Node, str] = {}
+        self.block_rows = None if exact else rows_per_block(steps, outputs)
+        names = fresh_names("out", self._notation.taken)
+        self._destinations = dict(zip(outputs, names, strict=False)) if self.block_rows else {}
         self.body = Body(steps, outputs, self._notation, watched, self._destinations)
-        self.block_rows = (
-            None if exact else rows_per_block(nodes, outputs, self.body.temporaries.peak_bytes())
-        )
-        if self.block_rows:
-            self._destinations = dict(zip(outputs, fresh_names("out", self._notation.taken), strict=False))
-            self.body = Body(steps, outputs, self._notation, watched, self._destinations)
 
     def text(self) -> str:
         notation, program = self._notation, self._program

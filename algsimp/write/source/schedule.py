@@ -10,7 +10,7 @@ from algsimp.analysis.steps import pinned
 from algsimp.ir.node import Node, count_uses, walk
 from algsimp.ir.notation import Notation, Operand
 from algsimp.write.source.contractions import CONTRACTIONS, outer_sums
-from algsimp.write.source.large_arrays import vectorised
+from algsimp.write.source.vectorised import vectorised
 
 _HOLDS = operator.attrgetter("holds")
 
