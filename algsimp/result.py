@@ -108,7 +108,7 @@ class Result:
         from algsimp.calls.caller import Caller
 
         options = dataclasses.replace(self.options, cost=self._call_cost)
-        self._caller = Caller(self._origin.read_again, self.answer.original, options)
+        self._caller = Caller(self._origin.read_again, self.answer.original, options, answer=self.answer)
         return self._caller
 
     def __str__(self) -> str:

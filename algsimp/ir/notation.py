@@ -74,6 +74,8 @@ class Notation:
         self.program, self.wording = program, wording or Wording()
         self.taken = {*program.inputs, *self.wording.names.values(), *self.wording.numbers}
         """The names that the author has given a meaning."""
+        self.may_round_differently: Container[Node] = ()
+        """The nodes whose last bits are not promised."""
         self._mentioned: set[str] = set()
         self.shared_calls = results.shared_calls(program.nodes())
         """For each of several results of one call, that call."""
@@ -187,7 +189,9 @@ class Notation:
             return node.args[1:]
         if node.operator.kind == "reduction":
             return (promotion.reduced_operand(node),)
-        if not promotion.has_choice(node):
+        # A product's own cast chooses another layout than `astype` does, and BLAS rounds by layout.
+        keeps_casts = node.operator.kind == "contraction" and node not in self.may_round_differently
+        if keeps_casts or not promotion.has_choice(node):
             return node.args
         authors = [self._authors_literal(arg) for arg in node.args]
         kinds = promotion.plainest_kinds(node, [literal and literal[0] for literal in authors])

@@ -46,10 +46,14 @@ def program_text(
     program: Program, wording: Wording | None = None, *, typed: bool = False, sharing: Sharing = name_all_work
 ) -> str:
     """A line for each named, shared or long value, then the outputs. With `typed`, comments give types."""
-    lines = _lines(Notation(program, wording), sharing)
+    return notated(Notation(program, wording), typed=typed, sharing=sharing)
+
+
+def notated(notation: Notation, *, typed: bool, sharing: Sharing) -> str:
+    """The text of the notation's program, as `program_text` lays it out."""
     return "\n".join(
         f"{text}  # {', '.join(map(_type_text, values))}" if typed and values else text
-        for text, values in lines
+        for text, values in _lines(notation, sharing)
     )
 
 

@@ -117,7 +117,7 @@ class Reader:
         self._known_before = set(names)
         self._functions: dict[str, Function] = {}
         self._applied: dict[tuple[object, ...], Value] = {}
-        """The value of each operator or function that has been applied to nodes, by what it was applied to."""
+        """The value that each operator or function has given, by its name and its operands."""
 
     def run(self, steps: list[Step], values: list[Value] | None = None) -> Value:
         """The result. Each step's value is appended to `values`, if that is given."""

@@ -8,8 +8,8 @@ from algsimp.analysis.steps import pinned
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir import build
 from algsimp.ir.node import Node, constant, count_uses, make
-from algsimp.ir.notation import yields_scalar
-from algsimp.ir.printer import Sharing, name_all_work, program_text
+from algsimp.ir.notation import Notation, yields_scalar
+from algsimp.ir.printer import Sharing, name_all_work, notated
 from algsimp.ir.program import Program
 from algsimp.ir.spelling.wording import Wording
 from algsimp.write.readable import stable_forms
@@ -43,7 +43,9 @@ def answer_text(
             kept.add(new)
         plain[node] = new
     shown = program.with_outputs(plain[node] for node in program.outputs)
-    return program_text(shown, carried(wording, shown.outputs, shown.inputs), typed=typed, sharing=sharing)
+    notation = Notation(shown, carried(wording, shown.outputs, shown.inputs))
+    notation.may_round_differently = {new for node, new in plain.items() if node not in fixed}
+    return notated(notation, typed=typed, sharing=sharing)
 
 
 def _is_square(node: Node) -> bool:

@@ -44,12 +44,11 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
     """A step for each node that the source spells, operands first."""
     order = walk(outputs)
     fixed, uses = set(order) if exact else pinned(order), count_uses(order, outputs)
+    notation.may_round_differently = uses.keys() - fixed
     steps: dict[Node, Step] = {}
     for node in _with_calls(order, notation.shared_calls):
         if node.op in CONTRACTIONS and node not in fixed and (found := CONTRACTIONS[node.op](node, uses)):
             step = Step(node, found.operands, found.template)
-        elif node.operator.kind == "contraction" and node in fixed:
-            step = Step(node, node.args, keeps_bits=True)  # NumPy's own cast would choose another layout
         else:
             step = Step(node, notation.operands(node), keeps_bits=node in fixed)
         step.needs = [steps[x] for x in reversed(step.operands) if isinstance(x, Node)]

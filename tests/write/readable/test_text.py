@@ -283,3 +283,9 @@ def test_a_doubled_value_needs_no_line():
 def test_names_are_carried_past_the_real_parts_of_complex_values(part):
     result = algsimp.simplify(f"r = hypot({part}, x)*2/4\nexp(r)", {"z": Spec(3, complex), "x": Spec(3)})
     assert str(result).startswith("r = ")
+
+
+@pytest.mark.parametrize(("mode", "shows_cast"), [("safe", False), ("exact", True)])
+def test_a_products_cast_is_shown_only_where_its_bits_are_promised(mode, shows_cast):
+    inputs = {"A": Spec((9, 9), "float32"), "v": Spec(9)}
+    assert ("astype" in str(algsimp.simplify("A.astype(float64) @ -(-v)", inputs, mode=mode))) == shows_cast
