@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import torch
@@ -15,10 +14,17 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from algsimp.compat.compilers import lowered
-from algsimp.compat.compilers.graph import Graph, Operation, UnreadableError, read_with
+from algsimp.compat.compilers.graph import (
+    Graph,
+    Operation,
+    Reader,
+    UnreadableError,
+    read_with,
+    record_readers,
+)
 from algsimp.ir import build, linalg
 from algsimp.ir.node import Node, constant, make
-from algsimp.ir.operators import OPERATORS
+from algsimp.ir.operators import OPERATORS, Operator
 from algsimp.ir.program import Spec
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
@@ -34,17 +40,44 @@ Scalar = bool | int | float
 
 
 def read_graph(graph: fx.Graph) -> Graph[fx.Node]:
+    """The graph in the form that both front ends share."""
     calls = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
-    updated = {_storage(x) for node in calls if _updates_in_place(node) for x in _updated_operands(node)}
-    operations = []
+    movable, operations = movable_nodes(graph), []
     for node in calls:
-        is_readable = _is_movable(node) and not (
-            updated and updated & set(map(_storage, node.all_input_nodes))
-        )
-        read = functools.partial(_read, node) if is_readable else None
+        read = functools.partial(_read, node) if node in movable else None
         operands = node.all_input_nodes
         operations.append(Operation(operands, [node], read, operands if _is_step(node) else ()))
-    return Graph(operations, graph.output_node().all_input_nodes, functools.cache(_spec))
+    return Graph(operations, graph.output_node().all_input_nodes, functools.cache(spec_of))
+
+
+def movable_nodes(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes that may be rewritten."""
+    return {node for node in graph.nodes if not _must_stay(node)} - readers_of_updated(graph)
+
+
+def readers_of_updated(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes that read a tensor which the graph updates in place."""
+    updated = {storage(x) for node in graph.nodes if _updates_in_place(node) for x in _updated_operands(node)}
+    return {user for node in graph.nodes if updated and storage(node) in updated for user in node.users}
+
+
+def returned_storages(graph: fx.Graph) -> set[Hashable]:
+    """The `storage` of each output."""
+    return set(map(storage, graph.output_node().all_input_nodes))
+
+
+def is_backward(node: fx.Node) -> bool:
+    """Whether the node of a joint graph was traced in the backward pass."""
+    return "backward" in str(node.meta.get("partitioner_tag"))
+
+
+def is_view(node: fx.Node) -> bool:
+    return getattr(node.target, "is_view", False) and spec_of(node) is not None
+
+
+def record_of(node: fx.Node) -> Operator | None:
+    """The record of the operator that the node computes, if there is one."""
+    return _RECORDS.get(_name(node))
 
 
 def _name(node: fx.Node) -> str:
@@ -53,7 +86,7 @@ def _name(node: fx.Node) -> str:
     return node.target.overloadpacket.__name__ if is_own else ""
 
 
-def _spec(node: fx.Node) -> Spec | None:
+def spec_of(node: fx.Node) -> Spec | None:
     """The node's shape and dtype. None unless it is a dense, non-empty tensor of a supported dtype."""
     tensor = node.meta.get("val")
     if not isinstance(tensor, torch.Tensor) or tensor.dtype not in _DTYPES or tensor.layout != torch.strided:
@@ -75,9 +108,15 @@ def _extent(size: int | torch.SymInt) -> int | str | None:
     return int(text) if text.isdigit() else re.sub(r"\W", lambda match: f"_{ord(match[0])}_", f"n{text}")
 
 
-def _storage(node: fx.Node) -> StorageWeakRef | fx.Node:
+def size_hint(size: int | torch.SymInt) -> int:
+    """The value that a size or a stride had when the graph was traced, or 0 if it depends on the data."""
+    return size if isinstance(size, int) else size.node.hint or 0
+
+
+def storage(node: fx.Node) -> Hashable:
+    """A key that is equal for nodes that share memory."""
     tensor = node.meta.get("val")
-    return StorageWeakRef(tensor.untyped_storage()) if _spec(node) else node
+    return StorageWeakRef(tensor.untyped_storage()) if spec_of(node) else node
 
 
 def _updates_in_place(node: fx.Node) -> bool:
@@ -89,14 +128,10 @@ def _updated_operands(node: fx.Node) -> Sequence[fx.Node]:
     return operands[:1] if _name(node) == "copy_" else operands
 
 
-def _is_movable(node: fx.Node) -> bool:
-    """Whether the node may be rewritten.
-
-    It may not if it is part of a fused call or a checkpoint, or must stay in the forward or the backward
-    graph.
-    """
+def _must_stay(node: fx.Node) -> bool:
+    """Whether it is part of a fused call or a checkpoint, or must stay in the forward or backward graph."""
     is_placed = "recompute" in node.meta or str(node.meta.get("partitioner_tag")).startswith("must")
-    return not (is_placed or _FUSED_CALLS.search(str(node.meta.get("original_aten"))))
+    return is_placed or bool(_FUSED_CALLS.search(str(node.meta.get("original_aten"))))
 
 
 def _is_step(node: fx.Node) -> bool:
@@ -121,7 +156,7 @@ def _is_step(node: fx.Node) -> bool:
 def _read(node: fx.Node, node_of: Callable[[fx.Node], Node]) -> list[Node]:
     if node.op == "get_attr":
         return [_stored_scalar(node)]
-    reader, result = _reader(_name(node)), _spec(node)
+    reader, result = _READERS.get(_name(node)), spec_of(node)
     if reader is None or result is None:
         raise UnreadableError
 
@@ -142,24 +177,13 @@ def _stored_scalar(node: fx.Node) -> Node:
 
     Parameters and buffers are inputs, never attributes.
     """
-    tensor: Any = getattr(node.graph.owning_module, str(node.target), None)
+    tensor = getattr(node.graph.owning_module, str(node.target), None)
     if type(tensor) is not torch.Tensor or tensor.ndim or tensor.dtype not in _DTYPES:
         raise UnreadableError
     if not all(_name(user) == "lift_fresh_copy" for user in node.users):
         raise UnreadableError
     with torch.utils._python_dispatch._disable_current_modes():
         return constant(tensor.item(), _DTYPES[tensor.dtype])
-
-
-@functools.cache
-def _reader(name: str) -> Callable[..., Node] | None:
-    record = _RECORDS.get(name)
-    if name in _READERS or record is None:
-        return _READERS.get(name)
-    if record.kind == "reduction":
-        return functools.partial(_reduce, record.name)
-    is_plain = record.kind == "elementwise" and not (record.step or record.complex_only) and record.arity <= 2
-    return functools.partial(_elementwise, record.name) if is_plain else None
 
 
 def _as_node(value: Node | Scalar, result: Spec) -> Node:
@@ -259,7 +283,8 @@ def _equal(result: Spec, one: Node, other: Node | Scalar) -> Node:
     return lowered.same_position(one, _as_node(other, result), result.shape)
 
 
-_READERS: dict[str, Callable[..., Node]] = {
+_READERS: dict[str, Reader] = {
+    **record_readers(_RECORDS, _elementwise, _reduce),
     **dict.fromkeys(("view", "reshape", "_unsafe_view", "unsqueeze", "squeeze"), _reshape),
     **dict.fromkeys(("alias", "clone", "lift_fresh_copy"), lambda result, x, *, memory_format=None: x),
     **dict.fromkeys(("mm", "bmm"), _product),
@@ -279,4 +304,3 @@ _READERS: dict[str, Callable[..., Node]] = {
     "pow": _power,
     "rsqrt": lambda result, x: _power(result, x, -0.5),
 }
-"""Operations that need more than a record. Each reader takes the result's spec, then their arguments."""

@@ -10,17 +10,22 @@ from typing import Generic, TypeVar
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node
+from algsimp.ir.operators import Operator
 from algsimp.ir.program import Spec
 
 Value = TypeVar("Value", bound=Hashable)
+Reader = Callable[..., Node]
+"""Builds the node for one kind of operation, from its result's `Spec` and then its own arguments."""
 
 
 class UnreadableError(AlgsimpError):
-    """The IR has nothing that means the same as an operation."""
+    """An operation has no equivalent in the IR, or the reverse, and so is left to the compiler."""
 
 
 @dataclass(frozen=True, eq=False)
 class Operation(Generic[Value]):
+    """One FX node or jaxpr equation."""
+
     operands: Sequence[Value]
     results: Sequence[Value]
     read: Callable[[Callable[[Value], Node]], Sequence[Node]] | None
@@ -32,10 +37,10 @@ class Operation(Generic[Value]):
 @dataclass(frozen=True)
 class Graph(Generic[Value]):
     operations: Sequence[Operation[Value]]
-    """Each comes after those that it reads."""
+    """In topological order."""
     outputs: Sequence[Value]
     spec: Callable[[Value], Spec | None]
-    """None for a value that the IR cannot hold."""
+    """Gives a value's shape and dtype, or None if the IR cannot hold it."""
 
     def step_sources(self) -> set[Value]:
         """The values that feed a step, however indirectly. They must keep their bits."""
@@ -46,13 +51,25 @@ class Graph(Generic[Value]):
         return sources
 
 
+def record_readers(records: Mapping[str, Operator], elementwise: Reader, reduce: Reader) -> dict[str, Reader]:
+    """The readers of the operations that are one operator of the IR, by the compiler's names for them.
+
+    `elementwise` and `reduce` take the operator's name first, and then what any reader takes.
+    """
+    readers: dict[str, Reader] = {}
+    for name, record in records.items():
+        if record.kind == "reduction":
+            readers[name] = functools.partial(reduce, record.name)
+        elif record.kind == "elementwise" and record.arity <= 2 and not (record.step or record.complex_only):
+            readers[name] = functools.partial(elementwise, record.name)
+    return readers
+
+
 _signature = functools.cache(inspect.signature)
 
 
-def read_with(
-    reader: Callable[..., Node], result: Spec, args: Sequence[object], keywords: Mapping[str, object]
-) -> Node:
-    """`reader(result, *args, **keywords)`, provided that it takes every argument and gives such a result.
+def read_with(reader: Reader, result: Spec, args: Sequence[object], keywords: Mapping[str, object]) -> Node:
+    """Calls a reader, and raises `UnreadableError` unless it takes every argument and its node fits `result`.
 
     So an overload or a parameter that no reader expects leaves its operation to the compiler.
     """

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import fx
@@ -19,9 +18,19 @@ from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.checkpoint import CheckpointPolicy
 
 import algsimp
-from algsimp.compat.compilers.aten import read_graph
+from algsimp.compat.compilers.aten import (
+    is_backward,
+    is_view,
+    read_graph,
+    readers_of_updated,
+    returned_storages,
+    size_hint,
+    storage,
+)
+from algsimp.compat.compilers.inductor_sharing import store_repeated_values
 from algsimp.compat.compilers.regions import Region, Settings, plan
 from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.ir.errors import AlgsimpError
@@ -38,8 +47,8 @@ def backend(
     example_inputs: Sequence[torch.Tensor | torch.SymInt],
     *,
     mode: str | None = None,
-    options: Mapping[str, Any] | None = None,
-) -> Callable[..., Any]:
+    options: Mapping[str, object] | None = None,
+) -> Callable[..., object]:
     """Compiles a graph that Dynamo captured.
 
     Args:
@@ -55,7 +64,7 @@ def backend(
     patches = {**(list_mode_options(mode) if mode else {}), **others}
     earlier = patches.get("joint_custom_post_pass", config.joint_custom_post_pass)
     patches["joint_custom_post_pass"] = _Pass(settings, earlier)
-    compiled: Callable[..., Any] = compile_fx(module, example_inputs, config_patches=patches)
+    compiled: Callable[..., object] = compile_fx(module, example_inputs, config_patches=patches)
     return compiled
 
 
@@ -99,12 +108,13 @@ def _source_digest() -> bytes:
 def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
     """Replaces each region of an ATen graph that has a better form, in place."""
     stable_topological_sort(graph)  # Inductor's patterns leave it out of order
-    replaced = False
+    is_training = any(map(is_backward, graph.nodes))
+    returned, replaced = returned_storages(graph) if is_training else set(), False
     for region in plan(read_graph(graph), settings.options).regions:
         if region.makes_products_of_sums and _rounds_products_coarsely(region):
             continue
         try:
-            traced = _trace(region)
+            traced = _trace(region, returned)
         except AlgsimpError:  # PyTorch lacks one of the new operators
             continue
         _splice(graph, region, traced)
@@ -112,6 +122,16 @@ def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
         replaced = True
     if replaced:
         graph.eliminate_dead_code()
+    store_repeated_values(graph)
+    if is_training:
+        _save_reads_of_updated(graph)
+
+
+def _save_reads_of_updated(graph: fx.Graph) -> None:
+    """Keeps the backward graph from computing a value again from an input that has since been updated."""
+    for node in readers_of_updated(graph):
+        if isinstance(node.meta.get("val"), torch.Tensor) and not is_view(node):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
 def _rounds_products_coarsely(region: Region[fx.Node]) -> bool:
@@ -123,15 +143,22 @@ def _rounds_products_coarsely(region: Region[fx.Node]) -> bool:
     }
 
 
-def _trace(region: Region[fx.Node]) -> fx.Graph:
-    """The region's new program, in the operations that Inductor takes at this stage."""
-    tensors, originals = ([node.meta["val"] for node in nodes] for nodes in (region.inputs, region.outputs))
+def _trace(region: Region[fx.Node], returned: Container[Hashable]) -> fx.Graph:
+    """The region's new program, in the operations that Inductor takes at this stage.
+
+    An output whose storage is in `returned` gets a copy if other outputs are computed from it. Otherwise it
+    might be saved for the backward pass, which would fail once the caller had changed it in place.
+    """
+    program, tensors = region.answer.program, [node.meta["val"] for node in region.inputs]
+    operands = {arg for node in program.nodes() for arg in node.args}
 
     def outputs(*tracers: torch.Tensor) -> list[torch.Tensor]:
         results: list[torch.Tensor] = []
-        for tensor, original in zip(traced_outputs(region.answer.program, tracers), originals, strict=True):
-            is_shared = any(_storage(tensor) == _storage(other) for other in (*tracers, *results))
-            results.append(_laid_out_as(tensor, original, is_shared))
+        new = zip(program.outputs, traced_outputs(program, tracers), strict=True)
+        for old, (node, tensor) in zip(region.outputs, new, strict=True):
+            may_be_saved = node in operands and not is_backward(old) and storage(old) in returned
+            is_shared = any(_share_memory(tensor, other) for other in (*tracers, *results))
+            results.append(_laid_out_as(tensor, old.meta["val"], must_copy=is_shared or may_be_saved))
         return results
 
     no_autocast = torch.autocast(tensors[0].device.type, enabled=False)
@@ -139,8 +166,8 @@ def _trace(region: Region[fx.Node]) -> fx.Graph:
         return make_fx(outputs, select_decomp_table())(*[tensor.detach() for tensor in tensors]).graph
 
 
-def _storage(tensor: torch.Tensor) -> StorageWeakRef:
-    return StorageWeakRef(tensor.untyped_storage())
+def _share_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return bool(StorageWeakRef(one.untyped_storage()) == StorageWeakRef(other.untyped_storage()))
 
 
 def _laid_out_as(tensor: torch.Tensor, original: torch.Tensor, must_copy: bool) -> torch.Tensor:
@@ -148,7 +175,7 @@ def _laid_out_as(tensor: torch.Tensor, original: torch.Tensor, must_copy: bool) 
 
     It is copied only if need be: Inductor keeps an idle copy of an output, but drops two of a temporary.
     """
-    strides = [stride if isinstance(stride, int) else stride.node.hint or 0 for stride in original.stride()]
+    strides = list(map(size_hint, original.stride()))
     order = sorted(range(original.ndim), key=lambda axis: -strides[axis])
     ordered = tensor.permute(order)
     if ordered.is_contiguous() and not must_copy:

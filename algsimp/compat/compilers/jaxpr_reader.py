@@ -11,7 +11,14 @@ import numpy as np
 from jax.extend import core
 
 from algsimp.compat.compilers import lowered
-from algsimp.compat.compilers.graph import Graph, Operation, UnreadableError, read_with
+from algsimp.compat.compilers.graph import (
+    Graph,
+    Operation,
+    Reader,
+    UnreadableError,
+    read_with,
+    record_readers,
+)
 from algsimp.ir import build, linalg
 from algsimp.ir.node import Node, constant, make
 from algsimp.ir.operators import OPERATORS
@@ -28,6 +35,7 @@ HIGHEST = (jax.lax.Precision.HIGHEST,) * 2
 
 
 def read_graph(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> Graph[core.Var]:
+    """The body of a jaxpr in the form that both front ends share."""
     operations = [
         Operation(variables(x.invars), x.outvars, functools.partial(_read, x), _step_operands(x))
         for x in equations
@@ -72,6 +80,7 @@ def is_elementwise(equation: core.JaxprEqn) -> bool:
 
 
 def _step_operands(equation: core.JaxprEqn) -> list[core.Var]:
+    """The operands that feed a step, in the equation itself or in the code that it holds."""
     if equation.primitive.name != "jit":
         return variables(equation.invars) if any(map(_is_step, nested([equation]))) else []
     body = equation.params["jaxpr"].jaxpr
@@ -80,6 +89,8 @@ def _step_operands(equation: core.JaxprEqn) -> list[core.Var]:
 
 
 def _is_step(equation: core.JaxprEqn) -> bool:
+    """Whether the last bit of a float operand can change the result by any amount, as in `floor`."""
+
     def are_floats(atoms: Sequence[Atom]) -> list[bool]:
         return [jax.dtypes.issubdtype(getattr(x.aval, "dtype", bool), np.inexact) for x in atoms]
 
@@ -104,7 +115,7 @@ def _read(equation: core.JaxprEqn, node_of: Callable[[core.Var], Node]) -> list[
         if [Spec(x.shape, x.dtype) for x in results] != [spec_of(x.aval) for x in equation.outvars]:
             raise UnreadableError
         return results
-    reader, result = _reader(name), spec_of(equation.outvars[0].aval) if equation.outvars else None
+    reader, result = _READERS.get(name), spec_of(equation.outvars[0].aval) if equation.outvars else None
     if reader is None or result is None:
         raise UnreadableError
     given = {key: value for key, value in equation.params.items() if value is not None}
@@ -164,15 +175,12 @@ _LINEAR_ALGEBRA: dict[str, tuple[Callable[..., jax.Array], Callable[..., Node]]]
 """JAX's functions that are one operator here, by the name of their call."""
 
 
-@functools.cache
-def _reader(name: str) -> Callable[..., Node] | None:
-    record = _RECORDS.get(name)
-    if name in _READERS or record is None:
-        return _READERS.get(name)
-    if record.kind == "reduction":
-        return lambda result, x, axes: build.reduce(record.name, x, axes)
-    is_plain = record.kind == "elementwise" and not (record.step or record.complex_only)
-    return (lambda result, *args: lowered.elementwise(record.name, args, result)) if is_plain else None
+def _elementwise(op: str, result: Spec, *operands: Node) -> Node:
+    return lowered.elementwise(op, operands, result)
+
+
+def _reduce(op: str, result: Spec, x: Node, axes: Sequence[int]) -> Node:
+    return build.reduce(op, x, axes)
 
 
 def _add(result: Spec, left: Node, right: Node) -> Node:
@@ -242,7 +250,8 @@ def _dot(
     return build.apply("matmul", left, right)
 
 
-_READERS: dict[str, Callable[..., Node]] = {
+_READERS: dict[str, Reader] = {
+    **record_readers(_RECORDS, _elementwise, _reduce),
     "add": _add,
     "add_any": _add,
     "broadcast_in_dim": _broadcast,
@@ -259,4 +268,3 @@ _READERS: dict[str, Callable[..., Node]] = {
     "rsqrt": lambda result, x: build.apply("reciprocal", lowered.elementwise("sqrt", [x], result)),
     "dot_general": _dot,
 }
-"""Primitives that need more than a record. Each reader takes the result's spec, then their arguments."""

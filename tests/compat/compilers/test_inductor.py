@@ -27,6 +27,7 @@ def operations(monkeypatch):
     from functorch.compile import make_boxed_func
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
     from torch._inductor.fx_passes.post_grad import remove_noop_ops
+    from torch.utils._pytree import tree_map_only
 
     names = []
 
@@ -36,7 +37,8 @@ def operations(monkeypatch):
             return compile_fx_inner(module, inputs, **settings)
         remove_noop_ops(module.graph)  # it decides which outputs share memory
         module.recompile()
-        return make_boxed_func(module.forward)
+        detached = functools.partial(tree_map_only, torch.Tensor, torch.detach)  # Inductor returns no views
+        return make_boxed_func(lambda *args: detached(module.forward(*args)))
 
     monkeypatch.setattr(inductor, "compile_fx", functools.partial(compile_fx, inner_compile=generate))
     torch.compiler.reset()
@@ -141,6 +143,65 @@ def test_updates_in_place_keep_their_order(compiled, changes):
     for have, want in zip((*compiled(f)(*ours), *ours), (*f(*theirs), *theirs), strict=True):
         assert_close(have, want)
     assert changes
+
+
+@pytest.mark.parametrize("read", [lambda s: s * 1.5, lambda s: s.T.abs().T], ids=["directly", "by a view"])
+def test_gradients_use_an_updated_input_as_it_was(compiled, read):
+    def f(x, s):
+        c = read(s)
+        s.add_(1)
+        return wasteful(x, c) * c
+
+    x = tensor(6, 5, grad=True)
+    have, want = (g(x, tensor(6, 5, seed=1)) for g in (compiled(f), f))
+    assert_close(*gradients([have], x), *gradients([want], x))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, s: 1 / (1 + torch.exp(-x)) * 1.0,  # the new gradient is computed from the output
+        lambda x, s: torch.where(s > 1, x, 2 * x),
+    ],
+)
+def test_the_caller_may_change_what_the_backward_pass_did_not_need(compiled, f):
+    def gradient(function):
+        x, s = tensor(40, 50, grad=True), tensor(40, 50, seed=1)
+        y = function(x, s).mul_(2)
+        s.zero_()
+        return gradients([y], x)[0]
+
+    assert_close(gradient(compiled(f)), gradient(f))
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="on a GPU, Inductor decides what to store")
+class TestStoredValues:
+    STORE = "_inductor_test.realize.default"
+
+    def check(self, compiled, f, *inputs, **options):
+        have, want = compiled(f, **options)(*inputs), f(*inputs)
+        assert_close(have, want)
+        assert_close(*gradients([have], inputs[0]), *gradients([want], inputs[0]))
+
+    @pytest.mark.parametrize("dynamic", [False, True])
+    def test_the_backward_graph_repeats_no_costly_function(self, compiled, operations, dynamic):
+        def f(x):
+            return torch.exp(torch.sin(x) * torch.cos(x))
+
+        self.check(compiled, f, tensor(9000, grad=True), dynamic=dynamic)
+        assert [operations.count(f"aten.{name}.default") for name in ("sin", "cos", "exp")] == [1, 1, 1]
+
+    def test_a_row_is_stored_before_it_is_broadcast(self, compiled, operations):
+        compiled(lambda x, y: x + torch.sin(y))(tensor(100, 100), tensor(100))
+        assert operations == ["aten.sin.default", self.STORE, "aten.add.Tensor"]
+
+    def test_cheap_arithmetic_is_not_stored(self, compiled, operations):
+        self.check(compiled, lambda x: (x + 1) * (x + 2), tensor(9000, grad=True))
+        assert self.STORE not in operations
+
+    def test_a_mask_is_made_again_from_floats(self, compiled, operations):
+        self.check(compiled, lambda x: torch.where(x > 1, x, x * x), tensor(9000, grad=True))
+        assert operations.count("aten.gt.Scalar") == 2
 
 
 def test_outputs_share_memory_and_have_strides_as_in_eager(compiled, changes):
