@@ -168,20 +168,23 @@ def split_complex_checks(results: Iterable[Node], squared_magnitudes: Iterable[N
 
 
 def signed_zero_checks(order: Sequence[Node]) -> list[Check]:
-    """A largest or smallest element must not be zero where its sign decides the side of a pole or a cut.
+    """A maximum or a minimum must not be zero where its sign decides the side of a pole or a cut.
 
-    Whether it is 0.0 or -0.0 depends on the order in which the elements are compared.
+    Whether it is 0.0 or -0.0 depends on the order of the comparisons, which varies even in NumPy.
     """
-    extrema = [
-        node
-        for node in order
-        if node.op in ("max", "min") and node.dtype.kind == "f" and node.args[0].op not in _NEVER_MINUS_ZERO
-    ]
-    if not extrema:
+    if not (extrema := list(filter(_may_pick_either_zero, order))):
         return []
     facts = FactTable({})
     is_critical = Edges(order, facts).critical_zeros.get
     return _placed(check for node in filter(is_critical, extrema) for check in _nonzero(node, facts))
+
+
+def _may_pick_either_zero(node: Node) -> bool:
+    if node.dtype.kind != "f":
+        return False
+    if node.op in ("max", "min"):
+        return node.args[0].op not in _NEVER_MINUS_ZERO
+    return node.op in ("fmax", "fmin") or (node.op == "clip" and any(bound.shape for bound in node.args[1:]))
 
 
 def edge_checks(program: Program, inexact: Container[Node], reordered: bool, facts: FactTable) -> Checks:

@@ -301,7 +301,11 @@ def test_a_new_product_is_accurate_on_an_array_that_runs_backward():
 
 @pytest.mark.parametrize("guarded", [False, True])
 @pytest.mark.parametrize(
-    "text", ["1/min(x, axis=0)", "2/max(x)", "arctan2(max(x, axis=1), -1)", "(3*min(x, axis=1))**-3"]
+    "text",
+    [
+        *("1/min(x, axis=0)", "2/max(x)", "arctan2(max(x, axis=1), -1)", "(3*min(x, axis=1))**-3"),
+        *("1/fmax(x, -x)", "1/fmin(x, 0)", "1/clip(x, -x, 1)"),
+    ],
 )
 def test_an_extremum_of_signed_zeros_is_on_numpys_side_of_a_pole(text, guarded):
     program = read_text(text, {"x": Spec((37, 41))})
