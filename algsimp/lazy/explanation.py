@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from textwrap import indent
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,12 +25,16 @@ from algsimp.lazy.formula.script import Parameters, Script, set_miss
 from algsimp.lazy.trial import Trial
 from algsimp.options import Options
 from algsimp.read.trace import trees
-from algsimp.read.trace.arrays import LazyArray
-from algsimp.read.trace.handler import Args, Handler, Keywords
-from algsimp.read.trace.operations import Operation
+from algsimp.read.trace.arrays import LazyArray, lazy_among
+from algsimp.read.trace.handler import Handler, Record, package_of_frame
+from algsimp.read.trace.operations import Args, Function, Keywords, Operation
 from algsimp.rewrite.cost import as_cost_model, total_cost
 from algsimp.write import report
 
+T = TypeVar("T")
+
+_ARGUMENTS_SEEN, _ARGUMENTS_COPIED = 64, 100_000
+"""How many items of containers are searched for a pending array, and how many are copied."""
 _PROGRAMS_SHOWN = 8
 """The most programs that one explanation prints."""
 
@@ -47,39 +51,39 @@ class _Lines:
     def __init__(self, handler: Handler) -> None:
         self._lines: dict[tuple[str, int], _Line] = {}
         self._record, self._run = handler.record, handler.run
-        vars(handler).update(does=lambda *_: False)
+        vars(handler).update(executes=lambda *_: False)
         self._has_values = handler.has_values
         self._convert, self._expose = handler.convert, handler.expose
         vars(handler).update(record=self.record, run=self.run, convert=self.convert, expose=self.expose)
 
-    def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
+    def record(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
         result = self._record(record, operation, args, keywords)
         if not operation.is_free and (type(result) is LazyArray or not operation.is_python):
             self._here().fused.append(operation.name)
         return result
 
-    def run(self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None) -> Any:
-        if refusal is not None and any(
-            isinstance(x, np.ndarray) for x in trees.leaves((tuple(args), keywords))
-        ):
+    def run(
+        self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None
+    ) -> object:
+        if refusal is not None and any(isinstance(x, np.ndarray) for x in trees.arguments(args, keywords)):
             reason = str(refusal).partition(": use ")[0]
             self._here().remarks.append(f"left to NumPy: {operation.name} ({reason})")
         return self._run(operation, args, keywords, refusal)
 
-    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
+    def convert(self, array: LazyArray, function: Callable[..., T]) -> T:
         if array.term.node.args and self._has_values:
-            use = "a branch" if function is bool else "Python"
+            use = "a branch" if function.__name__ == "bool" else "Python"
             self._here().remarks.append(f"computed here: {use} needs the value")
         return self._convert(array, function)
 
-    def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
-        if any(type(x) is LazyArray and x.term is not None for x in trees.leaves(values, 64)):
+    def expose(self, values: Args, reason: object) -> Args:
+        if any(x.is_pending for x in lazy_among(trees.leaves(tuple(values), _ARGUMENTS_SEEN))):
             self._here().remarks.append(f"computed here: {describe(reason)} needs real arrays")
         return self._expose(values, reason)
 
     def _here(self) -> _Line:
         frame = sys._getframe(1)
-        while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("algsimp", "numpy"):
+        while frame.f_back and package_of_frame(frame) in ("algsimp", "numpy"):
             frame = frame.f_back
         return self._lines.setdefault((frame.f_code.co_filename, frame.f_lineno), _Line())
 
@@ -95,18 +99,13 @@ class _Lines:
 
 
 def explain(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    keywords: dict[str, Any],
-    history: History,
-    largest: int,
-    trial: Trial | None,
+    function: Function, args: Args, keywords: Keywords, history: History, largest: int, trial: Trial | None
 ) -> str:
     """Runs the call on copies of its arrays, and describes how it ran.
 
     `trial` is what earlier calls of this kind have shown, if there were any.
     """
-    args, keywords = _copied((args, keywords))
+    args, keywords = _copied(args, keywords)
     options, parameters = history.options, Parameters(function)
     attempt = Attempt(function, Script(parameters), options, {}, largest, specializes=True)
     lines = _Lines(attempt)
@@ -139,10 +138,10 @@ def explain(
     return "\n\n".join(filter(None, [heading, str(lines), *(reports or ["Nothing is fused."])]))
 
 
-def _copied(arguments: Any) -> Any:
-    if any(trees.children(leaf) is not None for leaf in trees.leaves(arguments, 100_000)):
-        return arguments
-    return trees.map_leaves(lambda x: x.copy("K") if type(x) is np.ndarray else x, arguments)
+def _copied(args: Args, keywords: Keywords) -> tuple[Args, Keywords]:
+    if any(trees.children(leaf) is not None for leaf in trees.arguments(args, keywords, _ARGUMENTS_COPIED)):
+        return args, keywords
+    return trees.map_arguments(lambda x: x.copy("K") if type(x) is np.ndarray else x, args, keywords)
 
 
 def _answer(program: Program, compiled: Compiled | None, options: Options) -> Answer:

@@ -9,7 +9,7 @@ import sys
 import time
 import types
 from collections.abc import Callable, Hashable
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
 
@@ -29,9 +29,8 @@ from algsimp.options import Cost, Options, Rules
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.trace import trees
 from algsimp.read.trace.handler import Transparent
+from algsimp.read.trace.operations import Args, Function, Keywords
 from algsimp.rewrite.rulebook.ruleset import RuleSet
-
-Function = Callable[..., Any]
 
 _NO_RESULT = object()
 SCRIPTS_KEPT = 16
@@ -51,11 +50,18 @@ _FUNCTION_PARTS = frozenset(("__closure__", "__code__", "__defaults__", "__globa
 """The attributes that a jitted function shares with the function that it wraps."""
 
 
+class _Settings(TypedDict, total=False):
+    mode: str
+    rules: Rules | None
+    cost: Cost
+    budget: Budget | str | None
+
+
 @overload
-def jit(function: Function, /, **options: Any) -> Jitted: ...
+def jit(function: Function, /, **options: Unpack[_Settings]) -> Jitted: ...
 @overload
-def jit(**options: Any) -> Callable[[Function], Jitted]: ...
-def jit(  # type: ignore[misc]
+def jit(**options: Unpack[_Settings]) -> Callable[[Function], Jitted]: ...
+def jit(
     function: Function | None = None,
     /,
     *,
@@ -63,7 +69,7 @@ def jit(  # type: ignore[misc]
     rules: Rules | None = None,
     cost: Cost = "kernel",
     budget: Budget | str | None = None,
-) -> Any:
+) -> Jitted | Callable[[Function], Jitted]:
     """A function that does what `function` does, simplified and fused. The options are `simplify`'s."""
     options = Options(mode, None if rules is None else RuleSet.of(rules), cost, as_budget(budget))
     return functools.partial(Jitted, options=options) if function is None else Jitted(function, options)
@@ -76,6 +82,8 @@ class Jitted(functools.partial[Any], Transparent):
     A call runs the newest script. Each script passes a call that it does not fit to the next, and the last to
     `_dispatch`. Only a `partial` reaches the first script with no Python frame between.
     """
+
+    __qualname__: str
 
     def __new__(cls, function: Function, options: Options) -> Jitted:
         if not callable(function):
@@ -93,13 +101,13 @@ class Jitted(functools.partial[Any], Transparent):
     def _start_afresh(self) -> None:
         """Forgets all that was learned of the function's code."""
         self._parameters = Parameters(self.__wrapped__)
-        self._numbers: dict[str, Any] = {}
+        self._numbers: dict[str, object] = {}
         self._trials: dict[Hashable, Trial] = {}
         self._scripts: list[Function] = []
         self._enter_at(self._dispatch)
 
     def _enter_at(self, function: Function) -> None:
-        self.__setstate__((function, (), {}, self.__dict__))
+        functools.partial.__setstate__(self, (function, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
     def _use_scripts(self, scripts: list[Function]) -> None:
         self._scripts = scripts = scripts[:SCRIPTS_KEPT]
@@ -107,12 +115,21 @@ class Jitted(functools.partial[Any], Transparent):
             set_miss(script, self._parameters, miss)
         self._enter_at(scripts[0] if scripts else self._dispatch)
 
-    def _miss(self, /, *args: Any, **keywords: Any) -> Any:
-        args, keywords = self._parameters.given(args, keywords)
-        return self._dispatch(*args, **keywords)
+    def _miss(self, /, *args: object, **keywords: object) -> object:
+        """Takes a call that no script fits. A script cannot tell which arguments were given by name."""
+        old = self._parameters
+        given, named = old.given(args, keywords)
+        if old.code is not code_of(self.__wrapped__):
+            self._start_afresh()
+            if moved := old.moved_in(self._parameters, given):
+                raise AlgsimpTypeError(
+                    f"{old.title} has new code in which its parameter {moved[0]} has moved: call it again"
+                )
+        return self._dispatch(*given, **named)
 
     @hidden_from_dynamo
-    def _dispatch(self, /, *args: Any, **keywords: Any) -> Any:
+    def _dispatch(self, /, *args: object, **keywords: object) -> object:
+        """Makes a call in the way that its kind's trial says: as a formula, on lazy arrays or plainly."""
         function = self.__wrapped__
         if self._parameters.code is not code_of(function):
             self._start_afresh()
@@ -140,10 +157,11 @@ class Jitted(functools.partial[Any], Transparent):
         trial.note_lazy(execution, time.perf_counter() - start)
         return result
 
-    def _kind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, int]:
+    def _kind(self, args: Args, keywords: Keywords) -> tuple[Hashable, int]:
         return _kind_of_call(args, keywords, (bool, str) if len(self._trials) < _KINDS_WITH_TEXT else (bool,))
 
-    def _as_formula(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any], largest: int) -> Any:
+    def _as_formula(self, trial: Trial, args: Args, keywords: Keywords, largest: int) -> object:
+        """Traces the call as a formula and makes it through the new script. `_NO_RESULT` if it is not one."""
         trial.attempts += 1
         if trial.attempts > _FREE_ATTEMPTS and trial.attempts % _CALLS_PER_ATTEMPT:
             return _NO_RESULT
@@ -169,7 +187,7 @@ class Jitted(functools.partial[Any], Transparent):
             self._use_scripts([formula.script, *self._scripts])
         return result
 
-    def _route_to_plain(self, trial: Trial, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def _route_to_plain(self, trial: Trial, args: Args, keywords: Keywords) -> None:
         """Adds a script that sends this kind of call to the function, if a few tests can tell the kind."""
         values = [*args, *keywords.values()]
         if trial.script in self._scripts or any(trees.children(x) or libraries.is_array(x) for x in values):
@@ -187,14 +205,14 @@ class Jitted(functools.partial[Any], Transparent):
         )
         self._use_scripts([trial.script, *self._scripts])
 
-    def explain(self, /, *args: Any, **keywords: Any) -> str:
+    def explain(self, /, *args: object, **keywords: object) -> str:
         """How a call with these arguments runs, line by line. It makes the call, on copies of the arrays."""
         from algsimp.lazy.explanation import explain
 
         kind, largest = self._kind(args, keywords)
         return explain(self.__wrapped__, args, keywords, self._history, largest, self._trials.get(kind))
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: object = None) -> object:
         kind = type(self.__wrapped__)
         binds = hasattr(kind, "__get__") and kind not in (staticmethod, types.MethodType)
         return types.MethodType(self, instance) if binds and instance is not None else self
@@ -204,12 +222,12 @@ class Jitted(functools.partial[Any], Transparent):
         """The function's. From Python 3.14, `inspect` would otherwise describe the `partial`."""
         return inspect.signature(self.__wrapped__) if inspect.isfunction(self.__wrapped__) else None
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_") and name not in _FUNCTION_PARTS:
             raise AttributeError(f"a jitted function has no attribute {name!r}")
         return getattr(self.__wrapped__, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in _FUNCTION_PARTS:
             setattr(self.__wrapped__, name, value)
             self._start_afresh()
@@ -230,9 +248,9 @@ class Jitted(functools.partial[Any], Transparent):
         )
 
     @functools.cached_property
-    def _namesake(self) -> Any:
+    def _namesake(self) -> types.FunctionType:
         """The function, under a name by which pickle can find it once the decorator has taken its own."""
-        function: Any = self.__wrapped__
+        function = cast(types.FunctionType, self.__wrapped__)
         copy = types.FunctionType(
             function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
         )
@@ -241,9 +259,7 @@ class Jitted(functools.partial[Any], Transparent):
         return copy
 
 
-def _kind_of_call(
-    args: tuple[Any, ...], keywords: dict[str, Any], flags: tuple[type, ...]
-) -> tuple[Hashable, int]:
+def _kind_of_call(args: Args, keywords: Keywords, flags: tuple[type, ...]) -> tuple[Hashable, int]:
     """A key that calls of about the same duration share, and the size of the largest NumPy array."""
     kind: list[object] = [*keywords]
     largest = 0
@@ -262,7 +278,7 @@ def _kind_of_call(
     return tuple(kind), largest
 
 
-def _has_kind(script: Script, register: str, value: Any) -> str:
+def _has_kind(script: Script, register: str, value: object) -> str:
     """The test that an argument is like this one, as `_kind_of_call` sees it."""
     test = script.has_type(register, type(value))
     if type(value) is np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from algsimp.ir import build
 from algsimp.ir.node import Node, constant, transform, variable
@@ -22,7 +21,7 @@ def smallest_recorded(largest: int) -> int:
     return max(min(largest or _ALWAYS_RECORDED, _ALWAYS_RECORDED), 1)
 
 
-def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mapping[Node, Any]) -> Program:
+def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mapping[Node, object]) -> Program:
     """The program that computes `outputs`.
 
     Its inputs are those in `names`, renamed and in that order. The inputs in `fixed` become constants.

@@ -6,12 +6,12 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 from algsimp.lazy.deferred.execution import Execution
 from algsimp.lazy.formula.attempt import Attempt
+from algsimp.read.trace.operations import Function
 
 _SECONDS_PER_ADDITION = 0.3e-9
 """NumPy's time to add one element that is in cache."""
@@ -48,12 +48,12 @@ class Trial:
         """Why plain calls have taken over. Empty while they have not."""
         self.rest: Iterator[bool] = itertools.repeat(True)
         """False for each plain call that is still to be made before a new trial."""
-        self.script: Callable[..., Any] | None = None
+        self.script: Function | None = None
         """The script that sends this kind of call to the plain function."""
         self.formula_failure = ""
         self.attempts = 0
         """How many calls have tried for a formula."""
-        self.speculative: list[Callable[..., Any]] = []
+        self.speculative: list[Function] = []
         """The scripts that assume which way the data sends the function."""
         self._outcomes: list[bool] | None = None
         self._error_paths = 0
@@ -62,7 +62,7 @@ class Trial:
         self._rest_length = _FIRST_REST
         self.reopen()
 
-    def accepts(self, attempt: Attempt, script: Callable[..., Any] | None) -> bool:
+    def accepts(self, attempt: Attempt, script: Function | None) -> bool:
         """Whether to use the script that an attempt made. If not, this may also end further attempts."""
         if script is None:
             if attempt.is_on_error_path:

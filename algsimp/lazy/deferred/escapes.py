@@ -5,17 +5,16 @@ from __future__ import annotations
 import collections
 import functools
 import gc
-import operator
 import sys
 import types
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from algsimp.read.trace import trees
-from algsimp.read.trace.arrays import LazyArray, current
+from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
+from algsimp.read.trace.operations import GETITEM, SETITEM
 
-Compute = Callable[[list[LazyArray]], None]
+Compute = Callable[[Sequence[LazyArray]], None]
 """Computes the lazy arrays that belong to its own call. Those of another thread are left to that thread."""
 
 _LEAVES = ATOMS | ARRAYS
@@ -32,12 +31,14 @@ class Places:
     """The containers, attributes and globals that a call has written to, and so may hold lazy arrays."""
 
     def __init__(self) -> None:
-        self._places: dict[tuple[int, Key], Any] = {}
+        self._places: dict[tuple[int, Key], object] = {}
+        self.searched = 0
+        """How many items of containers have been searched for lazy arrays."""
 
     def __bool__(self) -> bool:
         return bool(self._places)
 
-    def add(self, owner: Any, key: Key) -> None:
+    def add(self, owner: object, key: Key) -> None:
         self._places[id(owner), key] = owner
 
     def drop_unused(self) -> None:
@@ -53,104 +54,117 @@ class Places:
             for place in unused:
                 del places[place]
 
-    def realize(self, values: Sequence[Any], compute: Compute) -> list[Any]:
+    def realize(self, values: Sequence[object], compute: Compute) -> list[object]:
         """`values` with real arrays in them. Lazy arrays in the places are replaced too."""
         if self._places:
             self.drop_unused()
         places = [(owner, key, _read(owner, key)) for (_, key), owner in self._places.items()]
-        made_real, cells = realize([*values, *[old for _, _, old in places]], compute)
-        for (owner, key, old), new in zip(places, made_real[len(values) :], strict=True):
-            if new is not old and _read(owner, key) is old:
-                write: Any = operator.setitem if type(owner) in (list, dict) else object.__setattr__
-                write(owner, key, new)
+        roots = [*values, *[old for _, _, old in places]]
+        arrays, holders = self._search(roots)
+        new = _replace(arrays, holders, compute) if arrays else {}
+        for owner, key, old in places:
+            if key is not None and id(old) in new and _read(owner, key) is old:
+                _write(owner, key, new[id(old)])
         # A cell is written with no hook, so one that other code can reach stays on the list.
-        self._places = {(id(cell), None): cell for cell in cells}
-        return made_real[: len(values)]
+        self._places = {(id(cell), None): cell for cell in holders if type(cell) is types.CellType}
+        return [new.get(id(value), value) for value in values]
+
+    def _search(self, roots: Sequence[object]) -> tuple[list[LazyArray], list[object]]:
+        """The lazy arrays under `roots`, and the objects that may hold them, each after its own parts."""
+        arrays, holders, seen = [], [], set[int]()
+        stack = [(root, False) for root in roots]
+        while stack:
+            value, is_done = stack.pop()
+            if is_done:
+                holders.append(value)
+            elif id(value) not in seen:
+                seen.add(id(value))
+                if type(value) is LazyArray:
+                    arrays.append(value)
+                    continue
+                self.searched += len(parts := _parts(value))
+                if not _LEAVES.issuperset(map(type, parts)) or type(value) is types.CellType:
+                    stack += [(value, True), *[(part, False) for part in parts if type(part) not in _LEAVES]]
+        return arrays, holders
 
 
-def _read(owner: Any, key: Any) -> Any:
+def _read(owner: object, key: Key) -> object:
     """What a place holds now, or None."""
     if key is None:
         return owner
     try:
-        return owner[key] if type(owner) in (list, dict) else object.__getattribute__(owner, key)
+        if type(owner) in (list, dict):
+            return GETITEM.function(owner, key)
+        return object.__getattribute__(owner, str(key))
     except (AttributeError, LookupError, TypeError):
         return None
 
 
-def _parts(value: Any) -> Iterable[Any]:
-    kind = type(value)
-    if kind is dict:
+def _write(owner: object, key: int | str, value: object) -> None:
+    if type(owner) in (list, dict):
+        SETITEM.function(owner, key, value)
+    else:
+        object.__setattr__(owner, str(key), value)
+
+
+def _parts(value: object) -> Sequence[object]:
+    """The objects that a container, a function, a method or a cell holds."""
+    if type(value) is dict:
         return [*value, *value.values()]
-    if kind is types.FunctionType:
+    if type(value) is types.FunctionType:
         return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
-    return gc.get_referents(value) if kind in _LINKS else tuple(trees.children(value) or ())
+    return gc.get_referents(value) if type(value) in _LINKS else tuple(trees.children(value) or ())
 
 
-def realize(roots: Sequence[Any], compute: Compute) -> tuple[list[Any], list[types.CellType]]:
-    """Replaces the lazy arrays under `roots` with real ones, changing lists and dicts in place.
+def _replace(arrays: list[LazyArray], holders: list[object], compute: Compute) -> dict[int, object]:
+    """Computes the arrays and puts their values in the holders.
 
-    Returns the new roots, and the closure cells that it met.
+    Returns, by `id`, what now stands for each array and for each holder that could not be changed in place.
     """
-    arrays, order, seen = [], [], set[int]()
-    stack = [(root, False) for root in roots]
-    while stack:
-        value, is_done = stack.pop()
-        if is_done:
-            order.append(value)
-        elif id(value) not in seen:
-            seen.add(id(value))
-            if type(value) is LazyArray:
-                arrays.append(value)
-            elif not _LEAVES.issuperset(map(type, parts := _parts(value))) or type(value) is types.CellType:
-                stack += [(value, True), *[(part, False) for part in parts if type(part) not in _LEAVES]]
-    cells = [value for value in order if type(value) is types.CellType]
-    if not arrays:
-        return list(roots), cells
-    compute(list(arrays))
-    new = {id(array): current(array) for array in arrays if current(array) is not array}
-    for value in sorted(order, key=lambda x: type(x) in (list, dict, set, types.CellType)):
-        if not new.keys().isdisjoint(map(id, _parts(value))):
-            _replace_parts(value, new)
-    return [new.get(id(root), root) for root in roots], cells
+    compute(arrays)
+    new = {id(array): array.value for array in arrays if not array.is_pending}
+    for holder in sorted(holders, key=lambda x: type(x) in (list, dict, set, types.CellType)):
+        if not new.keys().isdisjoint(map(id, _parts(holder))):
+            _replace_parts(holder, new)
+    return new
 
 
-def _replace_parts(value: Any, new: dict[int, Any]) -> None:
+def _replace_parts(value: object, new: dict[int, object]) -> None:
     """Changes `value`, or adds a copy of it to `new` if it cannot be changed."""
-    kind, old = type(value), list(_parts(value))
+    old = _parts(value)
     parts = [new.get(id(part), part) for part in old]
     # Only the items that change are written, since other threads may be adding more.
-    if kind is list:
+    if type(value) is list:
         for k, (before, after) in enumerate(zip(old, parts, strict=True)):
             if before is not after and k < len(value) and value[k] is before:
                 value[k] = after
-    elif kind is dict:
+    elif type(value) is dict:
         if not new.keys().isdisjoint(map(id, items := value.copy())):
             value.clear()
             value.update({new.get(id(key), key): item for key, item in items.items()})
         value.update({key: new[id(item)] for key, item in value.copy().items() if id(item) in new})
-    elif kind is set:
+    elif type(value) is set:
         value.difference_update([part for part in old if id(part) in new])
         value.update(parts)
-    elif kind is types.CellType:
+    elif type(value) is types.CellType:
         [value.cell_contents] = parts
-    elif kind is types.FunctionType:
-        value.__defaults__ = parts[-2]
-    elif kind is types.MethodType:
-        new[id(value)] = types.MethodType(*[new.get(id(x), x) for x in (value.__func__, value.__self__)])
-    elif kind is frozenset:
+    elif type(value) is types.FunctionType:
+        value.__defaults__ = defaults if type(defaults := parts[-2]) is tuple else None
+    elif type(value) is types.MethodType:
+        new[id(value)] = types.MethodType(value.__func__, new.get(id(value.__self__), value.__self__))
+    elif type(value) is frozenset:
         new[id(value)] = frozenset(parts)
     elif trees.children(value) is not None:
         new[id(value)] = trees.rebuild(value, *parts)
 
 
-def replace_everywhere(arrays: list[LazyArray], compute: Compute, values: Sequence[Any]) -> list[Any]:
+def replace_everywhere(arrays: list[LazyArray], compute: Compute, values: Sequence[object]) -> list[object]:
     """Computes the arrays, and replaces them in every object that the garbage collector finds holding them.
 
     This scans the whole heap, so it is the last resort.
     """
     compute(arrays)
-    places, sought = Places(), tuple[Any, ...](arrays)
+    places, sought = Places(), tuple[object, ...](arrays)
     for _ in range(_NESTED_TUPLES):
         holders = [holder for holder in gc.get_referrers(*sought) if holder is not sought]
         ids = set(map(id, sought))

@@ -7,29 +7,35 @@ arrays. Before any write to real memory, the pending arrays that read it are com
 from __future__ import annotations
 
 import math
+import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import TypeGuard, TypeVar, cast
 
 import numpy as np
 
 from algsimp.calls.compiled import errors_are_trapped
 from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import Array
 from algsimp.kernel.runtime.abi import ERROR_STATE
 from algsimp.lazy import libraries, plans
 from algsimp.lazy.deferred import escapes
 from algsimp.lazy.deferred.pending import History, PendingArrays
 from algsimp.lazy.deferred.stores import Store
+from algsimp.lazy.reporting import warnings_may_raise
 from algsimp.read.trace import kinds, trees
-from algsimp.read.trace.arrays import LazyArray, current
+from algsimp.read.trace.arrays import LazyArray, current, lazy_among
 from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.callees import new_tape
+from algsimp.read.trace.fidelity import is_parameter
 from algsimp.read.trace.foreign import Unwrapped
-from algsimp.read.trace.handler import Args, Handler, Keywords, Transparent, package_of
-from algsimp.read.trace.operations import ACTIVE, Operation
-from algsimp.read.trace.tape import Tape, is_parameter
+from algsimp.read.trace.handler import Environment, Handler, Record, Transparent, package_of
+from algsimp.read.trace.operations import Args, Function, Keywords, Operation
+from algsimp.read.trace.tape import Index, Tape, active_tape
+
+T = TypeVar("T")
 
 LOOP_BODY = 96
 """A loop is computed each time that it has recorded this many operations, so one kernel serves it all."""
@@ -37,6 +43,8 @@ _LONGEST_RECURSION = 2000
 """Without a loop, pending arrays are computed each time that calls have recorded this many operations."""
 _REVIEWED, _SMALL_SEGMENT = 64, 5_000
 """How many segments show whether a long call repays recording, and the work below which one does not."""
+_WORK_PER_SEARCHED_ITEM = 1000
+"""What it costs, in additions, to search one item of a container for lazy arrays."""
 _MOST_IDLE_CALLS = 200
 """After this many calls with nothing recorded, functions are no longer followed."""
 _ROWS_UNROLLED = 16
@@ -58,32 +66,40 @@ class Execution(Handler):
 
     stands_in = has_values = True
 
-    def __init__(self, function: Callable[..., Any], history: History, largest: int) -> None:
+    def __init__(self, function: Function, history: History, largest: int) -> None:
         """`largest` is the size of the largest array among the arguments."""
         super().__init__(function)
         history.forget_if_full()
-        self.memo, self._options = history.memo, history.options
-        self._stores = history.stores
-        self.shortcuts = history.memo
-        """The results of elementwise operations that have passed every check once."""
+        self.memo, self._terms = history.memo, history.terms
+        self._options, self._stores = history.options, history.stores
         self.smallest = self.smallest_created = plans.smallest_recorded(largest)
         self.recorded = 0
+        """How many operations have been recorded."""
         self.stored_work = 0.0
         """What NumPy would have done for the statements that ran whole, in additions."""
-        self.has_leaked = self.has_given_up = False
-        self._next_review = _REVIEWED
+        self.has_leaked = False
+        """A lazy array outlived the call, and the whole heap had to be searched for it."""
+        self.has_given_up = False
+        """Recording did not repay its cost, and was stopped in mid-call."""
         self.is_timed = True
+        """Whether the clock may decide between this call and a plain one."""
         self.tape = new_tape(self)
         self.pending, self._places = PendingArrays(history, self.tape.made), escapes.Places()
         self._find = self.pending.slots.find
         self.operand = self.pending.slots.term  # type: ignore[method-assign]
         self.tape.apply_elementwise, self.tape.store_slice = self._apply_elementwise, self._store_slice  # type: ignore[method-assign]
+        self._loop_starts: dict[object, int] = {}
+        """For each running loop, how many operations had been recorded when it was last computed."""
+        self._next_review = _REVIEWED
         self._calls_left, self._recorded_before = _MOST_IDLE_CALLS, 0
-        self._watches_warnings, self._quiet_state = False, object()
+        self._is_eager = False
+        """NumPy does all the arithmetic from here on, each operation where it is written."""
+        self._quiet_state = object()
+        """The last error state in which operations could be recorded."""
 
-    def call(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Any:
+    def call(self, function: Function, args: Args, keywords: Keywords) -> object:
         """What `function` returns. Nothing that it leaves behind holds a lazy array."""
-        known, pending = len(self.shortcuts), self.pending
+        known, pending = len(self._terms), self.pending
         try:
             results = [self.tape.run(function, args, keywords)]
         except BaseException:
@@ -101,13 +117,19 @@ class Execution(Handler):
         if survivors := pending.alive():
             self.has_leaked = True
             results = escapes.replace_everywhere(survivors, self._compute, results)
-        pending.is_steady &= known == len(self.shortcuts)
+        pending.is_steady &= known == len(self._terms)
         del self.tape  # it refers back to this object
         pending.slots.keep_only(0)
         return results[0]
 
-    def _compute(self, values: list[Any]) -> None:
+    def _compute(self, values: Args) -> None:
         self.pending.compute([x for x in values if type(x) is LazyArray and x.tape is self.tape])
+
+    def _compute_all(self) -> None:
+        self._places.drop_unused()
+        self.pending.compute(self.pending.arrays())
+        if self._places:
+            self._places.realize([], self._compute)
 
     def is_stabilized(self) -> bool:
         """Whether a stable form replaced an unstable one, so that a plain call would be less accurate."""
@@ -116,57 +138,67 @@ class Execution(Handler):
 
     # Recording
 
-    def _apply_elementwise(self, operation: Operation, args: Args) -> Any:
+    def _apply_elementwise(self, operation: Operation, args: Args) -> object:
         """Most of a call's operations come here, so one that has been met before skips the tape's checks."""
         tape, is_due = self.tape, False
         for x in args:
-            if (kind := type(x)) is LazyArray:
-                if x.term is not None:
+            if type(x) is LazyArray:
+                if x.is_pending:
                     if is_due := x.tape is tape and x.mask is None and x.wrapper is None:
                         continue
                     break
-                kind = type(x := x.value)
-            if kind is np.ndarray:
+                x = x.value
+            if type(x) is np.ndarray:
                 is_due = is_due or x.size >= self.smallest
-            elif kind is not float and kind is not int and kind is not np.float64:
+            elif (kind := type(x)) is not float and kind is not int and kind is not np.float64:
                 is_due = False
                 break
-        if not is_due or (_error_state() is not self._quiet_state and self._reports_errors()):
+        if not is_due or (_error_state() is not self._quiet_state and self._must_be_eager()):
             return tape.apply(operation, args, _NO_KEYWORDS)
-        key: tuple[Any, ...] = (None, operation)
+        key: tuple[Hashable, ...] = (operation,)
         for x in args:
             if type(x) is LazyArray:
-                key += (x.term or self._find(x.value),)
+                key += (x.term if x.is_pending else self._find(x.value),)
             elif (
-                operation.name != "power" or type(x) is np.ndarray or is_parameter(operation, len(key) - 2, x)
+                operation.name != "power" or type(x) is np.ndarray or is_parameter(operation, len(key) - 1, x)
             ):
                 key += (self._find(x),)
             else:
                 key += (repr(x),)
-        if (term := self.shortcuts.get(key)) is None:
+        if (term := self._terms.get(key)) is None:
             result = tape.apply(operation, args, _NO_KEYWORDS)
-            if type(result) is LazyArray and result.term.kind is np.ndarray and None not in key[2:]:
-                self.shortcuts[key] = result.term
+            if type(result) is LazyArray and result.term.kind is np.ndarray and None not in key:
+                self._terms[key] = result.term
             return result
         self.recorded += 1
         tape.made.append(weakref.ref(array := LazyArray(tape, term)))
         return array
 
-    def _reports_errors(self) -> bool:
-        """Whether the function may see NumPy's floating-point errors, which a kernel would not report."""
-        if self._watches_warnings or errors_are_trapped():
+    def _must_be_eager(self) -> bool:
+        if self._is_eager or errors_are_trapped():
             return True
         self._quiet_state = _error_state()
         return False
 
-    def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
-        if self._reports_errors():
-            raise AlgsimpError("NumPy must report its floating-point errors here")
+    def _become_eager(self) -> None:
+        self._compute_all()
+        self._is_eager, self._quiet_state = True, object()
+
+    def catches_exceptions(self) -> None:
+        if not self._is_eager and warnings_may_raise():
+            self._become_eager()
+
+    def record(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
+        if self._must_be_eager():
+            raise AlgsimpError("the function may see when it runs, or its floating-point errors")
         if operation.may_fail:
             raise AlgsimpError("it may raise an error, which must be raised here")
         result = record(operation, args, keywords)
         self.recorded += 1
         return result
+
+    def enters(self, loop: object) -> None:
+        self._loop_starts.pop(loop, None)
 
     def repeats(self, loop: object) -> None:
         self._flush_if_long(loop, LOOP_BODY)
@@ -174,27 +206,31 @@ class Execution(Handler):
             self._review()
 
     def _review(self) -> None:
-        """Stops recording for the rest of the call, if its latest segments were small or all different."""
-        latest = self.pending.segments[-_REVIEWED:]
-        self._next_review = 2 * len(self.pending.segments)
+        """Stops recording for the rest of the call, if its latest segments were small or all different.
+
+        It also stops if its containers take longer to search than its segments to compute, since each
+        search of a growing container is longer than the last.
+        """
+        segments = self.pending.segments
+        latest, self._next_review = segments[-_REVIEWED:], 2 * len(segments)
         are_small = sum(segment.work for segment in latest) < _REVIEWED * _SMALL_SEGMENT
-        if self.is_timed and (are_small or len(set(latest)) > _REVIEWED / 2):
+        is_slow = self._places.searched * _WORK_PER_SEARCHED_ITEM > sum(segment.work for segment in segments)
+        if self.is_timed and (are_small or is_slow or len(set(latest)) > _REVIEWED / 2):
             self.has_given_up, self.smallest, self.smallest_created = not self.stored_work, math.inf, math.inf
-            self.pending.compute(self.pending.arrays())
+            self._compute_all()
 
     def _flush_if_long(self, loop: object, length: int) -> None:
         """Computes what is pending, if a loop has recorded this many operations since it last did."""
-        if self.recorded - self.loops.setdefault(loop, self.recorded) >= length:
-            self._places.drop_unused()
-            self.pending.compute(self.pending.arrays())
-            self.loops = {loop: self.recorded}
+        if self.recorded - self._loop_starts.setdefault(loop, self.recorded) >= length:
+            self._compute_all()
+            self._loop_starts = {loop: self.recorded}
 
-    def does(self, statement: Statement, values: Args) -> bool:
+    def executes(self, statement: Statement, values: Args) -> bool:
         if (store := self._stores.get(statement)) is None:
             store = self._stores[statement] = Store(statement, self._options)
         if LazyArray in map(type, values) and LazyArray in map(type, values := [*map(current, values)]):
             return False
-        if self._watches_warnings or (self.pending.slots.used and not self.pending.is_empty()):
+        if self._is_eager or (self.pending.slots.used and not self.pending.is_empty()):
             return False
         if not store.run(*values):
             if errors_are_trapped() or not store.learn(values):
@@ -225,42 +261,40 @@ class Execution(Handler):
     def inlines(self, wrapper: Transparent) -> bool:
         return getattr(wrapper, "_options", None) == self._options
 
-    def scope(self, function: types.FunctionType, writes_cells: bool) -> tuple[Any, Any, Any, Any]:
+    def environment(self, function: types.FunctionType, writes_cells: bool) -> Environment:
         for cell in function.__closure__ or () if writes_cells else ():
             self._places.add(cell, None)
-        return function.__globals__, function.__closure__, function.__defaults__, function.__kwdefaults__
+        return super().environment(function, writes_cells)
 
-    def stores_item(self, container: Any, key: int | str | None = None) -> None:
+    def stores_item(self, container: object, key: int | str | None = None) -> None:
         is_from_the_end = type(container) is list and isinstance(key, int) and key < 0
         self._places.add(container, None if is_from_the_end else key)
 
-    def stores_attribute(self, owner: Any, name: str) -> None:
+    def stores_attribute(self, owner: object, name: str) -> None:
         self._places.add(owner, name)
 
     def nears_return(self, frame: types.FrameType) -> None:
         caller = frame.f_back and frame.f_back.f_back
         self.pending.is_ending = caller is not None and caller.f_code is Tape.run.__code__
 
-    def fuses(self, function: Callable[..., Any]) -> bool:
+    def fuses(self, function: object) -> bool:
         return libraries.fuses(function)
 
-    def translate(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Unwrapped | None:
-        leaves = trees.leaves((tuple(args), keywords), kinds.MOST_OPERANDS)
+    def translate(self, function: Function, args: Args, keywords: Keywords) -> Unwrapped | None:
+        leaves = trees.arguments(args, keywords, kinds.MOST_OPERANDS)
         if any(trees.children(x) is not None for x in leaves):
             return None
-        self._compute(
-            [x for x in map(self.tape.own, leaves) if type(x) is LazyArray and (x.mask or x.term.is_weak)]
-        )
-        unwrapped = libraries.unwrap(function, *trees.map_leaves(self.tape.own, (tuple(args), keywords)))
+        self._compute([x for x in lazy_among(map(self.tape.own, leaves)) if x.mask or x.term.is_weak])
+        unwrapped = libraries.unwrap(function, *trees.map_arguments(self.tape.own, args, keywords))
         if unwrapped is not None and unwrapped.wrapper is not None:
             self.is_timed &= unwrapped.wrapper.is_timed
         return unwrapped
 
     # Leaving the tape
 
-    def _store_slice(self, array: Any, key: Any, value: Any) -> None:
+    def _store_slice(self, array: Array, key: Index, value: object) -> None:
         if type(value) is LazyArray:
-            if value.tape is self.tape and value.term is not None:
+            if value.tape is self.tape and value.is_pending:
                 if type(target := array[key]) is np.ndarray and self.pending.compute_into(target, value):
                     return
                 self.pending.compute([value])
@@ -269,44 +303,55 @@ class Execution(Handler):
             self.pending.protect([array])
         array[key] = value
 
-    def run(self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None) -> Any:
+    def run(
+        self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None
+    ) -> object:
         slots = self.pending.slots
         if not operation.is_pure:
-            args, keywords = self.expose((tuple(args), dict(keywords)), operation.function)
+            args, keywords = self.expose_arguments(args, keywords, operation.function)
         elif refusal is not None or (
             (slots.exposed or slots.foreign) and operation.may_write(args, keywords)
         ):
-            leaves = trees.leaves((tuple(args), keywords))
+            leaves = trees.arguments(args, keywords)
             if LazyArray in map(type, leaves):
                 self._compute(leaves)
-                args, keywords = trees.map_leaves(current, (tuple(args), keywords))
+                args, keywords = trees.map_arguments(current, args, keywords)
             if (slots.exposed or slots.foreign) and operation.may_write(args, keywords):
                 self.pending.protect([x for x in map(current, leaves) if isinstance(x, np.ndarray)])
         return operation.function(*args, **keywords)
 
-    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
-        if ACTIVE.get() is not array.tape:
+    def convert(self, array: LazyArray, function: Callable[..., T]) -> T:
+        if active_tape() is not array.tape:
             return function(self.pending.peek(array))
         self.pending.compute([array])
         return function(array.value)
 
-    def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
-        if id(reason) in _WARNING_FILTERS:  # the function may turn a warning into an error, or record it
-            settings = [x for x in trees.leaves(values) if type(x) in (str, bool)]
-            self._watches_warnings |= "error" in settings or True in settings
-            self._quiet_state = object()
+    def expose(self, values: Args, reason: object) -> Args:
+        if not self._is_eager and _needs_eager_arithmetic(reason, values):
+            self._become_eager()
         given = {*map(type, values)}
         if not given.isdisjoint(_WITH_GENERATORS):
             values = tuple([self._exposed_items(x) if _is_traced_iterator(x) else x for x in values])
-        if types.FunctionType in given or (self.tape.made and self.pending.alive()):
+        if types.FunctionType in given or self.pending.has_any_alive():
             values = tuple(self._places.realize(values, self._compute))
         self.pending.protect(None)
         return values
 
-    def _exposed_items(self, iterator: Iterator[Any]) -> Iterator[Any]:
+    def _exposed_items(self, iterator: Iterator[object]) -> Iterator[object]:
         for item in iterator:
-            is_active = getattr(ACTIVE.get(), "handler", None) is self
+            is_active = getattr(active_tape(), "handler", None) is self
             yield self.expose((item,), "iteration")[0] if is_active else current(item)
+
+
+def _needs_eager_arithmetic(callee: object, args: Args) -> bool:
+    """Whether this call lets the function see floating-point errors, or sets up a finalizer."""
+    if id(callee) in _WARNING_FILTERS:  # it turns a warning into an error, or records it
+        settings = [x for x in trees.leaves(args) if type(x) in (str, bool)]
+        return "error" in settings or True in settings
+    special = sys.modules.get("scipy.special")
+    if callee is weakref.finalize or (special and (callee is special.errstate or callee is special.seterr)):
+        return True
+    return issubclass(type(callee), type) and kinds.is_written_in_python(cast(type, callee), "__del__")
 
 
 def _holds_arrays(args: Args) -> bool:
@@ -315,5 +360,5 @@ def _holds_arrays(args: Args) -> bool:
     )
 
 
-def _is_traced_iterator(value: Any) -> bool:
+def _is_traced_iterator(value: object) -> TypeGuard[Iterator[object]]:
     return type(value) in _WITH_GENERATORS and kinds.is_passive(value)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from algsimp.calls.compiled import Compiled, compiled_for_shapes
 from algsimp.ir.interpret import interpret
-from algsimp.ir.node import Node, make, walk
+from algsimp.ir.node import Array, Node, make, walk
 from algsimp.ir.program import Program
 from algsimp.lazy import libraries, plans
 from algsimp.options import Options
@@ -23,7 +22,7 @@ _INTERPRETED_RUNS = 2
 """A smaller segment is interpreted this often before it is compiled, since plain calls may take over."""
 
 
-def slot_of(node: Node) -> int:
+def _slot_of(node: Node) -> int:
     return int(node.name[1:])
 
 
@@ -47,12 +46,12 @@ class Segment:
         self.work = sum(map(numpy_cost, order))
         """What NumPy would do, in additions."""
         self._outputs = tuple(make("keep", (node,)) for node in computed) if keeps_bits else computed
-        self._inputs = {slot_of(node): node for node in order if node.op == "input"}
+        self._inputs = {_slot_of(node): node for node in order if node.op == "input"}
         self._options, self._is_foreign = options, is_foreign
-        self._runs_left = 0 if _compiles_at_once(order, self.work, keeps_bits) else _INTERPRETED_RUNS
+        self._runs_left = _interpreted_runs(order, len(computed), self.work, keeps_bits)
         self.version: Version | None = None
 
-    def run(self, slots: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+    def run(self, slots: Sequence[object]) -> tuple[Sequence[object], bool]:
         """The outputs, and whether this run took only the time that later runs will."""
         outputs, is_steady = self._run_program(slots) if self._outputs else ((), True)
         if self._trivial:
@@ -61,14 +60,14 @@ class Segment:
                 outputs.insert(k, _trivial_value(node, slots))
         return outputs, is_steady
 
-    def run_into(self, target: Any, slots: Sequence[Any]) -> bool:
+    def run_into(self, target: Array, slots: Sequence[object]) -> bool:
         """Writes its one output into an array, if it is compiled and the array fits."""
         version, read = self.version, slots.__getitem__
         if version is None or version.compiled is None or [*map(read, version.fixed_slots)] != version.fixed:
             return False
         return version.compiled.into(target, *map(read, version.slots))
 
-    def _run_program(self, slots: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+    def _run_program(self, slots: Sequence[object]) -> tuple[Sequence[object], bool]:
         version, read, is_steady = self.version, slots.__getitem__, True
         if version is None or [*map(read, version.fixed_slots)] != version.fixed:
             version, is_steady = self._revise(slots), False
@@ -84,7 +83,7 @@ class Segment:
             outputs, is_steady = _detached(version.compiled, values), False
         return (outputs if type(outputs) is tuple else (outputs,)), is_steady
 
-    def _revise(self, slots: Sequence[Any]) -> Version:
+    def _revise(self, slots: Sequence[object]) -> Version:
         if (old := self.version) is None:
             fixed = [k for k, node in self._inputs.items() if node.name.startswith(NUMBER)]
         else:
@@ -96,7 +95,7 @@ class Segment:
 class Version:
     """A segment's program, for certain values of its fixed numbers."""
 
-    def __init__(self, outputs: Sequence[Node], inputs: dict[int, Node], fixed: dict[int, Any]) -> None:
+    def __init__(self, outputs: Sequence[Node], inputs: dict[int, Node], fixed: dict[int, object]) -> None:
         self.fixed_slots, self.fixed = list(fixed), list(fixed.values())
         self.slots = [k for k in sorted(inputs) if k not in fixed]
         names = {inputs[k]: f"v{place}" for place, k in enumerate(self.slots)}
@@ -104,7 +103,7 @@ class Version:
         self.compiled: Compiled | None = None
 
 
-def _detached(function: Compiled, values: Sequence[Any]) -> Any:
+def _detached(function: Compiled, values: Sequence[object]) -> object:
     """Calls `function` from a generator, whose frame drops its link to its callers' when it ends.
 
     Compiling leaves tracebacks in garbage cycles. They would keep every frame alive, with its lazy arrays.
@@ -113,15 +112,15 @@ def _detached(function: Compiled, values: Sequence[Any]) -> Any:
     return result
 
 
-def _compiles_at_once(order: list[Node], work: float, keeps_bits: bool) -> bool:
-    """Whether to compile before the first run: the segment is large and fusable, or may be unstable."""
+def _interpreted_runs(order: list[Node], outputs: int, work: float, keeps_bits: bool) -> int:
+    """How often to interpret a segment before it is compiled. Never, if it may be unstable or is large."""
     arithmetic = plans.arithmetic(order)
     if not keeps_bits and any(
         x.operator.rounds and x.operator.kind in ("elementwise", "opaque") for x in arithmetic
     ):
-        return True
-    is_fusable = len(arithmetic) > 1 or any(node.op == "einsum" for node in arithmetic)
-    return is_fusable and work >= _COMPILED_AT_ONCE
+        return 0
+    is_fusable = len(arithmetic) > outputs or any(node.op == "einsum" for node in arithmetic)
+    return 0 if is_fusable and work >= _COMPILED_AT_ONCE else _INTERPRETED_RUNS
 
 
 def _is_trivial(node: Node) -> bool:
@@ -129,17 +128,17 @@ def _is_trivial(node: Node) -> bool:
     return node.op == "input" or (node.op == "broadcast_to" and node.args[0].number is not None)
 
 
-def _trivial_value(node: Node, slots: Sequence[Any]) -> Any:
+def _trivial_value(node: Node, slots: Sequence[object]) -> object:
     if node.op == "input":
-        copy = np.array(slots[slot_of(node)], node.dtype)
+        copy = np.array(slots[_slot_of(node)], node.dtype)
         return copy if copy.ndim else copy[()]
     filling, shape = node.args[0].value, tuple(map(int, node.shape))
     return np.full(shape, filling) if any(filling.tobytes()) else np.zeros(shape, node.dtype)
 
 
-def interpreted(program: Program, values: Sequence[Any]) -> list[Any]:
+def interpreted(program: Program, values: Sequence[object]) -> Sequence[object]:
     """The outputs as a kernel gives them: scalars, or arrays with memory of their own."""
-    outputs = interpret(program, dict(zip(program.inputs, values, strict=True)))
+    outputs = interpret(program, dict(zip(program.inputs, map(np.asarray, values), strict=True)))
     taken = {id(value) for value in values}
     fresh = []
     for array in outputs:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 from algsimp.lazy.formula.attempt import Attempt
 from algsimp.lazy.formula.link import trace_store
 from algsimp.lazy.formula.script import Parameters, Script, set_miss
 from algsimp.options import Options
 from algsimp.read.trace.bytecode.statements import Statement
+from algsimp.read.trace.operations import Args, Function
 
 _RUNS_BEFORE_TRACING = 8
 """A statement runs as written this many times before it is traced."""
@@ -17,7 +15,7 @@ _MOST_SCRIPTS = 4
 """How many times one statement may be traced, each time for values that the earlier scripts declined."""
 
 
-def _declines(*values: Any) -> bool:
+def _declines(*values: object) -> bool:
     return False
 
 
@@ -25,15 +23,15 @@ class Store:
     """The compiled scripts for one statement of a loop."""
 
     def __init__(self, statement: Statement, options: Options) -> None:
-        self.run: Callable[..., bool] = _declines
+        self.run: Function = _declines
         """Executes the statement, given its variables. False means that it did nothing."""
         self.work = 0.0
         """What NumPy would do for one run, in additions."""
         self._statement, self._options = statement, options
         self._misses = -_RUNS_BEFORE_TRACING
-        self._numbers: dict[str, Any] = {}
+        self._numbers: dict[str, object] = {}
 
-    def learn(self, values: Sequence[Any]) -> bool:
+    def learn(self, values: Args) -> bool:
         """Notes that `run` declined these values. True if it has been traced for them now."""
         self._misses += 1
         if not 0 < self._misses <= _MOST_SCRIPTS:

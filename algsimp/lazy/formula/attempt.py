@@ -10,7 +10,7 @@ from __future__ import annotations
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -20,17 +20,20 @@ from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Node
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program
-from algsimp.lazy.formula.outside import Outside, Scope
+from algsimp.lazy.formula.outside import Numeric, Outside, Scope
 from algsimp.lazy.formula.scalars import Scalars
 from algsimp.lazy.formula.script import Script
 from algsimp.lazy.plans import smallest_recorded
+from algsimp.lazy.reporting import warnings_may_raise
 from algsimp.options import Options
 from algsimp.read.trace import kinds, operations, trees
-from algsimp.read.trace.arrays import LazyArray
+from algsimp.read.trace.arrays import LazyArray, lazy_among
 from algsimp.read.trace.callees import new_tape
-from algsimp.read.trace.handler import Args, Handler, Keywords, Transparent
-from algsimp.read.trace.operations import GETITEM, Operation
+from algsimp.read.trace.handler import Environment, Handler, Record, Transparent
+from algsimp.read.trace.operations import GETITEM, Args, Function, Keywords, Operation
 from algsimp.read.trace.terms import Term
+
+T = TypeVar("T")
 
 _LONGEST_LOOP = 256
 """The most operations that a loop may unroll to. A longer one is better served by one compiled body."""
@@ -44,8 +47,6 @@ _MOST_ASSUMPTIONS, _MOST_TESTING_PASSES = 12, 2
 This is enough to check a few inputs, while a loop that tests for convergence is not unrolled.
 """
 _COMPARISONS = [operations.BINARY[symbol] for symbol in ("<", "<=", ">", ">=", "==", "!=")]
-_UNSEEN_METHODS = ("__bool__", "__del__", "__len__")
-"""The special methods that Python calls without passing through a hook."""
 _MOST_ROWS = 256
 """The longest lazy array whose rows a loop may take one by one."""
 _SMALL_ARRAYS = 1 << 14
@@ -75,14 +76,16 @@ class _Loop:
 
 
 class Attempt(Handler):
+    """Traces one call on stand-ins, and adds to a script the checks under which later calls do the same."""
+
     stands_in = True
 
     def __init__(
         self,
-        function: Any,
+        function: Function,
         script: Script,
         options: Options,
-        numbers: dict[str, Any],
+        numbers: dict[str, object],
         largest: int,
         specializes: bool,
     ) -> None:
@@ -100,6 +103,8 @@ class Attempt(Handler):
         self.is_element_loop = False
         self.exact_shapes = 0
         """The inputs whose exact extents the trace relied on, one bit each."""
+        self.mixes_layouts = False
+        """Whether NumPy's result may not follow the inputs' memory order, as a kernel's does."""
         self.is_on_error_path = False
         """It ended on the way to an exception, which other arguments may not raise."""
         self.assumptions: list[tuple[Term, bool]] = []
@@ -110,21 +115,23 @@ class Attempt(Handler):
         """The calls of `np.array` on scalars."""
         self._scalars, self._is_small = Scalars(self.outside, specializes), largest < _SMALL_ARRAYS
         self._recorded = self._on_elements = self._repeats = self._calls = 0
-        self._created: dict[int, Any] = {}
+        self._loops: dict[object, _Loop] = {}
+        self._created: dict[int, object] = {}
         self._views: dict[str, LazyArray] = {}
         self._constants: dict[Hashable, Term] = {}
 
     def stop(self, reason: str) -> NoReturn:
+        """Ends the attempt."""
         self.failure = self.failure or reason
         raise NotAFormula
 
     # What is never part of a formula
 
-    def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
+    def expose(self, values: Args, reason: object) -> Args:
         self.is_on_error_path |= isinstance(reason, type) and issubclass(reason, Exception)
         self.stop(f"it uses {describe(reason)}")
 
-    def stores_attribute(self, owner: Any, name: str) -> None:
+    def stores_attribute(self, owner: object, name: str) -> None:
         if id(owner) not in self._created:
             self.stop(f"it assigns to {name}")
 
@@ -132,9 +139,17 @@ class Attempt(Handler):
         self.is_on_error_path = True
         self.stop("it formats a value or raises an exception")
 
+    def catches_exceptions(self) -> None:
+        if warnings_may_raise():
+            self.stop("it may catch a floating-point warning")
+        self.script.require(f"not {self.script.constant(warnings_may_raise)}()")
+
+    def enters(self, loop: object) -> None:
+        self._loops.pop(loop, None)
+
     def repeats(self, loop: object) -> None:
         self._repeats += 1
-        state = self.loops.setdefault(loop, _Loop(self._recorded, len(self.assumptions)))
+        state = self._loops.setdefault(loop, _Loop(self._recorded, len(self.assumptions)))
         state.testing_passes += len(self.assumptions) > state.assumptions
         state.assumptions = len(self.assumptions)
         if state.testing_passes > _MOST_TESTING_PASSES:
@@ -159,22 +174,22 @@ class Attempt(Handler):
     def inlines(self, wrapper: Transparent) -> bool:
         return getattr(wrapper, "_options", None) == self.options
 
-    def scope(self, function: types.FunctionType, writes_cells: bool) -> tuple[Any, Any, Any, Any]:
+    def environment(self, function: types.FunctionType, writes_cells: bool) -> Environment:
         if self.outside.register_of(function) is None:  # made during the call, or one of the tape's own
-            return super().scope(function, writes_cells)
-        return self.outside.scope(function)
+            return super().environment(function, writes_cells)
+        return self.outside.environment(function)
 
-    def create(self, kind: type, args: Args) -> Any:
-        if self.outside.register_of(kind) is None or any(hasattr(kind, name) for name in _UNSEEN_METHODS):
+    def create(self, kind: type, args: Args) -> object | None:
+        if self.outside.register_of(kind) is None:
             return None
         for name in ("__new__", "__init__"):
             self.script.require(
                 f"{self.script.constant(kind)}.{name} is {self.script.constant(getattr(kind, name))}"
             )
-        instance: Any = object.__new__(kind)
+        instance: object = object.__new__(kind)
         return self._created.setdefault(id(instance), instance)
 
-    def _own_attribute(self, instance: Any, name: str) -> Any:
+    def _own_attribute(self, instance: object, name: str) -> object:
         """An attribute of an object that the function made."""
         member = kinds.class_attribute(type(instance), name)
         if name in getattr(instance, "__dict__", ()) or type(member) is types.MemberDescriptorType:
@@ -184,11 +199,11 @@ class Attempt(Handler):
         value = self.attribute(type(instance), name)
         return (
             types.MethodType(value, instance)
-            if isinstance(member, types.FunctionType | Transparent)
+            if isinstance(member, types.FunctionType | Transparent) and callable(value)
             else value
         )
 
-    def attribute(self, owner: Any, name: str) -> Any:
+    def attribute(self, owner: object, name: str) -> object:
         if id(owner) in self._created:
             return self._own_attribute(owner, name)
         register = self.outside.register_of(owner)
@@ -205,24 +220,29 @@ class Attempt(Handler):
             self.script.require(f"not {self.script.constant(hasattr)}({register}, {name!r})")
         return self.outside.admit(f"{register}.{name}", getattr(owner, name))
 
-    def cached_call(self, function: Any) -> Callable[..., Any] | None:
+    def cached_call(self, function: Function) -> Function | None:
         """Wraps a `functools.cache` function so that the script repeats the call and checks its result.
 
         The cache makes that quick and harmless.
         """
 
-        def call(*args: Any) -> Any:
+        def call(*args: object) -> object:
             if not all(type(x) in kinds.ATOMS or isinstance(x, type | types.ModuleType) for x in args):
                 self.stop(f"it uses {describe(function)}")
             text = f"{self.script.constant(function)}({', '.join(map(self.script.constant, args))})"
             return self.outside.admit(text, function(*args))
 
-        return call if function.cache_info().maxsize != 0 else None
+        return call if vars(function)["cache_parameters"]()["maxsize"] != 0 else None
 
-    def class_member(self, kind: type, name: str, member: Any) -> Any:
+    def class_member(self, kind: type, name: str, member: Function) -> Function:
         return self.outside.admit(f"{self.script.constant(kind)}.{name}", member)
 
-    def is_same(self, left: Any, right: Any) -> bool:
+    def overrides(self, kind: type, name: str) -> bool:
+        test = f"{self.script.constant(kinds.is_written_in_python)}({self.script.constant(kind)}, {name!r})"
+        self.script.require(f"not {test}")
+        return super().overrides(kind, name)
+
+    def is_same(self, left: object, right: object) -> bool:
         if left is right:
             return True
         are_numbers = [id(x) in self.outside.known or type(x) in (int, float) for x in (left, right)]
@@ -235,7 +255,7 @@ class Attempt(Handler):
 
     # Arithmetic
 
-    def operand(self, value: Any, operation: Operation) -> Any:
+    def operand(self, value: object, operation: Operation) -> object:
         if type(value) is not np.ndarray or value.size <= _LARGEST_CONSTANT:
             return value
         key = value.shape, value.strides, value.dtype, value.tobytes()
@@ -244,35 +264,38 @@ class Attempt(Handler):
             self._constants[key] = self.outside.input(self.script.constant(copy), copy).term
         return self._constants[key]
 
-    def run(self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None) -> Any:
+    def run(
+        self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None
+    ) -> object:
         if not operation.is_pure or errors_are_trapped():
             self.stop(f"it uses {operation.name}")
         if refusal is not None:
             if not all(map(self._scalars.is_known, _lazy_arrays(args, keywords))):
                 self.stop(f"it leaves {operation.name} to NumPy: {refusal}")
-            args, keywords = trees.map_leaves(self._scalars.fixed, (tuple(args), keywords))
+            args, keywords = trees.map_arguments(self._scalars.fixed, args, keywords)
         result = operation.function(*args, **keywords)
         if type(result) is str and not operation.is_python:  # it may follow NumPy's print options
             self.stop(f"it uses {operation.name}")
         return result
 
-    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
+    def convert(self, array: LazyArray, function: Callable[..., T]) -> T:
+        is_test = cast(object, function) is bool
         if self._scalars.is_known(array):
-            return self._scalars.truth(array) if function is bool else function(self._scalars.fixed(array))
-        if function is not bool or array.term.node.shape or array.mask is not None:
+            return function(self._scalars.truth(array) if is_test else self._scalars.fixed(array))
+        if not is_test or array.term.node.shape or array.mask is not None:
             self.stop("it needs an array's values")
-        return self._assume(array.term)
+        return function(self._assume(array.term))
 
     def _assume(self, condition: Term) -> bool:
         """The outcome of a test of the data. The program computes it too, and the script checks it."""
         if len(self.assumptions) >= _MOST_ASSUMPTIONS:
             self.stop("it branches on its data again and again")
-        values = {node.name: known.value for node, known in self.outside.inputs.items()}
+        values = {node.name: np.asarray(known.value) for node, known in self.outside.inputs.items()}
         outcome = bool(interpret(Program({}, (condition.node,)), values)[0])
         self.assumptions.append((condition, outcome))
         return outcome
 
-    def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
+    def record(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
         if errors_are_trapped():
             self.stop("it traps floating-point errors")
         result = self._scalars.compute(record, operation, args, keywords)
@@ -285,40 +308,42 @@ class Attempt(Handler):
         self._on_elements += type(result) is not LazyArray or not result.term.node.shape
         return result
 
-    def _in_program(
-        self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords
-    ) -> Any:
+    def _in_program(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
+        """Records an operation as part of the program, and notes what the script must check for it."""
         operands = _lazy_arrays(args, keywords)
         if operation in _COMPARISONS and all(map(_is_python_number, args)):  # Python would give a bool
-            return self._assume(self.tape.lower(operation, args, keywords))
+            return self._assume(self.tape.term(operation, args, keywords))
         result = record(operation, args, keywords)
         is_elementwise = operation.is_elementwise or operation in operations.UPDATES
         if not (is_elementwise or operation.name in _ANY_EXTENTS or _adds_axes(operation, args)):
             for array in operands:
                 self.exact_shapes |= array.term.inputs
+        if type(result) is not LazyArray:
+            self.mixes_layouts |= result is None  # an assignment keeps its target's layout
+            return result
+        if len(shape := result.term.node.shape) > 1:
+            is_new = operation.is_elementwise and not any(result is x for x in operands)
+            self.mixes_layouts |= not (is_new and any(x.term.node.shape == shape for x in operands))
         if operation.may_fail:
             self.fallible.append(result.term.node)
         if operation.function is np.array and all(x.term.kind is not np.ndarray for x in operands):
             self.joins[result.term] = args, keywords
         return result
 
-    def _view_in_script(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+    def _view_in_script(self, operation: Operation, args: Args, keywords: Keywords) -> object:
         """A view of a small input becomes one more input. NotImplemented for any other operation."""
         if not (self._is_small and operation.name in _SCRIPT_VIEWS and id(args[0]) in self.outside.known):
             return NotImplemented
-        others = trees.leaves((tuple(args[1:]), keywords))
-        indices = [
-            x for x in others if operation is GETITEM and id(x) in self.outside.known and x.term.kind is int
-        ]
+        others = trees.arguments(args[1:], keywords)
+        known = [x for x in lazy_among(others) if id(x) in self.outside.known]
+        indices = [x for x in known if operation is GETITEM and x.term.kind is int]
         is_basic = sum(type(x) is int or x is None or x is ... for x in others) + len(indices) == len(others)
         if _adds_axes(operation, args) or not is_basic:
             return NotImplemented
-        named = trees.map_leaves(
-            lambda x: f"#{id(x)}" if type(x) is LazyArray else x, (tuple(args), keywords)
-        )
+        named = trees.map_arguments(lambda x: f"#{id(x)}" if type(x) is LazyArray else x, args, keywords)
         key = repr((operation.name, named))
         if key not in self._views:
-            value = self._scalars.on_values(operation, args, keywords)
+            value = cast(Numeric, self._scalars.on_values(operation, args, keywords))
             register = self.script.bind(*self._scalars.source(operation, args, keywords))
             self._views[key] = self.outside.input(register, value, is_checked=True)
         return self._views[key]
@@ -331,13 +356,13 @@ def describe(reason: object) -> str:
     return getattr(reason, "__qualname__", None) or f"a {type(reason).__name__}"
 
 
-def _is_python_number(value: Any) -> bool:
+def _is_python_number(value: object) -> bool:
     """Whether it is a float, or an integer that a float holds exactly."""
     return value.__class__ is float or (type(value) is int and float(value) == value)
 
 
 def _lazy_arrays(args: Args, keywords: Keywords) -> list[LazyArray]:
-    return [leaf for leaf in trees.leaves((tuple(args), keywords)) if type(leaf) is LazyArray]
+    return lazy_among(trees.arguments(args, keywords))
 
 
 def _adds_axes(operation: Operation, args: Args) -> bool:

@@ -6,7 +6,6 @@ import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,8 @@ from algsimp.lazy.formula.attempt import Attempt, NotAFormula
 from algsimp.lazy.formula.outside import MOST_VALUES, Known
 from algsimp.lazy.formula.script import Line, Script
 from algsimp.read.trace import kinds, operations, trees
-from algsimp.read.trace.arrays import LazyArray, read_only
+from algsimp.read.trace.arrays import LazyArray, lazy_among, read_only
+from algsimp.read.trace.operations import Args, Function, Keywords
 from algsimp.read.trace.terms import Term, selected, symbolic_term
 from algsimp.rewrite.cost import numpy_cost
 
@@ -31,7 +31,9 @@ With more, its arguments alone send the call to the plain function.
 
 @dataclass
 class Formula:
-    script: Callable[..., Any] | None = None
+    """What came of tracing a call as a formula."""
+
+    script: Function | None = None
     """None if the call is not a formula."""
     compiled: Compiled | None = None
     """None if it has nothing to fuse. Its script then calls the function."""
@@ -58,24 +60,22 @@ class Formula:
         )
 
 
-def trace_formula(
-    attempt: Attempt, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
-) -> Formula:
+def trace_formula(attempt: Attempt, function: Function, args: Args, keywords: Keywords) -> Formula:
     """Traces a call, and builds a script that returns what the function does."""
     return _trace(attempt, function, args, keywords, _Linker.formula)
 
 
-def trace_store(attempt: Attempt, function: Callable[..., Any], args: tuple[Any, ...]) -> Formula:
+def trace_store(attempt: Attempt, function: Function, args: Args) -> Formula:
     """Traces a `Statement`'s function, and builds a script that does the store and returns True."""
     return _trace(attempt, function, args, {}, _Linker.store)
 
 
 def _trace(
     attempt: Attempt,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    keywords: dict[str, Any],
-    link: Callable[[_Linker, Any, Line], Formula],
+    function: Function,
+    args: Args,
+    keywords: Keywords,
+    link: Callable[[_Linker, object, Line], Formula],
 ) -> Formula:
     """Runs the function on stand-ins, so that it has no effect, and has `link` build the script."""
     script, outside = attempt.script, attempt.outside
@@ -110,7 +110,8 @@ class _Linker:
         self._spelled: dict[int, str] = {}
         self._reads: set[str] = set()
 
-    def formula(self, result: Any, plain_call: Line) -> Formula:
+    def formula(self, result: object, plain_call: Line) -> Formula:
+        """Links a whole function. If it has nothing to fuse, its script ends with `plain_call`."""
         if any(trees.children(leaf) is not None for leaf in trees.leaves(result, MOST_VALUES)):
             self._attempt.stop("it returns too many values")
         for condition, outcome in self._attempt.assumptions:
@@ -134,14 +135,16 @@ class _Linker:
         script = self._script.function(Line("\n".join(lines), reads), is_repeatable=True)
         return Formula(script, compiled, program)
 
-    def store(self, parts: tuple[Any, Any, Any], plain_call: Line) -> Formula:
+    def store(self, result: object, plain_call: Line) -> Formula:
         """Links a statement that stores into an array.
 
         Its value is computed in mid-call, so in safe mode it has NumPy's own bits.
         """
-        script, (_, target, value) = self._script, parts
-        are_arrays = all(type(x) is LazyArray and x.mask is None and x.term.node.shape for x in parts)
-        if not (are_arrays and target.memory and target.memory.is_input) or self._attempt.assumptions:
+        script, parts = self._script, list(trees.children(result) or ())
+        if len(arrays := [x for x in lazy_among(parts) if x.mask is None and x.term.node.shape]) < len(parts):
+            self._attempt.stop("it does not store an array in an array")
+        _, target, value = arrays
+        if not (target.memory and target.memory.is_input) or self._attempt.assumptions:
             self._attempt.stop("it does not store an array in a view")
         node, old = value.term.node, target.term.node
         if (node.shape, node.dtype) != (old.shape, old.dtype) or not plans.can_gain(nodes := walk([node])):
@@ -182,13 +185,17 @@ class _Linker:
         script, registers = self._script, [known.register for known in inputs]
         late = [f"not {script.constant(errors_are_trapped)}()"]
         has_fixed_shape = any(node.attr("shape") or node.attr("result_shape") for node in nodes)
+        has_matrices = any(len(term.node.shape) > 1 for _, term in self._outputs.values())
+        orders_outputs = self._attempt.mixes_layouts and has_matrices
         viewed = {register for line in script.lines for register in line.reads}
         for known in self._arrays():
             is_unread = known.register not in registers and known.register not in viewed
             is_exact = (
                 has_fixed_shape or is_unread or bool(known.array.term.inputs & self._attempt.exact_shapes)
             )
-            if is_exact or known.register in viewed:
+            if orders_outputs and not is_exact and len(known.array.term.node.shape) > 1:
+                self._check_first(known, f"{_array_test(script, known, is_exact)} and {_order_test(known)}")
+            elif is_exact or known.register in viewed:
                 self._check_first(known, _array_test(script, known, is_exact))
             else:
                 late.append(_array_test(script, known, is_exact=False))
@@ -208,7 +215,7 @@ class _Linker:
         first = next((k for k, line in enumerate(lines) if known.register in line.reads), len(lines))
         lines.insert(first, Line(f"if not ({test}): break", [known.register]))
 
-    def _spell(self, value: Any) -> str:
+    def _spell(self, value: object) -> str:
         """An expression for part of the result. An object that is returned twice is built once."""
         if id(value) not in self._spelled:
             if not (text := self._build(value)).isidentifier():
@@ -217,19 +224,24 @@ class _Linker:
             self._spelled[id(value)] = text
         return self._spelled[id(value)]
 
-    def _build(self, value: Any) -> str:
+    def _build(self, value: object) -> str:
         constant, kind = self._script.constant, type(value)
-        if kind is LazyArray:
+        if type(value) is LazyArray:
             return self._array(value)
         if (register := self._outside.register_of(value)) is not None:
             return register
-        if kind is np.ndarray and value.base is None and value.flags.writeable and kinds.is_data(value):
+        if (
+            type(value) is np.ndarray
+            and value.base is None
+            and value.flags.writeable
+            and kinds.is_data(value)
+        ):
             return f"{constant(value)}.copy('K')"
         if kind is not np.ndarray and kinds.is_data(value):
             return constant(value)
         if (items := trees.children(value)) is None:
             self._attempt.stop(f"it returns a {kind.__name__}")
-        keys = list(map(self._spell, value)) if kind is dict else ()
+        keys = list(map(self._spell, value)) if type(value) is dict else ()
         return self._script.container(kind, list(map(self._spell, items)), keys)
 
     def _array(self, array: LazyArray) -> str:
@@ -240,7 +252,7 @@ class _Linker:
         if (mask := array.mask) is not None:
             parts = self._buffer(array, array.term, is_read=True), self._buffer(mask, mask, is_read=True)
             return f"{constant(selected)}({constant(array.term)}, {', '.join(parts)})"
-        if array.stands_alone() or array.memory is None:
+        if array.detach() or array.memory is None:
             if (join := self._attempt.joins.get(array.term)) is not None:  # NumPy packs scalars quicker
                 return self._script.call(operations.ARRAY, *join, self._spell)
             return self._buffer(array, array.term)
@@ -270,17 +282,28 @@ class _Linker:
             if term.is_weak or (term.kind is np.ndarray and not term.node.shape):
                 convert = term.kind if term.is_weak else np.array
                 self._after.append(f"{register} = {self._script.constant(convert)}({register})")
-            elif term.in_c_order and self._reads_other_order(term):  # a kernel follows its inputs' order
-                self._after.append(f"{register} = {self._script.constant(np.ascontiguousarray)}({register})")
+            elif term.has_gaps or (self._attempt.mixes_layouts and self._has_other_orders(term)):
+                self._after.append(f"{register} = {self._script.constant(term.arrange)}({register})")
         return self._outputs[id(key)][0]
 
-    def _reads_other_order(self, term: Term) -> bool:
+    def _has_other_orders(self, term: Term) -> bool:
+        """Whether a matrix, or any array that it is computed from, is not in C order."""
         others = {known.array.term.node for known in self._arrays() if not known.array.term.in_c_order}
-        return len(term.node.shape) > 1 and any(x in others or x.op == "transpose" for x in walk([term.node]))
+        is_mixed = any(x in others or x.op in ("einsum", "transpose") for x in walk([term.node]))
+        return len(term.strides or ()) > 1 and (is_mixed or not term.in_c_order)
+
+
+def _order_test(known: Known) -> str:
+    """The test that an array's axes lie in the order that they had when it was traced."""
+    flags = np.asarray(known.value).flags
+    if flags.c_contiguous or flags.f_contiguous:
+        return f"{known.register}.flags.{'c' if flags.c_contiguous else 'f'}_contiguous"
+    return f"{known.register}.strides == {known.array.term.strides}"
 
 
 def _array_test(script: Script, known: Known, is_exact: bool) -> str:
-    name, array = known.register, known.value
+    """The test that a register holds an array of the traced dtype and rank, or with `is_exact` shape."""
+    name, array = known.register, np.asarray(known.value)
     tests = [script.has_type(name, np.ndarray), f"{name}.dtype == {script.constant(array.dtype)}"]
     tests.append(f"{name}.shape == {array.shape}" if is_exact else f"{name}.ndim == {array.ndim}")
     if is_exact and array.ndim > 1:

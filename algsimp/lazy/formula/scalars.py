@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.lazy.formula.outside import Known, Outside
+from algsimp.ir.node import Array
+from algsimp.lazy.formula.outside import Known, Numeric, Outside
 from algsimp.read.trace import operations, trees
-from algsimp.read.trace.arrays import LazyArray, read_only
-from algsimp.read.trace.handler import Args, Keywords
-from algsimp.read.trace.operations import Operation
-from algsimp.read.trace.tape import cannot_fail
+from algsimp.read.trace.arrays import LazyArray, lazy_among, read_only
+from algsimp.read.trace.fidelity import cannot_fail
+from algsimp.read.trace.handler import Record
+from algsimp.read.trace.operations import Args, Keywords, Operation
 from algsimp.read.trace.terms import integer_class
 
 _INTEGER_BITS = (7, 8, 15, 16, 31, 32, 63)
@@ -32,9 +32,9 @@ class Scalars:
     def __init__(self, outside: Outside, specializes: bool) -> None:
         """With `specializes`, exponents and the operands of slow calls are fixed at their present values."""
         self._outside, self._script, self._specializes = outside, outside.script, specializes
-        self._by_source: dict[str, Any] = {}
+        self._by_source: dict[str, object] = {}
 
-    def is_known(self, array: Any) -> bool:
+    def is_known(self, array: LazyArray | Array) -> bool:
         """Whether a lazy or real array has rank 0 and a value."""
         if type(array) is LazyArray:
             return id(array) in self._outside.known and not array.term.node.shape
@@ -46,7 +46,7 @@ class Scalars:
         self._script.require(f"{'' if known.value else 'not '}{known.register}", [known.register])
         return bool(known.value)
 
-    def fixed(self, value: Any) -> Any:
+    def fixed(self, value: object) -> object:
         """A scalar's real value, which the script then checks."""
         if type(value) is not LazyArray:
             return value
@@ -58,31 +58,29 @@ class Scalars:
         script.require(test, [known.register])
         return _read_only(known.value)
 
-    def with_fixed_integers(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+    def with_fixed_integers(
+        self, operation: Operation, args: Args, keywords: Keywords
+    ) -> tuple[Args, Keywords]:
         """The operands, with real values for axes, extents and indices, and perhaps for an exponent."""
         arrays = _arrays(args, keywords)
-        scalars = {id(x): x for x in arrays if type(x) is LazyArray and self.is_known(x)}
+        scalars = {id(x): x for x in lazy_among(arrays) if self.is_known(x)}
         wanted = {key for key, x in scalars.items() if isinstance(x, int | np.integer)}
         if operation.is_elementwise or operation in operations.UPDATES:
-            meets_integers = any(
-                x.dtype.kind in "biu" for x in arrays if id(x) not in scalars and not _is_weak(x)
-            )
+            meets_integers = any(_has_integer_dtype(x) for x in arrays if id(x) not in scalars)
             for key in wanted if meets_integers else ():
                 self._require_size(self._outside.known[key])
             is_fixed = operation.name in ("power", "**=") and (self._specializes or meets_integers)
             wanted = scalars.keys() & {id(args[-1])} if is_fixed else set()
-        return trees.map_leaves(lambda x: self.fixed(x) if id(x) in wanted else x, (tuple(args), keywords))
+        return trees.map_arguments(lambda x: self.fixed(x) if id(x) in wanted else x, args, keywords)
 
     def _require_size(self, known: Known) -> None:
         """Checks that an integer fits the same dtypes as it does now."""
-        size = integer_class(int(known.value))
+        size = integer_class(np.asarray(known.value).item())
         bits = next((bits for bits in _INTEGER_BITS if bits >= max(size, ~size)), 0)
         low, high = (0, 2**bits) if size >= 0 else (-(2**bits), 0)
         self._script.require(f"{low} <= {known.register} < {high}", [known.register])
 
-    def compute(
-        self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords
-    ) -> Any:
+    def compute(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
         """The result of an operation on known scalars that gives one. NotImplemented for any other."""
         arrays = _arrays(args, keywords)
         if (
@@ -109,7 +107,7 @@ class Scalars:
         return self._by_source[text]
 
     def _recorded(
-        self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords, value: Any
+        self, record: Record, operation: Operation, args: Args, keywords: Keywords, value: Numeric
     ) -> LazyArray | None:
         """The result as part of the program, if it is a float whose computation cannot raise."""
         is_float = isinstance(value, float | np.floating) or (
@@ -123,21 +121,22 @@ class Scalars:
             array = record(operation, args, keywords)
         except AlgsimpError:
             return None
-        is_new = type(array) is LazyArray and id(array) not in self._outside.known
-        return array if is_new and array.term.kind is type(value) else None
+        if type(array) is not LazyArray or id(array) in self._outside.known:
+            return None
+        return array if array.term.kind is type(value) else None
 
     def _rules_out_error(self, operation: Operation, args: Args) -> bool:
         """Has the script check that a square cannot overflow, which is quicker than Python's `**`."""
         if operation.name != "power" or type(args[1]) is not int or args[1] != 2:
             return False
         known = self._outside.known[id(args[0])]
-        if is_safe := known.array.term.node.op == "input" and abs(known.value) < _SAFE_TO_SQUARE:
+        if is_safe := known.array.term.node.op == "input" and np.abs(known.value) < _SAFE_TO_SQUARE:
             self._script.require(
                 f"{known.register} * {known.register} < {_SAFE_TO_SQUARE**2}", [known.register]
             )
         return bool(is_safe)
 
-    def _stand_in(self, register: str, value: Any, array: LazyArray | None, is_typed: bool) -> Any:
+    def _stand_in(self, register: str, value: Numeric, array: LazyArray | None, is_typed: bool) -> object:
         """What the traced function gets for a scalar that the script computes into `register`.
 
         With `is_typed`, its type follows from those of the operands, and so needs no check.
@@ -157,37 +156,40 @@ class Scalars:
             reads.append(self._outside.known[id(array)].register)
             return reads[-1]
 
-        args, keywords = trees.map_leaves(_read_only, (tuple(args), keywords))
+        args, keywords = trees.map_arguments(_read_only, args, keywords)
         return self._script.call(operation, args, keywords, register), reads
 
-    def on_values(self, operation: Operation, args: Args, keywords: Keywords) -> Any:
+    def on_values(self, operation: Operation, args: Args, keywords: Keywords) -> object:
         """The real result of a call on known arrays, which it cannot change."""
 
-        def value(x: Any) -> Any:
+        def value(x: object) -> object:
             return _read_only(self._outside.known[id(x)].value if type(x) is LazyArray else x)
 
-        args, keywords = trees.map_leaves(value, (tuple(args), keywords))
+        args, keywords = trees.map_arguments(value, args, keywords)
         try:
             return operation.function(*args, **keywords)
         except Exception:
             self._outside.stop(f"it raises an exception in {operation.name}, or writes to a number")
 
 
-def _arrays(args: Args, keywords: Keywords) -> list[Any]:
-    return [leaf for leaf in trees.leaves((tuple(args), keywords)) if type(leaf) in (LazyArray, np.ndarray)]
+def _arrays(args: Args, keywords: Keywords) -> list[LazyArray | Array]:
+    return [x for x in trees.arguments(args, keywords) if type(x) is LazyArray or type(x) is np.ndarray]
 
 
-def _is_weak(array: Any) -> bool:
-    return type(array) is LazyArray and bool(array.term.is_weak)
+def _has_integer_dtype(array: LazyArray | Array) -> bool:
+    """Whether it is a NumPy value of integers or booleans. A Python integer is not."""
+    if type(array) is LazyArray:
+        return not array.term.is_weak and array.term.node.dtype.kind in "biu"
+    return array.dtype.kind in "biu"
 
 
-def _is_scalar(value: Any) -> bool:
+def _is_scalar(value: object) -> TypeGuard[Numeric]:
     if isinstance(value, np.generic | np.ndarray):
         return not value.ndim and value.dtype.kind in "biufc"
     return type(value) in (bool, int, float, complex)
 
 
-def _read_only(value: Any) -> Any:
+def _read_only(value: object) -> object:
     """A real array as one through which nothing can be changed. One of rank 0 is also copied."""
     if type(value) is not np.ndarray:
         return value

@@ -6,22 +6,21 @@ import inspect
 import itertools
 import keyword
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
-from algsimp.read.trace.operations import Operation
+from algsimp.read.trace.operations import Args, Function, Keywords, Operation
 
-Function = Callable[..., Any]
 _ABSENT = object()
 """What a parameter holds if the call gave it nothing. The function's own defaults may change."""
 
 
-def code_of(function: Any) -> types.CodeType:
+def code_of(function: object) -> types.CodeType:
     """The code of a function or method. For any other callable, code that takes all arguments."""
     plain = function.__func__ if type(function) is types.MethodType else function
     return (plain if type(plain) is types.FunctionType else lambda *args, **keywords: None).__code__
@@ -30,7 +29,7 @@ def code_of(function: Any) -> types.CodeType:
 class Parameters:
     """The parameters that all of a function's scripts have: its own, each made optional."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: object) -> None:
         is_method = type(function) is types.MethodType
         self.code = code = code_of(function)
         self.title = code.co_qualname
@@ -58,17 +57,22 @@ class Parameters:
             [*self.positional, f"*{self.more}", *keywords, *[f"**{self.named}"] * bool(self.named)]
         )
 
-    def given(
-        self, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def moved_in(self, other: Parameters, args: Args) -> list[str]:
+        """The parameters among these arguments that stand at another position in `other`."""
+        given = enumerate(self.positional[: len(args)] if len(args) <= len(self.positional) else ())
+        return [x for k, x in given if x in other.names and other.positional[k : k + 1] != [x]]
+
+    def given(self, args: Args, keywords: Keywords) -> tuple[Args, Keywords]:
         """A call's arguments again, from those that a script forwards."""
         count = next((k for k, value in enumerate(args) if value is _ABSENT), len(args))
-        named = dict(zip(self.positional[count:], args[count:], strict=False)) | keywords
+        named = dict(zip(self.positional[count:], args[count:], strict=False), **keywords)
         return args[:count], {name: value for name, value in named.items() if value is not _ABSENT}
 
 
 @dataclass
 class Line:
+    """A statement of a script, with the registers that it reads."""
+
     text: str
     reads: Iterable[str] = ()
     writes: str = ""
@@ -76,22 +80,27 @@ class Line:
 
 
 class Script:
+    """The lines of a script so far. Its variables are called registers, and each is assigned once."""
+
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
         self.lines: list[Line] = []
         self._names = (f"{parameters.prefix}{k}" for k in itertools.count())
-        self._namespace: dict[str, Any] = {f"{parameters.prefix}absent": _ABSENT, "__builtins__": vars(np)}
+        self._namespace: dict[str, object] = {f"{parameters.prefix}absent": _ABSENT, "__builtins__": vars(np)}
         self._constants: dict[int, str] = {}
+        self._conditions: set[str] = set()
 
     def register(self) -> str:
+        """The name of a new variable."""
         return next(self._names)
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
+        """The name under which the script can read an object."""
         if id(value) not in self._constants:
             self._namespace[self._constants.setdefault(id(value), self.register())] = value
         return self._constants[id(value)]
 
-    def holds(self, name: str, value: Any) -> bool:
+    def holds(self, name: str, value: object) -> bool:
         """Whether `name` is the constant for this value."""
         return self._constants.get(id(value)) == name
 
@@ -110,15 +119,11 @@ class Script:
         return f"[{listed}]" if kind is list else f"{'' if kind is tuple else self.constant(kind)}({listed})"
 
     def call(
-        self,
-        operation: Operation,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
-        name: Callable[[Any], str],
+        self, operation: Operation, args: Args, keywords: Keywords, name: Callable[[LazyArray], str]
     ) -> str:
         """An expression for an operation. `name` gives the register of each lazy array."""
 
-        def spell(value: Any) -> str:
+        def spell(value: object) -> str:
             if type(value) is LazyArray:
                 return name(value)
             if LazyArray not in map(type, trees.leaves(value)):
@@ -145,12 +150,15 @@ class Script:
         return register
 
     def require(self, condition: str, reads: Iterable[str] = ()) -> None:
-        self.lines.append(Line(f"if not ({condition}): break", reads))
+        """Adds a check. A call that fails it is handed to the next script."""
+        if condition not in self._conditions:
+            self._conditions.add(condition)
+            self.lines.append(Line(f"if not ({condition}): break", reads))
 
     def has_type(self, expression: str, kind: type) -> str:
         return f"{self.constant(type)}({expression}) is {self.constant(kind)}"
 
-    def unpack(self, register: str, container: Any) -> list[str]:
+    def unpack(self, register: str, container: Collection[object]) -> list[str]:
         """Registers for the items of a tuple or list, or the values of a dict. Its keys are checked."""
         if type(container) is dict:
             self.require(f"[*{register}] == {self.constant(list(container))}")
@@ -159,7 +167,7 @@ class Script:
         self.lines.append(Line(f"[{', '.join(registers)}] = {register}"))
         return registers
 
-    def arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+    def arguments(self, args: Args, keywords: Keywords) -> tuple[list[str], dict[str, str]]:
         """The register of each argument. It checks that a call passes the same ones."""
         own, absent = self.parameters, f"{self.parameters.prefix}absent"
         by_name = own.positional[max(len(args), own.position_only) :] + own.keyword_only
@@ -179,7 +187,10 @@ class Script:
         return positional, {name: others.get(name, name) for name in keywords}
 
     def function(self, last: Line, is_repeatable: bool) -> Function:
-        """An exception in the lines is a miss. So is one in `last`, if it `is_repeatable`."""
+        """Compiles the script, with `last` as its end.
+
+        An exception in the lines hands the call on. So does one in `last`, if it `is_repeatable`.
+        """
         live, kept = set(last.reads), []
         for line in reversed(self.lines):
             if not line.writes or line.writes in live:
@@ -196,10 +207,11 @@ class Script:
             f" return {self.parameters.prefix}miss({self.parameters.forwarding()})",
         ]
         exec(compile("\n".join(source), "<algsimp.jit>", "exec"), self._namespace)
-        script: Function = self._namespace.pop("script")
+        script = cast(Function, self._namespace.pop("script"))
         script.__qualname__ = self.parameters.title  # for the message about a wrong argument
         return script
 
 
-def set_miss(script: Any, parameters: Parameters, miss: Function) -> None:
+def set_miss(script: Function, parameters: Parameters, miss: Function) -> None:
+    """Names the function to which a script hands the calls that it does not fit."""
     script.__globals__[f"{parameters.prefix}miss"] = miss

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,10 +20,11 @@ from algsimp.lazy.libraries import (
     xarray_datasets,
     xarray_objects,
 )
-from algsimp.lazy.libraries.operands import Function
+from algsimp.lazy.libraries.xarray_datasets import Variables
 from algsimp.options import Options
 from algsimp.read.trace import trees
 from algsimp.read.trace.foreign import Unwrapped
+from algsimp.read.trace.operations import Args, Function, Keywords
 from algsimp.write.array_api import is_native
 
 _LIBRARIES = (pandas_objects, xarray_objects, xarray_datasets, dask_arrays, device_arrays)
@@ -34,15 +35,15 @@ def is_array(value: object) -> bool:
     return any(library.owns(value) for library in _LIBRARIES)
 
 
-def fuses(function: Function) -> bool:
+def fuses(function: object) -> bool:
     """Whether it is another library's function or unbound method, and may be recorded."""
     dasks = dask_arrays.methods() if "dask.array" in sys.modules else ()
     return id(function) in map(id, [*dasks, *device_arrays.own_functions()])  # a callable may have no hash
 
 
-def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Unwrapped | None:
+def unwrap(function: Function, args: Args, keywords: Keywords) -> Unwrapped | None:
     """The call in NumPy's terms. None if it may mean something else, so that the library must run it."""
-    leaves = trees.leaves((tuple(args), dict(keywords)))
+    leaves = trees.arguments(args, keywords)
     owners = [library for library in _LIBRARIES if any(map(library.owns, leaves))]
     if len(owners) != 1:
         return None
@@ -59,7 +60,7 @@ def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any])
     return unwrapped
 
 
-def run(program: Program, values: Sequence[Any], options: Options) -> list[Any]:
+def run(program: Program, values: Args, options: Options) -> list[object]:
     """The outputs of a recorded program, each computed by the library whose arrays it reads."""
     named = dict(zip(program.inputs, values, strict=True))
     homes: dict[object, object] = {}
@@ -69,7 +70,7 @@ def run(program: Program, values: Sequence[Any], options: Options) -> list[Any]:
     groups: dict[object, list[int]] = {}
     for k, output in enumerate(program.outputs):
         groups.setdefault(homes[output], []).append(k)
-    results: dict[int, Any] = {}
+    results: dict[int, object] = {}
     for members in groups.values():
         outputs = tuple(program.outputs[k] for k in members)
         read = {node.name for node in walk(outputs) if node.op == "input"}
@@ -80,20 +81,20 @@ def run(program: Program, values: Sequence[Any], options: Options) -> list[Any]:
     return [results[k] for k in sorted(results)]
 
 
-def _computed(program: Program, values: Sequence[Any], options: Options) -> Sequence[Any]:
+def _computed(program: Program, values: Args, options: Options) -> Sequence[object]:
     """The outputs of a program whose inputs all belong to one library and device."""
-    if any(map(xarray_datasets.owns, values)):
+    if Variables in map(type, values):
         parts = [_computed(*call, options) for call in xarray_datasets.by_variable(program, values)]
         return list(zip(*parts, strict=True))
     if all(map(is_native, values)):
-        outputs: Sequence[Any] = compiled_for_shapes(program, options)(*values)
+        outputs: Args = compiled_for_shapes(program, options)(*values)
         return outputs
     if any(getattr(x, "requires_grad", False) for x in values):
         return _in_stages(program, values, options)
     return run_in_library(program, values, options)
 
 
-def _in_stages(program: Program, values: Sequence[Any], options: Options) -> Sequence[Any]:
+def _in_stages(program: Program, values: Args, options: Options) -> Sequence[object]:
     """Computes an output before those that are made of it, so that autograd can be asked about it."""
     roots = [x.args[0] if x.op == "keep" else x for x in program.outputs]
     below = set(walk([arg for root in roots for arg in root.args]))
@@ -110,15 +111,14 @@ def _in_stages(program: Program, values: Sequence[Any], options: Options) -> Seq
         done[root] = variable(name := f"stage{len(done)}", root.dtype, root.shape)
         [named[name]] = run_in_library(Program(inputs, outputs, True), [named[x] for x in inputs], options)
     results = [named[done[root].name] for root in roots]
-    return [
-        x.clone() if root in roots[:k] else x for k, (root, x) in enumerate(zip(roots, results, strict=True))
-    ]
+    clone = operator.methodcaller("clone")
+    return [clone(x) if roots[k] in roots[:k] else x for k, x in enumerate(results)]
 
 
 def _home(value: object) -> object:
     """A key that differs between arrays that cannot be mixed. None for NumPy's, which mix with all."""
     if is_native(value):
         return None
-    if xarray_datasets.owns(value):
-        return xarray_datasets.layout(value)
+    if type(value) is Variables:
+        return xarray_datasets.layout(value.dataset, value.names)
     return "dask" if dask_arrays.owns(value) else device_arrays.home_of(value)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from algsimp.ir.operators import OPERATORS
 from algsimp.lazy.libraries import operands
-from algsimp.lazy.libraries.operands import Function
 from algsimp.read.trace.foreign import Foreign, Unwrapped
+from algsimp.read.trace.operations import Args, Function, Keywords
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 _REDUCTIONS = [record.name for record in OPERATORS.values() if record.kind == "reduction"]
 _REDUCTION_KEYWORDS = {"axis", "keepdims"}
@@ -31,7 +33,7 @@ class Chunked:
         kind: type = sys.modules["dask.array"].Array
         return kind
 
-    def wrap(self, array: Any) -> object:
+    def wrap(self, array: object) -> object:
         return array
 
 
@@ -44,13 +46,13 @@ def owns(value: object) -> bool:
     return (dask is not None and type(value) is dask.Array) or operands.wrapper_of(value) is _CHUNKED
 
 
-def is_plain(array: Any) -> bool:
+def is_plain(array: da.Array) -> bool:
     """Whether it is a Dask array of known shape, whose chunks are plain NumPy arrays of real numbers."""
     return owns(array) and operands.is_numpy(array._meta) and all(type(n) is int for n in array.shape)
 
 
-def operand(array: Any) -> Foreign:
-    return Foreign(array, array.shape, array.dtype)
+def operand(array: da.Array) -> Foreign:
+    return Foreign(array, array.shape, array.dtype, id(array))
 
 
 def methods() -> dict[Function, Function]:
@@ -58,7 +60,8 @@ def methods() -> dict[Function, Function]:
     return {getattr(_CHUNKED.kind, name): getattr(np, name) for name in _REDUCTIONS}
 
 
-def unwrap(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Unwrapped | None:
+def unwrap(function: Function, args: Args, keywords: Keywords) -> Unwrapped | None:
+    """The call on the arrays as operands, if Dask gives it NumPy's meaning."""
     function = methods().get(function, function)
     if function in methods().values():
         arrays, is_known = args[:1], len(args) <= 2 and keywords.keys() <= _REDUCTION_KEYWORDS

@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard
+from collections.abc import Sequence
+from typing import Protocol, TypeGuard, cast
 
 import numpy as np
 
 from algsimp.ir.node import DType
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.foreign import Wrapper
+from algsimp.read.trace.operations import Function
 
-Function = Callable[..., Any]
-
-ARITHMETIC = frozenset(
+ARITHMETIC = frozenset[Function](
     (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, operator.abs, abs)
 )
-COMPARISONS = frozenset((operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne))
+COMPARISONS = frozenset[Function](
+    (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+)
 LOGIC = frozenset((operator.and_, operator.or_, operator.xor, operator.invert))
 ROUNDED_DIVISIONS = frozenset((operator.floordiv, operator.mod))
 OPERATORS = ARITHMETIC | COMPARISONS | LOGIC | ROUNDED_DIVISIONS | {operator.pow}
 """Python's elementwise operators."""
 
 _PYTHON_NUMBERS = (bool, int, float)
+
+
+class Shaped(Protocol):
+    """An array or a scalar of any library."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> DType: ...
 
 
 def is_pending(value: object) -> TypeGuard[LazyArray]:
@@ -36,7 +46,7 @@ def wrapper_of(value: object) -> Wrapper | None:
     return value.wrapper if is_pending(value) else None
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[int | float]:
     """Whether it is a Python number, which takes the dtype of the array that it meets."""
     return type(value) in _PYTHON_NUMBERS
 
@@ -53,15 +63,15 @@ def is_real(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype.isnative
 
 
-def dtype_of(value: Any) -> DType:
-    dtype: DType = value.term.node.dtype if is_pending(value) else value.dtype
-    return dtype
+def dtype_of(value: object) -> DType:
+    """The dtype of an array, or of the term of a pending one."""
+    return value.term.node.dtype if is_pending(value) else cast(Shaped, value).dtype
 
 
-def shape_of(value: Any) -> tuple[int, ...]:
+def shape_of(value: object) -> tuple[int, ...]:
     if is_number(value):
         return ()
-    return tuple(map(int, value.term.node.shape if is_pending(value) else value.shape))
+    return tuple(map(int, value.term.node.shape if is_pending(value) else cast(Shaped, value).shape))
 
 
 def is_elementwise(function: Function) -> bool:

@@ -6,14 +6,17 @@ import dataclasses
 import itertools
 import operator
 import sys
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from algsimp.ir.node import DType
 from algsimp.lazy.libraries import operands
-from algsimp.lazy.libraries.operands import Function
 from algsimp.read.trace.foreign import Unwrapped
+from algsimp.read.trace.operations import Args, Function
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # pandas runs these ufuncs as its own operators.
 _AS_OPERATORS: dict[Function, Function] = {
@@ -32,11 +35,11 @@ class Labels:
     """A series' index and name, or a frame's index and columns."""
 
     kind: type
-    axes: tuple[Any, ...]
+    axes: tuple[pd.Index, ...]
     name: str | int | None = None
     is_timed = True
 
-    def wrap(self, array: Any) -> object:
+    def wrap(self, array: object) -> object:
         named = {"name": self.name} if len(self.axes) == 1 else {}
         return self.kind(array, *[axis.view() for axis in self.axes], **named, copy=False)
 
@@ -48,7 +51,7 @@ def owns(value: object) -> bool:
     return is_real or isinstance(operands.wrapper_of(value), Labels)
 
 
-def data_of(value: Any) -> Any:
+def data_of(value: pd.Series | pd.DataFrame) -> object | None:
     """A pending value itself, or a real one's NumPy array. None if one array cannot stand for it."""
     if operands.is_pending(value):
         return value
@@ -56,7 +59,7 @@ def data_of(value: Any) -> Any:
     return value.to_numpy() if len(dtypes) == 1 and operands.is_real(dtypes.pop()) else None
 
 
-def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
+def unwrap(function: Function, args: Args) -> Unwrapped | None:
     """The elementwise `function` on the operands' data, unless pandas would align them or change a rule."""
     labels = [_labels(x) for x in args if owns(x)]
     result = _joined(labels[0], labels[-1]) if len(labels) <= 2 else None
@@ -71,11 +74,11 @@ def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
     return Unwrapped(function, data, {}, result)
 
 
-def _promoted(function: Function, args: Sequence[Any]) -> list[Any] | None:
+def _promoted(function: Function, args: Args) -> list[object] | None:
     """The operands' data, if a frame has mixed dtypes and `function` takes each column to float64 first."""
     dtypes = [_dtypes(x) for x in args]
     if all(len(x) < 2 for x in dtypes) or not all(
-        operands.is_real(x) and x.kind != "b" for own in dtypes for x in own - {None}
+        operands.is_real(x) and x.kind != "b" for own in dtypes for x in own if x is not None
     ):
         return None
     samples = [
@@ -86,18 +89,18 @@ def _promoted(function: Function, args: Sequence[Any]) -> list[Any] | None:
         return None
     with np.errstate(all="ignore"):
         try:
-            results = {function(*given).dtype for given in itertools.product(*samples)}
+            results = {operands.dtype_of(function(*given)) for given in itertools.product(*samples)}
         except (ArithmeticError, TypeError, ValueError):
             return None
     if results != {np.dtype(np.float64)}:
         return None
     return [
-        x.to_numpy(np.float64) if len(own) > 1 else data_of(x) if owns(x) else x
+        np.asarray(x, np.float64) if len(own) > 1 else data_of(x) if owns(x) else x
         for x, own in zip(args, dtypes, strict=True)
     ]
 
 
-def _dtypes(value: Any) -> set[Any]:
+def _dtypes(value: pd.Series | pd.DataFrame) -> set[DType | None]:
     """The dtypes of an operand's columns. A Python number gives `{None}`."""
     if operands.is_number(value):
         return {None}
@@ -105,7 +108,7 @@ def _dtypes(value: Any) -> set[Any]:
     return set(value.dtypes) if is_frame else {operands.dtype_of(value)}
 
 
-def _labels(value: Any) -> Labels | None:
+def _labels(value: pd.Series | pd.DataFrame) -> Labels | None:
     """The object's axes and name. None if it has metadata that only pandas knows how to pass on."""
     if isinstance(wrapper := operands.wrapper_of(value), Labels):
         return wrapper
@@ -130,7 +133,7 @@ def _is_plain_operand(value: object, shape: tuple[int, ...]) -> bool:
     return operands.is_number(value) or (operands.is_numpy(value) and operands.shape_of(value) in ((), shape))
 
 
-def _agrees(function: Function, data: Sequence[Any]) -> bool:
+def _agrees(function: Function, data: Args) -> bool:
     """Whether pandas gives NumPy's values and dtype."""
     if isinstance(function, np.ufunc):
         return True

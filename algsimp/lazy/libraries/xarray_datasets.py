@@ -1,30 +1,53 @@
-"""Operations on xarray's Datasets. One is recorded as if on a single array, and run for each variable."""
+"""Operations on xarray's Datasets.
+
+One is recorded as if the variables of each dtype were a single array, and is then run for each variable.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import math
 import sys
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from algsimp.ir.node import substitute, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.lazy.libraries import dask_arrays, operands
-from algsimp.lazy.libraries.operands import Function
 from algsimp.lazy.libraries.xarray_objects import Attributes, is_same, keeps_attributes, without_conflicts
 from algsimp.read.trace.foreign import Foreign, Unwrapped
+from algsimp.read.trace.operations import Args, Function
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Names = tuple[Hashable, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Variables:
+    """Those of a Dataset's variables that have one dtype."""
+
+    dataset: xr.Dataset
+    names: Names
+
+    def arrays(self) -> list[operands.Shaped]:
+        return [self.dataset.variables[name].data for name in self.names]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Labels:
     """All of a Dataset but its variables' data."""
 
-    template: Any
+    template: xr.Dataset
     """A Dataset with the same coordinates, and variables of the same names and dimensions."""
     attrs: Sequence[Attributes]
     """Each variable's, and last the Dataset's."""
+    groups: Sequence[Names]
+    """The variables of each dtype."""
 
     @property
     def kind(self) -> type:
@@ -32,11 +55,13 @@ class Labels:
 
     @property
     def is_timed(self) -> bool:
-        return all(map(operands.is_numpy, _arrays(self.template)))
+        return all(map(operands.is_numpy, Variables(self.template, tuple(self.template.data_vars)).arrays()))
 
-    def wrap(self, array: Any) -> object:
-        names = list(self.template.data_vars)
-        result = self.template.copy(deep=False, data=dict(zip(names, array, strict=True)))
+    def wrap(self, array: object) -> object:
+        """`array` holds, for each group, the array of each variable."""
+        arrays = itertools.chain(*cast("Iterable[Args]", array))
+        data = dict(zip(itertools.chain(*self.groups), arrays, strict=True))
+        names, result = list(self.template.data_vars), self.template.copy(deep=False, data=data)
         for part, attrs in zip([*map(result.variables.get, names), result], self.attrs, strict=True):
             part.attrs, part.encoding = dict(attrs), {}
         return result
@@ -50,17 +75,18 @@ def owns(value: object) -> bool:
     )
 
 
-def layout(dataset: Any) -> Hashable:
-    """A key that is equal for Datasets whose variables pair up element by element."""
-    return tuple((name, x.dims, x.shape) for name in dataset.data_vars for x in [dataset.variables[name]])
+def layout(dataset: xr.Dataset, names: Iterable[Hashable]) -> Hashable:
+    """A key that is equal for Datasets in which these variables pair up element by element."""
+    return tuple((name, x.dims, x.shape) for name in names for x in [dataset.variables[name]])
 
 
-def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
-    """The elementwise `function` of numbers and of alike Datasets, each with variables of one dtype."""
-    data = [_operand(x) if owns(x) else x if operands.is_number(x) else None for x in args]
-    if len(args) > 2 or any(x is None for x in data):
+def unwrap(function: Function, args: Args) -> Unwrapped | None:
+    """The elementwise `function` of numbers and of Datasets that have alike variables."""
+    if len(args) > 2 or not all(owns(x) or operands.is_number(x) for x in args):
         return None
     left, right = (labels := [_labels(x) for x in args if owns(x)])[0], labels[-1]
+    if not left.groups or left.groups != right.groups:
+        return None
     if not (left.template is right.template or _are_alike(left.template, right.template)):
         return None
     attrs = [x for x in map(without_conflicts, left.attrs, right.attrs) if x is not None]
@@ -69,42 +95,49 @@ def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
         isinstance(function, np.ufunc), len(args), option
     ):
         return None
-    return Unwrapped(function, data, {}, Labels(left.template, attrs))
-
-
-def by_variable(program: Program, values: Sequence[Any]) -> Iterator[tuple[Program, list[Any]]]:
-    """Yields, for each variable of the Datasets in `values`, the program at its shape and the arguments."""
-    count = len(next(filter(owns, values)).data_vars)
-    for given in zip(*[_arrays(x) if owns(x) else [x] * count for x in values], strict=True):
-        pairs = zip(program.inputs.items(), given, strict=True)
-        specs = {name: Spec(np.shape(x), spec.dtype) for (name, spec), x in pairs}
-        inputs = {program.input_node(name): variable(name, x.dtype, x.shape) for name, x in specs.items()}
-        yield Program(specs, substitute(program.outputs, inputs), returns_tuple=True), list(given)
-
-
-def _arrays(dataset: Any) -> list[Any]:
-    return [dataset.variables[name].data for name in dataset.data_vars]
-
-
-def _operand(dataset: Any) -> object | None:
-    """The Dataset as an operand for the tape: one vector that is as long as all its variables."""
-    if operands.is_pending(dataset):
-        return dataset
-    arrays = _arrays(dataset)
-    if len({x.dtype for x in arrays}) != 1 or not all(
-        operands.is_numpy(x) or dask_arrays.is_plain(x) for x in arrays
-    ):
+    parts = [[_operand(x, k, names) if owns(x) else x for x in args] for k, names in enumerate(left.groups)]
+    if any(x is None for part in parts for x in part):
         return None
-    return Foreign(dataset, (sum(x.size for x in arrays),), arrays[0].dtype)
+    return Unwrapped(function, (), {}, Labels(left.template, attrs, left.groups), parts)
 
 
-def _labels(dataset: Any) -> Labels:
+def by_variable(program: Program, values: Args) -> Iterator[tuple[Program, Args]]:
+    """Yields, for each of the `Variables` in `values`, the program at its shape and the arguments."""
+    count = next(len(x.names) for x in values if type(x) is Variables)
+    columns: list[Args] = [x.arrays() if type(x) is Variables else [x] * count for x in values]
+    for given in zip(*columns, strict=True):
+        pairs = zip(program.inputs.items(), given, strict=True)
+        specs = {name: Spec(operands.shape_of(x), spec.dtype) for (name, spec), x in pairs}
+        inputs = {program.input_node(name): variable(name, x.dtype, x.shape) for name, x in specs.items()}
+        yield Program(specs, substitute(program.outputs, inputs), returns_tuple=True), given
+
+
+def _operand(dataset: xr.Dataset, group: int, names: Names) -> object | None:
+    """One group of variables as an operand for the tape: a vector that is as long as all of them."""
+    if operands.is_pending(dataset):
+        return dataset.parts[group]
+    arrays = (variables := Variables(dataset, names)).arrays()
+    if not all(operands.is_numpy(x) or dask_arrays.is_plain(x) for x in arrays):
+        return None
+    return Foreign(
+        variables, (sum(math.prod(x.shape) for x in arrays),), arrays[0].dtype, (id(dataset), group)
+    )
+
+
+def _labels(dataset: xr.Dataset) -> Labels:
     if isinstance(wrapper := operands.wrapper_of(dataset), Labels):
         return wrapper
-    return Labels(dataset, [*[dataset.variables[name].attrs for name in dataset.data_vars], dataset.attrs])
+    variables = {name: dataset.variables[name] for name in dataset.data_vars}
+    groups: dict[object, Names] = {}
+    for name, x in variables.items():
+        groups[x.dtype] = (*groups.get(x.dtype, ()), name)
+    return Labels(dataset, [*[x.attrs for x in variables.values()], dataset.attrs], list(groups.values()))
 
 
-def _are_alike(one: Any, other: Any) -> bool:
-    if layout(one) != layout(other) or one.coords.keys() != other.coords.keys():
+def _are_alike(one: xr.Dataset, other: xr.Dataset) -> bool:
+    if (
+        layout(one, one.data_vars) != layout(other, other.data_vars)
+        or one.coords.keys() != other.coords.keys()
+    ):
         return False
     return all(is_same(one.variables[name], other.variables[name]) for name in one.coords)

@@ -6,16 +6,19 @@ import dataclasses
 import functools
 import operator
 import sys
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from algsimp.lazy.libraries import dask_arrays, operands
-from algsimp.lazy.libraries.operands import Function
 from algsimp.read.trace.foreign import Aligned, Unwrapped
+from algsimp.read.trace.operations import Args, Function
 
-Attributes = Mapping[Hashable, Any]
+if TYPE_CHECKING:
+    import xarray as xr
+
+Attributes = Mapping[Hashable, object]
 _SIMPLE_VALUES = (str, int, float, np.number)
 
 
@@ -25,9 +28,9 @@ class Labels:
 
     sizes: Mapping[Hashable, int]
     """The dimensions, in order."""
-    coordinates: Mapping[Hashable, Any]
+    coordinates: Mapping[Hashable, xr.Variable]
     """Each coordinate's `Variable`."""
-    sources: tuple[Any, ...]
+    sources: tuple[xr.DataArray, ...]
     """DataArrays that hold those coordinates between them, with their indexes."""
     name: Hashable
     attrs: Attributes
@@ -43,7 +46,7 @@ class Labels:
     def is_timed(self) -> bool:
         return not self.is_chunked
 
-    def wrap(self, array: Any) -> object:
+    def wrap(self, array: object) -> object:
         first, *others = self.sources
         if tuple(self.sizes) == first.dims:  # several times quicker than the constructor
             result = first.copy(deep=False, data=array)
@@ -66,14 +69,14 @@ def owns(value: object) -> bool:
     return is_real or isinstance(operands.wrapper_of(value), Labels)
 
 
-def data_of(value: Any) -> Any:
+def data_of(value: xr.DataArray) -> object | None:
     """A pending value itself, or a real one's NumPy array. None for any other kind of data."""
     if operands.is_pending(value):
         return None if _labels(value).is_chunked else value
     return value.data if operands.is_numpy(value.data) else None
 
 
-def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
+def unwrap(function: Function, args: Args) -> Unwrapped | None:
     """The elementwise `function` on the operands' data, unless xarray would have to align them."""
     labels = [_labels(x) for x in args if owns(x)]
     result = _joined(labels[0], labels[-1]) if len(labels) <= 2 else None
@@ -90,7 +93,7 @@ def unwrap(function: Function, args: Sequence[Any]) -> Unwrapped | None:
     return None if any(x is None for x in data) else Unwrapped(function, data, {}, result)
 
 
-def _labels(value: Any) -> Labels:
+def _labels(value: xr.DataArray) -> Labels:
     if isinstance(wrapper := operands.wrapper_of(value), Labels):
         return wrapper
     sizes, is_chunked = dict(zip(value.dims, value.shape, strict=True)), value.chunks is not None
@@ -133,12 +136,12 @@ def _joined(left: Labels, right: Labels) -> Labels | None:
     )
 
 
-def is_same(one: Any, other: Any) -> bool:
+def is_same(one: xr.Variable, other: xr.Variable) -> bool:
     """Whether two coordinates' variables have the same kind, values and attributes."""
     return one is other or (type(one) is type(other) and one.dtype == other.dtype and one.identical(other))
 
 
-def _are_unequal_scalars(one: Any, other: Any) -> bool:
+def _are_unequal_scalars(one: xr.Variable, other: xr.Variable) -> bool:
     """Whether two coordinates are different scalars, which xarray drops from the result."""
     return not (one.dims or other.dims or one.equals(other))
 
@@ -169,7 +172,7 @@ def keeps_attributes(is_ufunc: bool, arity: int, option: bool | str) -> bool | N
     if arity == 1:
         cases = [((np.exp if is_ufunc else operator.neg)(left), left.attrs)]
     else:
-        add: Function = np.add if is_ufunc else operator.add
+        add: Callable[..., xr.DataArray] = np.add if is_ufunc else operator.add
         cases = [(add(left, right), {"a": 0, "b": 0}), (add(left, 1), left.attrs), (add(1, left), left.attrs)]
     if not all(result["x"].attrs for result, _ in cases):
         return None
@@ -178,7 +181,7 @@ def keeps_attributes(is_ufunc: bool, arity: int, option: bool | str) -> bool | N
     return None if any(result.attrs for result, _ in cases) else False
 
 
-def _aligned(value: Any, dims: tuple[Hashable, ...]) -> object | None:
+def _aligned(value: xr.DataArray, dims: tuple[Hashable, ...]) -> object | None:
     """The operand's data, with its axes where `dims` has them."""
     own = tuple(_labels(value).sizes) if operands.is_pending(value) else value.dims
     if len(set(own)) < len(own):

@@ -5,32 +5,42 @@ from __future__ import annotations
 import math
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, SupportsIndex, TypeVar, final
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from algsimp.ir import shapes
+from algsimp.ir.node import Array
 from algsimp.read.trace import operations
 from algsimp.read.trace.foreign import Wrapper
-from algsimp.read.trace.operations import Operation
+from algsimp.read.trace.operations import Args, Function, Keywords, Operation, operation_for
 from algsimp.read.trace.terms import Term
+
+T = TypeVar("T")
+
+_DIAGONALS = frozenset(("diag", "diagonal", "linalg.diagonal"))
+_LARGEST_SHARE_ALONE = 0.5
+"""A strided view of more of its buffer than this is quicker taken from the whole than copied into place."""
 
 
 class Owner(Protocol):
     """What a lazy array needs of its tape."""
 
-    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any: ...
-    def use(self, operation: Operation, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any: ...
-    def attribute(self, array: LazyArray, name: str) -> Any: ...
-    def rows(self, array: LazyArray) -> Iterator[Any]: ...
+    def convert(self, array: LazyArray, function: Callable[..., T]) -> T: ...
+    def use(self, operation: Operation, args: Args, keywords: Keywords) -> object: ...
+    def attribute(self, array: LazyArray, name: str) -> object: ...
+    def rows(self, array: LazyArray) -> Iterator[object]: ...
+    def length(self, array: LazyArray) -> int: ...
 
 
 class ViewStep(NamedTuple):
     """One call on the way from an array to a view of it."""
 
     operation: Operation
-    args: Sequence[Any]
-    keywords: Mapping[str, Any]
+    args: Args
+    keywords: Keywords
 
 
 class Memory:
@@ -39,7 +49,7 @@ class Memory:
     __slots__ = ("is_input", "members", "term")
 
     def __init__(self, array: LazyArray, is_input: bool = False) -> None:
-        self.term: Term = array.term
+        self.term = array.term
         self.members = [weakref.ref(array)]
         self.is_input = is_input
 
@@ -48,15 +58,28 @@ class Memory:
         return [array for member in self.members if (array := member()) is not None]
 
 
+@final
 class LazyArray:
-    """Stands for an array or a scalar. Once it is computed, `term` is None and it stands for `value`."""
+    """Stands for an array or a scalar: for `term` while it is pending, and then for `value`."""
 
-    __slots__ = ("__weakref__", "mask", "memory", "path", "tape", "term", "value", "wrapper")
+    __slots__ = (
+        "__weakref__",
+        "is_pending",
+        "mask",
+        "memory",
+        "parts",
+        "path",
+        "tape",
+        "term",
+        "value",
+        "wrapper",
+    )
 
     def __init__(self, tape: Owner, term: Term) -> None:
         self.tape = tape
-        self.term: Any = term
-        self.value: Any = None
+        self.term = term
+        self.is_pending = True
+        self.value: object = None
         self.memory: Memory | None = None
         """None while it has had no views."""
         self.path: tuple[ViewStep, ...] = ()
@@ -64,17 +87,22 @@ class LazyArray:
         self.mask: Term | None = None
         """If set, it is `term[mask]`, whose length is unknown."""
         self.wrapper: Wrapper | None = None
+        """If set, it stands for another library's object, which this makes of the computed array."""
+        self.parts: Sequence[Term] = ()
+        """If that object holds several arrays, the term of each."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        term, wrapper = self.term, self.wrapper
-        return type(self.value) if term is None else term.kind if wrapper is None else wrapper.kind
+        if not self.is_pending:
+            return type(self.value)
+        return self.term.kind if self.wrapper is None else self.wrapper.kind
 
-    def stands_alone(self) -> bool:
-        """Whether nothing else could see it change. If so, it stops being a view."""
-        if (memory := self.memory) is not None:
-            is_read_only = any(step.operation.is_read_only for step in self.path)
-            if memory.is_input or is_read_only or len(memory.arrays()) > 1:
+    def detach(self) -> bool:
+        """Makes a view an array in its own right, if nothing else uses its memory. False if it cannot."""
+        if self.memory is not None:
+            if any(step.operation.is_read_only for step in self.path) or not self._can_stand_alone(
+                self.memory
+            ):
                 return False
             self.memory, self.path = None, ()
         return True
@@ -82,60 +110,64 @@ class LazyArray:
     def is_lone_diagonal(self) -> bool:
         """Whether it is a diagonal of a matrix that nothing else needs, and so may be computed alone."""
         names = {step.operation.name for step in self.path if step.operation.is_read_only}
-        is_alone = self.memory is not None and not self.memory.is_input and len(self.memory.arrays()) == 1
-        return (
-            is_alone and names <= {"diag", "diagonal", "linalg.diagonal"} and self.term.node.op == "diagonal"
-        )
+        is_diagonal = names <= _DIAGONALS and self.term.node.op == "diagonal"
+        return is_diagonal and self.memory is not None and self._can_stand_alone(self.memory)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **keywords: Any) -> Any:
-        operation = operations.ufunc_method(ufunc, method) if method != "__call__" else _operation(ufunc)
+    def _can_stand_alone(self, memory: Memory) -> bool:
+        if memory.is_input or len(memory.arrays()) > 1:
+            return False
+        size, whole = (shapes.nominal_size(term.node.shape) for term in (self.term, memory.term))
+        return not self.term.has_gaps or size <= _LARGEST_SHARE_ALONE * whole
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **keywords: object) -> object:
+        operation = operations.ufunc_method(ufunc, method) if method != "__call__" else operation_for(ufunc)
         return self.tape.use(operation, args, keywords)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        return self.tape.use(_operation(function), args, keywords)
+    def __array_function__(self, function: Function, types: object, args: Args, keywords: Keywords) -> object:
+        return self.tape.use(operation_for(function), args, keywords)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        def array(value: Any) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        def array(value: object) -> Array:
             return np.array(value, dtype, copy=copy)
 
         return self.tape.convert(self, array)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         return self.tape.attribute(self, name)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         return self.tape.rows(self)
 
     def __len__(self) -> int:
-        return operator.index(self.tape.use(operations.LEN, (self,), {}))
+        return self.tape.length(self)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.tape.use(operations.SETITEM, (self, key, value), {})
 
-    def __delitem__(self, key: Any) -> None:
-        del self.tape.convert(self, np.asanyarray)[key]
+    def __delitem__(self, key: object) -> None:
+        self.tape.use(operation_for(operator.delitem), (self, key), {})
 
     def __format__(self, style: str) -> str:
-        def format(value: Any) -> str:
+        def format(value: object) -> str:
             return f"{value:{style}}"
 
-        return str(self.tape.convert(self, format))
+        return self.tape.convert(self, format)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        def copy(value: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+        def copy(value: object) -> str | tuple[object, ...]:
             return value.__reduce_ex__(protocol)
 
         return self.tape.convert(self, copy)
 
-    def __copy__(self, memo: Any = None) -> Any:
-        return self.tape.use(_operation(np.copy), (self,), {}) if self.__class__ is np.ndarray else self
+    def __copy__(self, memo: object = None) -> object:
+        return self.tape.use(operation_for(np.copy), (self,), {}) if self.__class__ is np.ndarray else self
 
     __deepcopy__ = __copy__
 
 
-def follow(path: Sequence[ViewStep], array: Any, taken: dict[int, Any]) -> Any:
+def follow(path: Sequence[ViewStep], array: object, taken: dict[int, object]) -> object:
     """The view of a real array that `path` describes.
 
     `taken` holds the results of steps by their `id`. None is taken twice, since a reshape may be a copy.
@@ -147,25 +179,32 @@ def follow(path: Sequence[ViewStep], array: Any, taken: dict[int, Any]) -> Any:
     return array
 
 
-def read_only(array: Any) -> Any:
-    array.flags.writeable = False
+def read_only(array: T) -> T:
+    """Forbids writes to a NumPy array. Any other value is returned as it is."""
+    if isinstance(array, np.ndarray):
+        array.flags.writeable = False
     return array
 
 
-def current(value: Any) -> Any:
+def current(value: object) -> object:
     """The real value, if `value` is a lazy array that has been computed."""
-    return value.value if type(value) is LazyArray and value.term is None else value
+    return value.value if type(value) is LazyArray and not value.is_pending else value
 
 
-def _operation(function: Any) -> Operation:
-    return operations.operation_of(function) or Operation(function.__name__, function, is_pure=False)
+def sample(value: object) -> object:
+    """A real value of the same type, dtype and shape. A pending array is not computed for it."""
+    return value.term.sample if type(value := current(value)) is LazyArray else value
+
+
+def lazy_among(values: Iterable[object]) -> list[LazyArray]:
+    return [value for value in values if type(value) is LazyArray]
 
 
 def _define(name: str, operation: Operation, order: int = 1) -> None:
     setattr(LazyArray, f"__{name}__", lambda *args: args[0].tape.use(operation, args[::order], {}))
 
 
-def _define_conversion(function: Callable[[Any], Any]) -> None:
+def _define_conversion(function: Function) -> None:
     setattr(LazyArray, f"__{function.__name__}__", lambda self: self.tape.convert(self, function))
 
 
@@ -174,26 +213,13 @@ for _symbol, _binary in operations.BINARY.items():
     if _symbol in operations.IN_PLACE:
         _define(f"r{_name}", _binary, order=-1)
         _define(f"i{_name}", operations.IN_PLACE[_symbol])
-for _other in (
-    *operations.UNARY.values(),
-    operations.ABS,
-    operations.DIVMOD,
-    operations.ROUND,
-    operations.GETITEM,
-):
+for _other in (operations.ABS, operations.DIVMOD, operations.ROUND, operations.GETITEM):
+    _define(_other.function.__name__, _other)
+for _other in operations.UNARY.values():
     _define(_other.function.__name__, _other)
 _define("rdivmod", operations.DIVMOD, order=-1)
-for _function in (
-    bool,
-    int,
-    float,
-    complex,
-    hash,
-    repr,
-    str,
-    operator.index,
-    math.floor,
-    math.ceil,
-    math.trunc,
-):
+_CONVERSIONS: tuple[Function, ...] = (
+    bool, int, float, complex, hash, repr, str, operator.index, math.floor, math.ceil, math.trunc,
+)  # fmt: skip
+for _function in _CONVERSIONS:
     _define_conversion(_function)

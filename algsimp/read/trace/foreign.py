@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from algsimp.ir.node import DType
+from algsimp.read.trace.operations import Args, Function, Keywords
 
 
 class Wrapper(Protocol):
@@ -20,7 +21,7 @@ class Wrapper(Protocol):
     def is_timed(self) -> bool:
         """Whether the clock may decide between recorded and plain calls."""
 
-    def wrap(self, array: Any) -> object: ...
+    def wrap(self, array: object) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,15 @@ class Foreign:
     data: object
     shape: tuple[int, ...]
     dtype: DType
+    identity: Hashable
+    """Equal for operands that stand for the same data."""
 
 
 @dataclass(frozen=True)
 class Aligned:
     """A pending operand with its axes rearranged."""
 
-    array: Any
+    array: object
     axes: tuple[int | None, ...]
     """For each new axis, the old axis that it is, or None for a new one of length 1."""
 
@@ -44,8 +47,10 @@ class Aligned:
 class Unwrapped(NamedTuple):
     """A call of a NumPy function or Python operator that means the same as the library's operation."""
 
-    function: Callable[..., Any]
-    args: Sequence[object]
-    keywords: Mapping[str, object]
+    function: Function
+    args: Args
+    keywords: Keywords
     wrapper: Wrapper | None
     """None where the result is a NumPy array."""
+    parts: Sequence[Args] = ()
+    """If the wrapper takes a list of arrays, the operands of each. They stand in place of `args`."""

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import sys
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeVar, cast
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.read.numpy.operands import ShapeOf, UnknownExtentError
-from algsimp.read.trace import trees
+from algsimp.read.trace import kinds, trees
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.foreign import Unwrapped
-from algsimp.read.trace.operations import Operation
+from algsimp.read.trace.operations import Args, Function, Keywords, Operation
 
-Args = Sequence[Any]
-Keywords = Mapping[str, Any]
+T = TypeVar("T")
+Record = Callable[[Operation, Args, Keywords], object]
 
 _LIBRARIES = frozenset((
     *sys.stdlib_module_names, "algsimp", "numpy", "dask", "jax", "llvmlite", "matplotlib", "numba", "pandas",
@@ -30,7 +30,15 @@ _BRANCHING = (
 
 
 def package_of(function: types.FunctionType) -> str:
-    return f"{function.__globals__.get('__name__')}".partition(".")[0]
+    return _package(function.__globals__)
+
+
+def package_of_frame(frame: types.FrameType) -> str:
+    return _package(frame.f_globals)
+
+
+def _package(namespace: Keywords) -> str:
+    return f"{namespace.get('__name__')}".partition(".")[0]
 
 
 def is_library(package: str) -> bool:
@@ -41,7 +49,16 @@ def is_library(package: str) -> bool:
 class Transparent:
     """A wrapper, such as a jitted function, that a tape may replace with the function that it wraps."""
 
-    __wrapped__: Callable[..., Any]
+    __wrapped__: Function
+
+
+class Environment(NamedTuple):
+    """All that a function has besides its code."""
+
+    globals: dict[str, object]
+    closure: tuple[types.CellType, ...] | None
+    defaults: tuple[object, ...] | None
+    keyword_defaults: dict[str, object] | None
 
 
 class Handler:
@@ -59,36 +76,36 @@ class Handler:
     """An operation on real arrays alone is recorded if one of them has this many elements."""
     smallest_created: float = math.inf
     """The same for a new array, such as `np.zeros` makes."""
-    memo: dict[Hashable, Any] | None = None
+    memo: dict[Hashable, object] | None = None
     """Earlier results of `terms.lower`."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Function) -> None:
         """`function` is the one to trace. Its own package is followed, whatever that is called."""
-        self.loops: dict[object, Any] = {}
-        """What it has noted of each loop since that last began."""
         function = getattr(function, "__func__", function)
         self.package = package_of(function) if type(function) is types.FunctionType else ""
         if self.package in ("numpy", "algsimp"):
             self.package = ""
 
-    def operand(self, value: Any, operation: Operation) -> Any:
+    def operand(self, value: object, operation: Operation) -> object:
         """A term for a real array or number, or the value itself to take it as a constant."""
         return value
 
-    def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
+    def record(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
         """Has the tape record an operation. An `AlgsimpError` sends it to `run`."""
         return record(operation, args, keywords)
 
-    def run(self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None) -> Any:
+    def run(
+        self, operation: Operation, args: Args, keywords: Keywords, refusal: AlgsimpError | None
+    ) -> object:
         """Does an operation on data that was not recorded. `refusal` is None if it was not worth it."""
-        if refusal and any(type(x) in (LazyArray, ShapeOf) for x in trees.leaves((args, keywords))):
+        if refusal and any(type(x) in (LazyArray, ShapeOf) for x in trees.arguments(args, keywords)):
             raise refusal
         return operation.function(*args, **keywords)
 
-    def convert(self, array: LazyArray, function: Callable[[Any], Any]) -> Any:
-        """`function` of the array's real value."""
+    def convert(self, array: LazyArray, function: Callable[..., T]) -> T:
+        """`function` of a pending array's real value."""
         if function.__name__ in ("repr", "str", "format"):
-            return f"traced {array.term.value!r}"
+            return cast(T, f"traced {array.term.value!r}")
         if array.term.is_weak:
             raise UnknownExtentError("this extent is unknown until the call: declare the input's shape")
         if function is bool:
@@ -98,47 +115,63 @@ class Handler:
             "use NumPy's functions and operators, or algsimp.jit"
         )
 
-    def expose(self, values: tuple[Any, ...], reason: object) -> tuple[Any, ...]:
+    def expose(self, values: Args, reason: object) -> Args:
         """What to hand, in place of `values`, to code that the tape cannot see and that may do anything.
 
         `reason` is that code, or words for it.
         """
         return values
 
+    def expose_arguments(self, args: Args, keywords: Keywords, reason: object) -> tuple[Args, Keywords]:
+        """`expose`, for the arguments of a call."""
+        values = self.expose((*args, *keywords.values()), reason)
+        return values[: len(args)], dict(zip(keywords, values[len(args) :], strict=True))
+
     def follows(self, function: types.FunctionType, args: Args) -> bool:
         """Whether a call of a Python function is to be traced."""
         return (package := package_of(function)) == self.package or not is_library(package)
 
     def inlines(self, wrapper: Transparent) -> bool:
+        """Whether to trace the function that a wrapper holds, in place of calling the wrapper."""
         return True
 
-    def scope(self, function: types.FunctionType, writes_cells: bool) -> tuple[Any, Any, Any, Any]:
-        """The globals, closure, defaults and keyword defaults with which a followed function runs."""
-        return function.__globals__, function.__closure__, function.__defaults__, function.__kwdefaults__
+    def environment(self, function: types.FunctionType, writes_cells: bool) -> Environment:
+        """What the instrumented copy of a followed function runs with."""
+        return Environment(
+            function.__globals__, function.__closure__, function.__defaults__, function.__kwdefaults__
+        )
 
-    def attribute(self, owner: Any, name: str) -> Any:
+    def catches_exceptions(self) -> None:
+        """A function with an `except` clause is about to run."""
+
+    def attribute(self, owner: object, name: str) -> object:
         """Reads an attribute whose look-up runs no Python."""
         return getattr(owner, name)
 
-    def cached_call(self, function: Any) -> Callable[..., Any] | None:
+    def cached_call(self, function: Function) -> Function | None:
         """What to call in place of a function behind `functools.cache`. None to treat it as unknown."""
         return None
 
-    def create(self, kind: type, args: Args) -> Any:
+    def create(self, kind: type, args: Args) -> object | None:
         """A new instance whose `__init__` is to be followed. None to treat the call as unknown."""
         return object.__new__(kind) if LazyArray in map(type, args) else None
 
-    def class_member(self, kind: type, name: str, member: Any) -> Any:
+    def class_member(self, kind: type, name: str, member: Function) -> Function:
         """What stands for `member`, a property or a special method that is about to be called."""
         return member
 
-    def is_same(self, left: Any, right: Any) -> bool:
+    def overrides(self, kind: type, name: str) -> bool:
+        """Whether a class has a special method of this name that is written in Python."""
+        return kinds.is_written_in_python(kind, name)
+
+    def is_same(self, left: object, right: object) -> bool:
+        """The value of `left is right`."""
         return left is right
 
-    def stores_item(self, container: Any, key: int | str | None = None) -> None:
+    def stores_item(self, container: object, key: int | str | None = None) -> None:
         """A list, dict or set is about to change: at one index or key, or anywhere."""
 
-    def stores_attribute(self, owner: Any, name: str) -> None:
+    def stores_attribute(self, owner: object, name: str) -> None:
         """A value is about to go into an object's dict or slot, or into a module's globals."""
 
     def nears_return(self, frame: types.FrameType) -> None:
@@ -147,10 +180,13 @@ class Handler:
     def reports(self) -> None:
         """The function is about to format a value or raise an exception."""
 
+    def enters(self, loop: object) -> None:
+        """A loop is about to make its first pass."""
+
     def repeats(self, loop: object) -> None:
         """A loop is about to start again."""
 
-    def does(self, statement: Statement, values: Args) -> bool:
+    def executes(self, statement: Statement, values: Args) -> bool:
         """Offers the handler a whole statement of a loop, with its variables. True if it executed it."""
         return False
 
@@ -158,10 +194,10 @@ class Handler:
         """Whether a loop over a lazy array takes its rows one by one, and not from its real value."""
         return True
 
-    def fuses(self, function: Callable[..., Any]) -> bool:
+    def fuses(self, function: object) -> bool:
         """Whether it is another library's function that `translate` may know."""
         return False
 
-    def translate(self, function: Callable[..., Any], args: Args, keywords: Keywords) -> Unwrapped | None:
+    def translate(self, function: Function, args: Args, keywords: Keywords) -> Unwrapped | None:
         """A call on another library's arrays, in NumPy's terms."""
         return None

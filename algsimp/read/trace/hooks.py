@@ -2,37 +2,37 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeGuard, cast
 
 import numpy as np
 
 from algsimp.read.trace import kinds, operations, trees
-from algsimp.read.trace.arrays import LazyArray, current
+from algsimp.read.trace.arrays import LazyArray, current, sample
 from algsimp.read.trace.bytecode.instrument import Hook
 from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.handler import Transparent
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
-from algsimp.read.trace.operations import ACTIVE, GETITEM, SETITEM, Operation
-from algsimp.read.trace.tape import Tape
+from algsimp.read.trace.operations import GETITEM, SETITEM, Args, Keywords, Operation
+from algsimp.read.trace.tape import Index, Tape, active_tape
 
 _SEQUENCES = frozenset((tuple, list, dict, str, range))
 _BUILT_IN = ATOMS | CONTAINERS
 _OPERANDS = ARRAYS | {LazyArray}
 _STORED = ATOMS | _OPERANDS
-_BASIC = frozenset((int, slice, types.NoneType, types.EllipsisType))
+_BASIC = frozenset((int, types.NoneType, types.EllipsisType))
 _TYPES = frozenset((type, types.UnionType, types.NoneType))
-_NO_KEYWORDS: dict[str, Any] = {}
+_NO_KEYWORDS: Keywords = {}
+_getitem, _setitem = GETITEM.function, SETITEM.function
 
 
 def _binary(operation: Operation) -> Hook:
     function, is_elementwise = operation.function, operation.is_elementwise
 
-    def hook(left: Any, right: Any) -> Any:
-        if (type(left) in ATOMS and type(right) in ATOMS) or (tape := ACTIVE.get()) is None:
+    def hook(left: object, right: object) -> object:
+        if (type(left) in ATOMS and type(right) in ATOMS) or (tape := active_tape()) is None:
             return function(left, right)
         if type(left) in _OPERANDS or type(right) in _OPERANDS:
             if is_elementwise:
@@ -43,7 +43,7 @@ def _binary(operation: Operation) -> Hook:
     return hook
 
 
-def _between_objects(tape: Tape, operation: Operation, left: Any, right: Any) -> Any:
+def _between_objects(tape: Tape, operation: Operation, left: object, right: object) -> object:
     """An operator with no array for an operand."""
     moves_items = (
         operation.name in ("add", "multiply", "bitwise_or") and {type(left), type(right)} <= _BUILT_IN
@@ -52,14 +52,14 @@ def _between_objects(tape: Tape, operation: Operation, left: Any, right: Any) ->
     if not (moves_items or joins_types):
         if not (kinds.holds_only_data(left) and kinds.holds_only_data(right)):
             return tape.apply_to_objects(operation, (left, right), {})
-        if tape.made and kinds.holds_computed((left, right)):
+        if kinds.holds_computed((left, right)):
             left, right = tape.handler.expose((left, right), operation.name)
     return operation.function(left, right)
 
 
 def _unary(operation: Operation) -> Hook:
-    def hook(operand: Any) -> Any:
-        if type(operand) in ATOMS or (tape := ACTIVE.get()) is None:
+    def hook(operand: object) -> object:
+        if type(operand) in ATOMS or (tape := active_tape()) is None:
             return operation.function(operand)
         return tape.apply_elementwise(operation, (operand,))
 
@@ -67,12 +67,12 @@ def _unary(operation: Operation) -> Hook:
 
 
 def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
-    def hook(target: Any, other: Any) -> Any:
+    def hook(target: object, other: object) -> object:
         if type(target) in ATOMS or type(target) is tuple:
             return out_of_place(target, other)
-        if (tape := ACTIVE.get()) is None:
+        if (tape := active_tape()) is None:
             return operation.function(target, other)
-        if type(target) in CONTAINERS and kinds.is_passive(other):
+        if type(target) in CONTAINERS and can_merge(target, other):
             tape.handler.stores_item(target)
             return operation.function(target, other)
         if type(target := current(target)) in ATOMS:
@@ -84,65 +84,80 @@ def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
     return hook
 
 
-def _subscript(owner: Any, key: Any) -> Any:
-    if (kind := type(owner)) is LazyArray and owner.term is None:
-        kind = type(owner := owner.value)
-    # A lazy bound of a slice is computed when NumPy reads it.
-    if kind is np.ndarray and (
-        _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
-    ):
+def can_merge(container: object, items: object) -> bool:
+    """Whether adding these items to a built-in container runs no code that the tape does not see."""
+    if type(container) is list or type(items) in (dict, set, frozenset):  # nothing is hashed
+        return kinds.is_passive(items)
+    return kinds.holds_only_data(items)
+
+
+def _is_basic(key: object) -> TypeGuard[Index]:
+    """Whether an index has only integers, None, `...` and slices. A lazy bound is computed when read."""
+    for entry in key if type(key) is tuple else (key,):
+        if type(entry) is slice:
+            if not _STORED.issuperset((type(entry.start), type(entry.stop), type(entry.step))):
+                return False
+        elif type(entry) not in _BASIC:
+            return False
+    return True
+
+
+def _subscript(owner: object, key: object) -> object:
+    if type(owner) is LazyArray and not owner.is_pending:
+        owner = owner.value
+    if type(owner) is np.ndarray and (type(key) is int or _is_basic(key)):
         return owner[key]
-    if (tape := ACTIVE.get()) is None:
-        return owner[key]
+    if (tape := active_tape()) is None:
+        return _getitem(owner, key)
+    kind = type(owner)
     if kind in _SEQUENCES or (kind not in _OPERANDS and trees.children(owner) is not None):
         if type(key) in ATOMS or kinds.holds_only_data(key):
-            return owner[key]
+            return _getitem(owner, key)
     elif kind in _OPERANDS or kinds.is_data(owner):
         return tape.apply(GETITEM, (owner, key), _NO_KEYWORDS)
-    return operator.getitem(*tape.handler.expose((owner, key), "indexing"))
+    return _getitem(*tape.handler.expose((owner, key), "indexing"))
 
 
-def store_item(value: Any, owner: Any, key: Any) -> None:
-    if (kind := type(owner)) is LazyArray and owner.term is None:
-        kind = type(owner := owner.value)
-    if (tape := ACTIVE.get()) is None:
-        owner[key] = value
-    elif kind in _OPERANDS:
-        is_basic = _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
-        if is_basic and kind is np.ndarray and type(value) in _STORED and not owner.dtype.hasobject:
-            tape.store_slice(owner, key, value)
-        else:
-            tape.apply(SETITEM, (owner, key, value), _NO_KEYWORDS)
+def store_item(value: object, owner: object, key: object) -> None:
+    if type(owner) is LazyArray and not owner.is_pending:
+        owner = owner.value
+    if (tape := active_tape()) is None:
+        _setitem(owner, key, value)
     elif (
-        kind in (dict, list)
+        type(owner) is np.ndarray and type(value) in _STORED and _is_basic(key) and not owner.dtype.hasobject
+    ):
+        tape.store_slice(owner, key, value)
+    elif type(owner) in _OPERANDS:
+        tape.apply(SETITEM, (owner, key, value), _NO_KEYWORDS)
+    elif (
+        type(owner) in (dict, list)
         and kinds.holds_only_data(key)
         and (type(key) is not slice or kinds.is_passive(value))
     ):
-        if type(key) not in (int, str):
+        if type(key) is not int and type(key) is not str:
             tape.handler.stores_item(owner)
         elif type(value) not in ATOMS:
             tape.handler.stores_item(owner, key)
-        owner[key] = value
+        _setitem(owner, key, value)
     else:
-        operator.setitem(*tape.handler.expose((owner, key, value), SETITEM.name))
+        _setitem(*tape.handler.expose((owner, key, value), SETITEM.name))
 
 
-def statement(values: tuple[Any, ...], statement: Statement) -> bool:
-    return (tape := ACTIVE.get()) is not None and tape.handler.does(statement, values)
+def statement(values: Args, statement: Statement) -> bool:
+    return (tape := active_tape()) is not None and tape.handler.executes(statement, values)
 
 
-def _contains(item: Any, container: Any) -> bool:
+def _contains(item: object, container: object) -> bool:
     is_hashed = type(container) in (dict, set, frozenset, str) and kinds.is_data(item)
-    return item in container if is_hashed else bool(_search(item, container))
+    return bool((operations.CONTAINS.function if is_hashed else _search)(item, container))
 
 
-def _is(left: Any, right: Any) -> bool:
-    if (tape := ACTIVE.get()) is None:
+def _is(left: object, right: object) -> bool:
+    if (tape := active_tape()) is None:
         return left is right
     if LazyArray in (type(left), type(right)) and left.__class__ is right.__class__ is np.bool_:
         return bool(left) is bool(right)  # NumPy has one object for each truth value
-    is_same: bool = tape.handler.is_same(current(left), current(right))
-    return is_same
+    return tape.handler.is_same(current(left), current(right))
 
 
 _search = _binary(operations.CONTAINS)
@@ -153,15 +168,15 @@ OPERATORS |= {"[]": _subscript, "in": _contains, "not in": lambda *pair: not _co
 OPERATORS |= {"is": _is, "is not": lambda left, right: not _is(left, right)}
 
 
-def load_attribute(owner: Any, name: str) -> Any:
+def load_attribute(owner: object, name: str) -> object:
     kind = type(owner)
-    if kind in _BUILT_IN or kind is np.ndarray or (tape := ACTIVE.get()) is None:
+    if kind in _BUILT_IN or kind is np.ndarray or (tape := active_tape()) is None:
         return getattr(owner, name)
     if kind is types.ModuleType:
         return tape.handler.attribute(owner, name)
-    if kind is LazyArray:
-        return load_attribute(owner.value, name) if owner.term is None else owner.tape.attribute(owner, name)
-    member = kinds.class_attribute(owner if issubclass(kind, type) else kind, name)
+    if type(owner) is LazyArray:
+        return owner.tape.attribute(owner, name) if owner.is_pending else load_attribute(owner.value, name)
+    member = kinds.class_attribute(cast(type, owner) if issubclass(kind, type) else kind, name)
     is_custom = kinds.is_written_in_python(kind, "__getattribute__") or (
         (member is None or type(member) is property)
         and kinds.is_written_in_python(kind, "__getattr__")
@@ -174,18 +189,18 @@ def load_attribute(owner: Any, name: str) -> Any:
     return tape.handler.attribute(owner, name)
 
 
-def _is_python_descriptor(member: Any, method: str) -> bool:
+def _is_python_descriptor(member: object, method: str) -> bool:
     kind = type(member)
     is_common = member is None or kind is types.FunctionType or issubclass(kind, Transparent)
     return not is_common and kinds.is_written_in_python(kind, method)
 
 
-def before_store_attribute(value: Any, owner: Any, name: str) -> tuple[Any, Any]:
-    if (tape := ACTIVE.get()) is not None:
+def before_store_attribute(value: object, owner: object, name: str) -> tuple[object, object]:
+    if (tape := active_tape()) is not None:
         kind = owner.__class__ if type(owner) is LazyArray else type(owner)
         member = kinds.class_attribute(kind, name)
         if member is None and (kind is np.ndarray or kind in ATOMS):  # it raises AttributeError
-            owner = owner.term.sample if type(current(owner)) is LazyArray else current(owner)
+            owner = sample(owner)
         elif _stores_plainly(kind, member) and type(owner) is kind:
             tape.handler.stores_attribute(owner, name)
         else:
@@ -195,7 +210,7 @@ def before_store_attribute(value: Any, owner: Any, name: str) -> tuple[Any, Any]
     return owner, value
 
 
-def _stores_plainly(kind: type, member: Any) -> bool:
+def _stores_plainly(kind: type, member: object) -> bool:
     """Whether setting the attribute only puts the value in the object's dict or slot."""
     setter = kinds.class_attribute(kind, "__setattr__")
     is_slot = type(member) is types.MemberDescriptorType and kind.__module__ != "builtins"
@@ -203,63 +218,86 @@ def _stores_plainly(kind: type, member: Any) -> bool:
     return is_ordinary and (is_slot or not hasattr(type(member), "__set__"))
 
 
-def load_special(manager: Any, name: str) -> Any:
+def load_special(manager: object, name: str) -> object:
     kind = type(manager := current(manager))
     if (member := kinds.class_attribute(kind, name)) is None:
         raise TypeError(f"{kind.__name__!r} object does not support the context manager protocol")
     before_use(manager)
-    return member.__get__(manager, kind) if hasattr(type(member), "__get__") else member
+    return bind(member, manager, kind) if (bind := getattr(type(member), "__get__", None)) else member
 
 
-def before_store_global(value: Any, name: str) -> Any:
-    if (tape := ACTIVE.get()) is not None:
+def before_store_global(value: object, name: str) -> object:
+    if (tape := active_tape()) is not None:
         tape.handler.stores_attribute(sys._getframe(1).f_globals, name)
     return value
 
 
-def before_iteration(iterable: Any) -> Any:
-    if (tape := ACTIVE.get()) is None or kinds.is_passive(iterable := current(iterable)):
+def before_iteration(iterable: object) -> object:
+    if (tape := active_tape()) is None or kinds.is_passive(iterable := current(iterable)):
         return iterable
     (iterable,) = tape.handler.expose((iterable,), "iteration")
-    return _exposing(iter(iterable))
+    return _exposing(iter(cast("Iterable[object]", iterable)))
 
 
-def _exposing(iterator: Iterator[Any]) -> Iterator[Any]:
-    """The items of an iterator that may do anything at each step, such as refill a buffer."""
+def _exposing(iterator: Iterator[object]) -> Iterator[object]:
+    """The items of an iterator that may do anything, such as refill a buffer, when resumed or closed."""
     for item in iterator:
-        yield item
-        before_effect(None)
+        try:
+            yield item
+        finally:
+            before_effect(None)
 
 
 kinds.SAFE_GENERATORS[id(_exposing.__code__)] = _exposing
 
 
-def before_use(value: Any) -> Any:
-    if (tape := ACTIVE.get()) is None or type(value) is np.errstate or kinds.is_passive(value):
+def before_use(value: object) -> object:
+    if (tape := active_tape()) is None or type(value) is np.errstate or kinds.is_passive(value):
         return value
     return tape.handler.expose((value,), type(value))[0]
 
 
+def before_truth(value: object) -> None:
+    if type(value) not in _STORED:
+        _before_special([value], ("__bool__", "__len__"))
+
+
+def before_hash(value: object) -> None:
+    if type(value) not in ATOMS:
+        _before_special(trees.leaves(value, kinds.MOST_OPERANDS), ("__hash__", "__eq__"))
+
+
+def _before_special(values: Args, methods: Sequence[str]) -> None:
+    """Python is about to call one of these special methods of each value."""
+    if (tape := active_tape()) is None:
+        return
+    for kind in {*map(type, values)} - _BUILT_IN - _OPERANDS:
+        if kind.__module__ != "builtins" and any(tape.handler.overrides(kind, name) for name in methods):
+            tape.handler.expose((), f"{kind.__name__}.{methods[0]}")
+
+
 def before_effect(_: None) -> None:
-    if (tape := ACTIVE.get()) is not None:
+    if (tape := active_tape()) is not None:
         tape.handler.expose((), "this statement")
 
 
-def before_report(_: None) -> None:
-    if (tape := ACTIVE.get()) is not None:
+def before_report(value: object) -> None:
+    if (tape := active_tape()) is not None:
         tape.handler.reports()
+        if not kinds.holds_only_data(value):
+            tape.handler.expose((), type(value))
 
 
 def before_last_store(_: None) -> None:
-    if (tape := ACTIVE.get()) is not None:
+    if (tape := active_tape()) is not None:
         tape.handler.nears_return(sys._getframe(1))
 
 
 def before_loop(loop: object) -> None:
-    if (tape := ACTIVE.get()) is not None:
-        tape.handler.loops.pop(loop, None)
+    if (tape := active_tape()) is not None:
+        tape.handler.enters(loop)
 
 
 def before_repeat(loop: object) -> None:
-    if (tape := ACTIVE.get()) is not None:
+    if (tape := active_tape()) is not None:
         tape.handler.repeats(loop)

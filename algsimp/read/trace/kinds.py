@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import gc
 import types
-from typing import Any
+from collections.abc import Iterable, Reversible
+from typing import TypeGuard
 
 import numpy as np
 
+from algsimp.ir.node import Array
 from algsimp.read.numpy.operands import ShapeOf
 from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
@@ -24,7 +26,7 @@ ARRAYS = frozenset((np.ndarray, np.memmap))
 CONTAINERS = frozenset(
     (tuple, list, dict, set, frozenset, slice, type({}.keys()), type({}.values()), type({}.items()))
 )
-_REVERSIBLE: tuple[Any, ...] = ([], (), "", range(0), {}, {}.values(), {}.items())
+_REVERSIBLE: tuple[Reversible[object], ...] = ([], (), "", range(0), {}, {}.values(), {}.items())
 _ITERATORS = {type(make(items)) for make in (iter, reversed) for items in _REVERSIBLE} | {type(iter({0}))}
 _ADAPTERS = (enumerate, map, zip, reversed, type(iter(np.ones(1))))
 """Iterators that are passive if what they hold is. The last serves any object that has `__getitem__`."""
@@ -35,38 +37,44 @@ SAFE_GENERATORS: dict[int, object] = {}
 """The `id`s of the code of generators that show all that they do to the tape."""
 
 
-class TracedCall(functools.partial[Any]):
+class TracedCall(functools.partial[object]):
     """The function of a `map` that shows each of its calls to the tape."""
 
 
-def is_data(value: Any) -> bool:
+def is_array(value: object) -> TypeGuard[Array]:
+    """Whether it is a real NumPy array, and not of a subclass with arithmetic of its own."""
+    return type(value) in ARRAYS
+
+
+def is_data(value: object) -> bool:
     """Whether NumPy and Python's operators can work on it without running other code."""
     kind = type(value)
     if kind in ATOMS or kind is LazyArray or kind is ShapeOf:
         return True
-    if kind in ARRAYS:
+    if is_array(value):
         return not value.dtype.hasobject
     return kind is type and (value in ATOMS or value.__module__ in ("builtins", "numpy"))
 
 
-def holds_only_data(value: Any) -> bool:
+def holds_only_data(value: object) -> bool:
     """Whether it is data, or nested containers of data."""
     if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
         return True
     leaves = trees.leaves(value, MOST_OPERANDS)
-    return all(is_data(x) or (type(x) in CONTAINERS and _is_flat_data(x)) for x in leaves)
+    return all(is_data(x) or _holds_only_atoms(x) for x in leaves)
 
 
-def holds_computed(value: Any) -> bool:
+def holds_computed(value: object) -> bool:
     """Whether it holds a computed lazy array, which a container would not find to be its own value."""
-    return any(type(x) is LazyArray and x.term is None for x in trees.leaves(value, MOST_OPERANDS))
+    return any(type(x) is LazyArray and not x.is_pending for x in trees.leaves(value, MOST_OPERANDS))
 
 
-def _is_flat_data(container: Any) -> bool:
-    return type(container) not in (dict, slice) and ATOMS.issuperset(map(type, container))
+def _holds_only_atoms(value: object) -> bool:
+    is_flat = type(value) in CONTAINERS and type(value) is not dict
+    return is_flat and isinstance(value, Iterable) and ATOMS.issuperset(map(type, value))
 
 
-def is_passive(value: Any) -> bool:
+def is_passive(value: object) -> bool:
     """Whether indexing it, measuring it or iterating over it runs no code that the tape does not see."""
     pending = [value]
     while pending:
@@ -78,7 +86,7 @@ def is_passive(value: Any) -> bool:
                 pending += part if type(part) is tuple else [part]
         elif kind is TracedCall:
             continue
-        elif kind is types.GeneratorType:
+        elif type(value) is types.GeneratorType:
             if id(value.gi_code) not in SAFE_GENERATORS:
                 return False
         elif not (kind in CONTAINERS or kind in _ITERATORS or is_data(value) or trees.children(value)):
@@ -86,7 +94,7 @@ def is_passive(value: Any) -> bool:
     return True
 
 
-def class_attribute(kind: type, name: str) -> Any:
+def class_attribute(kind: type, name: str) -> object:
     """What a class or its bases hold under a name, with no descriptor run. None if they hold nothing."""
     for base in kind.__mro__:
         if name in (members := base.__dict__):

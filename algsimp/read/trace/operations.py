@@ -10,7 +10,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import MethodType
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -19,11 +20,22 @@ from algsimp.ir.operators import OPERATORS
 from algsimp.read.numpy import fallbacks, functions, library, operands
 from algsimp.read.trace import trees
 
-Lowering = Callable[[Sequence[Any], Mapping[str, Any]], Any]
+Args = Sequence[object]
+Keywords = Mapping[str, object]
+Function = Callable[..., object]
+Lowering = Callable[[Args, Keywords], object]
 _T = TypeVar("_T")
 
-ACTIVE: ContextVar[Any] = ContextVar("tape", default=None)
-"""The `Tape` of the call that this thread is tracing, or None."""
+
+class Applier(Protocol):
+    """What an operation needs of the tape."""
+
+    def apply(self, operation: Operation, args: Args, keywords: Keywords) -> object: ...
+    def apply_elementwise(self, operation: Operation, args: Args) -> object: ...
+
+
+ACTIVE: ContextVar[Applier | None] = ContextVar("tape", default=None)
+"""The tape of the call that this thread is tracing, or None."""
 DISPATCHER: type = type(np.sum)
 """The type of the NumPy functions that other libraries can override."""
 CACHED: type = type(functools.cache(abs))
@@ -42,6 +54,7 @@ _READ_ONLY_VIEWS = _names("broadcast_to diag diagonal imag linalg.diagonal")
 _CONVERSIONS = _names("array asanyarray asarray astype atleast_1d atleast_2d float32 float64 real")
 """The functions that give their operand back where it needs no change and no copy is asked for."""
 _COPIES = _names("array astype copy flatten full full_like positive")
+"""The functions that by default give a new array even where it has the operand's elements."""
 _QUERIES = _names("can_cast dtype iscomplexobj isrealobj isscalar len ndim result_type shape size")
 _FAILING = _names("inv matrix_power solve")
 _CREATORS = _names("empty eye full identity ones zeros")
@@ -64,7 +77,7 @@ class Operation:
     """An operator, function or method that can act on arrays. Calling it goes through the active tape."""
 
     name: str
-    function: Callable[..., Any]
+    function: Function
     """Applies it to real values."""
     lowering: Lowering | None = None
     """Applies it to nodes."""
@@ -84,7 +97,7 @@ class Operation:
     """On a real array it touches no element."""
     is_creator: bool = False
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> object:
         tape = ACTIVE.get()
         if tape is None:
             return self.function(*args, **keywords)
@@ -105,25 +118,32 @@ class Operation:
         """Whether NumPy raises an exception for some values."""
         return self.name in _FAILING
 
-    def copies(self, keywords: Mapping[str, Any]) -> bool:
+    def copies(self, keywords: Keywords) -> bool:
         """Whether the result is a new array even if it has the operand's elements."""
         return keywords.get("copy", self.name in _COPIES) in (True, np._CopyMode.ALWAYS)
 
-    def may_write(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    def may_write(self, args: Args, keywords: Keywords) -> bool:
         """Whether the call may change an array that it is given."""
         if self.arity:
             return len(args) > self.arity or "out" in keywords
         return not self.is_free
 
 
-def _operation(name: str, function: Callable[..., Any], lower: Lowering | None, **traits: Any) -> Operation:
-    is_free = name in _VIEWS or name in _QUERIES or name in ("asanyarray", "asarray")
-    traits = {"is_view": name in _VIEWS, "is_free": is_free, "is_creator": name in _CREATORS} | traits
-    traits.setdefault("is_elementwise", name in _BROADCASTING)
-    return Operation(name, function, lower, **traits)
+def _operation(name: str, function: Function, lowering: Lowering | None, is_pure: bool = True) -> Operation:
+    """An operation with the traits that the tables above give for its name."""
+    return Operation(
+        name,
+        function,
+        lowering,
+        is_elementwise=name in _BROADCASTING,
+        is_pure=is_pure,
+        is_view=name in _VIEWS,
+        is_free=name in _VIEWS or name in _QUERIES or name in ("asanyarray", "asarray"),
+        is_creator=name in _CREATORS,
+    )
 
 
-def _without_defaults(name: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+def _without_defaults(name: str, keywords: Keywords) -> dict[str, object]:
     kept = {k: x for k, x in keywords.items() if not any(x is other for other in _DEFAULTS.get(k, ()))}
     if name in _CONVERSIONS or name.endswith("_like"):
         if kept.get("order") in (None, "K"):
@@ -137,18 +157,25 @@ def _lowering(name: str) -> Lowering:
     return lambda args, keywords: functions.call(name, args, _without_defaults(name, keywords))
 
 
-def _operator(name: str, function: Any, lower: Any, spelling: str, **traits: Any) -> Operation:
-    lowering = (lambda args, _: lower(*args)) if lower else None
-    traits = {"is_elementwise": bool(lower) and name != "matmul", "arity": spelling.count("{}")} | traits
-    return _operation(name, function, lowering, spelling=spelling, is_python=True, **traits)
+def _operator(
+    name: str, function: Function, lower: Function | None, spelling: str, arity: int = 0
+) -> Operation:
+    """One of Python's operators, or a built-in function that acts as one."""
+    return dataclasses.replace(
+        _operation(name, function, (lambda args, _: lower(*args)) if lower else None),
+        spelling=spelling,
+        arity=arity or spelling.count("{}"),
+        is_elementwise=name not in ("divmod", "getitem", "in", "matmul"),
+        is_python=True,
+    )
 
 
 def keep(x: _T) -> _T:
     """`x`, computed exactly as written: nothing is rewritten inside it or across it."""
-    return x if (tape := ACTIVE.get()) is None else tape.apply(KEEP, (x,), {})
+    return cast(_T, KEEP(x))
 
 
-KEEP = _operation("keep", lambda x: x, _lowering("keep"), arity=1)
+KEEP = dataclasses.replace(_operation("keep", lambda x: x, _lowering("keep")), arity=1)
 BINARY = {
     symbol: _operator(
         operands.BINARY[symbol], function, functools.partial(operands.binary, symbol), f"{{}} {symbol} {{}}"
@@ -168,11 +195,11 @@ IN_PLACE = {
 }
 UPDATES = frozenset(IN_PLACE.values())
 ABS = _operator("absolute", abs, functions.FUNCTIONS["absolute"], "", arity=1)
-DIVMOD = _operator("divmod", divmod, functions.FUNCTIONS["divmod"], "", arity=2, is_elementwise=False)
-GETITEM = _operator("getitem", operator.getitem, operands.index, "{}[{}]", is_elementwise=False)
+DIVMOD = _operator("divmod", divmod, functions.FUNCTIONS["divmod"], "", arity=2)
+GETITEM = _operator("getitem", operator.getitem, operands.index, "{}[{}]")
 SETITEM = Operation("item assignment", operator.setitem)
 CONTAINS = _operator("in", lambda item, container: item in container, None, "{} in {}")
-LEN = _operation("len", len, lambda args, _: operands.extent(args[0], 0))
+LEN = _operation("len", len, lambda args, _: operands.extent(operands.array(args[0]), 0))
 ROUND = Operation("round", round, is_python=True)
 
 _KNOWN: dict[int, Operation] = {
@@ -189,14 +216,19 @@ known = _KNOWN.get
 """The operation for the `id` of a function that `operation_of` has met."""
 
 
-def operation_of(function: Any) -> Operation | None:
+def operation_of(function: Function) -> Operation | None:
     """The operation for an operator, or a public function of NumPy, `math` or `scipy.special`. Else None."""
     if (found := known(id(function))) is None and (found := _describe(function)) is not None:
         _KNOWN[id(function)] = found
     return found
 
 
-def _describe(function: Any) -> Operation | None:
+def operation_for(function: Function) -> Operation:
+    """The same, but an unknown function gives an operation that may do anything."""
+    return operation_of(function) or Operation(getattr(function, "__name__", "it"), function, is_pure=False)
+
+
+def _describe(function: Function) -> Operation | None:
     if (path := library.path_of(function)) is None:
         return None
     name = functions.name_of(function) or _UNINITIALIZED.get(path.removeprefix("numpy."))
@@ -210,10 +242,10 @@ def _describe(function: Any) -> Operation | None:
     is_pure = bool(name) or short in _PURE or (type(function) is DISPATCHER and not short.startswith("save"))
     short = short if is_opaque or name is None or "." not in name else name
     is_opaque = is_opaque and not library.is_continuous(path)
-    return _operation(short, function, lowering or None, is_pure=is_pure, is_opaque=is_opaque)
+    return dataclasses.replace(_operation(short, function, lowering or None, is_pure), is_opaque=is_opaque)
 
 
-ARRAY: Any = operation_of(np.array)
+ARRAY = operation_for(np.array)
 
 
 @functools.lru_cache(maxsize=256)
@@ -232,10 +264,10 @@ def ufunc_method(ufunc: np.ufunc, name: str) -> Operation:
 def method(name: str) -> Operation:
     """The operation for a method of arrays. Its first operand is the array."""
 
-    def call(owner: Any, /, *args: Any, **keywords: Any) -> Any:
+    def call(owner: object, /, *args: object, **keywords: object) -> object:
         return getattr(owner, name)(*args, **keywords)
 
-    def lowering(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def lowering(args: Args, keywords: Keywords) -> object:
         return functions.call_method(name, args[0], args[1:], _without_defaults(name, keywords))
 
     is_pure = name not in ("dump", "tofile")
@@ -250,11 +282,10 @@ def with_fallbacks(operation: Operation) -> Operation:
     """
     name = functions.name_of(operation.function)
 
-    def lowering(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def lowering(args: Args, keywords: Keywords) -> object:
         if operation is GETITEM:
-            return fallbacks.index(
-                *trees.map_leaves(lambda x: operands.array(x) if type(x) is np.ndarray else x, args)
-            )
+            array, key = (trees.map_leaves(_as_node, x) for x in args)
+            return fallbacks.index(array, key)
         if name is not None:
             return fallbacks.call(name, args, _without_defaults(name, keywords))
         return fallbacks.call_method(
@@ -266,7 +297,11 @@ def with_fallbacks(operation: Operation) -> Operation:
     return dataclasses.replace(operation, lowering=lowering) if has_fallback else operation
 
 
-def distribution_method(bound: Any) -> Operation | None:
+def _as_node(value: object) -> object:
+    return operands.array(value) if type(value) is np.ndarray else value
+
+
+def distribution_method(bound: MethodType) -> Operation | None:
     """The operation for a method of a SciPy distribution, such as `scipy.stats.norm.logpdf`. Else None."""
     owner, stats = bound.__self__, sys.modules.get("scipy.stats")
     if stats is None or not isinstance(owner, stats.rv_continuous | stats.rv_discrete):
@@ -281,4 +316,4 @@ def attribute(name: str) -> Operation:
     """The operation that reads an attribute of arrays that is not a method."""
     lower = functions.ATTRIBUTES.get(name)
     lowering = (lambda args, _: lower(*args)) if lower else None
-    return _operation(name, operator.attrgetter(name), lowering, is_free=True)
+    return dataclasses.replace(_operation(name, operator.attrgetter(name), lowering), is_free=True)

@@ -6,8 +6,7 @@ import functools
 import inspect
 import linecache
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, reworded
@@ -18,14 +17,15 @@ from algsimp.read.numpy import operands
 from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.callees import new_tape
-from algsimp.read.trace.handler import Args, Handler, Keywords, is_library
+from algsimp.read.trace.handler import Handler, is_library, package_of_frame
+from algsimp.read.trace.operations import Args, Function, Keywords
 from algsimp.read.trace.operations import keep as keep
 from algsimp.read.trace.tape import Tape
 from algsimp.read.trace.terms import symbolic_term
 
 
 def trace(
-    function: Callable[..., Any],
+    function: Function,
     inputs: Mapping[str, object] | None = None,
     constants: Mapping[str, object] | None = None,
     handler: Handler | None = None,
@@ -37,7 +37,7 @@ def trace(
     specs, values = declare(inputs, constants)
     tape, ordered = new_tape(handler or Handler(function)), {}
 
-    def argument(name: str) -> Any:
+    def argument(name: str) -> object:
         if name not in values:
             specs[name] = spec = Spec()
             values[name] = variable(name, spec.dtype, spec.shape)
@@ -47,7 +47,7 @@ def trace(
             return value
         return tape.input(symbolic_term(value))
 
-    args, keywords, skipped = list[Any](), dict[str, Any](), list[Any]()
+    args, keywords, skipped = list[object](), dict[str, object](), list[object]()
     parameters = _parameters(function, list(values))
     for parameter in parameters.values():
         name, is_positional = parameter.name, parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
@@ -69,7 +69,7 @@ def trace(
     return Program(ordered, *operands.outputs(_run(tape, function, args, keywords)))
 
 
-def _run(tape: Tape, function: Callable[..., Any], args: Args, keywords: Keywords) -> Any:
+def _run(tape: Tape, function: Function, args: Args, keywords: Keywords) -> object:
     """What the function returns, with nodes in place of tracers."""
     try:
         result = tape.run(function, args, keywords)
@@ -78,7 +78,7 @@ def _run(tape: Tape, function: Callable[..., Any], args: Args, keywords: Keyword
     return trees.map_leaves(functools.partial(_lowered, tape), result)
 
 
-def _lowered(tape: Tape, value: Any) -> Any:
+def _lowered(tape: Tape, value: object) -> object:
     if type(value) is not LazyArray:
         return value
     if value.tape is not tape:
@@ -88,7 +88,7 @@ def _lowered(tape: Tape, value: Any) -> Any:
     return value.term.value
 
 
-def _parameters(function: Callable[..., Any], declared: list[str]) -> Mapping[str, inspect.Parameter]:
+def _parameters(function: Function, declared: list[str]) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters
     except (TypeError, ValueError):
@@ -99,7 +99,7 @@ def _located(error: Exception) -> AlgsimpError:
     """`error`, with the line of the user's code that led to it."""
     message = str(error) if isinstance(error, AlgsimpError) else f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        package = package_of_frame(frame)
         if not is_library(package) and package != "scipy":
             filename = frame.f_code.co_filename
             source = linecache.getline(filename, line).strip()

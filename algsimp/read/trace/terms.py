@@ -4,56 +4,75 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from algsimp.ir import build, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node
-from algsimp.read.trace import trees
-from algsimp.read.trace.operations import Operation
+from algsimp.ir.node import Array, Node
+from algsimp.read.trace import layouts, trees
+from algsimp.read.trace.layouts import Strides
+from algsimp.read.trace.operations import Args, Keywords, Operation
 
-Layout = tuple[int, ...] | None
-"""An array's axes, from the one with the longest step in memory to the shortest. None if unknown."""
+_MATRIX_OPERATORS = ("matmul", "solve", "inv")
+"""Their results are in C order, but for the batch axes, which follow those of the operands."""
 
 
 class Term:
     """A recorded value. It is immutable, so one serves every call that records the same operations."""
 
-    def __init__(self, value: Node | Weak, kind: type, inputs: int, layout: Layout) -> None:
+    def __init__(self, value: Node | Weak, kind: type, inputs: int, strides: Strides | None) -> None:
         self.value = value
         self.node = value.node if isinstance(value, Weak) else value
         self.kind = kind
         """The type of the real value: `np.ndarray`, a NumPy scalar's or a Python number's."""
         self.inputs = inputs
         """One bit for each input that it reads, where the inputs are numbered."""
-        self.layout = layout
-        self.in_c_order = layout is not None and layout == tuple(sorted(layout))
+        self.strides = strides
+        """Those of NumPy's array. None if they are unknown."""
         self.is_weak = isinstance(value, Weak)
         self.integer: int | None = None
         """For an input that is a Python integer, one that fits the same dtypes."""
 
     @functools.cached_property
-    def sample(self) -> Any:
+    def sample(self) -> object:
         """A real value of the same type, dtype and shape, which takes no memory."""
         if self.kind is not np.ndarray:
             return self.kind(self.integer or 0)
         shape = [dim if isinstance(dim, int) else shapes.nominal_size((dim,)) for dim in self.node.shape]
         return np.broadcast_to(np.zeros((), self.node.dtype), shape)
 
+    @property
+    def in_c_order(self) -> bool:
+        """Whether its axes are known to run from the longest stride to the shortest, with or without gaps."""
+        if self.strides is None or len(self.strides) < 2:
+            return self.strides is not None
+        return (order := layouts.axis_order(self.node.shape, self.strides)) == sorted(order)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether NumPy's array skips memory or runs backwards."""
+        return bool(self.strides and layouts.gaps_of(self.node.shape, self.node.dtype.itemsize, self.strides))
+
+    @functools.cached_property
+    def arrange(self) -> Callable[[Array], Array]:
+        """Gives the computed array the memory layout of NumPy's."""
+        if not self.strides:
+            return np.asarray
+        return layouts.arranger(self.node.shape, self.node.dtype.itemsize, self.strides)
+
 
 class Positions(Term):
     """One of the arrays that `np.nonzero` gives for a mask. Its node has only the right dtype."""
 
     def __init__(self, mask: Term, axis: int) -> None:
-        super().__init__(build.cast(mask.node, np.dtype(np.intp)), np.ndarray, mask.inputs, (0,))
+        super().__init__(build.cast(mask.node, np.dtype(np.intp)), np.ndarray, mask.inputs, None)
         self.axis = axis
 
 
-def selected(term: Term, values: Any, mask: Any) -> Any:
+def selected(term: Term, values: Array, mask: Array) -> Array:
     """The real value of `term[mask]`, from those of its node and of the mask."""
     return mask.nonzero()[term.axis] if isinstance(term, Positions) else values[mask]
 
@@ -65,25 +84,17 @@ def symbolic_term(value: Node | Weak, inputs: int = 0) -> Term:
     return Term(value, np.ndarray, inputs, None)
 
 
-def input_term(node: Node, value: Any, inputs: int = 0) -> Term:
+def input_term(node: Node, value: object, inputs: int = 0) -> Term:
     """The term of an input, given an array or a number that it may stand for."""
     if type(value) in (int, float, complex):
         term = symbolic_term(Weak(node), inputs)
         term.integer = value if type(value) is int else None
         return term
-    if not isinstance(value, np.ndarray):
-        return (
-            Term(node, type(value), inputs, ())
-            if isinstance(value, np.generic)
-            else symbolic_term(node, inputs)
-        )
-    return Term(node, np.ndarray, inputs, tuple(range(value.ndim)) if has_c_strides(value) else None)
-
-
-def has_c_strides(array: Any) -> bool:
-    """Whether its axes run from the longest step in memory to the shortest, with or without gaps."""
-    steps = [abs(step) for step, n in zip(array.strides, array.shape, strict=True) if step and n > 1]
-    return steps == sorted(steps, reverse=True)
+    if isinstance(value, np.ndarray):
+        return Term(node, np.ndarray, inputs, value.strides)
+    return (
+        Term(node, type(value), inputs, ()) if isinstance(value, np.generic) else symbolic_term(node, inputs)
+    )
 
 
 def integer_class(number: int) -> int:
@@ -91,62 +102,106 @@ def integer_class(number: int) -> int:
     return -(~number).bit_length() - 1 if number < 0 else number.bit_length()
 
 
-def lower(operation: Operation, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def lower(operation: Operation, args: Args, keywords: Keywords) -> object:
     """The operation's result, with a term for each array. Its operands are terms and constants."""
     if operation.lowering is None:
         if operation.is_python and isinstance(getattr(np, operation.name, None), np.ufunc):
             raise AlgsimpError(f"math.{operation.name} takes only a number: write np.{operation.name}")
         raise AlgsimpError(f"{operation.name} is not supported by simplify; algsimp.jit runs it in NumPy")
-    given = tuple(args), dict(keywords)
-    terms = [leaf for leaf in trees.leaves(given) if type(leaf) is Term]
-    if any(term.integer is not None for term in terms):  # NumPy refuses an integer that does not fit
-        operation.lowering(*trees.map_leaves(_literal, given))
-    result = operation.lowering(*trees.map_leaves(lambda x: x.value if type(x) is Term else x, given))
-    inputs = functools.reduce(int.__or__, [term.inputs for term in terms], 0)
-
-    def as_term(value: Any) -> Any:
-        if isinstance(value, Weak):
-            return symbolic_term(value, inputs)
-        if not isinstance(value, Node):
-            return value
-        is_scalar = not value.shape and _gives_scalar(operation, value, given)
-        kind = value.dtype.type if is_scalar else np.ndarray
-        return Term(value, kind, inputs, _layout(value, terms))
-
-    if type(result) is tuple or trees.is_named_tuple(type(result)):
-        return trees.rebuild(result, *map(as_term, result))
-    return as_term(result)
+    call = _Call(operation, args, keywords)
+    if any(term.integer is not None for term in call.terms):  # NumPy refuses an integer that does not fit
+        operation.lowering(*trees.map_arguments(_literal, args, keywords))
+    result = operation.lowering(*trees.map_arguments(_value, args, keywords))
+    if isinstance(result, tuple):
+        return trees.rebuild(result, *map(call.term_of, result))
+    return call.term_of(result)
 
 
-def _literal(leaf: Any) -> Any:
-    return leaf if type(leaf) is not Term else leaf.value if leaf.integer is None else leaf.integer
+def _value(leaf: object) -> object:
+    return leaf.value if type(leaf) is Term else leaf
 
 
-def _layout(node: Node, operands: Sequence[Term]) -> Layout:
-    """The layout that NumPy gives a result, where that is certain."""
-    *views, base = views_down_from(node, operands)
-    if (same := [term for term in operands if term.node is base]) and views:
-        order = same[0].layout
-    else:
-        is_product = base.operator.kind in ("contraction", "opaque") and base.op != "matmul"
-        # A matrix product follows only the order of its operands' batch axes.
-        deciding = [term for term in operands if base.op != "matmul" or len(term.node.shape) > 2]
-        is_known = len(base.shape) < 2 or (all(term.in_c_order for term in deciding) and not is_product)
-        order = tuple(range(len(base.shape))) if is_known else None
-    for view in reversed(views):
-        order = _viewed(order, view) if len(view.shape) > 1 else tuple(range(len(view.shape)))
-    return order
+def _literal(leaf: object) -> object:
+    return leaf.integer if type(leaf) is Term and leaf.integer is not None else _value(leaf)
 
 
-def _viewed(order: Layout, view: Node) -> Layout:
-    if order is None or not shapes.has_rank(view.args[0].shape):
+class _Call:
+    """An operation with its operands. It finds out what kind of array NumPy would return."""
+
+    def __init__(self, operation: Operation, args: Args, keywords: Keywords) -> None:
+        self._operation, self._args, self._keywords = operation, args, keywords
+        self.terms = [leaf for leaf in trees.arguments(args, keywords) if type(leaf) is Term]
+        self._inputs = functools.reduce(int.__or__, [term.inputs for term in self.terms], 0)
+
+    def term_of(self, result: object) -> object:
+        """The term for a result of the lowering. One that is not an array is returned as it is."""
+        if isinstance(result, Weak):
+            return symbolic_term(result, self._inputs)
+        if not isinstance(result, Node):
+            return result
+        if result.shape:
+            return Term(result, np.ndarray, self._inputs, self._strides(result))
+        return Term(result, result.dtype.type if self._gives_scalar(result) else np.ndarray, self._inputs, ())
+
+    def _tried(self, stand_in: Callable[[object], object], **keywords: object) -> object:
+        """What NumPy returns for stand-ins of the operands. None if it raises."""
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            args, named = trees.map_arguments(stand_in, self._args, self._keywords)
+            return self._operation.function(*args, **named, **keywords)
         return None
-    if view.op == "transpose":
-        return tuple(map(view.attr("axes").index, order))
-    if view.op == "getitem" and None not in (index := view.attr("index")):
-        kept = [axis for axis, entry in enumerate(index) if type(entry) is tuple]
-        return tuple(kept.index(axis) for axis in order if axis in kept)
-    return tuple(range(len(view.shape))) if order == tuple(sorted(order)) else None
+
+    def _gives_scalar(self, node: Node) -> bool:
+        """Whether a result of rank 0 is a scalar and not an array."""
+        is_reduced = node.operator.kind == "reduction" and not any(x.node is node for x in self.terms)
+        if is_reduced or (self._operation.arity and not self._operation.is_view):
+            return True
+        return type(self._tried(lambda x: x.sample if type(x) is Term else x)) is not np.ndarray
+
+    def _strides(self, node: Node) -> Strides | None:
+        """The strides of a result. Where no simple rule gives them, NumPy is tried on stand-ins."""
+        shape, name = node.shape, self._operation.name
+        if any(term.strides is None for term in self.terms) or not all(type(n) is int for n in shape):
+            return None
+        base, order = views_down_from(node, self.terms)[-1], list(range(len(shape)))
+        is_view = name in ("real", "imag") or any(term.node is base for term in self.terms)
+        if is_view and (self._operation.is_view or name == "einsum") and name != "ravel":
+            view = self._tried(_full_size, **({"copy": False} if name == "reshape" else {}))
+            if isinstance(view, np.ndarray):
+                return view.strides
+            if name != "reshape" or node.op != "reshape":  # else it is a copy in C order
+                return None
+        elif len(shape) > 1 and not self._is_in_c_order(base):
+            small = self._tried(_miniature)
+            if not isinstance(small, np.ndarray) or [n > 1 for n in small.shape] != [
+                n not in (0, 1) for n in shape
+            ]:
+                return None
+            order = layouts.axis_order(small.shape, small.strides)
+        return layouts.dense_strides(shape, node.dtype.itemsize, order)
+
+    def _is_in_c_order(self, node: Node) -> bool:
+        """Whether a new array is sure to be in C order."""
+        if self._operation.name == "einsum":
+            return False
+        if node.op in _MATRIX_OPERATORS:
+            return all(term.in_c_order for term in self.terms if len(term.node.shape) > 2)
+        constants = [x for x in self._args if type(x) is np.ndarray]
+        are_in_order = all(x.in_c_order for x in self.terms) and all(x.flags.c_contiguous for x in constants)
+        return are_in_order and node.operator.kind != "opaque"
+
+
+def _full_size(leaf: object) -> object:
+    if type(leaf) is Term and leaf.strides:
+        return layouts.zeros(leaf.node.shape, leaf.node.dtype, leaf.strides)
+    return leaf.sample if type(leaf) is Term else leaf
+
+
+def _miniature(leaf: object) -> object:
+    if type(leaf) is Term:
+        return (
+            layouts.miniature(leaf.node.shape, leaf.node.dtype, leaf.strides) if leaf.strides else leaf.sample
+        )
+    return layouts.miniature(leaf.shape, leaf.dtype, leaf.strides) if type(leaf) is np.ndarray else leaf
 
 
 def views_down_from(node: Node, operands: Sequence[Term]) -> list[Node]:
@@ -157,28 +212,12 @@ def views_down_from(node: Node, operands: Sequence[Term]) -> list[Node]:
     return chain
 
 
-def _gives_scalar(operation: Operation, node: Node, given: Any) -> bool:
-    """Whether a result of rank 0 is a scalar and not an array. Where no rule says, NumPy is asked."""
-    if (operation.arity and not operation.is_view) or _is_reduced(node, given):
-        return True
-    args, keywords = trees.map_leaves(lambda x: x.sample if type(x) is Term else x, given)
-    with contextlib.suppress(Exception), np.errstate(all="ignore"):
-        return type(operation.function(*args, **keywords)) is not np.ndarray
-    return True
-
-
-def _is_reduced(node: Node, given: Any) -> bool:
-    is_operand = any(type(leaf) is Term and leaf.node is node for leaf in trees.leaves(given))
-    return node.operator.kind == "reduction" and not is_operand
-
-
-def frozen(value: Any) -> object:
+def frozen(value: object) -> Hashable:
     """A key that tells apart all the operands that may lower differently."""
-    kind = type(value)
-    if kind is Term:
+    if type(value) is Term:
         return value
-    if kind is dict:
+    if type(value) is dict:
         return tuple([(name, frozen(item)) for name, item in value.items()])
     if (items := trees.children(value)) is not None:
-        return kind, *map(frozen, items)
-    return kind, repr(value) if isinstance(value, float | complex | np.generic) else value
+        return type(value), *map(frozen, items)
+    return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value

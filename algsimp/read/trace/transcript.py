@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Callable
-from typing import Any
 
 from algsimp.ir.node import Node
 from algsimp.ir.program import Program
 from algsimp.ir.spelling.phrases import ATOM, UNARY
 from algsimp.ir.spelling.wording import Form, Slot, Wording, infix_form, is_free_name
 from algsimp.read.trace.arrays import LazyArray
-from algsimp.read.trace.handler import Args, Handler, Keywords, is_library
-from algsimp.read.trace.operations import BINARY, Operation
+from algsimp.read.trace.handler import Handler, Record, is_library, package_of_frame
+from algsimp.read.trace.operations import BINARY, Args, Function, Keywords, Operation
 
 _SYMBOLS = {operation: symbol for symbol, operation in BINARY.items() if symbol != "^"}
 _LONGEST_LITERAL = 10
@@ -23,12 +21,12 @@ _LONGEST_LITERAL = 10
 class Transcriber(Handler):
     """Notes how each operation was written, and in which of the author's frames."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._forms: dict[Node, Form | None] = {}
         self._frames: dict[types.FrameType, None] = {}
 
-    def record(self, record: Callable[..., Any], operation: Operation, args: Args, keywords: Keywords) -> Any:
+    def record(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
         parts = list(map(_form, args)) if operation in _SYMBOLS else []
         result = record(operation, args, keywords)
         if (node := _node(result)) is not None and node.args and node not in self._forms:
@@ -36,7 +34,7 @@ class Transcriber(Handler):
             if parts and all(slot.node is not node for part in parts if part for slot in part.slots):
                 self._forms[node] = infix_form(parts[0], _SYMBOLS[operation], parts[1])
         frame = inspect.currentframe()
-        while frame and is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
+        while frame and is_library(package_of_frame(frame)):
             frame = frame.f_back
         if frame:
             self._frames[frame] = None
@@ -60,10 +58,9 @@ class Transcriber(Handler):
 
 def _node(value: object) -> Node | None:
     """The node of a lazy array that is an array in its own right."""
-    if type(value) is not LazyArray or value.term is None or value.mask is not None or value.term.is_weak:
+    if type(value) is not LazyArray or not value.is_pending or value.mask is not None or value.term.is_weak:
         return None
-    node: Node = value.term.node
-    return node
+    return value.term.node
 
 
 def _form(value: object) -> Form | None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -16,27 +15,26 @@ def is_named_tuple(kind: type) -> bool:
     return kind.__bases__ == (tuple,) and hasattr(kind, "_make")
 
 
-def children(value: Any) -> Collection[Any] | None:
+def children(value: object) -> Collection[object] | None:
     """The items of a container; None for a leaf."""
-    kind = type(value)
-    if kind is tuple or kind is list:
-        return value  # type: ignore[no-any-return]
-    if kind is dict:
-        return value.values()  # type: ignore[no-any-return]
-    if kind is slice:
+    if type(value) is tuple or type(value) is list:
+        return value
+    if type(value) is dict:
+        return value.values()
+    if type(value) is slice:
         return value.start, value.stop, value.step
-    return value if issubclass(kind, tuple) and is_named_tuple(kind) else None
+    return value if is_named_tuple(type(value)) and isinstance(value, tuple) else None
 
 
-def rebuild(like: Any, *items: Any) -> Any:
+def rebuild(like: object, *items: object) -> object:
     """A container such as `like`, holding `items`."""
-    kind = type(like)
-    if kind is dict:
+    if type(like) is dict:
         return dict(zip(like, items, strict=True))
+    kind: type = type(like)
     return slice(*items) if kind is slice else getattr(kind, "_make", kind)(items)
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+def map_leaves(function: Callable[[object], object], value: object) -> object:
     """A copy of the tree with `function` applied to each leaf.
 
     It recurses, so the tree's size must have been bounded with `leaves` first.
@@ -46,7 +44,14 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return rebuild(value, *[map_leaves(function, item) for item in items])
 
 
-def leaves(value: Any, most: float = math.inf) -> list[Any]:
+def map_arguments(
+    function: Callable[[object], object], args: Sequence[object], keywords: Mapping[str, object]
+) -> tuple[list[object], dict[str, object]]:
+    """A call's arguments, with `function` applied to each leaf."""
+    return [map_leaves(function, x) for x in args], {k: map_leaves(function, x) for k, x in keywords.items()}
+
+
+def leaves(value: object, most: float = math.inf) -> list[object]:
     """The values inside nested containers, in order.
 
     Once more than `most` items have been met, a container is not opened, and counts as a leaf.
@@ -63,3 +68,8 @@ def leaves(value: Any, most: float = math.inf) -> list[Any]:
         else:
             pending += items
     return found[::-1]
+
+
+def arguments(args: Sequence[object], keywords: Mapping[str, object], most: float = math.inf) -> list[object]:
+    """The leaves of a call's arguments."""
+    return leaves((*args, *keywords.values()), most)

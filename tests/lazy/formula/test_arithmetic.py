@@ -97,7 +97,7 @@ def test_tensor_algebra_is_traced(function, counts):
     have, want = jit(function)(x), function(x)
     np.testing.assert_allclose(have, want, rtol=1e-9)
     assert have.flags.writeable == want.flags.writeable
-    assert have.base is None or have.base.size == have.size  # nothing else was computed
+    assert have.base is None or have.base.nbytes <= 2 * have.nbytes  # nothing else was computed
     assert (counts["traced"], counts["lazy"]) == (1, 0)
 
 

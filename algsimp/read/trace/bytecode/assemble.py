@@ -10,12 +10,12 @@ import itertools
 import opcode
 from collections.abc import Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 Step = tuple[str, int]
 """An opcode's name and its argument."""
 
-_CACHES: Any = opcode._inline_cache_entries  # type: ignore[attr-defined]
+_CACHES: list[int] | dict[str, int] = opcode._inline_cache_entries  # type: ignore[attr-defined]
 _CACHE_COUNTS = {
     name: _CACHES[number] if isinstance(_CACHES, list) else _CACHES.get(name, 0)
     for name, number in dis.opmap.items()

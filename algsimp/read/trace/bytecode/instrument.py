@@ -11,15 +11,14 @@ import inspect
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
 
 from algsimp.read.trace.bytecode.assemble import Block, Step, assemble
 from algsimp.read.trace.bytecode.statements import Statement, find_statements
 
-Hook = Callable[..., Any]
+Hook = Callable[..., object]
 
 _VERSION = sys.version_info[:2]
 _NEWEST_KNOWN = (3, 15)
@@ -50,6 +49,12 @@ _MOVES = (
 The stores are among them because an update such as `x[1:] += y` ends by storing the view where it already is.
 """
 _REPORTING = ("CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC", "RAISE_VARARGS")
+_HAS_FORMAT_SPEC = 4
+"""The bit of `FORMAT_VALUE`'s argument that says that a format lies on top of the value."""
+_TRUTH_TESTS = ("TO_BOOL",) if _VERSION >= (3, 13) else ("UNARY_NOT", "_TRUE", "_FALSE", "_OR_POP")
+"""The endings of the opcodes that call `__bool__`."""
+_COMPARISONS = ("CHECK_EXC_MATCH", "COMPARE_OP", "CONTAINS_OP", "IS_OP")
+"""The truth test of their result needs no hook: it is a bool or data, unless other code has just run."""
 _USING_THE_TOP = (
     "BEFORE_WITH", "DICT_MERGE", "DICT_UPDATE", "LIST_EXTEND", "SET_UPDATE", "UNPACK_EX", "UNPACK_SEQUENCE",
 )  # fmt: skip
@@ -86,10 +91,14 @@ class Hooks:
     """Gives the iterable that a `for` loop is to use."""
     before_use: Hook
     """Gives back an object that is about to be unpacked or entered."""
+    before_truth: Hook
+    """Is shown an object whose truth is about to be tested."""
+    before_hash: Hook
+    """Is shown an object that is about to become a key, or a set's item."""
     before_effect: Hook
     """Precedes a rare instruction that may do anything."""
     before_report: Hook
-    """Precedes formatting and `raise`."""
+    """Is shown an object that is about to be formatted or raised."""
     before_last_store: Hook
     """Precedes an update or an item assignment after which the function only returns."""
     before_loop: Hook
@@ -125,6 +134,9 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
             following, k
         ):
             steps[k] = rewriter.notify(hooks.before_last_store) + steps[k]
+        tests_truth = instruction.opname.endswith(_TRUTH_TESTS)
+        if tests_truth and (instruction.is_jump_target or instructions[k - 1].opname not in _COMPARISONS):
+            steps[k] = rewriter.show(hooks.before_truth, 1) + steps[k]
     statements = {statement.start: statement for statement in find_statements(instructions)}
     blocks = []
     for k, instruction in enumerate(instructions):
@@ -139,6 +151,28 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
         blocks.append(Block(instruction, steps[k]))
     stack = _EXTRA_STACK + max([len(statement.loads) for statement in statements.values()], default=0)
     return assemble(code, blocks, rewriter.constants, stack)
+
+
+def catches_exceptions(code: CodeType) -> bool:
+    """Whether it has an `except` clause, or uses `contextlib.suppress`."""
+    if "suppress" in code.co_names:
+        return True
+    names = [x.opname for x in dis.get_instructions(code)] if code.co_exceptiontable else []
+    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
+    return is_bare or "CHECK_EXC_MATCH" in names or "CHECK_EG_MATCH" in names
+
+
+def writes_cells(code: CodeType) -> bool:
+    """Whether it assigns to a variable of an enclosing function."""
+    instructions = dis.get_instructions(code) if code.co_freevars else ()
+    return any(x.opname == "STORE_DEREF" and x.argval in code.co_freevars for x in instructions)
+
+
+def _key_depths(name: str, argument: int) -> Iterable[int]:
+    """How deep in the stack the objects lie that an instruction hashes."""
+    if name in ("BUILD_MAP", "BUILD_SET"):
+        return range(2, 2 * argument + 1, 2) if name == "BUILD_MAP" else range(1, argument + 1)
+    return {"MAP_ADD": [2], "SET_ADD": [1], "SET_UPDATE": [1]}.get(name, [])
 
 
 def _resizes_in_place(instructions: list[dis.Instruction]) -> bool:
@@ -176,7 +210,8 @@ class _Rewriter:
 
     def replace(self, instruction: dis.Instruction, following: str) -> list[Step]:
         name, argument, hooks = instruction.opname, instruction.arg or 0, self._hooks
-        same = [(name, argument)]
+        keys = [step for depth in _key_depths(name, argument) for step in self.show(hooks.before_hash, depth)]
+        same = [*keys, (name, argument)]
         if name == "CALL_INTRINSIC_1":
             name = instruction.argrepr
         if "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
@@ -185,8 +220,10 @@ class _Rewriter:
             )
         if name in _LOCAL or name.startswith(_LOCAL_FAMILIES):
             return same
-        if name in _WITH_ANY_EFFECT or name in _REPORTING:
-            return self.notify(hooks.before_report if name in _REPORTING else hooks.before_effect) + same
+        if name in _WITH_ANY_EFFECT:
+            return self.notify(hooks.before_effect) + same
+        if name in _REPORTING:
+            return self._report(name, argument) + same
         if name in _USING_THE_TOP or name == "GET_ITER":
             return self._call(hooks.before_iteration if name == "GET_ITER" else hooks.before_use, 1) + same
         if name == "STORE_GLOBAL":
@@ -199,6 +236,13 @@ class _Rewriter:
         """Offers a whole statement to its hook, and jumps over it if that has done it."""
         values = [*statement.loads, ("BUILD_TUPLE", len(statement.loads)), self._constant(statement)]
         return [*values, *self._call(self._hooks.statement, 2), (_JUMP_IF_TRUE, 0)]
+
+    def _report(self, name: str, argument: int) -> list[Step]:
+        hook = self._hooks.before_report
+        if name == "RAISE_VARARGS":  # its argument counts the exception and its cause
+            return self.show(hook, argument) if argument else self.notify(hook)
+        has_spec = name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and argument & _HAS_FORMAT_SPEC)
+        return self.show(hook, 2 if has_spec else 1)
 
     def _operator(self, name: str, instruction: dis.Instruction) -> list[Step] | None:
         operators, argument = self._hooks.operators, instruction.arg or 0
@@ -283,7 +327,12 @@ class _Rewriter:
         return [self._constant(hook), *sinking, *_call_steps("CALL", count - 1)]
 
     def notify(self, hook: Hook, token: object = None) -> list[Step]:
+        """Calls `hook` with a constant, and leaves the stack as it is."""
         return [self._constant(token), *self._call(hook, 1), ("POP_TOP", 0)]
+
+    def show(self, hook: Hook, depth: int) -> list[Step]:
+        """Calls `hook` with the item at this depth in the stack, and leaves the stack as it is."""
+        return [("COPY", depth), *self._call(hook, 1), ("POP_TOP", 0)]
 
 
 def _call_steps(name: str, count: int) -> list[Step]:

@@ -38,10 +38,11 @@ class _Value(NamedTuple):
 
 
 def find_statements(instructions: Sequence[dis.Instruction]) -> Iterator[Statement]:
-    loops = [(x.argval, x.offset) for x in instructions if "BACKWARD" in x.opname]
-    reader = _Reader(0)
+    """The statements inside loops that only store arithmetic into an array."""
+    ends = {x.argval: x.offset for x in instructions if "BACKWARD" in x.opname}  # of each loop, by its start
+    reader, end = _Reader(0), 0
     for k, instruction in enumerate(instructions):
-        if not any(start <= instruction.offset < end for start, end in loops):
+        if instruction.offset >= (end := max(end, ends.get(instruction.offset, 0))):
             continue
         if instruction.is_jump_target or not reader.stack:
             reader = _Reader(k)

@@ -27,9 +27,9 @@ class FollowsEverything(Handler):
     def follows(self, function, args):
         return package_of(function) != "algsimp"
 
-    def scope(self, function, writes_cells):
+    def environment(self, function, writes_cells):
         self.entered.add(function.__code__)
-        return super().scope(function, writes_cells)
+        return super().environment(function, writes_cells)
 
 
 def uses_the_library():
