@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import random
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from algsimp.analysis.facts import Facts, limits
 from algsimp.contract.miniature import Miniature, kept_places
-from algsimp.contract.probes import POINTS, Probes, uniform
+from algsimp.contract.probes import POINTS, Probes
 from algsimp.contract.summation import SAFE_RUN, is_summation, longest_run
 from algsimp.ir import shapes
 from algsimp.ir.extents import AtExtents
@@ -25,8 +26,6 @@ _RUNS = 8
 """One as NumPy computes it, and seven with values moved. The largest drift is then seldom small by luck."""
 _NOISE_TABLES = 61
 """Nodes take turns with these. It is prime, so that a program's repeating pattern does not meet one table."""
-_NOISE_SEED = 1000
-"""Above the seeds of the probes, so that the noise does not follow the points."""
 _TABLES_PER_NODE = 7
 """In a miniature, a node's tables start this far after the last node's, so that neighbours' noise differs."""
 _LARGE_PROGRAM, _LARGE_STRIDE = 5000, 9
@@ -38,14 +37,11 @@ _NAMED_LENGTH = 1009
 @functools.cache
 def _noise(dtype: DType) -> Array:
     """Factors that move a value by up to two ulps. The first run is left alone."""
-    parts = 2 if dtype.kind == "c" else 1
-    steps = np.array([-2, -1, 1, 2])[
-        (4 * uniform(_NOISE_SEED, (parts, _NOISE_TABLES, _RUNS, POINTS))).astype(int)
-    ]
+    shape = (1 + (dtype.kind == "c"), _NOISE_TABLES, _RUNS, POINTS)
+    draws = np.frombuffer(random.Random(0).randbytes(math.prod(shape)), np.uint8).reshape(shape)
+    steps = np.array([-2, -1, 1, 2], dtype)[draws % 4] * limits(dtype).eps
     steps[:, :, 0] = 0
-    return np.asarray(
-        1 + (steps[0] + 1j * steps[1] if dtype.kind == "c" else steps[0]) * limits(dtype).eps, dtype
-    )
+    return np.asarray(1 + (steps[0] + 1j * steps[1] if dtype.kind == "c" else steps[0]))
 
 
 class _Reference:
@@ -100,6 +96,7 @@ class _Reference:
             wrong = (have != first) & (runs == first).all(-2, keepdims=True)
         elif (wrong := self._beyond_rounding(have, runs, first)).any():  # perhaps the original is off
             wrong = wrong & self._beyond_rounding(have, runs, self.value(written, precise=True))
+            wrong &= ~(np.isinf(have) & _is_anything(runs))
         return np.asarray(wrong.reshape(-1, wrong.shape[-1]).any(0))
 
     def _beyond_rounding(self, have: Array, runs: Array, truth: Array) -> Array:
@@ -122,6 +119,11 @@ class _Reference:
             return _widened(value) if precise else value
 
         return evaluate_nodes([root], visit, values, keep=True)[root]
+
+
+def _is_anything(runs: Array) -> Array:
+    """Where rounding alone takes a value both to zero and to infinity, as in `exp(1e-20)**1e30`."""
+    return np.asarray((runs == 0).any(-2, keepdims=True) & np.isinf(runs).any(-2, keepdims=True))
 
 
 def _widened(value: Array) -> Array:

@@ -11,13 +11,15 @@ import functools
 import math
 import random
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts, reduced_count
 from algsimp.ir import shapes
 from algsimp.ir.interpret import compute
-from algsimp.ir.node import Array, DType, Node, label_digest
+from algsimp.ir.node import Array, DType, Node, label_digest, real_dtype
+from algsimp.ir.ops.record import REALS
 
 POINTS = 128
 """How many points there are. Enough for each kind below, and few enough that NumPy's calls dominate."""
@@ -32,22 +34,27 @@ _NON_FINITE_POINTS = 24
 _LITERALS = slice(_SHARED_POINTS, _SHARED_POINTS + _LITERAL_POINTS)
 _WHOLES = slice(_LITERALS.stop, _LITERALS.stop + _WHOLE_POINTS)
 _PLACES = np.arange(POINTS)
+# The periods of these masks are coprime, so that every combination of them occurs.
 _MAY_BE_NEGATIVE, _SCALES, _IGNORES_ENDS = _PLACES % 2 == 0, _PLACES % 5, _PLACES % 7 < 5
 _JUST_MISSES = (_PLACES % 4 >= 2) & (_LITERALS.stop > _PLACES)
+"""The points that lie near another input or a literal, and not on it."""
 _GAP_EXPONENTS = np.resize([0.3, 0.5, 0.7], POINTS)
-_SEEDS = 251
-"""There are this many sets of points, which are cached. It is prime, so that digests spread over them."""
-_FIRST_SEED = 10
-"""Lower seeds are for the draws that all inputs share."""
+"""How near, as a power of the dtype's epsilon."""
 _AT_EACH_END = 0.15
 """The share of points that lie at each end of a declared range, where poles and edges tend to be."""
+_FEW_ROWS, _MOST_ROWS = 16, 256
+"""The sizes of the tables of points. Each input takes a row, and beyond the most, some inputs share one."""
+_SEEDS = 251
+"""How many seeds nodes have between them. It is prime, so that digests spread over them."""
+_LITERAL_RANGE = (1e-9, 1e30)
+"""Literals outside it are guard terms and limits, which inputs do not come near."""
 _NARROW_MAGNITUDE = 100.0
 """The usual magnitude of integers and float16."""
 _UNKNOWN_COUNT = 4
 """The length of an axis whose extent is named."""
 
 
-def uniform(seed: int, shape: tuple[int, ...]) -> Array:
+def _uniform(seed: int, shape: tuple[int, ...]) -> Array:
     """Seeded draws from [0, 1). Importing `numpy.random` for them would take longer than most searches."""
     words = np.frombuffer(random.Random(seed).randbytes(4 * math.prod(shape)), "<u4")
     return words.reshape(shape) / 2**32
@@ -55,65 +62,74 @@ def uniform(seed: int, shape: tuple[int, ...]) -> Array:
 
 @functools.cache
 def _random(seed: int) -> Array:
-    return uniform(seed, (3, POINTS))
+    """One draw for each point."""
+    return _uniform(seed, (POINTS,))
 
 
-@functools.cache
-def _almost_one(seed: int, dtype: DType) -> Array:
-    """Factors near 1, which make half of the points at another input or a literal just miss it."""
-    gap = np.finfo(dtype).eps ** _GAP_EXPONENTS if dtype.kind == "f" else 0
-    return np.asarray(1 + (_random(seed)[2] - 0.5) * gap * _JUST_MISSES)
-
-
-@functools.lru_cache(maxsize=1024)
-def _draws(seed: int) -> Array:
-    return np.where(_SHARED_POINTS > _PLACES, _random(0), _random(seed))
+def seed_of(node: Node) -> int:
+    """A seed for random values that belong to the node."""
+    return node.digest % _SEEDS
 
 
 def _usual(dtype: DType) -> float:
     return USUAL_MAGNITUDE.get(dtype.itemsize * (dtype.kind == "f"), _NARROW_MAGNITUDE)
 
 
-@functools.lru_cache(maxsize=1024)
-def _unbounded_points(seed: int, dtype: DType) -> Array:
-    (pick, spread, sign), usual = _draws(seed), _usual(dtype)
-    sign = np.where((sign < 0.5) & _MAY_BE_NEGATIVE, -1.0, 1.0)
+class _Table(NamedTuple):
+    """What the points of any program are made from, with a row for each input."""
+
+    unbounded: Array
+    """The points of an input with no range."""
+    non_finite: Array
+    """The same, with some NaN and infinities."""
+    share_of_range: Array
+    """How far along an input's range each point lies, from 0 to 1."""
+    almost_one: Array
+    """The factors by which some points just miss."""
+    literal: Array
+    """Which literal each of the literals' points takes, from 0 to 1."""
+
+
+@functools.cache
+def _table(rows: int, dtype: DType) -> _Table:
+    draws, usual = _uniform(_SEEDS, (rows, 4, POINTS)).swapaxes(0, 1), _usual(dtype)
+    draws[:3, :, :_SHARED_POINTS] = draws[:3, :1, :_SHARED_POINTS]
+    pick, spread, side, miss = draws
+    gap = np.finfo(dtype).eps ** _GAP_EXPONENTS if dtype.kind == "f" else 0
+    almost_one = 1 + (miss - 0.5) * gap * _JUST_MISSES
+    sign = np.where((side < 0.5) & _MAY_BE_NEGATIVE, -1.0, 1.0)
     corners = np.array([0, 1, usual, 1 / usual, usual, 1 / usual, 0.5, 2])[(pick * 8).astype(int)]
     reach = np.array([usual, 2, 2, 100, usual])[_SCALES]
     values = sign * np.where(_SCALES == 4, corners, reach ** (2 * spread - 1))
-    values[_WHOLES] = (sign * np.maximum(np.floor(pick * 5) - 1, 0))[_WHOLES]
-    values[:2], values[4:6] = (0, 1), (usual, 1 / usual)
-    return np.asarray(values * _almost_one(seed, dtype))
+    values[:, _WHOLES] = (sign * np.maximum(np.floor(pick * 5) - 1, 0))[:, _WHOLES]
+    values[:, :3], values[:, 4:6] = (0, 1, -0.0), (usual, 1 / usual)
+    values *= almost_one
+    is_special = (pick < 0.5) & (_PLACES >= POINTS - _NON_FINITE_POINTS) & (dtype.kind == "f")
+    non_finite = np.where(is_special, np.where(spread < 0.2, np.nan, sign * np.inf), values)
+    share = np.where(pick < _AT_EACH_END, 0, np.where(pick > 1 - _AT_EACH_END, 1, spread))
+    return _Table(values, non_finite, share, almost_one, pick[:, _LITERALS])
 
 
-@functools.lru_cache(maxsize=1024)
-def _shares_of_range(seed: int) -> Array:
-    """How far along an input's range each point lies, from 0 to 1."""
-    pick, spread, _ = _draws(seed)
-    return np.where(pick < _AT_EACH_END, 0, np.where(pick > 1 - _AT_EACH_END, 1, spread))
-
-
-@functools.lru_cache(maxsize=1024)
-def _points(seed: int, dtype: DType, low: float, high: float, non_finite: bool) -> Array:
-    """All but the literals' points."""
-    usual, values = _usual(dtype), _unbounded_points(seed, dtype)
-    if low > -np.inf or high < np.inf:
-        low, high = max(low, -usual * max(1, -high)), min(high, usual * max(1, low))
-        share, nudge = _shares_of_range(seed), _almost_one(seed, dtype)
-        inside = np.where(share == 1, high, low + share * (high - low)) * nudge
-        inside = np.minimum(np.maximum(inside, low), high)
-        values = np.where((low <= values) & (values <= high) & _IGNORES_ENDS, values, inside)
-    elif non_finite and dtype.kind == "f":
-        pick, spread, sign = _draws(seed)
-        infinity = np.where((sign < 0.5) & _MAY_BE_NEGATIVE, -np.inf, np.inf)
-        is_special = (pick < 0.5) & (_PLACES >= POINTS - _NON_FINITE_POINTS)
-        values = np.where(is_special, np.where(spread < 0.2, np.nan, infinity), values)
-    return np.asarray(values)
-
-
-def seed_of(node: Node) -> int:
-    """A seed for random values that belong to the node."""
-    return _FIRST_SEED + node.digest % _SEEDS
+def _points(
+    bounds: dict[int, tuple[float, float]], dtype: DType, literals: Array, *, non_finite: bool
+) -> Array:
+    """The points of several real inputs at once. `bounds` has the range of each, by its row in the table."""
+    table = _table(_FEW_ROWS if max(bounds) < _FEW_ROWS else _MOST_ROWS, dtype)
+    rows, usual = np.array(list(bounds)) % _MOST_ROWS, _usual(dtype)
+    ends = [
+        (low, high, max(low, -usual * max(1, -high)), min(high, usual * max(1, low)))
+        for low, high in bounds.values()
+    ]
+    low, high, first, last = np.array(ends).T[..., None]  # the range, and its part of usual magnitude
+    values, almost_one = (table.non_finite if non_finite else table.unbounded)[rows], table.almost_one[rows]
+    if set(bounds.values()) != {REALS}:
+        share = table.share_of_range[rows]
+        inside = np.where(share == 1, last, first + share * (last - first)) * almost_one
+        stays = (first <= values) & (values <= last) & _IGNORES_ENDS | (low == -np.inf) & (high == np.inf)
+        values = np.where(stays, values, np.minimum(np.maximum(inside, first), last))
+    near = literals[(table.literal[rows] * len(literals)).astype(int)] * almost_one[:, _LITERALS]
+    np.copyto(values[:, _LITERALS], near, where=(low <= near) & (near <= high))
+    return np.asarray(values, dtype)
 
 
 class Probes:
@@ -126,43 +142,41 @@ class Probes:
     def __init__(
         self, leaves: Mapping[Node, Facts], order: Sequence[Node], stride: int, non_finite: bool
     ) -> None:
-        self._leaves, self._non_finite = leaves, non_finite
         self.chosen = slice(None, None, stride)
-        self._seeds: dict[Node, int] = {}
         numbers = {float(abs(node.number)) for node in order if node.number is not None}
-        literals = sorted(number for number in numbers if 1e-9 < number < 1e30) or [1.0]
-        self._literals = np.array([*literals, *literals, *(-number for number in literals), 1.0])
+        sizes = sorted(number for number in numbers if _LITERAL_RANGE[0] < number < _LITERAL_RANGE[1]) or [
+            1.0
+        ]
+        literals = np.array([*sizes, *sizes, *(-size for size in sizes), 1.0])
+        parts = [*leaves, *(leaf for leaf in leaves if leaf.dtype.kind == "c")]  # then the imaginary parts
+        bounds: dict[DType, dict[int, tuple[float, float]]] = {}
+        for row, leaf in enumerate(parts):
+            bounds.setdefault(real_dtype(leaf.dtype), {})[row] = (
+                REALS if leaf.dtype.kind == "c" else leaves[leaf][:2]
+            )
+        self._inputs: dict[Node, Array] = {}
+        for dtype, group in bounds.items():
+            points = _points(group, dtype, literals, non_finite=non_finite)[:, self.chosen]
+            for row, values in zip(group, points, strict=True):
+                if row < len(leaves):
+                    self._inputs[parts[row]] = values.astype(parts[row].dtype)
+                else:  # a quarter of the points lie on the real axis, where the cuts are
+                    self._inputs[parts[row]].imag = np.where(_PLACES[self.chosen] % 4 == 1, 0, values)
 
     def leaf(self, node: Node) -> Array:
-        if node not in self._leaves:
-            if not node.shape or not node.value.size:
-                return node.value if not node.shape else np.zeros((), node.dtype)
-            diagonal = _random(1)[0, self.chosen]
-            return np.asarray(
-                node.value[tuple((diagonal * extent).astype(int) for extent in node.value.shape)]
-            )
-        # Inputs take the sets of points in turn, so that no two are equal everywhere.
-        seed = self._seeds.setdefault(node, _FIRST_SEED + len(self._seeds) % _SEEDS)
-        if node.dtype.kind != "c":
-            return self._reals(seed, node.dtype, *self._leaves[node][:2])
-        part = np.finfo(node.dtype).dtype
-        values = self._reals(seed, part, -math.inf, math.inf).astype(node.dtype)
-        imaginary = self._reals(seed + _SEEDS, part, -math.inf, math.inf)
-        values.imag = np.where(_PLACES[self.chosen] % 4 == 1, 0, imaginary)
-        return values
+        """The value of an input or a constant at each point."""
+        if node in self._inputs:
+            return self._inputs[node]
+        if not node.shape or not node.value.size:
+            return node.value if not node.shape else np.zeros((), node.dtype)
+        diagonal = _random(0)[self.chosen]
+        return np.asarray(node.value[tuple((diagonal * extent).astype(int) for extent in node.value.shape)])
 
     def evaluate(self, node: Node, operands: list[Array]) -> Array:
         """The node's value at each point, in the precision of its operands."""
         if node.operator.kind == "elementwise":
             return evaluate_elementwise(node, operands)
         return _evaluate_on_filled(node, operands, self.chosen)
-
-    def _reals(self, seed: int, dtype: DType, low: float, high: float) -> Array:
-        values = _points(seed, dtype, low, high, self._non_finite).copy()
-        near = self._literals[(_random(seed)[0, _LITERALS] * len(self._literals)).astype(int)]
-        near *= _almost_one(seed, dtype)[_LITERALS]
-        np.copyto(values[_LITERALS], near, where=(low <= near) & (near <= high))
-        return values[self.chosen].astype(dtype)
 
 
 def is_call(node: Node) -> bool:
@@ -173,9 +187,7 @@ def is_call(node: Node) -> bool:
 def stand_in(node: Node, operands: Sequence[Array]) -> Array:
     """Takes the place of a function that may be slow, or need real shapes: a mean of the operands, with
     weights that are the function's own."""
-    weights = np.resize(
-        0.5 + _random(_FIRST_SEED + label_digest((node.op, node.attrs)) % _SEEDS)[0], len(operands)
-    )
+    weights = np.resize(0.5 + _random(label_digest((node.op, node.attrs)) % _SEEDS), len(operands))
     total = np.asarray(sum(float(weight) * x for weight, x in zip(weights, operands, strict=True)))
     total = total if node.dtype.kind == "c" else total.real
     is_wide = total.dtype.char in "gG" and node.dtype.kind in "fc"
@@ -183,6 +195,7 @@ def stand_in(node: Node, operands: Sequence[Array]) -> Array:
 
 
 def evaluate_elementwise(node: Node, operands: list[Array]) -> Array:
+    """The value of an elementwise operation, in the precision of its operands."""
     if not (node.attrs or node.operator.special or node.op == "power"):
         return np.asarray(node.operator.evaluate(*operands))
     if is_call(node):
@@ -200,7 +213,7 @@ def _evaluate_on_filled(node: Node, operands: list[Array], chosen: slice) -> Arr
     """The value of an operation that combines or moves elements, on arrays filled with one value."""
     kind, x = node.operator.kind, operands[0]
     if node.op == "concatenate":
-        part = (_random(1)[1, chosen] * len(operands)).astype(int)
+        part = (_random(1)[chosen] * len(operands)).astype(int)
         return np.select([part == k for k in range(len(operands))], operands, x.dtype.type(0))
     if node.op == "size":
         return np.asarray(_UNKNOWN_COUNT, node.dtype)

@@ -43,4 +43,6 @@ def recognise(node: Node) -> Composite | None:
     if total.op != "sum" or total.args[0].op != "exp" or total.args[0].args[0].op != "subtract":
         return None
     function, x, axis = _BY_ROOT[node.op], total.args[0].args[0].args[0], total.attr("axis")
-    return Composite(function.__name__, x, axis) if 0 not in x.shape and function(x, axis) is node else None
+    if x.shape != total.args[0].shape or 0 in x.shape or function(x, axis) is not node:
+        return None
+    return Composite(function.__name__, x, axis)

@@ -26,6 +26,19 @@ INT64: DType = np.dtype(np.int64)
 FLOAT64: DType = np.dtype(np.float64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
+_OPERATOR_BITS = {name: 1 << place for place, name in enumerate(OPERATORS)}
+_OTHER_OPERATOR = 1 << len(OPERATORS)
+
+
+def bits_of(operators: Iterable[str]) -> int:
+    """A set of operators as an int. Those that users define share one bit."""
+    return sum({_OPERATOR_BITS.get(name, _OTHER_OPERATOR) for name in operators})
+
+
+def has_any(roots: Iterable[Node], bits: int) -> bool:
+    """Whether one of these operators occurs under `roots`. It needs no walk."""
+    return any(root.operator_bits & bits for root in roots)
+
 
 class Node:
     """An operator applied to operands. Make one with `make`, `variable` or `constant`, and never change it.
@@ -34,8 +47,8 @@ class Node:
     """
 
     __slots__ = (
-        "__weakref__", "args", "attrs", "digest", "dtype", "is_complex", "number", "op", "operator", "shape",
-        "value",
+        "__weakref__", "args", "attrs", "digest", "dtype", "is_complex", "number", "op", "operator",
+        "operator_bits", "shape", "value",
     )  # fmt: skip
 
     op: str
@@ -46,6 +59,8 @@ class Node:
     shape: Shape
     digest: int
     """A hash of the structure that is the same in every process."""
+    operator_bits: int
+    """The operators that occur in it, at any depth, as `bits_of` gives them."""
     value: Array
     """Constants only; read-only."""
     number: Any
@@ -101,12 +116,13 @@ def _new(operator: Operator, args: tuple[Node, ...], attrs: Attrs, dtype: DType,
     node.op, node.operator, node.args = operator.name, operator, args
     node.attrs, node.dtype, node.shape = attrs, dtype, shape
     node.number, node.is_complex = None, dtype.kind == "c"
-    digests = [label_digest((operator.name, attrs))]
+    digests, bits = [label_digest((operator.name, attrs))], _OPERATOR_BITS.get(operator.name, _OTHER_OPERATOR)
     for arg in args:
         digests.append(arg.digest)
+        bits |= arg.operator_bits
         if arg.is_complex and arg.dtype.kind == "c":
             node.is_complex = True
-    node.digest = hash(tuple(digests))
+    node.digest, node.operator_bits = hash(tuple(digests)), bits
     return node
 
 

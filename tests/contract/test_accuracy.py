@@ -6,6 +6,7 @@ import pytest
 from algsimp import Spec
 from algsimp.analysis.facts import FactTable
 from algsimp.contract.accuracy import AccuracyCheck, agree_in_miniature
+from algsimp.contract.probes import Probes
 from algsimp.read.text.reader import read_text
 
 INPUTS = {
@@ -28,7 +29,7 @@ def read(written, candidate):
         ("A @ A.T", "A.T @ A", False),
         ("N @ N.T", "N.T @ N", False),
         ("Z @ Z.T", "Z.T @ Z", False),
-        ("Z @ Z @ x", "Z @ (Z @ x)", True),
+        ("Z @ Z @ Z[0]", "Z @ (Z @ Z[0])", True),
         ("(A @ B)[7]", "A[7] @ B", True),
         ("(A @ B)[7]", "A[8] @ B", False),
         ("mean(A @ B, axis=0)", "sum(A, axis=0) @ B/36", True),
@@ -45,6 +46,20 @@ def read(written, candidate):
 def test_candidates(written, candidate, agrees):
     old, new, leaves = read(written, candidate)
     assert AccuracyCheck([old], leaves).failures(old, new).any() != agrees
+
+
+@np.errstate(all="ignore")
+def test_a_probe_has_negative_zeros():
+    old, new, leaves = read("arctan(1/exp(log(a))) + sqrt(b*c)", "arctan(1/a) + sqrt(b*c)")
+    assert AccuracyCheck([old], leaves).failures(old, new).any()
+
+
+@np.errstate(all="ignore")
+def test_no_two_of_many_inputs_are_equal_at_every_probe():
+    names = [f"a{k}" for k in range(100)]
+    *_, leaves = read(" + ".join(names), "0")
+    probes = Probes(leaves, list(leaves), 1, False)
+    assert len({probes.leaf(leaf).tobytes() for leaf in leaves}) == len(names)
 
 
 @np.errstate(all="ignore")

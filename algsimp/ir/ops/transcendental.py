@@ -74,7 +74,7 @@ RECORDS = (
     ufunc("arccos", _TAME, _inverse("acos"), kernel_cost=18, slope=-1, domain=UNIT, image=NOT_NEGATIVE,
           zeros=(1.0,), expansion="2*arctan(sqrt((1 - x)/(1 + x)))"),
     ufunc("arctan", _ODD_RISING, _inverse("atan"), kernel_cost=16),
-    ufunc("arctan2", _inverse("atan2"), kernel_cost=27, rounds=True, keeps_nan=True, overflows=False,
+    ufunc("arctan2", _inverse("atan2"), cost=40, kernel_cost=27, rounds=True, keeps_nan=True, overflows=False,
           image=(-_ANGLE_BOUND, _ANGLE_BOUND), onnx=""),
     ufunc("sinh", _ODD_RISING, _periodic("sinh"), cost=24, kernel_cost=22, overflows=True),
     ufunc("cosh", _CURVE, _periodic("cosh"), cost=24, kernel_cost=18, image=(1.0, math.inf), zeros=(),

@@ -13,11 +13,12 @@ from algsimp.analysis.sums import PROTECTED, SUMS
 from algsimp.ir.node import Node, constant, make
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.apply import Match
-from algsimp.rewrite.egraph.encoding import ARITHMETIC
+from algsimp.rewrite.egraph.encoding import ARITHMETIC, FUNCTIONS
 from algsimp.rewrite.rulebook.match import Matcher
 from algsimp.rewrite.rulebook.predicates import IN_RANGE
 
 PRODUCTS = ("multiply", "divide")
+_LINKS = (*SUMS, *PRODUCTS)
 _MOST_OPERANDS = 12
 """The longest chain that is searched. Pairs grow quadratically, and longer chains are polynomials."""
 _PATTERN_DEPTH = 3
@@ -35,36 +36,37 @@ class _Operand(NamedTuple):
 
 
 def matches_in_chains(
-    nodes: Sequence[Node],
-    order: Sequence[Node],
-    readers: Mapping[Node, int],
-    matcher: Matcher,
-    context: Context,
+    order: Sequence[Node], readers: Mapping[Node, int], matcher: Matcher, context: Context
 ) -> Iterator[Match]:
-    """`order` holds those among the program's `nodes` that may be rewritten, operands first."""
+    """The matches across the chains in `order`, which holds the nodes that may be rewritten."""
     free, inner = set(order), set[Node]()
-    depths: dict[Node, int] = {}  # how far below each node the nearest function lies
-    for node in nodes:
-        below = [depths[arg] + 1 for arg in node.args if arg in depths]
-        if node.args and (below or node.op not in ARITHMETIC):
-            depths[node] = min(below) if node.op in ARITHMETIC else 0
     for root in reversed(order):
-        if root.op not in (*SUMS, *PRODUCTS) or root in inner or root not in depths or root.dtype.kind != "f":
+        if (
+            root.op not in _LINKS
+            or root in inner
+            or not root.operator_bits & FUNCTIONS
+            or root.dtype.kind != "f"
+        ):
             continue
         ops = SUMS if root.op in SUMS else PRODUCTS
         parts, operands = [_Operand(root, True, ())], []
-        for node, is_direct, path in parts:  # grows as it goes
-            if node.op in (*ops, "negative") and node in free and (node is root or readers[node] == 1):
+        for part in parts:  # grows as it goes
+            node, is_direct, path = part
+            if (
+                (node.op in ops or node.op == "negative")
+                and node in free
+                and (node is root or readers[node] == 1)
+            ):
                 inner.add(node)
                 for k, arg in enumerate(node.args if len(parts) < 2 * _MOST_OPERANDS else ()):
                     parts.append(_Operand(arg, is_direct != _inverts(node, k, ops), (*path, (node, k))))
             else:
-                operands.append(_Operand(node, is_direct, path))
-        for kept, dropped in dict.fromkeys(_related_pairs(operands, depths)) if len(operands) > 2 else ():
+                operands.append(part)
+        matcher.expects(root.operator_bits)
+        for kept, dropped in _related_pairs(operands) if len(operands) > 2 else ():
             op = ops[kept.is_direct != dropped.is_direct]
-            if kept.path[-1][0] is dropped.path[-1][0] or not matcher.candidates(
-                op, kept.node.op, dropped.node.op
-            ):
+            is_written = kept.path[-1][0] is dropped.path[-1][0]
+            if is_written or not matcher.candidates(op, (kept.node.op, dropped.node.op)):
                 continue
             if _may_regroup(kept, dropped):
                 pair = make(op, (kept.node, dropped.node))
@@ -72,20 +74,31 @@ def matches_in_chains(
                 yield from (Match(rule, bound, root, within) for rule, bound in matcher.matching(pair))
 
 
-def _related_pairs(
-    operands: list[_Operand], depths: Mapping[Node, int]
-) -> Iterator[tuple[_Operand, _Operand]]:
+def _related_pairs(operands: list[_Operand]) -> list[tuple[_Operand, _Operand]]:
     """Pairs with a function near the top of one, and with an operator, a value or a constant to link them."""
-    functions = [
-        j for j, operand in enumerate(operands) if depths.get(operand.node, _PATTERN_DEPTH) < _PATTERN_DEPTH
-    ]
+    functions = [j for j, operand in enumerate(operands) if _has_function_near_top(operand.node)]
     tops = [_upper_nodes(operand.node) for operand in operands] if functions else []
+    pairs: dict[tuple[int, int], None] = {}
     for j in functions:
+        alike = (operands[j].node.op, "constant")
         for k, other in enumerate(operands):
-            if j != k and (
-                other.node.op in (operands[j].node.op, "constant") or not tops[j].isdisjoint(tops[k])
-            ):
-                yield from ((operands[j], other), (other, operands[j]))
+            if j != k and (other.node.op in alike or not tops[j].isdisjoint(tops[k])):
+                pairs[j, k] = pairs[k, j] = None
+    return [(operands[j], operands[k]) for j, k in pairs]
+
+
+def _has_function_near_top(root: Node) -> bool:
+    """Whether an operator other than arithmetic lies fewer than `_PATTERN_DEPTH` levels down."""
+    level = [root]
+    for _ in range(_PATTERN_DEPTH):
+        below: list[Node] = []
+        for node in level:
+            if node.operator_bits & FUNCTIONS:
+                if node.op not in ARITHMETIC:
+                    return True
+                below += node.args
+        level = below
+    return False
 
 
 def _upper_nodes(root: Node) -> set[Node]:
@@ -98,6 +111,7 @@ def _upper_nodes(root: Node) -> set[Node]:
 
 
 def _inverts(node: Node, k: int, ops: tuple[str, str]) -> bool:
+    """Whether operand `k` of a link in a chain of `ops` is subtracted or divided by."""
     return ops is SUMS if node.op == "negative" else k == 1 and node.op == ops[1]
 
 

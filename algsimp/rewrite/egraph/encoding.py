@@ -12,7 +12,7 @@ import functools
 import itertools
 from collections.abc import Hashable
 
-from algsimp.ir.node import DType, Node
+from algsimp.ir.node import DType, Node, bits_of
 from algsimp.rewrite.rulebook.match import Matcher, matching_literal
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS, Rule
 from algsimp.rewrite.rulebook.ruleset import REORDER, STABLE, RuleSet, shipped
@@ -26,6 +26,8 @@ ANYTHING = -1
 SAME = -2
 """In a link: the second operand is in the class of the first."""
 ARITHMETIC = frozenset(("add", "subtract", "multiply", "divide", "negative", "square"))
+FUNCTIONS = ~bits_of((*ARITHMETIC, "input", "constant"))
+"""The bits of all other operators that take operands."""
 
 Link = tuple[int, int, int]
 """A symbol, the position of an operand (0 if they commute), and that operand's symbol or `ANYTHING`."""
@@ -55,10 +57,10 @@ class Encoding:
         self.shipped = {rule for rule in rules if rule in own}
         self.has_users_rules = len(self.shipped) < len(rules)
         self.polynomial = set(filter(is_polynomial, self.shipped))
-        self.matcher = Matcher(rules, lazy=True)
-        self.function_matcher = Matcher((rule for rule in rules if rule not in self.polynomial), lazy=True)
+        self.matcher = Matcher(rules)
+        self.function_matcher = Matcher(rule for rule in rules if rule not in self.polynomial)
         with_functions = (rule for rule in rules if not is_polynomial(rule))
-        self.chain_matcher = Matcher(with_functions, only_gaining=True, lazy=True)
+        self.chain_matcher = Matcher(with_functions, only_gaining=True)
         self._for_kinds: dict[frozenset[str], list[tuple[int, frozenset[Link]]]] = {}
         self._literals: dict[DType, dict[Node | None, int]] = {}
         self._symbols: dict[Hashable, int] = {}

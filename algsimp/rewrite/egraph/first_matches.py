@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import Node, bits_of, has_any, walk
 from algsimp.rewrite.context import Candidate
 from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.egraph.apply import Applier, Match
@@ -20,6 +20,7 @@ _LARGE_PROGRAM = 150
 """With more operations it is generated code, where rules on sums and products were not seen to gain."""
 _NEGLIGIBLE = 1e-4
 """Regrouping that saves this share of the cost, as among the scalars of an array program, is left undone."""
+_BROADCAST_BITS = bits_of(BROADCASTS)
 
 
 def first_matches(
@@ -31,7 +32,9 @@ def first_matches(
     """
     encoding, context = applier.graph.encoding, applier.graph.context
     prunes = context.leaves_arithmetic_to_steps and context.extractor is None
-    is_worth_it = any(map(_computes_on_a_broadcast, orders[0])) or (not prunes and len(orders) > 1)
+    has_broadcasts = has_any(candidates[0].outputs, _BROADCAST_BITS)
+    is_worth_it = has_broadcasts and any(map(_computes_on_a_broadcast, orders[0]))
+    is_worth_it |= not prunes and len(orders) > 1
     matches: list[Match] = []
     chosen: list[Candidate] = []
     seen: set[Node] = set()
@@ -39,17 +42,12 @@ def first_matches(
         # The normal forms have done what arithmetic can do for the costlier forms, and for large programs.
         is_large = prunes and len(order) > _LARGE_PROGRAM
         matcher = encoding.function_matcher if is_large or (prunes and chosen) else encoding.matcher
-        nodes = context.order(candidate.outputs)
-        operators = {node.op for node in nodes}
-        matcher.expects(operators)
-        readers = Counter([*candidate.outputs, *[arg for node in order for arg in node.args]])
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
         if is_large:  # a rule for any power may have matched constant ones
             found = [x for x in found if x.rule not in encoding.shipped or not _is_algebraic(x)]
-        has_functions = not operators <= {*ARITHMETIC, "input", "constant"}
-        if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
-            encoding.chain_matcher.expects(operators)
-            found += matches_in_chains(nodes, order, readers, encoding.chain_matcher, context)
+        readers = Counter([*candidate.outputs, *[arg for node in order for arg in node.args]])
+        if not is_large and context.does("match_in_chains") and context.mode != "exact":
+            found += matches_in_chains(order, readers, encoding.chain_matcher, context)
         found = list(filter(applier.builds, found))
         promising = (
             _promising(found, readers, applier, candidate.cost, is_large=is_large) if prunes else found
@@ -100,7 +98,6 @@ def _promising(
             # A costlier result may hold a function that the program has elsewhere, or that a rule removes.
             functions = _other_functions(match, parts)
             is_shared = is_untried and any(node in given for node in functions)
-            encoding.chain_matcher.expects({node.op for node in walk(functions)})
             is_promising = is_shared or any(map(encoding.chain_matcher.matching, functions))
         if is_promising:
             yield match

@@ -17,7 +17,7 @@ from algsimp.analysis.facts import limits
 from algsimp.analysis.steps import pinned
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
@@ -249,11 +249,7 @@ class Graph:
 def rewritable(outputs: Iterable[Node], context: Context) -> list[Node]:
     """The operations that a rule may replace, operands first."""
     fixed, as_written = context.fixed, context.as_written
-    return [
-        node
-        for node in context.order(outputs, fixed)
-        if node.args and not (node in fixed or node in as_written)
-    ]
+    return [node for node in walk(outputs, fixed) if node.args and not (node in fixed or node in as_written)]
 
 
 def is_hidden(node: Node, context: Context) -> bool:

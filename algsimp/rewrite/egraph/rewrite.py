@@ -30,7 +30,7 @@ POWER_DISCOUNT = 0.15
 def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
     """Something cheaper than the first candidate, if the rules find it. All have the same conditions."""
     best = candidates[0]
-    order = context.order(best.outputs, context.fixed)
+    order = walk(best.outputs, context.fixed)
     if len(order) > REGION and sum(bool(node.args) and node not in context.fixed for node in order) > REGION:
         found: Candidate | None = best.then(_by_regions(best, order, context))
     else:

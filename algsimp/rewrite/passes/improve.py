@@ -52,9 +52,9 @@ def _matches_a_users_rule(outputs: Sequence[Node], context: Context) -> bool:
 
     If so, SymPy waits for the second round, so that it does not do that rule's work.
     """
-    if context.rules is shipped() or not (matcher := _users_rules(context.rules)).roots:
+    if context.rules is shipped():
         return False
-    return any(map(matcher.matching, walk(outputs, stop=context.fixed)))
+    return any(map(_users_rules(context.rules).matching, walk(outputs, stop=context.fixed)))
 
 
 @functools.lru_cache(maxsize=16)
@@ -64,7 +64,7 @@ def _users_rules(rules: RuleSet) -> Matcher:
 
 
 def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:
-    return context.candidate(outputs, {node: node for node in context.order(outputs, context.fixed)}, (), ())
+    return context.candidate(outputs, {node: node for node in walk(outputs, context.fixed)}, (), ())
 
 
 def _candidates(same: Candidate, context: Context, *, propose: bool) -> list[Candidate]:

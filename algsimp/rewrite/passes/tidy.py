@@ -9,7 +9,8 @@ from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import PROTECTED, subtracts_a_negative
 from algsimp.contract.summation import layout_sensitive
 from algsimp.ir import shapes
-from algsimp.ir.node import Node, make, transform, walk
+from algsimp.ir.node import Node, bits_of, has_any, make, transform, walk
+from algsimp.ir.operators import OPERATORS
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.layout import simplify_layout, without_axes
 from algsimp.rewrite.passes.direct import DirectPass
@@ -18,6 +19,7 @@ from algsimp.rewrite.rulebook.fold import as_fill, fit, rebuilt
 from algsimp.rewrite.rulebook.match import Matcher
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
+_REDUCTIONS = bits_of(name for name, record in OPERATORS.items() if record.kind == "reduction")
 _MOST_STEPS = 8
 """The most rewrites of one node. Each lowers the cost, so only a user's rules could need more."""
 
@@ -79,7 +81,7 @@ class Tidier(DirectPass):
 
 def share_reductions(outputs: Sequence[Node]) -> tuple[Node, ...]:
     """Computes a reduction once for both values of `keepdims`."""
-    order = walk(outputs)
+    order = walk(outputs) if has_any(outputs, _REDUCTIONS) else []
     reductions = {node for node in order if node.operator.kind == "reduction"}
     if len(reductions) < 2:
         return tuple(outputs)

@@ -14,7 +14,7 @@ from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, FLOAT64, DType, Node, constant, make, real_dtype, walk
+from algsimp.ir.node import BOOL, FLOAT64, DType, Node, bits_of, constant, make, real_dtype, walk
 from algsimp.rewrite.rulebook.fold import fit
 from algsimp.rewrite.rulebook.rule import (
     MOST_OPERANDS,
@@ -29,6 +29,7 @@ Bindings = dict[Node, Node]
 """Each part of a pattern, and the node that it matched."""
 
 _op = operator.attrgetter("op")
+_INESSENTIAL = bits_of(("input", "constant", *SUMS))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -190,68 +191,86 @@ def is_smaller(node: Node, matched: Node) -> bool:
 
 
 class Matcher:
-    """Finds the rules whose left side a node has, as it is written."""
+    """Finds the rules whose left side a node has, as it is written.
 
-    def __init__(self, rules: Iterable[Rule], *, only_gaining: bool = False, lazy: bool = False) -> None:
-        """With `lazy`, a rule is not parsed or matched until `expects` has been given its functions."""
+    A rule is read and indexed only once its functions have turned up in the nodes that were offered.
+    """
+
+    def __init__(self, rules: Iterable[Rule], *, only_gaining: bool = False) -> None:
         self._only_gaining = only_gaining
+        self._waiting: dict[int, list[tuple[int, Rule]]] = {}
+        """The rules and their places, by their functions."""
+        for place, rule in enumerate(rules):
+            self._waiting.setdefault(rule.function_bits, []).append((place, rule))
+        self._unseen = -1
+        """The bits of the operators that no node has had yet."""
         self._by_top: dict[tuple[str, ...], list[tuple[int, Rule]]] = defaultdict(list)
         """By the operator at the top of the left side, then those of its operands."""
-        self._candidates: dict[tuple[str, ...], list[Rule]] = {}
-        self._operators: set[frozenset[str]] = set()
-        self.roots: set[str] = set()
-        self._rules, self._indexed = list(enumerate(rules)), set[int]()
-        self._expected: set[str] = set()
-        if not lazy:
-            self.expects({op for _, rule in self._rules for op in rule.functions} | {"input"})
+        self._candidates: dict[str, dict[tuple[str, ...], list[Rule]]] = {}
+        """What `candidates` has found, for each operator that is at the top of a rule."""
+        self._needs: list[int] = []
+        """The operators of each indexed rule."""
 
-    def expects(self, operators: set[str]) -> None:
-        """Readies the rules for nodes that are made of these operators."""
-        if operators <= self._expected:
+    def expects(self, operator_bits: int) -> None:
+        """Indexes the rules for nodes that are made of these operators."""
+        if not operator_bits & self._unseen:
             return
         # Threads may race here: a rule that is indexed twice is still found once, by its place.
-        expected = self._expected | operators
-        for place, rule in self._rules:
-            if rule.functions <= expected and place not in self._indexed:
-                self._index(place, rule)
-                self._indexed.add(place)
-        self._candidates, self._expected = {}, expected
+        unseen, waiting = self._unseen & ~operator_bits, self._waiting
+        for functions, rules in waiting.items():
+            if not functions & unseen:
+                for place, rule in rules:
+                    self._index(place, rule)
+        self._waiting = {functions: rules for functions, rules in waiting.items() if functions & unseen}
+        self._unseen = unseen
 
     def _index(self, place: int, rule: Rule) -> None:
-        self._operators.add(frozenset(node.op for node in rule.left_parts if node.args).difference(SUMS))
-        operands = ["constant" if arg in rule.constants else arg.op for arg in rule.left.args]
-        for order in (operands, operands[::-1])[: 1 + rule.left.operator.commutative]:
-            self._by_top[rule.left.op, *order].append((place, rule))
-        self.roots.add(rule.left.op)
+        left = rule.left
+        operands = ["constant" if arg in rule.constants else arg.op for arg in left.args]
+        for order in (operands, operands[::-1])[: 1 + left.operator.commutative]:
+            self._by_top[left.op, *order].append((place, rule))
+        self._needs.append(left.operator_bits & ~_INESSENTIAL)
+        self._candidates[left.op] = {}
 
-    def can_match(self, present: set[str]) -> bool:
+    @property
+    def roots(self) -> Container[str]:
+        """The operators at the top of the rules. This reads them all."""
+        self.expects(-1)
+        return self._candidates
+
+    def can_match(self, present: Iterable[str]) -> bool:
         """Whether some rule's operators, sums aside, are all there."""
-        return any(needs <= present for needs in self._operators)
+        self.expects(bits := bits_of(present))
+        return any(not needs & ~bits for needs in self._needs)
 
-    def candidates(self, *operators: str) -> list[Rule]:
-        """The rules that could match the first operator, applied to results of the others."""
-        cache = self._candidates  # another thread may replace it meanwhile
-        if (rules := cache.get(operators)) is None:
-            if operators[0] not in self.roots or len(operators) > MOST_OPERANDS + 1:
-                return []
-            tops = itertools.product(operators[:1], *[(op, "input") for op in operators[1:]])
+    def has_rules_for(self, node: Node) -> bool:
+        """Whether some rule has the node's operator at its top, and no function that the node lacks."""
+        self.expects(node.operator_bits)
+        return node.op in self._candidates
+
+    def candidates(self, op: str, operands: tuple[str, ...]) -> list[Rule]:
+        """The indexed rules that could match `op`, applied to results of the other operators."""
+        if (known := self._candidates.get(op)) is None or len(operands) > MOST_OPERANDS:
+            return []
+        if (rules := known.get(operands)) is None:
+            tops = itertools.product([op], *[(inner, "input") for inner in operands])
             found = {place: rule for top in tops for place, rule in self._by_top.get(top, ())}
-            rules = [
+            rules = known[operands] = [
                 found[place] for place in sorted(found) if not self._only_gaining or found[place].gain > 0
             ]
-            cache[operators] = rules
         return rules
 
     def matching(self, node: Node) -> list[tuple[Rule, Bindings]]:
         """Each match, whether or not its conditions hold."""
-        if node.op not in self.roots or not (rules := self.candidates(node.op, *map(_op, node.args))):
-            return []
-        features, found = top_features(node), []
-        for rule in rules:
-            if rule.features <= features:
-                found += [
-                    (rule, x) for x in matches(rule.left, node, rule.constants) if is_well_typed(rule, x)
-                ]
+        if node.operator_bits & self._unseen:
+            self.expects(node.operator_bits)
+        found: list[tuple[Rule, Bindings]] = []
+        if node.op in self._candidates and (rules := self.candidates(node.op, (*map(_op, node.args),))):
+            features = top_features(node)
+            for rule in rules:
+                if rule.features <= features:
+                    for bound in matches(rule.left, node, rule.constants):
+                        found += [(rule, bound)] * is_well_typed(rule, bound)
         return found
 
     def first(self, node: Node, facts: FactTable) -> tuple[Rule, Bindings] | None:
@@ -260,10 +279,6 @@ class Matcher:
             if _applies(rule, bound, facts):
                 return rule, bound
         return None
-
-    def all(self, node: Node, facts: FactTable) -> Iterator[tuple[Rule, Bindings]]:
-        """The matches whose conditions are all proved."""
-        return (match for match in self.matching(node) if _applies(*match, facts))
 
 
 def _applies(rule: Rule, bound: Bindings, facts: FactTable) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import shapes
-from algsimp.ir.node import Node, transform, walk
+from algsimp.ir.node import Node, bits_of, transform, walk
 from algsimp.ir.ops.record import REALS
 from algsimp.rewrite.rulebook.fold import canonical
 from algsimp.rewrite.rulebook.predicates import CONSTANT_PROPERTIES, Predicate
@@ -87,6 +87,10 @@ class Rule:
         A shipped rule knows these before it has read its left side.
         """
         return frozenset(part.op for part in self.left_parts if part.args) - ALGEBRAIC
+
+    @functools.cached_property
+    def function_bits(self) -> int:
+        return bits_of(self.functions)
 
     @functools.cached_property
     def features(self) -> set[Feature]:
