@@ -232,9 +232,7 @@ def fixed_nodes(outputs: Sequence[Node], facts: FactTable, domain: Domain | None
     """
     order = walk(outputs)
     kept = walk(node for node in order if node.op == "keep")
-    steps = [
-        node for node in order if is_step(node) and any(a.args and a.dtype.kind in "fc" for a in node.args)
-    ]
+    steps = [node for node in order if is_step(node) and any(map(_may_round, node.args))]
     near = [node for node, _ in near_edges(order, facts) if node.args]
     if near and domain and any(node.operator.domain != REALS for node in order):
         inputs = {node: domain.facts[node] for node in order if node.op == "input"}
@@ -243,3 +241,8 @@ def fixed_nodes(outputs: Sequence[Node], facts: FactTable, domain: Domain | None
             narrowed.update(inputs)
             near = [node for node, _ in near_edges(order, narrowed)]
     return {node for node in (*kept, *steps, *near) if node.args}
+
+
+def _may_round(node: Node) -> bool:
+    """Whether it is a computed float. The negative of an input has no other form that rounds."""
+    return bool(node.args) and node.dtype.kind in "fc" and (node.op != "negative" or bool(node.args[0].args))

@@ -37,6 +37,11 @@ def test_reaches_the_goal_with_numpys_values(text, goal):
         "exp(2*log(x) - log(y))",
         "abs(x) + sqrt(x)*y",
         "arctan(sqrt(y)/(x*sqrt(x)))",
+        "log(x**2 - y**2) - log(x + y)",
+        "sqrt(x**2 - 1)/sqrt(x - 1)",
+        "x**n*y/x**(n - 1)",
+        "real((a + 1j*sqrt(b))*(c + 1j))",
+        "gamma(x + 3)/gamma(x)",
     ],
 )
 @np.errstate(all="ignore")
@@ -52,3 +57,26 @@ def test_a_modulus_is_not_taken_for_a_real_magnitude(text):
     arrays = {"z": np.array([1 + 2j, -0.5 - 1j, 3 + 0j])}
     result = algsimp.simplify(text, arrays)
     np.testing.assert_allclose(interpret(result.program, arrays), interpret(result.original, arrays))
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("y/x**(n - 1) + x**n", {"x": 0, "y": 1, "n": 0.5}),
+        ("x**(n + 1) + x**n", {"x": 1e30, "n": -11}),
+        ("exp(x + 50) - exp(x)", {"x": -760}),
+        ("exp(x - 1) + exp(x - 2)", {"x": 710}),
+        ("maximum(log(exp(x)*w), z)", {"x": -1000, "w": -1, "z": 2}),
+        ("exp(log(sum(x*exp(x))))", {"x": -1000}),
+        ("x**log(exp(y))", {"x": -0.5, "y": 923.5}),
+        ("sin(x)*cos(y) + cos(x)*sin(y)", {"x": np.float16(65000), "y": np.float16(9000)}),
+        ("exp(x)*sigmoid(-x)", {"x": np.float32(-95)}),
+    ],
+)
+@np.errstate(all="ignore")
+def test_an_identity_yields_to_the_range_of_floats(text, values):
+    arrays = {name: np.full(2, value, getattr(value, "dtype", float)) for name, value in values.items()}
+    result = algsimp.simplify(text, arrays)
+    [have], [want] = interpret(result.program, arrays), interpret(result.original, arrays)
+    assert np.isfinite(want).all()
+    np.testing.assert_allclose(have, want, rtol=1e-3)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence, Set
 
+from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
 from algsimp.analysis.facts import FactTable
 from algsimp.ir import build
@@ -26,7 +27,9 @@ class Fallbacks:
     def added_to(self, stable: Sequence[Node], context: Context, *, has_guard: bool) -> tuple[Node, ...]:
         """The `stable` program with its fallbacks. With `has_guard`, the guard catches what meets a pole."""
         watches_poles = context.mode == "safe" and not has_guard
-        risky = self._at_poles(context.order(stable)) if watches_poles else set()
+        risky = (
+            self._at_poles(context.order(stable)) | self._beyond_rescue(stable) if watches_poles else set()
+        )
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if args and node.args[0] in self._written and _is_finite_at_an_edge(node):
@@ -53,18 +56,36 @@ class Fallbacks:
         return build.apply("where", outside, make("keep", (self._written[reader.args[0]],)), stable)
 
     def _at_poles(self, order: Sequence[Node]) -> set[Node]:
-        """The nodes with a plain form whose operand a stable form could move onto or past a pole."""
+        """The nodes with a plain form whose operand a stable form could move onto or past a pole.
+
+        The exponent of a negative base counts too, since it must stay whole.
+        """
         moved = self._moved(order)
         risky: set[Node] = set()
-        for node in order if moved else ():
-            poles = own_edges(node, self._facts) if node.args and node.dtype.kind == "f" else ()
+        for node in order:
+            poles = own_edges(node, self._facts) if moved and node.args and node.dtype.kind == "f" else ()
             meets_pole = any(is_pole and edge in moved.get(x, ()) for x, edge, is_pole in poles)
+            meets_pole |= (
+                node.op == "power" and node.args[1] in self._written and self._facts[node.args[0]].low < 0
+            )
             # A pole inside a rule's right side has no plain form of its own. So the whole side falls back,
             # unless the rule has stepped around the pole with a choice.
             inherits = any(arg in risky and arg not in self._written for arg in node.args)
             if meets_pole or (inherits and (node.op != "where" or node in self._written)):
                 risky.add(node)
         return risky & self._written.keys()
+
+    def _beyond_rescue(self, stable: Sequence[Node]) -> set[Node]:
+        """The logarithms that may now be NaN where they were -inf, which the program can recover from.
+
+        NumPy's `w*exp(x)` underflows to a zero even for a negative `w`.
+        """
+        operands = {new: old.args[0] for new, old in self._written.items() if old.op == "log"}
+        signed = [
+            new for new, x in operands.items() if x.operator.kind == "reduction" and self._facts[x].low < 0
+        ]
+        domain = Domain(stable, self._facts)
+        return {node for node in signed if not domain.is_strict(node)}
 
     def _moved(self, order: Sequence[Node]) -> dict[Node, set[float]]:
         """The values that a stable form rounds anew, each with the edges that it may now meet or cross."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from algsimp.analysis.facts import reduced_count
 from algsimp.ir import build
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, make, walk
@@ -19,6 +20,7 @@ def without_log_sum_exp(outputs: Sequence[Node], context: Context) -> Candidate 
     """
     order = walk(outputs, stop=context.fixed)
     calls = [node for node in order if node.op == "logsumexp" and node not in context.fixed]
+    calls = [call for call in calls if reduced_count(call) != 0]  # an empty axis has no maximum
     if not calls or context.mode == "exact" or context.unconditional:
         return None
     new, logarithms = {node: node for node in context.fixed}, set()

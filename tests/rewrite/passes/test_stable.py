@@ -127,3 +127,7 @@ def test_numpys_value_serves_where_a_stable_form_meets_a_pole(text, values):
 
 def test_ranges_that_rule_the_pole_out_leave_no_fallback():
     assert "where" not in str(algsimp.simplify("1/(y + log(1 + exp(x)))", {"y": Spec(range=(1, 2))}))
+
+
+def test_the_logsumexp_of_nothing_is_minus_infinity():
+    assert algsimp.simplify("logsumexp(x)", {"x": (0,)})(np.zeros(0)) == -INF

@@ -13,7 +13,7 @@ from algsimp.ir.node import DType, Node, count_uses, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.layout import without_axes
 from algsimp.rewrite.polynomial.chains.algebra import Algebra
-from algsimp.rewrite.polynomial.chains.numbers import is_integer, rounded, wrapped
+from algsimp.rewrite.polynomial.chains.numbers import is_integer, rounded, tidied, wrapped
 from algsimp.rewrite.polynomial.chains.sums import Adder, OpenSum
 from algsimp.rewrite.polynomial.chains.terms import Atom, Label, Term, of, sorted_powers
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
@@ -202,6 +202,14 @@ class Collector:
     def _sqrt(self, node: Node) -> Term | None:
         return self._raised(node, 0.5)
 
+    def _cbrt(self, node: Node) -> Term | None:
+        """The cube root of a product of cubes. Any other stays a call, since it takes negative operands."""
+        base = self._factor(node.args[0])
+        if node.is_complex or any(exponent % 3 for _, exponent in base.powers):
+            return None
+        powers = tuple([(atom, exponent // 3) for atom, exponent in base.powers])
+        return Term(tidied(math.cbrt(base.coefficient)), powers)
+
     def _power(self, node: Node) -> Term | None:
         exponent = self.term(node.args[1])
         if exponent.powers or abs(exponent.coefficient) > _MOST_EXPONENT:
@@ -348,6 +356,7 @@ _METHODS: dict[str, Callable[[Collector, Node], Term | OpenSum | None]] = {
     "divide": Collector._divide,
     "square": Collector._square,
     "sqrt": Collector._sqrt,
+    "cbrt": Collector._cbrt,
     "power": Collector._power,
     "sum": Collector._reduce,
     "mean": Collector._reduce,

@@ -6,17 +6,21 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
-from algsimp.ir.node import Node
+from algsimp.ir.node import Node, constant, make
+from algsimp.rewrite.polynomial.proposals.polynomials import Rational
 
 TRIGONOMETRIC = ("sin", "cos", "tan")
 EXPONENTIAL = ("exp", "expm1", "sinh", "cosh", "tanh", "sigmoid")
+RECURRENT = ("power", "gamma")
+"""The functions that one step of their last operand multiplies by a simple factor."""
 
 _MOST_MULTIPLE = 6
 """A higher multiple of an angle expands into a polynomial that costs more than the function it replaces."""
 _MOST_PARTS = 12
-"""A larger expression counts as one atom."""
+"""An angle of more terms and factors counts as one atom."""
 _RATIO_TOLERANCE = 1e-15
 """`x/3` and `2*x/3` are multiples of each other, though their coefficients were rounded apart."""
 
@@ -28,7 +32,8 @@ Vector = dict[Monomial, float]
 class Basis(NamedTuple):
     bases: list[Node]
     multiples: dict[Node, dict[Node, int]]
-    """Each angle as a sum of whole multiples of bases."""
+    offsets: dict[Node, float]
+    """Each angle is a sum of whole multiples of bases, plus this constant."""
     atoms: list[Node]
     """Independent values from which all the angles are computed."""
 
@@ -61,30 +66,67 @@ def as_vector(angle: Node) -> Vector:
     return {monomial: scale for monomial, scale in vector.items() if scale} or {(angle,): 1.0}
 
 
-def find_basis(angles: Iterable[Node]) -> Basis:
-    """The simplest angles become bases, and the others are sums of multiples of one or two of those."""
+def find_basis(angles: Sequence[Node], *, without_phases: bool = False) -> Basis:
+    """The simplest angles become bases, and the others are sums of multiples of one or two of those.
+
+    With `without_phases`, a base that other angles are shifted from has no constant term of its own.
+    """
+    if not angles:
+        return Basis([], {}, {}, [])
     vectors = {angle: as_vector(angle) for angle in angles}
+    constants = {angle: vector.pop((), 0.0) if len(vector) > 1 else 0.0 for angle, vector in vectors.items()}
     for one, other in itertools.combinations(list(vectors.values()), 2):  # x + y and x - y need x and y
         same_two_atoms = len(one) == 2 and one.keys() == other.keys() and set(map(len, one)) == {1}
         if same_two_atoms and not _combination(one, [other]) and not _combination(other, [one]):
             vectors |= {atom: {(atom,): 1.0} for (atom,) in one}
 
-    def simplest_first(angle: Node) -> tuple[int, float, bool, int]:
-        scales = vectors[angle].values()
-        return len(scales), max(map(abs, scales)), max(scales) < 0, angle.digest
+    def simplest_first(angle: Node) -> tuple[int, float, bool, float, int]:
+        scales, shift = vectors[angle].values(), constants.get(angle, 0.0)
+        order = abs(shift) if without_phases else shift
+        return len(scales), max(map(abs, scales)), max(scales) < 0, order, angle.digest
 
-    bases: list[Node] = []
-    multiples: dict[Node, dict[Node, int]] = {}
+    atoms = (atom for vector in vectors.values() for monomial in vector for atom in monomial)
+    basis = Basis([], {}, {}, list(dict.fromkeys(atoms)))
     for angle in sorted(vectors, key=simplest_first):
-        for chosen in itertools.chain(itertools.combinations(bases, 1), itertools.combinations(bases, 2)):
+        choices = itertools.chain(*(itertools.combinations(basis.bases, count) for count in (1, 2)))
+        for chosen in choices:
             if counts := _combination(vectors[angle], [vectors[base] for base in chosen]):
-                multiples[angle] = dict(zip(chosen, counts, strict=True))
+                multiples = dict(zip(chosen, counts, strict=True))
                 break
         else:
-            bases.append(angle)
-            multiples[angle] = {angle: 1}
-    atoms = (atom for vector in vectors.values() for monomial in vector for atom in monomial)
-    return Basis(bases, multiples, list(dict.fromkeys(atoms)))
+            basis.bases.append(angle)
+            multiples = {angle: 1}
+        own, shift = constants.get(angle, 0.0), sum(k * constants.get(x, 0.0) for x, k in multiples.items())
+        basis.multiples[angle] = multiples
+        basis.offsets[angle] = 0.0 if math.isclose(own, shift, rel_tol=_RATIO_TOLERANCE) else own - shift
+    shifted = [x for y, c in basis.offsets.items() if c for x in basis.multiples[y] if constants.get(x)]
+    if without_phases and shifted:
+        plain = [_as_node(vectors[base], base) for base in shifted]
+        if not vectors.keys() >= set(plain):
+            return find_basis([*angles, *plain], without_phases=True)
+    return basis
+
+
+def _as_node(vector: Vector, like: Node) -> Node:
+    def joined(op: str, nodes: Iterable[Node]) -> Node:
+        return functools.reduce(lambda first, second: make(op, (first, second)), nodes)
+
+    terms = [
+        atoms if scale == 1 else (constant(scale, like.dtype), *atoms) for atoms, scale in vector.items()
+    ]
+    return joined("add", [joined("multiply", factors) for factors in terms])
+
+
+def cosine_and_sine(phase: float) -> tuple[Rational, Rational]:
+    """Of a constant angle. At a multiple of 30 or 45 degrees, equal magnitudes come out equal."""
+    if not phase:
+        return 1, 0
+    cosine, sine = math.cos(phase), math.sin(phase)
+    quarters = round(4 * sine * sine)  # the squares of those sines are whole quarters
+    exact = [math.copysign(math.sqrt(k / 4), x) for k, x in ((4 - quarters, cosine), (quarters, sine))]
+    if math.dist(exact, (cosine, sine)) <= _RATIO_TOLERANCE * abs(phase):
+        cosine, sine = exact
+    return Fraction(cosine), Fraction(sine)
 
 
 def _combination(target: Vector, parts: Sequence[Vector]) -> list[int] | None:

@@ -11,9 +11,11 @@ from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, count_uses, make, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
+from algsimp.rewrite.polynomial.complex_parts import in_real_arithmetic
 from algsimp.rewrite.polynomial.log_sum_exp import without_log_sum_exp
 from algsimp.rewrite.polynomial.near_poles import rewritten_near_poles, with_split_tangents
 from algsimp.rewrite.polynomial.proposals.forms import PRODUCTS, Form, forms_of
+from algsimp.rewrite.polynomial.proposals.pairs import Joiner
 from algsimp.rewrite.polynomial.proposals.parts import Part, find_parts
 from algsimp.rewrite.polynomial.proposals.safety import Safety
 from algsimp.rewrite.rulebook.fold import fit, rebuilt
@@ -36,11 +38,23 @@ def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
     New divisors are added to `context.fixed`.
     """
     best = None
-    for step in (rewritten_near_poles, with_split_tangents, without_log_sum_exp, _by_sympy):
+    for step in (rewritten_near_poles, with_split_tangents, without_log_sum_exp, _by_parts, _by_sympy):
         if found := step(best.outputs if best else outputs, context):
             best = best.then(found) if best else found
     if best:
         yield best
+
+
+def _by_parts(outputs: Sequence[Node], context: Context) -> Candidate | None:
+    """The program with the parts of complex values in real arithmetic, if it then simplifies to a gain."""
+    fixed = set(context.fixed)
+    if found := in_real_arithmetic(outputs, context):
+        found = found.then(form) if (form := _by_sympy(found.outputs, context)) else found
+        found = found.then(form) if (form := next(normal_forms(found.outputs, context), None)) else found
+        if found.cost < context.own_cost(outputs):
+            return found
+        context.fixed &= fixed
+    return None
 
 
 def _by_sympy(outputs: Sequence[Node], context: Context) -> Candidate | None:
@@ -48,20 +62,19 @@ def _by_sympy(outputs: Sequence[Node], context: Context) -> Candidate | None:
         return None
     order = walk(outputs)
     opaque = context.as_written.union(walk(node for node in order if node.op == "keep"))
-    if not (parts := find_parts(outputs, order, opaque, context)):
-        return None
     uses = count_uses(order, outputs)
     safety = Safety(outputs, uses, context)
-    chosen: dict[Node, Node] = {}
-    conditions: list[Node] = []
-    negligible = 0 if context.budget.thorough else _LEAST_SHARE * sum(map(context.price, order))
+    joiner = Joiner(safety, opaque, context)
+    chosen, conditions = joiner.shorter_chains(order), joiner.conditions
+    parts = find_parts(outputs, order, opaque, context)
+    negligible = 0 if context.budget.thorough or not parts else _LEAST_SHARE * context.own_cost(outputs)
     tried = 0
     for part in parts:
         has_given_up = tried >= _MOST_FAILURES + 2 * len(chosen) and not context.budget.thorough
         if has_given_up or context.out_of_time():
             break
         pricer = _Pricer(part, uses, context)
-        if pricer.written < negligible or not safety.may_change(part.root):
+        if part.root in chosen or pricer.written < negligible or not safety.may_change(part.root):
             continue
         tried += 1
         forms = [form for form in forms_of(part, opaque, context) if safety.stays_in_range(form)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 
 from algsimp.analysis.sums import SUMS
@@ -13,6 +14,8 @@ from algsimp.rewrite.polynomial.proposals.quotients import Quotient
 
 _LARGEST_DENOMINATOR = 1000
 """A constant that is such a fraction, rounded, is taken for that fraction."""
+_PHASE_ROUNDING = 1e-15
+"""Relative. It allows for a few products of rounded numbers."""
 
 
 class Expansion:
@@ -30,15 +33,18 @@ class Expansion:
             self._record(node, value)
         self.values = evaluate_nodes([root], self._value, dict(generators.values), keep=True)
         self.quotient = self.values[root]
+        if generators.has_phases:
+            terms = [(exponents, _simplest(c)) for exponents, c in self.quotient.top.items()]
+            self.quotient = Quotient(Polynomial.of(terms), self.quotient.below)
         self.operations = [node for node in self.values if node.args and node not in generators.values]
         """The part's nodes above its variables."""
 
-    def without_squared_roots(self) -> Quotient:
+    def without_squared_roots(self, quotient: Quotient) -> Quotient:
         """The quotient, with the square of each dependent root in its numerator replaced by the radicand."""
-        top, generators = self.quotient.top, self.generators
+        top, generators = quotient.top, self.generators
         for place, radicand in generators.dependent.items():
             top = top.substituted(place, 2, Expansion(radicand, generators).quotient.top)
-        return Quotient(top, self.quotient.below)
+        return Quotient(top, quotient.below)
 
     def _record(self, node: Node, value: Quotient) -> None:
         if not value.below and len(value.top) > 1 and node is not self.root:
@@ -87,3 +93,9 @@ def _as_rational(node: Node) -> Rational:
         return written
     simple = written.limit_denominator(_LARGEST_DENOMINATOR)
     return simple if node.dtype.itemsize > 2 and node.dtype.type(simple) == node.value else written
+
+
+def _simplest(coefficient: Rational) -> Rational:
+    """The short fraction that a product of rounded sines misses, as the square of `sqrt(3)/2` misses 3/4."""
+    simple = Fraction(coefficient).limit_denominator(_LARGEST_DENOMINATOR)
+    return simple if math.isclose(simple, coefficient, rel_tol=_PHASE_ROUNDING) else coefficient

@@ -24,10 +24,16 @@ PRODUCTS = ("multiply", "square", "negative", "power")
 
 class Form(NamedTuple):
     node: Node
+    replaces: Node
     quotient: Quotient
-    """Its value, in lowest terms."""
+    """The value of the part, in lowest terms."""
     expansion: Expansion
-    generators: Generators
+    cancels: bool
+    """Whether some term or factor of the part has cancelled."""
+
+    @property
+    def generators(self) -> Generators:
+        return self.expansion.generators
 
     @property
     def is_one_term(self) -> bool:
@@ -61,9 +67,11 @@ def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
     root, generators, written = expansion.root, expansion.generators, expansion.quotient
     fully = powers_are_cheap(context.price)
     speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
-    has_identities = bool(generators.angles or generators.exponents)
+    has_identities = generators.has_identities
     quotients = [written]
-    if generators.dependent and len((rooted := expansion.without_squared_roots()).top) < len(written.top):
+    if generators.dependent and len((rooted := expansion.without_squared_roots(written)).top) < len(
+        written.top
+    ):
         quotients.append(rooted)
     for reduced in reductions(written, generators.angles) if generators.angles else ():
         quotients += [reduced] * (reduced not in quotients)
@@ -82,16 +90,15 @@ def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
             continue
         scale, factors = speller.factored(lowest)
         new_sums = [k for f, k in factors.items() if k > 0 and len(f) > 1 and f not in expansion.written]
+        cancels = cancels or expansion.terms_cancel or len(quotient.top) < len(written.top)
         may_open = (
             context.mode == "fast"
             or cancels
-            or expansion.terms_cancel
-            or len(quotient.top) < len(written.top)
             or sum(new_sums) != 1  # it factors, or it is a product of the written sums
             or _keeps_differences(expansion, lowest.top)
         )
         for node in speller.forms(lowest, scale, factors) if may_open or has_identities else ():
-            form = Form(node, lowest, expansion, generators)
+            form = Form(node, root, lowest, expansion, cancels)
             if node is not root and (may_open or form.is_one_term):  # an identity took the difference away
                 yield form
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
-from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, TRIGONOMETRIC, as_vector
+from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, RECURRENT, TRIGONOMETRIC, as_vector
 from algsimp.rewrite.polynomial.proposals.polynomials import MOST_DEGREE, MOST_TERMS
 
 _MOST_VARIABLES = 6
@@ -83,11 +83,11 @@ class _Finder:
         self._most = _MOST_VARIABLES_IF_THOROUGH if context.budget.thorough else _MOST_VARIABLES
         self._bits: dict[object, int] = {}
         self._functions = 0
-        """The variables that are functions of an angle, or square roots."""
+        """The variables that an identity may relate to others: roots, powers and functions of an angle."""
         self._waves = 0
         """The sines, cosines and tangents."""
         self._products = 0
-        """Of those, the ones that are more than a sine, a cosine or an exponential of a plain atom."""
+        """The functions that may cancel in a product: all but plain sines, cosines and exponentials."""
         self.summaries: dict[Node, _Summary] = {}
         self.variables: set[Node] = set()
 
@@ -123,7 +123,11 @@ class _Finder:
                 sources |= self._bit((node.op in TRIGONOMETRIC, atoms)) if atoms else 0
             self._waves |= own if node.op in TRIGONOMETRIC else 0
             is_plain = node.op in ("sin", "cos") and node.args[0] in self.variables
-            self._products |= 0 if is_plain or node.op == "exp" else own
+            self._products |= 0 if is_plain or (node.op == "exp" and () not in vector) else own
+        elif node.op in RECURRENT and node.args[-1].number is None:
+            for atoms in as_vector(node.args[-1]):
+                sources |= self._bit((node.op, node.args[:-1], atoms)) if atoms else 0
+            self._products |= own
         self._functions |= own if sources != own else 0
         return _Summary(own, sources)
 
@@ -159,6 +163,7 @@ class _Finder:
             by_identity = related.bit_count() > 1 or shared & ~(first.variables & last.variables)
             is_promising = sums + divides > 1 or (all_waves and sums > 0)
             is_promising |= bool(by_identity and (sums or related & self._products))
+            is_promising |= not is_sum and sums > 0 and fractions > 0  # a factor may clear a fraction
         else:
             is_promising = is_sum and fractions == 2
         is_promising = is_promising or (divides and last.has_divisor and last.sums > 0)

@@ -9,11 +9,17 @@ from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
 from algsimp.analysis.facts import Facts, limits
 from algsimp.analysis.steps import pinned
+from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, constant, make, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.proposals import checks
+from algsimp.rewrite.polynomial.proposals.angles import RECURRENT, TRIGONOMETRIC
 from algsimp.rewrite.polynomial.proposals.forms import Form
-from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE
+from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, Predicate
+
+_USUAL = Predicate("usual")
+_HARMLESS_SCALE = 16
+"""Clause 1 allows an error of this many subnormal steps, with as much to spare."""
 
 
 class Safety:
@@ -41,18 +47,32 @@ class Safety:
         """
         most = limits(form.node.dtype).octaves
         leaves = set(form.generators.leaves)
-        own = leaves.union(walk([form.expansion.root], stop=leaves))
-        new = (node for node in walk([form.node], stop=own)[:-1] if node not in own)
-        products = [node for node in new if node.op in ("multiply", "divide", "square", "power")]
-        if form.node.op == "add":  # a remainder that underflows is negligible beside the whole part
+        own = leaves.union(walk([form.replaces], stop=leaves))
+        new = [node for node in walk([form.node], stop=own) if node not in own]
+        products = [node for node in new[:-1] if node.op in ("multiply", "divide", "square", "power")]
+        if form.node.op in SUMS and self._is_in_range(min(form.node.args, key=self._octaves)):
+            # Beside a term that is in range, the other overflows only with the sum, and underflows unseen.
+            products = [node for node in products if node not in form.node.args]
+        elif form.node.op == "add":  # a remainder that underflows is negligible beside the whole part
             products = [
                 node for node in products if node not in form.node.args or self._facts[node].above > most
             ]
-        return self._context.mode == "fast" or all(self._facts[node].octaves <= most for node in products)
+        if not _is_small_multiple(form.node):
+            products += form.generators.shifted.intersection(walk([form.node], stop=leaves))
+        if self._context.mode == "fast" and not form.generators.exponents:
+            return True
+        angles = [node.args[0] for node in new if node.op in TRIGONOMETRIC and node.args[0] not in own]
+        return all(map(self._is_in_range, products)) and all(_USUAL.holds(x, self._facts) for x in angles)
+
+    def _octaves(self, node: Node) -> float:
+        return self._facts[node].octaves
+
+    def _is_in_range(self, node: Node) -> bool:
+        return self._octaves(node) <= limits(node.dtype).octaves
 
     def conditions(self, form: Form) -> list[Node] | None:
         """What the form assumes, or None if it breaks the contract. Its new divisors become fixed."""
-        context, root = self._context, form.expansion.root
+        context, root = self._context, form.replaces
         leaves = {leaf: self._facts[leaf] for leaf in form.generators.leaves}
         order = walk([form.node], stop=leaves)
         conditions = self._assumed(form, set(order))
@@ -83,7 +103,8 @@ class Safety:
         for root, radicand in form.generators.radicands.items():
             if root not in kept and not NOT_NEGATIVE.holds(radicand, facts):
                 conditions.append(NOT_NEGATIVE.as_node(radicand))
-        dropped = [leaf for leaf in form.generators.leaves if leaf not in kept]
+        dropped = [*(node for node in form.generators.nodes if node in form.generators.shifted - kept)]
+        dropped += [leaf for leaf in form.generators.leaves if leaf not in kept]
         return conditions + [FINITE.as_node(leaf) for leaf in dropped if not FINITE.holds(leaf, facts)]
 
     def _keeps_infinities(self, form: Form, leaves: dict[Node, Facts]) -> bool:
@@ -92,7 +113,7 @@ class Safety:
         may_vanish = [node for node in expansion.divisors if not NON_ZERO.holds(node, self._facts)]
         if not may_vanish or not form.quotient.below:
             return True
-        if not self._domain.is_strict(expansion.root):
+        if not self._domain.is_strict(form.replaces):
             return False
         # Two infinities that the part adds and then inverts, as in 1/(1/x + 1/y), would become 0/0.
         nested = [node for node, value in expansion.divisors.items() if value.below]
@@ -100,14 +121,14 @@ class Safety:
         absorbed = [node for node in may_vanish if node in within]
         if len(absorbed) < 2 or len(leaves) < 2:
             return True
-        return checks.is_finite_at_zeros(expansion.root, form.node, absorbed, leaves)
+        return checks.is_finite_at_zeros(form.replaces, form.node, absorbed, leaves)
 
     def _new_divisors(self, form: Form, order: list[Node], leaves: dict[Node, Facts]) -> list[Node] | None:
         """The form's new values that can round to a pole, or None if one does where the part is finite.
 
         Where the part's own zeros matter to its reader, the form's zeros and poles are tested too.
         """
-        root, node = form.expansion.root, form.node
+        root, node = form.replaces, form.node
         is_pole = self._edges.critical_zeros.get(root)
         is_held = is_pole is not None and self._facts[node].low >= 0 and self._is_read_at_edges(root)
         is_critical = is_pole is not None and not (is_held and (not is_pole or self._facts[node].low > 0))
@@ -131,3 +152,10 @@ class Safety:
                 return False
         readers = (node for node in self._order if root in node.args and node.dtype.kind == "f")
         return any(own_edges(node, self._facts) for node in readers)
+
+
+def _is_small_multiple(node: Node) -> bool:
+    """Whether it is one function, perhaps scaled so little that a subnormal value of it does no harm."""
+    if node.op == "multiply" and any(0 < abs(arg.number or 0) <= _HARMLESS_SCALE for arg in node.args):
+        node = max(node.args, key=lambda arg: arg.number is None)
+    return (node.args[0] if node.op == "negative" else node).op in ("exp", *RECURRENT)

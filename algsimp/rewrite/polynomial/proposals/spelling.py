@@ -6,6 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir.node import DType, Node, constant, make
@@ -62,7 +63,7 @@ class Speller:
     def factored(self, quotient: Quotient) -> tuple[Rational, Factors]:
         """A constant, and factors whose powers are negative for the denominator."""
         known = () if self._factors_fully else sorted(self._written, key=len, reverse=True)
-        rest, factors = split(quotient.top, known)
+        rest, factors = split(quotient.top, [*known, *self._generators.steps])
         scale, more = factorise(rest, fully=self._factors_fully)
         factors.update(more)
         for factor, count in quotient.below.items():
@@ -88,9 +89,13 @@ class Speller:
             yield self._node(plain)
         if len(quotient.top) == 2 and quotient.top.monic() not in factors and not quotient.below:
             yield self._sum(quotient.top, self._generators.nodes)  # its factors are longer than it is
-        rescaled = [
-            f for f, k in factors.items() if k < 0 and len(f) == 2 and self._factor(f)[0] not in (1, -1)
-        ]
+        if sum(k < 0 and len(f) > 1 for f, k in factors.items()) > 1 and self._generators.radicands:
+            bottom = self._generators.one.times(quotient.below.elements())
+            if len(bottom) == 2:  # conjugates, whose product has no root
+                yield self._node(
+                    self._plain(scale, {f: k for f, k in factors.items() if k > 0} | {bottom: -1})
+                )
+        rescaled = [f for f, k in factors.items() if k and len(f) == 2 and self._factor(f)[0] not in (1, -1)]
         if rescaled:  # x/c + 1 as (x + c)/c
             product = self._plain(scale, {f: k for f, k in factors.items() if f not in rescaled})
             for factor in rescaled:
@@ -144,6 +149,8 @@ class Speller:
                 if any(multiples):
                     angle = self._combination([angle.node for angle in angles], multiples)
                     term.include(1, make(op, (angle,)), 1)
+            if len(terms) == 2 and (merged := self._as_one_wave(*terms)):
+                terms = [merged]
             if len(terms) > 1:
                 product.include(1, self._total(terms), count)
             else:
@@ -151,6 +158,27 @@ class Speller:
                 product.powers.update({node: k * count for node, k in terms[0].powers.items()})
         product.merge_tangents()
         return self._node(product)
+
+    def _as_one_wave(self, first: _Product, second: _Product) -> _Product | None:
+        """`a*sin(x) + b*cos(x)` as one shifted sine, and `1 - cos(x)` or `1 + cos(x)` as a square."""
+        for term, other in ((first, second), (second, first)):
+            own, rest = term.powers - other.powers, other.powers - term.powers
+            if own.total() != 1 or (wave := next(iter(own))).op != "cos":
+                continue
+            [angle], slope = wave.args, ratio(term.scale, other.scale)
+            if rest == {make("sin", wave.args): 1}:
+                phase = constant(math.atan(slope), self._dtype)
+                merged = _Product(other.scale * Fraction(math.hypot(1, slope)))
+                merged.powers[make("sin", (make("add", (angle, phase)),))] = 1
+            elif not rest and abs(slope) == 1:
+                half = self._combination([angle], [ratio(1, 2)])
+                merged = _Product(2 * other.scale)
+                merged.powers[make("cos" if slope > 0 else "sin", (half,))] = 2
+            else:
+                continue
+            merged.powers.update(term.powers & other.powers)
+            return merged
+        return None
 
     def _in_hyperbolics(self, scale: Rational, factors: Factors) -> Node | None:
         """Writes each `exp(a) + exp(b)` as `2*cosh((a - b)/2)*exp((a + b)/2)`, and likewise with `sinh`."""
