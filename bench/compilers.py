@@ -6,7 +6,6 @@ import ast
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -81,7 +80,7 @@ def with_jax(case: Case, arrays: Sequence[Operand]) -> Call:
     function = jax.jit(case.folded().function(vars(jax.numpy) | special))
     on_device = jax.block_until_ready([jax.device_put(array) for array in arrays])
 
-    def call() -> Any:
+    def call() -> object:
         result = function(*on_device)
         (result[-1] if type(result) is tuple else result).block_until_ready()
         return result
@@ -95,7 +94,7 @@ def with_torch(case: Case, arrays: Sequence[Operand]) -> Call:
     def bounded(function: Function, side: str) -> Function:
         """torch's `maximum` and `minimum` take no Python numbers."""
 
-        def call(x: Any, y: Any) -> Any:
+        def call(x: torch.Tensor | float, y: torch.Tensor | float) -> torch.Tensor:
             x, y = (x, y) if torch.is_tensor(x) else (y, x)
             return function(x, y) if torch.is_tensor(y) else torch.clamp(x, **{side: y})
 

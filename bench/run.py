@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 import algsimp
+from algsimp.calls.version import cheapest_to_run
 from algsimp.kernel.call.runner import compile_program
 from algsimp.rewrite.passes.search import search
 from bench.cases import Case, Function, Reference, declared
@@ -199,9 +200,11 @@ def _comparison(title: str, rows: Iterable[Row], summary: bool = True) -> Table:
 
 
 def guard(cases: Sequence[Case]) -> Iterator[Table]:
-    """What the guard costs, on clean data and with 1% NaN."""
-    rows = list(map(_time_guard, each(cases)))
+    """What the guard that a call builds costs, on clean data and with 1% NaN."""
+    rows = [row for row in map(_time_guard, each(cases)) if row]
     yield Table("Run time with and without the guard", rows, detail=True)
+    if not rows:
+        return
     summary = []
     for data, limit in (("clean", 1.1), ("1% NaN", 1.25)):
         costs = ratios(rows, f"guarded, {data}", f"unguarded, {data}")
@@ -216,9 +219,13 @@ def guard(cases: Sequence[Case]) -> Iterator[Table]:
     yield Table("Time with the guard, against the same kernel without it", summary)
 
 
-def _time_guard(case: Case) -> Row:
+def _time_guard(case: Case) -> Row | None:
+    """None where a call runs the program as written, with no guard."""
     result = case.simplify(cost="kernel")
-    answer = search(result.answer.original, result.options)  # a result keeps no guard
+    options = dataclasses.replace(result.options, guarded=True)
+    answer = cheapest_to_run(search(result.answer.original, options), options)  # a result keeps no guard
+    if answer.guard is None:
+        return None
     clean, holed = case.sample(), case.sample()
     largest = max(holed, key=np.size)
     if largest.ndim and largest.dtype.kind == "f":

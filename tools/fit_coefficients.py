@@ -8,15 +8,18 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import mpmath as mp
 
 OUTPUT = Path(__file__).parent.parent / "algsimp/kernel/codegen/maths/coefficients.py"
 ROUNDS = 5
 """Of a rational fit, which settles in three or four."""
-Function = Callable[[Any], Any]
+T = TypeVar("T")
+Real = mp.mpf | float
+Function = Callable[[Real], Real]
 Row = tuple[float, ...]
+Table = Row | tuple[Row, ...]
 
 
 class Fitter:
@@ -27,14 +30,14 @@ class Fitter:
         self.precision = self.either(24, 53)
         self.error = 0.0
 
-    def either(self, single: Any, double: Any) -> Any:
+    def either(self, single: T, double: T) -> T:
         return single if self.bits == 32 else double
 
-    def rounded(self, value: Any) -> float:
+    def rounded(self, value: Real) -> float:
         with mp.workprec(self.precision):
             return float(+mp.mpf(value))
 
-    def fit(self, f: Function, low: Any, high: Any, counts: tuple[int, int], weight: Function) -> Row:
+    def fit(self, f: Function, low: Real, high: Real, counts: tuple[int, int], weight: Function) -> Row:
         """The polynomial `p` that makes `weight * (p - f)` small between `low` and `high`.
 
         Least squares at Chebyshev nodes is close to minimax. Coefficients are rounded one at a time, and
@@ -52,7 +55,7 @@ class Fitter:
         self.error = max(self.error, float(mp.norm(residual, mp.inf)) * 2 ** (self.precision - 1))
         return tuple(result)
 
-    def ratio(self, f: Function, low: Any, high: Any, counts: tuple[int, int]) -> tuple[Row, Row]:
+    def ratio(self, f: Function, low: Real, high: Real, counts: tuple[int, int]) -> tuple[Row, Row]:
         """Polynomials `p` and `q`, with `q(0) = 1`, that make the relative error of `p/q` small.
 
         Each round solves the linear problem `p = f*q`, weighted by the last round's `q`.
@@ -77,7 +80,7 @@ class Fitter:
         self.error = max(self.error, float(max(map(abs, errors))) * 2 ** (self.precision - 1))
         return p, q
 
-    def odd(self, f: Function, end: Any, counts: tuple[int, int], slope: int = 1) -> Row:
+    def odd(self, f: Function, end: Real, counts: tuple[int, int], slope: int = 1) -> Row:
         """`p` with `f(x) = slope*x + x**3 * p(x**2)`."""
         return self.fit(
             lambda z: (f(mp.sqrt(z)) / mp.sqrt(z) - slope) / z,
@@ -85,17 +88,17 @@ class Fitter:
             lambda z: z * mp.sqrt(z) / f(mp.sqrt(z)),
         )  # fmt: skip
 
-    def even(self, f: Function, end: Any, counts: tuple[int, int]) -> Row:
+    def even(self, f: Function, end: Real, counts: tuple[int, int]) -> Row:
         """`p` with `f(x) = 1 + x**2 * p(x**2)`."""
         return self.fit(lambda z: (f(mp.sqrt(z)) - 1) / z, 0, end**2, counts, lambda z: z / f(mp.sqrt(z)))
 
-    def exp(self, end: Any, counts: tuple[int, int], relative_to: Function) -> Row:
+    def exp(self, end: Real, counts: tuple[int, int], relative_to: Function) -> Row:
         """`p` with `exp(r) = 1 + r + r**2 * p(r)`."""
         return self.fit(
             lambda r: (mp.expm1(r) - r) / r**2, -end, end, counts, lambda r: r**2 / relative_to(r)
         )
 
-    def high_and_low(self, value: Any) -> Row:
+    def high_and_low(self, value: Real) -> Row:
         """The high part leaves room to add any exponent's multiple of ln(2) without rounding."""
         quantum = mp.mpf(2) ** self.either(-15, -41)
         high = mp.nint(value / quantum) * quantum
@@ -130,7 +133,7 @@ class Fitter:
     def erf_tail(self, end: float) -> Row:
         """`p` with `erf(1 + t) = 1 - p(t)**8`, up to `erf(end)`."""
 
-        def root(t: Any) -> Any:
+        def root(t: Real) -> Real:
             return mp.root(mp.erfc(1 + t), 8)
 
         return self.fit(root, 0, mp.mpf(end) - 1, (7, 19), lambda t: 8 * root(t) ** 7)
@@ -138,7 +141,7 @@ class Fitter:
     def erfc(self, centre: float, end: float) -> Row:
         """`p` with `erfc(a) = exp(-a**2) / (1 + 2*a) * (1 + w*p(w - 1/2))` and `w = a / (a + centre)`."""
 
-        def scaled(t: Any) -> Any:
+        def scaled(t: Real) -> Real:
             a = centre * (0.5 + t) / (0.5 - t)
             return (mp.erfc(a) * mp.exp(a * a) * (1 + 2 * a) - 1) / (0.5 + t)
 
@@ -147,14 +150,14 @@ class Fitter:
     def stirling(self, start: float) -> Row:
         """`p` with `gammaln(x) = (x - 1/2)*log(x) - x + log(2*pi)/2 + p(1/x**2)/x`, from `start` on."""
 
-        def rest(z: Any) -> Any:
+        def rest(z: Real) -> Real:
             x = 1 / mp.sqrt(z)
             return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
 
         return self.fit(rest, 0, 1 / mp.mpf(start) ** 2, (2, 6), mp.sqrt)
 
 
-def recipes(fitter: Fitter) -> dict[str, Callable[[], Any]]:
+def recipes(fitter: Fitter) -> dict[str, Callable[[], Table]]:
     # The margins cover a reduction that rounds to the wrong side.
     half_ln2, eighth_turn = mp.ln2 / 2 * 1.001, mp.pi / 4 * fitter.either(1.015, 1.001)
     erf_width, erfc_span = fitter.either(17 / 64, 25 / 64), fitter.either((2.0, 10.5), (4.0, 27.5))
@@ -197,7 +200,7 @@ def recipes(fitter: Fitter) -> dict[str, Callable[[], Any]]:
     }
 
 
-def spelled(value: Any, bits: int) -> str:
+def spelled(value: float | Table, bits: int) -> str:
     """Nine digits are enough for a float32."""
     if isinstance(value, tuple):
         return f"({', '.join(spelled(item, bits) for item in value)}{',' * (len(value) == 1)})"

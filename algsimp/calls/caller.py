@@ -19,6 +19,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import FLOAT64, Node, variable
 from algsimp.ir.program import Program, Spec
+from algsimp.kernel.runtime.values import Operand
 from algsimp.options import Options
 
 _KINDS_KEPT, _KINDS_TRIED = 32, 8
@@ -34,8 +35,9 @@ class UnsupportedArgumentError(AlgsimpError):
 
 
 class Caller:
-    """The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`.
+    """Calls a program, with one `Compiled` for each kind of arguments.
 
+    The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`.
     A `declared` program with no outputs only names the inputs, and every call is read afresh.
     Nothing is compiled for a call that `first_calls` serves. An `answer` that has a guard saves the search
     for arguments that fit `declared`.
@@ -53,20 +55,22 @@ class Caller:
         self._read_again, self._declared, self._options = read, declared, options
         self._names = tuple(declared.inputs)
         self._takes_arrays = any(spec.shape for spec in declared.inputs.values())
-        self._by_name: Callable[[Any], Any] | None = None
+        self._by_name: Callable[[Mapping[str, object]], tuple[object, ...]] | None = None
         if len(self._names) > 1:
             self._by_name = operator.itemgetter(*self._names)
-        self._read: Callable[[Any], Program] = functools.lru_cache(_KINDS_KEPT)(self._read_afresh)
+        self._read: Callable[[tuple[Kind, ...]], Program] = functools.lru_cache(_KINDS_KEPT)(
+            self._read_afresh
+        )
         self._compiled = functools.lru_cache(_KINDS_KEPT)(self._compile)
         self._recent: tuple[Compiled, ...] = ()
         self.latest = Compiled(declared, options)
 
-    def bind(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+    def bind(self, args: tuple[object, ...], named: Mapping[str, object]) -> tuple[object, ...]:
         """All the arguments, in the order of the inputs."""
         if len(args) + len(named) == len(self._names):
             try:
                 if self._by_name and not args:
-                    return self._by_name(named)  # type: ignore[no-any-return]
+                    return self._by_name(named)
                 return args + tuple([named[name] for name in self._names[len(args) :]])
             except KeyError:
                 pass
@@ -78,16 +82,17 @@ class Caller:
         raise AlgsimpError(f"the inputs are ({', '.join(self._names)}), but {problem}")
 
     @hidden_from_dynamo
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         for known in self._recent:
             if (outputs := known.fast(*args)) is not NotImplemented:
                 self.latest = known
                 return outputs
-        values = list(map(_value, self._names, self.bind(args, {})))
-        if not all(map(is_plain, values)):
+        given = list(map(_value, self._names, self.bind(args, {})))
+        values = list(filter(is_plain, given))
+        if len(values) < len(given):
             from algsimp.calls.foreign import call_foreign
 
-            outputs = call_foreign(self._outputs, self._read_foreign, values, self._options)
+            outputs = call_foreign(self._outputs, self._read_foreign, given, self._options)
             return outputs if self._declared.returns_tuple else outputs[0]
         are_scalars = self._takes_arrays and not any(map(np.ndim, values))  # they get a program of their own
         is_declared = bool(self._declared.outputs) and not are_scalars and fits(self._declared, values)
@@ -106,11 +111,11 @@ class Caller:
             self._recent = (latest, *self._recent[: _KINDS_TRIED - 1])
         return latest(*values)
 
-    def _outputs(self, *values: Any) -> Sequence[Any]:
+    def _outputs(self, *values: object) -> Sequence[object]:
         outputs = self(*values)
         return outputs if self._declared.returns_tuple else [outputs]
 
-    def _read_foreign(self, given: list[Any]) -> Program:
+    def _read_foreign(self, given: Sequence[object]) -> Program:
         return self._read(tuple(x if isinstance(x, Spec) else type(x) for x in given))
 
     def _compile(self, kinds: tuple[Kind, ...] | None) -> Compiled:
@@ -138,7 +143,8 @@ class Caller:
         return self._read_again(inputs, numbers)
 
 
-def _value(name: str, arg: Any) -> Any:
+def _value(name: str, arg: object) -> object:
+    """The argument as plain data, or as another library's array."""
     if type(arg) is int and not -(2**63) <= arg < 2**63:
         raise UnsupportedArgumentError(f"{name} does not fit 64 bits: pass it as a float")
     if is_plain(arg):
@@ -157,9 +163,9 @@ def _value(name: str, arg: Any) -> Any:
         raise AlgsimpError(f"{name} must hold numbers, in rows of one length") from None
 
 
-def _kind(name: str, value: Any) -> Kind:
+def _kind(name: str, value: Operand) -> Kind:
     try:
-        return type(value) if type(value) in (bool, int, float, complex) else Spec(value.shape, value.dtype)
+        return Spec(value.shape, value.dtype) if isinstance(value, np.ndarray | np.generic) else type(value)
     except AlgsimpError as error:
         raise UnsupportedArgumentError(f"{name}: {error}") from None
 
@@ -176,7 +182,8 @@ def _narrowed_integers(program: Program) -> list[Node]:
     ]
 
 
-def _all_fit(casts: Sequence[Node], program: Program, values: Sequence[Any]) -> bool:
+def _all_fit(casts: Sequence[Node], program: Program, values: Sequence[Operand]) -> bool:
+    """Whether the operand of each cast lies in the range of its dtype."""
     named = dict(zip(program.inputs, values, strict=True))
     numbers = map(int, interpret(program.with_outputs(node.args[0] for node in casts), named))
     ranges = [np.iinfo(node.dtype) for node in casts]
@@ -184,7 +191,7 @@ def _all_fit(casts: Sequence[Node], program: Program, values: Sequence[Any]) -> 
 
 
 def _suits_any_length(node: Node) -> bool:
-    """A fixed extent or an index would be taken to fit a named extent, with no check."""
+    """Whether the node has no fixed extent or index, which a named extent would be assumed to fit."""
     is_open = all(dim == 1 or shapes.is_declared(dim) for dim in node.shape)
     return is_open and node.op not in ("getitem", "reshape")
 
@@ -194,7 +201,7 @@ def _with_open_extents(kinds: Sequence[Kind]) -> tuple[Kind, ...]:
 
     Equal extents share a name, and 0 and 1 stay as they are.
     """
-    names: dict[Any, Any] = {0: 0, 1: 1}
+    names: dict[shapes.Dim, shapes.Dim] = {0: 0, 1: 1}
     return tuple(
         Spec([names.setdefault(dim, f"n{len(names)}") for dim in kind.shape], kind.dtype)
         if isinstance(kind, Spec)

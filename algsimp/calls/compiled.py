@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -20,26 +20,22 @@ from algsimp.ir import shapes
 from algsimp.ir.interpret import bind_extents
 from algsimp.ir.node import Array
 from algsimp.ir.program import Program
-from algsimp.kernel.call.runner import Runner, compile_program
+from algsimp.kernel.call.runner import Runner, compile_program, decline
 from algsimp.kernel.runtime.errstate import errors_are_trapped as errors_are_trapped
+from algsimp.kernel.runtime.values import Function, Operand
 from algsimp.options import Options
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 from algsimp.rewrite.tensor.plans import plan_key, stays_accurate
 
 T = TypeVar("T")
-Function = Callable[..., Any]
 
 PROGRAMS_KEPT = 256
-"""Each holds its machine code, some tens of kilobytes."""
+"""The size of the cache. Each program holds its machine code, some tens of kilobytes."""
 MOST_SIGN_VERSIONS = 4
 """Scalars that have shown this many patterns of signs will show more, and each costs a compilation."""
 _SHAPES_KEPT = 1024
-"""For one program. Finding the plan for other shapes takes about a millisecond."""
-
-
-def _decline(*values: object) -> object:
-    return NotImplemented
+"""How many sets of shapes a program remembers the plan for. Finding one takes about a millisecond."""
 
 
 class Compiled:
@@ -52,10 +48,10 @@ class Compiled:
 
     def __init__(self, program: Program, options: Options, known: Answer | None = None) -> None:
         self.program, self.options = lowered(program, options.mode), options
-        self.fast: Function = _decline
+        self.fast: Function = decline
         """Takes calls like one that has been served, and gives NotImplemented for the others."""
         self._versions: dict[tuple[Hashable, Hashable], Version] = {}
-        """Loops run over a copy, since another thread may add one."""
+        """By plan and signs. Loops run over a copy, since another thread may add one."""
         self._latest: Version | None = None
         self._runner: Runner | None = None
         self._plans: dict[Hashable, Hashable] = {}
@@ -84,10 +80,11 @@ class Compiled:
     def _dispatch(self) -> Function:
         return _dispatcher(self._by_shapes, self._array_places)
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *given: object) -> Any:
         """What the program returns, or NotImplemented if the values do not fit its inputs."""
-        if not fits(self.program, values):
+        if not fits(self.program, given):
             return NotImplemented
+        values = list(filter(is_plain, given))
         named = dict(zip(self.program.inputs, values, strict=True))
         sizes = tuple([np.shape(values[k]) for k in self._array_places])
         self._latest = version = self._version(named, sizes)
@@ -98,7 +95,7 @@ class Compiled:
         outputs = tuple([x if x.ndim else x[()] for x in runner(*values)])
         return outputs if self.program.returns_tuple or len(outputs) > 1 else outputs[0]
 
-    def into(self, out: Array, *values: Any) -> bool:
+    def into(self, out: Array, *values: object) -> bool:
         """Writes the only output into `out`, if the program has been called before.
 
         `out` must share no memory with the values. False means that the caller must make an ordinary call;
@@ -106,7 +103,7 @@ class Compiled:
         """
         return self._runner is not None and self._runner.into(out, *values)
 
-    def _version(self, values: dict[str, Array], sizes: Hashable) -> Version:
+    def _version(self, values: Mapping[str, Operand], sizes: Hashable) -> Version:
         extents = bind_extents(self.program, values)
         if self._has_plans and sizes not in self._plans:
             if len(self._plans) >= _SHAPES_KEPT:
@@ -128,7 +125,10 @@ class Compiled:
         return self._versions[key]
 
     def _plan(self, extents: dict[str, int]) -> Hashable:
-        """An answer found for shorter axes may add too many terms in sequence at these."""
+        """The key of the version for these lengths. None if one version serves all lengths.
+
+        An answer for shorter axes may add too many terms in sequence at these, which then get their own key.
+        """
         plan = plan_key(self.program, extents)
         while plan is not None and not all(
             stays_accurate(version.answer, extents)
@@ -138,7 +138,7 @@ class Compiled:
             plan = plan, "longer"
         return plan
 
-    def _signs(self, values: dict[str, Array]) -> guesses.Ranges:
+    def _signs(self, values: Mapping[str, Operand]) -> guesses.Ranges:
         if self._signed is None:
             self._signed = (
                 guesses.decisive_scalars(self.program, values) if self.options.mode == "safe" else []
@@ -146,7 +146,7 @@ class Compiled:
         return guesses.sign_ranges(self.program, self._signed, values)
 
     def _forget_fast_paths(self) -> None:
-        self.fast = _decline
+        self.fast = decline
         self._by_shapes.clear()
 
 
@@ -161,10 +161,9 @@ def _dispatcher(functions: dict[Hashable, Function], places: Sequence[int]) -> F
         "        return NotImplemented",
         "    return function(*values)",
     ]
-    scope: dict[str, Any] = {"functions": functions}
-    exec("\n".join(lines), scope)
-    dispatch: Function = scope.pop("dispatch")
-    return dispatch
+    defined: dict[str, Function] = {}
+    exec("\n".join(lines), {"functions": functions}, defined)
+    return defined["dispatch"]
 
 
 def _weakly(method: Callable[[], None]) -> Callable[[], None]:
@@ -176,9 +175,9 @@ def _weakly(method: Callable[[], None]) -> Callable[[], None]:
     return lambda: (bound := reference()) and bound()
 
 
-def fits(program: Program, values: Sequence[Any]) -> bool:
+def fits(program: Program, values: Sequence[object]) -> bool:
     """Whether the values are plain NumPy data or numbers, of the program's dtypes and shapes."""
-    extents: dict[Any, Any] = {}
+    extents: dict[shapes.Dim, object] = {}
     for spec, value in zip(program.inputs.values(), values, strict=True):
         if not is_plain(value):
             return False
@@ -186,7 +185,7 @@ def fits(program: Program, values: Sequence[Any]) -> bool:
         if (array.dtype.kind, array.itemsize) != (spec.dtype.kind, spec.dtype.itemsize):
             return False
         if not shapes.has_rank(spec.shape):
-            pairs: Any = [(spec.shape[0], array.shape)]
+            pairs: Iterable[tuple[shapes.Dim, object]] = [(spec.shape[0], array.shape)]
         elif array.ndim == len(spec.shape):
             pairs = zip(spec.shape, array.shape, strict=True)
         else:
@@ -196,23 +195,23 @@ def fits(program: Program, values: Sequence[Any]) -> bool:
     return True
 
 
-def is_plain(value: Any) -> bool:
-    """A number, or an array with no mask, unit or label."""
+def is_plain(value: object) -> TypeGuard[Operand]:
+    """Whether it is a number, or an array with no mask, unit or label."""
     return type(value) in (np.ndarray, np.memmap, bool, int, float, complex) or issubclass(
         type(value), np.number | np.bool_
     )
 
 
 @dataclasses.dataclass(frozen=True)
-class _Request:
+class _Request(Generic[T]):
     """What is wanted, and how to make it if the cache lacks it."""
 
     key: Hashable
-    make: Callable[[], Any] = dataclasses.field(compare=False)
+    make: Callable[[], T] = dataclasses.field(compare=False)
 
 
 @functools.lru_cache(maxsize=PROGRAMS_KEPT)
-def _serve(request: _Request) -> Any:
+def _serve(request: _Request[object]) -> Any:
     return request.make()
 
 
@@ -226,7 +225,7 @@ def _identity(program: Program) -> Hashable:
 
 
 def _settings(options: Options) -> Hashable:
-    """Rules count by their content, since a file may change. The rest need not be hashable."""
+    """The options as a key. Rules count by their content, since a file may change."""
     return options.rules is None or RuleSet.of(options.rules), repr(dataclasses.replace(options, rules=None))
 
 
@@ -236,7 +235,7 @@ def compiled_for_shapes(program: Program, options: Options) -> Compiled:
 
 
 def compiled(program: Program, options: Options, known: Answer | None = None) -> Compiled:
-    """The same object for the same program, whoever asks."""
+    """The cached `Compiled` for this program, whichever interface asks."""
     return _cached(
         lambda: Compiled(program, options, known), Compiled, _identity(program), _settings(options)
     )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from algsimp.calls.compiled import searched
 from algsimp.calls.version import cheapest_to_run
@@ -14,6 +13,7 @@ from algsimp.ir.program import Program, Spec
 from algsimp.kernel.call.scalars import Block as Block
 from algsimp.kernel.call.scalars import Template as Template
 from algsimp.kernel.call.scalars import compile_scalars
+from algsimp.kernel.runtime.values import Function
 from algsimp.options import Options
 
 
@@ -22,10 +22,10 @@ def scalar_entry(
     options: Options,
     arguments: Sequence[int | None],
     result: Template,
-    otherwise: Callable[..., Any],
+    otherwise: Function,
     *,
     takes_integers: bool = False,
-) -> Callable[..., Any] | None:
+) -> Function | None:
     """A builtin function that runs no Python. None if a kernel cannot compute all of the program.
 
     Args:

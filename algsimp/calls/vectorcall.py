@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from typing import Any, TypeVar
+from typing import TypeVar
 
-_Partial = TypeVar("_Partial", bound=type[functools.partial[Any]])
+_Partial = TypeVar("_Partial", bound=type[functools.partial[object]])
 
 _HAVE_VECTORCALL = 1 << 11
 """CPython's `Py_TPFLAGS_HAVE_VECTORCALL`."""

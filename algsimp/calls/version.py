@@ -8,17 +8,17 @@ from collections.abc import Callable, Mapping
 from algsimp.answer import Answer, is_huge
 from algsimp.calls import guesses
 from algsimp.contract.guard import Guard, dividing_once, unguarded
-from algsimp.ir.node import Array
 from algsimp.ir.program import Program
 from algsimp.kernel.call.estimate import kernel_time
 from algsimp.kernel.call.runner import Runner, compile_program
+from algsimp.kernel.runtime.values import Operand
 from algsimp.options import Options
 from algsimp.rewrite.cost import CostModel, as_cost_model, total_cost
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 MISSES_FORGIVEN = 8
-"""A few odd calls cost less in the fallback than a new search and compilation would."""
+"""Calls that may fall back before a guess or a guard is given up. So few cost less than a new search."""
 _WORTH_CHECKS = 0.8
 """Ranges that are checked in passes of their own must bring the cost down to this share."""
 _SURE_GAIN = 3
@@ -62,7 +62,8 @@ class Version:
     def native_calls(self) -> int:
         return self._earlier_calls + (self._runner.native_calls if self._runner else 0)
 
-    def runner(self, values: Mapping[str, Array]) -> Runner:
+    def runner(self, values: Mapping[str, Operand]) -> Runner:
+        """The runner for this call, made anew if the last one has failed too often."""
         runner, answer = self._runner, self.answer
         if runner and answer and not self._guesses_fail(runner):
             return self._compile(_as_written(answer, self._options)) if self._guard_fails(runner) else runner
@@ -75,7 +76,7 @@ class Version:
         self.is_stabilized = bool(answer.guard and answer.guard.is_stabilized)
         return self._compile(cheapest_to_run(answer, self._options))
 
-    def _search_with_guesses(self, values: Mapping[str, Array]) -> Answer:
+    def _search_with_guesses(self, values: Mapping[str, Operand]) -> Answer:
         is_tensor_algebra = bool(self._options.extents)
         ranges = guesses.array_ranges(self._program, values, is_tensor_algebra)
         if self._runner and self._guesses_fail(self._runner):

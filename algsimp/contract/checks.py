@@ -30,6 +30,7 @@ _ABOVE_ZERO = math.ulp(0.0)
 _ALWAYS_FINITE = ("tan", "arctan2")
 """No float is one of their poles."""
 _NEVER_MINUS_ZERO = ("absolute", "square", "exp")
+"""All their zeros are 0.0."""
 _MOST_FOLLOWED = 2048
 """Hazards whose NaN is followed to the outputs, at a bit each for every node. The rest are always checked."""
 _MOST_TERMS = 2.0**32
@@ -74,6 +75,8 @@ class ProductCheck(NamedTuple):
 
 
 class Checks(NamedTuple):
+    """All that one compiled program checks."""
+
     values: Sequence[Check] = ()
     flags: tuple[str, ...] = ()
     """Those of `FLAGS` that must stay clear."""
@@ -83,7 +86,7 @@ class Checks(NamedTuple):
 
 
 def guard_checks(program: Program, guard: Guard) -> Checks:
-    """All that the guard asks.
+    """The checks that carry out the guard.
 
     With finite inputs and clear flags, an output is finite unless an operation left its domain. So the
     operands of the few that can are checked, rather than the outputs.
@@ -137,7 +140,7 @@ def _operand_bounds(
 
 
 def _product_checks(computed: Sequence[Node]) -> dict[Node, ProductCheck]:
-    """An underflow does no harm in a product that is only returned."""
+    """The check of each float contraction. An underflow does no harm in one that is only returned."""
     operands = {arg for node in computed for arg in node.args}
     checks = {}
     for node in computed:
@@ -245,7 +248,11 @@ def _hazard_checks(
     reach: Reach,
     excuses: Callable[[Node], list[Node]],
 ) -> Iterator[Check]:
-    """A hazard that a `where` may mask, and that is not `exposed`, is left to a test of the outputs."""
+    """The checks of the hazards, which are the nodes that can make a NaN or an infinity from finite operands.
+
+    One whose NaN a `where` may mask, and that is not among the `exposed` routes, is left to a test that the
+    outputs are finite. That test skips the elements for which one of `excuses(output)` is true.
+    """
     exposed, masked = routes.origins(exposed | union(reach.must[output] for output in outputs)), 0
     for node, own in hazards.items():
         if node not in routes.bits or (
@@ -266,6 +273,7 @@ def _is_followed(node: Node) -> bool:
 
 
 def _unless(excuses: Iterable[Node], truth: Node) -> Check:
+    """A check that `truth` holds wherever none of the `excuses` does."""
     smallest_first = sorted(excuses, key=lambda x: len(x.shape))
     return Check(
         functools.reduce(functools.partial(apply, "bitwise_or"), [*smallest_first, truth]), Test.TRUE
@@ -273,7 +281,7 @@ def _unless(excuses: Iterable[Node], truth: Node) -> Check:
 
 
 def _placed(checks: Iterable[Check]) -> list[Check]:
-    """`keep` gives every check an operation, which places it in a kernel."""
+    """The distinct checks, each on a `keep` of its node, so that even one on an input belongs to a kernel."""
     return [check._replace(node=apply("keep", check.node)) for check in dict.fromkeys(checks)]
 
 
@@ -307,6 +315,7 @@ def _inward(bound: float, node: Node, inside: float) -> float:
 
 
 def _assumed_range(source: Node, program: Program, facts: FactTable) -> Bounds | None:
+    """The range that the rewrites took an input, or a shared library call, to lie in."""
     source = viewed(source)
     if source.op == "input":
         return program.inputs[source.name].range
@@ -331,7 +340,7 @@ def _range_checks(node: Node, bounds: Bounds | None) -> list[Check]:
 
 
 def _domain_checks(node: Node, facts: FactTable) -> Iterator[Check]:
-    """What keeps finite operands from giving NaN or infinity without raising a flag."""
+    """The checks that keep the node from making a NaN or an infinity without raising a flag."""
     operator = node.operator
     if node.dtype.kind not in "fc" or node.op == "input":
         return

@@ -6,9 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from algsimp.ir.node import Array, Node, walk
 from algsimp.kernel.partition.short_axes import WHOLE, adds_unit_axes, picked_extents
 from algsimp.kernel.runtime.records import BLOCKS
+from algsimp.kernel.runtime.values import Operand
 from algsimp.kernel.schedule.geometry import Geometry, ShapeMismatch, infer_shapes, reduced_axes
 from algsimp.kernel.schedule.graph import Kind
 from algsimp.kernel.schedule.phases import Phase
@@ -29,6 +32,7 @@ class RowLayout:
 
 
 def row_layout(inputs: Sequence[Node], geometry: Geometry, phases: Sequence[Phase]) -> RowLayout | None:
+    """None unless the last phase walks the first axis of all that it computes."""
     if not phases or geometry.ranks or any(nest.tiles for nest in phases[-1].nests):
         return None
     values = [value for nest in phases[-1].nests for value in nest.body]
@@ -85,18 +89,19 @@ def _keeps_rows(node: Node, shapes: Mapping[Node, Sizes]) -> bool:
 def redo(
     result: Outputs,
     failed: int,
-    values: Sequence[Array],
+    values: Sequence[Operand],
     is_cut: Sequence[bool],
     fallback: Callable[..., Outputs],
 ) -> None:
     """Overwrites the rows of `result` that lie in the blocks whose bits are set in `failed`."""
     outputs = result if isinstance(result, tuple) else (result,)
     for rows in _failed_rows(failed, len(outputs[0])):
-        again = fallback(*[x[rows] if cut else x for x, cut in zip(values, is_cut, strict=True)])
+        again = fallback(*[np.asarray(x)[rows] if cut else x for x, cut in zip(values, is_cut, strict=True)])
         for output, part in zip(outputs, again if isinstance(again, tuple) else (again,), strict=True):
             output[rows] = part
 
 
 def _failed_rows(failed: int, count: int) -> Iterator[slice]:
+    """The rows, out of `count`, of each run of failed blocks."""
     for run in re.finditer("1+", f"{failed:b}"[::-1]):
         yield slice(run.start() * count // BLOCKS, -(-run.end() * count // BLOCKS))

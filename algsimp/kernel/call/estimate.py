@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from algsimp.contract.checks import guard_checks
 from algsimp.contract.guard import Guard
-from algsimp.ir.node import Node, make, walk
+from algsimp.ir.node import FLOAT64, Node, make, walk
 from algsimp.ir.program import Program
 from algsimp.kernel.schedule.stages import uses_divider
 
-_DIVIDER_WEIGHT = {True: 2.6, False: 1.5}
-"""A division's cost allows for work that hides it. Alone it takes this much more; less in float32."""
+_DOUBLE_DIVIDER_WEIGHT, _SINGLE_DIVIDER_WEIGHT = 2.6, 1.5
+"""The divider's time, as a multiple of a division's price, which assumes that other work hides some."""
 _FORM_WEIGHT = 2.6
 """The same for a transcendental function, beside additions that are fused with products."""
 _KNOWN_BOUNDS_WEIGHT = 0.88
@@ -29,7 +29,9 @@ def kernel_time(program: Program, guard: Guard | None, cost: Callable[[Node], fl
     divider, others = 0.0, _CHECK_WEIGHT * sum(cost(make("absolute", (node,))) for node in tested)
     for node in walk([*program.outputs, *tested]):
         if uses_divider(node):
-            divider += _DIVIDER_WEIGHT[node.dtype.itemsize == 8] * cost(node)
+            divider += (_DOUBLE_DIVIDER_WEIGHT if node.dtype == FLOAT64 else _SINGLE_DIVIDER_WEIGHT) * cost(
+                node
+            )
         elif node.operator.rounds and node.operator.kind == "elementwise":
             others += _FORM_WEIGHT * (_KNOWN_BOUNDS_WEIGHT if knows_bounds else 1) * cost(node)
         else:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from algsimp.ir.node import Array, variable
+from algsimp.kernel.call.driver import make_driver
 from algsimp.kernel.call.kernel import Kernel
-from algsimp.kernel.call.native import Function, Handlers, Native
+from algsimp.kernel.call.native import PASSED, Handlers, Native
 from algsimp.kernel.call.plan import passing
 from algsimp.kernel.call.prepare import Prepared
-from algsimp.kernel.call.relay import relay
-
-_DONE = ()
-"""What a kernel with no outputs to return gives."""
+from algsimp.kernel.runtime.values import Function, Operand
 
 
 class Writer:
+    """A second compilation of a program, which takes the destination as its first argument."""
+
     def __init__(self, prepared: Prepared) -> None:
         (output,) = prepared.kernel.outputs
         destination = variable("the destination", output.dtype, output.shape)
@@ -26,10 +25,8 @@ class Writer:
         kernel = dataclasses.replace(prepared.kernel, inputs=inputs, destinations={output: destination})
         redo_call: Function = _ignore
         if not prepared.is_one_kernel:
-            redo_call, kernel = (
-                _unless_given_up(relay(prepared._replace(kernel=kernel), _ignore)),
-                Kernel(inputs),
-            )
+            redo_call = _unless_given_up(make_driver(prepared._replace(kernel=kernel), _ignore))
+            kernel = Kernel(inputs)
         handlers = Handlers(redo_call, _ignore)
         self._native = Native(kernel, prepared.target, handlers, returns_tuple=True, heeds_errstate=True)
 
@@ -42,7 +39,7 @@ class Writer:
         later = (part.kernel.inputs for part in prepared.kernel.parts(prepared.fusable))
         return not any(outputs[0] in inputs for inputs in later)
 
-    def write(self, out: Array, *values: Any) -> bool:
+    def write(self, out: Array, *values: Operand) -> bool:
         """`out` must have the output's shape and dtype, and share no memory with the values.
 
         False means that the caller must compute the output another way. Some of `out` may have changed.
@@ -50,9 +47,9 @@ class Writer:
         verdict = self._native.fast(out, *values)
         if verdict is NotImplemented and self._takes(out, *values):
             verdict = self._native(out, *values)
-        return bool(verdict == _DONE)
+        return bool(verdict == PASSED)
 
-    def _takes(self, out: Array, *values: Any) -> bool:
+    def _takes(self, out: Array, *values: Operand) -> bool:
         if type(out) is not np.ndarray or not out.flags.writeable or not all(out.strides):
             return False
         return len(values) + 1 == len(self._inputs) and all(
@@ -66,7 +63,7 @@ def _ignore(*values: object) -> None:
 
 
 def _unless_given_up(steps: Function) -> Function:
-    def call(*values: Any) -> object:
+    def call(*values: Operand) -> object:
         try:
             return steps({}, *values)
         except FloatingPointError:

@@ -17,7 +17,7 @@ from algsimp.kernel.partition.split import groups
 
 @dataclass(frozen=True)
 class Kernel:
-    """Nodes that all have vector forms."""
+    """What one piece of machine code computes and checks."""
 
     inputs: Sequence[Node]
     """They need not be the program's: NumPy or another kernel may have computed them."""
@@ -64,6 +64,8 @@ class Kernel:
 
 
 class Part(NamedTuple):
+    """One step of a program that is not one kernel."""
+
     kernel: Kernel
     node: Node | None
     """What NumPy computes in place of the kernel."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +14,17 @@ from algsimp.kernel.runtime import machine, records
 from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.kernel.runtime.start import builtin
 from algsimp.kernel.runtime.target import Target
+from algsimp.kernel.runtime.values import Function, Operand, Returned
 from algsimp.kernel.schedule.geometry import ShapeMismatch
 
+PASSED = ()
+"""What a kernel with no outputs to return gives, unless a check fails."""
 MOST_PLANS = 64
-"""For one kernel. A call tries them in turn, and each holds its machine code."""
-
-Function = Callable[..., Any]
+"""The most plans that one kernel keeps. A call tries them in turn, and each holds its machine code."""
 
 
 class GivenUp(FloatingPointError):
-    """The call must go another way. NumPy raises the base class at a watched flag."""
+    """A check failed, so the call falls back. NumPy raises the base class at a watched flag."""
 
 
 class Handlers(NamedTuple):
@@ -37,9 +38,10 @@ class Handlers(NamedTuple):
 
 
 class Native:
-    """`fast` serves the kinds of call that the object has seen, and returns NotImplemented for others.
+    """A kernel, with a plan for each kind of call that it has seen.
 
-    With `heeds_errstate`, it also declines while the caller traps floating-point errors.
+    `fast` is a builtin function that serves those kinds, and returns NotImplemented for others. With
+    `heeds_errstate`, it also declines while the caller traps floating-point errors.
     """
 
     def __init__(
@@ -52,21 +54,18 @@ class Native:
             heeds_errstate=heeds_errstate,
             **{name: id(function) for name, function in handlers._asdict().items()},
         )
-        self._entry.handlers, self._entry.plans = handlers, []
+        self._handlers, self._plans = handlers, list[Plan]()
+        self._entry.kept = self._handlers, self._plans  # `fast` may outlive this object
         self.fast = builtin(self._entry)
 
     @property
     def calls(self) -> int:
         """How many calls a plan has taken."""
-        return int(self._entry.n_calls)
+        return self._entry.n_calls
 
-    def __call__(self, *values: Any) -> Any:
-        """Runs the kernel, compiling it if need be.
-
-        NotImplemented for arrays that are empty or do not fit.
-        """
-        result = self.fast(*values)
-        if result is not NotImplemented:
+    def __call__(self, *values: Operand) -> Returned | None:
+        """Runs the kernel, compiling it if need be. None if an array is empty or does not fit."""
+        if (result := self._by_known_plan(values)) is not None:
             return result
         pairs = list(zip(self._kernel.inputs, values, strict=True))
         if any(passing(value, node.dtype) is None for node, value in pairs):
@@ -74,18 +73,22 @@ class Native:
                 *[np.asarray(x, node.dtype) if passing(x, node.dtype) is None else x for node, x in pairs]
             )
         if not all(map(np.size, values)) or (self._entry.heeds_errstate and errors_are_trapped()):
-            return NotImplemented
+            return None
         try:
-            plan = Plan(self._kernel, values, self._target, by_blocks=bool(self._entry.handlers.repair))
+            plan = Plan(self._kernel, values, self._target, by_blocks=bool(self._handlers.repair))
         except ShapeMismatch:
-            return NotImplemented
+            return None
         with machine.lock:
             plan.load()
             self._add(plan)
-        return self.fast(*values)
+        return self._by_known_plan(values)
+
+    def _by_known_plan(self, values: Sequence[Operand]) -> Returned | None:
+        result = self.fast(*values)
+        return None if result is NotImplemented else result
 
     def _add(self, plan: Plan) -> None:
-        plans = self._entry.plans
+        plans = self._plans
         plan.record.next_plan = self._entry.first_plan
         plans.append(plan)
         self._entry.first_plan = ctypes.addressof(plan.record)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,9 @@ from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.codegen import loops
 from algsimp.kernel.runtime import machine, records
 from algsimp.kernel.runtime.abi import C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE
-from algsimp.kernel.runtime.records import Passing
+from algsimp.kernel.runtime.records import FORMULA_WORDS, WORD_BYTES, Passing
 from algsimp.kernel.runtime.target import Target
+from algsimp.kernel.runtime.values import Operand
 from algsimp.kernel.schedule.geometry import Geometry, describe
 from algsimp.kernel.schedule.graph import Lowering, Result, address_of
 from algsimp.kernel.schedule.phases import Phase, schedule
@@ -33,8 +33,8 @@ _NUMBERS: dict[tuple[type, str], Passing] = {
 }
 
 
-def passing(value: Any, dtype: DType) -> Passing | None:
-    """How compiled code reads an argument, if it can as it is."""
+def passing(value: Operand, dtype: DType) -> Passing | None:
+    """How compiled code reads an argument. None if the argument must be converted first."""
     if type(value) is np.ndarray:
         return Passing.ARRAY if value.dtype == dtype else None
     if type(value) is int and value not in _integers(dtype):
@@ -49,16 +49,16 @@ def _integers(dtype: DType) -> range:
 
 
 class Plan:
-    """Owns a `records.Plan`, and all that it points at."""
+    """The machine code for one kind of call, with its `records.Plan` and all that this points at."""
 
     def __init__(
-        self, kernel: Kernel, values: Sequence[Any], target: Target, by_blocks: bool = False
+        self, kernel: Kernel, values: Sequence[Operand], target: Target, by_blocks: bool = False
     ) -> None:
         """Schedules the kernel for arguments like `values`, and writes its code as text.
 
         With `by_blocks`, a check that fails in the last phase may spoil only some rows of the outputs.
         """
-        self._kept, self._written = records.Keeper([kernel]), set(kernel.destinations.values())
+        self._kept, self._written = records.KeepAlive([kernel]), set(kernel.destinations.values())
         self._frame = frame = Frame()
         arguments = dict(zip(kernel.inputs, values, strict=True))
         order = kernel.nodes()
@@ -71,7 +71,7 @@ class Plan:
             frame.place(requirement)
         self.text = loops.module(steps.phases, frame, target, kernel.known)
         self._phases = [(self._phase(phase), len(phase.nests)) for phase in steps.phases]
-        failures_at = frame.reserve(ctypes.sizeof(records.Failures) // 8)
+        failures_at = frame.reserve(ctypes.sizeof(records.Failures) // WORD_BYTES)
         self.rows = row_layout(kernel.inputs, geometry, steps.phases) if by_blocks else None
         if self.rows:
             self._phases[-1][0].notes_failures_at = failures_at
@@ -91,10 +91,8 @@ class Plan:
             if node.op == "constant" and (node.shape or node.dtype.kind == "c"):
                 frame.words[frame.place(address_of(node))] = node.value.ctypes.data
         self.record.frame, self.record.frame_size = self._kept.words(frame.words), len(frame.words)
-        self.record.formulas, self.record.n_formulas = (
-            self._kept.words(frame.formulas),
-            len(frame.formulas) // 4,
-        )
+        self.record.formulas = self._kept.words(frame.formulas)
+        self.record.n_formulas = len(frame.formulas) // FORMULA_WORDS
         self._target, self._results = target, graph.results
 
     def stop_at_first_failure(self) -> None:
@@ -112,7 +110,7 @@ class Plan:
             phase.stages = self._kept.words([code.address(f"stage{done + k}") for k in range(count)])
             done += count
 
-    def bound_to(self, addresses: Mapping[Node, int]) -> Any:
+    def bound_to(self, addresses: Mapping[Node, int]) -> records.Step:
         """A `records.Step` that runs a kernel on scalars, reading and writing each node at its address."""
         self._kept.append(code := machine.load(self.text, self._target))
         places: dict[Size, int] = {address_of(node): at for node, at in addresses.items()}
@@ -122,10 +120,10 @@ class Plan:
     def _places(self, sizes: Iterable[Size]) -> int:
         return self._kept.words([self._frame.place(size) for size in sizes])
 
-    def _argument(self, node: Node, value: Any, geometry: Geometry) -> Any:
+    def _argument(self, node: Node, value: Operand, geometry: Geometry) -> records.Argument:
         how = passing(value, node.dtype)
         argument = records.Argument(id(type(value)), how, address_at=self._frame.place(address_of(node)))
-        if how == Passing.ARRAY:
+        if isinstance(value, np.ndarray):
             argument.dtype_class, argument.rank = id(type(value.dtype)), value.ndim
             argument.extents_at = self._places(geometry.shapes[node])
             argument.flag_mask = C_CONTIGUOUS if value.flags.c_contiguous else C_CONTIGUOUS | F_CONTIGUOUS
@@ -133,16 +131,14 @@ class Plan:
             if not argument.flag_bits:
                 argument.steps_at = self._places(geometry.strides[node])
             if node in self._written:
-                argument.flag_mask, argument.flag_bits = (
-                    argument.flag_mask | WRITEABLE,
-                    argument.flag_bits | WRITEABLE,
-                )
+                argument.flag_mask |= WRITEABLE
+                argument.flag_bits |= WRITEABLE
         elif how != Passing.SCALAR:
             argument.value_at = self._frame.place(Symbol(f"value of {id(node)}"))
             argument.lowest, argument.highest = _integers(node.dtype)[0], _integers(node.dtype)[-1]
         return argument
 
-    def _output(self, result: Result) -> Any:
+    def _output(self, result: Result) -> records.Output:
         self._kept.append(dtype := result.node.dtype)
         return records.Output(
             descr=id(dtype),
@@ -152,7 +148,7 @@ class Plan:
             data_at=self._frame.place(result.buffer.address),
         )
 
-    def _phase(self, phase: Phase) -> Any:
+    def _phase(self, phase: Phase) -> records.Phase:
         return records.Phase(
             n_stages=len(phase.nests),
             grid_at=self._places(size for cut in phase.grid for size in cut),

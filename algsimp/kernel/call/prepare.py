@@ -21,6 +21,8 @@ _FLAGS = {"over": OVERFLOW, "under": UNDERFLOW, "divide": ZERO_DIVISION}
 
 
 class Prepared(NamedTuple):
+    """A program with its checks, and with each node given to kernels or to NumPy."""
+
     program: Program
     target: Target
     kernel: Kernel

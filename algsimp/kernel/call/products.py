@@ -10,11 +10,8 @@ from algsimp.ir import shapes
 from algsimp.ir.node import Array, DType, variable
 from algsimp.ir.ops.record import Bounds
 from algsimp.kernel.call.kernel import Kernel
-from algsimp.kernel.call.native import GivenUp, Handlers, Native
+from algsimp.kernel.call.native import PASSED, GivenUp, Handlers, Native
 from algsimp.kernel.runtime.target import Target
-
-_PASSED = ()
-"""What a kernel with no outputs returns, unless a check fails."""
 
 
 def checked_product(
@@ -27,13 +24,13 @@ def checked_product(
     def product(*operands: Array) -> Array:
         result = multiply(*operands)
         if result.size <= operands[0].size + operands[-1].size:
-            if (verdict := test_result(result)) == _PASSED:
+            if (verdict := test_result(result)) == PASSED:
                 return result
-            if verdict is NotImplemented and result_test(result) == _PASSED:
+            if verdict is NotImplemented and result_test(result) == PASSED:
                 return result
         for operand in operands:
-            if test_operand(operand) != _PASSED and operand_test(operand) != _PASSED:
-                if result_test(result) != _PASSED:
+            if test_operand(operand) != PASSED and operand_test(operand) != PASSED:
+                if result_test(result) != PASSED:
                     raise GivenUp
                 break
         return result
@@ -42,7 +39,7 @@ def checked_product(
 
 
 def readable_by_blas(array: Array) -> Array:
-    """On an array that runs backward or repeats itself, NumPy adds in sequence, which is less accurate."""
+    """Copies an array that runs backward or repeats itself. NumPy would add its terms in sequence."""
     is_awkward = not array.flags.forc and any(
         step <= 0 and extent > 1 for step, extent in zip(array.strides, array.shape, strict=True)
     )
@@ -51,7 +48,7 @@ def readable_by_blas(array: Array) -> Array:
 
 @functools.cache
 def _test(dtype: DType, bounds: Bounds, allows_zero: bool) -> Native:
-    """One kernel serves every program, so it compiles only once for each rank and layout."""
+    """A kernel that checks an array's magnitudes. All programs share it, so it seldom compiles."""
     x = variable("x", dtype, shapes.UNKNOWN)
     kernel = Kernel([x], checks=magnitude_checks(x, bounds, allows_zero))
     handlers = Handlers(redo_call=lambda _: None, on_range_miss=lambda: None)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from algsimp.contract.guard import Guard
 from algsimp.contract.sources import is_library_call
@@ -19,16 +19,17 @@ from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, substitute, variable, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.kernel.call import blocks
+from algsimp.kernel.call.driver import make_driver
 from algsimp.kernel.call.into import Writer
 from algsimp.kernel.call.kernel import Kernel
-from algsimp.kernel.call.native import Function, Handlers, Native
+from algsimp.kernel.call.native import Handlers, Native
 from algsimp.kernel.call.plan import Plan
 from algsimp.kernel.call.prepare import Prepared, prepare
-from algsimp.kernel.call.relay import relay
 from algsimp.kernel.partition.split import needs_copy
 from algsimp.kernel.runtime import abi
 from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.kernel.runtime.target import Target
+from algsimp.kernel.runtime.values import Function, Operand, Returned
 
 
 @dataclass
@@ -70,12 +71,11 @@ class Runner:
         It returns what the program does, with NumPy scalars for 0-d arrays, and else NotImplemented.
         """
 
-    def __call__(self, *values: Any) -> tuple[Array, ...]:
+    def __call__(self, *values: Operand) -> tuple[Array, ...]:
         if errors_are_trapped() or not all(map(np.size, values)):
-            result = in_numpy(self._as_written, *values)
-        else:
-            result = self._first(*values)
-        return tuple(map(np.asarray, result)) if type(result) is tuple else (np.asarray(result),)
+            return numpy_outputs(self._as_written, *values)
+        result = self._first(*values)
+        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else (np.asarray(result),)
 
     @functools.cached_property
     def into(self) -> Callable[..., bool]:
@@ -97,7 +97,7 @@ def compile_program(
     target: Target | None = None,
     as_written: Program | None = None,
 ) -> Runner:
-    """`target` may name a CPU whose code the host can also run.
+    """A runner for the program. `target` may name another CPU whose code the host can run.
 
     NumPy runs `as_written` where the caller traps floating-point errors, and on empty arrays, for which
     a stable log-sum-exp has no maximum.
@@ -107,7 +107,10 @@ def compile_program(
 
 
 class _Attempt:
-    """One way to run a program. It refers only to later attempts, so its code is freed when it is dropped."""
+    """A compiled program, with what it falls back on.
+
+    It refers only to later attempts, so it is in no cycle, and its code is freed as soon as it is dropped.
+    """
 
     def __init__(
         self,
@@ -121,7 +124,7 @@ class _Attempt:
         self._in_numpy = functools.partial(in_numpy, written)
         self.native: Native | None = None
         self.prepared: Prepared | None = None
-        self.fast: Function = _decline
+        self.fast: Function = decline
         if not abi.is_supported():
             return
         self.prepared = prepared = prepare(program, guard, settings.target, exact=settings.exact, fma=fma)
@@ -141,21 +144,23 @@ class _Attempt:
         )
         self.fast = self.native.fast
 
-    def __call__(self, *values: Any) -> Any:
-        result = self.native(*values) if self.native else NotImplemented
-        return self._in_numpy(*values) if result is NotImplemented else result
+    def __call__(self, *values: Operand) -> Returned:
+        result = self.native(*values) if self.native else None
+        return self._in_numpy(*values) if result is None else result
 
 
-def _decline(*values: object) -> object:
+def decline(*values: object) -> object:
+    """The fast path of what has not been compiled."""
     return NotImplemented
 
 
 def _second_attempt(written: Program, settings: _Settings) -> Function:
+    """Runs the program as written, and compiles it only when first called."""
     made = functools.cache(lambda: _Attempt(written, None, settings))
     return lambda *values: made()(*values)
 
 
-def _redo_call(on_fallback: Callable[[], None], fallback: Function, *values: Any) -> object:
+def _redo_call(on_fallback: Callable[[], None], fallback: Function, *values: Operand) -> object:
     on_fallback()
     return fallback(*values)
 
@@ -167,8 +172,9 @@ def _repair(
     plan: Plan,
     result: blocks.Outputs,
     failed: int,
-    *values: Any,
+    *values: Operand,
 ) -> object:
+    """Redoes the blocks that failed, or the whole call if the rows depend on each other."""
     assert plan.rows
     plan.rows.is_cut = is_cut = plan.rows.is_cut or blocks.find_cut(plan.rows, outputs)
     if not is_cut:
@@ -188,11 +194,11 @@ def _in_steps(
     """Runs kernels and NumPy in turn. If it falls back, it keeps the costly values that it has got."""
     reused = _reusable(prepared.in_numpy, guard) if guard else []
     resume = _second_attempt(_given(guard.fallback, reused), settings) if guard and reused else fallback
-    steps = relay(prepared, settings.range_misses, reused, _returns_tuple(prepared.program))
+    steps = make_driver(prepared, settings.range_misses, reused, _returns_tuple(prepared.program))
     # A library call may get operands that a later check refuses. An error that is real comes again.
     failures = Exception if guard else FloatingPointError
 
-    def call(*values: Any) -> object:
+    def call(*values: Operand) -> object:
         saved: dict[Node, Array] = {}
         try:
             return steps(saved, *values)
@@ -225,19 +231,20 @@ def _returns_tuple(program: Program) -> bool:
     return program.returns_tuple or len(program.outputs) != 1
 
 
-def _packed(outputs: Sequence[Array], as_tuple: bool) -> object:
-    if as_tuple:
-        return tuple([output if output.ndim else output[()] for output in outputs])
-    return outputs[0] if outputs[0].ndim else outputs[0][()]
+def in_numpy(program: Program, *values: ArrayLike) -> Returned:
+    """What the program returns, computed by NumPy."""
+    outputs = [output if output.ndim else output[()] for output in numpy_outputs(program, *values)]
+    return tuple(outputs) if _returns_tuple(program) else outputs[0]
 
 
-def in_numpy(program: Program, *values: Any) -> Any:
-    """Floating-point errors are silent, unless the caller traps some."""
+def numpy_outputs(program: Program, *values: ArrayLike) -> tuple[Array, ...]:
+    """Runs one operator at a time. Floating-point errors are silent, unless the caller traps any."""
     arrays = dict(zip(program.inputs, values, strict=True))
     leaves = {x: np.asarray(arrays[x.name], x.dtype) for x in map(program.input_node, arrays)}
     visit = functools.partial(compute, extents=bind_extents(program, arrays))
     with np.errstate(all=None if errors_are_trapped() else "ignore"):
         known = evaluate_nodes(program.outputs, visit, leaves)
     copied = needs_copy(program.outputs, ())
-    outputs = [np.array(known[x], copy=copy or None) for x, copy in zip(program.outputs, copied, strict=True)]
-    return _packed(outputs, _returns_tuple(program))
+    return tuple(
+        np.array(known[x], copy=copy or None) for x, copy in zip(program.outputs, copied, strict=True)
+    )

@@ -6,17 +6,17 @@ import ctypes
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from algsimp.contract.guard import Guard
 from algsimp.ir.program import Program
-from algsimp.kernel.call.native import Function
 from algsimp.kernel.call.plan import Plan
 from algsimp.kernel.call.prepare import prepare
 from algsimp.kernel.runtime import abi, records
-from algsimp.kernel.runtime.records import NOT_A_VECTOR, Builds, Keeper
+from algsimp.kernel.runtime.records import NOT_A_VECTOR, WORD_BYTES, Builds, KeepAlive
 from algsimp.kernel.runtime.start import scalar_builtin
 from algsimp.kernel.runtime.target import Target
+from algsimp.kernel.runtime.values import Function
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,10 @@ def compile_scalars(
     exact: bool,
     takes_integers: bool,
 ) -> Function | None:
-    """The program's inputs and outputs are all float64 scalars. None if NumPy must run some of it."""
+    """A builtin function for a program whose inputs and outputs are all float64 scalars.
+
+    None if NumPy must run some of it. `algsimp.calls.scalars.scalar_entry` describes the parameters.
+    """
     if not abi.is_supported():
         return None
     target = Target.host()
@@ -53,9 +56,9 @@ def compile_scalars(
         [*whole.inputs, *whole.outputs, *[x for kernel in kernels for x in kernel.outputs]]
     )
     numbers = [0 if x.number is None else x.number for x in stored]
-    kept, slots = Keeper([otherwise]), (ctypes.c_double * len(stored))(*numbers)
+    kept, slots = KeepAlive([otherwise]), (ctypes.c_double * len(stored))(*numbers)
     first = kept.address(slots)
-    addresses = {node: first + 8 * k for k, node in enumerate(stored)}
+    addresses = {node: first + WORD_BYTES * k for k, node in enumerate(stored)}
     kept += (plans := [Plan(x, [node.dtype.type(0) for node in x.inputs], target) for x in kernels])
     distinct = dict.fromkeys(whole.outputs)
     entry = records.ScalarEntry(
@@ -76,7 +79,7 @@ def compile_scalars(
     return scalar_builtin(entry)
 
 
-def _template(form: Template, outputs: Iterator[int], kept: Keeper) -> Any:
+def _template(form: Template, outputs: Iterator[int], kept: KeepAlive) -> records.Template:
     if form is None:
         return records.Template(Builds.SCALAR, 1, kept.words([next(outputs)]))
     if isinstance(form, Block):

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from algsimp.ir.node import BOOL, DType
-from algsimp.kernel.codegen.lanes import Emitter, Vec, element_type
+from algsimp.kernel.codegen.lanes import LIKELY, Emitter, Vec, element_type
 from algsimp.kernel.partition.short_axes import MOST_COPIES
 from algsimp.kernel.runtime.memory import LINE
 
 BYTE: DType = np.dtype(np.uint8)
-_LIKELY = '!prof !{!"branch_weights", i32 2000, i32 1}'
 Word = int | str
 """An `i64`: its value, or its name."""
 
 
 def arithmetic(e: Emitter, opcode: str, a: Word, b: Word) -> Word:
+    """Emits an operation on words, unless its value is known already."""
     if isinstance(a, int) and isinstance(b, int):
         return {"add": a + b, "sub": a - b, "mul": a * b, "and": a & b}[opcode]
     if b == 0 or (a == 0 and opcode == "mul"):
@@ -36,6 +36,7 @@ def smaller(e: Emitter, a: Word, b: Word) -> Word:
 
 
 def advanced(e: Emitter, pointer: str, count: Word, stride: Word = 1) -> str:
+    """The pointer, moved on by `count * stride` bytes."""
     offset = arithmetic(e, "mul", count, stride)
     return pointer if offset == 0 else e.emit(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
@@ -65,6 +66,7 @@ class Span:
     count: Word | None = None
     """With one register, how many lanes hold elements, if not always all. The rest repeat one of those."""
     mostly_full: bool = False
+    """Whether to test for a full vector, and take a quicker branch for it."""
     is_frequent: bool = False
     """It runs often enough to avoid a masked store where it can, which AVX2 takes many cycles for."""
 
@@ -242,6 +244,7 @@ class Span:
         return ""
 
     def _either(self, vector: str, full: Callable[[], str], partial: Callable[[], str]) -> str:
+        """Emits the access to a partly filled vector, and where it pays, a branch for a full one."""
         if not self.mostly_full:
             return partial()
         return self._branch(self.e.emit(f"icmp eq i64 {self.count}, {self.e.lanes}"), vector, full, partial)
@@ -250,7 +253,7 @@ class Span:
         """Both arms give a value of the type `vector`, unless that is empty."""
         e = self.e
         yes, no, join = e.fresh("yes"), e.fresh("no"), e.fresh("join")
-        e.lines += [f"br i1 {test}, label %{yes}, label %{no}, {_LIKELY}", f"{yes}:"]
+        e.lines += [f"br i1 {test}, label %{yes}, label %{no}, {LIKELY}", f"{yes}:"]
         a = likely()
         e.lines += [f"br label %{join}", f"{no}:"]
         b = otherwise()

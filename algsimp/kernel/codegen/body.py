@@ -25,12 +25,12 @@ from algsimp.kernel.schedule.sizes import Size
 from algsimp.kernel.schedule.stages import is_heavy
 
 MOST_INLINED = 24
-"""Heavy forms in one loop. With more, each becomes a function, which LLVM compiles once."""
+"""The most heavy forms to inline in one loop. With more, each kind becomes a function."""
 _UPDATE_CYCLES = 4
 """The latency of a minimum or maximum on the slowest common processors."""
 
 
-class _Mark(NamedTuple):
+class _Accumulator(NamedTuple):
     """A register that keeps the worst value that some checks have seen, to be judged after the loops."""
 
     test: Test
@@ -53,6 +53,8 @@ class _Mark(NamedTuple):
 
 
 class Body:
+    """The values of a nest, in the order to emit them. `ways` is the most registers that one turn handles."""
+
     def __init__(
         self, e: Emitter, nest: Nest, word: Callable[[Size], Word], known: Mapping[Node, Bounds], ways: int
     ) -> None:
@@ -60,12 +62,14 @@ class Body:
         self._batches = batches(nest, max(1, CHAINS // ways))
         self._nodes = {value.node for value in nest.body}
         self._calls_forms = sum(map(is_heavy, nest.body)) > MOST_INLINED
-        self._mark_of = _share_marks(nest)
-        self.marks = {mark: mark.start(e) for mark in self._mark_of.values()}
+        self._accumulator_of = _share_accumulators(nest)
+        self.accumulators = {
+            accumulator: accumulator.start(e) for accumulator in self._accumulator_of.values()
+        }
         """Every loop must carry these from one iteration to the next."""
 
     def emit(self, span: Span, pointers: Mapping[View, str]) -> list[Vec]:
-        """Returns the operands of the reductions."""
+        """Emits one turn of the loop, and returns the operands of the reductions."""
         nest, e = self._nest, self._e
         vectors: dict[Value | Edge, Vec] = {}
 
@@ -98,9 +102,11 @@ class Body:
     ) -> None:
         """Checks or stores a value, if it is meant for that."""
         nest = self._nest
-        if mark := self._mark_of.get(value):
+        if accumulator := self._accumulator_of.get(value):
             for register in operands[0].registers:
-                self.marks[mark] = mark.update(self.marks[mark], Vec(self._e, mark.dtype, (register,)))
+                self.accumulators[accumulator] = accumulator.update(
+                    self.accumulators[accumulator], Vec(self._e, accumulator.dtype, (register,))
+                )
         elif value in nest.streamed:
             span.stream(pointers[nest.stores[value]], vector, self._word(nest.fits_cache))
         elif value in nest.stores and not value.reduced:
@@ -124,10 +130,14 @@ class Body:
         return [Vec(e, result.dtype, registers[k * ways : (k + 1) * ways]) for k in range(len(batch))]
 
     def verdict(self) -> Word:
-        """The status to return: that of a mark that has moved, or 0."""
+        """The status to return: that of an accumulator that has moved, or 0."""
         e, verdict = self._e, "0"
         for status in (Status.UNTRUSTED, Status.OUT_OF_RANGE):
-            moved = [worst.ne(mark.start(e)) for mark, worst in self.marks.items() if mark.status == status]
+            moved = [
+                worst.ne(accumulator.start(e))
+                for accumulator, worst in self.accumulators.items()
+                if accumulator.status == status
+            ]
             if moved:
                 failed = e.any(functools.reduce(operator.or_, moved))
                 verdict = e.emit(f"select i1 {failed}, i64 {status.value}, i64 {verdict}")
@@ -153,6 +163,7 @@ class Body:
 
 
 def _call_form(node: Node, operands: list[Vec]) -> Vec:
+    """Calls the node's vector form as a function, which is defined at its first use."""
     e = operands[0].emitter
     name = f'"{form_name(node)} {e.lanes}"'
     if name not in e.globals:
@@ -166,20 +177,20 @@ def _call_form(node: Node, operands: list[Vec]) -> Vec:
     return e.call(name, node.dtype, *operands)
 
 
-def _share_marks(nest: Nest) -> dict[Value, _Mark]:
+def _share_accumulators(nest: Nest) -> dict[Value, _Accumulator]:
     """Like checks share a register, as long as its chain of updates takes less time than the iteration."""
     sharers = max(1, int(nest.cycles / _UPDATE_CYCLES))
-    counts = Counter[_Mark]()
-    marks = {}
+    counts = Counter[_Accumulator]()
+    accumulators = {}
     for value in nest.body:
         if check := value.check:
-            kind = _Mark(
+            kind = _Accumulator(
                 check.test,
                 check.bound,
                 Status.OUT_OF_RANGE if check.is_range else Status.UNTRUSTED,
                 value.dtype,
                 0,
             )
-            marks[value] = kind._replace(number=counts[kind] // sharers)
+            accumulators[value] = kind._replace(number=counts[kind] // sharers)
             counts[kind] += 1
-    return marks
+    return accumulators

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,14 +16,17 @@ from algsimp.ir.node import BOOL, DType
 from algsimp.ir.ops.record import REALS
 from algsimp.kernel.runtime.target import Target
 
+LIKELY, UNLIKELY = (f'!prof !{{!"branch_weights", i32 {a}, i32 {b}}}' for a, b in ((2000, 1), (1, 2000)))
+"""Hints on a branch's first target. The weights are those that Clang gives `__builtin_expect`."""
+
 
 @functools.cache
 def element_type(dtype: DType) -> str:
-    """A bool is `i1`, although it takes a byte in memory. A float16 is its bits."""
+    """LLVM's type for one element. A bool is `i1`, but a byte in memory. A float16 is its bits."""
     return {"?": "i1", "f": "float", "d": "double"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
 
 
-def literal(value: Any, dtype: DType) -> str:
+def literal(value: float, dtype: DType) -> str:
     """A scalar in LLVM's syntax, without its type."""
     if dtype.kind != "f":
         return str(int(value))
@@ -85,7 +87,7 @@ class Emitter:
         self.label = label
         self.lines.append(f"{label}:")
 
-    def constant(self, value: Any, dtype: DType) -> Vec:
+    def constant(self, value: float, dtype: DType) -> Vec:
         return Vec(self, dtype, (f"splat ({element_type(dtype)} {literal(value, dtype)})",), value)
 
     def each(self, dtype: DType, template: str, *operands: Vec) -> Vec:
@@ -113,8 +115,7 @@ class Emitter:
         if mask is None:
             return usual
         rare, join, origin = self.fresh("rare"), self.fresh("join"), self.label
-        weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
-        self.lines.append(f"br i1 {self.any(mask)}, label %{rare}, label %{join}, {weights}")
+        self.lines.append(f"br i1 {self.any(mask)}, label %{rare}, label %{join}, {UNLIKELY}")
         self._start(rare)
         size = len(self._known)
         other = unusual()
@@ -154,7 +155,7 @@ class Vec:
     __slots__ = ("bounds", "dtype", "emitter", "number", "registers", "type")
 
     def __init__(
-        self, emitter: Emitter, dtype: DType, registers: tuple[str, ...], number: Any = None
+        self, emitter: Emitter, dtype: DType, registers: tuple[str, ...], number: float | None = None
     ) -> None:
         self.emitter, self.dtype, self.registers = emitter, dtype, registers
         self.type = emitter.type(dtype)

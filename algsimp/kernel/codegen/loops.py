@@ -20,9 +20,10 @@ from algsimp.kernel.codegen.totals import (
     identity,
     is_inexact_sum,
 )
+from algsimp.kernel.runtime.records import CUT_WORDS
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.graph import View
-from algsimp.kernel.schedule.phases import Nest, Phase
+from algsimp.kernel.schedule.phases import MOST_WAYS, Nest, Phase
 from algsimp.kernel.schedule.sizes import Frame, Size, is_medium, nominal, product, total
 from algsimp.kernel.schedule.stages import is_heavy, latency
 
@@ -64,8 +65,14 @@ def module(phases: Sequence[Phase], frame: Frame, target: Target, known: Mapping
 def _ways(nest: Nest, e: Emitter) -> int:
     """How many registers to interleave: more hide more latency, and take longer to compile."""
     few_streams = len(nest.views()) <= _FEW_STREAMS
-    ways = 4 if nest.cycles <= _FOUR_WAY_CYCLES[few_streams] else 2 if nest.cycles <= _TWO_WAY_CYCLES else 1
-    if ways < 4 and latency(nest.body) > _MOSTLY_WAITING * nest.cycles:
+    ways = (
+        MOST_WAYS
+        if nest.cycles <= _FOUR_WAY_CYCLES[few_streams]
+        else 2
+        if nest.cycles <= _TWO_WAY_CYCLES
+        else 1
+    )
+    if ways < MOST_WAYS and latency(nest.body) > _MOSTLY_WAITING * nest.cycles:
         ways *= 2
     is_long_and_light = nest.cycles <= _NO_SPILL_CYCLES and not is_medium(nest.extents[-1])
     if e.target.bits == 256 and not is_long_and_light and not any(map(is_heavy, nest.body)):
@@ -76,6 +83,8 @@ def _ways(nest: Nest, e: Emitter) -> int:
 
 
 class _Loops:
+    """Emits the loops of one nest around its `Body`."""
+
     def __init__(self, e: Emitter, nest: Nest, frame: Frame, ways: int, known: Mapping[Node, Bounds]) -> None:
         self._e, self._nest, self._frame, self._ways = e, nest, frame, ways
         self._prologue: dict[str, list[str]] = {}
@@ -91,7 +100,7 @@ class _Loops:
         for view in (nest.stores[value] for value in self._reductions):
             for axis in nest.reduced:
                 if view.strides[axis] != 0:
-                    piece = self._read("box", 3 * axis + 2)
+                    piece = self._read("box", CUT_WORDS * axis + 2)
                     pointers[view] = advanced(e, pointers[view], piece, self._word(view.strides[axis]))
         for view, (pieces, final) in nest.shortcuts.items():
             alone = e.emit(f"icmp eq i64 {self._word(pieces)}, 1")
@@ -127,14 +136,15 @@ class _Loops:
         grid = self._nest.grid
         if axis >= len(grid) or grid[axis].pieces == 1:
             return 0, self._word(self._nest.extents[axis])
-        return self._read("box", 3 * axis), self._read("box", 3 * axis + 1)
+        return self._read("box", CUT_WORDS * axis), self._read("box", CUT_WORDS * axis + 1)
 
     def _loop(
         self, start: Word, stop: Word, step: int, carried: Carried, body: Callable[[Word, Carried], Carried]
     ) -> Carried:
+        """Emits a counted loop, which passes `carried` and the checks' registers from turn to turn."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             return body(start, carried) if stop > start else carried
-        e, marks, count = self._e, self._body.marks, len(carried)
+        e, worst, count = self._e, self._body.accumulators, len(carried)
         origin, head, inside, done = e.label, e.fresh("head"), e.fresh("loop"), e.fresh("done")
         e.lines.append(f"br label %{head}")
         e.block(head)
@@ -142,17 +152,17 @@ class _Loops:
         index = e.emit(f"phi i64 [{start}, %{origin}]")
         current = [
             Vec(e, x.dtype, tuple(e.emit(f"phi {x.type} [{r}, %{origin}]") for r in x.registers))
-            for x in [*carried, *marks.values()]
+            for x in [*carried, *worst.values()]
         ]
-        marks.update(zip(marks, current[count:], strict=True))
+        worst.update(zip(worst, current[count:], strict=True))
         e.lines.append(f"br i1 {e.emit(f'icmp slt i64 {index}, {stop}')}, label %{inside}, label %{done}")
         e.block(inside)
-        updated = [r for x in [*body(index, current[:count]), *marks.values()] for r in x.registers]
+        updated = [r for x in [*body(index, current[:count]), *worst.values()] for r in x.registers]
         for k, value in enumerate([e.emit(f"add nsw i64 {index}, {step}"), *updated]):
             e.lines[first_phi + k] += f", [{value}, %{e.label}]"
         e.lines.append(f"br label %{head}")
         e.block(done)
-        marks.update(zip(marks, current[count:], strict=True))
+        worst.update(zip(worst, current[count:], strict=True))
         return current[:count]
 
     def _at(self, pointers: Pointers, axis: int, index: Word) -> Pointers:
@@ -188,7 +198,10 @@ class _Loops:
         carried: Carried,
         inner: Callable[[Span, Pointers, Carried], Carried],
     ) -> Carried:
-        """Several registers while they fill, then one. `carried` has one register at both ends."""
+        """The vector loop: several registers at a time while they can be filled, and then one at a time.
+
+        `carried` has one register before it and after it.
+        """
         e, ways = self._e, self._ways
         extents = [
             self._nest.extents[-1],
@@ -254,7 +267,7 @@ class _Loops:
         return self._loop(top, bottom, e.lanes, [], band)
 
     def _down_columns(self, pointers: Pointers, _: Carried) -> Carried:
-        """The vector loop is kept, so each lane has a reduction of its own.
+        """Reduces along outer loops, so that each lane of the vector loop has a total of its own.
 
         A few rows at a time are added to the stored results, so that memory is read in long streams.
         """
@@ -290,7 +303,7 @@ class _Loops:
         return self._loop(top, bottom, BAND, [], band) if in_bands else band(top, [])
 
     def _along_row(self, pointers: Pointers, _: Carried) -> Carried:
-        """The vector loop is reduced, so the lanes are folded at the end."""
+        """Reduces along the vector loop, and folds the lanes together at the end."""
         e, nest, reductions = self._e, self._nest, self._reductions
         start, stop = self._bounds(self._last)
         run = RUN * self._ways * e.lanes

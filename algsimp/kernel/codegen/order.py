@@ -44,7 +44,7 @@ def batches(nest: Nest, size: int) -> list[list[Value]]:
 
 
 def _like_forms(body: Sequence[Value], size: int) -> dict[Value, list[Value]]:
-    """Forms are independent if equally many heavy ones lie on the longest paths to them."""
+    """The batch of each heavy form. Two are independent if equally many lie on the longest paths to them."""
     depth: dict[Value, int] = {}
     kinds = defaultdict[Hashable, list[Value]](list)
     for value in body:
@@ -56,6 +56,6 @@ def _like_forms(body: Sequence[Value], size: int) -> dict[Value, list[Value]]:
 
 
 def form_name(node: Node) -> str:
-    """All that a vector form asks of its node."""
+    """A name that is equal for nodes with the same vector form."""
     operands = [f"{x.number}.{x.dtype}.{bool(x.shape)}" for x in node.args]
     return " ".join([node.op, *operands, *dict(node.attrs)])

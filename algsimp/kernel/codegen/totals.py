@@ -18,6 +18,7 @@ Carried = list[Vec]
 
 
 def combine(reduction: Value, a: Vec, b: Vec) -> Vec:
+    """One step of the reduction."""
     op = reduction.node.operator.combiner
     if reduction.dtype == BOOL:
         return a | b if op == "maximum" else a & b
@@ -29,6 +30,7 @@ def is_inexact_sum(reduction: Value) -> bool:
 
 
 def identity(reduction: Value) -> float:
+    """The value that the reduction starts from."""
     op, dtype = reduction.node.op, reduction.dtype
     if op not in ("max", "min"):
         return op == "prod"
@@ -38,6 +40,7 @@ def identity(reduction: Value) -> float:
 
 
 def fold_registers(reduction: Value, x: Vec) -> Vec:
+    """Reduces the registers of `x` to one."""
     while half := len(x.registers) // 2:
         low, high = (Vec(x.emitter, x.dtype, part) for part in (x.registers[:half], x.registers[half:]))
         x = combine(reduction, low, high)
@@ -45,6 +48,7 @@ def fold_registers(reduction: Value, x: Vec) -> Vec:
 
 
 def fold_lanes(reduction: Value, x: Vec) -> Vec:
+    """Reduces the lanes of `x`, and leaves the result in each."""
     e, distance = x.emitter, x.emitter.lanes
     while distance := distance // 2:
         swapped = shuffle(e, x.type, x.registers[0], "poison", [k ^ distance for k in range(e.lanes)])

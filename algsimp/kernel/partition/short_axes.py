@@ -14,9 +14,9 @@ WHOLE = (None, None, None)
 CHANNELS = 4
 """The longest axis whose elements are picked out or joined in registers. It covers RGBA and quaternions."""
 MOST_COPIES = 16
-"""Of one operation, when axes are unrolled."""
+"""The most copies of one operation that unrolling may make."""
 MOST_UNROLLED = 4000
-"""Operations in all. Beyond this, compiling takes seconds."""
+"""The most operations that unrolling may lead to. Beyond this, compiling takes seconds."""
 
 
 def adds_unit_axes(node: Node) -> bool:

@@ -16,9 +16,9 @@ HasForm = Callable[[Node, bool], bool]
 """Whether an elementwise node has a vector form; if the flag is set, one with NumPy's own bits."""
 
 LARGEST_KERNEL = 3000
-"""In `bulk`. LLVM's time grows faster than the code, and it cannot be interrupted."""
+"""The most `bulk` in one kernel. LLVM's time grows faster than the code, and it cannot be interrupted."""
 _BULK_OF_A_REDUCTION = 100
-"""It brings loops of its own."""
+"""A reduction brings loops of its own."""
 
 _ALGEBRAIC = ("hypot", "cbrt")
 """`exact` mode lets only transcendental functions differ from NumPy's."""
@@ -44,7 +44,10 @@ def numpy_bits(order: Sequence[Node], with_comparisons: bool = True) -> set[Node
 
 
 def is_fusable(node: Node, has_form: HasForm, pinned: bool, exact: bool) -> bool:
-    """A `pinned` node needs NumPy's own bits. With `exact`, so do all but transcendental functions."""
+    """Whether a kernel can compute the node.
+
+    A `pinned` node needs NumPy's own bits. With `exact`, so do all but transcendental functions.
+    """
     if 0 in node.shape or any(0 in arg.shape for arg in node.args):
         return False
     if node.is_complex:
@@ -66,6 +69,7 @@ def is_fusable(node: Node, has_form: HasForm, pinned: bool, exact: bool) -> bool
 def fusable_nodes(
     order: Sequence[Node], has_form: HasForm, pinned: Container[Node], exact: bool
 ) -> set[Node]:
+    """The nodes that kernels compute. NumPy computes the others."""
     fusable = {node for node in order if node.args and is_fusable(node, has_form, node in pinned, exact)}
     picks = {node: extents for node in order if (extents := picked_extents(node)) and 0 not in node.shape}
     if picks and can_unroll(set().union(*picks.values()), (node.shape for node in order)):
@@ -89,7 +93,10 @@ def inexact_nodes(fusable: Iterable[Node], contracted: Container[Node], has_form
 
 
 def groups(order: Sequence[Node], fusable: Container[Node]) -> list[list[Node]]:
-    """NumPy's steps, each alone and as early as it can be, between kernels that run as late as they can."""
+    """The nodes in groups, in running order: a kernel's nodes together, and each of NumPy's alone.
+
+    NumPy's steps run as early as they can, at even times, and kernels as late as they can, at odd ones.
+    """
     time: dict[Node, int] = {}
     for node in order:
         earliest = max([time[arg] for arg in node.args], default=0)

@@ -1,7 +1,5 @@
 """What compiled code assumes of CPython, NumPy and the C library, and a test that it holds."""
 
-from __future__ import annotations
-
 import contextvars
 import ctypes
 import functools
@@ -9,30 +7,91 @@ import os
 import platform
 import sys
 import sysconfig
-from ctypes import c_char, c_int, c_int64
-from typing import Any, TypeVar
+from ctypes import Structure, c_char, c_int, c_int64
+from typing import Annotated, TypeVar
 
 import numpy as np
 
-from algsimp.kernel.runtime.records import record
+from algsimp.kernel.runtime.records import WORD_BYTES, offset_of, record
+from algsimp.kernel.runtime.subset import Word
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Structure)
 
-# `payload` is the value of a float or NumPy scalar, and the memory of a ctypes object.
-_HEAD = ("_head", c_char * object.__basicsize__)
-Object = record("Object", ("_head", c_char * (object.__basicsize__ - 8)), "type", "payload")
-NDArray = record(
-    "NDArray", _HEAD, "data", ("ndim", c_int), "shape", "strides", "_base", "dtype", ("flags", c_int)
-)
-Descr = record("Descr", _HEAD, "_scalar", ("_codes", c_char * 2), ("byteorder", c_char))
-Method = record("Method", ("_name", ctypes.c_char_p), "_function", "_convention", "_doc")
-Allocator = record("Allocator", "context", "malloc", "calloc", "realloc", "free")
-Handler = record("Handler", ("_name", c_char * 127), ("_version", ctypes.c_uint8), ("_allocator", Allocator))
-ErrorState = record("ErrorState", ("error_modes", c_int))
+_Head = Annotated[bytes, c_char * object.__basicsize__]
+
+
+@record
+class Object(Structure):
+    _count: Annotated[bytes, c_char * (object.__basicsize__ - WORD_BYTES)]
+    type: int
+    payload: int
+    """The value of a float or a NumPy scalar, and the address of a ctypes object's memory."""
+
+
+@record
+class NDArray(Structure):
+    _head: _Head
+    data: int
+    ndim: Annotated[int, c_int]
+    shape: int
+    strides: int
+    _base: int
+    dtype: int
+    flags: Annotated[int, c_int]
+
+
+@record
+class Descr(Structure):
+    """The start of a dtype."""
+
+    _head: _Head
+    _scalar: int
+    _codes: Annotated[bytes, c_char * 2]
+    byteorder: Annotated[bytes, c_char]
+
+
+@record
+class Method(Structure):
+    """CPython's `PyMethodDef`."""
+
+    _name: Annotated[bytes, ctypes.c_char_p]
+    _function: int
+    _convention: int
+    _doc: int
+
+
+@record
+class Allocator(Structure):
+    """NumPy's `PyDataMemAllocator`."""
+
+    context: int
+    malloc: int
+    calloc: int
+    realloc: int
+    free: int
+
+
+@record
+class Handler(Structure):
+    """NumPy's `PyDataMem_Handler`."""
+
+    _name: Annotated[bytes, c_char * 127]
+    _version: Annotated[int, ctypes.c_uint8]
+    _allocator: Annotated[Allocator, Allocator]
+
+
+@record
+class ErrorState(Structure):
+    """The start of NumPy's `npy_extobj`."""
+
+    error_modes: Annotated[int, c_int]
+
 
 C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 1, 2, 0x400
 """The bits of NumPy's `NPY_ARRAY_*` flags."""
 SWAPPED = ord(">")
+"""The `byteorder` of a dtype that is not native, on these little-endian machines."""
 ZERO_DIVISION, OVERFLOW, UNDERFLOW = (2, 4, 8) if platform.machine() in ("aarch64", "arm64") else (4, 8, 16)
 """The floating-point status flags, as in <fenv.h>."""
 TRAPPING = 0o6666
@@ -42,8 +101,8 @@ _NUMPY_ABI = 0x2000000
 _API_LENGTH = 307
 """How many entries of NumPy's C API table are read."""
 
-python: Any = ctypes.pythonapi
-libc: Any = python
+python = ctypes.pythonapi
+libc = python
 """On POSIX, `pythonapi` sees every symbol of the process."""
 
 
@@ -59,16 +118,18 @@ def capsule_pointer(capsule: int, name: bytes | None) -> int:
     return int(unwrap(capsule, name))
 
 
-_numpy: Any = sys.modules["numpy._core._multiarray_umath"]
+_numpy = sys.modules["numpy._core._multiarray_umath"]
 _API = (
     (c_int64 * _API_LENGTH).from_address(capsule_pointer(id(_numpy._ARRAY_API), None))
     if _numpy._get_ndarray_c_version() == _NUMPY_ABI
     else [0] * _API_LENGTH
 )
-PyArray_Scalar: Any = _API[60]
-PyArray_Return: Any = _API[76]
-PyArray_NewFromDescr: Any = _API[94]
-PyDataMem_SetHandler: Any = _API[304]
+# The indexes are those of NumPy's `__multiarray_api.h`.
+PyArray_Scalar: Word = _API[60]
+PyArray_Return: Word = _API[76]
+PyArray_NewFromDescr: Word = _API[94]
+PyDataMem_SetHandler: Word = _API[304]
+_ARRAY_TYPE, _DEFAULT_HANDLER = _API[2], _API[306]
 NDARRAY, NOT_IMPLEMENTED = id(np.ndarray), id(NotImplemented)
 HANDLER_NAME = keep_forever(b"mem_handler")
 
@@ -80,9 +141,9 @@ DEFAULT_ERROR_STATE = id(ERROR_STATE and contextvars.Context().run(ERROR_STATE.g
 ERROR_STATE_NAME = keep_forever(ctypes.create_string_buffer(b"numpy.ufunc.extobj"))
 
 
-def default_handler() -> int:
-    """The address of NumPy's own `Handler`."""
-    return capsule_pointer(c_int64.from_address(_API[306]).value, HANDLER_NAME)
+def default_handler() -> Handler:
+    """NumPy's own allocator."""
+    return Handler.from_address(capsule_pointer(c_int64.from_address(_DEFAULT_HANDLER).value, HANDLER_NAME))
 
 
 @functools.cache
@@ -102,7 +163,7 @@ def is_supported() -> bool:
         return False
 
 
-def _read(layout: Any, value: object) -> Any:
+def _read(layout: type[S], value: object) -> S:
     """An object's memory as a record. Raises ValueError rather than read beyond the object."""
     if type(value).__basicsize__ < ctypes.sizeof(layout):
         raise ValueError
@@ -110,11 +171,12 @@ def _read(layout: Any, value: object) -> Any:
 
 
 def _scalars_match() -> bool:
+    offset = offset_of(Object, "payload")
     for number in (1.5, np.float64(1.5), np.float32(1.5), np.int16(3), np.True_, np.complex128(1 + 2j)):
         expected = np.asarray(number).tobytes()
-        if type(number).__basicsize__ < Object.payload.offset + len(expected):
+        if type(number).__basicsize__ < offset + len(expected):
             return False
-        if ctypes.string_at(id(number) + Object.payload.offset, len(expected)) != expected:
+        if ctypes.string_at(id(number) + offset, len(expected)) != expected:
             return False
     word = c_int64()
     return (_read(Object, word).type, _read(Object, word).payload) == (id(c_int64), ctypes.addressof(word))
@@ -142,11 +204,11 @@ def _arrays_match() -> bool:
 
 
 def _numpy_state_matches() -> bool:
-    if _API[2] != NDARRAY or ERROR_STATE is None or Handler.from_address(default_handler())._version != 1:
+    if _ARRAY_TYPE != NDARRAY or ERROR_STATE is None or default_handler()._version != 1:
         return False
     with np.errstate(divide="ignore", over="warn", under="raise", invalid="print"):
         state = ErrorState.from_address(capsule_pointer(id(ERROR_STATE.get()), ERROR_STATE_NAME.value))
-        return bool(state.error_modes == 0o4210)
+        return state.error_modes == 0o4210  # the four modes above, last first
 
 
 def _flags_match() -> bool:

@@ -14,8 +14,8 @@ from algsimp.kernel.runtime.abi import (
 )
 from algsimp.kernel.runtime.errstate import trapped_errors
 from algsimp.kernel.runtime.memory import store
-from algsimp.kernel.runtime.pool import MAX_RANK, now, pool, run_tasks
-from algsimp.kernel.runtime.records import UNBOUND, Operation, Passing, Status
+from algsimp.kernel.runtime.pool import MAX_RANK, now, run_tasks
+from algsimp.kernel.runtime.records import FORMULA_WORDS, UNBOUND, WORD_BYTES, Operation, Passing, Status
 from algsimp.kernel.runtime.subset import (
     Word,
     address_of,
@@ -25,6 +25,7 @@ from algsimp.kernel.runtime.subset import (
     int_to_double,
     stack,
 )
+from algsimp.kernel.runtime.threads import pool
 
 LARGE_OUTPUT = 1 << 15
 """Bytes. Smaller blocks come from the C library's heap with no fresh pages."""
@@ -41,6 +42,7 @@ BETWEEN_SIGNAL_CHECKS = 100_000_000
 
 
 def call(self: Word, values: Word, count: Word) -> Word:
+    """Returns the outputs, or NotImplemented if no plan fits. `self` is an `Entry`."""
     entry = self.payload
     plan = entry.first_plan
     if entry.heeds_errstate and trapped_errors():
@@ -90,7 +92,10 @@ def _bind(plan: Word, frame: Word, values: Word, count: Word) -> Word:
 
 
 def _convert(argument: Word, value: Word, result: Word) -> Word:
-    """Words are little-endian, so a narrower dtype reads the right bytes."""
+    """Writes a Python number to `result` in the input's dtype. False if it does not fit.
+
+    Words are little-endian, so a narrower dtype reads the right bytes.
+    """
     if argument.passing == Passing.FLOAT_AS_SINGLE:
         result[0] = double_to_single(value.payload)
         return True
@@ -106,6 +111,7 @@ def _convert(argument: Word, value: Word, result: Word) -> Word:
 
 
 def _agrees(frame: Word, at: Word, size: Word) -> Word:
+    """Gives the place this size, unless an earlier argument gave it another."""
     if frame[at] == UNBOUND:
         frame[at] = size
     elif frame[at] != size:
@@ -114,11 +120,11 @@ def _agrees(frame: Word, at: Word, size: Word) -> Word:
 
 
 def _evaluate_formulas(plan: Word, frame: Word) -> Word:
-    """Sizes are positive. One that no memory could hold refuses the plan, before it can wrap around."""
+    """Computes the derived sizes. False if a requirement fails, or a size is too large for any memory."""
     for k in range(plan.n_formulas):
-        operation = plan.formulas[4 * k]
-        a = frame[plan.formulas[4 * k + 1]]
-        b = frame[plan.formulas[4 * k + 2]]
+        operation = plan.formulas[FORMULA_WORDS * k]
+        a = frame[plan.formulas[FORMULA_WORDS * k + 1]]
+        b = frame[plan.formulas[FORMULA_WORDS * k + 2]]
         if operation == Operation.PRODUCT:
             if a | b > SURELY_SMALL and b and a > LARGEST // b:
                 return False
@@ -137,11 +143,12 @@ def _evaluate_formulas(plan: Word, frame: Word) -> Word:
             result = 0
         else:
             return False
-        frame[plan.formulas[4 * k + 3]] = result
+        frame[plan.formulas[FORMULA_WORDS * k + 3]] = result
     return True
 
 
 def _run(entry: Word, plan: Word, frame: Word, values: Word) -> Word:
+    """Allocates the outputs and computes them. Where a check fails, it calls the entry's handlers."""
     entry.n_calls += 1
     if not plan.n_phases:
         return python.PyObject_Vectorcall(entry.redo_call, values, entry.n_arguments, 0)
@@ -187,7 +194,7 @@ def _repair(entry: Word, plan: Word, result: Word, failed_blocks: Word, values: 
 
 
 def _allocate_outputs(plan: Word, frame: Word, outputs: Word) -> Word:
-    """Returns how many it made: fewer than all if it raised an error."""
+    """Returns how many outputs it made: fewer than all if it raised an error."""
     usual = 0
     made = 0
     while made < plan.n_outputs:
@@ -235,7 +242,7 @@ def _pack(entry: Word, outputs: Word, count: Word) -> Word:
 def _run_in_scratch(plan: Word, frame: Word) -> Word:
     size = frame[plan.scratch_size_at]
     if size <= STACK_SCRATCH:
-        frame[plan.scratch_at] = stack(size // 8)
+        frame[plan.scratch_at] = stack(size // WORD_BYTES)
         return _run_phases(plan, frame)
     frame[plan.scratch_at] = memory.take(0, size)
     if not frame[plan.scratch_at]:
@@ -261,6 +268,7 @@ def _run_phases(plan: Word, frame: Word) -> Word:
 
 @cold
 def _run_without_gil(phase: Word, frame: Word, watched: Word, tasks: Word) -> Word:
+    """Runs the tasks in batches, and takes the GIL back now and then to look for signals."""
     batch = pool.n_threads * max(1, WORK_PER_BATCH // frame[phase.weight_at])
     first = 0
     status = 0

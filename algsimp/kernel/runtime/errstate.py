@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -28,6 +28,7 @@ def errors_are_trapped() -> bool:
 
 @functools.lru_cache(maxsize=_STATES_KEPT)
 def _traps(state: object) -> bool:
+    """`state` is only the key of the cache."""
     return not {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
@@ -38,8 +39,11 @@ def raising_only(errors: tuple[str, ...], current: object) -> object:
     Setting the variable to it takes a fifth of the time that `np.errstate` does.
     """
     assert abi.ERROR_STATE
-    modes: dict[str, Any] = dict.fromkeys(errors, "raise")
-    with np.errstate(all="ignore", **modes):
+
+    def mode(error: str) -> Literal["raise", "ignore"]:
+        return "raise" if error in errors else "ignore"
+
+    with np.errstate(divide=mode("divide"), over=mode("over"), under=mode("under"), invalid=mode("invalid")):
         return abi.ERROR_STATE.get()
 
 

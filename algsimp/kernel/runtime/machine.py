@@ -9,7 +9,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
 from llvmlite import binding
 
@@ -34,7 +33,7 @@ if os.name == "posix":
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 _loaded: weakref.WeakValueDictionary[tuple[str, Target], Code] = weakref.WeakValueDictionary()
-_dropped: collections.deque[Any] = collections.deque()
+_dropped: collections.deque[binding.ffi.ObjectRef] = collections.deque()
 
 
 class Code:
@@ -54,8 +53,8 @@ class Code:
             return int(self._engine.get_function_address(function))
 
 
-def _release(*resources: Any) -> None:
-    """A finaliser may run under any other lock, so it never waits: a later one clears what it leaves."""
+def _release(*resources: binding.ffi.ObjectRef) -> None:
+    """Closes LLVM's objects, now or later. A finaliser may run under any lock, so it never waits."""
     _dropped.extend(resources)
     if lock.acquire(blocking=False):
         try:
@@ -65,7 +64,7 @@ def _release(*resources: Any) -> None:
             lock.release()
 
 
-def _new_machine(target: Target) -> Any:
+def _new_machine(target: Target) -> binding.TargetMachine:
     return binding.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=1, reloc="pic", codemodel="small", jit=True
     )
@@ -75,7 +74,7 @@ _machine = functools.cache(_new_machine)
 
 
 def assemble(text: str, target: Target, *, tidy: bool = False) -> bytes:
-    """An object file. Kernels are written to need no passes; `tidy` moves variables into registers."""
+    """Compiles the text to an object file. Kernels need no passes; `tidy` moves variables into registers."""
     with lock, binding.create_context() as context:
         machine = _machine(target)
         header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
@@ -93,7 +92,7 @@ def assemble(text: str, target: Target, *, tidy: bool = False) -> bytes:
 
 @contextlib.contextmanager
 def _fewer_passes() -> Iterator[None]:
-    """The switches are shared with other users of llvmlite, so they are put back at once."""
+    """Sets `_SWITCHES` for one compilation only, since other users of llvmlite share them."""
     for name, value in _SWITCHES.items():
         binding.set_option("algsimp", f"--{name}={int(value)}")
     try:

@@ -13,7 +13,7 @@ from algsimp.kernel.runtime.subset import Word, cold
 SPARE_BYTES = 128 << 20
 """Enough for the outputs of a call on ten million elements, and little beside a process that makes them."""
 SPARE_BLOCKS = 512
-"""`take` searches them in turn."""
+"""The most blocks that are kept, since `take` searches them in turn."""
 LINE = 64
 """The bytes in a cache line."""
 PAGE = 4096
@@ -25,13 +25,13 @@ store = keep_forever(Store())
 
 
 def take(context: Word, size: Word) -> Word:
-    """The `Block` record lies in the line before the memory that it describes."""
+    """A `malloc` that reuses a kept block of the same capacity. Its header lies one line before it."""
     grain = LINE
     while 8 * grain < size:
         grain *= 2
     size = (size + grain - 1) & -grain  # four sizes to an octave, so that nearby lengths share blocks
     previous = 0
-    block = store.spare_blocks
+    block: Word = store.spare_blocks
     while block and block.capacity != size:
         previous = block
         block = block.next_block
@@ -43,7 +43,8 @@ def take(context: Word, size: Word) -> Word:
 
 @cold
 def _fresh(size: Word) -> Word:
-    origin = store.numpy_allocator.malloc(store.numpy_allocator.context, size + LINE + PAGE)
+    numpy: Word = store.numpy_allocator
+    origin = numpy.malloc(numpy.context, size + LINE + PAGE)
     if not origin:
         return 0
     store.n_made += 1
@@ -65,6 +66,7 @@ def _unlink(previous: Word, block: Word) -> None:
 
 @cold
 def give_back(context: Word, memory: Word, size: Word) -> None:
+    """A `free` that keeps the block."""
     if not memory:
         return
     block = memory - LINE
@@ -82,12 +84,12 @@ def _trim() -> None:
     previous = 0
     room = SPARE_BYTES
     places = SPARE_BLOCKS // 2
-    block = store.spare_blocks
+    block: Word = store.spare_blocks
     while block:
         following = block.next_block
         if block.capacity > room or not places:
             _unlink(previous, block)
-            numpy = store.numpy_allocator
+            numpy: Word = store.numpy_allocator
             numpy.free(numpy.context, block.origin, block.capacity + LINE + PAGE)
         else:
             previous = block

@@ -10,7 +10,7 @@ import ctypes
 import time
 
 from algsimp.kernel.runtime.abi import keep_forever, libc, python
-from algsimp.kernel.runtime.records import BLOCKS, Pool, Status, Worker
+from algsimp.kernel.runtime.records import BLOCKS, CUT_WORDS, WORD_BYTES, Status, Worker
 from algsimp.kernel.runtime.subset import (
     Word,
     address_of,
@@ -23,7 +23,7 @@ from algsimp.kernel.runtime.subset import (
     observe,
     stack,
 )
-from algsimp.kernel.runtime.threads import MAX_THREADS
+from algsimp.kernel.runtime.threads import MAX_THREADS, pool
 
 # Work is counted in tasks of the usual size, a few microseconds each.
 WORK_PER_THREAD = 2
@@ -35,7 +35,7 @@ WORK_WORTH_WAKING = 16
 BETWEEN_YIELDS = 10_000
 """A spinning worker offers its core to other threads this often."""
 AWAKE_FOR = 300_000
-"""It spans the Python between two calls in a loop, and no more."""
+"""How long an idle worker spins: enough for the Python between two calls in a loop, and no more."""
 PATIENCE = 100_000
 """A worker that takes longer than this over its last task has probably lost its core."""
 PENALTY = 2
@@ -45,16 +45,19 @@ MOST_FAILED_BLOCKS = BLOCKS // 3
 """With more, redoing all of the call is about as quick, and needs no copies."""
 
 MAX_RANK = 64
-"""NumPy's."""
+"""The most axes that a NumPy array can have."""
 WORKER_BYTES = ctypes.sizeof(Worker)
 SHARE_WORDS = 16
 """Two cache lines, since processors fetch them in pairs."""
 
-pool = keep_forever(Pool(workers=ctypes.addressof(keep_forever((Worker * MAX_THREADS)()))))
+keep_forever(pool).workers = ctypes.addressof(keep_forever((Worker * MAX_THREADS)()))
 
 
 def run_tasks(phase: Word, frame: Word, watched: Word, first: Word, stop: Word) -> Word:
-    """Returns a `Status`, or 0. `watched` holds the floating-point flags that spoil the result."""
+    """Runs the tasks from `first` to `stop`, and returns a `Status` or 0.
+
+    `watched` holds the floating-point flags that spoil the result.
+    """
     work = (stop - first) * frame[phase.weight_at]
     n_shares = min(min(pool.n_threads, stop - first), work // WORK_PER_THREAD)
     if n_shares > 1 and now() > pool.alone_until and not exchange(pool.taken, 1):
@@ -71,6 +74,7 @@ def run_tasks(phase: Word, frame: Word, watched: Word, first: Word, stop: Word) 
 
 @cold
 def now() -> Word:
+    """The monotonic clock, in nanoseconds."""
     reading = stack(2)
     libc.clock_gettime(time.CLOCK_MONOTONIC, reading)
     return reading[0] * 1_000_000_000 + reading[1]
@@ -82,10 +86,10 @@ def clear_flags(watched: Word) -> None:
 
 
 def _run_task(phase: Word, frame: Word, watched: Word, task: Word) -> Word:
-    """The grid gives an extent, a chunk and a count for each axis; the box, a start, a stop and an index."""
-    box = stack(3 * MAX_RANK)
+    """Works out the task's box from the phase's grid, and runs the stages on it."""
+    box = stack(CUT_WORDS * MAX_RANK)
     for axis in range(phase.grid_rank):
-        k = 3 * (phase.grid_rank - 1 - axis)
+        k = CUT_WORDS * (phase.grid_rank - 1 - axis)
         index = task
         task = 0
         if k and index:
@@ -132,6 +136,7 @@ def _run_box(phase: Word, frame: Word, watched: Word, box: Word) -> Word:
 
 @cold
 def _share_out(phase: Word, frame: Word, watched: Word, first: Word, stop: Word, n_shares: Word) -> Word:
+    """Posts the tasks as a job for the workers, and takes part in it."""
     job = stack(SHARE_WORDS)
     job.phase = phase
     job.job_frame = frame
@@ -165,9 +170,10 @@ def _share_out(phase: Word, frame: Word, watched: Word, first: Word, stop: Word,
 
 @cold
 def _drain(job: Word, own: Word) -> None:
+    """Runs tasks until none is left: first from the share `own`, then from the others."""
     clear_flags(job.job_watched)
     for k in range(own, own + job.n_shares):
-        share = job.shares + 8 * SHARE_WORDS * (k % job.n_shares)
+        share = job.shares + WORD_BYTES * SHARE_WORDS * (k % job.n_shares)
         while observe(share[0]) < share[1] and not observe(job.status):
             task = fetch_add(share[0], 1)
             if task < share[1]:
@@ -178,8 +184,9 @@ def _drain(job: Word, own: Word) -> None:
 
 @cold
 def _wake(count: Word) -> None:
+    """Wakes this many workers, and starts those that do not exist yet."""
     for k in range(count):
-        worker = pool.workers + k * WORKER_BYTES
+        worker: Word = pool.workers + k * WORKER_BYTES
         if k == pool.n_started:
             worker.asleep = 0
             worker.alarm = python.PyThread_allocate_lock()
@@ -196,7 +203,8 @@ def _wake(count: Word) -> None:
 
 @cold
 def _serve(k: Word) -> None:
-    worker = pool.workers + k * WORKER_BYTES
+    """The main loop of a worker thread."""
+    worker: Word = pool.workers + k * WORKER_BYTES
     seen = -1
     last_useful = now()
     last_yield = last_useful
@@ -223,7 +231,10 @@ def _serve(k: Word) -> None:
 
 @cold
 def _sleep(worker: Word, seen: Word) -> None:
-    """Whoever else clears the flag also rings the alarm, and that ring must be taken."""
+    """Waits on the worker's lock, unless a job has come.
+
+    A thread that clears `asleep` also releases the lock, which must then be taken in any case.
+    """
     exchange(worker.asleep, 1)
     if (observe(pool.generation) == seen and not observe(pool.retiring)) or not exchange(worker.asleep, 0):
         python.PyThread_acquire_lock(worker.alarm, 1)
@@ -237,7 +248,7 @@ def retire_workers() -> None:
     exchange(pool.retiring, 1)
     _wake(pool.n_started)
     for k in range(pool.n_started):
-        worker = pool.workers + k * WORKER_BYTES
+        worker: Word = pool.workers + k * WORKER_BYTES
         libc.pthread_join(worker.thread, 0)
         python.PyThread_free_lock(worker.alarm)
     pool.n_started = 0

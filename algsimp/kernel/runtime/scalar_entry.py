@@ -7,7 +7,7 @@ import numpy as np
 from algsimp.kernel.runtime.abi import NDARRAY, SWAPPED, PyArray_NewFromDescr, PyArray_Scalar, libc, python
 from algsimp.kernel.runtime.errstate import trapped_errors
 from algsimp.kernel.runtime.pool import clear_flags
-from algsimp.kernel.runtime.records import NOT_A_VECTOR, Builds
+from algsimp.kernel.runtime.records import NOT_A_VECTOR, WORD_BYTES, Builds
 from algsimp.kernel.runtime.subset import Word, address_of, c_int, int_to_double, stack
 
 FLOAT, INT, LIST, TUPLE, NUMPY_FLOAT = map(id, (float, int, list, tuple, np.float64))
@@ -17,9 +17,11 @@ EXPONENT_BITS = 0x7FF << 52
 LARGEST_EXACT_INTEGER = 2**53
 """A float64 holds every integer up to this."""
 SAW_FLOAT, SAW_INTEGER, SAW_OTHER = 1, 2, 4
+"""The bits of a set: which kinds of value were among the arguments."""
 
 
 def call_on_scalars(self: Word, values: Word, count: Word, keywords: Word) -> Word:
+    """Returns the whole result, or passes the call to `otherwise`. `self` is a `ScalarEntry`."""
     entry = self.payload
     # An allocation can start a garbage collection, whose finalizers may call this function again.
     if keywords or count != entry.n_parameters or entry.is_building or trapped_errors():
@@ -42,10 +44,10 @@ def _unpack(entry: Word, values: Word) -> Word:
     for k in range(entry.n_parameters):
         if entry.lengths[k] == NOT_A_VECTOR:
             seen |= _read_number(values[k], slot)
-            slot += 8
+            slot += WORD_BYTES
         else:
             seen |= _read_vector(values[k], entry.lengths[k], slot)
-            slot += 8 * entry.lengths[k]
+            slot += WORD_BYTES * entry.lengths[k]
     return seen
 
 

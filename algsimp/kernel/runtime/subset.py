@@ -19,9 +19,10 @@ from typing import Any, TypeVar
 from algsimp.kernel.runtime.records import FIELDS
 
 Word = Any
-F = TypeVar("F", bound=Callable[..., Word])
+"""The subset's one type. It serves as a number, a record, a list and a function, so it cannot be checked."""
+F = TypeVar("F", bound=Callable[..., object])
 
-_COLD: set[Callable[..., Word]] = set()
+_COLD: set[Callable[..., object]] = set()
 
 _OPCODES = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem",
@@ -32,7 +33,7 @@ _PREDICATES = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast
 
 @dataclass(frozen=True)
 class Primitive:
-    """Instructions whose fields are the arguments; `_` is the previous instruction's value."""
+    """A built-in of the subset, as LLVM instructions. `{0}` is an argument, and `{_}` the previous value."""
 
     instructions: tuple[str, ...]
     in_place: bool = False
@@ -74,7 +75,7 @@ def cold(function: F) -> F:
     return function
 
 
-def translate(roots: Iterable[Callable[..., Any]]) -> str:
+def translate(roots: Iterable[Callable[..., object]]) -> str:
     """A module with `roots` and every function that they mention."""
     functions = list(roots)
     return "\n".join([_DECLARATIONS, *(_Function(function, functions).text() for function in functions)])
@@ -87,7 +88,9 @@ def _definitions(module: str) -> dict[str, ast.FunctionDef]:
 
 
 class _Function:
-    def __init__(self, function: Callable[..., Any], functions: list[Callable[..., Any]]) -> None:
+    """Translates one function. Each variable is a stack slot, which LLVM later moves into a register."""
+
+    def __init__(self, function: Callable[..., object], functions: list[Callable[..., object]]) -> None:
         self._function, self._functions = function, functions
         self._locals = function.__code__.co_varnames
         self._lines: list[str] = []
@@ -126,7 +129,7 @@ class _Function:
                 pass
             case ast.Expr(value):
                 self._value(value)
-            case ast.Assign([target], value):
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 self._assign(target, self._value(value))
             case ast.AugAssign(target, op, value):
                 self._assign(target, self._value(ast.BinOp(target, op, value)))
@@ -193,7 +196,7 @@ class _Function:
         assert bits == 64
         self._lines.append(f"store i64 {value}, ptr {pointer}")
 
-    def _global(self, expression: ast.expr) -> Any:
+    def _global(self, expression: ast.expr) -> object:
         """The object that a global, or an attribute of one, names. None for a variable or a field."""
         match expression:
             case ast.Name(name) if name not in self._locals:
@@ -220,7 +223,7 @@ class _Function:
         loaded = self._emit(f"load i{bits}, ptr {pointer}")
         return loaded if bits == 64 else self._emit(f"zext i{bits} {loaded} to i64")
 
-    def _constant(self, known: Any) -> str:
+    def _constant(self, known: Word) -> str:
         if isinstance(known, int):
             return str(int(known))
         if inspect.isfunction(known):

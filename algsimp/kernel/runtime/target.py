@@ -34,6 +34,7 @@ class Target:
 
     @functools.cached_property
     def bits(self) -> int:
+        """The width of a vector register."""
         return 512 if self.has("avx512dq") and self.has("avx512vl") else 256 if self.has("avx2") else 128
 
     @functools.cached_property

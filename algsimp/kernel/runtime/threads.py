@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numbers
 import os
-from types import SimpleNamespace
-from typing import Any
 
 from algsimp.ir.errors import AlgsimpError
+from algsimp.kernel.runtime.records import Pool
 
 MAX_THREADS = 256
 """The size of the table of workers."""
@@ -21,23 +20,17 @@ def _default() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_holder: Any = SimpleNamespace(n_threads=min(_default(), MAX_THREADS))
+pool = Pool(n_threads=min(_default(), MAX_THREADS))
+"""The state that the threads share. Compiled code reads the setting there."""
 
 
 def get_num_threads() -> int:
     """The most threads that one call uses: at first `OMP_NUM_THREADS`, or else the usable cores."""
-    return int(_holder.n_threads)
+    return pool.n_threads
 
 
 def set_num_threads(count: int) -> None:
     """Sets the most threads that one call uses. Results do not depend on it."""
     if not isinstance(count, numbers.Integral) or not 1 <= count <= MAX_THREADS:
         raise AlgsimpError(f"the number of threads must be an integer from 1 to {MAX_THREADS}, not {count!r}")
-    _holder.n_threads = int(count)
-
-
-def move_setting_to(pool: Any) -> None:
-    """Moves the setting into the record that compiled code reads."""
-    global _holder
-    pool.n_threads = _holder.n_threads
-    _holder = pool
+    pool.n_threads = int(count)

@@ -40,6 +40,8 @@ class ShapeMismatch(Exception):
 
 @dataclass(frozen=True)
 class Geometry:
+    """The sizes that a compilation assumes, with symbols for those that may vary from call to call."""
+
     shapes: Mapping[Node, Sizes]
     strides: Mapping[Node, Sizes]
     """Of the inputs, in bytes."""
@@ -48,6 +50,7 @@ class Geometry:
     unrolled: frozenset[Size]
     """Axes of these extents get one copy of the code for each index, instead of a loop."""
     requirements: tuple[Formula, ...]
+    """What a later call's sizes must satisfy for this geometry to suit it."""
 
     def memory_order(self, shape: Sizes) -> list[int]:
         return _memory_order(shape, self.ranks)
@@ -66,7 +69,7 @@ def reduced_axes(node: Node, rank: int) -> tuple[int, ...]:
 
 
 def describe(order: Sequence[Node], arrays: Mapping[Node, Array], target: Target) -> Geometry:
-    """`order` is a `walk`. No array is empty."""
+    """The geometry of calls on arrays like these, none of which is empty. `order` is a `walk`."""
     values: dict[Size, int] = {}
     try:
         given = _by_name(arrays, values)
@@ -93,6 +96,7 @@ def describe(order: Sequence[Node], arrays: Mapping[Node, Array], target: Target
 
 
 def _by_name(arrays: Mapping[Node, Array], values: dict[Size, int]) -> dict[Node, Sizes]:
+    """Each array's sizes, with a symbol for each named extent. `values` receives their lengths."""
     given: dict[Node, Sizes] = {}
     for node, array in arrays.items():
         dims = node.shape if shapes.has_rank(node.shape) else [f"{node.shape}{k}" for k in range(array.ndim)]
@@ -190,7 +194,7 @@ def _joined(parts: Sequence[Sizes], axis: int) -> Sizes:
 
 
 def _memory_ranks(arrays: Iterable[Array]) -> dict[int, int]:
-    """Loops follow the order that most of the data lies in; on a tie, C's."""
+    """The `ranks` of the order that most of the data lies in. On a tie, it is C's."""
     votes = Counter[tuple[tuple[int, int], ...]]({(): 0})
     for array in arrays:
         axes = [k for k in range(-array.ndim, 0) if array.shape[k] > 1 and array.strides[k]]
@@ -219,7 +223,7 @@ def _splits_loops(node: Node, inferred: Mapping[Node, Sizes]) -> bool:
 def _short_axes(
     unmergeable: Iterable[Sizes], ranks: Mapping[int, int], values: Mapping[Size, int], short: int
 ) -> tuple[dict[Size, Size], tuple[Formula, ...]]:
-    """What to assume of short inner extents, and what refuses later calls that need other assumptions."""
+    """The short inner extents to fix or mark as medium, and what this requires of later calls."""
 
     def value(extent: Size) -> int:
         return extent if isinstance(extent, int) else values[extent]

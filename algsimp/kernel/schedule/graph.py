@@ -22,10 +22,12 @@ from algsimp.kernel.schedule.sizes import Size, Sizes, Symbol, dense_strides, pr
 
 
 class Kind(enum.Enum):
+    """How a value is computed."""
+
     LOAD = enum.auto()
     LITERAL = enum.auto()
     FORM = enum.auto()
-    """Its node's operator."""
+    """The vector form of its node's operator."""
     COMBINE = enum.auto()
     """One step of its node, a reduction."""
     FMA = enum.auto()
@@ -34,10 +36,10 @@ class Kind(enum.Enum):
     SIZE = enum.auto()
     """The size `detail`."""
     DIVIDE = enum.auto()
-    """By the size `detail`."""
+    """A division by the size `detail`, which ends a mean."""
     REDUCE = enum.auto()
     STORE = enum.auto()
-    """Of several operands, interleaved."""
+    """A store of its operands, interleaved if there are several."""
     CHECK = enum.auto()
 
 
@@ -49,12 +51,16 @@ class Buffer:
 
 
 class View(NamedTuple):
+    """A place in memory, with a stride in bytes for each loop."""
+
     buffer: Buffer
     offset: Size
     strides: Sizes
 
 
 class Edge(NamedTuple):
+    """An operand, and how its loops line up with its reader's."""
+
     value: Value
     axes: tuple[int, ...]
     """For each of the operand's loops, which of its reader's it is."""
@@ -62,6 +68,8 @@ class Edge(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Value:
+    """A node, or one unrolled copy of it, over a loop space."""
+
     kind: Kind
     node: Node
     space: Sizes
@@ -97,6 +105,8 @@ class Value:
 
 @dataclass
 class Result:
+    """An output that the call allocates."""
+
     node: Node
     shape: Sizes
     strides: Sizes
@@ -116,6 +126,7 @@ def in_order(rank: int) -> tuple[int, ...]:
 
 
 def whole(value: Value) -> Edge:
+    """An edge to a reader that has the same loops."""
     return Edge(value, in_order(len(value.extents)))
 
 
@@ -134,6 +145,8 @@ class _Axes(NamedTuple):
 
 
 class Lowering:
+    """Makes the values of each node: one for each index along its unrolled axes."""
+
     def __init__(self, geometry: Geometry, contracted: Container[Node]) -> None:
         """`contracted` holds the products that may be fused into the sums that read them."""
         self._geometry, self._contracted = geometry, contracted
@@ -256,6 +269,7 @@ class Lowering:
         return self._edge(node, (*index[:axis], position, *index[axis + 1 :]), arg)
 
     def _fused(self, value: Value) -> Value:
+        """The value as a fused multiply-add, if one of its operands is a contracted product."""
         for k, edge in enumerate(value.operands):
             factors = edge.value.operands
             if value.node.args[k] in self._contracted and factors and value.inlines(edge):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from algsimp.ir.node import DType
 from algsimp.kernel.runtime.memory import LINE
-from algsimp.kernel.runtime.records import Operation
+from algsimp.kernel.runtime.records import WORD_BYTES, Operation
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.geometry import SHORT
 from algsimp.kernel.schedule.graph import Buffer, Edge, Value, View, whole
@@ -38,25 +38,32 @@ TASK_CYCLES = 8192
 ACCESS_CYCLES = 2
 """To load or store one vector that is in the second-level cache."""
 FEWEST_ROWS = 8
-"""With fewer, the rows themselves are cut."""
+"""The fewest rows that are shared out whole. With fewer, the rows themselves are cut."""
 BOX_ROWS = 32
 """A task spans this many rows where it sums down columns or reads across them."""
 MOST_PARTIALS = 128
-"""For each column, so that they take little memory beside a broadcast grid that takes none."""
+"""The most partial sums for each column, which bounds their memory however large a broadcast grid is."""
 BOX_GROWTH = 8
 """Such boxes grow by up to this factor, since long runs are read faster."""
 MANY_BOXES = 32
 """They grow only while this many remain for the threads to share."""
 TILE_COLUMNS = 128
-"""With `MOST_TILES` operands, the transposed bands still fit the first-level cache."""
+"""The width of the band in which a transposed operand is read."""
 MOST_TILES = 8
+"""The bands of this many operands still fit the first-level cache."""
 CACHE_BYTES = 30_000_000
 """About a last-level cache. Outputs of a larger pass would be evicted before they are read."""
 MOST_STREAMED = 6
 """A core has only a few buffers in which to gather lines that bypass the cache."""
+MOST_WAYS = 4
+"""The most registers that a vector loop works on at once."""
+_TICKS = 16
+"""To a cycle. The frame holds whole numbers, and one element takes a fraction of a cycle."""
 
 
 class Cut(NamedTuple):
+    """How one loop is divided among tasks: into `pieces`, each of `chunk` iterations."""
+
     extent: Size
     chunk: Size
     pieces: Size
@@ -108,6 +115,8 @@ class Nest:
 
 @dataclass
 class Phase:
+    """Nests that each task runs in turn. All tasks end before the next phase starts."""
+
     nests: list[Nest]
     weight: Size = 1
     """A task's work, in tasks of the usual size."""
@@ -126,6 +135,7 @@ class Schedule:
 
 
 def schedule(stages: Sequence[Stage], target: Target) -> Schedule:
+    """The phases that run the stages, and the scratch memory that they need."""
     scratch = {
         root.view.buffer: product(root.dtype.itemsize, *root.extents)
         for stage in stages
@@ -143,7 +153,7 @@ def schedule(stages: Sequence[Stage], target: Target) -> Schedule:
 
 
 def _stream_outputs(nest: Nest, reread: Container[Buffer]) -> None:
-    """A store first reads its line into the cache, which is a waste where the data cannot stay there."""
+    """Marks the stores that bypass the cache in a large call. An ordinary store first reads its line."""
     if nest.reduced or len(nest.stores) > MOST_STREAMED:
         return
     sizes = {view: edge.value.dtype.itemsize for edge, view in nest.loads.items()}
@@ -215,6 +225,7 @@ def _merged(shared: int, nests: list[Nest]) -> tuple[int, list[Nest]]:
 
 
 def _continues(nest: Nest, axis: int) -> bool:
+    """Whether each step of the loop outside `axis` goes on in memory where that loop ended."""
     return (axis in nest.reduced) == (axis - 1 in nest.reduced) and all(
         view.strides[axis - 1] == product(view.strides[axis], nest.extents[axis]) for view in nest.views()
     )
@@ -246,15 +257,17 @@ def _grid(extents: Sizes, elements: Size, widest: Size | None = None) -> tuple[C
 
 
 def _by_rows(shared: int, nests: list[Nest], target: Target) -> Phase:
-    weights = [(nest.extents[shared:], 1 + int(16 * nest.cycles / nest.lanes(target))) for nest in nests]
-    sixteenths_per_row = total(*[product(weight, *inner) for inner, weight in weights])
-    grid = _grid(nests[0].extents[:shared], ceiling(16 * TASK_CYCLES, sixteenths_per_row))
+    """One phase for nests that share their outer loops. A task takes a few whole rows through all of them."""
+    weights = [(nest.extents[shared:], 1 + int(_TICKS * nest.cycles / nest.lanes(target))) for nest in nests]
+    ticks_per_row = total(*[product(weight, *inner) for inner, weight in weights])
+    grid = _grid(nests[0].extents[:shared], ceiling(_TICKS * TASK_CYCLES, ticks_per_row))
     for nest in nests:
         nest.grid = grid
-    return Phase(nests, ceiling(sixteenths_per_row, 16 * TASK_CYCLES))
+    return Phase(nests, ceiling(ticks_per_row, _TICKS * TASK_CYCLES))
 
 
 def _by_boxes(nest: Nest, scratch: dict[Buffer, Size], target: Target) -> list[Phase]:
+    """The phase of a nest on its own, and a second one if its reductions are cut into partial results."""
     if not nest.reduced:
         nest = _with_tiles(nest)
     usual, last = nest.elements_per_task(target), len(nest.extents) - 1
@@ -263,7 +276,7 @@ def _by_boxes(nest: Nest, scratch: dict[Buffer, Size], target: Target) -> list[P
     weight: Size = 1
     if down_columns or across:
         # Memory is read fastest in long runs, so these boxes grow as far as there are still many of them.
-        smallest = max(usual, BOX_ROWS * max(TILE_COLUMNS, 4 * nest.lanes(target)))
+        smallest = max(usual, BOX_ROWS * max(TILE_COLUMNS, MOST_WAYS * nest.lanes(target)))
         growth = least(BOX_GROWTH, ceiling(product(*nest.extents), MANY_BOXES * smallest))
         widest = TILE_COLUMNS if nest.tiles else product(growth, smallest // BOX_ROWS)
         nest.grid, weight = (
@@ -306,7 +319,8 @@ def _with_tiles(nest: Nest) -> Nest:
 
 
 def _is_far(stride: Size) -> bool:
-    return not isinstance(stride, int) or abs(stride) > 8 * SHORT
+    """Whether a vector at this stride must be gathered element by element."""
+    return not isinstance(stride, int) or abs(stride) > WORD_BYTES * SHORT
 
 
 def _gather_partials(nest: Nest, scratch: dict[Buffer, Size], target: Target) -> Phase:
@@ -328,7 +342,7 @@ def _gather_partials(nest: Nest, scratch: dict[Buffer, Size], target: Target) ->
         gather.loads[whole(value)] = partial._replace(strides=tuple(partial.strides[k] for k in axes))
         gather.stores[again] = final._replace(strides=tuple(final.strides[k] for k in axes))
     elements = gather.elements_per_task(target)
-    step = 4 * gather.lanes(target)
+    step = MOST_WAYS * gather.lanes(target)
     kept = [extent for k, extent in enumerate(gather.extents) if k not in reduced]
     cuts = iter(_grid(tuple(kept), product(step, ceiling(elements // step, summed))))
     gather.grid = tuple(Cut(n, n, 1) if k in reduced else next(cuts) for k, n in enumerate(gather.extents))
@@ -347,23 +361,23 @@ def _place(scratch: Mapping[Buffer, Size], phases: Sequence[Phase]) -> Size:
     last_use = {buffer: k for k, buffers in enumerate(used) for buffer in buffers}
     vacant: dict[Size, list[int]] = defaultdict(list)
     counts: dict[Size, int] = defaultdict(int)
-    bay: dict[Buffer, int] = {}
+    slot: dict[Buffer, int] = {}
     for k, buffers in enumerate(used):
         for buffer in buffers:
             size = scratch[buffer]
-            if buffer not in bay:
-                bay[buffer] = vacant[size].pop() if vacant[size] else counts[size]
-                counts[size] = max(counts[size], bay[buffer] + 1)
+            if buffer not in slot:
+                slot[buffer] = vacant[size].pop() if vacant[size] else counts[size]
+                counts[size] = max(counts[size], slot[buffer] + 1)
         for buffer in dict.fromkeys(buffers):
             if last_use[buffer] == k:
-                vacant[scratch[buffer]].append(bay[buffer])
-    padded = {size: _padded(size) for size in sorted(counts, key=lambda size: _padded(size) == 8)}
+                vacant[scratch[buffer]].append(slot[buffer])
+    padded = {size: _padded(size) for size in sorted(counts, key=lambda size: _padded(size) == WORD_BYTES)}
     blocks = [product(counts[size], padded[size]) for size in padded]
     starts = {size: total(*blocks[:k]) for k, size in enumerate(padded)}
-    for buffer, number in bay.items():
+    for buffer, number in slot.items():
         buffer.offset = total(starts[scratch[buffer]], product(number, padded[scratch[buffer]]))
     return total(*blocks)
 
 
 def _padded(size: Size) -> Size:
-    return 8 if isinstance(size, int) and size <= 8 else product(LINE, ceiling(size, LINE))
+    return WORD_BYTES if isinstance(size, int) and size <= WORD_BYTES else product(LINE, ceiling(size, LINE))

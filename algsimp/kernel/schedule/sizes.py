@@ -23,6 +23,8 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Formula:
+    """A size that each call computes from others."""
+
     operation: Operation
     operands: tuple[Size, ...]
 
@@ -89,10 +91,11 @@ class Frame:
     def __init__(self) -> None:
         self.words: list[int] = []
         self.formulas: list[int] = []
-        """Four words each: an operation, its operands' places, and its result's."""
+        """The words of the formulas, in the order to evaluate them."""
         self._places: dict[Size, int] = {}
 
     def place(self, size: Size) -> int:
+        """The index of the word that holds the size."""
         if size not in self._places:
             if isinstance(size, Formula):
                 place, *others = map(self.place, size.operands)

@@ -21,7 +21,7 @@ _LEAVES = (Kind.LOAD, Kind.LITERAL)
 _SHORT_POWERS = (-1, 0, 0.5, 1, 2, 3, 4)
 """The exponents that take a few products, a division or a root, and no logarithm."""
 _CYCLES_PER_COST = 0.7
-"""For a heavy form, from its cost in NumPy."""
+"""Converts a heavy operator's cost in NumPy to the cycles of its vector form."""
 _DIVISION_CYCLES = 5
 """The divider takes a new vector of float64 about this often."""
 _SIMPLE_CYCLES = 0.5
@@ -32,6 +32,8 @@ _LATENCY_PER_CYCLE = 4
 
 @dataclass(eq=False)
 class Stage:
+    """One pass over a loop space."""
+
     space: Sizes
     reduced: tuple[int, ...]
     roots: list[Value]
@@ -53,7 +55,7 @@ def is_heavy(value: Value) -> bool:
 
 
 def cycles(value: Value) -> float:
-    """Roughly, for one vector."""
+    """Roughly how long one vector of the value keeps the processor busy."""
     if is_heavy(value):
         return _CYCLES_PER_COST * value.node.operator.cost
     return _DIVISION_CYCLES if value.kind == Kind.FORM and uses_divider(value.node) else _SIMPLE_CYCLES
@@ -112,7 +114,7 @@ def _walk(roots: Iterable[Value], is_loaded: Callable[[Value], bool]) -> list[Va
 
 
 def _schedule(sinks: Sequence[Value]) -> list[Stage]:
-    """Small spaces run as soon as they can and large ones as late, so that each large pass does the most."""
+    """Groups and orders the roots. Small spaces run early and large ones late, to need few large passes."""
     order = _walk(sinks, lambda value: False)
     roots = set(sinks)
     waiting = dict.fromkeys(order, 0)
@@ -157,7 +159,7 @@ def _priority(key: tuple[Sizes, tuple[int, ...]]) -> tuple[int, int, bool, bool]
 
 
 def _give_views(stages: Sequence[Stage]) -> None:
-    """A value waits in the memory of an output that its last reader is about to write, or else in scratch."""
+    """Places each value that a later stage loads: in an output that its last reader writes, or in scratch."""
     last_reader = {edge.value: stage for stage in stages for edge in stage.loads()}
     vacant = {
         stage: [

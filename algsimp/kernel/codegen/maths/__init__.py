@@ -118,7 +118,8 @@ _HALF_FORMS: dict[str, Form] = {
     "maximum": exact.extreme("maximum", operator.gt, left_wins_ties=True),
     "minimum": exact.extreme("minimum", operator.lt, left_wins_ties=True),
 }
-_SHORT_POWERS = (0, 1, 2, 3, 4)
+_WHOLE_POWERS = (0, 1, 2, 3, 4)
+"""The exponents that are products. A longer product would round more than `power` may."""
 
 
 def has_form(node: Node, target: Target, exact: bool = False) -> bool:
@@ -174,14 +175,14 @@ def _is_shortcut(power: Node) -> bool:
 
 @functools.cache
 def _half_power_is_root() -> bool:
-    """The two differ at -inf and -0.0, and NumPy's versions differ in which they use."""
+    """Whether this NumPy computes `x**0.5` as `sqrt(x)`. The two differ at -inf and -0.0."""
     return bool(np.signbit(np.power(np.full(2, -0.0), 0.5)[0]))
 
 
 def _power(node: Node, x: Vec, y: Vec) -> Vec:
     if x.dtype.kind != "f":
         return powers.unsigned_power(x, y) if y.number is None else powers.whole_power(x, int(y.number))
-    if y.number in _SHORT_POWERS:
+    if y.number in _WHOLE_POWERS:
         return powers.whole_power(x, int(y.number))
     if y.number == -1:
         return 1 / x

@@ -28,6 +28,8 @@ _NEGLIGIBLE = {32: 2.0**-28, 64: 2.0**-57}
 """Below this size a tail does not change, and a square would underflow."""
 _FARTHEST = 2.0**40
 """Beyond it, the logarithm of a normal tail's factor is lost beside the square."""
+_LAST_SLOT = 15.49
+"""In slot widths: the largest argument that still rounds to the last of the table's 16 slots."""
 _IN_ONE_CHAIN = 2
 """The leading terms of a series decide its rounding error, which Horner's order keeps lowest."""
 _WORTH_TWO_CHAINS = 8
@@ -61,7 +63,7 @@ def erf(x: Vec) -> Vec:
     if not has_permute(x):
         return copysign(_erf_without_table(a), x)
     (width,) = pick(coefficients.ERF_WIDTH, x)
-    a = at_most(a, 15.49 * width)
+    a = at_most(a, _LAST_SLOT * width)
     n, slot = nearest(a, 1 / width)
     offset = fma(n, -width, a)
     # One coefficient at a time, or they would fill the registers.

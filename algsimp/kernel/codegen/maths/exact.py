@@ -15,6 +15,9 @@ from algsimp.kernel.codegen.maths.casts import cast
 Unary = Callable[[Vec], Vec]
 Binary = Callable[[Vec, Vec], Vec]
 
+_WIDEST_SHIFT = 5000
+"""Any larger exponent takes every float to zero or infinity as well, and might not fit an int32."""
+
 
 def comparison(compare: Binary) -> Binary:
     def form(a: Vec, b: Vec) -> Vec:
@@ -60,7 +63,7 @@ def nextafter(x: Vec, towards: Vec) -> Vec:
 
 
 def ldexp(x: Vec, n: Vec) -> Vec:
-    n = cast(n.intrinsic("smax", -5000).intrinsic("smin", 5000), np.dtype(np.int32))
+    n = cast(n.intrinsic("smax", -_WIDEST_SHIFT).intrinsic("smin", _WIDEST_SHIFT), np.dtype(np.int32))
     lanes = x.emitter.lanes
     return x.emitter.call(f"llvm.ldexp.v{lanes}f{8 * x.dtype.itemsize}.v{lanes}i32", x.dtype, x, n)
 

@@ -119,7 +119,7 @@ def _hyperbolic(x: Vec, sign: int) -> Vec:
     z = padded_square(r)
     even = z * horner(z, pick(coefficients.COSH, z))
     odd = fma(r, z * horner(z, pick(coefficients.SINH, z)), r)
-    ratio = power_of_two(at_most(n, 32) * -2)
+    ratio = power_of_two(at_most(n, _LOST_OCTAVES // 2) * -2)
     of_even, of_odd = (1 + ratio, 1 - ratio)[::sign]
     return scale(fma(of_even, even, fma(of_odd, odd, of_even)), n - 1)
 

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 
 def pick(by_bits: Mapping[int, T], x: Vec) -> T:
+    """The entry for the width of `x`'s dtype."""
     return by_bits[8 * x.dtype.itemsize]
 
 
@@ -27,7 +28,7 @@ def bias(x: Vec) -> int:
 
 
 def at_most(x: Vec, bound: Value) -> Vec:
-    """A NaN in `x` stays, as in `at_least`."""
+    """The lesser of the two. A NaN in `x` stays, as in `at_least`."""
     if isinstance(bound, Vec):
         return where(x > bound, bound, x)
     low, high = x.bounds
@@ -73,7 +74,7 @@ def isinf(x: Vec) -> Vec:
 
 
 def horner(x: Vec, coefficients: Sequence[Value]) -> Vec:
-    """The constant term comes first."""
+    """The polynomial with these coefficients, constant term first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(x, total, coefficient)

@@ -16,6 +16,7 @@ _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 _LONGEST_PRODUCT = 12
 """Below this, gamma is a product, which gives factorials exactly. A longer one would gather more error."""
 _OVERFLOWS_FROM = {32: 36.0, 64: 172.0}
+"""Gamma is infinite from here on."""
 _NO_CORRECTION_FROM = 2.0**40
 """From here on, the correction to Stirling's formula is lost, and must not underflow."""
 
@@ -25,7 +26,7 @@ def _stirling_correction(inverse: Vec) -> Vec:
 
 
 def _on_negatives(x: Vec, name: str, in_libm: str, usual: Vec) -> Vec:
-    """SciPy's versions differ from each other, and from C, at the poles and at -inf."""
+    """`usual`, with the C library's values below zero, and the installed SciPy's at the poles and at -inf."""
     if x.bounds[0] > 0:
         return usual
 

@@ -27,6 +27,11 @@ from algsimp.kernel.codegen.maths.floats import (
     with_sign_of,
 )
 
+_NEARLY_ZERO, _VANISHING = 2.0**-40, 70
+"""`exp(-_VANISHING)` is a normal float32, and is lost beside any number above `_NEARLY_ZERO`."""
+_ROUNDING_ROOM = 2.0**-20
+"""More than the rounding error of a sum near 1, in float32 too."""
+
 
 def _near_one(f: Vec, two_plus_f: Vec, series: Sequence[float]) -> Vec:
     """`log(1 + f) = 2*atanh(s)`, arranged so that the rounding of `s` only touches a correction."""
@@ -58,7 +63,7 @@ def log10(x: Vec) -> Vec:
 
 def _log1p(x: Vec) -> Vec:
     """log1p, but for the sign of zero."""
-    total = (x + 1).bounded(x.bounds[0] + 1 - 2.0**-20, 2 * x.bounds[1] + 3)
+    total = (x + 1).bounded(x.bounds[0] + 1 - _ROUNDING_ROOM, 2 * x.bounds[1] + 3)
     m, e = split(total, 0.75)
     if has_avx512(x):
         unit = scale(x.like(1), -e)
@@ -77,7 +82,7 @@ def log1p(x: Vec) -> Vec:
 
 
 def logit(x: Vec) -> Vec:
-    """From the nearer end, whose distance is exact."""
+    """Works from the distance to the nearer of 0 and 1, which is exact."""
     distance, least = at_most(x, 1 - x), 32 * smallest_normal(x)
     held = at_least(distance, least)
     usual = _log1p((fma(held, -2, 1) / held).bounded(0, 1 / least))
@@ -88,7 +93,7 @@ def logit(x: Vec) -> Vec:
 def _log_of_sum(a: Vec, b: Vec, power: Callable[[Vec], Vec], log_of_base: float) -> Vec:
     larger = at_least(a, b)
     # Unless the larger term is nearly zero, a vanishing one need not underflow.
-    negligible = where(abs(larger) > 2.0**-40, a.like(-70 / log_of_base), -math.inf)
+    negligible = where(abs(larger) > _NEARLY_ZERO, a.like(-_VANISHING / log_of_base), -math.inf)
     ratio = power(at_least(-abs(a - b), negligible))
     gain = _near_one(ratio, ratio + 2, pick(coefficients.LOG_WIDE, a)) * (1 / log_of_base)
     return larger + where(a.eq(b), LN2 / log_of_base, gain)

@@ -25,6 +25,8 @@ from algsimp.kernel.codegen.maths.floats import (
 
 _REACH = {True: {32: 2.0**18, 64: 2.0**36}, False: {32: 2.0**12, 64: 2.0**20}}
 """How far the reduction is accurate, with FMA and without. Larger arguments go to the C library."""
+_VERTICAL = 2.0**60
+"""The angle of any steeper slope rounds to a right angle."""
 
 
 def _reduce(x: Vec) -> tuple[Vec, Vec, Vec | None]:
@@ -113,7 +115,7 @@ def _first_quadrant(rise: Vec, run: Vec) -> Vec:
 
 
 def arctan(x: Vec) -> Vec:
-    return with_sign_of(x, _first_quadrant(at_most(abs(x), 2.0**60), x.like(1)))
+    return with_sign_of(x, _first_quadrant(at_most(abs(x), _VERTICAL), x.like(1)))
 
 
 def arctan2(y: Vec, x: Vec) -> Vec:

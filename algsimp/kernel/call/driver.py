@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,22 +15,23 @@ from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node
 from algsimp.ir.ops.arrays import numpy_index
 from algsimp.kernel.call.kernel import Kernel
-from algsimp.kernel.call.native import Function, GivenUp, Handlers, Native
+from algsimp.kernel.call.native import GivenUp, Handlers, Native
 from algsimp.kernel.call.prepare import Prepared
 from algsimp.kernel.call.products import checked_product, readable_by_blas
 from algsimp.kernel.partition.split import needs_copy
 from algsimp.kernel.runtime import abi
 from algsimp.kernel.runtime.errstate import raising_only
+from algsimp.kernel.runtime.values import Function
 
 
 def give_up(*values: object) -> NoReturn:
     raise GivenUp
 
 
-def relay(
+def make_driver(
     prepared: Prepared, on_range_miss: Callable[[], None], saved: Container[Node] = (), as_tuple: bool = True
 ) -> Function:
-    """A function of a dict and the inputs. It returns the outputs, or raises FloatingPointError.
+    """Generates a function of a dict and the inputs, which returns the outputs, or raises FloatingPointError.
 
     The dict receives the value of each `saved` node as soon as it is known.
     """
@@ -55,6 +56,7 @@ def relay(
 
 
 def _returned(code: _Code, node: Node, copies: bool) -> str:
+    """The expression for an output, which is a scalar if it has no axes."""
     array = f"{code.hold(np.array)}({code.name(node)})" if copies else code.name(node)
     if not shapes.has_rank(node.shape):
         return f"({array} if {code.name(node)}.ndim else {code.name(node)}[()])"
@@ -62,7 +64,7 @@ def _returned(code: _Code, node: Node, copies: bool) -> str:
 
 
 def _set_error_state(code: _Code, prepared: Prepared) -> None:
-    """NumPy watches the guard's flags in its own loops. A library call's result is checked instead."""
+    """Makes NumPy's steps raise at the guard's flags, and ignore other errors."""
     arithmetic = [node for node in prepared.in_numpy if node.operator.kind != "layout"]
     if arithmetic:
         is_watched = prepared.checks.flags == FLAGS and not all(map(is_library_call, arithmetic))
@@ -124,7 +126,7 @@ class _Code:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._scope: dict[str, Any] = {}
+        self._scope: dict[str, object] = {}
         self._names: dict[Node, str] = {}
 
     def hold(self, value: object) -> str:
@@ -148,17 +150,19 @@ class _Code:
             self.lines.append(f"del {self.names(nodes)}")
 
     def function(self, inputs: Iterable[Node]) -> Function:
-        exec("\n    ".join([f"def relay(saved, {self.names(inputs)}):", *self.lines]), self._scope)
-        function: Function = self._scope.pop("relay")  # so that it and its globals form no cycle
+        exec("\n    ".join([f"def driver(saved, {self.names(inputs)}):", *self.lines]), self._scope)
+        function = self._scope.pop("driver")  # so that it and its globals form no cycle
+        assert callable(function)
         return function
 
 
 def _first_call(kernel: Native, *operands: Array) -> object:
     results = kernel(*operands)
-    return give_up() if results is NotImplemented else results
+    return give_up() if results is None else results
 
 
 def _require_c_order(*arrays: Array) -> None:
+    """Gives up on other layouts, for which a kernel's outputs might not be laid out as NumPy's are."""
     for array in map(np.asarray, arrays):
         steps = [abs(step) for step, n in zip(array.strides, array.shape, strict=True) if step and n > 1]
         if steps != sorted(steps, reverse=True):
