@@ -16,7 +16,7 @@ from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.call.plan import Plan
 from algsimp.kernel.call.prepare import prepare
 from algsimp.kernel.call.runner import compile_program
-from algsimp.kernel.runtime import abi, entry, machine, scalar_entry, subset
+from algsimp.kernel.runtime import abi, entry, machine, records, scalar_entry, subset
 from algsimp.kernel.runtime.target import Target
 from algsimp.read.text.reader import read_text
 
@@ -198,7 +198,7 @@ def test_a_chain_allocates_only_its_output(text):
     runner(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    record = runner.fast.__self__.plans[0].record
+    record = records.Plan.from_address(runner.fast.__self__.first_plan)
     scratch = np.ctypeslib.as_array(
         (np.ctypeslib.ctypes.c_int64 * record.frame_size).from_address(record.frame)
     )

@@ -15,7 +15,7 @@ from algsimp.kernel.runtime.target import Target
 from algsimp.read.text.reader import read_text
 from tests.kernel.codegen.maths.harness import every_pair
 
-PAGE = (Path(__file__).parents[2] / "docs/kernel-maths.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/kernel-maths.md").read_text(encoding="utf-8")
 BOUNDS = {
     text: float(bound)
     for texts, bound in re.findall(r"^\| (`.*z.*`) \| ([\d.]+) \|$", PAGE, re.MULTILINE)
