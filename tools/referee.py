@@ -15,6 +15,7 @@ import scipy.special
 
 import algsimp
 from algsimp.contract.bits import same_bits
+from algsimp.contract.lowering import lowered
 from algsimp.ir import shapes
 from algsimp.ir.interpret import compute, interpret
 from algsimp.ir.node import Array, Node, walk
@@ -167,8 +168,8 @@ class _Sample:
     """One set of arrays, and what each mode promises on them."""
 
     def __init__(self, written: Callable[..., Any], arrays: Arrays, program: Program, mode: str) -> None:
-        self.arrays, self.program, self.mode = arrays, program, mode
-        self.rounding = ProgramRounding(lambda x: as_outputs(written(**x)), arrays, program)
+        self.arrays, self.program, self.mode = arrays, lowered(program), mode
+        self.rounding = ProgramRounding(lambda x: as_outputs(written(**x)), arrays, self.program)
         self.as_read = interpret(program, arrays)
 
     def bit_for_bit(self, output: int, have: Array) -> Array:

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from algsimp.analysis.steps import pinned
 from algsimp.contract.protect import keep_intended_rounding
-from algsimp.ir.node import walk
+from algsimp.contract.summation import layout_sensitive
+from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
-from algsimp.read.numpy.products import is_deferred, lower_calls
+from algsimp.read.numpy.products import is_copy, is_deferred, lower_calls
 
 
 def lowered(program: Program, mode: str = "fast") -> Program:
-    """The program with its deferred calls as operators. `exact` keeps them all, and `safe` those that feed a
-    step, so that the very function that was called computes them."""
-    if mode == "exact" or not any(map(is_deferred, program.nodes())):
+    """The program with its deferred calls as operators, but for those that NumPy's bits depend on.
+
+    These are the products, and the copies that a sum reads: all in `exact` mode, and those that feed a step
+    in `safe` mode. The very function that was called then computes them.
+    """
+    if not any(map(is_deferred, program.nodes())):
         return program
-    kept = pinned(walk(keep_intended_rounding(program.outputs))) if mode == "safe" else ()
+    kept: set[Node] = set()
+    if mode != "fast":
+        order = walk(keep_intended_rounding(program.outputs) if mode == "safe" else program.outputs)
+        own_bits = pinned(order) if mode == "safe" else order
+        kept = {node for node in own_bits if not is_copy(node)}
+        kept |= layout_sensitive([node for node in order if not is_copy(node)], exact=mode == "exact")
     return program.with_outputs(lower_calls(program.outputs, kept))

@@ -38,6 +38,11 @@ def as_range(selector: Slice, extent: int) -> range:
     return range(*slice(*selector).indices(extent))
 
 
+def as_places(selector: Selector, extent: int) -> range:
+    """The places that a slice or an integer takes."""
+    return range(extent)[selector:][:1] if isinstance(selector, int) else as_range(selector, extent)
+
+
 def as_slice(places: range, extent: int) -> Slice:
     """The shortest slice that takes these places, of which there is at least one."""
     step = places.step if len(places) > 1 else 1

@@ -1,7 +1,8 @@
 """Calls whose lowering has NumPy's values, but may add in another order.
 
 The last bits of `dot`, `norm` and their kin depend on the function that is called and on how its operands lie
-in memory. So such a call is read as an opaque node, and is lowered later, unless NumPy's bits are promised.
+in memory, which in turn depends on copies such as `ravel` and `ones_like`. So each such call is read as an
+opaque node, and is lowered later, unless NumPy's bits are promised.
 """
 
 from __future__ import annotations
@@ -15,16 +16,20 @@ OPERATOR = "continuous_call"
 
 
 def call(path: str, lowering: Callable[..., Node], operands: Sequence[Node], template: str = "{}") -> Node:
-    """The node for a call of the function with this dotted name. An integer result is lowered at once.
+    """The node for a call of the function with this dotted name.
 
     `template` is the text between the call's brackets, with `{}` for the operands.
     """
     arguments = template.format(", ".join(f"_{k}" for k in range(len(operands))))
     lowered = lower(lowering, arguments, operands)
-    if lowered.dtype.kind not in "fc":
-        return lowered
     attrs = {"arguments": arguments, "dtype": lowered.dtype, "function": path, "item": None}
     return make(OPERATOR, tuple(operands), (*attrs.items(), ("result_shape", lowered.shape)))
+
+
+def product(path: str, lowering: Callable[..., Node], operands: Sequence[Node], template: str = "{}") -> Node:
+    """As `call`, but a product of integers is lowered at once, since it is exact in any order."""
+    node = call(path, lowering, operands, template)
+    return node if node.dtype.kind in "fc" else lower(lowering, node.attr("arguments"), operands)
 
 
 def lower(lowering: Callable[..., Node], arguments: str, operands: Sequence[Node]) -> Node:

@@ -35,7 +35,7 @@ def einsum(*operands: object, optimize: bool | str = False) -> Node:
         return node
     # NumPy casts and broadcasts in buffers, and so adds in an order that no operator has.
     template = f'"{text}", {{}}' + f", optimize={optimize!r}" * bool(optimize)
-    return deferred.call("numpy.einsum", lowered, nodes, template)
+    return deferred.product("numpy.einsum", lowered, nodes, template)
 
 
 def lowered(subscripts: str, *nodes: Node, optimize: bool | str = False) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -194,3 +194,10 @@ def vstack(tup: object) -> Node:
 
 def column_stack(tup: object) -> Node:
     return concatenate([x if rank(x) > 1 else along(with_rank(x, 1), 1, None) for x in _parts(tup)], 1)
+
+
+COPIES: dict[str, Callable[..., Node]] = {
+    "numpy.copy": lambda a, order="K": a,
+    **{f"numpy.{function.__name__}": function for function in (full_like, ones_like, ravel, zeros_like)},
+}
+"""The lowerings of the deferred calls whose results NumPy lays out in its own way."""

@@ -13,7 +13,6 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from algsimp.ir import build, shapes
-from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import FLOAT64, Node, constant, make
 from algsimp.ir.ops.opaque import resolve
@@ -109,13 +108,16 @@ def _refuse_writes(
 
 
 def _with_weak_cast(values: list[build.Operand]) -> list[build.Operand]:
-    """A ufunc's operands. One that stands for a Python number takes the dtype of the others."""
-    return [build.cast(x, build.common_dtype(values)) if _is_unwritable(x) else x for x in values]
+    """A ufunc's operands, in which a Python number that no literal spells gets the dtype of the others."""
+    dtype = build.common_dtype(values)
+    return [x if isinstance(x, Node) or is_literal(x) else build.cast(x, dtype) for x in values]
 
 
-def _is_unwritable(value: object) -> bool:
-    """Whether it is a Python number that no literal spells."""
-    return isinstance(value, Weak) or (type(value) in (float, complex) and not cmath.isfinite(value))  # type: ignore[arg-type]
+def is_literal(value: object) -> bool:
+    """Whether its `repr` is a Python literal."""
+    if type(value) is float or type(value) is complex:
+        return cmath.isfinite(value)
+    return value is None or type(value) in (str, bool, int)
 
 
 def _spelled(value: object, nodes: list[Node], largest: float, depth: int = 0) -> str:
@@ -124,7 +126,7 @@ def _spelled(value: object, nodes: list[Node], largest: float, depth: int = 0) -
         return repr(value.name)
     if type(value) is int and abs(value) > largest:
         raise AlgsimpError(f"an integer argument of an array function may be {largest:,} at most")
-    if (value is None or type(value) in (str, bool, int, float, complex)) and not _is_unwritable(value):
+    if is_literal(value):
         return repr(value)
     if isinstance(value, list | tuple) and depth < 2 and (depth or math.isfinite(largest)):
         items = [_spelled(item, nodes, largest, depth + 1) for item in value]

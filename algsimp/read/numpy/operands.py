@@ -210,7 +210,7 @@ def matmul(left: Operand, right: Operand) -> Node:
     """`@`. Where it casts an operand, NumPy lays the copy out otherwise than `astype` does."""
     lowering = functools.partial(build.apply, "matmul")
     if isinstance(left, Node) and isinstance(right, Node) and left.dtype != right.dtype:
-        return deferred.call("numpy.matmul", lowering, (left, right))
+        return deferred.product("numpy.matmul", lowering, (left, right))
     return lowering(left, right)
 
 

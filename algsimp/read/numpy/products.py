@@ -27,17 +27,21 @@ def lower_calls(outputs: Sequence[Node], kept: Container[Node] = ()) -> tuple[No
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
         if node in kept or not is_deferred(node):
             return node.with_args(args)
-        return deferred.lower(LOWERINGS[node.attr("function")], node.attr("arguments"), args)
+        return deferred.lower(_DEFERRED[node.attr("function")], node.attr("arguments"), args)
 
     return transform(outputs, visit)
 
 
 def is_deferred(node: Node) -> bool:
-    return node.op == deferred.OPERATOR and node.attr("function") in LOWERINGS
+    return node.op == deferred.OPERATOR and node.attr("function") in _DEFERRED
+
+
+def is_copy(node: Node) -> bool:
+    return node.op == deferred.OPERATOR and node.attr("function") in layout.COPIES
 
 
 def _call(path: str, *values: object, template: str = "{}") -> Node:
-    return deferred.call(path, LOWERINGS[path], list(map(array, values)), template)
+    return deferred.product(path, LOWERINGS[path], list(map(array, values)), template)
 
 
 def promoted(*nodes: Node) -> list[Node]:
@@ -245,6 +249,7 @@ LOWERINGS: dict[str, Callable[..., Node]] = {
     "numpy.vecdot": _vecdot,
     "numpy.vecmat": _vecmat,
 }
+_DEFERRED = LOWERINGS | layout.COPIES
 
 FUNCTIONS: dict[str, Lowering] = {
     function.__name__: function

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.steps import is_step
-from algsimp.contract.summation import is_summation
+from algsimp.contract.summation import is_summation, layout_sensitive
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
@@ -18,7 +18,7 @@ from algsimp.rewrite.polynomial.near_poles import signed_zeros
 from algsimp.rewrite.tensor.index.contractor import Contractor
 from algsimp.rewrite.tensor.moves import local
 from algsimp.rewrite.tensor.moves.diagonals import Diagonals
-from algsimp.rewrite.tensor.moves.extrema import extremum_first, shifts
+from algsimp.rewrite.tensor.moves.extrema import exponent_maxima, extremum_first
 from algsimp.rewrite.tensor.moves.joins import without_joins
 from algsimp.rewrite.tensor.moves.overlaps import share_overlaps
 from algsimp.rewrite.tensor.moves.selections import SelectionPusher, selects
@@ -64,8 +64,10 @@ class TensorPasses:
         self.had_choices |= any(node.operator.kind == "contraction" for node in order)
         steps = [node for node in order if is_step(node) and (mode != "fast" or node.op == "keep")]
         own_bits = order if mode == "exact" else walk(steps)
-        frozen = {node for node in own_bits if node.operator.rounds and node.dtype.kind in "fc"}
-        frozen.update(walk(filter(is_summation, frozen)))  # its operands' layout decides the order of a sum
+        frozen = {node for node in own_bits if _follows_strides(node)}
+        if not self._context.does("solve_systems"):
+            frozen.update(node for node in order if node.op == "inv")
+        frozen |= layout_sensitive(own_bits, exact=True)
         return self._noted("simplify_layout", outputs, SelectionPusher(self._speller, frozen).run(outputs))
 
     def run(self, outputs: Outputs) -> Outputs:
@@ -87,16 +89,17 @@ class TensorPasses:
             may_expand=not self._last,
             checks=self._checks,
         )
+        joins = _locally(functools.partial(without_joins, timing))
         extrema = _locally(functools.partial(extremum_first, context.facts))
         passes: list[tuple[bool, str, Callable[[Outputs, set[Node]], Outputs]]] = [
             ("diag" in ops, "order_contractions", _locally(diagonals.inverted)),
             ("inv" in ops, "solve_systems", with_solves),
             (has_systems and "reshape" in ops, "order_contractions", _locally(by_kronecker_factors)),
-            ("concatenate" in ops, "simplify_layout", _locally(functools.partial(without_joins, timing))),
+            *[("concatenate" in ops, "simplify_layout", joins)] * 2,  # a block matrix has joins in joins
             (
                 not ops.isdisjoint(("max", "min")),
                 "pull_scales",
-                lambda x, frozen: extrema(x, frozen | shifts(x)),
+                lambda x, frozen: extrema(x, frozen | exponent_maxima(x)),
             ),
             (not ops.isdisjoint(("exp", "exp2")), "pull_scales", separator.run),
             (
@@ -150,6 +153,11 @@ class TensorPasses:
                 if self._context.observer:
                     self._context.observer("rewrite", (step, before, after))
         return new
+
+
+def _follows_strides(node: Node) -> bool:
+    """Whether NumPy may round it differently on a slice. A complex product is fused only in some loops."""
+    return (node.operator.rounds and node.dtype.kind in "fc") or (node.is_complex and not node.operator.exact)
 
 
 def _locally(rewrite: local.Rewrite) -> Callable[[Outputs, set[Node]], Outputs]:

@@ -95,6 +95,12 @@ def test_a_sum_that_is_zero_keeps_its_sign_where_that_shows(divisor):
         assert (source_of(result)(np.zeros(200), -np.ones(200)) == 1).all()
 
 
+@pytest.mark.parametrize("text", ["G = X @ X.T\ntrace(G @ G)", "sum((X @ X.T)*(Y @ Y.T))"])
+def test_a_sum_of_squares_is_formed_whatever_the_signs(text):
+    result = simplified(text, **named_in(text, {"X": (300, 8), "Y": (300, 5)}))
+    assert (300, 300) not in [node.shape for node in result.program.nodes()]
+
+
 def test_steps_can_be_switched_off():
     for text, step in (("A @ B @ x", "order_contractions"), ("sum(outer(x, y))", "pull_scales")):
         on, off = (

@@ -25,6 +25,12 @@ def used(text):
     ("text", "goal"),
     [
         ("(sin(A @ B) @ A)[3]", "sin(A[3] @ B) @ A"),
+        ("sin(A @ B).reshape(10, 15, 3, 50)[:, -1, 1]", "sin(A[14::15] @ B[:, 50:100])"),
+        ("sin(u).reshape(90, 100)[88:]", "sin(u[8800:])"),
+        ("diag(kron(A[:20, :20], B[:30, :30]))", "outer(diag(A[:20, :20]), diag(B[:30, :30]))"),
+        ("inv(A)[:, 3]", "solve(A, eye(150)[3])"),
+        ("inv(A)[-2:, 5:]", "solve(A.T, eye(150)[:, -2:])"),
+        ("vstack([hstack([A, B]), hstack([B, B])]) @ w", "A @ x + B @ w[:150], B @ x + B @ w[150:]"),
         ("cos(A + x).T[::-10, 2]", "cos(A[2, ::-10] + x[::-10])"),
         (
             "E = exp(A)\n(E/sum(E, axis=1, keepdims=True))[:2]",
@@ -64,6 +70,12 @@ def test_a_kronecker_product_is_solved_by_its_factors(text):
     )
     orders = [node.args[0].shape[0] for node in result.program.nodes() if node.op in ("inv", "solve")]
     assert sorted(orders) == [12, 20]
+
+
+@pytest.mark.parametrize("text", ["min(x[:, None] - w)", "max(outer(x, w))", "max(x[:, None]/exp(w))"])
+def test_an_extremum_over_two_axes_is_taken_along_each(text):
+    result = simplified(text, POSITIVE, **used(text))
+    assert all(len(node.shape) < 2 for node in result.program.nodes())
 
 
 def test_a_band_of_ones_is_not_multiplied_by():

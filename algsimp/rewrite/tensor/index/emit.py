@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from algsimp.analysis.facts import Facts, FactTable, is_max_shifted, limits
@@ -172,7 +173,7 @@ class TermEmitter:
             values[place] = self._multiplied(values[place], scale)
         for left, right, indices in steps:
             kept = _in_operand_order(values[left].value, values[right].value, list(bits(indices)))
-            if (left, right, indices) == steps[-1]:
+            if (left, right, indices) == steps[-1] or set(kept) == set(self._open):
                 kept.sort(key=self._open.index)
             first, second = sorted((left, right), key=lambda subset: subset & -subset)
             x = self._step(values[first], values[second], kept)
@@ -214,6 +215,7 @@ class TermEmitter:
             _mask(signed) if can_cancel else 0,
             _mask(self._term.continued),
             tuple(map(arrays.index, arrays)),
+            frozenset(_squared_pairs(operands, self._open)),
         )
 
     def _step(self, a: _Operand, b: _Operand, kept: Sequence[int]) -> _Operand:
@@ -236,6 +238,24 @@ class TermEmitter:
             return _Operand(self._speller.multiplied("multiply", a.value, b.value, kept), a.role)
         top, bottom = (a, b) if a.role is Role.PLAIN else (b, a)
         return _Operand(self._speller.multiplied("divide", top.value, bottom.value, kept))
+
+
+def _squared_pairs(operands: Sequence[_Operand], kept: Sequence[int]) -> Iterator[int]:
+    """Each pair of four operands that the other two repeat, but for the indices summed inside each pair."""
+    if len(operands) != 4 or operands[0].value.node.is_complex:
+        return
+
+    def product(pair: Sequence[int]) -> list[object]:
+        outside = {*kept, *(k for at, x in enumerate(operands) if at not in pair for k in x.value.axes)}
+        inside = list(dict.fromkeys(k for at in pair for k in operands[at].value.axes if k not in outside))
+        return [
+            (x.node, role, [~inside.index(k) if k in inside else k for k in x.labels])
+            for x, role in (operands[at] for at in pair)
+        ]
+
+    for order in itertools.permutations(range(4)) if len({x.value.node for x in operands}) < 3 else ():
+        if order[0] < order[1] and product(order[:2]) == product(order[2:]):
+            yield _mask(order[:2])
 
 
 def _in_operand_order(a: Labelled, b: Labelled, kept: list[int]) -> list[int]:

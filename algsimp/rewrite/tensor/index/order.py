@@ -37,6 +37,8 @@ class Network(NamedTuple):
     """The kept indices that are summed later."""
     arrays: tuple[int, ...] = ()
     """For each factor, a number that is equal for factors that are one array."""
+    squared: frozenset[int] = frozenset()
+    """The subsets whose product the other factors only repeat, so that the term is a sum of squares."""
 
 
 class _Subset(NamedTuple):
@@ -141,9 +143,12 @@ class _Search:
         """Whether later sums can cancel on both sides of the product, as they can around `B @ C` in
         `A @ (B @ C) @ D`. Its rounding error would then be far more than that of moving any one factor.
 
-        Three factors in a ring are exempt, since every order of them has that error.
+        Three factors in a ring are exempt, since every order of them has that error. So is a product that is
+        then squared and summed, since every other order has at least its error.
         """
         network, reached = self._network, 0
+        if left | right in network.squared:
+            return False
         for own, indices in ((left, a & ~b), (right, b & ~a)):
             beyond = self._reached(left | right, indices)
             is_continued = indices & network.continued

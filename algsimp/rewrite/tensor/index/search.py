@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from algsimp.analysis.indices import signature
+from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.labelled import UnsupportedError
 from algsimp.rewrite.tensor.index.lower import Form, Lowering, is_view
@@ -61,6 +62,7 @@ class RegionSearch:
         self._choices = [x for x in region.nodes if x in region.openable and x in read and not is_view(x)]
         self._outside = read.difference(region.nodes)
         self._shared = shared_values(region.nodes, region.roots)
+        self._always_inlined = _always_inlined(self._choices, region.nodes, self._shared)
         self._continued = _summed_later(region.nodes)
         self._definitions: dict[tuple[Node, Form | None], Definition] = {}
         self._plans: dict[frozenset[Node], Plan] = {}
@@ -75,6 +77,8 @@ class RegionSearch:
         while best is not before:
             before = best
             for node in reversed(self._choices):
+                if node in best.opened and node in self._always_inlined:
+                    continue
                 best = self._better(best.opened ^ {node}, best, is_allowed)
                 cone = self._cone(node)
                 best = self._better(
@@ -164,6 +168,21 @@ class RegionSearch:
         order = walk([new], stop=form.leaves)
         steps = {product_key(x): x for x in order if x not in form.leaves}
         return Definition(new, form.leaves.intersection(order), steps, form)
+
+
+def _always_inlined(choices: Sequence[Node], nodes: Sequence[Node], shared: set[Node]) -> set[Node]:
+    """The choices that never gain from staying whole, since ordering their reader's term weighs that too.
+
+    A shared value may gain, and so may a sum. So may a product of a sum if there are several, since only one
+    in a term is multiplied out.
+    """
+    sums = {node for node in choices if node.op in SUMS}
+    outermost = sums.difference(arg for node in sums for arg in node.args)
+    if len(outermost) > 1 or not shared.isdisjoint(sums):
+        for node in nodes:
+            if not sums.isdisjoint(node.args):
+                sums.add(node)
+    return set(choices) - sums - shared
 
 
 def _summed_later(nodes: Sequence[Node]) -> defaultdict[Node, set[int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
@@ -54,20 +55,17 @@ class Emitter:
         return node
 
     def _sum(self, terms: Sequence[Term], dtype: DType, form: Form, depth: int) -> Node:
-        best = self._added(terms, dtype, form)
+        """The terms added up, with up to `depth` nested common factors taken out wherever that is quicker."""
+        best, total = self._added(terms, dtype, form), self._speller.timing.total
         while depth and len(terms) > 1:
-            options = [(terms, best)]
+            time = total([best], form.leaves)
             for fewer in self._factorings(terms, dtype, form, depth):
-                try:
-                    options.append((fewer, self._added(fewer, dtype, form)))
-                except UnsupportedError:
-                    continue
-            chosen, best = min(
-                options, key=lambda option: self._speller.timing.total([option[1]], form.leaves)
-            )
-            if chosen is terms:
+                with contextlib.suppress(UnsupportedError):
+                    if total([node := self._added(fewer, dtype, form)], form.leaves) < time:
+                        terms, best = fewer, node
+                        break
+            else:
                 break
-            terms = chosen
         return best
 
     def _added(self, terms: Sequence[Term], dtype: DType, form: Form) -> Node:

@@ -16,7 +16,7 @@ _DEEPEST = 32
 """How many functions an extremum passes through at once."""
 
 
-def shifts(outputs: Sequence[Node]) -> set[Node]:
+def exponent_maxima(outputs: Sequence[Node]) -> set[Node]:
     """The maxima that an exponential's operand is computed from, which stable forms must still recognise."""
     exponents: set[Node] = set()
     for node in reversed(walk(outputs)):
@@ -26,6 +26,7 @@ def shifts(outputs: Sequence[Node]) -> set[Node]:
 
 
 def extremum_first(facts: FactTable, node: Node, whole: Container[Node]) -> Node:
+    """Moves a maximum or a minimum down through monotonic functions, views and other extrema."""
     if node.op not in _OPPOSITE or node.is_complex or not (axes := signature(node)) or not axes.reduced:
         return node
     op, x, reduced = node.op, Labelled(node.args[0], axes.sources[0]), set(axes.reduced)
@@ -48,6 +49,8 @@ def extremum_first(facts: FactTable, node: Node, whole: Container[Node]) -> Node
             x = operands[0]
             continue
         varying = [k for k, operand in enumerate(operands) if not reduced.isdisjoint(operand.axes)]
+        if len(varying) == 2 and (other := _reduced_alone(x.node, operands, op, reduced, facts)):
+            operands[1], varying = other, [0]
         if len(varying) != 1 or not (slope := _slope(x.node, varying[0], op, facts)):
             break
         passed.append((x.node, operands, varying[0]))
@@ -56,18 +59,30 @@ def extremum_first(facts: FactTable, node: Node, whole: Container[Node]) -> Node
         not passed and len(reduced & set(x.axes)) == len(axes.reduced) == len(reduced)
     ):
         return node
-    kept = [label for label in axes.result if label is not None]
-    places = [k for k, label in enumerate(x.axes) if label in reduced]
-    array = aligned(x, x.axes)
-    value = Labelled(
-        build.reduce(op, array, places) if places else array, tuple(k for k in x.axes if k not in reduced)
-    )
+    kept, value = [label for label in axes.result if label is not None], _extremum(op, x, reduced)
     for function, operands, at in reversed(passed):
         new = function.with_args(
             tuple(broadcastable(value if k == at else own, kept) for k, own in enumerate(operands))
         )
         value = right_aligned(new, kept)
     return broadcast(aligned(value, axes.result), node.shape)
+
+
+def _extremum(op: str, x: Labelled, reduced: set[int]) -> Labelled:
+    places, array = [k for k, label in enumerate(x.axes) if label in reduced], aligned(x, x.axes)
+    return Labelled(
+        build.reduce(op, array, places) if places else array, tuple(k for k in x.axes if k not in reduced)
+    )
+
+
+def _reduced_alone(
+    node: Node, operands: list[Labelled], op: str, reduced: set[int], facts: FactTable
+) -> Labelled | None:
+    """The second operand's own extremum, if the two share no reduced axis, as in `min(a[:, None] + b)`."""
+    if len(operands) != 2 or reduced.intersection(*(x.axes for x in operands)):
+        return None
+    slope = _slope(node, 1, op, facts)
+    return _extremum(op if slope > 0 else _OPPOSITE[op], operands[1], reduced) if slope else None
 
 
 def _slope(node: Node, at: int, op: str, facts: FactTable) -> int:

@@ -16,7 +16,7 @@ from algsimp.rewrite.labelled import (
     Selector,
     UnsupportedError,
     aligned,
-    as_range,
+    as_places,
     as_slice,
     indexed,
 )
@@ -29,6 +29,7 @@ _LARGEST_CONE = 64
 
 
 def without_joins(timing: TimeModel, node: Node, whole: Container[Node]) -> Node:
+    """Rewrites a concatenation, or the elementwise work, sum, product or extremum that reads one."""
     if node.op == "concatenate":
         return _merged_slices(node)
     if node.operator.kind == "elementwise":
@@ -43,15 +44,18 @@ def without_joins(timing: TimeModel, node: Node, whole: Container[Node]) -> Node
         for join in _cone([arg], whole):
             if join.op == "concatenate" and 1 < len(join.args) <= _MOST_PIECES:
                 label = labels[join.attr("axis") - len(join.shape)]
-                new = _by_pieces(node, join, label, cone)
                 given = {x for inner in (node, *cone) for x in inner.args}.difference(cone)
-                limit = max(SAFE_RUN, longest_run(timing.concrete[node]))
-                if any(
-                    longest_run(timing.concrete[x]) > limit for x in walk([new], stop=given) if x not in given
-                ):
-                    return node
-                return new if timing.total([new], given) < timing.total([node], given) else node
+                new = _by_pieces(node, join, label, given)
+                return new if _is_better(new, node, given, timing) else node
     return node
+
+
+def _is_better(new: Node, old: Node, given: set[Node], timing: TimeModel) -> bool:
+    """Whether `new` is quicker to compute from `given`, and adds no more terms in sequence than is safe."""
+    given = given | {x.args[0] for x in given if x.operator.view}  # `new` may read what they are views of
+    limit = max(SAFE_RUN, longest_run(timing.concrete[old]))
+    runs = (longest_run(timing.concrete[x]) for x in walk([new], stop=given) if x not in given)
+    return max(runs, default=0) <= limit and timing.total([new], given) < timing.total([old], given)
 
 
 def _cone(roots: Sequence[Node], whole: Container[Node]) -> list[Node]:
@@ -68,6 +72,7 @@ def _cone(roots: Sequence[Node], whole: Container[Node]) -> list[Node]:
 
 
 def _lengths(join: Node) -> list[shapes.Dim]:
+    """The length of each piece along the joined axis."""
     return [piece.shape[join.attr("axis")] for piece in join.args]
 
 
@@ -97,7 +102,8 @@ def _pieces(x: Node, from_end: int, lengths: list[shapes.Dim], cone: Sequence[No
         yield substitute([x], cut)[0]
 
 
-def _by_pieces(node: Node, join: Node, label: int | None, cone: Sequence[Node]) -> Node:
+def _by_pieces(node: Node, join: Node, label: int | None, given: Container[Node]) -> Node:
+    """The node computed piece by piece along the joined axis, which has this label, and then combined."""
     axes, lengths = signature(node), _lengths(join)
     assert axes is not None
     needs_elements = node.op == "mean" or node.operator.exact
@@ -108,7 +114,6 @@ def _by_pieces(node: Node, join: Node, label: int | None, cone: Sequence[Node]) 
         or any(own.count(label) > 1 for own in axes.sources)
     ):
         raise UnsupportedError
-    given = {arg for inner in (node, *cone) for arg in inner.args}.difference(cone)
     operands = [
         _pieces(x, own.index(label) - len(own), lengths, _cone([x], given))
         if label in own
@@ -128,6 +133,7 @@ def _by_pieces(node: Node, join: Node, label: int | None, cone: Sequence[Node]) 
 
 
 def _reduced_piece(node: Node, piece: Node) -> Node:
+    """The node's reduction of one piece, with a sum in place of a mean."""
     axes = node.attr("axis")
     if any(piece.shape[k] != 1 for k in axes):
         return make("sum" if node.op == "mean" else node.op, (piece,), node.attrs)
@@ -139,7 +145,7 @@ def _reduced_piece(node: Node, piece: Node) -> Node:
 
 
 def _of_each_piece(node: Node, whole: Container[Node]) -> Node:
-    """f(concatenate(pieces)) as f of each piece, where it may merge with what made that piece."""
+    """Writes `f(concatenate(pieces))` as a join of `f` of each piece, so that the two can merge."""
     arrays = [arg for arg in node.args if arg.shape]
     if len(arrays) != 1 or (join := arrays[0]).op != "concatenate" or join in whole or node.op == "keep":
         return node
@@ -154,6 +160,7 @@ def _of_each_piece(node: Node, whole: Container[Node]) -> Node:
 
 
 def _merged_slices(join: Node) -> Node:
+    """The concatenation with each run of adjacent slices of one array as a single slice."""
     if not shapes.has_rank(join.shape):
         return join
     pieces = [join.args[0]]
@@ -194,8 +201,9 @@ def _result_axes(node: Node) -> list[int | None]:
 
 
 def _adjacent(first: Selector, second: Selector, extent: shapes.Dim) -> Selector | None:
+    """The one slice that takes what `first` and then `second` take; None if there is none."""
     if isinstance(extent, int):
-        a, b = (range(extent)[x:][:1] if isinstance(x, int) else as_range(x, extent) for x in (first, second))
+        a, b = (as_places(x, extent) for x in (first, second))
         if not a or not b or not (step := b[0] - a[-1]) or any(len(x) > 1 and x.step != step for x in (a, b)):
             return None
         return as_slice(range(a[0], b[-1] + step, step), extent)

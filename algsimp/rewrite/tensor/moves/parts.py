@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from algsimp.analysis.indices import FULL, Labels
-from algsimp.ir import build, shapes
+from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import Node, make
 from algsimp.rewrite.labelled import (
     Labelled,
     Selector,
     UnsupportedError,
     aligned,
+    as_places,
     as_range,
     as_slice,
     composed,
@@ -26,6 +28,7 @@ from algsimp.rewrite.labelled import (
 Part = tuple[tuple[Selector, int | None], ...]
 """For each axis, what is taken of it and the label that this gets. A shared label is a diagonal."""
 DROPPED = (0, None)
+"""What a part has for an axis of extent 1."""
 
 
 class Recipe(NamedTuple):
@@ -48,6 +51,7 @@ def canonical(part: Part) -> tuple[Part, dict[int | None, int | None]]:
 
 
 def labels_of(part: Part) -> Labels:
+    """The labels of the part's axes, each once."""
     return tuple(dict.fromkeys(label for _, label in part if label is not None))
 
 
@@ -61,6 +65,7 @@ def taken(x: Node, part: Part) -> Labelled:
 
 
 def through_index(node: Node, part: Part) -> Recipe:
+    """The recipe for a part of a `getitem`, which is a part of its operand."""
     later, extents = iter(part), iter(node.args[0].shape)
     inner: list[tuple[Selector, int | None]] = []
     for entry in node.attr("index"):
@@ -81,42 +86,48 @@ def through_index(node: Node, part: Part) -> Recipe:
 def through_reshape(node: Node, part: Part) -> Recipe:
     """The recipe for a part of a reshape.
 
-    Axes that the reshape leaves alone may be cut in any way. Of those that it merges or splits, only the
-    slowest may be indexed, at one place.
+    Axes that the reshape leaves alone may be cut in any way, and those that it splits wherever that leaves
+    evenly spaced places. A merged axis is taken whole, or at one place.
     """
     [x] = node.args
     if not shapes.is_concrete(x.shape + node.shape):
         raise UnsupportedError
     inner, result = list(whole(x)), taken(node, part)
-    order: list[int | None] = []
-    fresh = len(part)
+    made: dict[Labels, tuple[list[int], list[int | None]]] = {}  # the operand's extents and labels for each
     for old, new in _groups(x.shape, node.shape):
-        (selector, label), rest = part[new[0]], [part[k] for k in new[1:]]
-        if len(old) == len(new) == 1:
-            inner[old[0]] = (selector, label)
-            order += [] if label is None else [label]
-            continue
-        if any(own != FULL for own, _ in rest) or not (selector == FULL or isinstance(selector, int)):
+        extents = [int(x.shape[k]) for k in old]
+        selectors = _regrouped([part[k][0] for k in new], [int(node.shape[k]) for k in new], extents)
+        labels = tuple(part[k][1] for k in new if part[k][1] is not None)
+        fresh: list[int | None] = [len(part) + k for k in old]
+        known, names = made.setdefault(labels, (extents, fresh)) if labels else (extents, fresh)
+        if len(known) != len(old) or (len(old) > 1 and known != extents):  # a diagonal of unlike axes
             raise UnsupportedError
-        for k in old:
-            inner[k] = (FULL, fresh + k)
-        if isinstance(selector, int) and len(new) == 1:
-            places = np.unravel_index(selector % int(node.shape[new[0]]), [int(x.shape[k]) for k in old])
-            for k, place in zip(old, places, strict=True):
-                inner[k] = (int(place), None)
-        elif isinstance(selector, int) and len(old) == 1:
-            extent, count = int(x.shape[old[0]]), int(node.shape[new[0]])
-            start = selector % count * (extent // count)
-            inner[old[0]] = (as_slice(range(start, start + extent // count), extent), fresh + old[0])
-        elif selector != FULL:
-            raise UnsupportedError
-        order += [inner[k][1] for k in old if inner[k][1] is not None]
-    if len(set(result.axes)) < sum(label is not None for label in result.labels):
-        raise UnsupportedError  # a diagonal
-    shape = tuple(map(result.extent, result.axes))
+        for k, selector, name in zip(old, selectors, names, strict=True):
+            inner[k] = (selector, None if isinstance(selector, int) else name)
+    if [label for labels in made for label in labels] != result.axes:  # a diagonal across a split
+        raise UnsupportedError
+    order, shape = labels_of(tuple(inner)), tuple(map(result.extent, result.axes))
     return Recipe(
         [(x, tuple(inner))], lambda xs: Labelled(reshaped(aligned(xs[0], order), shape), tuple(result.axes))
     )
+
+
+def _regrouped(selectors: list[Selector], after: list[int], before: list[int]) -> list[Selector]:
+    """What to take of axes with the extents `before`, for these selectors on their reshape to `after`."""
+    if before == after:
+        return selectors
+    places = range(1)
+    for selector, extent in zip(selectors, after, strict=True):
+        own = as_places(selector, extent)
+        if len(places) > 1 < len(own) and places.step * extent != own.step * len(own):
+            raise UnsupportedError
+        start, step = places.start * extent + own.start, own.step if len(own) > 1 else places.step * extent
+        places = range(start, start + step * len(places) * len(own), step)
+    if len(places) == 1:
+        return [int(place) for place in np.unravel_index(places[0], before)]
+    if len(before) > 1 and places != range(math.prod(before)):
+        raise UnsupportedError
+    return [FULL] * len(before) if len(before) > 1 else [as_slice(places, before[0])]
 
 
 def _groups(before: shapes.Shape, after: shapes.Shape) -> Iterator[tuple[list[int], list[int]]]:
@@ -132,11 +143,12 @@ def _groups(before: shapes.Shape, after: shapes.Shape) -> Iterator[tuple[list[in
 
 
 def through_join(node: Node, part: Part) -> Recipe:
+    """The recipe for a part of a concatenation, which reads only the pieces that it meets."""
     axis, labels = node.attr("axis"), labels_of(part)
     (selector, label), extent = part[axis], node.shape[axis]
     if not isinstance(extent, int) or (label is not None and sum(own == label for _, own in part) > 1):
         raise UnsupportedError
-    places = range(extent)[selector:][:1] if isinstance(selector, int) else as_range(selector, extent)
+    places = as_places(selector, extent)
     reads, start, direction = [], 0, 1 if places.step > 0 else -1
     rising = places[::direction]
     for piece in node.args:
@@ -158,6 +170,7 @@ def through_join(node: Node, part: Part) -> Recipe:
 
 
 def of_diagonal_matrix(node: Node, part: Part) -> Recipe:
+    """The recipe for a part of a diagonal matrix that takes the same rows as columns."""
     (rows, first), (columns, second) = part
     if rows != columns:
         raise UnsupportedError
@@ -186,3 +199,19 @@ def through_solve(node: Node, part: Part) -> Recipe:
         return Labelled(make("solve", (system, right)), tuple(label for _, label in part))
 
     return Recipe(reads, solved)
+
+
+def through_inverse(node: Node, part: Part) -> Recipe:
+    """The recipe for a part of an inverse, of which some columns or rows come from a solve."""
+    [matrix], (rows, columns) = node.args, part[-2:]
+    if len(part) > 2 or not isinstance(order := node.shape[0], int) or rows[1] == columns[1] is not None:
+        raise UnsupportedError
+    by_rows = len(as_places(rows[0], order)) < len(as_places(columns[0], order))
+    solved, picked = (rows, columns) if by_rows else (columns, rows)
+    units = taken(linalg.eye(order, node.dtype), ((FULL, 0), solved)).node
+
+    def built(operands: list[Labelled]) -> Labelled:
+        values = make("solve", (aligned(operands[0], (1, 0) if by_rows else (0, 1)), units))
+        return taken(values, (picked, (FULL, solved[1]))[: len(values.shape)])
+
+    return Recipe([(matrix, whole(matrix))], built)

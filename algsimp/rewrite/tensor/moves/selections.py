@@ -28,6 +28,7 @@ from algsimp.rewrite.tensor.moves.parts import (
     of_diagonal_matrix,
     taken,
     through_index,
+    through_inverse,
     through_join,
     through_reshape,
     through_solve,
@@ -39,9 +40,19 @@ _NEARLY_ALL = 0.9
 """Where the parts that are read come to this share of an array, it is computed whole."""
 _MOST_PARTS = 16
 """It is also computed whole past this many parts, since each takes calls of its own."""
+_RECIPES = {
+    "concatenate": through_join,
+    "diag": of_diagonal_matrix,
+    "getitem": through_index,
+    "inv": through_inverse,
+    "reshape": through_reshape,
+    "solve": through_solve,
+}
+"""For the operators whose axes do not simply line up with their operands'."""
 
 
 def selects(node: Node) -> bool:
+    """Whether it is a diagonal, or an index that does more than add and drop axes of extent 1."""
     return node.op == "diagonal" or (node.op == "getitem" and signature(node) is None)
 
 
@@ -52,6 +63,7 @@ class SelectionPusher:
         self._speller, self._frozen = speller, frozen
 
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
+        """Finds the parts of each node that are read, from the outputs down, and then builds those."""
         order = walk(outputs)
         needed, parts = set(outputs), dict[Node, dict[Part, None]]()
         recipes: dict[Node, dict[Part, Recipe]] = {}
@@ -85,6 +97,7 @@ class SelectionPusher:
         needed: set[Node],
         recipes: dict[Node, dict[Part, Recipe]],
     ) -> tuple[Node, ...]:
+        """The outputs, with the `needed` nodes computed whole and the others by their recipes."""
         new: dict[Node, Node] = {}
         made: dict[tuple[Node, Part], Labelled] = {}
 
@@ -108,6 +121,7 @@ class SelectionPusher:
         return tuple(new[node] for node in outputs)
 
     def _is_worthwhile(self, node: Node, parts: Sequence[Part]) -> bool:
+        """Whether computing these parts is clearly less work than computing the node."""
         if not parts or len(parts) > _MOST_PARTS or not node.args or node in self._frozen:
             return False
         if node.operator.view and len(parts) == 1:
@@ -123,16 +137,8 @@ class SelectionPusher:
     def _recipe(self, node: Node, part: Part) -> Recipe:
         if 0 in node.shape or not all(shapes.has_rank(arg.shape) for arg in node.args):
             raise UnsupportedError
-        if node.op == "getitem":
-            return through_index(node, part)
-        if node.op == "concatenate":
-            return through_join(node, part)
-        if node.op == "reshape" and signature(node) is None:
-            return through_reshape(node, part)
-        if node.op == "solve":
-            return through_solve(node, part)
-        if node.op == "diag":
-            return of_diagonal_matrix(node, part)
+        if node.op in _RECIPES and (node.op != "reshape" or signature(node) is None):
+            return _RECIPES[node.op](node, part)
         if (axes := signature(node)) is None or node.op in ("keep", "broadcast_like"):
             raise UnsupportedError
         chosen = dict(zip(axes.result, part, strict=True)) | {None: DROPPED}
@@ -146,6 +152,7 @@ class SelectionPusher:
     def _applied(
         self, node: Node, part: Part, operands: list[Labelled], labels: Labels, summed: list[int | None]
     ) -> Labelled:
+        """The node's operation on parts of its operands. It keeps `labels`, and reduces `summed`."""
         x, kind = operands[0], node.operator.kind
         if kind == "elementwise":
             new = node.with_args(tuple(broadcastable(own, labels) for own in operands))
