@@ -45,7 +45,8 @@ def are_impossible(conditions: Sequence[Node], facts: FactTable) -> bool:
             if low > high or (low == high and known[0] < known[1]):  # a single point is as useless
                 return True
             nonzero += [subject] * (low > 0 or high < 0)
-    compound = [node for node in nonzero if node.args]
+    if not (compound := [node for node in nonzero if node.args]):
+        return False
     with np.errstate(all="ignore"):
         samples = evaluate_nodes(compound, _sample)
     return any(samples[node] is _ZERO for node in compound)

@@ -82,10 +82,11 @@ class _Table(NamedTuple):
     """The points of an input with no range."""
     non_finite: Array
     """The same, with some NaN and infinities."""
-    share_of_range: Array
-    """How far along an input's range each point lies, from 0 to 1."""
+    low_weight: Array
+    high_weight: Array
+    """A point within a range is the sum of its ends with these weights."""
     almost_one: Array
-    """The factors by which some points just miss."""
+    """The factors by which some of the literals' points just miss."""
     literal: Array
     """Which literal each of the literals' points takes, from 0 to 1."""
 
@@ -107,7 +108,14 @@ def _table(rows: int, dtype: DType) -> _Table:
     is_special = (pick < 0.5) & (_PLACES >= POINTS - _NON_FINITE_POINTS) & (dtype.kind == "f")
     non_finite = np.where(is_special, np.where(spread < 0.2, np.nan, sign * np.inf), values)
     share = np.where(pick < _AT_EACH_END, 0, np.where(pick > 1 - _AT_EACH_END, 1, spread))
-    return _Table(values, non_finite, share, almost_one, pick[:, _LITERALS])
+    return _Table(
+        values,
+        non_finite,
+        (1 - share) * almost_one,
+        share * almost_one,
+        almost_one[:, _LITERALS],
+        pick[:, _LITERALS],
+    )
 
 
 def _points(
@@ -115,19 +123,18 @@ def _points(
 ) -> Array:
     """The points of several real inputs at once. `bounds` has the range of each, by its row in the table."""
     table = _table(_FEW_ROWS if max(bounds) < _FEW_ROWS else _MOST_ROWS, dtype)
-    rows, usual = np.array(list(bounds)) % _MOST_ROWS, _usual(dtype)
+    rows, usual = np.array([row % _MOST_ROWS for row in bounds]), _usual(dtype)
     ends = [
         (low, high, max(low, -usual * max(1, -high)), min(high, usual * max(1, low)))
         for low, high in bounds.values()
     ]
     low, high, first, last = np.array(ends).T[..., None]  # the range, and its part of usual magnitude
-    values, almost_one = (table.non_finite if non_finite else table.unbounded)[rows], table.almost_one[rows]
-    if set(bounds.values()) != {REALS}:
-        share = table.share_of_range[rows]
-        inside = np.where(share == 1, last, first + share * (last - first)) * almost_one
-        stays = (first <= values) & (values <= last) & _IGNORES_ENDS | (low == -np.inf) & (high == np.inf)
-        values = np.where(stays, values, np.minimum(np.maximum(inside, first), last))
-    near = literals[(table.literal[rows] * len(literals)).astype(int)] * almost_one[:, _LITERALS]
+    values = (table.non_finite if non_finite else table.unbounded)[rows]
+    if any(is_bounded := [pair != REALS for pair in bounds.values()]):
+        inside = first * table.low_weight[rows] + last * table.high_weight[rows]
+        moves = ~((first <= values) & (values <= last) & _IGNORES_ENDS) & np.array(is_bounded)[:, None]
+        np.copyto(values, np.minimum(np.maximum(inside, first), last), where=moves)
+    near = literals[(table.literal[rows] * len(literals)).astype(int)] * table.almost_one[rows]
     np.copyto(values[:, _LITERALS], near, where=(low <= near) & (near <= high))
     return np.asarray(values, dtype)
 

@@ -35,6 +35,10 @@ def bits_of(operators: Iterable[str]) -> int:
     return sum({_OPERATOR_BITS.get(name, _OTHER_OPERATOR) for name in operators})
 
 
+NOT_ELEMENTWISE = ~bits_of(op.name for op in OPERATORS.values() if op.kind in ("leaf", "elementwise"))
+"""The operators that may combine or move elements."""
+
+
 def has_any(roots: Iterable[Node], bits: int) -> bool:
     """Whether one of these operators occurs under `roots`. It needs no walk."""
     return any(root.operator_bits & bits for root in roots)

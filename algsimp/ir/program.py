@@ -42,6 +42,8 @@ class Spec:
         object.__setattr__(self, "range", None if range is None else _checked_range(range))
         if range is not None and self.dtype.kind == "c":
             raise AlgsimpError("complex numbers have no order, so they cannot be given a range")
+        if self.range and self.dtype.kind != "f" and not _holds_an_integer(*self.range):
+            raise AlgsimpError(f"the range {range!r} holds no value of {self.dtype}")
 
     __reduce__ = reduced_record
 
@@ -50,7 +52,7 @@ class Spec:
         return f"{self.dtype}{shapes.describe(self.shape)}{bounds}"
 
 
-def _checked_shape(shape: Any) -> Shape:
+def _checked_shape(shape: Iterable[Dim] | Dim | None) -> Shape:
     if shape is None:
         return shapes.UNKNOWN
     try:
@@ -60,10 +62,11 @@ def _checked_shape(shape: Any) -> Shape:
         raise AlgsimpError(f"{shape!r} is not a shape: its extents must be integers or names") from None
     if any(isinstance(dim, int) and dim < 0 for dim in dims):
         raise AlgsimpError(f"the shape {shape!r} has a negative extent; name an unknown one, as in ('N', 3)")
+    shapes.check_size(dims)
     return dims
 
 
-def _checked_range(bounds: Any) -> tuple[float, float]:
+def _checked_range(bounds: tuple[float | None, float | None]) -> tuple[float, float]:
     try:
         low, high = bounds
         low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
@@ -74,8 +77,14 @@ def _checked_range(bounds: Any) -> tuple[float, float]:
     return low, high
 
 
+def _holds_an_integer(low: float, high: float) -> bool:
+    return high - low >= 1 or (math.isfinite(low) and math.ceil(low) <= high)
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
+    """Declared inputs, and the nodes that are computed from them."""
+
     inputs: Mapping[str, Spec]
     """In the order of the function's parameters. An input need not be used."""
     outputs: tuple[Node, ...]
@@ -88,6 +97,7 @@ class Program:
         return variable(name, spec.dtype, spec.shape)
 
     def nodes(self) -> list[Node]:
+        """Every node once, operands first."""
         return walk(self.outputs)
 
     def without_ranges(self) -> Program:

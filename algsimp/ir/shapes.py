@@ -27,17 +27,32 @@ UNKNOWN: Shape = ("...",)
 
 _NOMINAL_EXTENT = 256
 """Long enough that work on an array outweighs any work on scalars."""
+MAX_RANK = 64
+"""NumPy's limit."""
+_MOST_ELEMENTS = 2**60
+"""NumPy cannot count the bytes of more float64 elements."""
+
+
+def check_size(shape: Shape) -> None:
+    """Raises if NumPy could make no array of this shape."""
+    if len(shape) > MAX_RANK:
+        raise AlgsimpError(f"an array may have {MAX_RANK} axes, not {len(shape)}")
+    if math.prod(dim for dim in shape if isinstance(dim, int) and dim) >= _MOST_ELEMENTS:
+        raise AlgsimpError("this shape is too large for an array")
 
 
 def has_rank(shape: Shape) -> bool:
+    """Whether the number of axes is known."""
     return not (shape and isinstance(shape[0], str) and shape[0].startswith("..."))
 
 
 def is_concrete(shape: Shape) -> bool:
+    """Whether every extent is a number."""
     return all(type(dim) is int for dim in shape)
 
 
 def is_declared(dim: Dim) -> bool:
+    """Whether the extent is a name that the user gave."""
     return isinstance(dim, str) and dim.isidentifier()
 
 
@@ -54,10 +69,12 @@ def describe(shape: Shape) -> str:
 
 
 def _unranked(*origin: object) -> Shape:
+    """A shape of unknown rank, which equals only those of the same origin."""
     return (f"...{zlib.crc32(repr(origin).encode()):x}",)
 
 
 def _union(first: str, second: str) -> str:
+    """The name of the broadcast of two unknown extents or shapes."""
     return "|".join(sorted({*first.split("|"), *second.split("|")}))
 
 
@@ -85,6 +102,7 @@ def broadcast(first: Shape, second: Shape) -> Shape:
 
 
 def padded(shape: Shape, rank: int) -> Shape:
+    """The shape with ones in front, up to `rank` axes."""
     return (1,) * (rank - len(shape)) + shape
 
 
@@ -115,6 +133,7 @@ def matmul(left: Shape, right: Shape) -> Shape:
 
 
 def _agreed(a: Dim, b: Dim, what: str) -> Dim:
+    """The better known of two extents that must be equal. Raises if they cannot be."""
     if a != b and ((isinstance(a, int) and isinstance(b, int)) or (is_declared(a) and is_declared(b))):
         raise AlgsimpError(f"{what} {a} and {b} differ")
     return b if isinstance(b, int) else a

@@ -23,8 +23,21 @@ _SUMMING_NOISE = 1e-13
 """Costs this close are the same prices, added in another order."""
 
 
+class Prices(dict[Node, float]):
+    """The price of each node under a cost model, worked out on demand."""
+
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+
+    def __missing__(self, node: Node) -> float:
+        price = self[node] = self._model(node)
+        return price
+
+
 @dataclass
 class Context:
+    """The settings of one search, and what its passes have learnt of the program."""
+
     mode: str
     rules: RuleSet
     price: CostModel
@@ -54,6 +67,7 @@ class Context:
     started: float = field(default_factory=time.monotonic)
 
     def does(self, step: str) -> bool:
+        """Whether the named step is switched on."""
         return step in self.rules.steps
 
     @property
@@ -73,10 +87,11 @@ class Context:
         return self._checks[written]
 
     def settle(self, node: Node) -> Node:
-        """What every new node goes through."""
+        """The node folded and in its standard spelling. Every new node goes through this."""
         return canonical(folded(node) if "fold_constants" in self.rules.steps else node)
 
     def out_of_time(self) -> bool:
+        """Whether the budget's seconds have passed. If so, that becomes the stop reason."""
         if self.budget.seconds is not None and time.monotonic() - self.started >= self.budget.seconds:
             self.stop_reason = "time limit"
         return self.stop_reason == "time limit"
@@ -112,6 +127,7 @@ class Context:
         conditions: Iterable[Node],
         used: Iterable[str],
     ) -> Candidate:
+        """Prices a new form of the program, and shows it to the observer."""
         outputs = tuple(outputs)
         cost = self.own_cost(outputs)
         made = Candidate(
@@ -122,7 +138,7 @@ class Context:
         return made
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Candidate:
     """One way to compute a pass's input."""
 

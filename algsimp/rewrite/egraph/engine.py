@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.rewrite.egraph.encoding import CONSTANT, Encoding
+from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
 from algsimp.rewrite.egraph.graph import Graph
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
 
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 else:
     bindings = _import_bindings()
 
-_SPAN = bindings.RustSpan("", 0, 0)
 _BITS = 21
 """The width of a term's number.
 
@@ -123,7 +122,8 @@ class Engine:
         """
         words: list[int] = []
         for term in terms:
-            if self._loaded_symbols.get(term) == (symbol := graph.symbols[term]):
+            symbol = graph.symbols[term]
+            if self._loaded_symbols.get(term) == symbol or (symbol == OPAQUE and not graph.operands[term]):
                 continue
             self._loaded_symbols[term] = symbol
             node, head = graph.nodes[term], term | graph.labels[term] << 2 * _BITS
@@ -136,7 +136,13 @@ class Engine:
         pairs = [term for equality in graph.merges[self._loaded_merges :] for term in equality[:2]]
         self._loaded_merges = len(graph.merges)
         self.rows_loaded += len(words) // 2
-        return [*_batches("Rows", words), *_batches("Unions", pairs), *self._load]
+        return [*self._batches("Rows", words), *self._batches("Unions", pairs), *self._load]
+
+    def _batches(self, relation: str, words: list[int]) -> Iterator[bindings._Command]:
+        """The commands that store the words. Each is parsed alone, as egglog 13 needs quadratic memory."""
+        for start in range(0, len(words), 2 * _ROWS_PER_BATCH):
+            batch = " ".join(map(str, words[start : start + 2 * _ROWS_PER_BATCH]))
+            yield from self._graph.parse_program(f"({relation} (vec-of {batch}))")
 
     def match(
         self, graph: Graph, terms: Iterable[int], rules: Sequence[int], seconds: dict[int, float] | None
@@ -176,6 +182,7 @@ class Engine:
         return self._schedules[rules]
 
     def _declare(self, index: int) -> None:
+        """Gives egglog a rule, in a ruleset of its own, that records each match in a table."""
         width = len(self._encoding.rules[index].left_parts)
         parts = " ".join(f"v{k}" for k in range(width))
         if width not in self._widths:
@@ -192,15 +199,9 @@ class Engine:
 
 
 def _packed(operands: tuple[int, ...]) -> int:
+    """The operands' numbers in one word."""
     a, b, c = (*operands, _NO_OPERAND, _NO_OPERAND, _NO_OPERAND)[:MOST_OPERANDS]
     return a | b << _BITS | c << 2 * _BITS
-
-
-def _batches(relation: str, words: list[int]) -> Iterator[bindings.ActionCommand]:
-    for start in range(0, len(words), 2 * _ROWS_PER_BATCH):
-        literals = [bindings.Lit(_SPAN, bindings.Int(w)) for w in words[start : start + 2 * _ROWS_PER_BATCH]]
-        call = bindings.Call(_SPAN, relation, [bindings.Call(_SPAN, "vec-of", [*literals])])
-        yield bindings.ActionCommand(bindings.Expr_(_SPAN, call))
 
 
 _local = threading.local()  # egglog panics if a graph crosses threads

@@ -8,6 +8,7 @@ from algsimp.ir.node import BOOL, Node, constant
 _LESS = {"less": False, "less_equal": True}
 _GREATER = {"greater": False, "greater_equal": True}
 """Each comparison, with whether it holds for equal operands."""
+DECIDABLE = frozenset(("maximum", "minimum", "clip", *_LESS, *_GREATER))
 
 
 def decided(node: Node, facts: FactTable) -> Node:

@@ -22,7 +22,7 @@ from algsimp.ir.defined import inlined
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
-from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.context import Candidate, Context, Prices
 from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.passes.accurate import improve_accurately
 from algsimp.rewrite.passes.broadcasts import Finisher
@@ -59,7 +59,7 @@ def _context(program: Program, options: Options) -> Context:
     return Context(
         mode=options.mode,
         rules=_tested_rules(RuleSet.of(options.rules), options.mode),
-        price=functools.cache(as_cost_model(options.cost, dict(options.extents))),
+        price=Prices(as_cost_model(options.cost, dict(options.extents))).__getitem__,
         budget=as_budget(options.budget).for_size(len(program.nodes())),
         facts=FactTable(program.inputs, usual_inputs=options.usual_magnitudes or not options.unconditional),
         unconditional=options.unconditional,
@@ -90,11 +90,14 @@ class _Forms(NamedTuple):
     written: Outputs
     """What the guard's fallback is made from."""
     tidied: Outputs
+    stable: Outputs
     start: Outputs
-    """The search's starting point: stable forms applied, and what the mode protects marked."""
+    """The search's starting point: `stable`, with what the mode protects marked."""
 
 
 class _Search:
+    """Runs the stages of one search, in order."""
+
     def __init__(self, program: Program, options: Options, context: Context) -> None:
         self._program, self._context, self._is_safe = program, context, context.mode == "safe"
         self._tidier = Tidier(context, context.facts)
@@ -125,8 +128,9 @@ class _Search:
         as_given = Candidate(given, context.own_cost(given), {})
         is_stabilised = stabiliser.used or self._algebra.stabilised
         if not (is_stabilised or context.gains(best, as_given)) or are_impossible(conditions, context.facts):
-            best = dataclasses.replace(as_given, outputs=self._marked(given))
-            forms = _Forms(given, forms.tidied if forms.written == given else (), best.outputs)
+            marked = forms.start if forms.stable == given else self._marked(given)
+            best = Candidate(marked, as_given.cost, {})
+            forms = _Forms(given, forms.tidied if forms.written == given else (), given, marked)
         plain = best.outputs
         if context.rules.definitions and (bodies := inlined(plain)) != plain:
             plain = self._marked(bodies)
@@ -153,6 +157,7 @@ class _Search:
         return guard.fallback if guard else self._program
 
     def _prepared(self, given: Outputs) -> _Forms:
+        """Tidies the program, makes it stable, and marks what the mode protects."""
         written = self._algebra.select(given)  # the guard's fallback then reads no more than the answer does
         tidied = self._tidier.run(written)
         stable = self._stabilised(tidied)
@@ -161,7 +166,7 @@ class _Search:
             self._stabiliser.used.clear()
             self._stabiliser.conditions.clear()
             stable = self._stabilised(tidied := self._tidier.run(written))
-        return _Forms(written, tidied, self._protected(stable))
+        return _Forms(written, tidied, stable, self._protected(stable))
 
     def _stabilised(self, outputs: Outputs) -> Outputs:
         return outputs if self._context.mode == "exact" else self._stabiliser.run(outputs)
@@ -193,11 +198,13 @@ class _Search:
         return found if context.gains(found, unchanged) else unchanged
 
     def _finished(self, outputs: Outputs, start: Outputs) -> Outputs:
+        """Tidies the search's result, and shares what it computes twice."""
         if outputs != start:  # rewriting may have exposed more
             outputs = protect.share_protected(self._tidier.run(self._stabilised(outputs)))
         return share_reductions(outputs) if self._context.does("simplify_layout") else outputs
 
     def _guard(self, forms: _Forms, outputs: Outputs, conditions: Outputs) -> Guard | None:
+        """What a call of `outputs` must check, and fall back on. None if it needs nothing."""
         context = self._context
         if context.mode == "fast" or context.unconditional:
             return None

@@ -9,17 +9,19 @@ from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import PROTECTED, subtracts_a_negative
 from algsimp.contract.summation import layout_sensitive
 from algsimp.ir import shapes
-from algsimp.ir.node import Node, bits_of, has_any, make, transform, walk
+from algsimp.ir.node import NOT_ELEMENTWISE, Node, bits_of, has_any, make, transform, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.layout import simplify_layout, without_axes
 from algsimp.rewrite.passes.direct import DirectPass
-from algsimp.rewrite.passes.ranges import decided
+from algsimp.rewrite.passes.ranges import DECIDABLE, decided
 from algsimp.rewrite.rulebook.fold import as_fill, fit, rebuilt
 from algsimp.rewrite.rulebook.match import Matcher
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 _REDUCTIONS = bits_of(name for name, record in OPERATORS.items() if record.kind == "reduction")
+_LAYOUTS = NOT_ELEMENTWISE | bits_of(["astype"])
+"""Without one of these operators, a node has no layout to simplify."""
 _MOST_STEPS = 8
 """The most rewrites of one node. Each lowers the cost, so only a user's rules could need more."""
 
@@ -42,7 +44,8 @@ class Tidier(DirectPass):
         if not (self._context.rules.rules or self._context.rules.steps):
             return tuple(outputs)
         folds, mode = self._context.does("fold_constants"), self._context.mode
-        laid_out = () if mode == "fast" else layout_sensitive(walk(outputs), exact=mode == "exact")
+        may_sum = mode != "fast" and has_any(outputs, NOT_ELEMENTWISE)
+        laid_out = layout_sensitive(walk(outputs), exact=mode == "exact") if may_sum else ()
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if not args:
@@ -62,15 +65,20 @@ class Tidier(DirectPass):
         return transform(outputs, visit)
 
     def _tidied(self, node: Node) -> Node:
+        context, facts = self._context, self._facts
         for _ in range(_MOST_STEPS):
-            new = self._context.settle(node)
+            new = context.settle(node)
             if new.op == "constant":
                 self.used["fold_constants"] = None
-            elif found := self._exact.first(new, self._facts):
+            elif found := self._exact.first(new, facts):
                 new = self._applied(new, *found)
-            elif self._context.does("decide_by_ranges") and (known := decided(new, self._facts)) is not new:
+            elif (
+                new.op in DECIDABLE
+                and context.does("decide_by_ranges")
+                and (known := decided(new, facts)) is not new
+            ):
                 new = self._noted("decide_by_ranges", new, fit(known, new))
-            elif new.args and self._context.does("simplify_layout"):
+            elif new.args and new.operator_bits & _LAYOUTS and context.does("simplify_layout"):
                 moved = simplify_layout(new, self._tidied)
                 new = new if moved is new else self._noted("simplify_layout", new, moved)
             if new is node or not new.args:

@@ -20,11 +20,11 @@ def canonical(node: Node) -> Node:
     """The node in its standard spelling, so that a rule needs only one: `x**2`, `1/x`, `x - y`, `x - 2`."""
     op, args = node.op, node.args
     if op == "multiply":
-        if args[0] is args[1]:
-            return make("square", args[:1])
-        for scale, other in (args, args[::-1]):
-            if scale.op == "constant" and scale.number == -1 and node.dtype.kind != "c":
-                return make("negative", (other,))
+        first, second = args
+        if first is second:
+            return make("square", (first,))
+        if (first.number == -1 or second.number == -1) and node.dtype.kind != "c":
+            return make("negative", (second if first.number == -1 else first,))
     elif op == "reciprocal" and node.dtype.kind == "f":
         return make("divide", (constant(1, node.dtype), args[0]))
     elif op in ("add", "subtract"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import functools
 import re
@@ -10,11 +9,9 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, constant, variable, walk
+from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, INT64, DType, Node, variable, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Spec
 from algsimp.read.numpy.products import lower_calls
@@ -47,6 +44,8 @@ MAX_PATTERN = 40
 """The most nodes on one side of a rule. For more, egglog cannot plan the query's joins in useful time."""
 EXTENT = "n"
 """Every extent in the patterns of a tensor rule. It stands for any extent, not for one shared extent."""
+_MOST_QUOTED = 80
+"""The characters of a bad line that a message shows."""
 
 _LINE = re.compile(r"(?P<tier>\w+)\s+(?P<name>\w+)\s*:(?P<left>.*?)(?P<arrow><->|->)(?P<rest>.*)")
 _ALSO_COMPLEX = re.compile(r"\balso\s+complex\s*$")
@@ -59,20 +58,7 @@ _FUNCTIONS = {
     if name not in ALGEBRAIC
     for spelling in (name, *operator.aliases)
 }
-_NOT_VARIABLES = (
-    "huge",
-    "pi",
-    "inf",
-    "nan",
-    "True",
-    "False",
-    "None",
-    "float64",
-    "int64",
-    "bool",
-    "np",
-    "numpy",
-)
+_NOT_VARIABLES = frozenset("huge pi inf nan True False None float64 int64 bool np numpy".split())  # noqa: SIM905
 _PROPERTY = re.compile(r"(?P<name>\w+)\((?P<subject>.*)\)")
 _COMPARISON = re.compile(
     rf"(?P<subject>.*?)(?P<name>{'|'.join(sorted(COMPARISONS)[::-1])})(?P<bound>[^<>=]*)"
@@ -115,7 +101,7 @@ def parse_shipped(text: str, filename: str, family: str) -> list[Rule]:
     for number, line in enumerate(text.splitlines(), 1):
         line, place = line.partition("#")[0].strip(), f"{filename}:{number}"
         if "<->" in line:
-            rules += parse_line(line, family, place, {})
+            rules += parse_line(line, family, place, {}, is_shipped=True)
         elif line:
             head, _, left = line.partition("->")[0].partition(":")
             tier, name = head.split()
@@ -133,13 +119,13 @@ class _PartlyReadRule(Rule):
         fields = vars(self)
         if name in ("left", "kinds"):
             parts = _split(self.text)
-            reader = _PatternReader(parts.required, {})
-            fields["left"] = canonical_pattern(reader.shipped_side(parts.left))
+            reader = _PatternReader(parts.required, {}, is_shipped=True)
+            fields["left"] = canonical_pattern(reader.sides(parts.left, parts.left)[0])
             fields["kinds"] = reader.kinds + "c" * parts.also_complex
             if not any(clause.startswith(CONSTANT_PROPERTIES) for clause in parts.required):
                 fields["constants"] = frozenset()
         elif name in ("right", "conditions", "exceptions"):
-            [whole] = parse_line(self.text, self.family, self.place, {})
+            [whole] = parse_line(self.text, self.family, self.place, {}, is_shipped=True)
             fields.update(right=whole.right, conditions=whole.conditions, exceptions=whole.exceptions)
         else:
             raise AttributeError(name)
@@ -157,10 +143,13 @@ class _Line(NamedTuple):
     also_complex: bool
 
 
+@functools.lru_cache(maxsize=1024)
 def _split(line: str) -> _Line:
     body, also_complex = _ALSO_COMPLEX.subn("", line)
     if not (parts := _LINE.fullmatch(body)):
-        raise AlgsimpError(f"expected 'TIER NAME: LEFT -> RIGHT [if CONDITIONS]', not {line!r}")
+        raise AlgsimpError(
+            f"expected 'TIER NAME: LEFT -> RIGHT [if CONDITIONS]', not {line[:_MOST_QUOTED]!r}"
+        )
     if parts["tier"] not in TIERS:
         raise AlgsimpError(f"unknown tier {parts['tier']!r}; use one of {', '.join(TIERS)}")
     right_text, *clauses = re.split(r"\b(if|unless)\b", parts["rest"])
@@ -171,9 +160,12 @@ def _split(line: str) -> _Line:
     return _Line(tier, name, left, right_text, arrow == "<->", required, excepted, bool(also_complex))
 
 
-def parse_line(line: str, family: str, place: str, defined: Defined) -> list[Rule]:
+def parse_line(
+    line: str, family: str, place: str, defined: Defined, *, is_shipped: bool = False
+) -> list[Rule]:
+    """The rule on one line, or its two directions."""
     tier, name, left_text, right_text, is_two_way, required, excepted, also_complex = _split(line)
-    reader = _PatternReader(required, defined)
+    reader = _PatternReader(required, defined, is_shipped=is_shipped)
     sides = reader.sides(left_text, right_text)
     kinds = reader.kinds + "c" * also_complex
     if also_complex and any(node.is_complex for node in walk(sides)):
@@ -196,8 +188,8 @@ def parse_line(line: str, family: str, place: str, defined: Defined) -> list[Rul
 class _PatternReader:
     """Reads the expressions of one rule, whose `if` clauses give its variables their types."""
 
-    def __init__(self, clauses: list[str], defined: Defined) -> None:
-        self._defined = defined
+    def __init__(self, clauses: list[str], defined: Defined, *, is_shipped: bool) -> None:
+        self._defined, self._is_shipped = defined, is_shipped
         self._marks = {(c["name"], c["subject"].strip()) for c in map(_PROPERTY.fullmatch, clauses) if c}
         chosen = [DTYPE_PROPERTIES[name] for name, _ in self._marks if name in DTYPE_PROPERTIES]
         self.kinds = min(chosen, key=len, default="f")
@@ -208,31 +200,16 @@ class _PatternReader:
     def sides(self, left: str, right: str) -> tuple[Node, Node]:
         """The patterns of both sides, as written. Variables get ranks only where the rule needs them."""
         try:
-            sides = self._read(left), self._read(right)
-            if not speaks_of_axes(walk(sides)):
+            sides = (first := self._read(left)), first if right is left else self._read(right)
+            if not speaks_of_axes(sides):
                 return _with_same_dtype(*sides)
-        except AlgsimpError:
+        except (AlgsimpError, Misread):
             pass  # it is raised again below, unless ranks were all that it lacked
         self._ranked = True
         sides = _with_same_dtype(self._read(left), self._read(right))
         if any(EXTENT in str(node.attr("shape", "")) for node in walk(sides)):
             raise AlgsimpError("a rule cannot reshape or broadcast to the shape of a variable")
         return sides
-
-    def shipped_side(self, text: str) -> Node:
-        """One side of a shipped rule, as `sides` would read it.
-
-        Every start reads hundreds, so a side that needs no ranks skips the checks.
-        """
-        if not _HUGE.search(text):
-            names = {x: variable(x, self._variable(x)[2], shapes.UNKNOWN) for x in _variable_names(text)}
-            reader = Reader({}, names)
-            reader.refuses_ambiguous = False
-            with contextlib.suppress(Misread):
-                side: Node = reader.run(parse(text)[:-1])
-                if not speaks_of_axes(walk([side])):
-                    return side
-        return self.sides(text, text)[0]
 
     def _variable(self, name: str) -> _Variable:
         is_complex = ("complex", name) in self._marks
@@ -243,6 +220,8 @@ class _PatternReader:
 
     def _read(self, text: str) -> Node:
         variables = tuple(map(self._variable, _variable_names(text)))
+        if self._is_shipped and not self._ranked and "huge" not in text:
+            return _parsed_unchecked(text.strip(), variables)
         pattern = _parsed(text.strip(), variables, self._number, tuple(self._defined.items()))
         order = walk([pattern])
         if len(order) > MAX_PATTERN:
@@ -301,11 +280,18 @@ def _parsed(
     return lower_calls(outputs)[0]
 
 
-@np.errstate(invalid="ignore")
+@functools.lru_cache(maxsize=1024)
+def _parsed_unchecked(text: str, variables: tuple[_Variable, ...]) -> Node:
+    """As `_parsed`, for a valid text without ranks, in half the time. Every start reads hundreds."""
+    reader = Reader({}, {name: variable(name, dtype, shapes.UNKNOWN) for name, _, dtype in variables})
+    reader.refuses_ambiguous = False
+    return build.as_node(reader.run(parse(text)[:-1]))
+
+
 def _with_same_dtype(left: Node, right: Node) -> tuple[Node, Node]:
     """The two sides with one dtype: a bare literal on the right takes the left side's."""
     if right.number is not None and left.dtype != BOOL != right.dtype and right.dtype.kind != "c":
-        right = constant(right.value.astype(left.dtype))
+        right = build.cast(right, left.dtype)
     if left.dtype != right.dtype:
         raise AlgsimpError(f"the left side is {left.dtype} and the right side is {right.dtype}")
     return left, right

@@ -255,9 +255,7 @@ class Matcher:
         if (rules := known.get(operands)) is None:
             tops = itertools.product([op], *[(inner, "input") for inner in operands])
             found = {place: rule for top in tops for place, rule in self._by_top.get(top, ())}
-            rules = known[operands] = [
-                found[place] for place in sorted(found) if not self._only_gaining or found[place].gain > 0
-            ]
+            rules = known[operands] = [found[place] for place in sorted(found)]
         return rules
 
     def matching(self, node: Node) -> list[tuple[Rule, Bindings]]:
@@ -270,7 +268,8 @@ class Matcher:
             for rule in rules:
                 if rule.features <= features:
                     for bound in matches(rule.left, node, rule.constants):
-                        found += [(rule, bound)] * is_well_typed(rule, bound)
+                        if is_well_typed(rule, bound) and (not self._only_gaining or rule.gain > 0):
+                            found.append((rule, bound))
         return found
 
     def first(self, node: Node, facts: FactTable) -> tuple[Rule, Bindings] | None:

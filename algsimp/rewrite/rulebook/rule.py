@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import shapes
-from algsimp.ir.node import Node, bits_of, transform, walk
+from algsimp.ir.node import NOT_ELEMENTWISE, Node, bits_of, has_any, transform, walk
 from algsimp.ir.ops.record import REALS
 from algsimp.rewrite.rulebook.fold import canonical
 from algsimp.rewrite.rulebook.predicates import CONSTANT_PROPERTIES, Predicate
@@ -132,7 +132,7 @@ class Rule:
     @functools.cached_property
     def is_tensor(self) -> bool:
         """Whether it speaks of axes. Its variables then have ranks, and its operators attributes."""
-        return speaks_of_axes(self.parts)
+        return speaks_of_axes([self.left, self.right, *(subject for _, subject in self.conditions)])
 
     @property
     def is_idle(self) -> bool:
@@ -165,13 +165,15 @@ def _sums(side: Node) -> dict[tuple[str, frozenset[Node]], Node]:
 
 @functools.lru_cache(maxsize=1024)
 def canonical_pattern(pattern: Node) -> Node:
+    """The pattern with each part in its standard spelling."""
     return transform([pattern], lambda node, args: canonical(node.with_args(args)))[0]
 
 
-def speaks_of_axes(parts: Iterable[Node]) -> bool:
-    return any(
+def speaks_of_axes(patterns: Sequence[Node]) -> bool:
+    """Whether they hold an operator that needs its operands' ranks."""
+    return has_any(patterns, NOT_ELEMENTWISE) and any(
         node.attr("axis") is not None or node.operator.kind not in ("leaf", "elementwise", "reduction")
-        for node in parts
+        for node in walk(patterns)
     )
 
 

@@ -14,6 +14,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.options import Rules
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.text.definitions import read_definitions
+from algsimp.read.text.tokens import MAX_CHARACTERS
 from algsimp.rewrite.rulebook.grammar import parse_file, parse_line, parse_shipped
 from algsimp.rewrite.rulebook.rule import Rule
 
@@ -157,9 +158,12 @@ def _named(name: str, local: RuleSet) -> RuleSet:
 
 def _from_file(path: Path) -> RuleSet:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
     except (OSError, ValueError) as error:
         raise AlgsimpError(f"cannot read the rule file {path}: {error}") from None
+    if len(text) > MAX_CHARACTERS:
+        raise AlgsimpError(f"the rule file {path} has more than {MAX_CHARACTERS:,} characters")
     return _from_text(text, str(path), path.stem)
 
 

@@ -3,6 +3,7 @@ import pickle
 import pytest
 
 from algsimp import AlgsimpError
+from algsimp.read.text.tokens import MAX_CHARACTERS
 from algsimp.rewrite.rulebook.grammar import parse_rules
 from algsimp.rewrite.rulebook.ruleset import STEPS, RuleSet, shipped
 
@@ -57,3 +58,12 @@ def test_a_shipped_rule_reads_the_same_in_parts_as_whole():
         whole = [(r.left, r.right, r.conditions, r.kinds, r.constants) for r in parse_rules(rule.text)]
         assert (rule.left, rule.right, rule.conditions, rule.kinds, rule.constants) in whole
         assert not rule.is_idle
+
+
+def test_a_huge_file_or_line_gets_a_short_message(tmp_path):
+    path = tmp_path / "huge.rules"
+    for size, message in ((MAX_CHARACTERS + 1, "has more than"), (10_000, "expected 'TIER")):
+        path.write_text("?" * size)
+        with pytest.raises(AlgsimpError, match=message) as caught:
+            RuleSet.of(path)
+        assert len(str(caught.value)) < 300
