@@ -23,7 +23,7 @@ def with_named_extents(program: Program) -> Program:
         return program
     fixed: set[Dim] = {1, *(extent for node in order for extent in picked_extents(node))}
     fixed.update(extent for node in filter(is_channel_product, order) for extent in node.args[1].shape)
-    contracts = any(node.operator.kind == "contraction" for node in order)
+    contracts = any(map(_is_tensor_algebra, order))
     fixed.update(extent for node in order if contracts for extent in _cut_extents(node))
     extents = dict.fromkeys(dim for spec in program.inputs.values() for dim in spec.shape if dim not in fixed)
     names: dict[Dim, Dim] = {dim: f"n{k}" for k, dim in enumerate(extents)}
@@ -49,10 +49,21 @@ def with_named_extents(program: Program) -> Program:
         return program
 
 
+def _is_tensor_algebra(node: Node) -> bool:
+    """Whether it contracts, solves, takes a diagonal, is a Kronecker product, or cuts or reduces a join."""
+    if node.op == "getitem" or node.operator.kind == "reduction":
+        return node.args[0].op == "concatenate"
+    if node.op == "reshape" and (x := node.args[0]).op == "multiply":
+        return all(factor.shape != x.shape for factor in x.args)
+    return node.operator.kind == "contraction" or node.op in ("diagonal", "inv", "solve")
+
+
 def _cut_extents(node: Node) -> Sequence[Dim]:
     """The extents that the node joins, merges or splits. Tensor algebra needs their numbers."""
     if node.op == "concatenate":
         return [x.shape[node.attr("axis")] for x in (node, *node.args)]
+    if node.op == "diagonal" and node.args[0].op == "getitem":  # one with an offset
+        return node.args[0].args[0].shape
     if node.op == "getitem" and node.args[0].op == "diag":
         return (*node.shape, *node.args[0].shape)
     if node.op != "reshape" or adds_unit_axes(node):
