@@ -6,11 +6,12 @@ import functools
 import subprocess
 import sys
 from collections.abc import Iterator
-from typing import Any
 
+import numpy as np
 import sympy
 
 import algsimp
+from algsimp.ir.node import Array
 from bench.cases import Case, Reference, declared
 from bench.measure import Call, Row, race, timed, verify
 from bench.scale import recurrence
@@ -60,7 +61,7 @@ def _reading() -> Iterator[Row]:
             yield _duel(f"SymPy in and out, {size}", ours, "sympy.cse", functools.partial(sympy.cse, outputs))
 
 
-def _sampled(case: Case, *shape: int) -> tuple[list[Any], Reference]:
+def _sampled(case: Case, *shape: int) -> tuple[list[Array | np.generic], Reference]:
     arrays = case.reshaped(*shape).sample()
     return arrays, Reference(case, arrays)
 
@@ -68,7 +69,7 @@ def _sampled(case: Case, *shape: int) -> tuple[list[Any], Reference]:
 def _evaluate() -> Iterator[Row]:
     import numexpr
 
-    def calls(text: str, arrays: list[Any]) -> tuple[Call, str, Call]:
+    def calls(text: str, arrays: list[Array | np.generic]) -> tuple[Call, str, Call]:
         variables = dict(zip(_FORMULA.inputs, arrays, strict=True))
         return lambda: algsimp.evaluate(text, variables), "numexpr", lambda: numexpr.evaluate(text, variables)
 

@@ -22,7 +22,7 @@ _SUBCOMMANDS = [
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib import metadata  # slower than all of --help
 
         try:
@@ -33,7 +33,7 @@ class _Version(argparse.Action):
 
 
 class _Parser(argparse.ArgumentParser):
-    def _parse_optional(self, arg_string: str) -> Any:
+    def _parse_optional(self, arg_string: str) -> Any:  # its type differs between versions of Python
         # A program may start with a minus sign, as in "-x/y".
         if not arg_string.startswith("--") and arg_string not in self._option_string_actions:
             return None

@@ -123,7 +123,10 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def _numbers(text: str) -> list[float]:
-    return [float(number) for number in text.replace(",", " ").split()]
+    try:
+        return [float(number) for number in text.replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers such as 0,1,0.5, not {text!r}") from None
 
 
 def _printed(outcome: Outcome, arguments: argparse.Namespace) -> int:
@@ -178,8 +181,20 @@ def _discover(arguments: argparse.Namespace) -> Outcome:
 
 
 def _result(arguments: argparse.Namespace) -> Result:
-    text, inputs = simplify._program(arguments.program)[0], simplify.declarations(arguments.input)
-    return algsimp.simplify(text, inputs, rules=arguments.rules, **_settings(arguments))
+    from algsimp.options import Options
+    from algsimp.pipeline import simplified
+
+    given = _settings(arguments)
+    options = Options(
+        given["mode"] or "safe",
+        arguments.rules,
+        given["cost"] or "numpy",
+        given["budget"],
+        extractor=given["extractor"],
+    )
+    return simplified(
+        simplify.read_program(arguments.program), simplify.declarations(arguments.input), options
+    )
 
 
 def _derive(arguments: argparse.Namespace) -> Outcome:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import contextlib
 import gc
 import os
 import re
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, BinaryIO
 
 from algsimp.ir.errors import AlgsimpError
 
 if TYPE_CHECKING:
     from algsimp.ir.program import Spec
+    from algsimp.read.origin import Origin
 
 _EXAMPLES = """examples:
   algsimp simplify "log(exp(a) * exp(b))" --mode fast
@@ -27,6 +28,10 @@ _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 The default of 700 has the collector search the libraries again and again.
 """
+_LONGEST_CHARACTER = 4
+"""In bytes of UTF-8."""
+_LONGEST_EXTENT = 18
+"""In digits. No array has a longer axis."""
 _DECLARATION = re.compile(
     r"""(?P<names>[^:]+?) (?: : | \s (?=in\s*\[) )
     \s* (?P<dtype>(?!in\b)\w+)? \s* (?: \[ (?P<shape>[^\]]*) \] )?
@@ -66,7 +71,7 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     add("--emit", choices=("text", "numpy"), default="text", help="program text (default) or a NumPy module")
     add("--explain", action="store_true", help="add the types, costs and rules used, as comments")
     add("--json", action="store_true", help="print all of it as one JSON object")
-    parser.set_defaults(run=run, start_quickly=start_quickly)  # fmt: skip
+    parser.set_defaults(run=run, start_quickly=start_quickly)
 
 
 def start_quickly() -> None:
@@ -79,17 +84,20 @@ def start_quickly() -> None:
 def run(arguments: argparse.Namespace) -> int:
     from algsimp.options import Options
     from algsimp.pipeline import simplified
-    from algsimp.read.origin import Origin
 
     options = Options(arguments.mode, arguments.rules, arguments.cost, arguments.budget)
-    result = simplified(Origin(*_program(arguments.program)), declarations(arguments.input), options)
+    declared = declarations(arguments.input)
+    result = simplified(read_program(arguments.program), declared, options)
+    read = {node.name for node in result.answer.original.nodes() if node.op == "input"}
+    if unused := [name for name in declared if name not in read]:
+        print(f"algsimp: note: the program does not use {', '.join(unused)}", file=sys.stderr)
     if arguments.json:
         import json
 
         from algsimp.write.report import summary
 
         written = {"text": str(result), "source": result.source()}
-        print(json.dumps(written | summary(result.answer, arguments.mode), indent=2))
+        print(json.dumps({**written, **summary(result.answer, arguments.mode)}, indent=2))
         return 0
     if arguments.explain:
         print("".join(f"# {line}".rstrip() + "\n" for line in result.explain().splitlines()))
@@ -97,20 +105,32 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _program(argument: str) -> tuple[str, None, str]:
-    """The arguments of `Origin`: the program's text, no constants, and the file name for errors."""
+def read_program(argument: str) -> Origin:
+    """The program that an argument gives: itself, the file that it names, or standard input for "-"."""
+    from algsimp.read.origin import Origin
+
     if argument == "-":
         if sys.stdin.isatty():
             raise AlgsimpError("give an expression or a file, or pipe a program to standard input")
-        name, data = "<stdin>", sys.stdin.buffer.read()
-    elif os.path.exists(argument) and not os.path.isdir(argument):
-        name, data = argument, Path(argument).read_bytes()
-    elif _FILE_NAME.fullmatch(argument):
+        return Origin(_text(sys.stdin.buffer, "<stdin>"), filename="<stdin>")
+    if os.path.isdir(argument) and not argument.isidentifier():
+        raise AlgsimpError(f"{argument} is a folder: give an expression or a file")
+    if os.path.exists(argument) and not os.path.isdir(argument):
+        with open(argument, "rb") as file:
+            return Origin(_text(file, argument), filename=argument)
+    if _FILE_NAME.fullmatch(argument):
         raise AlgsimpError(f"there is no file named {argument}")
-    else:
-        return argument, None, ""
+    return Origin(argument)
+
+
+def _text(file: BinaryIO, name: str) -> str:
+    from algsimp.read.text.tokens import MAX_CHARACTERS
+
+    most = _LONGEST_CHARACTER * MAX_CHARACTERS
+    if len(data := file.read(most + 1)) > most:
+        raise AlgsimpError(f"{name} is too long: a program may hold {MAX_CHARACTERS:,} characters")
     try:
-        return data.decode("utf-8-sig"), None, name
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise AlgsimpError(f"{name}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
@@ -128,23 +148,39 @@ def declarations(texts: list[str]) -> dict[str, Spec]:
             for name in map(str.strip, parts["names"].split(",")):
                 if name in specs:
                     raise AlgsimpError(f"{name} is declared twice")
-                specs[name] = _spec(**parts.groupdict())
+                specs[name] = _spec(*parts.group("dtype", "shape", "low", "high"))
         except AlgsimpError as error:
-            raise AlgsimpError(f'--input "{text}": {error}') from None
+            raise AlgsimpError(f'--input "{text[:80]}": {error}') from None
     return specs
 
 
-def _spec(dtype: str | None, shape: str | None, low: str | None, high: str | None, names: str) -> Spec:
+def _spec(dtype: str | None, shape: str | None, low: str | None, high: str | None) -> Spec:
     from algsimp.ir.program import Spec
 
     dims: list[int | str] | None = None
     if shape is not None and shape.strip() != "...":
         dims = [_extent(dim.strip()) for dim in shape.strip().removesuffix(",").split(",") if shape.strip()]
-    bounds: Any = None if low is None or high is None else (low.strip() or None, high.strip() or None)
+    bounds = None if low is None or high is None else (_bound(low.strip()), _bound(high.strip()))
     return Spec(dims, dtype or "float64", bounds)
 
 
+def _bound(text: str) -> float | None:
+    """One end of a range: a number, an expression such as `2*pi` or `1/3`, or nothing."""
+    from algsimp.ir.interpret import interpret
+    from algsimp.read.text.reader import read_text
+
+    with contextlib.suppress(ValueError):
+        return float(text) if text else None
+    with contextlib.suppress(AlgsimpError):
+        program = read_text(text)
+        if not (program.inputs or program.outputs[0].shape or program.outputs[0].is_complex):
+            return float(interpret(program, {})[0])
+    raise AlgsimpError(f"the bound {text!r} is not a real number")
+
+
 def _extent(text: str) -> int | str:
+    if text.isdecimal() and len(text) > _LONGEST_EXTENT:
+        raise AlgsimpError(f"an extent may have {_LONGEST_EXTENT} digits")
     if not (text.isdecimal() or text.isidentifier()):
         raise AlgsimpError(f"the extent {text!r} is neither a whole number nor a name")
     return int(text) if text.isdecimal() else text

@@ -35,6 +35,8 @@ EXPRESSIONS_KEPT = 256
 """How many parsed expressions stay cached, each with its compiled programs."""
 _ANY_INTEGERS = Spec(None, "int64")
 """What each variable is declared as, so that a Python integer is not taken for a float."""
+_FAILURES = (ArithmeticError, IndexError, ValueError)
+"""What a program may raise where numexpr has a value, or a better message is to be had."""
 _SKIPPING_NAN = {"max": np.fmax, "min": np.fmin}
 _WRAPPING = ("sum", "prod")
 """The reductions that numexpr does in the type of their operand."""
@@ -167,20 +169,26 @@ class _Expression:
         """The expression's value, from a program where there is one, and otherwise step by step."""
         try:
             outputs = self._caller.latest.fast(*values)
-            if outputs is NotImplemented:
-                values = _paired_by_position(list(map(_as_operand, values)))
-                caller = self._device_caller if any(map(_is_device_array, values)) else self._caller
-                with np.errstate(all="ignore"):
-                    outputs = caller(*values)
-        except (AlgsimpError, ArithmeticError, IndexError, ValueError):
+        except _FAILURES:
+            outputs = None
+        if outputs is NotImplemented:
+            values = _paired_by_position(list(map(_as_operand, self._names, values)))
+            outputs = self._prepare_and_call(values)
+        if outputs is None or (self._outermost in _SKIPPING_NAN and _holds_nan(outputs[0])):
             return self._eagerly(values)  # which gives the value, or the place of a real fault
-        if self._outermost in _SKIPPING_NAN and _holds_nan(outputs[0]):
-            return self._eagerly(values)
         if self._outermost in _WRAPPING:
             _warn_if_numexpr_wraps(outputs[0], values)
         if self._keys:
             return dict(zip(self._keys, outputs, strict=True))
         return outputs if self._returns_tuple else outputs[0]
+
+    @np.errstate(all="ignore")
+    def _prepare_and_call(self, values: Sequence[Value]) -> Value:
+        """The outputs for a new kind of call, or None if no program serves it."""
+        try:
+            return (self._device_caller if any(map(_is_device_array, values)) else self._caller)(*values)
+        except _FAILURES:
+            return None
 
     def _run(self, reader: NumexprReader) -> Value:
         try:
@@ -219,11 +227,16 @@ class _ExtremumReader(EagerReader):
         return _SKIPPING_NAN[function.name].reduce(*args, **keywords)
 
 
-def _as_operand(value: Value) -> Value:
+def _as_operand(name: str, value: Value) -> Value:
     """Converts a variable with `np.asarray`, as numexpr does, unless it is some library's array already."""
     is_array = hasattr(value, "__array_ufunc__") or _is_device_array(value)
     is_argument = value is None or isinstance(value, np.dtype | type | slice)
-    return value if is_plain(value) or is_array or is_argument else np.asarray(value)
+    if is_plain(value) or is_array or is_argument:
+        return value
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise AlgsimpError(f"{name} must hold numbers, in rows of one length") from None
 
 
 def _is_device_array(value: Value) -> bool:

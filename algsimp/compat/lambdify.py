@@ -8,8 +8,8 @@ import inspect
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -31,10 +31,10 @@ from algsimp.read.sympy.graph import python_name
 from algsimp.read.sympy.structure import SEQUENCES, entries
 from algsimp.write.matrices import packed
 
-Symbolic = Any
+Symbolic: TypeAlias = "sympy.Basic | str | Iterable[Symbolic]"
 """What `sympy.lambdify` takes as `args` or `expr`: SymPy objects, names or numbers, in nested sequences."""
-Numeric = Any
-"""An argument or a result of a call: numbers or arrays of any library, in nested sequences."""
+Function = Callable[..., Any]
+"""Takes and returns numbers or arrays of any library, in nested sequences."""
 
 _NUMPY_MODULES, _OTHER_ARRAY_MODULES = {"numpy", "scipy"}, {"numexpr", "torch", "jax", "cupy"}
 # Unpacking by assignment is what keeps a call on arrays under a microsecond. No text of the user's goes in.
@@ -66,7 +66,7 @@ def lambdify(
     docstring_limit: int | None = 1000,
     *,
     mode: str = "safe",
-) -> Callable[..., Numeric]:
+) -> Function:
     """A function that computes SymPy expressions, made and called as by `sympy.lambdify`.
 
     The entries of a matrix broadcast against each other, and a constant against the arguments. SymPy's own
@@ -79,13 +79,11 @@ def lambdify(
     if printer is None and set(names) <= _NUMPY_MODULES | _OTHER_ARRAY_MODULES:
         with contextlib.suppress(AlgsimpError):
             return Lambdified(args, expr, options, None if modules is None else names, docstring_limit, cse)
-    function: Callable[..., Numeric] = sympy.lambdify(
-        args, expr, modules, printer, use_imps, dummify, cse, docstring_limit
-    )
+    function: Function = sympy.lambdify(args, expr, modules, printer, use_imps, dummify, cse, docstring_limit)
     return Jitted(function, options) if printer is None and set(names) <= _NUMPY_MODULES else function
 
 
-class Lambdified(functools.partial[Numeric]):
+class Lambdified(functools.partial[Any]):
     """The function that `lambdify` returns.
 
     It is a `partial`, since that reaches the entry function with no Python frame between.
@@ -118,10 +116,10 @@ class Lambdified(functools.partial[Numeric]):
         self._arithmetic = Arithmetic(graph.parts, list(map(graph.inputs.get, self._declared.inputs)))
         self._first_calls = FirstCalls(options)
         self._caller = self._new_caller()
-        scope: dict[str, Numeric] = {"caller": self._caller, "assemble": self._assemble, "this": self}
+        scope: dict[str, Any] = {"caller": self._caller, "assemble": self._assemble, "this": self}
         scope["has_roots"] = bool(self._arithmetic.roots)
         exec(_ENTRY.format(pattern=pattern, values=", ".join(f"v{k}" for k in range(len(leaves)))), scope)
-        self._python_entry: Callable[..., Numeric] = scope["entry"]
+        self._python_entry: Function = scope["entry"]
         self._enter_at(self._python_entry)
 
     def _new_caller(self) -> Caller:
@@ -133,11 +131,11 @@ class Lambdified(functools.partial[Numeric]):
             self._first_calls,
         )
 
-    def _enter_at(self, entry: Callable[..., Numeric]) -> None:
+    def _enter_at(self, entry: Function) -> None:
         """Makes `entry` the function that calls go to."""
         self.__setstate__((entry, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
-    def _call(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
+    def _call(self, args: Sequence[object], values: Sequence[object]) -> object:
         """Serves a kind of call that no kernel has been prepared for. `values` are the unpacked `args`."""
         if any(isinstance(value, sympy.Basic) for value in values):
             try:
@@ -153,7 +151,7 @@ class Lambdified(functools.partial[Numeric]):
         except AlgsimpError:  # a mask, a unit, or a dtype for which some function has no program
             return self.__wrapped__(*args)
 
-    def _on_scalars(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
+    def _on_scalars(self, args: Sequence[object], values: Sequence[object]) -> object:
         """Serves a call on numbers alone.
 
         Once compiling pays, this installs a native entry function, which hands back what it cannot serve.
@@ -175,7 +173,7 @@ class Lambdified(functools.partial[Numeric]):
         return self._new_caller()
 
     @functools.cached_property
-    def _native_entry(self) -> Callable[..., Numeric] | None:
+    def _native_entry(self) -> Function | None:
         groups = [x if isinstance(x, list) else None for x in self._parameters]
         if any(isinstance(item, list) for group in groups for item in group or ()):
             return None
@@ -192,7 +190,7 @@ class Lambdified(functools.partial[Numeric]):
             takes_integers=not self._arithmetic.rounds_to_whole_numbers,
         )
 
-    def _by_sympys_code(self, args: Sequence[Numeric], values: Sequence[Numeric]) -> Numeric:
+    def _by_sympys_code(self, args: Sequence[object], values: Sequence[object]) -> object:
         """Computes each entry as SymPy's code does, and broadcasts as any other call does."""
         if not (sizes := [x.shape for x in values if isinstance(x, np.ndarray)]):
             return self.__wrapped__(*args)
@@ -204,16 +202,16 @@ class Lambdified(functools.partial[Numeric]):
         return self._assemble([x if x.ndim else x[()] for x in outputs])
 
     @functools.cached_property
-    def _sympys_entries(self) -> Callable[..., Numeric]:
+    def _sympys_entries(self) -> Function:
         return Jitted(self._by_sympy(self._expressions), self._options)
 
     @functools.cached_property
-    def __wrapped__(self) -> Callable[..., Numeric]:
+    def __wrapped__(self) -> Function:
         """SymPy's own function, whose source `inspect.getsource` then shows."""
         return self._by_sympy(self._expr)
 
-    def _by_sympy(self, expr: Symbolic) -> Callable[..., Numeric]:
-        function: Callable[..., Numeric] = sympy.lambdify(
+    def _by_sympy(self, expr: Symbolic) -> Function:
+        function: Function = sympy.lambdify(
             self._args, expr, self._modules, cse=self._cse, docstring_limit=self._docstring_limit
         )
         return function
@@ -233,13 +231,13 @@ class Lambdified(functools.partial[Numeric]):
             parameters[name] = inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
         return inspect.Signature(list(parameters.values()))
 
-    def _bound(self, args: Sequence[Numeric], named: dict[str, Numeric]) -> tuple[Numeric, ...]:
+    def _bound(self, args: Sequence[object], named: dict[str, object]) -> tuple[object, ...]:
         try:
             return self.__signature__.bind(*args, **named).args
         except TypeError as error:
             raise AlgsimpTypeError(f"the function takes {self.__signature__}: {error}") from None
 
-    def _mismatch(self, args: Sequence[Numeric], error: Exception) -> AlgsimpError:
+    def _mismatch(self, args: Sequence[object], error: Exception) -> AlgsimpError:
         message = f"expected a value for each of {self._parameters}"
         return reworded(error, message) if len(args) == len(self._parameters) else AlgsimpTypeError(message)
 
@@ -317,17 +315,20 @@ def _layout(expr: Symbolic, expressions: list[sympy.Basic]) -> Template:
     return None if shape is None else Block(shape)
 
 
-def _assembler(layout: Template) -> Callable[[Sequence[Numeric]], Numeric]:
+def _assembler(layout: Template) -> Callable[[Sequence[object]], object]:
     """A function that gives the flat outputs of a program the structure that `layout` describes."""
     if layout is None:
         return operator.itemgetter(0)
     if isinstance(layout, list | tuple) and not any(part is not None for part in layout):
         return type(layout)
 
-    def assembled(part: Template, outputs: Iterator[Numeric]) -> Numeric:
+    def assembled(part: Template, outputs: Iterator[object]) -> object:
+        if part is None:
+            return next(outputs)
         if isinstance(part, Block):
             return packed(list(itertools.islice(outputs, math.prod(part.shape))), part.shape)
-        return next(outputs) if part is None else type(part)([assembled(item, outputs) for item in part])
+        items = [assembled(item, outputs) for item in part]
+        return items if isinstance(part, list) else tuple(items)
 
     return lambda outputs: assembled(layout, iter(outputs))
 

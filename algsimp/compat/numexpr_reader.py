@@ -9,7 +9,6 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -152,9 +151,8 @@ class EagerReader(NumexprReader):
         if owner is not None:
             return self.attribute(owner, name)(*args, **keywords)
         implementation = _implementation(name)
-        is_ufunc = isinstance(implementation, np.ufunc)
-        if "out" in keywords or (is_ufunc and len(args) != implementation.nin):
-            count = implementation.nin if is_ufunc else "only its"
+        count = implementation.nin if isinstance(implementation, np.ufunc) else len(args)
+        if "out" in keywords or len(args) != count:
             raise AlgsimpError(f"{name} takes {count} operands; pass out= to evaluate")
         return implementation(*args, **keywords)
 
@@ -214,11 +212,11 @@ _EXTRA_FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _implementation(name: str) -> Any:
+def _implementation(name: str) -> Callable[..., Value]:
+    found: Callable[..., Value] | None
     if "." in name:
-        return opaque.resolve(
-            f"numpy.{name}" if name.startswith("linalg.") else re.sub(r"^np\.", "numpy.", name)
-        )
-    if found := _EXTRA_FUNCTIONS.get(name) or vars(np).get(name) or vars(np.linalg).get(name):
-        return found
-    return scipy_special(OPERATORS[name].special if name in OPERATORS else name)
+        path = f"numpy.{name}" if name.startswith("linalg.") else re.sub(r"^np\.", "numpy.", name)
+        found = opaque.resolve(path)
+    else:
+        found = _EXTRA_FUNCTIONS.get(name) or vars(np).get(name) or vars(np.linalg).get(name)
+    return found or scipy_special(OPERATORS[name].special if name in OPERATORS else name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from textwrap import indent
-from typing import Any
+from typing import TypedDict
 
 from algsimp.answer import Answer
 from algsimp.contract.lowering import lowered
@@ -16,7 +16,24 @@ from algsimp.rewrite import cost
 from algsimp.write.source.module import peak_memory
 
 _ARITHMETIC = ("add", "subtract", "multiply", "square")
-_LABELS = {"cost": "cost", "multiply_adds": "multiply-adds", "peak_bytes": "peak memory, bytes"}
+
+
+class Change(TypedDict):
+    before: float
+    after: float
+
+
+class Summary(TypedDict):
+    """What a simplification gained, ready for JSON."""
+
+    mode: str
+    inputs: dict[str, str]
+    conditions: list[str]
+    cost: Change
+    multiply_adds: Change
+    peak_bytes: Change
+    rules: list[str]
+    stop_reason: str
 
 
 def multiply_adds(program: Program) -> int:
@@ -32,23 +49,20 @@ def multiply_adds(program: Program) -> int:
     return total
 
 
-def summary(answer: Answer, mode: str) -> dict[str, Any]:
-    """Plain data, ready for JSON."""
-    original = answer.original.with_outputs(inlined(answer.original.outputs))
-    before = answer.cost_before, multiply_adds(original), peak_memory(original, exact=True)
-    after = (
-        answer.cost_after,
-        multiply_adds(answer.program),
-        peak_memory(answer.program, exact=mode == "exact"),
+def summary(answer: Answer, mode: str) -> Summary:
+    original, program = answer.original.with_outputs(inlined(answer.original.outputs)), answer.program
+    return Summary(
+        mode=mode,
+        inputs={name: str(spec) for name, spec in original.inputs.items()},
+        conditions=list(answer.conditions),
+        cost=Change(before=answer.cost_before, after=answer.cost_after),
+        multiply_adds=Change(before=multiply_adds(original), after=multiply_adds(program)),
+        peak_bytes=Change(
+            before=peak_memory(original, exact=True), after=peak_memory(program, exact=mode == "exact")
+        ),
+        rules=list(answer.rules_used),
+        stop_reason=answer.stop_reason,
     )
-    return {
-        "mode": mode,
-        "inputs": {name: str(spec) for name, spec in answer.original.inputs.items()},
-        "conditions": list(answer.conditions),
-        **{key: {"before": old, "after": new} for key, old, new in zip(_LABELS, before, after, strict=True)},
-        "rules": list(answer.rules_used),
-        "stop_reason": answer.stop_reason,
-    }
 
 
 def explanation(answer: Answer, mode: str, texts: Sequence[str] = ()) -> str:
@@ -62,8 +76,12 @@ def explanation(answer: Answer, mode: str, texts: Sequence[str] = ()) -> str:
     }
     lines = [f"{title}\n{indent(text, '  ')}" for title, text in sections.items()]
     lines += ["", f"{'':20}{'before':>15}{'after':>15}"]
-    for key, label in _LABELS.items():
-        lines.append(f"{label:20}{facts[key]['before']:15,.0f}{facts[key]['after']:15,.0f}")
+    for label, change in (
+        ("cost", facts["cost"]),
+        ("multiply-adds", facts["multiply_adds"]),
+        ("peak memory, bytes", facts["peak_bytes"]),
+    ):
+        lines.append(f"{label:20}{change['before']:15,.0f}{change['after']:15,.0f}")
     if not all(shapes.is_concrete(spec.shape) for spec in answer.original.inputs.values()):
         lines.append(f"(an unknown extent counts as {shapes.nominal_size(('N',))})")
     return "\n".join(

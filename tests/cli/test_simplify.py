@@ -101,3 +101,31 @@ def test_help_loads_no_library():
 
 def test_the_shortest_form(run):
     assert run("x**3 + 3*x**2 + 3*x + 1", "--cost", "size")[1].splitlines()[-1] == "(x + 1)**3"
+
+
+def test_a_bound_may_be_an_expression():
+    assert declarations(["x in [-1/4, 2*pi]"])["x"].range == (-0.25, 2 * np.pi)
+
+
+def test_a_declaration_that_nothing_uses_is_noted(run):
+    assert run("x", "-i", "x,y:[3]") == (0, "x\n", "algsimp: note: the program does not use y\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["x", "-i", "x in [0,y]"], "the bound 'y' is not a real number"),
+        (["x", "-i", "x in [0,1j]"], "the bound '1j' is not a real number"),
+        (["x", "-i", f"x:[{'9' * 5000}]"], "an extent may have 18 digits"),
+        (["./"], "./ is a folder"),
+    ],
+)
+def test_bad_arguments_name_their_cause(run, arguments, message):
+    status, _, errors = run(*arguments)
+    assert status == 1 and message in errors
+
+
+def test_a_long_file_is_refused_unread(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("algsimp.read.text.tokens.MAX_CHARACTERS", 10)
+    (path := tmp_path / "long.txt").write_bytes(b"x + " * 20 + b"\xff")
+    assert "long.txt is too long" in run(str(path))[2]

@@ -202,6 +202,11 @@ def test_the_callers_locals_are_neither_kept_nor_lost():
     assert evaluate("c + 1") == 3 and mine["c"] == c
 
 
+def test_a_ragged_operand_is_named():
+    with pytest.raises(AlgsimpError, match="rows must hold numbers"):
+        evaluate("rows + 1", rows=[[1], [1, 2]])
+
+
 def test_errors_are_also_numexprs():
     with pytest.raises(ValueError, match="axis"):
         evaluate("sum(X, axis=2)")

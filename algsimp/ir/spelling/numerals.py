@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def _short_magnitude(constant: Node) -> float | None:
 
 
 def short_form(
-    value: np.floating[Any], divisors: Iterable[float] = (), ulps: int = 0
+    value: np.floating, divisors: Iterable[float] = (), ulps: int = 0
 ) -> float | ClosedForm | Quotient | None:
     """The clearest short decimal or expression that lies within `ulps` of a finite, nonzero `value`."""
     if (decimal := short_decimal(value, ulps)) is not None:
@@ -68,7 +68,7 @@ def _is_whole(quotient: Quotient) -> bool:
     return quotient.numerator.is_integer() and quotient.divisor.is_integer()
 
 
-def expression(value: np.floating[Any], divisors: Iterable[float], qualify: Qualifier) -> Phrase:
+def expression(value: np.floating, divisors: Iterable[float], qualify: Qualifier) -> Phrase:
     """A Python expression that gives exactly `value` in its own dtype, and is short if any is."""
     form = short_form(value, divisors) if value and np.isfinite(value) else None
     if isinstance(form, Quotient):
@@ -110,7 +110,7 @@ def digits(value: np.generic | int, qualify: Qualifier) -> Phrase:
     return Phrase(text, UNARY if text[0] == "-" else ATOM, True)
 
 
-def _complex(value: np.complexfloating[Any, Any], qualify: Qualifier) -> Phrase:
+def _complex(value: np.complexfloating, qualify: Qualifier) -> Phrase:
     """The shortest spelling that Python reads with the same signs of zero."""
     real, imag = (digits(part, qualify).text for part in (value.real, value.imag))
     if np.isfinite(value):

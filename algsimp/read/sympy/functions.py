@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sympy
 
+from algsimp.ir.build import Operand
 from algsimp.ir.node import FLOAT64, Node
 from algsimp.ir.operators import OPERATORS
 from algsimp.read.numpy import functions, library, opaque
-from algsimp.read.numpy.operands import binary
+from algsimp.read.numpy.operands import Lowering, binary
 
-Reader = Callable[..., Any]
 PIECEWISE = (sympy.SingularityFunction, sympy.KroneckerDelta)
 """Functions that SymPy can write as a `Piecewise`."""
 
@@ -53,38 +53,39 @@ COUNTERPARTS = {
 """By SymPy's name and the number of arguments."""
 
 
-def call(name: str, *args: Any) -> Any:
-    return functions.call(name, args, {})
+def call(name: str, *args: object) -> Operand:
+    value: Operand = functions.call(name, args, {})
+    return value
 
 
-def floating(x: Any) -> Any:
+def floating(x: Operand) -> Operand:
     return call("astype", x, FLOAT64) if isinstance(x, Node) and x.dtype.kind in "iu" else x
 
 
-def _folding(name: str) -> Reader:
+def _folding(name: str) -> Lowering:
     return lambda *args: functools.reduce(functools.partial(call, name), args)
 
 
-def _one_over(name: str) -> Reader:
+def _one_over(name: str) -> Lowering:
     return lambda x: binary("/", 1, call(name, x))
 
 
-def _of_inverse(name: str) -> Reader:
+def _of_inverse(name: str) -> Lowering:
     return lambda x: call(name, binary("/", 1, x))
 
 
-def _piecewise(*pieces: tuple[Any, Any]) -> Any:
-    result = math.nan
+def _piecewise(*pieces: tuple[Operand, Operand]) -> Operand:
+    result: Operand = math.nan
     for value, condition in reversed(pieces):
         result = value if condition is True else call("where", condition, value, result)
     return floating(result)  # as from SymPy's own code, whose default is NaN
 
 
-def _incomplete_gamma(name: str) -> Reader:
+def _incomplete_gamma(name: str) -> Lowering:
     return lambda a, x: binary("*", call("gamma", a), call(f"scipy.special.{name}", a, x))
 
 
-def _hypergeometric(above: Sequence[Any], below: Sequence[Any], x: Any) -> Any:
+def _hypergeometric(above: Sequence[Operand], below: Sequence[Operand], x: Operand) -> Operand:
     return call(f"scipy.special.hyp{len(above)}f{len(below)}", *above, *below, x)
 
 
@@ -96,7 +97,7 @@ _RENAMED = {
 }  # fmt: skip
 
 # Keyed by the name of SymPy's class. Its code-generation classes, such as `log1p`, have NumPy's names.
-_READERS: dict[str, Reader] = {
+_READERS: dict[str, Lowering] = {
     **{
         op.sympy or op.name: functools.partial(call, op.name)
         for op in OPERATORS.values()
@@ -144,12 +145,12 @@ def is_evaluable(item: sympy.Basic) -> bool:
     return is_public and all(isinstance(arg, sympy.Expr) for arg in item.args)
 
 
-def read(item: sympy.Basic, args: Sequence[Any]) -> Any:
-    """The value of a function that is known or evaluable."""
+def read(item: sympy.Basic, args: Sequence[Operand]) -> Any:
+    """The value of a function that is known or evaluable. For a group of arguments, it is a tuple."""
     name = type(item).__name__
     if name in _READERS:
         return _READERS[name](*args)
     if (counterpart := COUNTERPARTS.get((name, len(args)))) is None:
         return opaque.call(f"sympy.{name}", args, {})
-    result = call(f"scipy.special.{counterpart.name}", *args)
+    result = functions.call(f"scipy.special.{counterpart.name}", args, {})
     return result if counterpart.item is None else result[counterpart.item]

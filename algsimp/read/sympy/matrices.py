@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import sympy
 
@@ -86,7 +85,7 @@ _READERS: dict[str, Lowering] = {
     "Inverse": lambda item, x: call("inv", x),
     "MatrixSolve": lambda item, a, b: call("solve", a, b),
     "Transpose": lambda item, x: build.transpose(x),
-    "Adjoint": lambda item, x: build.transpose(call("conjugate", x)),
+    "Adjoint": lambda item, x: build.transpose(build.apply("conjugate", x)),
     "Trace": lambda item, x: call("trace", x),
     "Determinant": lambda item, x: call("numpy.linalg.det", x),
     "HadamardProduct": _folded("multiply"),
@@ -115,11 +114,12 @@ def is_matrix_operation(item: sympy.Basic) -> bool:
     return type(item).__name__ in _READERS
 
 
-def operands_of(item: sympy.Basic) -> tuple[Any, ...]:
+def operands_of(item: sympy.Basic) -> tuple[sympy.Basic, ...]:
     if isinstance(item, sympy.MatrixBase | sympy.BlockMatrix):
         return tuple(getattr(item, "blocks", item))
     return tuple(item.args[:1] if type(item).__name__ in _FIRST_ONLY else item.args)
 
 
-def read(item: sympy.Basic, args: Sequence[Any]) -> Any:
-    return _READERS[type(item).__name__](item, *args)
+def read(item: sympy.Basic, args: Sequence[Operand]) -> Operand:
+    value: Operand = _READERS[type(item).__name__](item, *args)
+    return value

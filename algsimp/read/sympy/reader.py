@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from algsimp.ir import build, shapes
-from algsimp.ir.build import Weak
+from algsimp.ir.build import Operand, Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program, Spec
@@ -17,7 +17,6 @@ from algsimp.read.numpy import operands
 from algsimp.read.sympy import functions, matrices
 from algsimp.read.sympy.arithmetic import NUMBERS, read_product, read_sum
 from algsimp.read.sympy.graph import Graph, python_name
-from algsimp.read.text.values import Value
 
 _DIGITS = 30
 """To which SymPy works out a number before it is rounded to a float."""
@@ -39,7 +38,7 @@ def read_sympy(source: object, inputs: Named | None = None, constants: Named | N
 
     constants = by_name(constants)
     specs, known = declare(_specs(unknowns, as_specs(by_name(inputs)), constants or {}), constants)
-    values: dict[sympy.Basic, Value] = {}
+    values: dict[sympy.Basic, Operand] = {}
     for item, parts in graph.parts.items():
         if item in names:
             values[item] = known[names[item]] if names[item] in known else _extent(item, names, known)
@@ -82,14 +81,16 @@ def _with_assumptions(spec: Spec, symbol: sympy.Basic) -> Spec:
     return Spec(spec.shape, spec.dtype, (low, high))
 
 
-def _extent(symbol: sympy.Symbol, names: Mapping[sympy.Basic, str], known: Mapping[str, Value]) -> int | Weak:
+def _extent(
+    symbol: sympy.Symbol, names: Mapping[sympy.Basic, str], known: Mapping[str, Operand]
+) -> int | Weak:
     """The value of a symbol that names an extent of an array."""
     source = next(x for x in names if symbol in (getattr(x, "shape", None) or ()))
     return operands.extent(operands.array(known[names[source]]), source.shape.index(symbol))
 
 
-def _program(specs: Mapping[str, Spec], results: list[Value], packing: Packing) -> Program:
-    cells: list[Value] = []
+def _program(specs: Mapping[str, Spec], results: list[Operand], packing: Packing) -> Program:
+    cells: list[Operand] = []
     for group, shape in packing.split(results):
         dtype = build.common_dtype(group) if shape is not None and group else None
         cells += group if dtype is None else [build.cast(cell, dtype) for cell in group]
@@ -99,7 +100,9 @@ def _program(specs: Mapping[str, Spec], results: list[Value], packing: Packing) 
     return Program(specs, outputs, packing.returns_tuple, packing.names)
 
 
-def _convert(item: sympy.Basic, parts: tuple[sympy.Basic, ...], values: Mapping[sympy.Basic, Value]) -> Value:
+def _convert(
+    item: sympy.Basic, parts: tuple[sympy.Basic, ...], values: Mapping[sympy.Basic, Operand]
+) -> Operand:
     if isinstance(item, sympy.logic.boolalg.BooleanAtom):
         return bool(item)
     args = [values[part] for part in parts]
@@ -111,7 +114,8 @@ def _convert(item: sympy.Basic, parts: tuple[sympy.Basic, ...], values: Mapping[
         return read_sum(item, values)
     if item.is_Mul or item.is_Pow:
         return read_product(item, values)
-    return functions.read(item, args)
+    value: Operand = functions.read(item, args)
+    return value
 
 
 def python_number(item: sympy.Basic) -> int | float | complex:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import sympy
@@ -15,7 +14,7 @@ SEQUENCES = (list, tuple, sympy.Tuple)
 _EXPLICIT = (sympy.MatrixBase, sympy.NDimArray)
 
 
-def items_of(source: object) -> list[Any]:
+def items_of(source: object) -> list[sympy.Basic]:
     """The results that `source` asks for: the members of a list or a dict, or else itself."""
     if isinstance(source, Mapping):
         return list(source.values())

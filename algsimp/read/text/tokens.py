@@ -64,11 +64,16 @@ class Misread(Exception):
 
 def tokenize(text: str) -> list[str]:
     """The tokens, with typographic signs in their plain spelling. The last one is empty."""
-    if len(text) > MAX_CHARACTERS or len(tokens := _TOKEN.findall(text)) > MAX_TOKENS:
+    if len(text) > MAX_CHARACTERS or (len(text) >= MAX_TOKENS and _has_too_many_tokens(text)):
         raise AlgsimpError(f"a program may hold {MAX_TOKENS:,} tokens in {MAX_CHARACTERS:,} characters")
+    tokens = _TOKEN.findall(text)
     if text.isascii():
         return tokens
     return [token if _STRING.match(token) else token.translate(_TYPOGRAPHIC) for token in tokens]
+
+
+def _has_too_many_tokens(text: str) -> bool:
+    return _TOKEN.subn("", text, count=MAX_TOKENS + 1)[1] > MAX_TOKENS
 
 
 def offsets(text: str) -> list[int]:

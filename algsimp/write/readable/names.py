@@ -94,7 +94,7 @@ def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Array:
         if node.op == "astype":
             return args[0]
         if all(arg.dtype.kind in "fc" for arg in node.args[node.op == "where" :]):
-            return np.multiply(1.0, compute(node, args))  # a truth value becomes a number
+            return 1.0 * np.asarray(compute(node, args))  # a truth value becomes a number
     elif operator.kind == "contraction":
         return math.prod(args[1:], start=args[0])
     elif operator.linear_in == (0,):
@@ -103,7 +103,8 @@ def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Array:
             return np.roll(args[0], 1 + label_digest(node.attrs) % (_POINTS - 1))
         count = nominal_size(node.args[0].shape) / max(nominal_size(node.shape), 1)
         return args[0] / count if node.op == "mean" else args[0]
-    return np.sin(label_digest((node.op, node.attrs)) + sum(k * arg for k, arg in enumerate(args, 1)))
+    mixed = sum(k * arg for k, arg in enumerate(args, 1))
+    return np.asarray(np.sin(label_digest((node.op, node.attrs)) + mixed))
 
 
 def _input_sample(node: Node, spec: Spec) -> Array:

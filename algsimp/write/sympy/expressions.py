@@ -84,9 +84,8 @@ class ScalarWriter:
         uses = count_uses(order, nodes)
         pointwise = all(map(is_pointwise, order))
         values: dict[Node, sympy.Basic] = {}
-        chains: dict[
-            Node, list[sympy.Basic]
-        ] = {}  # SymPy takes quadratic time to build a long sum a term at a time
+        # SymPy takes quadratic time to build a long sum a term at a time.
+        chains: dict[Node, list[sympy.Basic]] = {}
 
         def value(node: Node) -> sympy.Basic:
             if node not in values:

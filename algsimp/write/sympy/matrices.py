@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import sympy
 from sympy.matrices.expressions import DiagMatrix, HadamardPower, hadamard_product
@@ -279,7 +278,9 @@ class _MatrixWriter:
             x = sympy.MatrixSlice(x, *bounds)
         return self._oriented(node, x)
 
-    def _bounds(self, entry: Any, extent: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr, int]:
+    def _bounds(
+        self, entry: int | tuple[int | None, ...], extent: sympy.Expr
+    ) -> tuple[sympy.Expr, sympy.Expr, int]:
         if isinstance(entry, int):
             start = entry if entry >= 0 else extent + entry
             return start, start + 1, 1

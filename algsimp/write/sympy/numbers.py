@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Container, Iterable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 import sympy
@@ -42,7 +41,7 @@ class Numbers:
     ) -> None:
         self._bases, self._exact, self._as_spelled = bases, exact, as_spelled
         self._given: dict[float, sympy.Expr] = {}
-        self._rounded: dict[np.dtype[Any], dict[np.floating[Any], sympy.Expr]] = {}
+        self._rounded: dict[np.dtype, dict[np.floating, sympy.Expr]] = {}
         for number in given:
             value = complex(python_number(number))
             if not value.imag and 0 < abs(value.real) < math.inf:
@@ -57,7 +56,7 @@ class Numbers:
             return sympy.Integer(int(value))
         return self._positive(value) if value > 0 else -self._positive(-value)
 
-    def _positive(self, value: np.floating[Any]) -> sympy.Expr:
+    def _positive(self, value: np.floating) -> sympy.Expr:
         digits = np.format_float_scientific(value, trim="0")
         if value.dtype not in self._rounded:
             with np.errstate(over="ignore"):
@@ -75,7 +74,7 @@ class Numbers:
             return _exact_form(form)
         return self._from_given(value) or sympy.Float(digits)
 
-    def _from_given(self, value: np.floating[Any]) -> sympy.Expr:
+    def _from_given(self, value: np.floating) -> sympy.Expr:
         """A simple fraction times or plus irrational numbers of the source, or None."""
         number, tolerance = float(value), _ULPS * float(np.spacing(value))
         largest = _LARGEST_RATIO if value.itemsize == 8 else 1
@@ -92,9 +91,8 @@ class Numbers:
         bound = math.isqrt(largest)
         for total, terms in self._sums:
             rest = Fraction(number - total).limit_denominator(bound)
-            slack = tolerance * min(
-                max(1, abs(total / number)), _MOST_CANCELLED
-            )  # the terms may have cancelled
+            cancelled = min(max(1, abs(total / number)), _MOST_CANCELLED)
+            slack = tolerance * cancelled
             if abs(rest.numerator) <= bound and abs(rest + total - number) <= slack:
                 return sympy.Add(sympy.Rational(rest), *[sign * x for x, sign in terms])
         return None
