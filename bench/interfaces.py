@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import sympy
 
 import algsimp
 from algsimp.ir.node import Array
-from bench.cases import Case, Reference, declared
+from bench.cases import Case, Function, Reference, declared
 from bench.measure import Call, Row, race, timed, verify
 from bench.scale import recurrence
 from bench.simplifiers import PyTensorGraph, Symbolic
@@ -23,6 +23,8 @@ _FORMULA = declared(
     "formula", "a*exp(-x/b)*cos(x*y) + a*exp(-x/b)*y**2/(1 + y**2)", "x,y:[1] in [0,5]", "a,b:[] in [1,2]"
 )
 _SIZES = (100, 1_000_000)
+_MANY_CALLS = 100
+"""Enough to include the search and the compiler, which a stand-in's first calls put off."""
 
 
 def interfaces() -> Iterator[Table]:
@@ -37,10 +39,12 @@ def _row(job: str, peer: str, times: Row) -> Row:
 
 
 def _duel(job: str, ours: Call, peer_name: str, peer: Call, reference: Reference | None = None) -> Row:
-    result = ours()
-    if reference:
-        verify(reference, result, job)
-    return _row(job, peer_name, race({"ours": ours, "peer": peer}))
+    first = ours()
+    row = _row(job, peer_name, race({"ours": ours, "peer": peer}))
+    if reference:  # a stand-in's first call runs in NumPy, and later ones in a kernel
+        verify(reference, first, job)
+        verify(reference, ours(), job)
+    return row
 
 
 def _first_times(job: str, ours: Call, peer_name: str, peer: Call) -> Row:
@@ -76,7 +80,8 @@ def _evaluate() -> Iterator[Row]:
     for size in _SIZES:
         arrays, reference = _sampled(_FORMULA, size)
         yield _duel(f"evaluate, {size:,} elements", *calls(_FORMULA.program, arrays), reference)
-    yield _first_times(f"evaluate, first call, {size:,} elements", *calls(f"{_FORMULA.program} + x", arrays))
+        first_calls = calls(f"{_FORMULA.program} + {size}*x", arrays)
+        yield _first_times(f"evaluate, first call, {size:,} elements", *first_calls)
 
 
 def _lambdify() -> Iterator[Row]:
@@ -87,8 +92,15 @@ def _lambdify() -> Iterator[Row]:
         functools.partial(sympy.lambdify, symbolic.symbols, symbolic.outputs, cse=True),
     ]
     arrays = case.sample()
-    first = [functools.partial(lambda make: make()(*arrays), make) for make in makers]
-    yield _first_times("lambdify a Jacobian and call it once", first[0], peer, first[1])
+
+    def called(make: Callable[[], Function], count: int) -> None:
+        function = make()
+        for _ in range(count):
+            function(*arrays)
+
+    for count, job in ((1, "call it once"), (_MANY_CALLS, f"call it {_MANY_CALLS} times")):
+        ours, theirs = (functools.partial(called, make, count) for make in makers)
+        yield _first_times(f"lambdify a Jacobian and {job}", ours, peer, theirs)
     functions = [make() for make in makers]
     for size in (1, *_SIZES):
         arrays, reference = _sampled(case, size)

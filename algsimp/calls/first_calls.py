@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import threading
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from algsimp.ir.node import Array, Node
 from algsimp.ir.program import Program
-from algsimp.kernel.call.runner import in_numpy
+from algsimp.kernel.call.runner import in_numpy, numpy_outputs
 from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.kernel.runtime.threads import get_num_threads
 from algsimp.options import Options
@@ -64,14 +63,13 @@ def _in_blocks(program: Program, arrays: Sequence[Array]) -> Array | tuple[Array
     """Runs an elementwise program on a few leading rows at a time, in threads."""
     shape = _common_shape(arrays)
     rows = max(2, _BLOCK_ELEMENTS // math.prod(shape[1:]))
-    as_tuple = dataclasses.replace(program, returns_tuple=True)
 
     def spans_rows(array: Array) -> bool:
         return array.ndim == len(shape) and len(array) > 1
 
     def block(start: int) -> tuple[Array, ...]:
         parts = [x[start : start + rows] if spans_rows(x) else x for x in arrays]
-        return tuple(in_numpy(as_tuple, *parts))
+        return numpy_outputs(program, *parts)
 
     with ThreadPoolExecutor(get_num_threads()) as pool:
         blocks = zip(*pool.map(block, range(0, shape[0], rows)), strict=True)

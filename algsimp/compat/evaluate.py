@@ -221,10 +221,11 @@ class _ExtremumReader(EagerReader):
     """Evaluates text that is one call of `max` or `min`, skipping NaN as numexpr does."""
 
     def apply(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
-        if self.stack or function.name not in _SKIPPING_NAN:  # only the outermost call finds the stack empty
+        if self.stack or not args:  # only the outermost call finds the stack empty
             return super().apply(function, args, keywords)
         keywords = keywords if len(args) > 1 else {"axis": None, **keywords}
-        return _SKIPPING_NAN[function.name].reduce(*args, **keywords)
+        operand = np.asarray(args[0]) if is_labelled(args[0]) else args[0]
+        return _SKIPPING_NAN[function.name].reduce(operand, *args[1:], **keywords)
 
 
 def _as_operand(name: str, value: Value) -> Value:
@@ -245,7 +246,8 @@ def _is_device_array(value: Value) -> bool:
 
 
 def _holds_nan(result: Value) -> bool:
-    return isinstance(result, np.ndarray | np.generic) and bool(np.isnan(result).any())
+    is_in_memory = isinstance(result, np.ndarray | np.generic) or is_labelled(result)
+    return is_in_memory and bool(np.isnan(np.asarray(result)).any())
 
 
 def _paired_by_position(values: list[Value]) -> list[Value]:

@@ -33,7 +33,9 @@ _WIDE_INTEGERS: dict[str, DType] = {
     "u8": INT64,
 }
 _WIDE_FLOATS: dict[str, DType] = {"f2": FLOAT32, "c8": np.dtype("complex128")}
-_FLOAT_FUNCTIONS = frozenset(("ceil", "conj", "floor", "fmod", "imag", "maximum", "minimum", "real", "trunc"))
+_FLOAT_FUNCTIONS = frozenset(
+    ("abs", "ceil", "conj", "floor", "fmod", "imag", "maximum", "minimum", "real", "trunc")
+)
 """The functions that take integers in NumPy, but only floats in numexpr."""
 _UNARY: dict[str, Callable[[Value], Value]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
 _LITERALS = (bool, int, float, tuple, list)
@@ -85,6 +87,8 @@ class NumexprReader(Reader):
     def _promoted(self, values: list[Value]) -> list[Value]:
         """Casts the operands for which NumPy would pick another type than numexpr does."""
         values = [np.int64(x) if type(x) is int and 2**31 <= abs(x) < 2**63 else x for x in values]
+        if all(_kind(x) == "b" or (type(x) is int and abs(x) < 2**31) for x in values):
+            return [np.int32(x) if type(x) is int else x for x in values]
         if {_dtype(x) for x in values if _kind(x) in "fc"} - {None} != {FLOAT32}:
             return values
         return [self.cast(x, FLOAT32) if _dtype(x) is not None and _kind(x) == "i" else x for x in values]

@@ -92,6 +92,7 @@ OPERANDS = {
     "b": np.array([True, False, True, False]),
     "z": np.array([1 + 2j, -1, 1j, 3], "complex64"),
     "s": np.array([b"ab", b"c", b"", b"ca"]),
+    "labelled": xr.DataArray([2.0, np.nan, 1.0]),
     "n": -3,
     "r": 0.0,
     "t": True,
@@ -118,6 +119,7 @@ def assert_as_numexpr(text):
         "where(~(r > 0), x, -x)", "~t", "max(x, 0)", "10^3", "max(f)", "min(g, axis=1)", "max(g*2, 0)",
         "z.imag*x", "real(z*z)", "conj(z)/3", "imag(complex(x, 1/x))", "s == 'ab'", "s < word",
         "contains(s, b'a')", "contains('abc', s)", "items*2", "ones_like(x) + copy(x)", "round(x)",
+        "abs(h)*abs(h)*abs(h)", "where(b, 100000, 0)*100000", "b*70000*70000", "min(labelled)",
     ],
 )  # fmt: skip
 def test_values_are_numexprs(text):

@@ -13,7 +13,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import Named, as_specs, declare
-from algsimp.read.numpy import operands
+from algsimp.read.numpy import operands, results
 from algsimp.read.sympy import functions, matrices
 from algsimp.read.sympy.arithmetic import NUMBERS, read_product, read_sum
 from algsimp.read.sympy.graph import Graph, python_name
@@ -89,12 +89,12 @@ def _extent(
     return operands.extent(operands.array(known[names[source]]), source.shape.index(symbol))
 
 
-def _program(specs: Mapping[str, Spec], results: list[Operand], packing: Packing) -> Program:
+def _program(specs: Mapping[str, Spec], values: list[Operand], packing: Packing) -> Program:
     cells: list[Operand] = []
-    for group, shape in packing.split(results):
+    for group, shape in packing.split(values):
         dtype = build.common_dtype(group) if shape is not None and group else None
         cells += group if dtype is None else [build.cast(cell, dtype) for cell in group]
-    outputs = operands.outputs(cells)[0]
+    outputs = results.outputs(cells)[0]
     if packing.has_matrices:
         return Program(specs, outputs, True)
     return Program(specs, outputs, packing.returns_tuple, packing.names)

@@ -17,7 +17,7 @@ from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import COMPLEX128, FLOAT64, INT64, Node, checked_dtype, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
-from algsimp.read.numpy import fallbacks, functions, operands
+from algsimp.read.numpy import fallbacks, functions, operands, results
 from algsimp.read.numpy.fallbacks import METHODS
 from algsimp.read.numpy.functions import ATTRIBUTES, DTYPES, FUNCTIONS
 from algsimp.read.text import hints, math_module
@@ -324,7 +324,7 @@ class Reader:
         return value
 
     def on_result(self, _: str) -> Value:
-        return operands.outputs(self.stack.pop())
+        return results.outputs(self.stack.pop())
 
 
 _KINDS = [name.removeprefix("on_") for name in vars(Reader) if name.startswith("on_")]

@@ -94,7 +94,7 @@ def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Array:
         if node.op == "astype":
             return args[0]
         if all(arg.dtype.kind in "fc" for arg in node.args[node.op == "where" :]):
-            return 1.0 * np.asarray(compute(node, args))  # a truth value becomes a number
+            return np.asarray(1.0 * compute(node, args))  # a truth value becomes a number
     elif operator.kind == "contraction":
         return math.prod(args[1:], start=args[0])
     elif operator.linear_in == (0,):

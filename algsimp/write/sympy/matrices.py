@@ -240,6 +240,8 @@ class _MatrixWriter:
             raise _NoMatrixFormError
         return sympy.Determinant(*operands)
 
+    on_continuous_call = on_array_call
+
     def on_transpose(self, node: Node, x: sympy.Expr) -> sympy.Expr:
         return x.T if node.attr("axes") == (1, 0) else x
 

@@ -5,6 +5,7 @@ import pytest
 import sympy as sp
 
 import algsimp
+from algsimp.contract.lowering import lowered
 from algsimp.ir.interpret import interpret
 from algsimp.read.origin import Origin
 from algsimp.read.sympy.reader import read_sympy
@@ -102,6 +103,6 @@ def test_linear_algebra_in_text_becomes_matrix_expressions(text):
     program = read_text(
         text, {name: x for name, x in ARRAYS.items() if name in compile(text, "", "eval").co_names}
     )
-    expression, (want,) = like_source(program, Origin(text)), interpret(program, ARRAYS)
+    expression, (want,) = like_source(lowered(program), Origin(text)), interpret(program, ARRAYS)
     assert expression.has(sp.MatrixSymbol)
     np.testing.assert_allclose(value_of(expression).reshape(want.shape), want)
