@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Literal
@@ -17,7 +15,8 @@ from algsimp.calls.caller import Caller
 from algsimp.calls.compiled import is_plain
 from algsimp.calls.first_calls import FirstCalls
 from algsimp.calls.labelled import is_labelled
-from algsimp.compat.numexpr_reader import INT32, INT64, EagerReader, NumexprReader
+from algsimp.compat.numexpr_differences import warn_if_paired_differently, warn_if_wrapped
+from algsimp.compat.numexpr_reader import EagerReader, NumexprReader
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpKeyError, AlgsimpTypeError, reworded
 from algsimp.ir.node import Array, variable
@@ -172,12 +171,13 @@ class _Expression:
         except _FAILURES:
             outputs = None
         if outputs is NotImplemented:
-            values = _paired_by_position(list(map(_as_operand, self._names, values)))
+            values = list(map(_as_operand, self._names, values))
+            warn_if_paired_differently(values)
             outputs = self._prepare_and_call(values)
         if outputs is None or (self._outermost in _SKIPPING_NAN and _holds_nan(outputs[0])):
             return self._eagerly(values)  # which gives the value, or the place of a real fault
         if self._outermost in _WRAPPING:
-            _warn_if_numexpr_wraps(outputs[0], values)
+            warn_if_wrapped(outputs[0], values)
         if self._keys:
             return dict(zip(self._keys, outputs, strict=True))
         return outputs if self._returns_tuple else outputs[0]
@@ -248,40 +248,3 @@ def _is_device_array(value: Value) -> bool:
 def _holds_nan(result: Value) -> bool:
     is_in_memory = isinstance(result, np.ndarray | np.generic) or is_labelled(result)
     return is_in_memory and bool(np.isnan(np.asarray(result)).any())
-
-
-def _paired_by_position(values: list[Value]) -> list[Value]:
-    """The operands, as plain arrays if aligning their labels would pair other elements than numexpr does."""
-    labels = [list(reversed(_axis_labels(value))) for value in values if is_labelled(value)]
-    pairs = (
-        pair for one, other in itertools.combinations(labels, 2) for pair in zip(one, other, strict=False)
-    )
-    if all(dim == other_dim and index.equals(other) for (dim, index), (other_dim, other) in pairs):
-        return values
-    try:
-        np.broadcast_shapes(*map(np.shape, values))
-    except (TypeError, ValueError):  # numexpr refuses these, so only their labels can pair them
-        return values
-    return [np.asarray(value) if is_labelled(value) else value for value in values]
-
-
-def _axis_labels(value: Value) -> list[tuple[object, Value]]:
-    """The name and the index of each axis of a pandas or an xarray object. Only xarray's have names."""
-    if hasattr(type(value), "get_index"):
-        return [(dim, value.get_index(dim)) for dim in value.dims]
-    return [(None, index) for index in value.axes]
-
-
-def _warn_if_numexpr_wraps(total: Value, values: Sequence[Value]) -> None:
-    """Warns of a sum or a product that needs 64 bits, from operands that numexpr holds in 32."""
-    if getattr(total, "dtype", None) != INT64 or not isinstance(total, np.ndarray | np.generic):
-        return
-    if np.any(total != total.astype(INT32)) and all(map(_is_short_for_numexpr, values)):
-        message = "this result does not fit 32 bits; it is right here, but numexpr's would wrap around"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-
-
-def _is_short_for_numexpr(value: Value) -> bool:
-    """Whether it is no integer that numexpr holds in 64 bits."""
-    dtype = np.asarray(value).dtype
-    return dtype.kind not in "iu" or np.can_cast(dtype, INT32)

@@ -123,7 +123,8 @@ class NumexprReader(Reader):
         if name == "where":
             args = args[:1] + self._promoted(args[1:])
         elif name in _FLOAT_FUNCTIONS or (isinstance(ufunc, np.ufunc) and ufunc.types[0][0] in "ef"):
-            args = args if name == "ldexp" else self._as_floats(self._promoted(args))
+            keeps_integers = name == "ldexp" or all(type(x) is int for x in args)  # NumPy folds literals
+            args = args if keeps_integers else self._as_floats(self._promoted(args))
         return self._typed(self.apply(function, args, keywords))
 
     def _as_floats(self, values: list[Value]) -> list[Value]:

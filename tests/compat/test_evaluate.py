@@ -160,7 +160,7 @@ def test_a_sum_that_numexpr_would_wrap_is_right_and_warns():
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "keeps_labels"),
+    ("a", "b", "agree"),
     [
         (pd.Series([1.0, 2.0], ["p", "q"]), pd.Series([10.0, 20.0], ["p", "q"]), True),
         (pd.Series([1.0, 2.0], ["p", "q"]), pd.Series([10.0, 20.0], ["q", "p"]), False),
@@ -169,10 +169,11 @@ def test_a_sum_that_numexpr_would_wrap_is_right_and_warns():
         (xr.DataArray(np.tri(2), dims=["i", "j"]), xr.DataArray([10.0, 20.0], dims="i"), False),
     ],
 )
-def test_labelled_operands_pair_by_position(a, b, keeps_labels):
-    total = evaluate("a + b")
-    np.testing.assert_array_equal(total, numexpr.evaluate("a + b"))
-    assert isinstance(total, type(a) if keeps_labels else np.ndarray)
+def test_labels_that_disagree_with_positions_are_warned_of(a, b, agree):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        total = evaluate("a + b")
+    np.testing.assert_array_equal(total, numexpr.evaluate("a + b") if agree else a + b)
+    assert [warning.filename for warning in caught] == [__file__] * (not agree)
 
 
 def test_labels_pair_what_positions_cannot():
