@@ -19,6 +19,7 @@ import numpy as np
 from algsimp.analysis.edges import Edges
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.missing import Reach, Routes, union
+from algsimp.analysis.sums import SUMS
 from algsimp.contract.guard import Guard
 from algsimp.contract.sources import by_data, find_sources, is_library_call, sliced_away, viewed, witnesses
 from algsimp.ir.build import apply, cast
@@ -31,6 +32,8 @@ _ALWAYS_FINITE = ("tan", "arctan2")
 """No float is one of their poles."""
 _NEVER_MINUS_ZERO = ("absolute", "square", "exp")
 """All their zeros are 0.0."""
+_KEEP_INFINITIES = (*SUMS, "multiply", "divide", "negative", "absolute", "square", "where", "sum", "mean")
+"""An infinite operand, other than a divisor, gives no finite result unless `where` picks the other branch."""
 _MOST_FOLLOWED = 2048
 """Hazards whose NaN is followed to the outputs, at a bit each for every node. The rest are always checked."""
 _MOST_TERMS = 2.0**32
@@ -127,6 +130,7 @@ def guard_checks(program: Program, guard: Guard) -> Checks:
         checks += _as_bounds(condition) or [_unless(missing(ours.may[condition]), condition)]
     tested = union(ours.may[condition] for condition in guard.conditions)
     checks += _hazard_checks(hazards, program.outputs, tested, routes, ours, lambda x: missing(ours.must[x]))
+    checks += _hidden_infinity_checks(computed, hazards, set(checks))
     # A fallback may reuse a shared library call, so what leads to one must be right on any data.
     reused = set(walk(filter(is_library_call, sources)))
     return Checks(_placed(checks), FLAGS, products, _operand_bounds(computed, facts, reused))
@@ -265,6 +269,26 @@ def _hazard_checks(
         if masked and masked & routes.origins(reach.may[output]):
             is_real = output.dtype.kind == "f"
             yield from [_unless(excuses(output), apply("isfinite", output))] if is_real else _finite(output)
+
+
+def _hidden_infinity_checks(
+    computed: Sequence[Node], hazards: Mapping[Node, list[Check]], made: set[Check]
+) -> Iterator[Check]:
+    """Refuses the infinity of a masked hazard, if an operation such as `tanh` can make it finite again.
+
+    The outputs would not show it, and `log(0)*(a + b)` may have been a NaN before it was factored.
+    """
+    may_vanish: set[Node] = set()
+    for node in reversed(computed):
+        if node.dtype.kind == "b":  # both programs compare the same values
+            continue
+        if node in may_vanish or node.op not in _KEEP_INFINITIES:
+            may_vanish.update(node.args)
+        elif node.op == "divide":
+            may_vanish.add(node.args[1])
+    for node, own in hazards.items():
+        if node in may_vanish and node.args and node.op != "sqrt" and not made.issuperset(own):
+            yield from _range_checks(node, None)
 
 
 def _is_followed(node: Node) -> bool:

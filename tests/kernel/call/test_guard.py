@@ -78,6 +78,18 @@ def test_what_breaks_the_guard(text, value):
 
 def test_a_hazard_that_where_masks_passes():
     assert not fell_back("where(x > 0, sqrt(x), 0)", spoiled(-1))
+    assert not fell_back("where(x > 0, x*log(x), 0)", spoiled(0))
+    assert not fell_back("where(x > 0, tanh(log(x)), 0)", spoiled(-1))
+
+
+@pytest.mark.parametrize("pole", ["log(x)", "log1p(x - 1)", "arctanh(x/2 - 1)", "x**-1.5", "gammaln(x)"])
+@pytest.mark.parametrize("hiding", ["tanh({})", "exp(-abs({}))", "1/({})", "clip({}, -5, 5)"])
+def test_an_infinity_that_a_later_step_hides_is_noticed(pole, hiding):
+    fast, written = (
+        f"where(y > 0, {hiding.format(text)}, 0)" for text in (f"{pole}*(y - 3)", f"{pole}*y - {pole}*3")
+    )
+    (result,) = guarded(fast, written, {"x": ONE, "y": ONE})(spoiled(0), np.ones(N))
+    assert np.isnan(result[-1])
 
 
 @pytest.mark.parametrize(
