@@ -1,8 +1,10 @@
-"""Computes exp(k*x) as a power of exp(x), and b**(k*x) as one of b**x, where both are needed."""
+"""Computes exp(k*x + c) from exp(x), and b**(k*x) from b**x, where both are needed."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
+from typing import NamedTuple
 
 from algsimp.rewrite.polynomial.chains.reshape import Reshaper
 from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term, of
@@ -11,54 +13,84 @@ _MOST_MULTIPLE = 12
 """A higher power takes more products, and rounds more, than is worth one exponential."""
 _RATIO_TOLERANCE = 4e-16
 """Two ulps, by which `x/10` and `3*x/10` can miss being multiples."""
+_LARGEST_SHIFT = 16
+"""The exponential of a constant up to this errs by no more ulps than clause 1 can spare."""
+
+
+class _Line(NamedTuple):
+    """An exponent, as `rate*variable + shift`."""
+
+    variable: Powers
+    rate: float
+    shift: float = 0.0
 
 
 class ExponentialSharer(Reshaper):
     def has_work(self) -> bool:
-        """Finds the exponentials that are powers of others."""
+        """Finds the exponentials that are multiples of powers of others."""
+        self._multiples: dict[Atom, Term] = {}
+        self._lines = {atom: self._line(atom) for atom in self.uses if _is_exponential(atom)}
         families: dict[tuple[tuple[Term, ...], Powers, str], list[Atom]] = defaultdict(list)
-        for atom in self.uses:
-            if (
-                atom.kind == "call"
-                and atom.label.op in ("exp", "power")
-                and atom.parts[-1].powers
-                and atom.dtype.kind == "f"
-            ):
-                families[atom.parts[:-1], atom.parts[-1].powers, atom.dtype.char].append(atom)
-        self._multiples: dict[Atom, tuple[Atom, int]] = {}
+        for atom, line in self._lines.items():
+            families[atom.parts[:-1], line.variable, atom.dtype.char].append(atom)
         for family in families.values():
-            bases: dict[str, list[Atom]] = defaultdict(list)  # by the rounded rates of their powers
-            for atom in (
-                sorted(family, key=lambda atom: (abs(_rate(atom)), -_rate(atom))) if family[1:] else ()
-            ):
-                found = (self._multiple(atom, base) for base in bases[f"{abs(_rate(atom)):.9e}"])
-                if multiple := next(filter(None, found), None):
-                    self._multiples[atom] = multiple
-                    continue
-                for count in range(1, _MOST_MULTIPLE + 1):
-                    bases[f"{count * abs(_rate(atom)):.9e}"].append(atom)
+            if len(family) > 1:
+                self._relate(family)
         return bool(self._multiples)
 
-    def _multiple(self, atom: Atom, base: Atom) -> tuple[Atom, int] | None:
-        ratio = _rate(atom) / _rate(base)
-        if abs(ratio - round(ratio)) > _RATIO_TOLERANCE * abs(ratio):
+    def _line(self, atom: Atom) -> _Line:
+        """Only an `exp` that stays in range is shifted, since no other exponential may be split."""
+        exponent = atom.parts[-1]
+        total = exponent.lone_atom
+        is_pair = total and total.kind == "sum" and len(total.parts) == 2 and atom.label.op == "exp"
+        if total and is_pair and self.algebra.is_in_range(of(atom), atom.dtype):
+            shift, term = sorted(total.parts, key=lambda part: len(part.powers))
+            if not shift.powers:
+                scale = exponent.coefficient
+                return _Line(term.powers, scale * term.coefficient, scale * shift.coefficient)
+        return _Line(exponent.powers, exponent.coefficient)
+
+    def _relate(self, family: list[Atom]) -> None:
+        """Takes the exponentials in the order of their rates. Each becomes a base, or a power of one."""
+        bases: dict[str, list[Atom]] = defaultdict(list)  # by the rounded rates of their powers
+        rates = {atom: self._lines[atom].rate for atom in family}
+        for atom in sorted(family, key=lambda atom: (abs(rates[atom]), -rates[atom])):
+            found = (self._multiple(atom, base) for base in bases[f"{abs(rates[atom]):.9e}"])
+            if multiple := next(filter(None, found), None):
+                self._multiples[atom] = multiple
+                continue
+            for count in range(1, _MOST_MULTIPLE + 1):
+                bases[f"{count * abs(rates[atom]):.9e}"].append(atom)
+
+    def _multiple(self, atom: Atom, base: Atom) -> Term | None:
+        """The atom as a multiple of a power of `base`."""
+        algebra, line, other = self.algebra, self._lines[atom], self._lines[base]
+        count = round(ratio := line.rate / other.rate)
+        if abs(ratio - count) > _RATIO_TOLERANCE * abs(ratio):
             return None
-        if any(self.algebra.facts(part).low < 0 for part in atom.parts[:-1]):
-            return None  # a negative number has whole powers, but no roots
+        # A negative number has whole powers, but no roots.
+        has_roots = all(algebra.facts(part).low >= 0 for part in atom.parts[:-1])
+        if not (has_roots or self.collector.is_finite_in_domain(base)):
+            return None
+        if not math.isclose(line.shift, count * other.shift, rel_tol=2 * _RATIO_TOLERANCE):
+            shift = line.shift - count * other.shift
+            term = Term(math.exp(shift), ((base, count),)) if abs(shift) <= _LARGEST_SHIFT else None
+            return term if term and algebra.is_in_range(term, atom.dtype) else None
         # A positive power leaves the dtype's range only where the exponential itself does.
         # A negative one is zero where the base overflows, which matters only if the result is finite.
-        in_range = ratio > 0 or self.algebra.is_in_range(of(atom), atom.dtype)
-        in_range = in_range or (round(ratio) == -1 and self.collector.is_finite_in_domain(base))
-        return (base, round(ratio)) if in_range else None
+        in_range = count > 0 or algebra.is_in_range(of(atom), atom.dtype)
+        in_range = in_range or (count == -1 and self.collector.is_finite_in_domain(base))
+        return Term(1, ((base, count),)) if in_range else None
 
     def new_call(self, atom: Atom, parts: tuple[Term, ...]) -> Term:
         if atom not in self._multiples:
             return super().new_call(atom, parts)
-        base, multiple = self._multiples[atom]
+        scale, [(base, count)] = self._multiples[atom]
         self.changed = True
         [(root, _)] = super().new_call(base, tuple(map(self.term, base.parts, base.part_dtypes))).powers
-        return Term(1, ((root, multiple),))
+        return Term(scale, ((root, count),))
 
 
-def _rate(exponential: Atom) -> float:
-    return exponential.parts[-1].coefficient
+def _is_exponential(atom: Atom) -> bool:
+    is_call = atom.kind == "call" and atom.label.op in ("exp", "power")
+    return is_call and bool(atom.parts[-1].powers) and atom.dtype.kind == "f"

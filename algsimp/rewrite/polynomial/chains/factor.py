@@ -48,13 +48,14 @@ Split = tuple[float, Term, list[Term]]
 class Factorer(Reshaper):
     @functools.cached_property
     def _shares(self) -> dict[Atom, float]:
-        """For each atom, the fraction of terms that hold it, in the sums that it occurs in."""
+        """For each atom, the share of terms in which it is worth a product, in the sums that it occurs in."""
         held: Counter[Atom] = Counter()
         terms: Counter[Atom] = Counter()
         for total in self.uses:
             if total.kind == "sum":
                 atoms = [atom for part in total.parts for atom, _ in part.powers]
                 held.update(atoms)
+                held.subtract([part.lone_atom for part in total.parts if part.lone_atom and abs(part.coefficient) == 1])
                 terms.update(dict.fromkeys(atoms, len(total.parts)))
         return {atom: count / terms[atom] for atom, count in held.items()}
 
