@@ -13,7 +13,7 @@ from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
 from algsimp.analysis.facts import FactTable
 from algsimp.ir import build
-from algsimp.ir.node import Node, make, transform
+from algsimp.ir.node import Node, make, transform, walk
 from algsimp.ir.ops.record import NOT_NEGATIVE
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.passes import stable_patterns as patterns
@@ -27,9 +27,7 @@ class Fallbacks:
     def added_to(self, stable: Sequence[Node], context: Context, *, has_guard: bool) -> tuple[Node, ...]:
         """The `stable` program with its fallbacks. With `has_guard`, the guard catches what meets a pole."""
         watches_poles = context.mode == "safe" and not has_guard
-        risky = (
-            self._at_poles(context.order(stable)) | self._beyond_rescue(stable) if watches_poles else set()
-        )
+        risky = self._at_poles(walk(stable)) | self._beyond_rescue(stable) if watches_poles else set()
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if args and node.args[0] in self._written and _is_finite_at_an_edge(node):

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from algsimp.analysis.sums import SUMS
-from algsimp.ir.node import Node, constant, make, substitute, walk
+from algsimp.ir.node import Node, bits_of, constant, has_any, make, substitute, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.rulebook.fold import fit
 from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, NOT_NEGATIVE, Predicate
 
 STEP = "merge_logarithms"
 _BASES = {"log": "log", "log1p": "log", "log2": "log2", "log10": "log10"}
+_LOGARITHMS = bits_of(_BASES)
 _MOST_PARTS = 64
 """The most parts of one sum or product, counted as a tree. Shared operands could make that exponential."""
 _POSITIVE = Predicate(">")
@@ -24,9 +25,9 @@ Weighted = list[tuple[Node, float]]
 
 def merged_logarithms(outputs: Sequence[Node], context: Context) -> Candidate | None:
     """A form with fewer logarithms. It leaves ones and zeros behind, for the normal forms to clear."""
-    order = context.order(outputs, context.fixed)
-    if context.mode == "exact" or not context.does(STEP) or not any(node.op in _BASES for node in order):
+    if context.mode == "exact" or not context.does(STEP) or not has_any(outputs, _LOGARITHMS):
         return None
+    order = walk(outputs, context.fixed)
     merger, new = _Merger(context), dict[Node, Node]()
     inner = {arg for node in order if node.op in SUMS for arg in node.args}
     for old in order:

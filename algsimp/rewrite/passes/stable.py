@@ -60,7 +60,7 @@ class Stabiliser(DirectPass):
         """The outputs with their stable forms. What feeds a step or a `keep` stays as written."""
         context, stable, latest = self._context, tuple(outputs), dict[Node, Node]()
         for _ in range(_MOST_PASSES):  # a rule's right side may hold more to do
-            new = self._one_pass(context.order(stable))
+            new = self._one_pass(walk(stable))
             if all(new.get(node, node) is node for node in stable):
                 break
             stable = tuple(new[node] for node in stable)
@@ -68,7 +68,7 @@ class Stabiliser(DirectPass):
         if not latest:
             return stable
         written = {node: old for old, node in latest.items() if node is not old}
-        fallbacks = Fallbacks(set(context.order(outputs)), written, self._facts)
+        fallbacks = Fallbacks(set(walk(outputs)), written, self._facts)
         return fallbacks.added_to(stable, context, has_guard=context.guarded or self._is_for_guard)
 
     def _one_pass(self, order: Sequence[Node]) -> dict[Node, Node]:
@@ -100,7 +100,7 @@ class Stabiliser(DirectPass):
         return new
 
     def _stabilised(self, node: Node) -> Node:
-        if node.op not in self._rules.roots or node.is_complex:
+        if not self._rules.has_rules_for(node) or node.is_complex:
             return node
         if node.op == "divide":
             return self._quotient(node) or node

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from algsimp.analysis.sums import PROTECTED, SUMS
 from algsimp.contract.protect import fixed_nodes
-from algsimp.ir.node import Node, constant, make, real_dtype, transform, walk
+from algsimp.ir.node import Node, bits_of, constant, has_any, make, real_dtype, transform, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.rulebook.fold import fit
 from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, Predicate
 
 STEP = "collect_terms"
 _READERS = ("real", "imag", "absolute")
+_READER_BITS = bits_of(_READERS)
 _MOST_EXPONENT = 4
 """The parts of a higher power cost more than the power."""
 _MODERATE = Predicate("moderate")
@@ -33,7 +34,7 @@ class _Parts(NamedTuple):
 
 def in_real_arithmetic(outputs: Sequence[Node], context: Context) -> Candidate | None:
     """The program with those values in real arithmetic, which is not yet simplified and may cost more."""
-    order = context.order(outputs)
+    order = walk(outputs) if has_any(outputs, _READER_BITS) else []
     readers = [node for node in order if node.op in _READERS and node.args[0].dtype.kind == "c"]
     if not readers or context.mode == "exact" or context.unconditional or not context.does(STEP):
         return None

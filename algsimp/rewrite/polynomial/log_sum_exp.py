@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from algsimp.analysis.facts import reduced_count
 from algsimp.ir import build
 from algsimp.ir.interpret import evaluate_nodes
-from algsimp.ir.node import Node, make, walk
+from algsimp.ir.node import Node, bits_of, has_any, make, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.rulebook.fold import fit, rebuilt
@@ -18,7 +18,7 @@ def without_log_sum_exp(outputs: Sequence[Node], context: Context) -> Candidate 
 
     Otherwise SciPy's function stays, which is more accurate than those parts where its value is near zero.
     """
-    order = walk(outputs, stop=context.fixed)
+    order = walk(outputs, stop=context.fixed) if has_any(outputs, bits_of(["logsumexp"])) else []
     calls = [node for node in order if node.op == "logsumexp" and node not in context.fixed]
     calls = [call for call in calls if reduced_count(call) != 0]  # an empty axis has no maximum
     if not calls or context.mode == "exact" or context.unconditional:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from algsimp.analysis.facts import limits
 from algsimp.ir.node import DType
 from algsimp.ir.shapes import nominal_size
 from algsimp.rewrite.polynomial.chains.numbers import is_exact_scale, rounded
@@ -72,23 +73,24 @@ class Distributor(Reshaper):
     def _moved(self, term: Term, atom: Atom, exponent: float, scale: Term) -> tuple[float, Term] | None:
         """The gain from multiplying the sum by `scale` and its reader by the inverse, and that reader."""
         algebra, dtype = self.algebra, atom.dtype
-        if (not scale.powers and abs(scale.coefficient) == 1) or not algebra.is_in_range(term, dtype):
+        if not scale.powers and abs(scale.coefficient) == 1:
             return None
-        if (
-            not algebra.is_in_range(Term(scale.coefficient), dtype)
-            or algebra.octaves(scale) * abs(exponent) > _MOST_OCTAVES
-        ):
+        if not algebra.is_in_range(Term(scale.coefficient), dtype):
             return None
-        parts = [self._product(part, scale, dtype) for part in atom.parts]
-        back = tuple([(inner, rounded(-e * exponent, dtype)) for inner, e in scale.powers])
+        if algebra.octaves(scale) * abs(exponent) > _MOST_OCTAVES:
+            return None
         rest = tuple([power for power in term.powers if power[0] is not atom])
-        if (
-            inward := exponent == 1
-            and scale.coefficient == term.coefficient
-            and set(scale.powers) <= set(rest)
-        ):
+        inward = exponent == 1 and scale.coefficient == term.coefficient and set(scale.powers) <= set(rest)
+        if inward and len(scale.powers) == len(rest) and dtype.kind == "f":
+            parts = [self._final_product(part, scale, dtype) for part in atom.parts]
+        elif algebra.is_in_range(term, dtype):
+            parts = [self._product(part, scale, dtype) for part in atom.parts]
+        else:
+            return None
+        if inward:
             outer: Term | None = Term(1, tuple([power for power in rest if power not in scale.powers]))
         else:
+            back = tuple([(inner, rounded(-e * exponent, dtype)) for inner, e in scale.powers])
             outer = self._product(
                 Term(term.coefficient, rest), Term(scale.coefficient**-exponent, back), dtype
             )
@@ -104,16 +106,31 @@ class Distributor(Reshaper):
         [(inner, _)] = total.powers
         if inner in dict(outer.powers) or (exponent % 1 and total.coefficient < 0):
             return None
-        new = self._product(outer, Term(total.coefficient**exponent, ((inner, exponent),)), dtype)
+        power = Term(total.coefficient**exponent, ((inner, exponent),))
+        new = (
+            power if outer == Term(1) and abs(power.coefficient) == 1 else self._product(outer, power, dtype)
+        )
         return (gain, new) if new else None
 
     def _product(self, first: Term, second: Term, dtype: DType) -> Term | None:
         """The product, if it is in range and assumes nothing."""
+        product = self._plain_product(first, second, dtype)
+        return product if product and self.algebra.is_in_range(product, dtype) else None
+
+    def _final_product(self, part: Term, scale: Term, dtype: DType) -> Term | None:
+        """A term times all that multiplies its sum. It may underflow, since nothing scales it up again."""
+        if not (product := self._plain_product(part, scale, dtype)):
+            return None
+        shrinks = not scale.powers and abs(scale.coefficient) < 1
+        return product if shrinks or self.algebra.facts(product).above <= limits(dtype).octaves else None
+
+    def _plain_product(self, first: Term, second: Term, dtype: DType) -> Term | None:
+        """The product, if the algebra admits it and it assumes nothing."""
         known = len(self.algebra.assumed)
         product = self.algebra.times(first, second, dtype)
-        risky = len(self.algebra.assumed) > known
+        assumes = len(self.algebra.assumed) > known
         del self.algebra.assumed[known:]
-        return product if product and not risky and self.algebra.is_in_range(product, dtype) else None
+        return None if assumes else product
 
 
 def _sum_cost(parts: Sequence[Term]) -> float:

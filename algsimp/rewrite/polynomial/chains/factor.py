@@ -55,7 +55,9 @@ class Factorer(Reshaper):
             if total.kind == "sum":
                 atoms = [atom for part in total.parts for atom, _ in part.powers]
                 held.update(atoms)
-                held.subtract([part.lone_atom for part in total.parts if part.lone_atom and abs(part.coefficient) == 1])
+                held.subtract(
+                    [part.lone_atom for part in total.parts if part.lone_atom and abs(part.coefficient) == 1]
+                )
                 terms.update(dict.fromkeys(atoms, len(total.parts)))
         return {atom: count / terms[atom] for atom, count in held.items()}
 
@@ -75,7 +77,10 @@ class Factorer(Reshaper):
             _, common, rests = split
             first, second = map(self.adder.single, rests)
             sides = self.adder.add_protected(first, second, dtype)  # like terms may now meet
-            if product := self.algebra.times(common, self.adder.closed(sides, dtype), dtype):
+            inner = self.adder.closed(sides, dtype)
+            if product := self.algebra.times(common, inner, dtype) or self._with_power_last(
+                split, inner, dtype
+            ):
                 self.changed = True
                 return product
         return super().new_sum(atom, parts)
@@ -123,7 +128,10 @@ class Factorer(Reshaper):
         for group in sorted(groups, key=precedence):
             if len(places := [place for place in group.places if place in left]) < 2:
                 continue
-            split = self._best_split([left[place] for place in places], None, [], dtype)
+            members = [left[place] for place in places]
+            split = self._best_split(members, None, [], dtype) or self._best_split(
+                members, group.pivot, [], dtype
+            )
             if split and (product := self._product(split, dtype, depth)):
                 made.append(product)
                 for place in places:
@@ -157,7 +165,28 @@ class Factorer(Reshaper):
         _, common, rests = split
         rests = [Term(c, powers) for powers, c in self.flattened(rests, dtype).items()]
         inner = self._total(self._factored(rests, dtype, depth + 1) or rests, dtype)
-        return self.algebra.times(common, inner, dtype)
+        return self.algebra.times(common, inner, dtype) or self._with_power_last(split, inner, dtype)
+
+    def _with_power_last(self, split: Split, inner: Term, dtype: DType) -> Term | None:
+        """The common factor times the sum `inner`, in an order that stays in range though others may not.
+
+        It serves a sum of several powers of one divisor, such as `a/r**8 - b/r**5`. Without the lowest power,
+        each term lies between itself and its other factors. That power overflows only if the highest does.
+        """
+        algebra, (_, common, rests) = self.algebra, split
+        atom, exponent = min(common.powers, key=lambda power: power[0].octaves * power[1], default=(None, 0))
+        if atom is None or exponent >= 0 or all(_without(rest, atom) == rest for rest in rests):
+            return None
+        others = _without(common, atom)
+        for coefficient, powers in (_without(rest, atom) for rest in rests):
+            if not algebra.is_in_range(Term(others.coefficient * coefficient, others.powers + powers), dtype):
+                return None
+        if not (first := algebra.times(others, inner, dtype)):
+            return None
+        sign = math.copysign(1, first.coefficient)
+        operands = (first.scaled(sign), Term(1, ((atom, exponent),)))
+        facts = algebra.facts(Term(abs(first.coefficient), (*first.powers, (atom, exponent))))
+        return algebra.apply("multiply", operands, dtype, facts).scaled(sign)
 
     def _best_split(
         self, terms: Sequence[Term], pivot: Atom | None, others: list[Shape], dtype: DType
@@ -180,10 +209,16 @@ class Factorer(Reshaper):
         splits = [split for option in options if (split := self._split(terms, option, before, dtype))]
         return max(splits, key=lambda split: split[0], default=None)
 
-    def _stays_in_range(self, rest: Term, dtype: DType) -> bool:
-        """An unbounded atom is in range by itself, and so is a sum of them if they are only ever tiny."""
+    def _stays_in_range(self, rest: Term, common: Term, dtype: DType) -> bool:
+        """Whether what is left of a term, once `common` is taken out, is in range wherever the term is."""
         if self.algebra.is_in_range(rest, dtype):
             return True
+        if len(common.powers) == 1 and common.coefficient == 1:
+            # A lower power of one atom lies between the term and its other factors.
+            others = _without(rest, common.powers[0][0])
+            if others != rest and self.algebra.is_in_range(others, dtype):
+                return True
+        # An unbounded atom is in range by itself, and so is a sum of them if they are only ever tiny.
         atom = rest.lone_atom
         return atom is not None and abs(rest.coefficient) == 1 and atom.facts.above < limits(dtype).octaves
 
@@ -193,7 +228,7 @@ class Factorer(Reshaper):
             powers = [(a, e if a not in taken else rounded(e - taken[a], dtype)) for a, e in term.powers]
             coefficient = term.coefficient if common.coefficient == 1 else 1 if term.coefficient > 0 else -1
             rests.append(Term(coefficient, tuple([power for power in powers if power[1]])))
-            if not self._stays_in_range(rests[-1], dtype):
+            if not self._stays_in_range(rests[-1], common, dtype):
                 return None
         cells = [cell_of(rest.powers) for rest in rests]
         inner = Atom()
@@ -208,6 +243,10 @@ class Factorer(Reshaper):
             if after < before
             else None
         )
+
+
+def _without(term: Term, atom: Atom) -> Term:
+    return Term(term.coefficient, tuple([power for power in term.powers if power[0] is not atom]))
 
 
 def _may_factor(terms: Sequence[Term]) -> bool:

@@ -158,8 +158,10 @@ class Adder:
                 or 1 / _GUARD_RATIO < abs(inner / outer) < _GUARD_RATIO
                 or (not path[-1] and _is_exact(inner, outer, dtype))
             )
-        if not path[-1] and _is_exact(inner, outer, dtype):
-            return True
+        if not path[-1]:  # a constant joins the one inside, as that stands without its scale
+            [own] = [part.coefficient for part in path[-2][0][0].parts if not part.powers]
+            if _is_exact(own, outer * own / inner, dtype):
+                return True
         if not self._algebra.is_in_range(Term(total, path[-1]), dtype):  # inside, it stands without its scale
             return False
         # The merged coefficient's rounding must not swamp the outer term.
