@@ -66,7 +66,7 @@ class Algebra:
             shape = ()
             for part in parts:
                 for inner, _ in part.powers:
-                    shape = shapes.broadcast(shape, inner.shape)
+                    shape = shape if inner.shape == shape else shapes.broadcast(shape, inner.shape)
         atom.shape = atom.cell = shape
         while atom.cell[:1] == (1,):
             atom.cell = atom.cell[1:]
@@ -126,7 +126,8 @@ class Algebra:
         ordered = sorted(parts, key=lambda part: powers_digest(part.powers))
         scale: float = abs(ordered[0].coefficient)
         if (
-            dtype.kind != "f"
+            scale == 1
+            or dtype.kind != "f"
             or any(abs(part.coefficient) != scale for part in ordered)
             or (
                 not self._any_range
@@ -206,7 +207,8 @@ class Algebra:
 
     def octaves(self, term: Term) -> float:
         """How far from 1 any partial product can be, in powers of two."""
-        return max(_reach(term))
+        below, above = _reach(term)
+        return below if below > above else above
 
     def unbounded_factor(self, term: Term, dtype: DType) -> Atom | None:
         """The atom that must be multiplied last, in a term whose factors cannot be taken in any order."""
@@ -301,14 +303,18 @@ class Algebra:
 
 def _reach(term: Term) -> tuple[float, float]:
     """How many powers of two a product of some of the term's factors can lie below 1, and above it."""
-    size = math.log2(abs(term.coefficient)) if term.coefficient else 0.0
+    coefficient, powers = term
+    size = 0.0 if coefficient in (1, -1, 0) else math.log2(abs(coefficient))
     below, above = (0.0, size) if size > 0 else (-size, 0.0)
-    for atom, exponent in term.powers:
+    for atom, exponent in powers:
         if atom.octaves:  # a root is taken of its radicand's whole magnitude
-            down, up = atom.facts[3:] if exponent > 0 else atom.facts[:2:-1]
-            count = abs(exponent) if abs(exponent) > 1 else 1
-            below += down * count
-            above += up * count
+            facts = atom.facts
+            if exponent > 0:
+                count = exponent if exponent > 1 else 1
+                below, above = below + facts.below * count, above + facts.above * count
+            else:
+                count = -exponent if exponent < -1 else 1
+                below, above = below + facts.above * count, above + facts.below * count
     return below, above
 
 

@@ -56,14 +56,19 @@ class Emitter:
                 terms[size := (Term(abs(part.coefficient), part.powers), dtype)] = None
                 if part.coefficient > 0 or subtracts:
                     self._positive.add(size)
-        self._power_uses = Counter(
-            [(atom, abs(e)) for term, _ in terms for atom, e in term.powers if abs(e) != 1]
-        )
-        self._root_uses = Counter([atom for term, _ in terms for atom, e in term.powers if e % 1])
-        general = [power for term, _ in terms for power in term.powers if power[1] % 0.25]
+        self._power_uses: dict[tuple[Atom, float], int] = defaultdict(int)
+        self._root_uses: dict[Atom, int] = defaultdict(int)
+        general = []
+        for term, _ in terms:
+            for atom, e in term.powers:
+                if e != 1 and e != -1:
+                    self._power_uses[atom, abs(e)] += 1
+                    self._root_uses[atom] += bool(e % 1)
+                    if e % 0.25:
+                        general.append((atom, e))
         self._least_exponent = dict(sorted(general, key=lambda power: (-abs(power[1]), power[1])))
         self._inverted: set[Atom] = set()
-        self._divisors: Counter[Powers] = Counter()
+        self._divisors: dict[Powers, int] = defaultdict(int)
         if share and not whole_powers:
             self._choose_reciprocals(list(terms))
         for atom in self._uses:
@@ -87,15 +92,14 @@ class Emitter:
             if below and self._algebra.is_in_range(term, dtype):
                 cells = dict.fromkeys(atom.cell for atom, _ in below)
                 divisors += [tuple([power for power in below if power[0].cell == cell]) for cell in cells]
-        while True:
+        while len(divisors) > 1:
             left = [[atom for atom, _ in powers if atom not in self._inverted] for powers in divisors]
             alone = Counter([atoms[0] for atoms in left if len(atoms) == 1])
             if not (worth := [atom for atom, count in alone.items() if count > 1]):
                 break
             self._inverted.update(worth)
-        self._divisors.update(
-            [tuple([p for p in powers if p[0] not in self._inverted]) for powers in divisors]
-        )
+        for powers in divisors:
+            self._divisors[tuple([power for power in powers if power[0] not in self._inverted])] += 1
 
     def _atom(self, atom: Atom) -> Plan:
         if atom.kind == "leaf":
@@ -160,8 +164,8 @@ class Emitter:
         planner, coefficient = self._planner, term.coefficient
         if not term.powers:
             return self._number(coefficient, dtype)
-        divides = any(exponent < 0 and atom.cell == term.cell for atom, exponent in term.powers)
-        if coefficient < 0 and divides and (term.scaled(-1), dtype) in self._positive:
+        divides = coefficient < 0 and any(e < 0 and atom.cell == term.cell for atom, e in term.powers)
+        if divides and (term.scaled(-1), dtype) in self._positive:
             return planner.apply("negative", self._value(term.scaled(-1), dtype))
         if unbounded := self._algebra.unbounded_factor(term, dtype):
             return self._unbounded_last(term, unbounded, dtype)
@@ -231,6 +235,9 @@ class Emitter:
         together: dict[tuple[Shape, float], list[tuple[Atom, float]]] = defaultdict(list)
         divisors: dict[Shape, list[tuple[Atom, float]]] = defaultdict(list)
         for atom, e in powers:
+            if e == 1:
+                cells[atom.cell].append((plans[atom], False))
+                continue
             if e < 0 and atom not in self._inverted:
                 divisors[atom.cell].append((atom, e))
             private = self._power_uses[atom, abs(e)] == 1 and not (e < 0 and atom in self._inverted)
@@ -280,7 +287,9 @@ class Emitter:
 
     def _power(self, base: Plan, exponent: float, dtype: DType) -> Plan:
         planner = self._planner
-        if exponent % 0.25 or (self._whole_powers and exponent not in (0.5, 1, 2)):
+        if exponent == 1:
+            return base
+        if exponent % 0.25 or (self._whole_powers and exponent not in (0.5, 2)):
             return planner.apply("power", base, self._number(exponent, dtype))
         factors = [planner.power(base, int(exponent))] if exponent >= 1 else []
         if exponent % 1 >= 0.5:
@@ -291,7 +300,10 @@ class Emitter:
 
     def _multiplied(self, dtype: DType, items: list[Signed]) -> Signed:
         planner = self._planner
-        above, below = ([plan for plan, divides in items if divides == side] for side in (False, True))
+        above: list[Plan] = []
+        below: list[Plan] = []
+        for plan, divides in items:
+            (below if divides else above).append(plan)
         top = planner.chain("multiply", above) if above else self._number(1, dtype)
         return (planner.apply("divide", top, planner.chain("multiply", below)) if below else top), False
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Iterable
 
 from algsimp.ir.node import FLOAT64, constant, make, variable
@@ -54,10 +53,13 @@ def _merged(cells: frozenset[Shape], pair: tuple[Shape, Shape]) -> tuple[int, fr
 
 def chain_cost(cells: Iterable[Shape]) -> int:
     """The cost of adding or multiplying operands of these shapes."""
-    counts = Counter(cells)
-    return (
-        sum([(n - 1) * nominal_size(cell) for cell, n in counts.items()]) + merge_order(frozenset(counts))[0]
-    )
+    seen: set[Shape] = set()
+    cost = 0
+    for cell in cells:
+        if cell in seen:
+            cost += nominal_size(cell)
+        seen.add(cell)
+    return cost if len(seen) < 2 else cost + merge_order(frozenset(seen))[0]
 
 
 def term_cost(term: Term) -> float:

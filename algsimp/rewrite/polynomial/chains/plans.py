@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -33,8 +34,7 @@ Pair = tuple[Plan, Plan, bool]
 """Two operands of a chain, and whether just one of them is subtracted."""
 
 
-def _digest(plan: Plan) -> int:
-    return plan.digest
+_digest = operator.attrgetter("digest")
 
 
 class Planner:
@@ -64,10 +64,10 @@ class Planner:
     def apply(self, op: str, *parts: Plan, attrs: Attrs = ()) -> Plan:
         return self.call((op, attrs), lambda args: make(op, tuple(args), attrs), parts)
 
-    def chain(self, op: str, parts: Iterable[Plan], negated: Iterable[Plan] = ()) -> Plan:
-        parts, minus = sorted(parts, key=_digest), frozenset(negated)
+    def chain(self, op: str, parts: Sequence[Plan], negated: Iterable[Plan] = ()) -> Plan:
         if len(parts) == 1:
             return parts[0]
+        parts, minus = sorted(parts, key=_digest), frozenset(negated)
         if (plan := self._plans.get(key := (op, minus, *parts))) is None:
             plan = self._new(key, op, parts, hash((op == "add", *sorted(map(_digest, minus)))))
             plan.negated = set(minus)
@@ -101,7 +101,7 @@ class Planner:
         chains = [
             plan for plan in self._plans.values() if plan.op == op and len(plan.parts) <= _MOST_SHARED_PARTS
         ]
-        if all(len(chain.parts) == 2 for chain in chains):
+        if len(chains) < 2 or all(len(chain.parts) == 2 for chain in chains):
             return False
         holders: dict[Pair, dict[Plan, None]] = defaultdict(dict)
         for chain in chains:
@@ -155,11 +155,13 @@ class Planner:
     def node(self, root: Plan) -> Node:
         stack = [root]
         while stack:
-            plan = stack[-1]
-            if plan.node is None and (missing := [part for part in plan.parts if part.node is None]):
-                stack += missing
-                continue
-            plan.node = stack.pop().node or self._made(plan)
+            plan, height = stack[-1], len(stack)
+            if plan.node is None:
+                for part in plan.parts:
+                    if part.node is None:
+                        stack.append(part)
+            if len(stack) == height:
+                plan.node = stack.pop().node or self._made(plan)
         assert root.node is not None
         return root.node
 
@@ -167,6 +169,8 @@ class Planner:
         nodes = [part.node for part in plan.parts if part.node]
         if plan.op == "call":
             return self._settle(plan.build(nodes))
+        if len(nodes) == 2 and not plan.negated and nodes[0].dtype.kind != "c":  # `make` orders a pair
+            return self._settle(make(plan.op, tuple(nodes)))
         steps = [(part in plan.negated, node) for part, node in zip(plan.parts, nodes, strict=True)]
         steps.sort(key=lambda step: (step[0], _chain_place(step[1], plan.op)))
         total = steps[0][1]

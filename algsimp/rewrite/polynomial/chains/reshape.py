@@ -32,17 +32,12 @@ class Reshaper:
 
     def run(self) -> None:
         for atom, count in self.uses.items():
-            new = self._rebuilt(atom) if atom.parts else None
-            if new is not None and new != of(atom):
+            if atom.parts and (new := self._rebuilt(atom)) != of(atom):
                 self._new[atom] = new
-            if count == 1:
-                self.private.update(
-                    [
-                        inner
-                        for inner, _ in (new or of(atom)).powers
-                        if inner is atom or inner not in self.uses
-                    ]
-                )
+                if count == 1:
+                    self.private.update([x for x, _ in new.powers if x is atom or x not in self.uses])
+            elif count == 1:
+                self.private.add(atom)
 
     def _rebuilt(self, atom: Atom) -> Term:
         parts = tuple(map(self.term, atom.parts, atom.part_dtypes))
@@ -85,7 +80,7 @@ class Reshaper:
     def term(self, old: Term, dtype: DType) -> Term:
         if known := self._terms.get((old, dtype)):
             return known
-        changed = [power for power in old.powers if power[0] in self._new]
+        changed = [power for power in old.powers if power[0] in self._new] if self._new else []
         term = old
         for atom, exponent in changed:
             new = self._new[atom]

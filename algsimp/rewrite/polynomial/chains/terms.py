@@ -123,16 +123,19 @@ def live_atoms(roots: Iterable[Term]) -> dict[Atom, int]:
     """The atoms under `roots`, parts first, and how many distinct terms or roots read each."""
     order: list[Atom] = []
     uses: dict[Atom, int] = {}
-    seen: set[Atom] = set()
-    stack = [(atom, False) for root in roots for atom, _ in root.powers][::-1]
+    unfinished: list[Atom] = []
+    stack: list[Atom | None] = [atom for root in roots for atom, _ in root.powers]
+    stack.reverse()
     while stack:
-        atom, finished = stack.pop()
-        if finished:
+        if (atom := stack.pop()) is None:  # marks the end of an atom's parts
+            order.append(unfinished.pop())
+        elif atom in uses:
+            uses[atom] += 1
+        elif atom.parts:
+            uses[atom] = 1
+            unfinished.append(atom)
+            stack += [None, *[inner for part in atom.parts for inner, _ in part.powers]]
+        else:
+            uses[atom] = 1
             order.append(atom)
-            continue
-        uses[atom] = uses.get(atom, 0) + 1
-        if atom not in seen:
-            seen.add(atom)
-            stack.append((atom, True))
-            stack += [(inner, False) for part in atom.parts for inner, _ in part.powers]
     return {atom: uses[atom] for atom in order}
