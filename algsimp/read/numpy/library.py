@@ -13,7 +13,7 @@ _CONTINUOUS = """
     convolve correlate cov cross cumprod cumsum cumulative_prod cumulative_sum dstack ediff1d gradient median
     nanmax nanmean nanmin nansum pad partition roll sort tile trapezoid tril triu
 """
-"""These never jump, raise on values or return a view."""
+"""The functions that never jump, raise on values or return a view."""
 _NUMPY_FUNCTIONS = f"""{_CONTINUOUS}
     allclose append arange argmax argmin argpartition argsort array_equal array_split average bartlett
     blackman block corrcoef delete diagflat digitize fliplr flipud geomspace hamming hanning histogram hsplit
@@ -26,6 +26,8 @@ _NUMPY_FUNCTIONS = f"""{_CONTINUOUS}
 
 _GATHERS = ("numpy.take", "numpy.take_along_axis", "operator.getitem")
 """They only move floats, and their indices are integers, which no rewrite changes."""
+_FACTORISATIONS = ("numpy.linalg.cholesky", "numpy.linalg.det", "numpy.linalg.slogdet")
+"""Like `inv`, they are continuous wherever the matrix is not singular."""
 
 _SUBMODULES = (
     "numpy.linalg", "scipy.special", "numpy.fft", "scipy.fft", "scipy.integrate", "scipy.linalg",
@@ -34,6 +36,7 @@ _SUBMODULES = (
 )  # fmt: skip
 """Each function of these computes a value from its arguments, apart from `_SETTINGS`."""
 _SETTINGS = ("set", "get", "register", "skip", "test")
+"""How the names begin of the functions that change or read a module's state."""
 BARE_MODULES = ("numpy", *_SUBMODULES[:2], "numpy.fft")
 """Where a name with no module is looked up, in order."""
 
@@ -83,12 +86,14 @@ def _is_distribution(module: str) -> bool:
 
 
 def _distribution(path: str) -> object:
+    """The distribution of `scipy.stats` with this dotted name, or None."""
     stats = importlib.import_module("scipy.stats")
     found = vars(stats).get(path.rpartition(".")[2])
     return found if isinstance(found, stats.rv_continuous | stats.rv_discrete) else None
 
 
 def is_pure(path: str) -> bool:
+    """Whether the function with this dotted name only computes a value from its arguments."""
     module, _, name = path.rpartition(".")
     return name in names_in(module)
 
@@ -112,4 +117,4 @@ def is_continuous(path: str) -> bool:
     """Whether a small change in its float operands makes only a small change in its result."""
     module, _, name = path.rpartition(".")
     is_listed = module == "numpy" and name in _CONTINUOUS.split()
-    return is_listed or module == "numpy.fft" or path in _GATHERS
+    return is_listed or module == "numpy.fft" or path in (*_GATHERS, *_FACTORISATIONS)

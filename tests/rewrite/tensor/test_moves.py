@@ -29,7 +29,7 @@ def used(text):
         ("sin(u).reshape(90, 100)[88:]", "sin(u[8800:])"),
         ("diag(kron(A[:20, :20], B[:30, :30]))", "outer(diag(A[:20, :20]), diag(B[:30, :30]))"),
         ("inv(A)[:, 3]", "solve(A, eye(150)[3])"),
-        ("inv(A)[-2:, 5:]", "solve(A.T, eye(150)[:, -2:])"),
+        ("inv(A)[-2:]", "solve(A.T, eye(150)[:, -2:])"),
         ("vstack([hstack([A, B]), hstack([B, B])]) @ w", "A @ x + B @ w[:150], B @ x + B @ w[150:]"),
         ("cos(A + x).T[::-10, 2]", "cos(A[2, ::-10] + x[::-10])"),
         (

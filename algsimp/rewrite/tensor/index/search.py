@@ -71,7 +71,10 @@ class RegionSearch:
     def best(self, is_allowed: Callable[[Plan], bool]) -> Plan:
         """The quickest plan found among those allowed, which may be the written one."""
         everything, best = frozenset(self._choices), self.written
-        for opened in (everything - self._shared, everything, frozenset[Node]()):
+        starts = [everything - self._shared]
+        if everything & self._shared:  # recomputing them may pay, with or without multiplying sums out
+            starts += [frozenset(x for x in everything if x.op not in SUMS), everything]
+        for opened in (*starts, frozenset[Node]()):
             best = self._better(opened, best, is_allowed)
         before = None
         while best is not before:

@@ -204,9 +204,11 @@ def through_solve(node: Node, part: Part) -> Recipe:
 def through_inverse(node: Node, part: Part) -> Recipe:
     """The recipe for a part of an inverse, of which some columns or rows come from a solve."""
     [matrix], (rows, columns) = node.args, part[-2:]
-    if len(part) > 2 or not isinstance(order := node.shape[0], int) or rows[1] == columns[1] is not None:
+    order = node.shape[-1]
+    is_diagonal = rows[1] == columns[1] is not None
+    if len(part) > 2 or is_diagonal or not (isinstance(order, int) or shapes.is_declared(order)):
         raise UnsupportedError
-    by_rows = len(as_places(rows[0], order)) < len(as_places(columns[0], order))
+    by_rows = columns[0] == FULL or (isinstance(rows[0], int) and not isinstance(columns[0], int))
     solved, picked = (rows, columns) if by_rows else (columns, rows)
     units = taken(linalg.eye(order, node.dtype), ((FULL, 0), solved)).node
 
