@@ -11,11 +11,12 @@ import time
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 import algsimp
+from algsimp.ir.node import Array
 from algsimp.rewrite.tensor.timing import TimeModel
 from bench import measure
 from bench.cases import NUMPY, Case, Function, Reference, declared, define, read_cases
@@ -25,15 +26,17 @@ from bench.tables import Table
 _LINALG = ("inv", "norm", "solve")
 _NAMES = NUMPY | {name: getattr(np.linalg, name) for name in _LINALG}
 _SLOWER = 0.9
+"""Below this share of NumPy's speed, a contender counts as slower."""
 
 
-def programs() -> list[Case]:
-    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+def programs(*, untuned: bool = False) -> list[Case]:
+    path = Path(__file__).with_name("tensors_untuned.toml" if untuned else "tensors.toml")
+    table = tomllib.loads(path.read_text("utf-8"))
     return [declared(name, fields["program"], *fields["inputs"]) for name, fields in table.items()]
 
 
 def _prefixed(case: Case) -> Case:
-    """As a user writes it, with `np.` before each function."""
+    """The case as a user writes it, with `np.` before each function."""
     tree = ast.parse(case.program.strip())
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
@@ -41,20 +44,20 @@ def _prefixed(case: Case) -> Case:
     return case.with_program(ast.unparse(tree))
 
 
-def _with_prefixes(case: Case, library: Any) -> Function:
+def _with_prefixes(case: Case, library: ModuleType) -> Function:
     return _prefixed(case).function({"np": library, "__name__": "user"})
 
 
-def _opt_einsum(case: Case, arrays: Sequence[Any]) -> Call:
-    """It gets each `einsum` and each chain of `@`, and plans them once."""
+def _opt_einsum(case: Case, arrays: Sequence[Array]) -> Call:
+    """The program with each `einsum` and each chain of `@` left to opt_einsum, which plans them once."""
     import opt_einsum
 
     planned = functools.cache(opt_einsum.contract_expression)
 
-    def einsum(subscripts: str, *operands: Any) -> Any:
+    def einsum(subscripts: str, *operands: Array) -> object:
         return planned(subscripts, *(x.shape for x in operands))(*operands)
 
-    def chain(*links: Any) -> Any:
+    def chain(*links: Array) -> object:
         if len(links) < 3 or max(x.ndim for x in links) > 2 or any(x.ndim < 2 for x in links[1:-1]):
             return functools.reduce(np.matmul, links)
         sources = [opt_einsum.get_symbol(k) + opt_einsum.get_symbol(k + 1) for k in range(len(links))]
@@ -78,7 +81,7 @@ def _opt_einsum(case: Case, arrays: Sequence[Any]) -> Call:
     )
 
 
-def _jax(case: Case, arrays: Sequence[Any]) -> Call:
+def _jax(case: Case, arrays: Sequence[Array]) -> Call:
     import jax
 
     jax.config.update("jax_enable_x64", True)
@@ -86,8 +89,8 @@ def _jax(case: Case, arrays: Sequence[Any]) -> Call:
     return lambda: jax.block_until_ready(function(*placed))
 
 
-def _torch(case: Case, arrays: Sequence[Any]) -> Call:
-    """Dynamo reads NumPy code itself."""
+def _torch(case: Case, arrays: Sequence[Array]) -> Call:
+    """The program under `torch.compile`, which reads NumPy code itself."""
     import torch
 
     torch.compiler.reset()
@@ -144,10 +147,11 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m bench.tensors", description=__doc__)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="by default, all")
     parser.add_argument("--cases", type=Path, help="JSON Lines, in place of bench/tensors.toml")
+    parser.add_argument("--untuned", action="store_true", help="take bench/tensors_untuned.toml instead")
     parser.add_argument("--only", default="", help="take the cases whose name holds this text")
     parser.add_argument("--every", type=int, default=1, help="take every Nth case")
     options = parser.parse_args()
-    cases = read_cases(options.cases) if options.cases else programs()
+    cases = read_cases(options.cases) if options.cases else programs(untuned=options.untuned)
     if not (cases := [case for case in cases if options.only in case.name][:: options.every]):
         parser.error(f"no case has {options.only!r} in its name")
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
@@ -60,7 +60,7 @@ def sample(
     )
     spoiled, arrays = random.choice(list(example.inputs)), {}
     # NumPy's own transcendental functions round differently on a reversed array.
-    usable = LAYOUTS[:-1] if any(map(_is_curve, program.nodes())) else LAYOUTS
+    usable = LAYOUTS[:-1] if any(map(_is_transcendental, program.nodes())) else LAYOUTS
     layouts = LAYOUTS[:1] * 3 + usable * (flavour != "plain")
     for name, spec in example.inputs.items():
         x = _values(spec, flavour, shared, int(np.prod(sizes[name])), random)
@@ -100,22 +100,27 @@ def _values(spec: Spec, flavour: str, shared: Array, size: int, random: np.rando
     return np.where((low <= x) & (x <= high), x, inside).astype(spec.dtype).clip(low, high)
 
 
-def as_function(example: Example) -> Callable[..., Any]:
+def as_function(example: Example) -> Callable[..., object]:
+    """The example as a Python function that calls NumPy."""
     *lines, result = example.text.splitlines()
     body = "".join(f"    {line}\n" for line in [*lines, f"return {result}"])
     return _defined(f"def simplified({', '.join(example.inputs)}):\n{body}", _NUMPY)
 
 
-def _defined(source: str, names: dict[str, Any]) -> Callable[..., Any]:
+def _defined(source: str, names: dict[str, object]) -> Callable[..., object]:
     exec(source, scope := dict(names))
-    function: Callable[..., Any] = scope["simplified"]
+    function = scope["simplified"]
+    assert callable(function)
     return function
 
 
 def first_fault(
     example: Example, mode: str, seed: int, *, calls: bool = True, long: int = 67
 ) -> Fault | None:
-    """`long` is the longest that a named extent gets. Without `calls`, no kernel is compiled."""
+    """The first way in which the program's answer breaks the contract, or None.
+
+    `long` is the longest that a named extent gets. Without `calls`, no kernel is compiled.
+    """
     part = "simplify"
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # NumPy's, on the mean of nothing
@@ -132,6 +137,7 @@ def first_fault(
 def _trials(
     example: Example, mode: str, seed: int, calls: bool, long: int
 ) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Each part to check, with a function that returns its fault or an empty string."""
     written, program = as_function(example), read_text(*example)
     flavours = ("plain",) if mode == "fast" else WITHIN_CONDITIONS + ANY_DATA * (calls or mode == "exact")
     draws = [(x, long if calls and x in ("plain", "speckled") else min(long, 67)) for x in flavours]
@@ -167,18 +173,20 @@ def _trials(
 class _Sample:
     """One set of arrays, and what each mode promises on them."""
 
-    def __init__(self, written: Callable[..., Any], arrays: Arrays, program: Program, mode: str) -> None:
+    def __init__(self, written: Callable[..., object], arrays: Arrays, program: Program, mode: str) -> None:
         self.arrays, self.program, self.mode = arrays, lowered(program), mode
         self.rounding = ProgramRounding(lambda x: as_outputs(written(**x)), arrays, self.program)
         self.as_read = interpret(program, arrays)
 
     def bit_for_bit(self, output: int, have: Array) -> Array:
+        """Where the output has NumPy's bits."""
         if any(node.is_complex and node.args and not node.shape for node in self.program.nodes()):
             # NumPy itself rounds a complex product one way for scalars, and another for 0-d arrays.
             return self.rounding.explains(output, have)
         return same_bits(self.rounding.wanted[output], have)
 
     def as_conditioned(self, output: int, have: Array) -> Array:
+        """Where the output keeps the mode's promise for text and source, given their conditions."""
         if self.mode == "exact":
             return self.bit_for_bit(output, have)
         if self.mode == "fast":
@@ -189,24 +197,25 @@ class _Sample:
         return self.rounding.explains(output, np.where(np.isfinite(want), have, want))
 
     def as_called(self, output: int, have: Array) -> Array:
+        """Where the output keeps the mode's promise for calls, which holds on any data."""
         nodes = walk([self.program.outputs[output]], stop={x for x in self.program.nodes() if _is_step(x)})
-        curved = any(map(_is_curve, nodes))
-        if self.mode == "fast" or (self.mode == "exact" and not curved):
+        is_inexact = any(map(_is_transcendental, nodes))
+        if self.mode == "fast" or (self.mode == "exact" and not is_inexact):
             return self.as_conditioned(output, have)
         right = self.rounding.explains(output, have)
         if not right.all():
             right |= ~np.isfinite(have) & self.rounding.reached_by(self._terms_may_overflow)[output]
         return right | self.rounding.is_on_an_edge(output) if self.mode == "exact" else right
 
-    def _terms_may_overflow(self, node: Node) -> Any:
-        """Whether these elements of a product are finite depends on the order in which BLAS adds."""
+    def _terms_may_overflow(self, node: Node) -> Array | bool:
+        """The elements of a product that are finite or not according to the order in which BLAS adds."""
         if node.operator.kind != "contraction":
             return False
         operands = interpret(self.program.with_outputs(node.args), self.arrays)
         sizes = [np.where(np.isfinite(x), abs(x), 0).astype(np.longdouble) for x in operands]
         return compute(node, sizes) > np.finfo(node.dtype).max
 
-    def compare(self, got: Any, judge: Judge) -> str:
+    def compare(self, got: Sequence[Array], judge: Judge) -> str:
         wanted = self.rounding.wanted
         if self.mode == "fast" and judge != self.bit_for_bit and self._may_flip_a_step():
             wanted, got = ([np.zeros_like(x) for x in outputs] for outputs in (wanted, got))
@@ -215,11 +224,11 @@ class _Sample:
         return fault and f"{fault}\n{describe_arrays(self.arrays)}"
 
     def _may_flip_a_step(self) -> bool:
-        """`fast` may round what feeds a step differently. Then only shapes and dtypes can be checked."""
+        """Whether a step reads a rounded value. In `fast` mode only shapes and dtypes can then be checked."""
         steps = [x for x in self.program.nodes() if _is_step(x) or x.op == "arctan2"]
         return any(arg.args and arg.dtype.kind in "fc" for step in steps for arg in step.args)
 
-    def run(self, function: Callable[..., Any], judge: Judge) -> str:
+    def run(self, function: Callable[..., object], judge: Judge) -> str:
         before = [x.tobytes() for x in self.arrays.values()]
         got = as_outputs(function(**self.arrays))
         if before != [x.tobytes() for x in self.arrays.values()]:
@@ -231,7 +240,8 @@ class _Sample:
                 return f"output {k} is read-only or shares memory, and NumPy's does not"
         return self.compare(got, judge)
 
-    def _aliases(self, outputs: Any) -> list[bool]:
+    def _aliases(self, outputs: Sequence[Array]) -> list[bool]:
+        """For each output, whether it is read-only or shares memory with an input or an earlier output."""
         return [
             not x.flags.writeable
             or any(np.may_share_memory(x, other) for other in (*self.arrays.values(), *outputs[:k]))
@@ -239,7 +249,7 @@ class _Sample:
         ]
 
 
-def _is_curve(node: Node) -> bool:
+def _is_transcendental(node: Node) -> bool:
     return node.operator.rounds and node.operator.kind == "elementwise"
 
 

@@ -18,16 +18,16 @@ import numpy as np
 from algsimp.analysis.facts import Facts
 from algsimp.analysis.indices import signature
 from algsimp.contract.probes import POINTS, Probes, evaluate_elementwise, seed_of, stand_in
-from algsimp.ir import shapes
+from algsimp.ir import linalg, shapes
 from algsimp.ir.node import Array, Node, label_digest
 
 STRIDE = 5
-"""Every fifth probe is used. It shares no factor with the four kinds of spread."""
+"""Only every fifth probe is used. Five is coprime to the four kinds of spread, so all of them occur."""
 _COUNT = len(range(0, POINTS, STRIDE))
 _KINDS = np.arange(_COUNT) % 4
 """How an array's elements spread around the probe's value: not at all, barely, widely, and in sign too."""
 _MOST_ELEMENTS = 300
-"""In a miniature of a node, or of the products of an `einsum`. Past it, the check would be slow."""
+"""The most elements in a miniature of a node, or products in one of an `einsum`. More would be slow."""
 _MODERATE = 4.0
 """The largest magnitude, and the inverse of the smallest, where products are assumed to stay in range."""
 _NEARLY_SINGULAR = 1e-5
@@ -59,12 +59,7 @@ def kept_places(order: Sequence[Node], leaves: Container[Node]) -> Places | None
         for lengths in joins:
             _follow_join(lengths, kept)
     for node in (x for x in inner if x.op == "einsum"):
-        extents = {
-            k: n
-            for own, x in zip(node.attr("subscripts").split("->")[0].split(","), node.args, strict=True)
-            for k, n in zip(own, x.shape, strict=True)
-        }
-        if math.prod(len(kept[int(n)]) for n in extents.values()) > _MOST_ELEMENTS:
+        if math.prod(len(kept[int(n)]) for n in linalg.einsum_extents(node)) > _MOST_ELEMENTS:
             return None
     return {length: sorted(places) for length, places in kept.items()}
 
@@ -96,6 +91,7 @@ def _joins(moves: Sequence[Node]) -> set[tuple[int, ...]]:
 
 
 def _follow_index(node: Node, kept: dict[int, set[int]]) -> None:
+    """Keeps the places of the operand that the result's kept places come from."""
     entries = (entry for entry in node.attr("index") if entry is not None)
     for entry, length in zip(entries, map(int, node.args[0].shape), strict=True):
         if isinstance(entry, int):
@@ -106,6 +102,7 @@ def _follow_index(node: Node, kept: dict[int, set[int]]) -> None:
 
 
 def _follow_reshape(source: shapes.Shape, target: shapes.Shape, kept: dict[int, set[int]]) -> None:
+    """Keeps the places of `target` that hold the kept elements of `source`."""
     flat = [0]
     for length in map(int, source):
         flat = [place * length + k for place in flat[: _MOST_ELEMENTS + 1] for k in kept[length]]
@@ -115,6 +112,7 @@ def _follow_reshape(source: shapes.Shape, target: shapes.Shape, kept: dict[int, 
 
 
 def _follow_join(lengths: Sequence[int], kept: dict[int, set[int]]) -> None:
+    """Makes a joined axis and its pieces keep the same places."""
     whole = kept[sum(lengths)]
     for start, length in zip(itertools.accumulate(lengths, initial=0), lengths, strict=False):
         kept[length].update([place - start for place in whole if 0 <= place - start < length])
@@ -123,7 +121,7 @@ def _follow_join(lengths: Sequence[int], kept: dict[int, set[int]]) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _spread(seed: int, shape: tuple[int, ...]) -> Array:
-    """Uniform between -1 and 1."""
+    """A value between -1 and 1 for each element and each probe."""
     return np.random.default_rng(seed).uniform(-1, 1, (*shape, 1, _COUNT))
 
 
@@ -151,6 +149,7 @@ class Miniature:
         return tuple([len(self._places[int(length)]) for length in node.shape])
 
     def leaf(self, node: Node) -> Array:
+        """The miniature of an input or a constant."""
         if node not in self._leaves:
             kept = node.value[np.ix_(*(self._places[length] for length in node.value.shape))]
             return np.asarray(kept)[..., None, None]
@@ -231,6 +230,7 @@ class Miniature:
         return x
 
     def _contracted(self, node: Node, operands: list[Array]) -> Array:
+        """A contraction of miniatures, as one `einsum` that carries the probes' axes along."""
         axes = signature(node)
         assert axes is not None
         numbers: dict[int | None, int] = {}
@@ -248,6 +248,7 @@ class Miniature:
         )
 
     def _scaled(self, total: Array, lengths: Sequence[shapes.Dim]) -> Array:
+        """With `weighted`, scales a sum over the kept places up to one over axes of these lengths."""
         if not self._weighted or total.dtype.kind not in "fc":
             return total
         return total * math.prod(int(length) / len(self._places[int(length)]) for length in lengths)

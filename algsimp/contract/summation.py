@@ -20,8 +20,7 @@ Equal terms are the worst case: they lose up to an ulp for every eight, and the 
 _PAIRWISE_RUN = 16
 """NumPy's pairwise sum adds blocks of 128 terms into 8 totals."""
 _VECTOR_LANES, _UNROLLED_TERMS = 16, 4
-"""The least number of totals that BLAS keeps along adjacent elements, and of terms that it adds as one
-along others."""
+"""BLAS keeps at least 16 totals along adjacent elements. Along strided ones, it adds 4 terms at a time."""
 _GEMM_BLOCK = 256
 """A matrix product adds this many terms in registers, and then adds that to the result."""
 _UNKNOWN_BLAS_RUN, _UNKNOWN_RUN = 2**20, 2**30
@@ -88,6 +87,7 @@ def _is_dense(node: Node) -> bool:
 
 
 def _blas_run(node: Node, axes: Signature, count: int) -> int:
+    """The most additions in sequence when BLAS sums `count` terms for each element."""
     matrices = [node.op == "matmul" and len(own) > 1 and None not in own[-2:] for own in axes.sources]
     if all(matrices) or node.op == "einsum":
         return min(count, _GEMM_BLOCK + count // _GEMM_BLOCK)

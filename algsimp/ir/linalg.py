@@ -8,7 +8,7 @@ from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import DType, Node, constant, make
 from algsimp.ir.ops.linalg import LETTERS
-from algsimp.ir.shapes import Dim
+from algsimp.ir.shapes import Dim, Shape
 
 
 def einsum(
@@ -30,6 +30,12 @@ def einsum(
     return make(
         "einsum", tuple(operands), (("optimize", optimize), subscripts) if optimize else (subscripts,)
     )
+
+
+def einsum_extents(node: Node) -> Shape:
+    """The extent of each distinct index of an `einsum` node."""
+    letters = node.attr("subscripts").split("->")[0].replace(",", "")
+    return tuple(dict(zip(letters, (dim for x in node.args for dim in x.shape), strict=True)).values())
 
 
 def diagonal(x: Node, first: int = -2, second: int = -1) -> Node:

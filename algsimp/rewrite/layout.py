@@ -1,4 +1,4 @@
-"""Exact steps on shapes and dtypes, which rules cannot state: they compute new attributes."""
+"""Exact simplifications of casts, broadcasts and views, whose new attributes no rule could compute."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def simplify_layout(node: Node, settle: Callable[[Node], Node]) -> Node:
             return fit(settle(node.with_args(tuple(map(unbroadcast, args)))), node)
         if op == "astype" and x.op == "astype" and _is_lossless(x):
             return build.cast(x.args[0], node.dtype)
-        return _move_outward(node, settle)
+        return _with_transpose_outside(node, settle)
     if node.shape == x.shape and _changes_nothing(node):
         return x
     if (
@@ -50,6 +50,7 @@ def simplify_layout(node: Node, settle: Callable[[Node], Node]) -> Node:
 
 
 def _is_lossless(cast: Node) -> bool:
+    """Whether a further cast of its result is the same as that cast of its operand."""
     source, target = cast.args[0].dtype, cast.dtype
     # NumPy calls int64 to float64 safe, and casts from floats treat out-of-range integers differently.
     return bool(np.can_cast(source, target)) and (source.kind not in "iu" or target.kind != "f")
@@ -69,8 +70,8 @@ def _changes_nothing(node: Node) -> bool:
     return node.op in ("reshape", "max", "min", *BROADCASTS)
 
 
-def _move_outward(node: Node, settle: Callable[[Node], Node]) -> Node:
-    """f(x.T, y.T) is f(x, y).T, which lets transposes meet and cancel."""
+def _with_transpose_outside(node: Node, settle: Callable[[Node], Node]) -> Node:
+    """Writes `f(x.T, y.T)` as `f(x, y).T`, so that transposes can meet and cancel."""
     moved = [arg for arg in node.args if arg.shape]
     if not moved or moved[0].op != "transpose" or node.op == "keep":
         return node

@@ -13,41 +13,41 @@ from algsimp.ir import linalg, shapes
 from algsimp.ir.node import Node
 
 READ = 0.2
-"""An element, streamed from memory."""
+"""Reading an element that is streamed from memory."""
 STRIDED_READ = 0.9
-"""An element that is not next to the last one."""
+"""Reading an element that is not next to the last one."""
 WRITE = 0.3
-"""An element of a new array."""
+"""Writing an element of a new array."""
 INNER_LOOP = 8.0
-"""Each start of an innermost loop, which dominates where that loop is short."""
+"""Starting an innermost loop, which dominates where that loop is short."""
 BLAS_MULTIPLY_ADD = 0.042
 """A multiply-add in a large matrix product."""
 
 _PACK = 0.55
-"""An element of an operand, which a matrix product first copies into panels."""
+"""Copying an element of an operand into panels, as a matrix product does first."""
 _SMALL_PRODUCT = 10**6
 """Up to so many multiply-adds the operands stay in cache, and packing them costs no more than a read."""
 _BLAS_CALL = 45.0
-"""For each matrix of a stack."""
+"""Calling BLAS, once for each matrix of a stack."""
 _LOOP_MULTIPLY_ADD = 0.7
-"""In `matmul` on dtypes that BLAS lacks, and in `einsum` of three or more operands, for each product."""
+"""A multiply-add in `matmul` on dtypes that BLAS lacks, or in `einsum` of three or more operands."""
 _EINSUM_MULTIPLY_ADD = 0.25
 """A multiply-add in `einsum` of two operands."""
+_STRIDED_DOT = (0.0, 0.675, 2.7)
+"""The extra time for each term of a dot product, with none, one or both of its operands strided."""
 _LAPACK_MULTIPLY_ADD = 0.07
 """A multiply-add in a factorisation or its substitutions."""
 _LAPACK_COPY = 7.0
 """An element of the right side, which NumPy copies to Fortran order and back and LAPACK permutes."""
 _LAPACK_CALL = 300.0
-"""For each system of a stack."""
+"""Calling LAPACK, once for each system of a stack."""
 
 
 def multiply_adds(node: Node) -> int:
     """The multiply-adds of a contraction or a linear solve; 0 for other nodes."""
     size, operands = shapes.nominal_size, [arg.shape for arg in node.args]
     if node.op == "einsum":
-        letters = node.attr("subscripts").split("->")[0].replace(",", "")
-        extents = dict(zip(letters, (dim for shape in operands for dim in shape), strict=True))
-        return size(tuple(extents.values())) * max(1, len(operands) - 1)
+        return size(linalg.einsum_extents(node)) * max(1, len(operands) - 1)
     if node.op in ("solve", "inv"):
         return (_systems(node) * size(operands[0][-2:]) // 3 + size(node.shape)) * size(operands[0][-1:])
     return size(node.shape) * size(operands[0][-1:]) if node.operator.kind == "contraction" else 0
@@ -70,6 +70,7 @@ def product_time(batch: float, rows: float, inner: float, columns: float) -> flo
 
 
 def solve_time(batch: float, order: float, columns: float) -> float:
+    """The time to solve a stack of systems of this order, each with this many right sides."""
     work = _LAPACK_MULTIPLY_ADD * order * order * (order / 3 + columns)
     return batch * (_LAPACK_CALL + work + STRIDED_READ * order * order + _LAPACK_COPY * order * columns)
 
@@ -98,9 +99,8 @@ def contraction_time(node: Node) -> float:
         strided = sum(
             strides(x)[own.index(axes.reduced[0])] > 1 for x, own in zip(node.args, axes.sources, strict=True)
         )
-        return batch * (
-            INNER_LOOP + inner * (READ * (1 + (left is not right)) + STRIDED_READ * strided**2 * 0.75)
-        )
+        reads = READ * len({left, right}) + _STRIDED_DOT[strided]
+        return batch * (INNER_LOOP + inner * reads)
     time = product_time(batch, rows, inner, columns)
     if linalg.is_gram(node):  # one triangle is computed, and then mirrored
         time = time / 2 + WRITE * size(node.shape)

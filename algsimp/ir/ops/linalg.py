@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ LETTERS = "ijklmnpqrstuvwxyzabcdefghoIJKLMNPQRSTUVWXYZABCDEFGHO"
 
 
 def _agreed(a: Dim, b: Dim, operands: tuple[Shape, ...], name: str) -> Dim:
+    """The extent of two axes that must be equally long. Raises if they cannot be."""
     try:
         return shapes.concatenated((0, a), (0, b), axis=0)[1]
     except AlgsimpError:
@@ -41,7 +42,7 @@ def _einsum_shape(*operands: Shape, subscripts: str, optimize: bool | str = Fals
 
 
 def _einsum(
-    *operands: NDArray[Any], subscripts: str, optimize: Literal["greedy", "optimal"] | bool = False
+    *operands: NDArray[np.number], subscripts: str, optimize: Literal["greedy", "optimal"] | bool = False
 ) -> object:
     return np.einsum(subscripts, *operands, optimize=optimize)
 

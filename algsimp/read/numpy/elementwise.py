@@ -17,9 +17,9 @@ from algsimp.read.numpy import layout, opaque, operands
 from algsimp.read.numpy.operands import Lowering, apply, array, operand, truth
 
 _MOST_DECIMALS = 309
-"""10.0 multiplied this often is infinite."""
+"""Past this many decimals, the scale of `round` is infinite."""
 _MOST_COEFFICIENTS = 10_000
-"""Each makes three nodes."""
+"""The longest polynomial of `polyval`. Each coefficient makes three nodes."""
 
 
 def _floating(x: object) -> Node:
@@ -34,6 +34,7 @@ def _real_only(x: object) -> object:
 
 
 def _widest(*values: object) -> DType:
+    """The dtype that `float_power` computes in."""
     return COMPLEX128 if build.common_dtype(map(operand, values)).kind == "c" else FLOAT64
 
 

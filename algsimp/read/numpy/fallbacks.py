@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ _WHOLE = slice(None)
 METHODS = functions.METHODS | {name: f"numpy.{name}" for name in _OPAQUE_METHODS}
 
 
-def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> object:
     """As `functions.call`, but a keyword that the lowering lacks makes the call opaque."""
     if name in functions.FUNCTIONS and keywords and not _binds(name, args, keywords):
         for module in ("numpy", "numpy.linalg", "scipy.special"):
@@ -34,6 +33,7 @@ def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> A
 
 
 def _binds(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> bool:
+    """Whether the lowering's signature takes these arguments."""
     try:
         inspect.signature(functions.FUNCTIONS[name]).bind(*args, **keywords)
     except TypeError:
@@ -41,13 +41,14 @@ def _binds(name: str, args: Sequence[object], keywords: Mapping[str, object]) ->
     return True
 
 
-def call_method(name: str, x: object, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def call_method(name: str, x: object, args: Sequence[object], keywords: Mapping[str, object]) -> object:
+    """As `functions.call_method`, with opaque calls for the methods and keywords that no lowering has."""
     if name in _OPAQUE_METHODS or (keywords and name in OPERATORS and OPERATORS[name].kind == "reduction"):
         return call(METHODS[name], (x, *args), keywords)
     return functions.call_method(name, x, args, keywords)
 
 
-def index(value: object, key: object) -> Any:
+def index(value: object, key: object) -> object:
     """As `operands.index`, with arrays of integers too."""
     entries = key if isinstance(key, tuple) else (key,)
     places = [k for k, entry in enumerate(entries) if isinstance(entry, Node | build.Weak | list)]

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -37,12 +36,13 @@ FUNCTIONS |= (
 )
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 
-ATTRIBUTES: dict[str, Callable[[Node], Any]] = {
+ATTRIBUTES: dict[str, Callable[[Node], object]] = {
     "T": build.transpose,
     "mT": layout.matrix_transpose,
     "dtype": lambda x: x.dtype,
     **{name: FUNCTIONS[name] for name in ("imag", "ndim", "real", "shape", "size")},
 }
+"""What computes each attribute of an array."""
 METHODS = {
     "flatten": "ravel",
     **{name: name for name in FUNCTIONS if callable(getattr(np.ndarray, name, None))},
@@ -50,8 +50,8 @@ METHODS = {
 """The function behind each array method."""
 
 
-def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
-    """`name` is a key of `FUNCTIONS`, or what `find` gave."""
+def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> object:
+    """What the function returns for these arguments. `name` is a key of `FUNCTIONS`, or what `find` gave."""
     function = FUNCTIONS.get(name)
     try:
         return function(*args, **keywords) if function else opaque.call(name, args, keywords)
@@ -67,7 +67,7 @@ def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> A
         raise reworded(error, f"{name} cannot take these arguments: {error}") from None
 
 
-def call_method(name: str, x: object, args: Sequence[object], keywords: Mapping[str, object]) -> Any:
+def call_method(name: str, x: object, args: Sequence[object], keywords: Mapping[str, object]) -> object:
     if name in ("reshape", "transpose") and len(args) > 1:
         args = (tuple(args),)
     return call(METHODS[name], (x, *args), keywords)

@@ -126,11 +126,12 @@ def moveaxis(a: object, source: int | Sequence[int], destination: int | Sequence
 
 def along(x: Node, axis: int, entry: object) -> Node:
     """`x` indexed by `entry` at one axis."""
-    whole = (slice(None),) * min(abs(axis + (axis < 0)), operands.MAX_RANK)
+    whole = (slice(None),) * min(abs(axis + (axis < 0)), shapes.MAX_RANK)
     return build.getitem(x, (..., entry, *whole) if axis < 0 else (*whole, entry))
 
 
 def _at_axes(x: Node, axes: int | Sequence[int], entry: object, count: int) -> Node:
+    """`x` indexed by `entry` at each of these axes, out of `count`."""
     chosen = normalize_axis_tuple(axes, count)
     return build.getitem(x, tuple(entry if axis in chosen else slice(None) for axis in range(count)))
 

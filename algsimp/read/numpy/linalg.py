@@ -70,6 +70,7 @@ def identity(n: object, dtype: DTypeLike = float) -> Node:
 
 
 def _for_lapack(*values: object) -> tuple[Node, ...]:
+    """The operands in the dtype that LAPACK computes in."""
     nodes = [products.inexact(array(value)) for value in values]
     if any(rank(node) and node.dtype == np.float16 for node in nodes):
         raise AlgsimpError("NumPy has no linear algebra in float16: cast to float32")
@@ -111,29 +112,30 @@ def norm(x: object, ord: float | str | None = None, axis: Axis = None, keepdims:
         if values.dtype.kind == "c":
             squares = build.apply("real", build.apply("multiply", products.conjugated(values), values))
         return build.apply("sqrt", build.reduce("sum", squares, axes, keepdims))
-    sizes = build.apply("absolute", values)
+    magnitudes = build.apply("absolute", values)
     if len(axes) == 1 and isinstance(ord, int | float):
-        return _vector_norm(sizes, ord, axes, keepdims)
+        return _vector_norm(magnitudes, ord, axes, keepdims)
     if len(axes) == 2 and isinstance(ord, int | float) and abs(ord) in (1, math.inf):
-        totals = build.reduce("sum", sizes, axes[abs(ord) != 1], keepdims=True)
+        totals = build.reduce("sum", magnitudes, axes[abs(ord) != 1], keepdims=True)
         return _extreme(totals, ord, axes, keepdims)
     raise AlgsimpError(f"norm does not support ord={ord!r} over {len(axes)} axes")
 
 
-def _extreme(sizes: Node, ord: float, axes: tuple[int, ...], keepdims: bool) -> Node:
-    return build.reduce("max" if ord > 0 else "min", sizes, axes, keepdims)
+def _extreme(magnitudes: Node, ord: float, axes: tuple[int, ...], keepdims: bool) -> Node:
+    return build.reduce("max" if ord > 0 else "min", magnitudes, axes, keepdims)
 
 
-def _vector_norm(sizes: Node, ord: float, axes: tuple[int, ...], keepdims: bool) -> Node:
+def _vector_norm(magnitudes: Node, ord: float, axes: tuple[int, ...], keepdims: bool) -> Node:
+    """The norm of order `ord` along one axis, from the absolute values."""
     if abs(ord) == math.inf:
-        return _extreme(sizes, ord, axes, keepdims)
+        return _extreme(magnitudes, ord, axes, keepdims)
     if ord == 1:
-        return build.reduce("sum", sizes, axes, keepdims)
+        return build.reduce("sum", magnitudes, axes, keepdims)
     if ord == 0:
         return build.reduce(
-            "sum", build.cast(build.apply("not_equal", sizes, 0), sizes.dtype), axes, keepdims
+            "sum", build.cast(build.apply("not_equal", magnitudes, 0), magnitudes.dtype), axes, keepdims
         )
-    total = build.reduce("sum", operands.binary("**", sizes, ord), axes, keepdims)
+    total = build.reduce("sum", operands.binary("**", magnitudes, ord), axes, keepdims)
     root: Node = operands.binary("**", total, constant(np.reciprocal(ord, dtype=total.dtype)))
     return root
 

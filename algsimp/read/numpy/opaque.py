@@ -8,7 +8,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from algsimp.ir.ops.opaque import resolve
 from algsimp.read.numpy import library, operands, trials
 
 LARGEST_COUNT = 10**7
-"""The largest constant result, and integer argument of an array function, which is usually a length."""
+"""The most elements in a constant result, and the largest integer argument, which is usually a length."""
 _WRITING_PARAMETERS = ("out", "overwrite", "copy")
 _NAMED_RESULTS = tuple(f"numpy.linalg.{name}" for name in ("eig", "eigh", "qr", "slogdet", "svd"))
 _NORMAL_TAILS = ("scipy.stats.norm.cdf", "scipy.stats.norm.sf")
@@ -85,8 +85,9 @@ def _as_returned(path: str, results: list[Node]) -> tuple[Node, ...]:
 
 
 def _refuse_writes(
-    path: str, function: Callable[..., Any], args: Sequence[object], keywords: Mapping[str, object]
+    path: str, function: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
 ) -> None:
+    """Raises if an argument, such as `out`, would make the function write to an array or skip elements."""
     given = list(keywords)
     if isinstance(function, np.ufunc):
         if len(args) != function.nin:

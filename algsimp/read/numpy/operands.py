@@ -7,11 +7,10 @@ Python number that is unknown until the call.
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -21,18 +20,16 @@ from algsimp.ir.errors import AlgsimpError, AlgsimpOverflowError, AlgsimpTypeErr
 from algsimp.ir.node import BOOL, FLOAT64, Node, constant, make
 from algsimp.ir.notation import yields_scalar
 from algsimp.ir.operators import OPERATORS
-from algsimp.ir.shapes import Dim, Shape
+from algsimp.ir.shapes import MAX_RANK, Dim, Shape
 from algsimp.read.numpy import deferred
 
-Lowering = Callable[..., Any]
+Lowering = Callable[..., object]
 """Takes a function's arguments, with nodes for arrays, and returns what it would: often a node."""
 
 MAX_LITERAL_BITS = 4096
-"""Beyond any float, and small enough that no power of literals takes long."""
+"""The most bits in an integer literal: beyond any float, yet few enough that no power takes long."""
 MAX_NAMED_ITEMS = 10_000
-"""Lists that hold each other by name would otherwise grow exponentially."""
-MAX_RANK = 64
-"""NumPy's."""
+"""The most items in a named list. Lists that hold each other would otherwise grow exponentially."""
 
 BINARY: dict[str, str] = {op.symbol: op.name for op in OPERATORS.values() if op.symbol and op.arity == 2}
 IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
@@ -42,8 +39,9 @@ IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
 }  # fmt: skip
 _NUMBERS = (bool, int, float, complex)
-_OPERANDS = frozenset((Node, Weak, *_NUMBERS))
+_OPERANDS = (Node, Weak, bool, int, float, complex)
 _SHORTCUTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}
+"""The ufuncs that `array**exponent` calls in place of `power`, by the exponent's type and value."""
 
 
 class UnknownExtentError(AlgsimpError):
@@ -59,26 +57,28 @@ class ShapeOf:
     def __iter__(self) -> Iterator[int | Weak]:
         return (extent(self.like, axis) for axis in range(rank(self.like)))
 
-    def __getitem__(self, key: Any) -> Any:
+    @overload
+    def __getitem__(self, key: int) -> int | Weak: ...
+
+    @overload
+    def __getitem__(self, key: slice) -> tuple[int | Weak, ...]: ...
+
+    def __getitem__(self, key: int | slice) -> int | Weak | tuple[int | Weak, ...]:
         return extent(self.like, key) if isinstance(key, int) else tuple(self)[key]
 
 
 def operand(value: object) -> Operand:
     """What a ufunc makes of an argument."""
-    if type(value) in _OPERANDS:
-        return value  # type: ignore[return-value]
+    if isinstance(value, _OPERANDS) and type(value) in _OPERANDS:  # np.float64 is a subclass of float
+        return value
     if isinstance(value, np.generic) or type(value) in (np.ndarray, np.memmap):
         return constant(value)
     if isinstance(value, list | tuple | range):
         return _from_sequence(value)
-    if isinstance(value, int | float | complex):  # of a subclass
-        return (
-            int(value)
-            if isinstance(value, int)
-            else float(value)
-            if isinstance(value, float)
-            else complex(value)
-        )
+    if isinstance(value, int):  # a subclass, such as an enum
+        return int(value)
+    if isinstance(value, float | complex):
+        return float(value) if isinstance(value, float) else complex(value)
     raise AlgsimpTypeError(f"expected a number or a plain NumPy array, not {describe(value)}")
 
 
@@ -95,10 +95,12 @@ def apply(op: str, *values: object) -> Node:
 
 
 def truth(x: object) -> Node:
+    """The value cast to bool."""
     return build.cast(operand(x), BOOL)
 
 
 def _from_sequence(items: Sequence[object]) -> Node:
+    """What `np.array` makes of nested lists, which may hold nodes."""
     try:
         cells = np.array(items, dtype=object)
     except ValueError:
@@ -117,6 +119,7 @@ def _from_sequence(items: Sequence[object]) -> Node:
 
 
 def is_bulky(items: Sequence[object]) -> bool:
+    """Whether nested lists hold `MAX_NAMED_ITEMS` items or more."""
     pending = list(items)
     for _ in range(MAX_NAMED_ITEMS):
         if not pending:
@@ -127,6 +130,7 @@ def is_bulky(items: Sequence[object]) -> bool:
 
 
 def describe(value: object) -> str:
+    """What a value is, for an error message."""
     if isinstance(value, str | None):
         return repr(value)
     if isinstance(value, np.dtype):
@@ -136,6 +140,7 @@ def describe(value: object) -> str:
 
 
 def rank(x: Node) -> int:
+    """The number of axes. Raises if it is unknown."""
     if not shapes.has_rank(x.shape):
         raise UnknownExtentError("this needs the number of axes: declare the input's shape")
     return len(x.shape)
@@ -150,15 +155,14 @@ def extent(x: Node, axis: int | None = None) -> int | Weak:
 
 
 def shape_of(x: Node) -> Shape | ShapeOf:
+    """`x.shape`: a tuple if every extent is known."""
     return x.shape if shapes.is_concrete(x.shape) else ShapeOf(x)
 
 
 def as_shape(value: object) -> Shape:
+    """The shape that an argument such as that of `zeros` gives."""
     dims = tuple(map(_as_dim, value if isinstance(value, tuple | list | ShapeOf) else (value,)))
-    if len(dims) > MAX_RANK:
-        raise AlgsimpError(f"an array may have {MAX_RANK} axes, not {len(dims)}")
-    if math.prod(dim for dim in dims if isinstance(dim, int) and dim) >= 2**60:
-        raise AlgsimpError("this shape is too large for an array")
+    shapes.check_size(dims)
     return dims
 
 
@@ -189,7 +193,8 @@ def reshape(x: Node, shape: object) -> Node:
     return build.reshape(x, as_shape(shape))
 
 
-def binary(symbol: str, left: Any, right: Any) -> Any:
+def binary(symbol: str, left: object, right: object) -> Any:
+    """Applies a binary Python operator to arrays, numbers or tuples, as Python and NumPy would."""
     if type(left) is not Node and type(right) is not Node:
         if type(left) in _NUMBERS and type(right) in _NUMBERS:
             return _between_literals(symbol, left, right)
@@ -214,15 +219,15 @@ def matmul(left: Operand, right: Operand) -> Node:
     return lowering(left, right)
 
 
-def _between_sequences(symbol: str, left: Any, right: Any) -> Any:
-    if symbol != "+" or not all(isinstance(side, tuple | ShapeOf) for side in (left, right)):
+def _between_sequences(symbol: str, left: object, right: object) -> tuple[object, ...]:
+    if symbol != "+" or not (isinstance(left, tuple | ShapeOf) and isinstance(right, tuple | ShapeOf)):
         raise AlgsimpError(f"{symbol} does not work on lists and tuples: wrap them in array(...)")
     if len(joined := (*left, *right)) > MAX_RANK:
         raise AlgsimpError(f"tuples may be joined up to {MAX_RANK} items")
     return joined
 
 
-def _between_literals(symbol: str, left: Any, right: Any) -> Any:
+def _between_literals(symbol: str, left: object, right: object) -> object:
     too_large = f"this integer would take more than {MAX_LITERAL_BITS} bits"
     if symbol in ("**", "<<") and type(left) is int and type(right) is int:
         bits_per_step = left.bit_length() - 1 if symbol == "**" else bool(left)
@@ -257,18 +262,21 @@ def _power(base: Operand, exponent: Operand) -> Node:
 
 
 def power(base: Operand, exponent: Operand) -> Node:
+    """`np.power`."""
     node = build.apply("power", base, exponent)
     if node.dtype.kind == "i" and node.args[1].op == "constant" and (node.args[1].value < 0).any():
         raise AlgsimpError("integers cannot be raised to a negative power: make one side a float")
     return node
 
 
-def unary(symbol: str, value: Any) -> Any:
-    if type(value) in _NUMBERS:
-        if symbol == "~" and not isinstance(value, int):
-            raise AlgsimpTypeError(f"~ is not defined on {type(value).__name__}")
-        return -value if symbol == "-" else +value if symbol == "+" else ~int(value)
-    x = operand(value)
+def unary(symbol: str, value: object) -> Operand:
+    """Applies `-`, `+` or `~` to an array or a number."""
+    if not isinstance(x := operand(value), Node | Weak):
+        if symbol != "~":
+            return -x if symbol == "-" else +x
+        if not isinstance(x, int):
+            raise AlgsimpTypeError(f"~ is not defined on {type(x).__name__}")
+        return ~int(x)
     if symbol == "+":
         return x if isinstance(x, Weak) else positive(x)
     node = build.apply("negative" if symbol == "-" else "invert", x)
@@ -281,9 +289,12 @@ def positive(x: object) -> Node:
     return node
 
 
-def index(value: Any, key: Any) -> Any:
+def index(value: object, key: object) -> object:
+    """`value[key]`, with a basic index."""
     if isinstance(value, tuple | list | ShapeOf):
-        return value[key]
+        if not isinstance(key, slice | SupportsIndex):
+            raise AlgsimpTypeError(f"a list, a tuple or a shape takes an integer index, not {describe(key)}")
+        return value[key if isinstance(key, slice) else operator.index(key)]
     return build.getitem(array(value), key)
 
 

@@ -16,7 +16,7 @@ from algsimp.read.numpy import layout
 from algsimp.read.numpy.operands import Lowering, apply, array, binary, truth
 
 _MOST_DIFFERENCES = 1000
-"""Each makes three nodes."""
+"""The highest order of `diff`. Each order makes three nodes."""
 
 
 def _reduction(op: str) -> Lowering:
@@ -56,7 +56,7 @@ def _ptp(a: object, axis: Axis = None, *, keepdims: bool = False) -> Node:
 
 
 def _average(x: Node, axis: Axis, keepdims: bool, ddof: object = 0) -> Node:
-    """As in `np.var`, which unlike `np.mean` sums float16 in float16."""
+    """The sum over the count less `ddof`, as in `np.var`. Unlike `np.mean`, it adds float16 in float16."""
     if x.dtype.itemsize > 2 and type(ddof) is int and ddof == 0:
         return build.reduce("mean", x, axis, keepdims)
     axes = axis if isinstance(axis, Iterable) else (axis,)

@@ -36,6 +36,7 @@ def _complex(real: object = 0, imag: object = 0) -> Operand:
 
 
 def _single(x: object) -> Node:
+    """The argument as a real scalar node. Raises for any other value."""
     if (node := array(x)).dtype.kind == "c":
         raise AlgsimpTypeError("a complex number does not convert to a real one: write real(z) or abs(z)")
     if node.shape:

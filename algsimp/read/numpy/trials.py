@@ -23,18 +23,19 @@ from algsimp.read.numpy import operands
 _QUICK_TRIAL = 2**18
 """Operands with more elements are first tried at stand-in extents, so that reading stays quick."""
 _LARGEST_TRIAL = 2**25
-"""Elements. A trial may not take gigabytes."""
+"""The most elements in a trial's operands, so that it never takes gigabytes."""
 _STAND_IN_EXTENTS = ((11, 13, 17, 19, 23, 29), (32, 24, 18, 12, 8, 6), (2, 3, 2, 3, 2, 3))
 """One row a trial: rising, falling and tiny, so that a minimum of extents matches none of them."""
 _SHORT_AXIS = 32
 """An axis up to this long may have a meaning, as the 3 of `cross` has, so it gets no stand-in."""
 _STAND_IN_SHAPES = ((12,), (12, 12), (3,), ())
-"""Tried in turn for operands of unknown rank."""
+"""The shapes that are tried for operands of unknown rank."""
 _INTEGER_LITERAL = re.compile(r"(?<![\w.])\d+(?![\w.])")
 
 
 class ResultType(NamedTuple):
     item: int | None
+    """The place in the returned tuple; None if the function returns one array."""
     dtype: DType
     shape: Shape
 
@@ -45,7 +46,7 @@ def result_types(path: str, arguments: str, nodes: Sequence[Node], elementwise: 
 
 
 def _trial_operand(node: Node, elementwise: bool) -> Node:
-    """What a trial needs of an operand. It is the same for many, so that trials are shared."""
+    """A leaf with only what a trial needs of the operand, so that like calls share their trials."""
     if elementwise:
         return variable("_", node.dtype, (1,) if node.shape else ())
     return node if node.op == "constant" else variable("_", node.dtype, node.shape)
@@ -85,6 +86,7 @@ def _threshold(arguments: str, nodes: Sequence[Node]) -> int:
 
 
 def _at_unknown_rank(path: str, arguments: str, nodes: Sequence[Node]) -> list[ResultType]:
+    """The result types where some operand's rank is unknown. Each result is a scalar or of unknown rank."""
     beyond = min(_threshold(arguments, nodes) + 1, _LARGEST_TRIAL // len(nodes))
     stand_ins = [*_STAND_IN_SHAPES, (beyond,), *[node.shape for node in nodes if node.op == "constant"]]
     assignments = [[x.shape if shapes.has_rank(x.shape) else shape for x in nodes] for shape in stand_ins]
@@ -102,6 +104,7 @@ def _at_unknown_rank(path: str, arguments: str, nodes: Sequence[Node]) -> list[R
 
 
 def _at_stand_in_extents(path: str, arguments: str, nodes: Sequence[Node]) -> list[ResultType]:
+    """The result types from trials at small extents. A result's extent is one that it follows in each."""
     fixed = {dim for node in nodes if node.op == "constant" for dim in node.shape}
     dims = dict.fromkeys(dim for node in nodes for dim in node.shape)
     varied = [dim for dim in dims if isinstance(dim, str) or (dim > _SHORT_AXIS and dim not in fixed)]

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import NOT_ELEMENTWISE, Node, has_any
 from algsimp.ir.program import Program
 from algsimp.options import Options
 from algsimp.rewrite.context import Candidate, Context
@@ -18,7 +18,7 @@ Outputs = tuple[Node, ...]
 
 
 def is_elementwise(outputs: Outputs) -> bool:
-    return all(node.operator.kind in ("leaf", "elementwise") for node in walk(outputs))
+    return not has_any(outputs, NOT_ELEMENTWISE)
 
 
 class TensorAlgebra:

@@ -30,7 +30,7 @@ class EveryLength:
         self._timings: dict[tuple[tuple[str, int], ...], TimeModel] = {}
 
     def wins(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
-        """Whether the new nodes are never much slower than the old. Each lists every node computed."""
+        """Whether computing the `new` nodes is never much slower than computing the `old`."""
         if not self._names:
             return True
         dims = " ".join({str(dim) for node in old for x in (node, *node.args) for dim in x.shape})
@@ -47,6 +47,7 @@ class EveryLength:
 
 
 def _corners(count: int) -> list[tuple[int, ...]]:
+    """The combinations of short and long lengths at which to compare plans, for this many names."""
     if count <= _MOST_NAMES_CROSSED:
         return list(itertools.product((_SHORT, _LONG), repeat=count))
     return [

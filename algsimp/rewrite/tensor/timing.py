@@ -23,19 +23,23 @@ from algsimp.rewrite.products import (
 CALL = 1000.0
 """Nanoseconds to call NumPy from Python, whatever the size."""
 _SLOW_CALL = 2500.0
-"""The same for `sum`, `einsum`, `solve` and broadcasting ufuncs, which set up an iterator."""
+"""The same for `sum` and broadcasting ufuncs, which set up an iterator."""
+_WRAPPED_CALL = 3750.0
+"""The same for `einsum`, `solve` and `inv`, which first check their arguments in Python."""
+_PLANNED_EINSUM = 20_000.0
+"""The same for `einsum` with `optimize`, which plans its path at each call."""
 _VIEW = 200.0
 """Nanoseconds to make a view."""
 _SCALAR = 60.0
 """Nanoseconds for an addition of NumPy scalars."""
 _NUMPY_OPERATION = 0.15
-"""An element of a ufunc that is in cache, for each unit of its weight."""
+"""Nanoseconds for an element of a ufunc whose data is in cache, for each unit of its weight."""
 _FUSED_OPERATION = 0.08
 """The same in a kernel."""
 _CACHE = 1 << 21
 """A temporary of more elements than this leaves the cache, and its pages are mapped afresh."""
 _PAGE_FAULTS = 0.5
-"""What that adds for each element."""
+"""The nanoseconds that this adds for each element."""
 
 
 class TimeModel:
@@ -62,6 +66,7 @@ class TimeModel:
         )
 
     def size(self, shape: Iterable[shapes.Dim]) -> int:
+        """The number of elements in this shape, at the given lengths."""
         count = 1
         for dim in shape:
             count *= self.concrete.length(dim) or 1
@@ -109,23 +114,21 @@ class TimeModel:
 
 
 def _allocation(size: int) -> float:
+    """The time to fill a new array of this many elements."""
     return size * (WRITE + _PAGE_FAULTS * (size > _CACHE))
 
 
 def _only_adds_axes(node: Node) -> bool:
-    axes = signature(node) if node.op in ("getitem", "reshape") else None
-    return axes is not None
+    return node.op in ("getitem", "reshape") and signature(node) is not None
 
 
 def _is_fusable(node: Node) -> bool:
-    fuses = node.operator.kind in ("elementwise", "reduction") or node.op in (
-        "broadcast_to",
-        "broadcast_like",
-    )
+    fuses = node.operator.kind in ("elementwise", "reduction") or node.operator.broadcasts
     return fuses and not node.is_complex
 
 
 def _fused_time(node: Node) -> float:
+    """The time that the node adds to a kernel."""
     points, time = elements(node), _FUSED_OPERATION * kernel_cost(node)
     for arg in set(node.args):
         size = shapes.nominal_size(arg.shape)
@@ -143,6 +146,7 @@ def _fused_time(node: Node) -> float:
 
 
 def _strided_reads(node: Node, points: int) -> float:
+    """The extra time for operands whose elements are not adjacent along the innermost loop."""
     if (axes := signature(node)) is None or not (order := loop_order(node, axes)):
         return 0.0
     operands = zip(axes.sources, node.args, strict=False)
@@ -154,9 +158,11 @@ def _strided_reads(node: Node, points: int) -> float:
 
 
 def _numpy_time(node: Node) -> float:
+    """The time of the node as a NumPy call."""
     size, kind = shapes.nominal_size(node.shape), node.operator.kind
     if is_product(node):
-        call = CALL if node.op in ("matmul", "vecdot") else _SLOW_CALL * (8 if node.attr("optimize") else 1.5)
+        call = CALL if node.op in ("matmul", "vecdot") else _WRAPPED_CALL
+        call = _PLANNED_EINSUM if node.attr("optimize") else call
         return call + contraction_time(node) + _allocation(size) - WRITE * size
     if node.operator.view:
         fills = node.operator.broadcasts and not node.args[0].shape

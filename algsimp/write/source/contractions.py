@@ -34,6 +34,8 @@ _LONG_AXIS = 64
 
 
 class Contraction(NamedTuple):
+    """The source for one call."""
+
     operands: tuple[Node, ...]
     template: str
     """Takes the operands by position, and NumPy's name as `np`."""
@@ -143,10 +145,12 @@ def outer_sums(order: Sequence[Node], uses: Mapping[Node, int], fixed: Container
 
 
 def _is_free_sum(node: Node, fixed: Container[Node]) -> bool:
+    """Whether it is an addition or a subtraction that may be regrouped."""
     return node.op in ("add", "subtract") and not node.attrs and node not in fixed and _is_blas_typed(node)
 
 
 def _as_matrix_product(root: Node, terms: list[tuple[Node, bool]], uses: Mapping[Node, int]) -> Node | None:
+    """A sum of signed terms with its outer products as one matrix product; None if that gains nothing."""
     height, width = map(int, root.shape)
     column, rows = (height, 1), ((1, width), (width,))
     is_large = min(height, width) >= _LONG_AXIS

@@ -20,8 +20,10 @@ from algsimp.rewrite.tensor.lengths import EveryLength
 from algsimp.rewrite.tensor.spelling import Speller
 
 _FACTORS_PER_ROUND = 40
-"""How many factors the plans that are tried may hold together, for each round of the budget, besides one for
-every two nodes. A factor takes about 0.2 ms to order and write."""
+"""The search may order this many factors for each round of the budget, plus one for every two nodes.
+
+A factor takes about 0.1 ms to order and write.
+"""
 _NEGLIGIBLE = 0.02
 """A region is left alone if its time is below this share of the mean region's."""
 
@@ -50,8 +52,10 @@ class Contractor:
         self._every_length = EveryLength(program, options)
         self.conditions: list[Node] = []
         self.had_choices = False
+        """Whether it searched any region, so that other extents could lead to another answer."""
 
     def run(self, written: tuple[Node, ...], frozen: Container[Node]) -> tuple[Node, ...]:
+        """The outputs with each region by its best plan, or as written if the accuracy check fails."""
         outputs = squeezed(written, frozen)
         order = walk(outputs)
         if not (definitions := self._definitions(order, outputs, frozen)):
@@ -99,6 +103,7 @@ class Contractor:
         return definitions
 
     def _is_allowed(self, written: Plan, plan: Plan) -> bool:
+        """Whether a plan may replace the written one: it costs no more, and holds at every length."""
         if self._context.unconditional and any(_partly_read(plan.definitions.values())):
             return False
         steps, before, price = plan.steps, written.steps, self._context.price
@@ -117,8 +122,7 @@ class Contractor:
         return build.size(self._program.input_node(name), axis)
 
     def _settled(self, outputs: Sequence[Node], old: set[Node]) -> tuple[Node, ...]:
-        """Fills in axis lengths and folds constants. It comes after the accuracy check, which shortens
-        axes."""
+        """Fills in axis lengths and folds constants, once the accuracy check has shortened the axes."""
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if node in old or not args:
@@ -129,6 +133,7 @@ class Contractor:
 
 
 def _is_count(node: Node) -> bool:
+    """Whether it is the length of an axis, as `terms.count` writes it."""
     return node.op == "size" and node.args[0].op == "broadcast_to" and len(node.args[0].shape) == 1
 
 

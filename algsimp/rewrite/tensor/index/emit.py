@@ -22,6 +22,7 @@ class _Operand(NamedTuple):
 
 
 def _mask(indices: Iterable[int]) -> int:
+    """A set of small integers as a bit mask."""
     return sum(1 << index for index in set(indices))
 
 
@@ -79,6 +80,7 @@ class TermEmitter:
         self._averaged = {k for k, index in enumerate(term.indices) if index.averaged}
 
     def emit(self) -> Labelled:
+        """Sums each index that only one factor has, and then multiplies the factors in their best order."""
         term = self._term
         if any(x.node.number == 0 and x.role is Role.PLAIN for x in term.factors) and all(
             x.role is Role.PLAIN and self._facts[x.node].finite for x in term.factors
@@ -110,6 +112,7 @@ class TermEmitter:
         return self._summed(self._as_array(self._product(operands)), late)
 
     def _operand(self, factor: Factor) -> _Operand:
+        """The factor as an array with one axis for each of its indices."""
         node = factor.node
         if all(len(axis) < 2 for axis in factor.axes):
             value = Labelled(node, tuple(axis[0] if axis else None for axis in factor.axes))
@@ -123,6 +126,7 @@ class TermEmitter:
         return _Operand(plain(value), factor.role)
 
     def _as_array(self, x: _Operand) -> Labelled:
+        """The operand's value, which for a divisor is its reciprocal."""
         if x.role is Role.INVERSE:
             raise UnsupportedError
         if x.role is Role.PLAIN:
@@ -134,6 +138,7 @@ class TermEmitter:
         return Limit(min(limit.run for limit in own), min(limit.by_layout for limit in own))
 
     def _summed(self, x: Labelled, indices: Sequence[int], *, in_blocks: bool = True) -> Labelled:
+        """The sum over these indices, or the mean if they are all averaged."""
         if indices and self._averaged.issuperset(indices):
             try:
                 mean = self._speller.total(x, indices, self._limit(indices), "mean")
@@ -166,6 +171,7 @@ class TermEmitter:
         return self._speller.timing.size(self._term.indices[k].extent for k in set(indices))
 
     def _contracted(self, operands: Sequence[_Operand], scale: _Operand | None) -> _Operand:
+        """The product of connected operands in their best order, times `scale`."""
         steps = best_order(self._network(operands)) if len(operands) > 1 else ()
         values = {1 << k: x for k, x in enumerate(operands)}
         place = self._place_for(scale, values, steps) if scale else 0
@@ -198,6 +204,7 @@ class TermEmitter:
         return min(reversed(sizes), key=sizes.__getitem__)
 
     def _network(self, operands: Sequence[_Operand]) -> Network:
+        """The problem of ordering these operands."""
         timing, known = self._speller.timing, [self._facts[x.value.node] for x in operands]
         can_cancel = self._is_strict and self._term.is_nested and self._dtype.kind in "fc"
         signed = [
@@ -219,6 +226,7 @@ class TermEmitter:
         )
 
     def _step(self, a: _Operand, b: _Operand, kept: Sequence[int]) -> _Operand:
+        """The product of two operands, summed over the indices that are not kept."""
         if Role.INVERSE in (a.role, b.role):
             matrix, values = (a, b) if a.role is Role.INVERSE else (b, a)
             return _Operand(self._speller.solved(matrix.value, self._as_array(values), kept))
@@ -259,8 +267,7 @@ def _squared_pairs(operands: Sequence[_Operand], kept: Sequence[int]) -> Iterato
 
 
 def _in_operand_order(a: Labelled, b: Labelled, kept: list[int]) -> list[int]:
-    """The kept indices in the order of the operand with more axes, the other's taking a summed one's
-    place."""
+    """The kept indices as the operand with more axes has them. The other's replace a summed one."""
     if len(kept) < 3:
         return kept
     large, small = (a.axes, b.axes) if len(a.axes) >= len(b.axes) else (b.axes, a.axes)

@@ -19,12 +19,13 @@ from algsimp.rewrite.tensor.index.terms import Factor, Role, Term, combined, reg
 from algsimp.rewrite.tensor.spelling import Limit, Speller
 
 _MOST_TERMS = 12
+"""Past this many terms, multiplying out seldom gains, so operands stay whole."""
 _MOST_FACTORS = 32
-"""Past these, multiplying out seldom gains and ordering takes too long, so operands stay whole."""
+"""Past this many factors in a term, ordering them takes too long, so operands stay whole."""
 _SMALL_POWERS = (2, 3, 4)
 """These powers are read as repeated products."""
 _MULTIPLICATIVE = ("absolute", "sqrt", "power")
-"""f(a*b) is f(a)*f(b), for the last two where nothing is negative."""
+"""The functions with f(a*b) = f(a)*f(b). For the last two, no factor may be negative."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ def is_view(node: Node) -> bool:
 
 
 def can_lower(node: Node) -> bool:
+    """Whether the node's operator, dtype and shapes have an index form."""
     if not node.args or node.dtype.kind not in "iufc" or not shapes.has_rank(node.shape):
         return False
     if node.op == "reshape":
@@ -159,6 +161,7 @@ class Lowering:
         return chosen
 
     def _product(self, node: Node, operands: Sequence[Form], axes: Signature) -> Form:
+        """The form of a node that multiplies its operands and sums over some axes, multiplied out."""
         factors = sum(max(len(term.factors) for term in form.terms) for form in operands)
         if factors > _MOST_FACTORS or math.prod(len(form.terms) for form in operands) > _MOST_TERMS:
             raise UnsupportedError
@@ -197,6 +200,7 @@ class Lowering:
         )
 
     def _of_each_factor(self, node: Node, form: Form) -> Form:
+        """The form of a multiplicative function of a product, as the product of its values on the factors."""
         if not _is_plain_product(form) or len(form.terms[0].factors) < 2:
             raise UnsupportedError
         [term] = form.terms
@@ -215,6 +219,7 @@ class Lowering:
 
 
 def _leaf(node: Node) -> Form:
+    """The form with the node as its only factor. A constant diagonal matrix becomes its diagonal."""
     term = whole(node)
     if node.op == "constant" and len(term.indices) == len(node.shape) == 2 and node.shape[0] == node.shape[1]:
         diagonal = node.value.diagonal()
@@ -239,6 +244,7 @@ def _cast(form: Form, dtype: DType) -> Form:
 
 
 def _merged(node: Node, terms: tuple[Term, ...], operands: Sequence[Form], *, is_product: bool) -> Form:
+    """The node's form with these terms, and with what its operands' forms record."""
     return Form(
         terms,
         frozenset().union(*(form.leaves for form in operands)),
@@ -250,6 +256,7 @@ def _merged(node: Node, terms: tuple[Term, ...], operands: Sequence[Form], *, is
 
 
 def _is_plain_product(form: Form) -> bool:
+    """Whether it is one term with no sum, diagonal matrix or inverse."""
     term = form.terms[0]
     return len(form.terms) == 1 and not (
         term.has_sum or term.has_zeros or any(x.role is Role.INVERSE for x in term.factors)

@@ -15,19 +15,21 @@ from algsimp.rewrite.tensor.timing import TimeModel
 
 _SMALL_PROGRAM = 12
 """With more sums and products than this for each round of the budget, only the values most likely to gain
-are looked into: not those that are shared or elementwise, unless they are bulky."""
+are inlined: not those that are shared or elementwise, unless they are bulky."""
 _PRODUCTS = ("multiply", "divide", "negative", "square")
 _BULK = 2
 """A value is bulky if it has this many times the elements of its largest operand."""
 
 
 class Region(NamedTuple):
+    """Sums and products that are planned together."""
+
     nodes: list[Node]
-    """Operands first."""
+    """In an order with operands first."""
     openable: set[Node]
-    """Those that a reader may look into."""
+    """The nodes that may be inlined into their readers."""
     roots: list[Node]
-    """Those whose values are needed outside."""
+    """The nodes whose values are needed outside the region."""
 
 
 def regions(
@@ -38,7 +40,7 @@ def regions(
     timing: TimeModel,
     rounds: int,
 ) -> list[Region]:
-    """Connected sums and products that hold a contraction, or a sum along with a broadcast."""
+    """The connected groups of sums and products that hold a contraction, or a sum and a broadcast."""
     members = dict.fromkeys(_lowerable(order, frozen, facts))
     shared = shared_values(order, outputs)
     is_small = sum(not is_view(node) for node in members) <= _SMALL_PROGRAM * rounds
@@ -101,6 +103,7 @@ def _reaching(is_goal: Callable[[Node], bool], nodes: Reversible[Node], shared: 
 
 
 def _connected(nodes: Collection[Node], openable: Container[Node]) -> list[list[Node]]:
+    """The groups of nodes that are linked through openable operands."""
     groups = {node: [node] for node in nodes}
     for node in nodes:
         for arg in filter(openable.__contains__, node.args):
@@ -131,11 +134,13 @@ def _lowerable(order: Sequence[Node], frozen: Container[Node], facts: FactTable)
 
 
 def _opens(node: Node, position: int, openable: Container[Node]) -> bool:
+    """Whether the node can inline its operand at this position."""
     is_only_read = (node.op, position) in (("solve", 0), ("inv", 0), ("broadcast_like", 1))
     return node.args[position] in openable and not is_only_read
 
 
 def _has_structure(node: Node) -> bool:
+    """Whether it does more than elementwise work on arrays of one shape."""
     if node.operator.kind != "elementwise":
         return not is_view(node) or node.operator.broadcasts
     axes = signature(node)

@@ -10,6 +10,8 @@ from algsimp.rewrite.labelled import Labelled, aligned, bare, broadcastable
 
 
 def squeezed(outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
+    """The outputs with elementwise work done before its axes of extent 1 are added."""
+
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
         new = node.with_args(args)
         if 1 not in node.shape or node.operator.kind != "elementwise" or node in frozen:

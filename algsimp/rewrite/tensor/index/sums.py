@@ -69,6 +69,7 @@ class Emitter:
         return best
 
     def _added(self, terms: Sequence[Term], dtype: DType, form: Form) -> Node:
+        """The terms added up in order, with no common factor taken out."""
         attrs = PROTECTED if form.is_protected else ()
         total, negative = self._term(terms[0], dtype), terms[0].negative
         for term in terms[1:]:
@@ -130,6 +131,7 @@ class Emitter:
 
 
 def _on_axes(value: Labelled, term: Term) -> Node:
+    """The value laid out on the term's axes: as a diagonal matrix, or with merged axes, if need be."""
     flat = term.open_indices
     extents = [term.indices[k].extent for k in flat]
     if term.has_delta:

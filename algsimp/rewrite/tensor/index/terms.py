@@ -17,6 +17,8 @@ Axis = tuple[int, ...]
 
 
 class Role(enum.Enum):
+    """Whether a factor's node is multiplied by, divided by or solved with."""
+
     PLAIN = enum.auto()
     RECIPROCAL = enum.auto()
     INVERSE = enum.auto()
@@ -24,6 +26,8 @@ class Role(enum.Enum):
 
 
 class Factor(NamedTuple):
+    """An array in a term, with the indices that each of its axes runs over."""
+
     node: Node
     axes: tuple[Axis, ...]
     role: Role = Role.PLAIN
@@ -36,8 +40,9 @@ class Factor(NamedTuple):
 class Index(NamedTuple):
     extent: shapes.Dim
     limit: Limit | None = None
-    """For an index that is summed."""
+    """How many terms its sum may add in sequence; None if it is not summed."""
     averaged: bool = False
+    """Its sum is divided by its extent."""
 
 
 class Term(NamedTuple):
@@ -54,7 +59,7 @@ class Term(NamedTuple):
     has_zeros: bool = False
     """As written, it multiplies by the zeros of a diagonal matrix, which turn infinities into NaN."""
     is_nested: bool = False
-    """As written, a finished sum is multiplied further, so its cancellation counts."""
+    """As written, a sum in it is multiplied by something, so the cancellation of that sum must be kept."""
     continued: tuple[int, ...] = ()
     """The open indices that a later operation sums over."""
 
@@ -98,17 +103,20 @@ class _Indices:
         return len(self.table) - 1
 
     def resolved(self, axis: Axis) -> Axis:
+        """The indices that these have become through `split` and `unify`."""
         while not self._same.keys().isdisjoint(axis):
             axis = tuple([part for index in axis for part in self._same.get(index, (index,))])
         return axis
 
     def split(self, index: int, outer: shapes.Dim) -> None:
+        """Replaces an index by two, of which the slower has the extent `outer`."""
         extent = self.table[index].extent
         if not (isinstance(extent, int) and isinstance(outer, int)) or extent % outer:
             raise UnsupportedError
         self._same[index] = (self.new(outer), self.new(extent // outer))
 
     def unify(self, first: Axis, second: Axis) -> None:
+        """Makes two axes run over the same indices, splitting some where their extents differ."""
         while first and second:
             first, second = self.resolved(first), self.resolved(second)
             a, b = (self.table[axis[0]].extent for axis in (first, second))

@@ -13,7 +13,7 @@ from algsimp.rewrite.labelled import Labelled, aligned, broadcast, broadcastable
 
 _OPPOSITE = {"max": "min", "min": "max"}
 _DEEPEST = 32
-"""How many functions an extremum passes through at once."""
+"""The most functions that an extremum passes through, which bounds the work for each."""
 
 
 def exponent_maxima(outputs: Sequence[Node]) -> set[Node]:

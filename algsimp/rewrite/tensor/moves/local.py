@@ -13,6 +13,7 @@ Rewrite = Callable[[Node, Container[Node]], Node]
 
 
 def rewritten(rewrite: Rewrite, outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
+    """Applies the rewrite once to each node that is not frozen, operands first."""
     order = walk(outputs)
     uses = count_uses(order, outputs)
     new: dict[Node, Node] = {}

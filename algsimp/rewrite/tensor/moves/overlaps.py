@@ -14,7 +14,7 @@ from algsimp.rewrite.tensor.timing import TimeModel
 _LEAST_GAIN = 0.1
 """The share of time that it must save, since slices of one temporary are harder to fuse and to read."""
 _MOST_TRIED = 16
-"""Families of nodes, in one search."""
+"""How many groups of overlapping values one search tries. Each takes a pass over the program."""
 
 Margins = tuple[tuple[int, int], ...]
 """For each axis, how many elements a slice leaves out at the front and at the back."""
@@ -36,6 +36,7 @@ def _less(margins: Margins, other: Margins) -> Margins:
 
 
 def _common(windows: Sequence[Margins]) -> Margins:
+    """The margins that all the windows leave out."""
     return tuple(
         (min(fronts), min(backs))
         for fronts, backs in (zip(*axis, strict=True) for axis in zip(*windows, strict=True))
@@ -59,6 +60,7 @@ def _margins(node: Node) -> Margins | None:
 
 
 def _windows(order: Sequence[Node], frozen: Container[Node]) -> dict[Node, _Window]:
+    """Each array as a window on the same work done on the widest slices."""
     windows: dict[Node, _Window] = {}
     for node in order:
         if not node.shape or not shapes.has_rank(node.shape):
@@ -77,6 +79,7 @@ def _windows(order: Sequence[Node], frozen: Container[Node]) -> dict[Node, _Wind
 
 
 def share_overlaps(timing: TimeModel, outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node, ...]:
+    """Computes values that are windows on one array as slices of it, where that is clearly quicker."""
     outputs, tried = tuple(outputs), set[Node]()
     while len(tried) < _MOST_TRIED:
         order = walk(outputs)

@@ -19,11 +19,13 @@ _LEAST_SAVING = 4
 
 
 class _Split(NamedTuple):
+    """A value as a sum of parts that vary along different axes."""
+
     parts: tuple[Node, ...]
-    """Their sum is the node."""
     same_sign: bool = True
+    """The parts are all at least 0, or all at most 0."""
     conditions: tuple[Node, ...] = ()
-    """No part is 0/0 or 0*inf, which would spoil what is exp(-inf) as written."""
+    """What must hold so that no part is 0/0 or 0*inf where the whole is -inf."""
 
 
 class Separator:
@@ -51,6 +53,7 @@ class Separator:
         return transform(outputs, visit)
 
     def _split(self, node: Node) -> None:
+        """Records the node as a sum of parts, if these are much smaller than it."""
         if node.op not in SUMS and self._splits.keys().isdisjoint(node.args):
             return
         splits = [self._splits.get(arg, _Split((arg,))) for arg in node.args]
@@ -76,12 +79,12 @@ class Separator:
                 tuple(parts), splits[at].same_sign, splits[at].conditions + self._scale_conditions(node, at)
             )
         size = self._timing.size
-        if len(split.parts) > 1 and _LEAST_SAVING * sum(size(x.shape) for x in split.parts) <= size(
-            node.shape
-        ):
+        elements = sum(size(x.shape) for x in split.parts)
+        if len(split.parts) > 1 and _LEAST_SAVING * elements <= size(node.shape):
             self._splits[node] = split
 
     def _scale_conditions(self, node: Node, at: int) -> tuple[Node, ...]:
+        """What must hold for the node to scale each part of its operand `at` separately."""
         if node.op == "negative":
             return ()
         scale = node.args[1 - at]
@@ -95,6 +98,7 @@ class Separator:
         return () if is_finite else (build.apply("isfinite", scale),)
 
     def _separated(self, node: Node) -> Node:
+        """The exponential as a product over its exponent's parts, or unchanged if one could overflow."""
         [exponent] = node.args
         is_shifted = is_max_shifted(exponent)
         if (split := self._splits.get(exponent.args[0] if is_shifted else exponent)) is None:

@@ -15,7 +15,7 @@ def _oriented(x: Node) -> tuple[Node, bool]:
 
 
 def product_key(node: Node) -> Hashable:
-    """Equal for a matrix product and its transpose. Any other node is its own key."""
+    """A key that is equal for a matrix product and its transpose. Any other node is its own key."""
     if node.op != "matmul" or any(len(x.shape) < 2 for x in node.args):
         return node
     (left, left_swapped), (right, right_swapped) = map(_oriented, node.args)
@@ -25,6 +25,7 @@ def product_key(node: Node) -> Hashable:
 
 
 def share_transposes(outputs: Sequence[Node], frozen: set[Node]) -> tuple[Node, ...]:
+    """Writes each product whose transpose came earlier as a view of that."""
     first: dict[Hashable, Node] = {}
 
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
