@@ -12,7 +12,7 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from typing import TypeGuard, TypeVar, cast
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from algsimp.lazy.deferred.stores import Store
 from algsimp.lazy.reporting import warnings_may_raise
 from algsimp.read.trace import kinds, trees
 from algsimp.read.trace.arrays import LazyArray, current, lazy_among
+from algsimp.read.trace.bytecode.instrument import cleans_up
 from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.fidelity import is_parameter
@@ -327,7 +328,7 @@ class Execution(Handler):
         return function(array.value)
 
     def expose(self, values: Args, reason: object) -> Args:
-        if not self._is_eager and _needs_eager_arithmetic(reason, values):
+        if not self._is_eager and (_shows_errors(reason, values) or self._leaves_finalizer(reason, values)):
             self._become_eager()
         given = {*map(type, values)}
         if not given.isdisjoint(_WITH_GENERATORS):
@@ -337,21 +338,27 @@ class Execution(Handler):
         self.pending.protect(None)
         return values
 
+    def _leaves_finalizer(self, callee: object, args: Args) -> bool:
+        """Whether, after this call, dropping a reference may run code that writes to an array."""
+        if callee is next:
+            return any(type(x) is types.GeneratorType and cleans_up(x.gi_code) for x in args)
+        if isinstance(callee, type) and kinds.is_written_in_python(callee, "__del__"):
+            return callee.__module__.partition(".")[0] == self.package or _holds_arrays(args)
+        return callee is weakref.finalize
+
     def _exposed_items(self, iterator: Iterator[object]) -> Iterator[object]:
         for item in iterator:
             is_active = getattr(active_tape(), "handler", None) is self
             yield self.expose((item,), "iteration")[0] if is_active else current(item)
 
 
-def _needs_eager_arithmetic(callee: object, args: Args) -> bool:
-    """Whether this call lets the function see floating-point errors, or sets up a finalizer."""
+def _shows_errors(callee: object, args: Args) -> bool:
+    """Whether this call lets the function see floating-point errors, which a kernel would not report."""
     if id(callee) in _WARNING_FILTERS:  # it turns a warning into an error, or records it
         settings = [x for x in trees.leaves(args) if type(x) in (str, bool)]
         return "error" in settings or True in settings
     special = sys.modules.get("scipy.special")
-    if callee is weakref.finalize or (special and (callee is special.errstate or callee is special.seterr)):
-        return True
-    return issubclass(type(callee), type) and kinds.is_written_in_python(cast(type, callee), "__del__")
+    return special is not None and (callee is special.errstate or callee is special.seterr)
 
 
 def _holds_arrays(args: Args) -> bool:

@@ -240,12 +240,15 @@ def before_iteration(iterable: object) -> object:
 
 
 def _exposing(iterator: Iterator[object]) -> Iterator[object]:
-    """The items of an iterator that may do anything, such as refill a buffer, when resumed or closed."""
+    """The items of an iterator that may do anything, such as refill a buffer, at each step."""
     for item in iterator:
         try:
             yield item
-        finally:
-            before_effect(None)
+        except GeneratorExit:  # the loop was left early, as if the function had only called `next`
+            if (tape := active_tape()) is not None:
+                tape.handler.expose((iterator,), next)
+            raise
+        before_effect(None)
 
 
 kinds.SAFE_GENERATORS[id(_exposing.__code__)] = _exposing

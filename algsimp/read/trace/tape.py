@@ -229,13 +229,16 @@ class Tape:
             operation, args, first = _EINSUM_VIEW, args[::-1], args[1]
         if operation.is_view and type(first) is LazyArray and not arrays[1:]:
             first.memory = first.memory or Memory(first)
-            view = self.new(result)
-            view.memory, view.path = first.memory, (*first.path, ViewStep(operation, args[1:], keywords))
-            view.memory.members.append(weakref.ref(view))
-            return view
+            return self._view(first.memory, result, (*first.path, ViewStep(operation, args[1:], keywords)))
         if self.handler.stands_in and (is_shared or (operation.is_view and arrays)):
             raise AlgsimpError("its result may be a view")
         return None
+
+    def _view(self, memory: Memory, term: Term, path: tuple[ViewStep, ...]) -> LazyArray:
+        view = self.new(term)
+        view.memory, view.path = memory, path
+        memory.members.append(weakref.ref(view))
+        return view
 
     # What code that the tape does not see can do to a lazy array
 
@@ -264,6 +267,8 @@ class Tape:
             return getattr(array.term.sample, name)
         if name in ("shape", "size", "ndim") and self.handler.has_values and array.mask is None:
             return getattr(array.term.sample, name)
+        if name in ("base", "strides") and array.memory and self.handler.has_values:
+            _real(self._view(array.memory, array.memory.term, ()))  # these tell of the whole buffer
         return 1 if name == "ndim" and array.mask else self.use(operations.attribute(name), (array,), {})
 
     def length(self, array: LazyArray) -> int:

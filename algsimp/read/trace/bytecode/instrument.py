@@ -162,6 +162,11 @@ def catches_exceptions(code: CodeType) -> bool:
     return is_bare or "CHECK_EXC_MATCH" in names or "CHECK_EG_MATCH" in names
 
 
+def cleans_up(code: CodeType) -> bool:
+    """Whether it has a `with`, `finally` or `except` block, which closing its generator may run."""
+    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
+
+
 def writes_cells(code: CodeType) -> bool:
     """Whether it assigns to a variable of an enclosing function."""
     instructions = dis.get_instructions(code) if code.co_freevars else ()
