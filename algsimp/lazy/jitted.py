@@ -152,7 +152,7 @@ class Jitted(functools.partial[Any], Transparent):
             result = function(*args, **keywords)
             trial.note_plain(time.perf_counter() - start)
             return result
-        execution = Execution(function, self._history, largest)
+        execution = Execution(function, self._history, largest, trial.patience)
         result = execution.call(function, args, keywords)
         trial.note_lazy(execution, time.perf_counter() - start)
         return result

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from algsimp.lazy.deferred.execution import Execution
+from algsimp.lazy.deferred.segments import SMALLEST_SHARE
 from algsimp.lazy.formula.attempt import Attempt
 from algsimp.read.trace.operations import Function
 
@@ -19,6 +20,11 @@ _SECONDS_PER_OPERATION = 1.5e-6
 """The time to record one operation."""
 _SECONDS_PER_SEGMENT = 15e-6
 """What finding and starting a program costs."""
+_FIRST_PATIENCE, _PATIENT_SHARE = 200, 0.2
+"""How many passes of a loop with nothing to fuse the first call follows, before it leaves the tape.
+
+There may be more to fuse after the loop, so later calls follow it for this share of the first one's time.
+"""
 _ROUNDS = 3
 """Each way is timed this often, unless one is clearly ahead after two rounds."""
 _CLEAR_LEAD = 1.6
@@ -53,6 +59,8 @@ class Trial:
         self.formula_failure = ""
         self.attempts = 0
         """How many calls have tried for a formula."""
+        self.patience: float = _FIRST_PATIENCE
+        """How many passes of loops with nothing to fuse a lazy call follows."""
         self.speculative: list[Function] = []
         """The scripts that assume which way the data sends the function."""
         self._outcomes: list[bool] | None = None
@@ -87,6 +95,7 @@ class Trial:
             self.formula_failure = reason
 
     def reopen(self) -> None:
+        """Starts the timing afresh."""
         self.verdict, self._is_timing, self._unsteady = "", True, 0
         self._lazy: list[float] = []
         self._plain: list[float] = []
@@ -112,15 +121,19 @@ class Trial:
             self.close("plain calls were quicker")
 
     def wants_plain_call(self) -> bool:
+        """Whether the next call should be a plain one, to be timed."""
         return self._is_timing and len(self._plain) < len(self._lazy)
 
     def note_lazy(self, execution: Execution, seconds: float) -> None:
+        """Learns from a call on lazy arrays, and may hand later ones to the plain function."""
         self._unsteady = max(self._unsteady + (-1 if execution.pending.is_steady else 1), 0)
         self._needs_tape = (
             self._needs_tape or not execution.is_timed or (self._is_timing and execution.is_stabilized())
         )
         if self._needs_tape:
-            self._is_timing = False
+            self._is_timing, self.patience = False, math.inf
+        elif self.patience == _FIRST_PATIENCE and 0 < execution.seconds_followed < _PATIENT_SHARE * seconds:
+            self.patience *= _PATIENT_SHARE * seconds / execution.seconds_followed
         elif execution.has_leaked and execution.pending.is_steady:
             self.close("it keeps its arrays where they are slow to find")
         elif execution.has_given_up:
@@ -131,18 +144,18 @@ class Trial:
             self._weigh(execution, seconds)
 
     def _weigh(self, execution: Execution, seconds: float) -> None:
-        work = execution.stored_work + sum(segment.work for segment in execution.pending.segments)
-        most_saved = work * _SECONDS_PER_ADDITION
-        spent = (
-            execution.recorded * _SECONDS_PER_OPERATION
-            + len(execution.pending.segments) * _SECONDS_PER_SEGMENT
-        )
-        if most_saved <= spent / 2:
+        """Keeps the time of a lazy call, unless an estimate shows that plain calls must be as quick."""
+        segments = execution.pending.segments
+        work = execution.stored_work + sum(segment.work for segment in segments)
+        spent = execution.recorded * _SECONDS_PER_OPERATION + len(segments) * _SECONDS_PER_SEGMENT
+        is_minor = work < SMALLEST_SHARE * sum(segment.fixed_work for segment in segments)
+        if is_minor or work * _SECONDS_PER_ADDITION <= spent / 2:
             self.close("it has too little to fuse to repay recording")
         elif execution.pending.is_steady:
             self._lazy.append(seconds)
 
     def note_plain(self, seconds: float) -> None:
+        """Keeps the time of a plain call, and decides once there are enough."""
         self._plain.append(seconds)
         lazy, plain = min(self._lazy, default=0), min(self._plain, default=0)
         is_clear = len(self._plain) > 1 and max(lazy, plain) > _CLEAR_LEAD * min(lazy, plain)

@@ -175,6 +175,34 @@ def test_replaced_code_may_have_other_parameters():
     assert_same((jitted(x, b=4), jitted(x)), (x / 4 + 1, x / 5 + 1))
 
 
+def test_keywords_are_never_matched_to_replaced_codes_old_parameters():
+    def function(x, a):
+        return x * a + 1
+
+    jitted, x = jit(function), draw()
+    jitted(x=x, a=2.0)
+    function.__code__ = (lambda a, x: x / a).__code__
+    with pytest.raises(TypeError, match="parameter x has moved"):
+        jitted(x=x, a=2.0)
+    assert_same(jitted(x=x, a=2.0), x / 2)
+
+
+softplus = jit(lambda x: np.log(1 + np.exp(x)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.isfinite(softplus(x * 2)),
+        lambda x: np.sort(softplus(x * 2)),
+        lambda x: sorted(softplus(x * 2) + 1),
+    ],
+)
+def test_another_jitted_function_keeps_its_stable_form(function):
+    x = draw(300) * 400
+    assert_same(jit(function)(x), function(x))
+
+
 def test_it_has_the_functions_attributes():
     def function(x, a=2):
         function.calls += 1

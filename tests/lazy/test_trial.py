@@ -1,6 +1,8 @@
 """A function that gains nothing goes back to plain calls, and pays little to find that out."""
 
 import itertools
+import sys
+import time
 import types
 
 import numpy as np
@@ -107,3 +109,52 @@ def test_products_in_their_best_order_are_left_to_numpy():
     assert "best as written" in jitted.explain(wide, thin, thin.T)
     assert_same(jitted(thin, thin.T, thin), (thin @ thin.T) @ thin)
     assert jitted.explain(thin, thin.T, thin).startswith("A formula")
+
+
+def thresholds(x):
+    y, total = np.empty_like(x), 0
+    for k in range(len(x)):
+        try:
+            y[k] = x[k] if x[k] > 1 else 1 // (k % 2)
+        except ZeroDivisionError:
+            y[k] = 0
+        total += type(y) is np.ndarray
+    return y * 2 + 1, total
+
+
+def test_a_loop_over_elements_goes_on_in_its_original_code(monkeypatch):
+    passes, repeats = itertools.count(), module.Execution.repeats
+    monkeypatch.setattr(module.Execution, "repeats", lambda *args: next(passes) < 0 or repeats(*args))
+    assert_same(jit(thresholds)(draw(5000)), thresholds(draw(5000)))
+    assert next(passes) < 500 or sys.version_info >= (3, 14)  # there a frame keeps its replaced variables
+
+
+def test_a_growing_list_is_not_searched_at_every_step(monkeypatch):
+    def function(x, steps):
+        history = []
+        for k in range(steps):
+            x = x * 0.5 + 1
+            history += [k]
+            history.append(x.max())
+            time.time()
+        return history
+
+    searched, note = [], trial.Trial.note_lazy
+    monkeypatch.setattr(
+        trial.Trial, "note_lazy", lambda *args: searched.append(args[1]._places.searched) or note(*args)
+    )
+    for steps in (200, 2000):
+        assert_same(jit(function)(draw(20_000), steps), function(draw(20_000), steps))
+    assert searched[1] <= 10 * searched[0]
+
+
+def test_a_loop_of_matrix_products_compiles_nothing(counts):
+    def function(a, p):
+        for _ in range(5):
+            p = a @ p @ a.T + a
+            p = p / float(np.linalg.matrix_rank(p[:2, :2]))
+        return np.linalg.matrix_rank(p)
+
+    jitted, a = jit(function), draw((200, 200)) / 300
+    assert [jitted(a, a) for _ in range(4)] == [function(a, a)] * 4
+    assert counts["compiled"] == 0 and counts["lazy"] == 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import functools
 import gc
 import sys
@@ -68,6 +69,18 @@ class Places:
         # A cell is written with no hook, so one that other code can reach stays on the list.
         self._places = {(id(cell), None): cell for cell in holders if type(cell) is types.CellType}
         return [new.get(id(value), value) for value in values]
+
+    def realize_variables(self, frame: types.FrameType, compute: Compute) -> None:
+        """Puts real arrays in the variables of a running function."""
+        if not {"locals", "vars"}.isdisjoint(frame.f_code.co_names):  # reading them would refresh its dict
+            return
+        variables = frame.f_locals
+        old = dict(variables)
+        new = dict(zip(old, self.realize(list(old.values()), compute), strict=True))
+        if changed := {name: value for name, value in new.items() if value is not old[name]}:
+            variables.update(changed)
+            if sys.version_info < (3, 13):  # `f_locals` is a copy there
+                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
     def _search(self, roots: Sequence[object]) -> tuple[list[LazyArray], list[object]]:
         """The lazy arrays under `roots`, and the objects that may hold them, each after its own parts."""

@@ -6,8 +6,10 @@ arrays. Before any write to real memory, the pending arrays that read it are com
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
+import time
 import types
 import warnings
 import weakref
@@ -32,7 +34,7 @@ from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.fidelity import is_parameter
 from algsimp.read.trace.foreign import Unwrapped
-from algsimp.read.trace.handler import Environment, Handler, Record, Transparent, package_of
+from algsimp.read.trace.handler import Environment, Handler, Record, Transparent, package_of, package_of_frame
 from algsimp.read.trace.operations import Args, Function, Keywords, Operation
 from algsimp.read.trace.tape import Index, Tape, active_tape
 
@@ -67,9 +69,15 @@ class Execution(Handler):
 
     stands_in = has_values = True
 
-    def __init__(self, function: Function, history: History, largest: int) -> None:
-        """`largest` is the size of the largest array among the arguments."""
+    def __init__(
+        self, function: Function, history: History, largest: int, patience: float = math.inf
+    ) -> None:
+        """`largest` is the size of the largest array among the arguments.
+
+        After `patience` passes of loops with nothing to fuse, the call goes on in its original code.
+        """
         super().__init__(function)
+        self._function = function
         history.forget_if_full()
         self.memo, self._terms = history.memo, history.terms
         self._options, self._stores = history.options, history.stores
@@ -82,6 +90,8 @@ class Execution(Handler):
         """A lazy array outlived the call, and the whole heap had to be searched for it."""
         self.has_given_up = False
         """Recording did not repay its cost, and was stopped in mid-call."""
+        self._start, self.seconds_followed = time.perf_counter(), 0.0
+        """If a loop had nothing to fuse, how long it was until the call went on in its original code."""
         self.is_timed = True
         """Whether the clock may decide between this call and a plain one."""
         self.tape = new_tape(self)
@@ -92,8 +102,9 @@ class Execution(Handler):
         self._loop_starts: dict[object, int] = {}
         """For each running loop, how many operations had been recorded when it was last computed."""
         self._next_review = _REVIEWED
+        self._patience, self._idle_passes, self._progress = patience, 0, 0.0
         self._calls_left, self._recorded_before = _MOST_IDLE_CALLS, 0
-        self._is_eager = False
+        self._has_left = self._is_eager = False
         """NumPy does all the arithmetic from here on, each operation where it is written."""
         self._quiet_state = object()
         """The last error state in which operations could be recorded."""
@@ -201,10 +212,31 @@ class Execution(Handler):
     def enters(self, loop: object) -> None:
         self._loop_starts.pop(loop, None)
 
-    def repeats(self, loop: object) -> None:
+    def repeats(self, loop: object) -> bool:
+        if self._has_left:
+            return True
         self._flush_if_long(loop, LOOP_BODY)
         if len(self.pending.segments) >= self._next_review:
             self._review()
+        progress = self.recorded + self.stored_work
+        self._idle_passes, self._progress = (self._idle_passes + 1) * (progress == self._progress), progress
+        if self._idle_passes > self._patience:
+            self._idle_passes, self._patience = 0, 2 * self._patience  # in case it cannot leave yet
+            self._leave()
+        return self._has_left
+
+    def _leave(self) -> None:
+        """Ends all recording, if no lazy array is left that uninstrumented code could meet."""
+        if not (self.is_timed and self.pending.is_empty()):
+            return
+        frame = inspect.currentframe()
+        while frame and frame.f_code is not Tape.run.__code__ and self.pending.has_any_alive():
+            if package_of_frame(frame) != "algsimp":
+                self._places.realize_variables(frame, self._compute)
+            frame = frame.f_back
+        if not self.pending.has_any_alive():
+            self._become_eager()
+            self._has_left, self.seconds_followed = True, time.perf_counter() - self._start
 
     def _review(self) -> None:
         """Stops recording for the rest of the call, if its latest segments were small or all different.
@@ -249,7 +281,7 @@ class Execution(Handler):
         if self.recorded > self._recorded_before:
             self._calls_left, self._recorded_before = _MOST_IDLE_CALLS, self.recorded
             self._flush_if_long(None, _LONGEST_RECURSION)
-        if self._calls_left <= 0 or self.has_given_up:
+        if self._calls_left <= 0 or self.has_given_up or self._has_left:
             return False
         if package_of(function) != self.package:
             if not super().follows(function, args):
@@ -260,7 +292,8 @@ class Execution(Handler):
         return True
 
     def inlines(self, wrapper: Transparent) -> bool:
-        return getattr(wrapper, "_options", None) == self._options
+        """Only a recursive call is inlined. Another function's result would lose its stable form."""
+        return wrapper.__wrapped__ is self._function and getattr(wrapper, "_options", None) == self._options
 
     def environment(self, function: types.FunctionType, writes_cells: bool) -> Environment:
         for cell in function.__closure__ or () if writes_cells else ():

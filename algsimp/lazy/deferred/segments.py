@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,9 @@ NUMBER, ARRAY = "n", "a"
 """An input is named by one of these and its slot. A number is a Python one."""
 _COMPILED_AT_ONCE = 20_000
 """A segment with this much work, in additions, is compiled before its first run."""
+SMALLEST_SHARE = 0.2
+"""Work that is a smaller share than this of what NumPy must do anyway is not worth saving."""
+_NOT_FUSED = ("contraction", "opaque")
 _INTERPRETED_RUNS = 2
 """A smaller segment is interpreted this often before it is compiled, since plain calls may take over."""
 
@@ -43,13 +47,27 @@ class Segment:
         computed = tuple(node for k, node in enumerate(outputs) if k not in self._trivial)
         order = walk(computed)
         self.steps = frozenset(node for node in order if node.args)
-        self.work = sum(map(numpy_cost, order))
-        """What NumPy would do, in additions."""
+        self.fixed_work = sum(numpy_cost(x) for x in order if keeps_bits and x.operator.kind in _NOT_FUSED)
+        """What NumPy does, in additions, whether or not the segment is compiled."""
+        self.work = sum(map(numpy_cost, order)) - self.fixed_work
+        """The rest of what NumPy would do, which compiling may save."""
         self._outputs = tuple(make("keep", (node,)) for node in computed) if keeps_bits else computed
         self._inputs = {_slot_of(node): node for node in order if node.op == "input"}
         self._options, self._is_foreign = options, is_foreign
-        self._runs_left = _interpreted_runs(order, len(computed), self.work, keeps_bits)
+        self._runs_left = self._interpreted_runs(order, keeps_bits)
         self.version: Version | None = None
+
+    def _interpreted_runs(self, order: list[Node], keeps_bits: bool) -> float:
+        """How often to interpret it before it is compiled. Not once, if it may be unstable or is large."""
+        if self.work < SMALLEST_SHARE * self.fixed_work:
+            return math.inf
+        arithmetic = plans.arithmetic(order)
+        if not keeps_bits and any(
+            x.operator.rounds and x.operator.kind in ("elementwise", "opaque") for x in arithmetic
+        ):
+            return 0
+        is_fusable = len(arithmetic) > len(self._outputs) or any(node.op == "einsum" for node in arithmetic)
+        return 0 if is_fusable and self.work >= _COMPILED_AT_ONCE else _INTERPRETED_RUNS
 
     def run(self, slots: Sequence[object]) -> tuple[Sequence[object], bool]:
         """The outputs, and whether this run took only the time that later runs will."""
@@ -77,7 +95,7 @@ class Segment:
                 return libraries.run(version.program, values, self._options), is_steady
             if self._runs_left > 0:
                 self._runs_left -= 1
-                return interpreted(version.program, values), False
+                return interpreted(version.program, values), is_steady and self._runs_left == math.inf
             version.compiled = compiled_for_shapes(version.program, self._options)
         if (outputs := version.compiled.fast(*values)) is NotImplemented:
             outputs, is_steady = _detached(version.compiled, values), False
@@ -110,17 +128,6 @@ def _detached(function: Compiled, values: Sequence[object]) -> object:
     """
     [result] = (function(*given) for given in [values])
     return result
-
-
-def _interpreted_runs(order: list[Node], outputs: int, work: float, keeps_bits: bool) -> int:
-    """How often to interpret a segment before it is compiled. Never, if it may be unstable or is large."""
-    arithmetic = plans.arithmetic(order)
-    if not keeps_bits and any(
-        x.operator.rounds and x.operator.kind in ("elementwise", "opaque") for x in arithmetic
-    ):
-        return 0
-    is_fusable = len(arithmetic) > outputs or any(node.op == "einsum" for node in arithmetic)
-    return 0 if is_fusable and work >= _COMPILED_AT_ONCE else _INTERPRETED_RUNS
 
 
 def _is_trivial(node: Node) -> bool:

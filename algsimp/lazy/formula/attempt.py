@@ -37,8 +37,10 @@ T = TypeVar("T")
 
 _LONGEST_LOOP = 256
 """The most operations that a loop may unroll to. A longer one is better served by one compiled body."""
-_MOST_REPEATS, _MOST_CALLS = 10_000, 1000
+_MOST_REPEATS, _MOST_CALLS = 2000, 1000
 """The most loop passes and calls in one attempt. With more it would take far longer than the call."""
+_MOST_SCALAR_CALLS = 100
+"""The most calls while all the arithmetic has been on scalars, which a kernel does little quicker."""
 _ELEMENT_SHARE = 0.9
 """A loop counts as one over elements if this share of the operations gave scalars."""
 _MOST_ASSUMPTIONS, _MOST_TESTING_PASSES = 12, 2
@@ -49,11 +51,14 @@ This is enough to check a few inputs, while a loop that tests for convergence is
 _COMPARISONS = [operations.BINARY[symbol] for symbol in ("<", "<=", ">", ">=", "==", "!=")]
 _MOST_ROWS = 256
 """The longest lazy array whose rows a loop may take one by one."""
-_SMALL_ARRAYS = 1 << 14
-"""Below this many elements, a view is quicker taken by the script than by the program."""
+_SCRIPT_VIEWS = {"flip": 1 << 14, "getitem": 1 << 14}
+_SCRIPT_VIEWS |= dict.fromkeys(("T", "mT", "moveaxis", "swapaxes", "transpose"), 1 << 8)
+"""Below this many elements, each view is quicker taken by the script than by the program.
+
+Tensor algebra must see that a transpose is of the same matrix, so only the smallest is taken by the script.
+"""
 _LARGEST_CONSTANT = 16
 """A larger array that the function builds, such as a grid, is an input of the program."""
-_SCRIPT_VIEWS = frozenset(("T", "flip", "getitem", "mT", "moveaxis", "swapaxes", "transpose"))
 _ANY_EXTENTS = frozenset((
     *[op.name for op in OPERATORS.values() if op.kind in ("elementwise", "reduction")], "T", "all", "amax",
     "amin", "any", "asanyarray", "asarray", "atleast_1d", "dot", "float", "matmul", "ndim", "round", "sinc",
@@ -105,6 +110,8 @@ class Attempt(Handler):
         """The inputs whose exact extents the trace relied on, one bit each."""
         self.mixes_layouts = False
         """Whether NumPy's result may not follow the inputs' memory order, as a kernel's does."""
+        self.calls_jitted = False
+        """Whether it calls another jitted function."""
         self.is_on_error_path = False
         """It ended on the way to an exception, which other arguments may not raise."""
         self.assumptions: list[tuple[Term, bool]] = []
@@ -113,7 +120,7 @@ class Attempt(Handler):
         """Results whose computation may raise, and so must not be dropped."""
         self.joins: dict[Term, tuple[Args, Keywords]] = {}
         """The calls of `np.array` on scalars."""
-        self._scalars, self._is_small = Scalars(self.outside, specializes), largest < _SMALL_ARRAYS
+        self._scalars, self._largest = Scalars(self.outside, specializes), largest
         self._recorded = self._on_elements = self._repeats = self._calls = 0
         self._loops: dict[object, _Loop] = {}
         self._created: dict[int, object] = {}
@@ -147,7 +154,7 @@ class Attempt(Handler):
     def enters(self, loop: object) -> None:
         self._loops.pop(loop, None)
 
-    def repeats(self, loop: object) -> None:
+    def repeats(self, loop: object) -> bool:
         self._repeats += 1
         state = self._loops.setdefault(loop, _Loop(self._recorded, len(self.assumptions)))
         state.testing_passes += len(self.assumptions) > state.assumptions
@@ -157,6 +164,7 @@ class Attempt(Handler):
         if self._recorded - state.start > _LONGEST_LOOP or self._repeats > _MOST_REPEATS:
             self.is_element_loop = self._on_elements >= _ELEMENT_SHARE * self._recorded > 0
             self.stop("it loops over elements" if self.is_element_loop else "it has a long loop")
+        return False
 
     def unrolls(self, length: int) -> bool:
         return length <= _MOST_ROWS
@@ -165,13 +173,14 @@ class Attempt(Handler):
 
     def follows(self, function: types.FunctionType, args: Args) -> bool:
         self._calls += 1
-        if self._calls > _MOST_CALLS:
+        if self._calls > (_MOST_SCALAR_CALLS if self._on_elements == self._recorded > 0 else _MOST_CALLS):
             self.stop("it makes too many calls")
         if type(function.__globals__) is Scope:
             return True
         return self.outside.register_of(function) is not None and super().follows(function, args)
 
     def inlines(self, wrapper: Transparent) -> bool:
+        self.calls_jitted = True
         return getattr(wrapper, "_options", None) == self.options
 
     def environment(self, function: types.FunctionType, writes_cells: bool) -> Environment:
@@ -332,7 +341,7 @@ class Attempt(Handler):
 
     def _view_in_script(self, operation: Operation, args: Args, keywords: Keywords) -> object:
         """A view of a small input becomes one more input. NotImplemented for any other operation."""
-        if not (self._is_small and operation.name in _SCRIPT_VIEWS and id(args[0]) in self.outside.known):
+        if not (self._largest < _SCRIPT_VIEWS.get(operation.name, 0) and id(args[0]) in self.outside.known):
             return NotImplemented
         others = trees.arguments(args[1:], keywords)
         known = [x for x in lazy_among(others) if id(x) in self.outside.known]

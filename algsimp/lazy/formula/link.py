@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from algsimp.analysis.steps import pinned
 from algsimp.calls.compiled import Compiled, compiled_for_shapes, errors_are_trapped
 from algsimp.ir.node import Node, make, walk
 from algsimp.ir.program import Program
@@ -109,6 +110,13 @@ class _Linker:
         self._after: list[str] = []
         self._spelled: dict[int, str] = {}
         self._reads: set[str] = set()
+        matrices = [x.array.term for x in self._arrays() if len(x.array.term.node.shape) > 1]
+        self._has_rival_orders = len(matrices) > 1
+        """A kernel follows the order of most of its inputs, where NumPy takes C's if any two differ."""
+        self._arranges = attempt.mixes_layouts or (
+            self._has_rival_orders and not all(x.in_c_order for x in matrices)
+        )
+        """Whether the script checks the inputs' memory order, and gives the outputs NumPy's."""
 
     def formula(self, result: object, plain_call: Line) -> Formula:
         """Links a whole function. If it has nothing to fuse, its script ends with `plain_call`."""
@@ -121,6 +129,10 @@ class _Linker:
         nodes = walk(term.node for _, term in self._outputs.values())
         if not set(self._attempt.fallible) <= set(nodes):
             self._attempt.stop("it solves a system only to see whether that fails")
+        if self._attempt.calls_jitted and any(x.operator.rounds for x in pinned(nodes)):
+            self._attempt.stop(
+                "it may test another jitted function's result, which must keep its stable form"
+            )
         if not plans.can_gain(nodes) and not self._attempt.assumptions:
             if len(self._script.lines) > _MOST_IDLE_CHECKS:
                 self._attempt.stop("it has nothing to fuse")
@@ -186,7 +198,7 @@ class _Linker:
         late = [f"not {script.constant(errors_are_trapped)}()"]
         has_fixed_shape = any(node.attr("shape") or node.attr("result_shape") for node in nodes)
         has_matrices = any(len(term.node.shape) > 1 for _, term in self._outputs.values())
-        orders_outputs = self._attempt.mixes_layouts and has_matrices
+        orders_outputs = self._arranges and has_matrices
         viewed = {register for line in script.lines for register in line.reads}
         for known in self._arrays():
             is_unread = known.register not in registers and known.register not in viewed
@@ -282,8 +294,10 @@ class _Linker:
             if term.is_weak or (term.kind is np.ndarray and not term.node.shape):
                 convert = term.kind if term.is_weak else np.array
                 self._after.append(f"{register} = {self._script.constant(convert)}({register})")
-            elif term.has_gaps or (self._attempt.mixes_layouts and self._has_other_orders(term)):
+            elif term.has_gaps or (self._arranges and self._has_other_orders(term)):
                 self._after.append(f"{register} = {self._script.constant(term.arrange)}({register})")
+            elif self._has_rival_orders and not self._arranges and len(term.strides or ()) > 1:
+                self._after.append(f"if not {register}.flags.c_contiguous: break")
         return self._outputs[id(key)][0]
 
     def _has_other_orders(self, term: Term) -> bool:

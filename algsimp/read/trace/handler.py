@@ -183,8 +183,9 @@ class Handler:
     def enters(self, loop: object) -> None:
         """A loop is about to make its first pass."""
 
-    def repeats(self, loop: object) -> None:
-        """A loop is about to start again."""
+    def repeats(self, loop: object) -> bool:
+        """A loop is about to start again. True if its function is to go on unseen, in its original code."""
+        return False
 
     def executes(self, statement: Statement, values: Args) -> bool:
         """Offers the handler a whole statement of a loop, with its variables. True if it executed it."""

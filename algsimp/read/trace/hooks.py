@@ -301,6 +301,5 @@ def before_loop(loop: object) -> None:
         tape.handler.enters(loop)
 
 
-def before_repeat(loop: object) -> None:
-    if (tape := active_tape()) is not None:
-        tape.handler.repeats(loop)
+def before_repeat(loop: object) -> bool:
+    return (tape := active_tape()) is not None and tape.handler.repeats(loop)

@@ -13,7 +13,7 @@ from algsimp.ir.errors import AlgsimpError, reworded
 from algsimp.ir.node import Node, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.read.inputs import declare
-from algsimp.read.numpy import operands
+from algsimp.read.numpy import results
 from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
 from algsimp.read.trace.callees import new_tape
@@ -66,7 +66,7 @@ def trace(
         raise AlgsimpError(
             f"the function has no parameter {next(iter(values))}: it takes {', '.join(parameters)}"
         )
-    return Program(ordered, *operands.outputs(_run(tape, function, args, keywords)))
+    return Program(ordered, *results.outputs(_run(tape, function, args, keywords)))
 
 
 def _run(tape: Tape, function: Function, args: Args, keywords: Keywords) -> object:

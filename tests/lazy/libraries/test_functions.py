@@ -107,6 +107,23 @@ def test_datasets(function, keep_attrs, recorded):
     assert recorded or not keep_attrs
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda d: np.sqrt(d * 2 + 1) * d, lambda d: (d * 3 - 1) // 2, lambda d: (d * 2 > 3) * 1.5 + d**2],
+)
+def test_a_dataset_of_mixed_dtypes_is_fused(function, recorded):
+    dtypes = {"a": "float32", "b": "int64", "c": "float64", "d": "float32"}
+    data = xr.Dataset({name: LON.astype(dtype) for name, dtype in dtypes.items()})
+    have, want = algsimp.jit(function)(data), function(data)
+    xr.testing.assert_allclose(have, want)
+    assert list(have.dtypes.items()) == list(want.dtypes.items()) and len(recorded) >= 3
+
+
+def test_a_negative_power_of_integers_raises_as_in_the_library():
+    with pytest.raises(ValueError, match="negative integer powers"):
+        algsimp.jit(lambda s: s ** (s - 2) + 1)(pd.Series([1, 2]))
+
+
 def test_dask_fuses_between_its_own_operations_and_stays_lazy():
     def function(x):
         y = np.exp(x * 2) * x + x / 3
@@ -159,6 +176,26 @@ def test_numpy_functions_run_in_jax_with_gradients():
     jax = pytest.importorskip("jax")
     total, gradient = jax.jit(jax.value_and_grad(algsimp.jit(numpy_code)))(jax.numpy.array([-1.0, 1000.0]))
     assert (total.item(), gradient.tolist()) == (1000, [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.exp(x) * 2,
+        lambda x: np.exp(x * 2) + x,
+        lambda x: np.where(x * 2 > 3, x, 0),
+        lambda x: np.asarray(x * 2 + 1),
+        lambda x: np.isnan(x * 2),
+        lambda x: np.clip(x * 2, 0, 3),
+    ],
+)
+def test_numpy_functions_give_the_plain_calls_type(library, function):
+    x = pytest.importorskip(library).asarray([1.0, 2.0])
+    have, want = algsimp.jit(function)(x), function(x)
+    assert (type(have), have.dtype) == (type(want), want.dtype)
+    np.testing.assert_allclose(have, want, 1e-6)
 
 
 def test_jax_keeps_its_own_promotion():

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import CodeType
 
-from algsimp.read.trace.bytecode.assemble import Block, Step, assemble
+from algsimp.read.trace.bytecode.assemble import Block, Step, assemble, shifted
 from algsimp.read.trace.bytecode.statements import Statement, find_statements
 
 Hook = Callable[..., object]
@@ -28,14 +28,14 @@ _EXTRA_STACK = 4
 _JUMP_IF_TRUE = "POP_JUMP_IF_TRUE" if _VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_TRUE"
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _LOCAL_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP", "JUMP_")
-_LOCAL = """
+_LOCAL = frozenset("""
     BUILD_CONST_KEY_MAP BUILD_LIST BUILD_MAP BUILD_SET BUILD_SLICE BUILD_STRING BUILD_TUPLE CHECK_EXC_MATCH
     COPY COPY_FREE_VARS DELETE_DEREF DELETE_FAST END_FOR FOR_ITER INTRINSIC_LIST_TO_TUPLE
     INTRINSIC_STOPITERATION_ERROR LIST_APPEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_CLOSURE
     LOAD_COMMON_CONSTANT LOAD_CONST LOAD_DEREF LOAD_SMALL_INT MAKE_CELL MAKE_FUNCTION MAP_ADD NOP NOT_TAKEN
     POP_EXCEPT POP_ITER POP_TOP PUSH_EXC_INFO RERAISE RESUME RETURN_CONST RETURN_GENERATOR RETURN_VALUE
     SET_ADD SET_FUNCTION_ATTRIBUTE STORE_DEREF SWAP TO_BOOL UNARY_NOT YIELD_VALUE
-""".split()  # noqa: SIM905
+""".split())  # noqa: SIM905  # fmt: skip
 _WITH_ANY_EFFECT = """
     CHECK_EG_MATCH DELETE_ATTR DELETE_GLOBAL DELETE_SUBSCR GET_LEN IMPORT_FROM IMPORT_NAME LOAD_BUILD_CLASS
     MATCH_CLASS MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE WITH_EXCEPT_START
@@ -104,7 +104,10 @@ class Hooks:
     before_loop: Hook
     """Precedes a loop, and takes an object that stands for it."""
     before_repeat: Hook
-    """Precedes the jump back to the start of a loop, and takes the same object."""
+    """Precedes the jump back to the start of a loop, and takes the same object.
+
+    If it returns True, the function may go on in a copy of its original code, with no more hooks.
+    """
 
 
 class _UnknownOpcodeError(Exception):
@@ -138,46 +141,74 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
         if tests_truth and (instruction.is_jump_target or instructions[k - 1].opname not in _COMPARISONS):
             steps[k] = rewriter.show(hooks.before_truth, 1) + steps[k]
     statements = {statement.start: statement for statement in find_statements(instructions)}
+    # From 3.12 a comprehension may loop while a callee is on the stack, and a star call needs its null there.
+    can_leave = bool(rewriter.loops) and (_VERSION < (3, 12) or "CALL_FUNCTION_EX" not in following)
     blocks = []
     for k, instruction in enumerate(instructions):
         if (loop := rewriter.loops.get(instruction.offset)) is not None:  # the jump back lands after this
             entry = instructions[k - 1]._replace(opcode=dis.opmap["NOP"])
             blocks.append(Block(entry, rewriter.notify(hooks.before_loop, loop)))
         if (statement := statements.get(k)) is not None:
-            jump = instruction._replace(
-                opcode=dis.opmap[_JUMP_IF_TRUE], argval=instructions[statement.end].offset
-            )
-            blocks.append(Block(jump, rewriter.shortcut(statement)))
+            offer = rewriter.offer(statement)
+            blocks.append(_jump_if_true(instruction, offer, instructions[statement.end].offset))
+        if _repeats_loop(instruction.opname):
+            asking = rewriter.ask(hooks.before_repeat, rewriter.loops[instruction.argval])
+            if can_leave:
+                blocks.append(_jump_if_true(instruction, asking, shifted(instruction, code).offset))
+            else:
+                steps[k] = [*asking, ("POP_TOP", 0), *steps[k]]
         blocks.append(Block(instruction, steps[k]))
+    for instruction in instructions if can_leave else ():
+        same = [(instruction.opname, instruction.arg or 0)] * (instruction.opname != "EXTENDED_ARG")
+        blocks.append(Block(shifted(instruction, code), same))
     stack = _EXTRA_STACK + max([len(statement.loads) for statement in statements.values()], default=0)
     return assemble(code, blocks, rewriter.constants, stack)
 
 
+def _jump_if_true(instruction: dis.Instruction, condition: list[Step], offset: int) -> Block:
+    """A block that stands before `instruction`."""
+    jump = instruction._replace(opcode=dis.opmap[_JUMP_IF_TRUE], argval=offset)
+    return Block(jump, [*condition, (_JUMP_IF_TRUE, 0)])
+
+
+def _repeats_loop(name: str) -> bool:
+    return "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT"
+
+
+def _has(code: CodeType, *names: str) -> bool:
+    """Whether the code has these opcodes in a row."""
+    return bytes(map(dis.opmap.__getitem__, names)) in code.co_code[::2]
+
+
 def catches_exceptions(code: CodeType) -> bool:
     """Whether it has an `except` clause, or uses `contextlib.suppress`."""
-    if "suppress" in code.co_names:
-        return True
-    names = [x.opname for x in dis.get_instructions(code)] if code.co_exceptiontable else []
-    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
-    return is_bare or "CHECK_EXC_MATCH" in names or "CHECK_EG_MATCH" in names
+    is_bare = _has(code, "PUSH_EXC_INFO", "POP_TOP")
+    return (
+        is_bare
+        or _has(code, "CHECK_EXC_MATCH")
+        or _has(code, "CHECK_EG_MATCH")
+        or "suppress" in code.co_names
+    )
 
 
 def cleans_up(code: CodeType) -> bool:
     """Whether it has a `with`, `finally` or `except` block, which closing its generator may run."""
-    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
+    return _has(code, "PUSH_EXC_INFO")
 
 
 def writes_cells(code: CodeType) -> bool:
     """Whether it assigns to a variable of an enclosing function."""
-    instructions = dis.get_instructions(code) if code.co_freevars else ()
+    instructions = dis.get_instructions(code) if code.co_freevars and _has(code, "STORE_DEREF") else ()
     return any(x.opname == "STORE_DEREF" and x.argval in code.co_freevars for x in instructions)
 
 
 def _key_depths(name: str, argument: int) -> Iterable[int]:
     """How deep in the stack the objects lie that an instruction hashes."""
-    if name in ("BUILD_MAP", "BUILD_SET"):
-        return range(2, 2 * argument + 1, 2) if name == "BUILD_MAP" else range(1, argument + 1)
-    return {"MAP_ADD": [2], "SET_ADD": [1], "SET_UPDATE": [1]}.get(name, [])
+    if name == "BUILD_MAP":
+        return range(2, 2 * argument + 1, 2)
+    if name == "BUILD_SET":
+        return range(1, argument + 1)
+    return (2,) if name == "MAP_ADD" else (1,) if name in ("SET_ADD", "SET_UPDATE") else ()
 
 
 def _resizes_in_place(instructions: list[dis.Instruction]) -> bool:
@@ -219,10 +250,8 @@ class _Rewriter:
         same = [*keys, (name, argument)]
         if name == "CALL_INTRINSIC_1":
             name = instruction.argrepr
-        if "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
-            return (
-                self.notify(hooks.before_repeat, self.loops.setdefault(instruction.argval, object())) + same
-            )
+        if _repeats_loop(name):
+            self.loops.setdefault(instruction.argval, object())
         if name in _LOCAL or name.startswith(_LOCAL_FAMILIES):
             return same
         if name in _WITH_ANY_EFFECT:
@@ -237,10 +266,10 @@ class _Rewriter:
             return steps
         return self._part_of_call(name, argument, following)
 
-    def shortcut(self, statement: Statement) -> list[Step]:
-        """Offers a whole statement to its hook, and jumps over it if that has done it."""
+    def offer(self, statement: Statement) -> list[Step]:
+        """Offers a whole statement to its hook, and pushes whether that has done it."""
         values = [*statement.loads, ("BUILD_TUPLE", len(statement.loads)), self._constant(statement)]
-        return [*values, *self._call(self._hooks.statement, 2), (_JUMP_IF_TRUE, 0)]
+        return [*values, *self._call(self._hooks.statement, 2)]
 
     def _report(self, name: str, argument: int) -> list[Step]:
         hook = self._hooks.before_report
@@ -331,9 +360,13 @@ class _Rewriter:
         sinking = [("SWAP", depth) for depth in range(count + 1, 1, -1)]
         return [self._constant(hook), *sinking, *_call_steps("CALL", count - 1)]
 
+    def ask(self, hook: Hook, token: object) -> list[Step]:
+        """Pushes what `hook` returns for a constant."""
+        return [self._constant(token), *self._call(hook, 1)]
+
     def notify(self, hook: Hook, token: object = None) -> list[Step]:
         """Calls `hook` with a constant, and leaves the stack as it is."""
-        return [self._constant(token), *self._call(hook, 1), ("POP_TOP", 0)]
+        return [*self.ask(hook, token), ("POP_TOP", 0)]
 
     def show(self, hook: Hook, depth: int) -> list[Step]:
         """Calls `hook` with the item at this depth in the stack, and leaves the stack as it is."""
