@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from algsimp.budget import Budget
+from algsimp.calls.devices import without_new_kinks
 from algsimp.compat.compilers.regions import Change, Settings
 from algsimp.ir.errors import AlgsimpTypeError, needs_extra
+from algsimp.options import Rules
+from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 with needs_extra("jax"):
     import jax
@@ -30,7 +34,7 @@ def simplify(
     function: Callable[P, T],
     *,
     mode: str = "safe",
-    rules: Any = None,
+    rules: Rules | None = None,
     budget: Budget | str | None = None,
     report: Callable[[Change], object] | None = None,
 ) -> Callable[P, T]:
@@ -50,7 +54,7 @@ def simplify(
     @functools.wraps(function, updated=())
     def call(*args: P.args, **keywords: P.kwargs) -> T:
         arrays, with_arrays = _split((args, keywords))
-        with_results = []
+        with_results: list[Callable[[Sequence[jax.Array]], T]] = []
 
         def on_arrays(*tracers: jax.Array) -> list[jax.Array]:
             given, named = with_arrays(tracers)
@@ -59,19 +63,19 @@ def simplify(
             return results
 
         original = jax.make_jaxpr(on_arrays)(*arrays)
-        result: T = with_results[-1](_run(original, arrays, settings))
-        return result
+        return with_results[-1](_run(original, arrays, settings))
 
     return call
 
 
-def _split(tree: Any) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
+def _split(tree: T) -> tuple[list[jax.Array], Callable[[Sequence[jax.Array]], T]]:
     """The JAX arrays in a pytree, and a function that builds the tree again with others in their places."""
     leaves, structure = jax.tree.flatten(tree)
 
-    def rebuild(arrays: Sequence[Any]) -> Any:
+    def rebuild(arrays: Sequence[jax.Array]) -> T:
         remaining = iter(arrays)
-        return structure.unflatten([next(remaining) if _is_array(leaf) else leaf for leaf in leaves])
+        rebuilt: T = structure.unflatten([next(remaining) if _is_array(leaf) else leaf for leaf in leaves])
+        return rebuilt
 
     return list(filter(_is_array, leaves)), rebuild
 
@@ -80,7 +84,7 @@ def _is_array(value: object) -> bool:
     return isinstance(value, jax.Array) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
 
 
-def _run(original: core.ClosedJaxpr, arrays: Sequence[Any], settings: Settings) -> Sequence[jax.Array]:
+def _run(original: core.ClosedJaxpr, arrays: Sequence[jax.Array], settings: Settings) -> Sequence[jax.Array]:
     """Computes the values by the simplified jaxpr, and leaves the derivatives to the original.
 
     A form with the same values may have a kink, or a derivative that cancels, where the original has none.
@@ -90,29 +94,41 @@ def _run(original: core.ClosedJaxpr, arrays: Sequence[Any], settings: Settings) 
     better = original if has_references else simplified(original, settings)  # `custom_jvp` refuses them
     if better is original:
         return _evaluate(original, *original.consts, *arrays)
-
-    def derivatives(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-        varied = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
-
-        def pushed_forward(primals: Sequence[Any], tangents: list[Any]) -> Any:
-            def of_varied(*values: Any) -> Sequence[jax.Array]:
-                given = dict(zip(varied, values, strict=True))
-                return _evaluate(original, *[given.get(k, primal) for k, primal in enumerate(primals)])
-
-            return jax.jvp(of_varied, [primals[k] for k in varied], tangents)
-
-        operands = [*primals, *[tangents[k] for k in varied]]
-        traced = jax.make_jaxpr(pushed_forward)(primals, operands[len(primals) :])
-        results = core.jaxpr_as_fun(simplified(traced, settings))(*operands)
-        return results[: len(results) // 2], results[len(results) // 2 :]
-
     values = jax.custom_jvp(lambda *operands: _evaluate(better, *operands))
-    values.defjvp(derivatives, symbolic_zeros=True)
+    values.defjvp(functools.partial(_jvp, original, settings), symbolic_zeros=True)
     outputs: Sequence[jax.Array] = values(*original.consts, *arrays)
     return outputs
 
 
-def _evaluate(closed: core.ClosedJaxpr, *operands: Any) -> Sequence[jax.Array]:
+def _jvp(
+    original: core.ClosedJaxpr,
+    settings: Settings,
+    primals: Sequence[jax.Array],
+    tangents: Sequence[jax.Array | SymbolicZero],
+) -> tuple[Sequence[jax.Array], Sequence[jax.Array]]:
+    """The original's values and their tangents, simplified together.
+
+    A higher derivative differentiates this simplified form, so no rule may bring a kink into it.
+    """
+    varied = {k: tangent for k, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)}
+
+    def pushed_forward(primals: Sequence[jax.Array], tangents: list[jax.Array]) -> object:
+        def of_varied(*values: jax.Array) -> Sequence[jax.Array]:
+            given = dict(zip(varied, values, strict=True))
+            return _evaluate(original, *[given.get(k, primal) for k, primal in enumerate(primals)])
+
+        return jax.jvp(of_varied, [primals[k] for k in varied], tangents)
+
+    smooth = dataclasses.replace(
+        settings.options, rules=without_new_kinks(RuleSet.of(settings.options.rules))
+    )
+    traced = jax.make_jaxpr(pushed_forward)(primals, list(varied.values()))
+    better = simplified(traced, dataclasses.replace(settings, options=smooth))
+    results = _evaluate(better, *better.consts, *primals, *varied.values())
+    return results[: len(results) // 2], results[len(results) // 2 :]
+
+
+def _evaluate(closed: core.ClosedJaxpr, *operands: jax.Array) -> Sequence[jax.Array]:
     """The jaxpr's outputs. `operands` starts with its constants, which may be an outer function's tracers."""
     count = len(closed.consts)
     outputs: Sequence[jax.Array] = jax.core.eval_jaxpr(closed.jaxpr, operands[:count], *operands[count:])

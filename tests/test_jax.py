@@ -117,6 +117,45 @@ def test_gradients_are_the_originals_where_a_stable_form_would_lose_them(simplif
     assert changes
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: jnp.log(1 + jnp.exp(x)),
+        lambda x: jnp.log(1 - 1 / (1 + jnp.exp(-x / 4))),
+        lambda x: jnp.log(jnp.cosh(x)),
+        lambda x: (jnp.exp(x) - 1) * x,
+    ],
+)
+def test_higher_derivatives_meet_no_kink_at_zero(simplify, changes, f):
+    def second(function):
+        return jax.vmap(jax.grad(jax.grad(lambda x: (function(x) + 1) ** 2)))
+
+    assert_same(second(simplify(f)), second(f), jnp.array([0.0, 0.1, -2.0]))
+    assert changes
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_expm1_shares_the_exponential_of_its_gradient(simplify, dtype):
+    x = np.geomspace(1e-20, 60, 400)
+    x = jnp.asarray([*x, *-x, 0.1249, -0.1249, 0, np.inf, -np.inf, np.nan], dtype)
+    function = simplify(lambda x: (jnp.exp(x) - 1, jnp.exp(x)))
+    np.testing.assert_allclose(jax.jit(function)(x)[0], np.expm1(np.float64(x)), 16 * np.finfo(dtype).eps)
+    assert (count("exp", function, x), count("expm1", function, x)) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        jax.nn.log_softmax,
+        lambda x: jnp.log(jnp.sum(x * jnp.exp(x - x.max(1, keepdims=True)), 1)),
+        lambda x: jnp.log(jnp.mean(jnp.exp(x - jax.lax.stop_gradient(x.max())))),
+    ],
+)
+def test_a_shifted_sum_of_exponentials_gets_no_second_shift(simplify, f):
+    both = jax.value_and_grad(lambda x: jnp.sum(f(x) ** 2))
+    assert count("reduce_max", simplify(both), array(8, 9)) == 1
+
+
 def test_custom_derivatives_and_stopped_gradients_are_kept(simplify, changes):
     @jax.custom_vjp
     def doubled(x):

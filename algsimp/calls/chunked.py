@@ -6,26 +6,30 @@ import dataclasses
 import operator
 import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from algsimp.analysis.steps import pinned
 from algsimp.calls.compiled import runner_for, searched
 from algsimp.contract.guard import Guard
-from algsimp.ir import formulas, interpret
-from algsimp.ir.node import Attrs, Node, make, variable, walk
+from algsimp.ir import formulas
+from algsimp.ir.node import Array, Attrs, Node, make, variable, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
-from algsimp.write.array_api import Library, is_native
+from algsimp.write.array_api import ForeignArray, Library, input_values
+
+if TYPE_CHECKING:
+    import dask.array
 
 
-def run(program: Program, args: Sequence[Any], options: Options, library: Library) -> list[Any]:
+def run(program: Program, args: Sequence[object], options: Options, library: Library) -> list[ForeignArray]:
     """Lazy arrays for the program's outputs."""
     exact = options.mode == "exact"
     if _is_one_kernel(program):  # simplified for a chunk, and guarded there
-        on_chunks, operands = _for_chunks(program, program.outputs, _leaf_values(program, args))
+        values, _ = _leaf_values(program, args)
+        on_chunks, operands = _for_chunks(program, program.outputs, values)
         answer = searched(on_chunks, options)
         return _map_chunks(answer.program, answer.guard, operands, exact)
     answer = searched(program.without_ranges(), dataclasses.replace(options, unconditional=True))
@@ -40,13 +44,15 @@ def _is_one_kernel(program: Program) -> bool:
     return kinds <= {"leaf", "elementwise"} and len({output.shape for output in program.outputs}) == 1
 
 
-def _run_in_regions(program: Program, args: Sequence[Any], library: Library, exact: bool) -> list[Any]:
+def _run_in_regions(
+    program: Program, args: Sequence[object], library: Library, exact: bool
+) -> list[ForeignArray]:
     """Dask reduces and rearranges, and a kernel computes each elementwise stretch in between."""
-    order, values = program.nodes(), _leaf_values(program, args)
+    order, (values, extents) = program.nodes(), _leaf_values(program, args)
     fixed = pinned(order)
-    extents = interpret.bind_extents(program, dict(zip(program.inputs, args, strict=True)))
 
-    def value(node: Node) -> Any:
+    def value(node: Node) -> ForeignArray:
+        """The node's array. For an elementwise node, that is one kernel over the arrays made so far."""
         if node not in values:
             root = make("keep", (node,)) if node in fixed else node
             region, operands = _for_chunks(program, [root], values)
@@ -61,7 +67,7 @@ def _run_in_regions(program: Program, args: Sequence[Any], library: Library, exa
     return [library.adopt(value(node)) for node in program.outputs]
 
 
-def _on_whole_arrays(node: Node, operands: Sequence[Any]) -> Any:
+def _on_whole_arrays(node: Node, operands: Sequence[ForeignArray]) -> dask.array.Array:
     """One task that runs NumPy's function, for an operator such as `solve` that chunks do not serve."""
     import dask.array
 
@@ -69,16 +75,16 @@ def _on_whole_arrays(node: Node, operands: Sequence[Any]) -> Any:
     return dask.array.from_delayed(task, node.shape, meta=np.empty((0,) * len(node.shape), node.dtype))
 
 
-def _leaf_values(program: Program, args: Sequence[Any]) -> dict[Node, Any]:
-    values = {node: node.value for node in program.nodes() if node.op == "constant"}
-    for node, arg in zip(map(program.input_node, program.inputs), args, strict=True):
-        values[node] = np.asarray(arg, node.dtype) if is_native(arg) else arg
-    return values
+def _leaf_values(program: Program, args: Sequence[object]) -> tuple[dict[Node, ForeignArray], dict[str, int]]:
+    """As `input_values`, with the constants too."""
+    values, extents = input_values(program, args)
+    values.update({node: node.value for node in program.nodes() if node.op == "constant"})
+    return values, extents
 
 
 def _for_chunks(
-    program: Program, roots: Sequence[Node], values: Mapping[Node, Any]
-) -> tuple[Program, list[Any]]:
+    program: Program, roots: Sequence[Node], values: Mapping[Node, ForeignArray]
+) -> tuple[Program, list[ForeignArray]]:
     """The program from `values` to `roots`, with every extent but 1 left open, and its arguments."""
     inputs: dict[str, Spec] = {}
     new: dict[Node, Node] = {}
@@ -95,10 +101,13 @@ def _for_chunks(
     return Program(inputs, tuple(new[root] for root in roots), returns_tuple=True), operands
 
 
-def _map_chunks(program: Program, guard: Guard | None, operands: Sequence[Any], exact: bool) -> list[Any]:
+def _map_chunks(
+    program: Program, guard: Guard | None, operands: Sequence[ForeignArray], exact: bool
+) -> list[ForeignArray]:
+    """Lazy arrays for an elementwise program's outputs, with one task for each chunk."""
     import dask.array
 
-    rank = max((x.ndim for x in operands), default=0)
+    rank = max((len(x.shape) for x in operands), default=0)
     axes = tuple(range(rank))
     indexed = [item for x in map(dask.array.asarray, operands) for item in (x, axes[rank - x.ndim :])]
     metas = [np.empty((0,) * rank, output.dtype) for output in program.outputs]
@@ -109,11 +118,11 @@ def _map_chunks(program: Program, guard: Guard | None, operands: Sequence[Any], 
 
 @dataclasses.dataclass(frozen=True)
 class _Kernel:
-    """Travels to the workers as bytes, which also give Dask a name for its tasks that never varies."""
+    """A program that runs on chunks. It is held pickled, so that Dask names its tasks alike in every run."""
 
     pickled: bytes
 
-    def __call__(self, *chunks: Any) -> tuple[Any, ...]:
+    def __call__(self, *chunks: Array) -> tuple[Array, ...]:
         return runner_for(*pickle.loads(self.pickled))(*chunks)
 
 
@@ -124,5 +133,5 @@ class _Operator:
     name: str
     attrs: Attrs
 
-    def __call__(self, *arrays: Any) -> Any:
+    def __call__(self, *arrays: Array) -> object:
         return OPERATORS[self.name].evaluate(*arrays, **dict(self.attrs))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from algsimp.calls import chunked
 from algsimp.calls.compiled import searched
@@ -14,21 +13,21 @@ from algsimp.ir.node import Node, transform, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
-from algsimp.write.array_api import Library, is_native
+from algsimp.write.array_api import ForeignArray, Library, is_native
 
 _DIFFERENTIABLE = ("torch", "jax")
 _EXPM1_CANCELS_ABOVE = -1.0
 """Below this, `exp(x) - 1` is as accurate as `expm1(x)`."""
 
 
-def run_in_library(program: Program, values: Sequence[Any], options: Options) -> list[Any]:
+def run_in_library(program: Program, values: Sequence[object], options: Options) -> list[ForeignArray]:
     """The program's outputs. `values` holds one for each input, and at least one is not NumPy's."""
     library = Library([value for value in values if not is_native(value)])
     if library.name == "dask":
         return chunked.run(program, values, options, library)
     options = dataclasses.replace(
         options,
-        rules=_without_new_kinks(RuleSet.of(options.rules)),
+        rules=without_new_kinks(RuleSet.of(options.rules)),
         cost="numpy" if options.cost == "kernel" else options.cost,  # the library fuses nothing
         unconditional=True,
     )
@@ -39,22 +38,22 @@ def run_in_library(program: Program, values: Sequence[Any], options: Options) ->
 
 
 @functools.lru_cache(maxsize=16)
-def _without_new_kinks(rules: RuleSet) -> RuleSet:
+def without_new_kinks(rules: RuleSet) -> RuleSet:
     """Drops the rules that bring in a kink, such as `abs` has, where a library's gradient would be wrong."""
 
     def has_kink(side: Node) -> bool:
         return any(node.args and not node.operator.smooth for node in walk([side]))
 
     kept = [x for x in rules.rules if x.family == STABLE or has_kink(x.left) >= has_kink(x.right)]
-    return RuleSet(tuple(kept), rules.steps)
+    return dataclasses.replace(rules, rules=tuple(kept))
 
 
 @functools.lru_cache(maxsize=64)
 def _with_accurate_gradients(outputs: tuple[Node, ...], written: tuple[Node, ...]) -> tuple[Node, ...]:
-    """Respells each `expm1` and `sigmoid` that a rewrite brought in.
+    """Respells each `expm1`, `sigmoid` and `abs` that a rewrite brought in.
 
-    The libraries differentiate them from their results, as `y + 1` and `y*(1 - y)`. Those cancel to zero in
-    one tail, where the gradient of the written form is accurate.
+    The libraries differentiate the first two from their results, as `y + 1` and `y*(1 - y)`. Those cancel to
+    zero in one tail, where the gradient of the written form is accurate.
     """
     brought_in = _RESPELLINGS.keys() - {node.op for node in walk(written)}
 
@@ -75,4 +74,9 @@ def _sigmoid(x: Node) -> Node:
     return build.apply("where", build.apply("greater", x, 0), tail, build.apply("sigmoid", x))
 
 
-_RESPELLINGS = {"expm1": _expm1, "sigmoid": _sigmoid}
+def _absolute(x: Node) -> Node:
+    """PyTorch gives `abs` the slope 0 at zero, which would lose the curvature of a stable `log(cosh(x))`."""
+    return build.apply("where", build.apply("greater", x, 0), x, build.apply("subtract", 0, x))
+
+
+_RESPELLINGS = {"absolute": _absolute, "expm1": _expm1, "sigmoid": _sigmoid}

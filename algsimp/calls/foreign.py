@@ -5,20 +5,23 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import array_api_compat
 import numpy as np
 
 from algsimp.calls import labelled
 from algsimp.calls.devices import run_in_library
+from algsimp.calls.output_axes import output_axes
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import walk
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
-from algsimp.write.array_api import is_native
+from algsimp.write.array_api import ForeignArray, is_native
 
-_NUMBERS = (bool, int, float, complex)
+Run = Callable[..., Sequence[ForeignArray]]
+"""Computes a program's outputs from NumPy values."""
+Read = Callable[[list[object]], Program]
+"""Gives the program as written, from a `Spec` for each array and from each Python number itself."""
 
 
 def is_foreign(value: object) -> bool:
@@ -27,32 +30,26 @@ def is_foreign(value: object) -> bool:
 
 
 def call_foreign(
-    run: Callable[..., Sequence[Any]],
-    read: Callable[[list[Any]], Program],
-    values: Sequence[Any],
-    options: Options,
-) -> tuple[Any, ...]:
-    """A program's outputs, for arguments of which some are foreign. The program means what NumPy computes.
-
-    Args:
-        run: Computes the outputs from NumPy values.
-        read: Gives the program as written, from a `Spec` for each array and each Python number itself.
-    """
+    run: Run, read: Read, values: Sequence[ForeignArray], options: Options
+) -> tuple[ForeignArray, ...]:
+    """A program's outputs, for arguments of which some are foreign. The program means what NumPy computes."""
     return tuple(_Call(run, read, options).outputs(values))
 
 
 @dataclasses.dataclass(frozen=True)
 class _Call:
-    run: Callable[..., Sequence[Any]]
-    read: Callable[[list[Any]], Program]
+    """Takes labels off the arguments, runs the program where their data is, and puts the labels back."""
+
+    run: Run
+    read: Read
     options: Options
 
-    def outputs(self, args: Sequence[Any], *, is_one_group: bool = False) -> Sequence[Any]:
+    def outputs(self, args: Sequence[ForeignArray], *, is_one_group: bool = False) -> Sequence[ForeignArray]:
         """Runs the program on labelled, chunked or device arrays, each in its own library's way.
 
         With `is_one_group`, all outputs are aligned with all arguments.
         """
-        if not all(map(_means_only_its_numbers, args)):
+        if not all(map(_has_no_mask_or_unit, args)):
             raise AlgsimpTypeError("masked arrays, units and other subclasses of ndarray cannot be mixed in")
         if pieces := labelled.split_datasets(args):
             if labelled.differ_in_variables(args) and not is_one_group:
@@ -66,47 +63,49 @@ class _Call:
             return run_in_library(self._program(args), args, self.options)
         return self.run(*args)
 
-    def _in_pieces(self, pieces: labelled.Pieces) -> list[Any]:
+    def _in_pieces(self, pieces: labelled.Pieces) -> list[ForeignArray]:
         return [pieces.join(output) for output in zip(*map(self.outputs, pieces.arguments), strict=True)]
 
-    def _program(self, args: Sequence[Any]) -> Program:
-        return self.read([x if type(x) in _NUMBERS else _spec(x) for x in args])
+    def _program(self, args: Sequence[ForeignArray]) -> Program:
+        return self.read([x if _is_number(x) else _spec(x) for x in args])
 
-    def _pointwise_program(self, args: Sequence[Any]) -> Program | None:
+    def _pointwise_program(self, args: Sequence[ForeignArray]) -> Program | None:
         """The program, if each element of an output depends only on the same element of the inputs.
 
-        It is read with its extents left open, so that one that uses them, as in `x/x.size`, is not.
+        It is read with open extents, so that a program that uses them, such as `x/x.size`, does not count.
         """
 
         def opened(spec: Spec) -> Spec:
             return Spec([1 if extent == 1 else f"n{extent}" for extent in spec.shape], spec.dtype)
 
         try:
-            program = self.read([x if type(x) in _NUMBERS else opened(_spec(x)) for x in args])
+            program = self.read([x if _is_number(x) else opened(_spec(x)) for x in args])
         except AlgsimpError:
             return None
         kinds = {node.operator.kind for node in program.nodes() if not node.operator.broadcasts}
         return program if kinds <= {"leaf", "elementwise"} else None
 
-    def _labelled(self, args: Sequence[Any], is_one_group: bool) -> Sequence[Any]:
+    def _labelled(self, args: Sequence[ForeignArray], is_one_group: bool) -> Sequence[ForeignArray]:
+        """The outputs for pandas objects or DataArrays."""
         values, labels = labelled.align(args)
         program = self._program(values)
         is_joined = any(labelled.is_reindexed(*pair) for pair in zip(args, values, strict=True))
-        are_apart = not is_one_group and (is_joined or any(x.shape != labels.shape for x in program.outputs))
-        pieces = labelled.split_columns(args)
-        if (are_apart or pieces) and self._pointwise_program(values):
-            return self._in_pieces(pieces) if pieces and not are_apart else self._by_groups(program, args)
-        return list(map(labels.attach, self.outputs(values), labelled.output_axes(program, values)))
+        may_differ_in_labels = is_joined or any(x.shape != labels.shape for x in program.outputs)
+        if may_differ_in_labels and not is_one_group and self._pointwise_program(values):
+            return self._by_groups(program, args)
+        if (columns := labelled.split_columns(args)) and self._pointwise_program(values):
+            return self._in_pieces(columns)
+        return list(map(labels.attach, self.outputs(values), output_axes(program, values)))
 
-    def _by_groups(self, program: Program, args: Sequence[Any]) -> list[Any]:
+    def _by_groups(self, program: Program, args: Sequence[ForeignArray]) -> list[ForeignArray]:
         """Aligns each output of a pointwise program with the arguments that it reads, and with no others."""
         groups = defaultdict(list)
         for k, output in enumerate(program.outputs):
             groups[frozenset(node.name for node in walk([output]) if node.op == "input")].append(k)
-        outputs: dict[int, Any] = {}
+        outputs: dict[int, ForeignArray] = {}
         for names, members in groups.items():
             needed = [
-                arg if name in names or type(arg) in _NUMBERS else np.ones((), spec.dtype)
+                arg if name in names or _is_number(arg) else np.ones((), spec.dtype)
                 for arg, (name, spec) in zip(args, program.inputs.items(), strict=True)
             ]
             results = self.outputs(needed, is_one_group=True)
@@ -114,13 +113,17 @@ class _Call:
         return [outputs[k] for k in sorted(outputs)]
 
 
-def _means_only_its_numbers(value: Any) -> bool:
+def _is_number(value: object) -> bool:
+    return type(value) in (bool, int, float, complex)
+
+
+def _has_no_mask_or_unit(value: object) -> bool:
     if array_api_compat.is_dask_array(value):
-        return type(value._meta) is np.ndarray  # what its chunks are
-    return is_foreign(value) or type(value) in (*_NUMBERS, np.ndarray) or np.isscalar(value)
+        return type(getattr(value, "_meta", None)) is np.ndarray  # the type of its chunks
+    return is_foreign(value) or type(value) is np.ndarray or np.isscalar(value)
 
 
-def _spec(array: Any) -> Spec:
+def _spec(array: ForeignArray) -> Spec:
     if any(dim is None or dim != dim for dim in array.shape):
         raise AlgsimpError("an array has an unknown extent; in Dask, call compute_chunk_sizes() first")
     name = str(array.dtype).rpartition(".")[2]

@@ -8,16 +8,19 @@ import importlib
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypeGuard
 
 import array_api_compat
 import numpy as np
 
 from algsimp.ir import formulas, interpret, shapes
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import DType, Node
+from algsimp.ir.node import Array, DType, Node
 from algsimp.ir.ops import opaque
 from algsimp.ir.program import Program
+
+if TYPE_CHECKING:
+    from typing_extensions import CapsuleType
 
 _NAMESAKES = {
     "torch": {"scipy.special": "torch.special"},
@@ -31,21 +34,46 @@ _RETURN_VIEWS = ("keep", "real", "imag")
 """Elementwise operators whose result, as written here, may share memory with the operand."""
 
 
-ForeignArray = Any
-"""An array of whichever library is in use, or a NumPy value that has not met one yet."""
+class ForeignArray(Protocol):
+    """An array of the library in use, or a NumPy array that has not yet been combined with one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> object: ...
+    def __array__(self) -> Array: ...
+    def __dlpack__(self, /, *, stream: None = None) -> CapsuleType: ...
+    def __getitem__(self, index: tuple[int | slice | None, ...], /) -> ForeignArray: ...
+
+
+ArrayFunction = Callable[..., ForeignArray]
+
+
+class _Namespace(Protocol):
+    """A library's array API module."""
+
+    __name__: str
+
+    @property
+    def linalg(self) -> _Namespace: ...
+    def broadcast_arrays(self, *arrays: ForeignArray) -> Sequence[ForeignArray]: ...
+    def __getattr__(self, name: str) -> ArrayFunction: ...
 
 
 def is_native(value: object) -> bool:
-    """Whether NumPy holds the value. Constants and Python numbers stay there until they meet an array."""
+    """Whether the value is a NumPy array, a NumPy scalar or a Python number."""
     return isinstance(value, np.ndarray | np.generic | int | float | complex)
 
 
 class Library:
-    """The library and the device of some arrays."""
+    """Computes nodes in the library of some arrays, on their device.
 
-    def __init__(self, arrays: Sequence[ForeignArray]) -> None:
+    Work on constants and Python numbers alone stays in NumPy.
+    """
+
+    def __init__(self, arrays: Sequence[object]) -> None:
         try:
-            self.xp = array_api_compat.array_namespace(*arrays)
+            self.xp: _Namespace = array_api_compat.array_namespace(*arrays)
         except TypeError:
             kinds = " and ".join(sorted({type(x).__module__.partition(".")[0] for x in arrays}))
             raise AlgsimpError(f"arrays from {kinds} cannot be mixed in one call") from None
@@ -53,12 +81,13 @@ class Library:
         # JAX moves constants to wherever they are needed, sharded arrays included.
         self.device = None if self.name == "jax" else array_api_compat.device(arrays[0])
 
-    def dtype(self, dtype: DType) -> Any:
+    def dtype(self, dtype: DType) -> object:
+        """The library's counterpart of a NumPy dtype."""
         if self.name == "jax":  # 64 bits may be switched off
             return importlib.import_module("jax.dtypes").canonicalize_dtype(dtype)
         return getattr(self.xp, dtype.name)
 
-    def adopt(self, value: Any) -> Any:
+    def adopt(self, value: ForeignArray) -> ForeignArray:
         """The value as one of the library's arrays."""
         if not is_native(value):
             return value
@@ -67,19 +96,12 @@ class Library:
             return self.xp.asarray(array, dtype=self.dtype(array.dtype), device=self.device)
         return self.xp.full((), array.item(), dtype=self.dtype(array.dtype), device=self.device)
 
-    def run(self, program: Program, arrays: Sequence[ForeignArray]) -> list[ForeignArray]:
-        """New arrays for the outputs."""
-        named = dict(zip(program.inputs, arrays, strict=True))
-        extents = interpret.bind_extents(program, named)
-
-        def visit(node: Node, operands: list[ForeignArray]) -> Any:
-            if node.op != "input":
-                return self.compute(node, operands, extents)
-            return (
-                np.asarray(named[node.name], node.dtype) if is_native(named[node.name]) else named[node.name]
-            )
-
-        values = interpret.evaluate_nodes(program.outputs, visit)
+    def run(self, program: Program, arrays: Sequence[object]) -> list[ForeignArray]:
+        """The program's outputs, which share no memory with the inputs or with each other."""
+        inputs, extents = input_values(program, arrays)
+        values = interpret.evaluate_nodes(
+            program.outputs, functools.partial(self.compute, extents=extents), inputs
+        )
         outputs = []
         for k, node in enumerate(program.outputs):
             output = self.adopt(values[node])
@@ -87,11 +109,14 @@ class Library:
             outputs.append(output if is_new and program.outputs.index(node) == k else self._copy(output))
         return outputs
 
-    def compute(self, node: Node, operands: Sequence[ForeignArray], extents: Mapping[str, int]) -> Any:
+    def compute(
+        self, node: Node, operands: Sequence[ForeignArray], extents: Mapping[str, int]
+    ) -> ForeignArray:
         """One node's value: by the library's function, else by the operator's expansion, else by NumPy."""
         if all(map(is_native, operands)):
             with np.errstate(all="ignore"):
-                return interpret.compute(node, operands, extents)
+                value: Array = interpret.compute(node, operands, extents)
+            return value
         args = list(map(self.adopt, operands))
         if node.operator.kind == "layout":
             return self._layout(node, args, extents)
@@ -105,11 +130,11 @@ class Library:
             return self._expanded(node, args, extents)
         return self._in_numpy(node, args)
 
-    def _copy(self, x: Any) -> Any:
+    def _copy(self, x: ForeignArray) -> ForeignArray:
         return self.xp.astype(x, x.dtype, copy=True)
 
-    def _special_case(self, node: Node, args: Sequence[ForeignArray]) -> Any:
-        """The value where some library's function is missing or differs from NumPy's. None elsewhere."""
+    def _special_case(self, node: Node, args: Sequence[ForeignArray]) -> ForeignArray | None:
+        """The value of a node whose function some library lacks or defines differently. None for others."""
         xp = self.xp
         match node.op:
             case "keep":
@@ -121,18 +146,22 @@ class Library:
             case "clip":
                 return xp.minimum(xp.maximum(args[0], args[1]), args[2])
             case "heaviside":  # PyTorch's loses NaN and has no gradient
-                return xp.where(args[0] == 0, args[1], (xp.sign(args[0]) + 1) / 2)
+                return xp.where(
+                    xp.equal(args[0], xp.zeros_like(args[0])),
+                    args[1],
+                    xp.divide(xp.add(xp.sign(args[0]), 1), 2),
+                )
             case "cbrt" if not hasattr(xp, "cbrt"):
-                return xp.copysign(xp.abs(args[0]) ** (1 / 3), args[0])
+                return xp.copysign(xp.pow(xp.abs(args[0]), 1 / 3), args[0])
             case "conjugate" if self.name == "torch":  # `conj` gives a view that NumPy cannot read
-                return args[0].conj_physical()
+                return xp.conj_physical(args[0])
             case "vecdot":  # a compiler can fuse this form
-                return xp.astype(xp.sum(args[0] * args[1], axis=-1), self.dtype(node.dtype), copy=False)
+                return xp.astype(xp.sum(xp.multiply(*args), axis=-1), self.dtype(node.dtype), copy=False)
         if node.attr("axis") == ():  # PyTorch would reduce every axis
             return self._copy(args[0])
         return None
 
-    def _function(self, node: Node) -> Callable[..., Any] | None:
+    def _function(self, node: Node) -> ArrayFunction | None:
         """The library's function for a node, with the node's attributes bound."""
         record = node.operator
         keywords = {name: value for name, value in node.attrs if name not in _HINTS}
@@ -149,29 +178,25 @@ class Library:
             return functools.partial(function, keywords["subscripts"])
         return function and functools.partial(function, **keywords)
 
-    def _function_named(self, path: str) -> Callable[..., Any] | None:
+    def _function_named(self, path: str) -> ArrayFunction | None:
         for theirs, own in _NAMESAKES.get(self.name, {}).items():
             if path.startswith(f"{theirs}."):
                 return _found(importlib.import_module(own), path.removeprefix(f"{theirs}."))
         return None
 
-    def _call_opaque(self, function: Callable[..., Any], node: Node, *operands: Any) -> Any:
+    def _call_opaque(self, function: ArrayFunction, node: Node, *operands: ForeignArray) -> ForeignArray:
         args, keywords = opaque.bind_arguments(node.attr("arguments"), operands)
         result = function(*args, **keywords)
-        return self.xp.astype(
-            result if node.attr("item") is None else result[node.attr("item")], self.dtype(node.dtype)
-        )
+        item = node.attr("item")
+        return self.xp.astype(result if item is None else result[item], self.dtype(node.dtype))
 
-    def _expanded(self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]) -> Any:
-        root = formulas.expanded(node)
-        values = dict(zip(node.args, args, strict=True))
-        return interpret.evaluate_nodes([root], functools.partial(self.compute, extents=extents), values)[
-            root
-        ]
+    def _expanded(self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]) -> ForeignArray:
+        root, compute = formulas.expanded(node), functools.partial(self.compute, extents=extents)
+        return interpret.evaluate_nodes([root], compute, dict(zip(node.args, args, strict=True)))[root]
 
-    def _in_numpy(self, node: Node, args: Sequence[ForeignArray]) -> Any:
+    def _in_numpy(self, node: Node, args: Sequence[ForeignArray]) -> ForeignArray:
         try:
-            arrays = list(map(np.from_dlpack, args))
+            arrays: list[Array] = list(map(np.from_dlpack, args))
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:
             name = node.attr("function", node.op)
             raise AlgsimpError(
@@ -179,11 +204,12 @@ class Library:
             ) from error
         return self.adopt(self.compute(node, arrays, {}))
 
-    def _layout(self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]) -> Any:
+    def _layout(self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]) -> ForeignArray:
         xp, x = self.xp, args[0]
         match node.op:
             case "broadcast_to" | "reshape":
-                return getattr(xp, node.op)(x, tuple(extents.get(dim, dim) for dim in node.attr("shape")))
+                function = xp.reshape if node.op == "reshape" else xp.broadcast_to
+                return function(x, tuple(extents.get(dim, dim) for dim in node.attr("shape")))
             case "broadcast_like":
                 return xp.broadcast_arrays(x, args[1])[0]
             case "transpose":
@@ -191,9 +217,8 @@ class Library:
             case "concatenate":
                 return xp.concat(args, axis=node.attr("axis"))
             case "size":
-                return np.int64(
-                    math.prod(x.shape) if node.attr("axis") is None else x.shape[node.attr("axis")]
-                )
+                axis = node.attr("axis")
+                return np.asarray(math.prod(x.shape) if axis is None else x.shape[axis], np.int64)
             case "getitem":
                 return self._indexed(x, node.attr("index"))
             case "diagonal":
@@ -204,8 +229,8 @@ class Library:
                 return xp.where(xp.eye(x.shape[0], dtype=xp.bool, device=self.device), x, xp.zeros_like(x))
         return self._in_numpy(node, args)
 
-    def _indexed(self, x: Any, index: shapes.Index) -> Any:
-        key: list[object] = []
+    def _indexed(self, x: ForeignArray, index: shapes.Index) -> ForeignArray:
+        key: list[int | slice | None] = []
         axis = 0
         for entry in index:
             if entry == (None, None, None):  # its extent may be symbolic
@@ -216,14 +241,32 @@ class Library:
                     x, last = self.xp.flip(x, axis=axis), x.shape[axis] - 1
                     taken = range(last - taken.start, last - taken.stop, -taken.step)
                 key.append(slice(taken.start, taken.stop, taken.step) if taken else slice(0, 0))
-            else:
+            elif not isinstance(entry, str):  # an ellipsis is spelled out once the rank is known
                 key.append(entry)
             axis += entry is not None
         return x[tuple(key)]
 
 
-def _found(module: object, path: str) -> Callable[..., Any] | None:
+def input_values(
+    program: Program, values: Sequence[object]
+) -> tuple[dict[Node, ForeignArray], dict[str, int]]:
+    """The array of each input node, and the length of each named extent. Numbers become NumPy arrays."""
+    arrays = {
+        name: value if _is_in_a_library(value) else np.asarray(value, spec.dtype)
+        for (name, spec), value in zip(program.inputs.items(), values, strict=True)
+    }
+    return {program.input_node(name): x for name, x in arrays.items()}, interpret.bind_extents(
+        program, arrays
+    )
+
+
+def _is_in_a_library(value: object) -> TypeGuard[ForeignArray]:
+    return not is_native(value)
+
+
+def _found(module: object, path: str) -> ArrayFunction | None:
+    """The function at a dotted path in a module, if there is one."""
     with contextlib.suppress(AttributeError):
-        function: Callable[..., Any] = operator.attrgetter(path)(module)
+        function: ArrayFunction = operator.attrgetter(path)(module)
         return function
     return None

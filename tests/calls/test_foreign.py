@@ -243,3 +243,10 @@ def test_a_stable_form_keeps_the_gradient_in_the_tail(text, x):
     x = torch.tensor(x, dtype=torch.float64, requires_grad=True)
     algsimp.simplify(text)(x).backward()
     assert x.grad.item() == pytest.approx(np.exp(-50), rel=1e-12, abs=0)
+
+
+def test_a_stable_form_keeps_the_second_derivative_at_zero():
+    torch = pytest.importorskip("torch")
+    result = algsimp.simplify("log(cosh(x))")
+    assert result(torch.tensor(1000.0)).isfinite()
+    assert torch.autograd.functional.hessian(result, torch.tensor(0.0)).item() == pytest.approx(1)

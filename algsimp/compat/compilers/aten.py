@@ -29,8 +29,8 @@ from algsimp.ir.program import Spec
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
 _RECORDS = {name: record for record in OPERATORS.values() for name in record.aten}
-_FUSED_CALLS = re.compile("softmax|attention|gelu|(layer|batch|group|rms)_norm")
-"""Operations that Inductor takes apart and may put together again."""
+_FUSED_CALLS = re.compile("softmax|softplus|attention|gelu|(layer|batch|group|rms)_norm")
+"""Operations that Inductor takes apart and may put together again, or that are stable in their own way."""
 _DEPEND_ON_BITS = re.compile("as_strided|histc|histogram")
 """Operations on floats that give floats, and have no record to say that they jump or read raw memory."""
 _MOST_MULTIPLIED = 32
@@ -116,7 +116,8 @@ def size_hint(size: int | torch.SymInt) -> int:
 def storage(node: fx.Node) -> Hashable:
     """A key that is equal for nodes that share memory."""
     tensor = node.meta.get("val")
-    return StorageWeakRef(tensor.untyped_storage()) if spec_of(node) else node
+    key: Hashable = StorageWeakRef(tensor.untyped_storage()) if spec_of(node) else node
+    return key
 
 
 def _updates_in_place(node: fx.Node) -> bool:
@@ -177,7 +178,7 @@ def _stored_scalar(node: fx.Node) -> Node:
 
     Parameters and buffers are inputs, never attributes.
     """
-    tensor = getattr(node.graph.owning_module, str(node.target), None)
+    tensor: torch.Tensor = getattr(node.graph.owning_module, str(node.target), None)
     if type(tensor) is not torch.Tensor or tensor.ndim or tensor.dtype not in _DTYPES:
         raise UnreadableError
     if not all(_name(user) == "lift_fresh_copy" for user in node.users):

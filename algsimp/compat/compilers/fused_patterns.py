@@ -1,4 +1,8 @@
-"""Finds softmaxes and layer norms, which compilers recognise by their exact form and run as one call."""
+"""Finds the forms that must reach the compiler as written.
+
+Compilers recognise a softmax or a layer norm by its exact form, and run it as one call. A log-sum-exp whose
+shift the search cannot see into would be given a second shift.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +20,15 @@ def behind_views(node: Node) -> Node:
 
 
 def pattern_nodes(order: Sequence[Node]) -> set[Node]:
-    """The nodes that belong to a softmax or a layer norm. `order` lists operands first."""
+    """The nodes that belong to one of these forms. `order` lists operands first."""
     found: set[Node] = set()
     statistics: set[Node] = set()  # computed from reductions, and not yet broadcast back
     scales: set[Node] = set()  # statistics that have been through `sqrt(... + eps)`
     for node in order:
         if node.op == "divide":
             found.update(_softmax(node))
+        if node.op in ("sum", "mean"):
+            found.update(_shifted_exponentials(node))
         sources = [arg for arg in node.args if arg in statistics]
         is_small = any(_size(arg) == _size(node) for arg in sources) and node.op != "broadcast_to"
         if node.operator.kind == "reduction" or is_small or (sources and node.operator.view):
@@ -49,6 +55,22 @@ def _softmax(quotient: Node) -> list[Node]:
     if weights.op != "exp" or total.op != "sum" or behind_views(total.args[0]) is not weights:
         return []
     return [quotient, total, weights, weights.args[0]] if weights.args[0].op == "subtract" else []
+
+
+def _shifted_exponentials(total: Node) -> list[Node]:
+    """The factors `exp(x - shift)` under a sum whose shift is an input, with one element for each sum.
+
+    A maximum is such an input once it is compared with `x` in a gradient, or its gradient is stopped.
+    """
+    term = behind_views(total.args[0])
+    return [
+        factor
+        for factor in (term.args if term.op == "multiply" else [term])
+        if factor.op == "exp"
+        and factor.args[0].op == "subtract"
+        and (shift := behind_views(factor.args[0].args[1])).op == "input"
+        and _size(shift) == _size(total)
+    ]
 
 
 def _adds_epsilon(node: Node) -> bool:

@@ -7,6 +7,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import fx
@@ -47,7 +48,7 @@ def backend(
     example_inputs: Sequence[torch.Tensor | torch.SymInt],
     *,
     mode: str | None = None,
-    options: Mapping[str, object] | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Callable[..., object]:
     """Compiles a graph that Dynamo captured.
 
