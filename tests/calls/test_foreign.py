@@ -9,6 +9,8 @@ from distributed import Client, LocalCluster
 
 import algsimp
 
+pytestmark = pytest.mark.filterwarnings("ignore:the operands are aligned")
+
 
 def formula(a, b):
     return np.exp(a) * 2 - a * b
@@ -44,7 +46,7 @@ ROW = xr.DataArray([1.0, 2, 3], {"x": [30, 20, 40]}, name="t")
         (np.ones(3), SERIES),
         (FRAME, FRAME.iloc[::-1, :1]),
         (FRAME, SERIES),
-        (MIXED, 0.5),
+        (MIXED, 2),
         (MIXED, MIXED),
     ],
 )
