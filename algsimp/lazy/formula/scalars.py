@@ -64,6 +64,8 @@ class Scalars:
         """The operands, with real values for axes, extents and indices, and perhaps for an exponent."""
         arrays = _arrays(args, keywords)
         scalars = {id(x): x for x in lazy_among(arrays) if self.is_known(x)}
+        if not scalars:
+            return args, keywords
         wanted = {key for key, x in scalars.items() if isinstance(x, int | np.integer)}
         if operation.is_elementwise or operation in operations.UPDATES:
             meets_integers = any(_has_integer_dtype(x) for x in arrays if id(x) not in scalars)

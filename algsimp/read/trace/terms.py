@@ -162,6 +162,8 @@ class _Call:
         shape, name = node.shape, self._operation.name
         if any(term.strides is None for term in self.terms) or not all(type(n) is int for n in shape):
             return None
+        if name != "einsum" and len(shape) == 1 and not self._operation.is_view:
+            return (node.dtype.itemsize,)
         base, order = views_down_from(node, self.terms)[-1], list(range(len(shape)))
         is_view = name in ("real", "imag") or any(term.node is base for term in self.terms)
         if is_view and (self._operation.is_view or name == "einsum") and name != "ravel":

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import cast
 
-import numpy as np
-
-_COMMON_LEAVES = frozenset((int, float, str, type(None), np.ndarray))
+_CONTAINERS = (tuple, list, dict, slice)
 
 
 def is_named_tuple(kind: type) -> bool:
@@ -23,7 +22,7 @@ def children(value: object) -> Collection[object] | None:
         return value.values()
     if type(value) is slice:
         return value.start, value.stop, value.step
-    return value if is_named_tuple(type(value)) and isinstance(value, tuple) else None
+    return cast("tuple[object, ...]", value) if is_named_tuple(type(value)) else None
 
 
 def rebuild(like: object, *items: object) -> object:
@@ -39,7 +38,7 @@ def map_leaves(function: Callable[[object], object], value: object) -> object:
 
     It recurses, so the tree's size must have been bounded with `leaves` first.
     """
-    if (items := children(value)) is None:
+    if not issubclass(type(value), _CONTAINERS) or (items := children(value)) is None:
         return function(value)
     return rebuild(value, *[map_leaves(function, item) for item in items])
 
@@ -60,7 +59,7 @@ def leaves(value: object, most: float = math.inf) -> list[object]:
     while pending:
         value = pending.pop()
         if (
-            type(value) in _COMMON_LEAVES
+            not issubclass(type(value), _CONTAINERS)
             or (items := children(value)) is None
             or (most := most - len(items)) < 0
         ):
@@ -72,4 +71,8 @@ def leaves(value: object, most: float = math.inf) -> list[object]:
 
 def arguments(args: Sequence[object], keywords: Mapping[str, object], most: float = math.inf) -> list[object]:
     """The leaves of a call's arguments."""
-    return leaves((*args, *keywords.values()), most)
+    values = [*args, *keywords.values()]
+    for value in values:
+        if issubclass(type(value), _CONTAINERS):
+            return leaves(values, most)
+    return values
