@@ -194,15 +194,19 @@ def _may_pick_either_zero(node: Node) -> bool:
     return node.op in ("fmax", "fmin") or (node.op == "clip" and any(bound.shape for bound in node.args[1:]))
 
 
-def edge_checks(program: Program, inexact: Container[Node], reordered: bool, facts: FactTable) -> Checks:
+def edge_checks(
+    program: Program, inexact: Container[Node], facts: FactTable, *, reordered: bool, is_fallback: bool
+) -> Checks:
     """The checks for a program that is right on any arrays, where `inexact` nodes may round unlike NumPy.
 
     A last bit can carry an operand onto a pole or over a domain's edge, where NumPy's result is finite. And
     where a sum is `reordered`, or a product is not rounded, it can overflow where NumPy's does not.
+    A fallback is where infinite inputs go, so it checks for those too.
     """
     order = program.nodes()
     other_bits, other_sign = _unlike_numpy(order, inexact, facts)
-    hazards: dict[Node, list[Check]] = {}
+    cancellations = _cancellation_hazards(filter(other_bits.__contains__, order), facts, is_fallback)
+    hazards = {node: own for node, own in cancellations if own}
     for node in order:
         if node.operator.kind == "elementwise" and node.dtype.kind == "f" and not node.is_complex:
             divisor = node.operator.divisor
@@ -221,6 +225,29 @@ def edge_checks(program: Program, inexact: Container[Node], reordered: bool, fac
 
     checks = _hazard_checks(hazards, program.outputs, 0, routes, reach, excuses)
     return Checks(_placed(checks), ("over",) * reordered, known=_operand_bounds(order, FactTable({})))
+
+
+def _cancellation_hazards(
+    inexact: Iterable[Node], facts: FactTable, with_factors: bool
+) -> Iterator[tuple[Node, list[Check]]]:
+    """Where the last bits of a sum that cancels would choose between NaN and an infinity.
+
+    That is in a division by zero and, if `with_factors`, in a product with an infinity.
+    """
+    cancelled: set[Node] = set()
+    for node in (node for node in inexact if node.dtype.kind == "f"):
+        if node.op in SUMS or node.operator.combiner == "add":
+            if facts[node].low < 0 < facts[node].high:
+                cancelled.add(node)
+        elif node.op == "divide":
+            if node.args[0] in cancelled:
+                cancelled.add(node)
+                yield node, _nonzero(node.args[1], facts)
+        elif not cancelled.isdisjoint(node.args) and (node.operator.keeps_zero or node.operator.linear_in):
+            cancelled.add(node)
+            if with_factors and node.op == "multiply":
+                factors = [x for x in node.args if x not in cancelled and x.number is None]
+                yield node, [check for factor in factors for check in _range_checks(factor, None)]
 
 
 def _unlike_numpy(

@@ -41,14 +41,15 @@ class Prepared(NamedTuple):
 def prepare(program: Program, guard: Guard | None, target: Target, *, exact: bool, fma: bool) -> Prepared:
     """Decides which nodes the kernel computes, which NumPy does, and what is checked.
 
-    With `fma`, products are fused into sums wherever the contract allows.
+    With `fma`, products are fused into sums wherever the contract allows, and tiny matrix products are
+    written out.
     """
 
     def has_form(node: Node, same_bits: bool) -> bool:
         return maths.has_form(node, target, same_bits)
 
     own_bits = numpy_bits(program.nodes(), with_comparisons=not guard or guard.has_written_steps)
-    program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits)
+    program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits, fma)
     nodes = program.nodes()
     products = frozenset(contractible(nodes, program.outputs, own_bits) if fma and target.fma else ())
     checks = guard_checks(program, guard) if guard else Checks()
@@ -56,7 +57,8 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
         fusable = fusable_nodes(nodes, has_form, own_bits, exact)
         sums = any(node.operator.combiner == "add" and node.dtype.kind == "f" for node in fusable)
         facts = FactTable(program.inputs if guard else {})
-        own = edge_checks(program, inexact_nodes(fusable, products, has_form), sums or bool(products), facts)
+        inexact = inexact_nodes(fusable, products, has_form)
+        own = edge_checks(program, inexact, facts, reordered=sums or bool(products), is_fallback=not fma)
         checks = own._replace(values=[*checks.values, *own.values], flags=checks.flags or own.flags)
     values = [*checks.values, *extra, *signed_zero_checks(nodes)]
     order = walk([*program.outputs, *[check.node for check in values]])

@@ -23,17 +23,17 @@ class Expanded(NamedTuple):
     """What the new forms need, beside the guard."""
 
 
-def expand(program: Program, guard: Guard | None, pinned: Container[Node]) -> Expanded:
+def expand(program: Program, guard: Guard | None, pinned: Container[Node], products: bool) -> Expanded:
     """Splits complex arithmetic, merges sums of sums, and writes out `logsumexp`, `vecdot` and tiny products.
 
-    `pinned` nodes stay as they are.
+    `pinned` nodes stay as they are. Without `products`, so do contractions, which BLAS rounds its own way.
     """
     roots = (*program.outputs, *(guard.conditions if guard else ()))
     order = walk(roots)
     uses = count_uses(order, roots)
     nested = {x for x in order if _is_float_sum(x) and _is_float_sum(x.args[0]) and uses[x.args[0]] == 1}
     wanted = {x for x in order if x.args and (x.is_complex or x in nested or _real_expansion(x))}
-    wanted = {x for x in wanted if x not in pinned}
+    wanted = {x for x in wanted if x not in pinned and (products or x.operator.kind != "contraction")}
     if not wanted:
         return Expanded(program, guard, [])
     splitter = Splitter(order, _is_movable)

@@ -336,3 +336,24 @@ def test_a_program_in_many_kernels_checks_each_value_where_it_is_made(monkeypatc
     assert len(parts) > 5
     assert sum(len(part.kernel.outputs) for part in parts) <= 3 * len(parts)
     assert max(len(part.kernel.inputs) for part in parts) <= 4
+
+
+@pytest.mark.parametrize("has_guard", [False, True])
+@pytest.mark.parametrize(
+    "text", ["(x @ m)/z", "vecdot(x, m)/z", "(x[:, 0]*m[0] + x[:, 1]*m[1])/z", "-sum(wide, axis=1)*3/z"]
+)
+def test_a_cancelled_sum_over_zero_is_what_numpy_makes_of_it(text, has_guard):
+    rng = np.random.default_rng(0)
+    m, a, half = np.array([0.1, 0.3]), rng.uniform(1, 2, 500), rng.uniform(1, 2, (500, 20))
+    arrays = {"x": np.stack([a, -a * m[0] / m[1]], 1), "m": m, "wide": np.hstack([half, -half]), "z": 0 * a}
+    program = read_text(text, {name: Spec(x.shape) for name, x in arrays.items()})
+    (have,) = compile_program(program, Guard(program) if has_guard else None)(*arrays.values())
+    np.testing.assert_array_equal(have, interpret(program, arrays)[0])
+
+
+def test_a_fallback_gives_what_numpy_makes_of_a_cancelled_sum_times_infinity():
+    half = np.random.default_rng(0).uniform(1, 2, (500, 20))
+    arrays = {"x": np.hstack([half, -half]), "z": np.full(500, np.inf)}
+    program = read_text("sum(x, axis=1)*z", {name: Spec(x.shape) for name, x in arrays.items()})
+    (have,) = compile_program(program, Guard(program))(*arrays.values())
+    np.testing.assert_array_equal(have, interpret(program, arrays)[0])
