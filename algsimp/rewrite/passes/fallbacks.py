@@ -18,6 +18,8 @@ from algsimp.ir.ops.record import NOT_NEGATIVE
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.passes import stable_patterns as patterns
 
+_LOGARITHMS = ("log", "log2", "log10")
+
 
 class Fallbacks:
     def __init__(self, plain: Set[Node], written: Mapping[Node, Node], facts: FactTable) -> None:
@@ -76,11 +78,16 @@ class Fallbacks:
     def _beyond_rescue(self, stable: Sequence[Node]) -> set[Node]:
         """The logarithms that may now be NaN where they were -inf, which the program can recover from.
 
-        NumPy's `w*exp(x)` underflows to a zero even for a negative `w`.
+        NumPy's `log(1 + x)` rounds to zero for a tiny negative x, as `w*exp(x)` can for a negative w.
         """
-        operands = {new: old.args[0] for new, old in self._written.items() if old.op == "log"}
+        replaced = set(self._written.values())
+        operands = {new: old.args[0] for new, old in self._written.items() if old.op in _LOGARITHMS}
         signed = [
-            new for new, x in operands.items() if x.operator.kind == "reduction" and self._facts[x].low < 0
+            new
+            for new, x in operands.items()
+            if new.op != "where"
+            and self._facts[x].low < 0
+            and (x in replaced or x.operator.kind == "reduction")
         ]
         domain = Domain(stable, self._facts)
         return {node for node in signed if not domain.is_strict(node)}

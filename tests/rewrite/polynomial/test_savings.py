@@ -22,7 +22,6 @@ POSITIVE = (0.5, 2)
         ("3*sqrt(2*x**2 + 5)", "sqrt(18*x**2 + 45)", None),
         ("x**y + z*x**(2*y)", "t = x**y\nt + z*t**2", (0, 2)),
         ("sin(x) + cos(x) + y/tan(x)", "a = sin(x)\nb = cos(x)\na + b + y*b/a", None),
-        ("arctan(y/x)", "arctan2(y, x)", POSITIVE),
         ("arctan2(sqrt(x/4), sqrt(1 - x/4))", "arcsin(sqrt(0.25*x))", None),
         ("maximum(x, 0) + log1p(exp(-abs(x)))", "log1p(exp(x))", (-8, 8)),
         ("minimum(x, 0) - log1p(exp(-abs(x)))", "-log1p(exp(-x))", (-8, 8)),

@@ -27,7 +27,7 @@ _MOST_FORMS_TRIED = 2
 _PRODUCT_DISCOUNT = 0.5
 """Once a form is factored and shared, about this much of the cost of its products remains."""
 _ESTIMATE_SLACK = 1.1
-"""A form is priced in full if its estimated price is at most this many times the part's own."""
+"""A form is priced in full if its estimate is at most the part's, or this many times that if it cancels."""
 _LEAST_SHARE = 0.005
 """A part that costs less than this share of the program has no gain worth the time."""
 
@@ -116,9 +116,12 @@ class _Pricer:
 
     def cheaper(self, forms: list[Form]) -> list[Form]:
         """The forms that cost less than the part once all are in normal form, the cheapest first."""
-        written, bar = self.written, _ESTIMATE_SLACK * self._estimated_price(self._root)
+        written, bar = self.written, self._estimated_price(self._root)
         estimates = {form.node: (self._estimated_price(form.node), form) for form in forms}
-        promising = sorted((pair for pair in estimates.values() if pair[0] <= bar), key=lambda pair: pair[0])
+        promising = [
+            (k, form) for k, form in estimates.values() if k <= bar * (_ESTIMATE_SLACK if form.cancels else 1)
+        ]
+        promising.sort(key=lambda pair: pair[0])
         normal = [
             form._replace(node=self._normalised(form.node, form)) for _, form in promising[:_MOST_FORMS_TRIED]
         ]

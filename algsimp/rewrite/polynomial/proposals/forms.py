@@ -20,6 +20,8 @@ from algsimp.rewrite.polynomial.proposals.spelling import Speller
 from algsimp.rewrite.polynomial.proposals.trigonometric import reductions
 
 PRODUCTS = ("multiply", "square", "negative", "power")
+_TERMS_PER_FUNCTION = 4
+"""A function that an identity removes pays for about this many terms, each with its products."""
 
 
 class Form(NamedTuple):
@@ -67,40 +69,52 @@ def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
     root, generators, written = expansion.root, expansion.generators, expansion.quotient
     fully = powers_are_cheap(context.price)
     speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
-    has_identities = generators.has_identities
-    quotients = [written]
-    if generators.dependent and len((rooted := expansion.without_squared_roots(written)).top) < len(
-        written.top
-    ):
-        quotients.append(rooted)
-    for reduced in reductions(written, generators.angles) if generators.angles else ():
-        quotients += [reduced] * (reduced not in quotients)
-    for quotient in quotients:
+    for quotient in _equal_quotients(expansion):
         lowest = quotient.in_lowest_terms()
-        cancels = lowest.below != quotient.below
+        loses_a_factor = lowest.below != quotient.below
         if not (
-            fully
-            or quotient is not written
-            or may_group(lowest.top)
-            or has_identities
-            or cancels
-            or expansion.is_reshaped
-            or any(map(may_repeat_a_factor, (lowest.top, *lowest.below)))
+            fully or loses_a_factor or _may_be_shorter(lowest, expansion, is_new=quotient is not written)
         ):
             continue
         scale, factors = speller.factored(lowest)
         new_sums = [k for f, k in factors.items() if k > 0 and len(f) > 1 and f not in expansion.written]
-        cancels = cancels or expansion.terms_cancel or len(quotient.top) < len(written.top)
+        cancels = loses_a_factor or expansion.terms_cancel or len(quotient.top) < len(written.top)
         may_open = (
             context.mode == "fast"
             or cancels
             or sum(new_sums) != 1  # it factors, or it is a product of the written sums
             or _keeps_differences(expansion, lowest.top)
         )
-        for node in speller.forms(lowest, scale, factors) if may_open or has_identities else ():
+        for node in speller.forms(lowest, scale, factors) if may_open or generators.has_identities else ():
             form = Form(node, root, lowest, expansion, cancels)
             if node is not root and (may_open or form.is_one_term):  # an identity took the difference away
                 yield form
+
+
+def _equal_quotients(expansion: Expansion) -> list[Quotient]:
+    """The part's quotient, and those that the identities of roots and of angles make of it."""
+    generators, written = expansion.generators, expansion.quotient
+    quotients = [written]
+    if generators.dependent and len((rooted := expansion.without_squared_roots(written)).top) < len(
+        written.top
+    ):
+        quotients.append(rooted)
+    for reduced in reductions(written, generators.angles) if generators.angles else ():
+        if reduced not in quotients:
+            quotients.append(reduced)
+    return quotients
+
+
+def _may_be_shorter(quotient: Quotient, expansion: Expansion, *, is_new: bool) -> bool:
+    """A quick test of a quotient from which no factor has cancelled. `is_new` if an identity made it."""
+    generators, polynomials = expansion.generators, (quotient.top, *quotient.below)
+    functions = sum(node not in generators.nodes for node in generators.values)
+    operations = len(expansion.operations) + _TERMS_PER_FUNCTION * functions
+    if sum(len(part) - 1 for part in polynomials if part not in expansion.written) > operations:
+        return False  # its additions alone would cost more
+    if is_new or generators.has_identities or expansion.is_reshaped:
+        return True
+    return may_group(quotient.top) or any(map(may_repeat_a_factor, polynomials))
 
 
 def _keeps_differences(expansion: Expansion, numerator: Polynomial) -> bool:
