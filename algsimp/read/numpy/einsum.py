@@ -84,7 +84,7 @@ def _labels(subscripts: str, term: str, count: int, owner: str) -> list[Label]:
     before, ellipsis, after = match.groups()
     spare = count - len(before) - len(after)
     if spare < 0 or (spare and not ellipsis):
-        raise _error(subscripts, f"{reprlib.repr(term)} does not fit the {count} axes of {owner}")
+        raise _error(subscripts, f"{reprlib.repr(term)} does not fit {owner}, whose rank is {count}")
     return [*before, *range(-spare, 0), *after]
 
 

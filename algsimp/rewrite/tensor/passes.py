@@ -17,6 +17,7 @@ from algsimp.rewrite.cost import total_cost
 from algsimp.rewrite.polynomial.near_poles import signed_zeros
 from algsimp.rewrite.tensor.index.contractor import Contractor
 from algsimp.rewrite.tensor.moves import local
+from algsimp.rewrite.tensor.moves.columns import with_unit_axis
 from algsimp.rewrite.tensor.moves.diagonals import Diagonals
 from algsimp.rewrite.tensor.moves.extrema import exponent_maxima, extremum_first
 from algsimp.rewrite.tensor.moves.joins import without_joins
@@ -78,6 +79,7 @@ class TensorPasses:
         ops, timing, may_assume = {node.op for node in order}, self._speller.timing, not context.unconditional
         has_products = any(x.operator.kind == "contraction" or x.op in ("solve", "diag") for x in order)
         has_systems = not ops.isdisjoint(("inv", "solve"))
+        has_units = any(1 in node.shape for node in order)
         has_slices = any(map(selects, order))
         diagonals = Diagonals(context.facts, may_assume=may_assume)
         separator = Separator(context.facts, timing, may_assume=may_assume)
@@ -109,6 +111,7 @@ class TensorPasses:
             ),
             ("inv" in ops, "solve_systems", with_solves),  # for the products that were just made
             ("diag" in ops and has_slices, "order_contractions", _locally(diagonals.shifted)),
+            (has_products and has_units, "order_contractions", _locally(with_unit_axis)),
             (has_products, "order_contractions", share_transposes),
             (has_systems, "order_contractions", share_factorisations),
         ]

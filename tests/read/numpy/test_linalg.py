@@ -79,7 +79,7 @@ def test_multi_dot_takes_the_cheapest_order():
     [
         (("einsum", "ij,jk", "A", "A"), "j has extent 4, and then 3 in operand 2"),
         (("einsum", "ij,jk", "A"), "2 operands"),
-        (("einsum", "ijk", "A"), "does not fit the 2 axes of operand 1"),
+        (("einsum", "ijk", "A"), "does not fit operand 1, whose rank is 2"),
         (("einsum", "ij->iz", "A"), "z is in no operand"),
         (("einsum", "ij->ii", "A"), "i is repeated"),
         (("einsum", ",".join("i" * 64), *"v" * 64), "63 operands"),

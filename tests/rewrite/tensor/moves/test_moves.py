@@ -78,6 +78,11 @@ def test_an_extremum_over_two_axes_is_taken_along_each(text):
     assert all(len(node.shape) < 2 for node in result.program.nodes())
 
 
+@pytest.mark.parametrize(("text", "answer"), [("A @ B @ c", "A @ (B @ c)"), ("c.T @ (A @ B)", "c.T @ A @ B")])
+def test_a_column_stays_a_column(text, answer):
+    assert str(simplified(text, c=(150, 1), **used(text))) == answer
+
+
 def test_a_band_of_ones_is_not_multiplied_by():
     result = simplified("(diag(ones(149), 1) - eye(150)) @ x", **used("x"))
     assert "multiply" not in operators(result) and "matmul" not in operators(result)
