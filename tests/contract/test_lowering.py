@@ -25,7 +25,9 @@ def arrays_for(text, layout):
         "norm(A)", "norm(z)", "dot(A, x)", "dot(T, A)", "inner(A, T)", "vecdot(z, z[::-1])", "vecmat(z, A)",
         "matvec(T, x)", "tensordot(x, A, 1)", "multi_dot([x, A, A])", "F @ x", "F.astype(x.dtype) @ x",
         "einsum('ij,ij->i', F, A.T)", "einsum('ij,j->', A, F[0])", "(x*1) @ A",
-        "sum(where(A.T > 0, F, F), 0)",
+        "sum(where(A.T > 0, F, F), 0)", "A.copy().sum(0)", "x.ravel() @ A[0].flatten()",
+        "mean(ones_like(A)*A, -1)", "(full_like(F, 0.1, dtype=A.dtype)*A).sum()", "(z*z[::-1])[:1]",
+        "inner(x, (T*T)[:, :, 6])",
     ],
 )  # fmt: skip
 def test_source_and_calls_have_numpys_bits(text, template, mode):

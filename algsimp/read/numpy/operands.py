@@ -296,15 +296,3 @@ def index(value: object, key: object) -> object:
             raise AlgsimpTypeError(f"a list, a tuple or a shape takes an integer index, not {describe(key)}")
         return value[key if isinstance(key, slice) else operator.index(key)]
     return build.getitem(array(value), key)
-
-
-def outputs(value: object) -> tuple[tuple[Node, ...], bool, tuple[str, ...]]:
-    """A program's results, whether there may be several, and their keys if they came as a dict."""
-    if not isinstance(value, tuple | list | dict):
-        return (array(value),), False, ()
-    names, items = (tuple(value), list(value.values())) if isinstance(value, dict) else ((), value)
-    if not all(isinstance(name, str) for name in names):
-        raise AlgsimpTypeError("the keys of a dict of results must be strings")
-    if not items or any(isinstance(item, tuple | dict) for item in items):
-        raise AlgsimpError("the result must be an array, or one flat tuple or dict of arrays")
-    return tuple(map(array, items)), True, names
