@@ -145,6 +145,12 @@ class Rule:
         return canonical_pattern(self.right) is self.left
 
     @functools.cached_property
+    def shortens(self) -> bool:
+        """Whether its right side has fewer operations than its left."""
+        left, right = (sum(bool(part.args) for part in walk([side])) for side in (self.left, self.right))
+        return right < left
+
+    @functools.cached_property
     def gain(self) -> float:
         """The cost per element of the left side less that of the right, without what folds."""
 
