@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from algsimp.budget import Budget
 from algsimp.ir.node import Node
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.apply import Applier, Match
@@ -19,8 +20,11 @@ from algsimp.rewrite.rulebook.rule import Rule
 
 _MATCHES_PER_NODE = 4
 """In a large program a rule may match this often for each node, whatever the budget."""
-_LARGE_GRAPH = 300
-"""An e-graph with up to this many terms is matched whole, since most of them lie near a merge."""
+_SMALL_GRAPH = 50
+"""An identity of three steps stays within this many terms.
+
+A larger e-graph is matched only near its merges, and seldom gains by a third iteration.
+"""
 _PATTERN_LEVELS = 3
 """How many levels around a merge are matched: the depth of `sin(x)**2 + cos(x)**2`.
 
@@ -78,10 +82,22 @@ def saturate(result: Saturation, candidates: Sequence[Candidate]) -> bool:
 
 
 def _equate_forms(graph: Graph, one: Candidate, other: Candidate) -> None:
+    """Merges the nodes of two forms that stand for the same node of the program."""
     pairs = [(new, other.replaces[old]) for old, new in one.replaces.items() if old in other.replaces]
     for a, b in (*pairs, *zip(one.outputs, other.outputs, strict=True)):
         if a in graph.terms and b in graph.terms and graph.terms[a] != graph.terms[b]:
             graph.equate(Equality(graph.terms[b], graph.terms[a], (*one.used, *other.used)))
+
+
+def _prunes(graph: Graph) -> bool:
+    """Whether to leave out work that the shipped rules seldom gain by."""
+    context = graph.context
+    return context.leaves_arithmetic_to_steps and not (graph.encoding.has_users_rules or context.extractor)
+
+
+def _is_past_gains(graph: Graph) -> bool:
+    """Whether two iterations are enough. If they gain, the next round goes on from there."""
+    return len(graph.nodes) > _SMALL_GRAPH and _prunes(graph) and graph.context.budget == Budget()
 
 
 def _worth_matching(graph: Graph) -> Collection[int]:
@@ -89,13 +105,13 @@ def _worth_matching(graph: Graph) -> Collection[int]:
 
     The first iteration has already matched all that is unchanged.
     """
-    prunes = graph.context.leaves_arithmetic_to_steps and not graph.encoding.has_users_rules
-    if len(graph.nodes) <= _LARGE_GRAPH or not prunes:
+    if len(graph.nodes) <= _SMALL_GRAPH or not _prunes(graph):
         return range(len(graph.nodes))
     return dict.fromkeys(graph.near_merges(_PATTERN_LEVELS))
 
 
 def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None:
+    """Applies the first `matches`, then matches and applies until nothing changes or a limit is met."""
     from algsimp.rewrite.egraph.engine import MOST_TERMS, empty_engine  # egglog is slow to import
 
     graph = result.graph
@@ -114,7 +130,7 @@ def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None
             if iteration > 1 and before == (len(graph.merges), len(graph.replacements)):
                 result.stop_reason = "match limit" if held_back else "saturated"
                 result.sizes.pop()
-            elif iteration >= budget.iterations:
+            elif iteration >= budget.iterations or (iteration > 1 and _is_past_gains(graph)):
                 result.stop_reason = "iteration limit"
             elif result.sizes[-1] > budget.nodes:
                 result.stop_reason = "node limit"
