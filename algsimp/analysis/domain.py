@@ -9,14 +9,15 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from algsimp.analysis.facts import Facts, FactTable, limits
 from algsimp.analysis.sums import SUMS
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import Node, bits_of, has_any, walk
+from algsimp.ir.operators import OPERATORS
 from algsimp.ir.ops.record import REALS, Bounds, Operator
 
 _MOST_ROUTES = 4096
@@ -76,15 +77,19 @@ class Domain:
         """Whether a rewrite may take the node for a number: nothing like `fmax` gives its NaN a meaning."""
         return node not in self._absorbed
 
+    def add_form(self, outputs: Sequence[Node], replaces: Mapping[Node, Node]) -> None:
+        """Tells `may_assume` of a new form of the program, or of a part, and of what its nodes replace."""
+        if absorbed := self._absorbed:
+            absorbed.update(walk([new for old, new in replaces.items() if old in absorbed]))
+            absorbed.update(_under_absorbers(outputs))
+
     @functools.cached_property
     def _order(self) -> list[Node]:
         return walk(self._outputs)
 
     @functools.cached_property
     def _absorbed(self) -> set[Node]:
-        # `where` only chooses between its branches, but `fmax` reads a NaN as a missing value.
-        absorbers = [node for node in self._order if _may_absorb_nan(node.operator)]
-        return set(walk(arg for node in absorbers for arg in node.args[: 1 if node.op == "where" else None]))
+        return set(_under_absorbers(self._outputs))
 
     @functools.cached_property
     def _routes(self) -> _Routes:
@@ -188,9 +193,22 @@ class _NarrowedFacts(FactTable):
         return facts._replace(low=low, high=high, nan=False) if low <= high else facts
 
 
+def _under_absorbers(outputs: Sequence[Node]) -> list[Node]:
+    """The nodes whose NaN may take on a meaning: `fmax` reads it as missing, and `sort` moves it last."""
+    if not has_any(outputs, _ABSORBERS):
+        return []
+    absorbers = [node for node in walk(outputs) if _may_absorb_nan(node.operator)]
+    # `where` reads its condition, but only chooses between its branches.
+    return walk(arg for node in absorbers for arg in node.args[: 1 if node.op == "where" else None])
+
+
 def _may_absorb_nan(operator: Operator) -> bool:
     is_choice = operator.kind == "elementwise" and bool(operator.selects)
-    return not operator.keeps_nan and (is_choice or "function" in operator.attributes)
+    is_unknown = "function" in operator.attributes or operator.name not in OPERATORS
+    return not operator.keeps_nan and (is_choice or is_unknown)
+
+
+_ABSORBERS = ~bits_of(name for name, operator in OPERATORS.items() if not _may_absorb_nan(operator))
 
 
 def _move(node: Node, k: int) -> Hashable:

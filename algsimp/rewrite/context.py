@@ -129,6 +129,7 @@ class Context:
     ) -> Candidate:
         """Prices a new form of the program, and shows it to the observer."""
         outputs = tuple(outputs)
+        self.domain.add_form(outputs, replaces)
         cost = self.own_cost(outputs)
         made = Candidate(
             outputs, cost, replaces, tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(used))

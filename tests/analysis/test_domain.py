@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 
+import algsimp
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.facts import FactTable
+from algsimp.ir.interpret import interpret
 from algsimp.read.text.reader import read_text
 
 INPUTS = dict.fromkeys("xyz", (3, 3))
@@ -54,3 +57,11 @@ def test_a_nan_that_must_reach_the_outputs_gives_a_fact(program, value, fact):
 )
 def test_a_nan_that_can_be_hidden_gives_none(program, value):
     assert not known(program, value)
+
+
+@pytest.mark.parametrize("absorber", ["sort({})", "fmax({}, -9)", "nansum({})", "(y**3)**(1/3) + sort({})"])
+@np.errstate(all="ignore")
+def test_nothing_is_assumed_of_a_rewritten_node_whose_nan_has_a_meaning(absorber):
+    result = algsimp.simplify(absorber.format("((y + 0)**3)**(1/3)"), {"y": algsimp.Spec((4,), "float32")})
+    arrays = {"y": np.array([3, -2, 1, 4], "float32")}
+    np.testing.assert_allclose(interpret(result.program, arrays), interpret(result.original, arrays), 1e-5)
