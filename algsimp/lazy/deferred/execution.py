@@ -20,7 +20,7 @@ import numpy as np
 
 from algsimp.calls.compiled import errors_are_trapped
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Array
+from algsimp.ir.node import Array, walk
 from algsimp.kernel.runtime.abi import ERROR_STATE
 from algsimp.lazy import libraries, plans
 from algsimp.lazy.deferred import escapes
@@ -226,9 +226,11 @@ class Execution(Handler):
         return self._has_left
 
     def _leave(self) -> None:
-        """Ends all recording, if no lazy array is left that uninstrumented code could meet."""
-        if not (self.is_timed and self.pending.is_empty()):
+        """Ends all recording, if every lazy array can be replaced, so that uninstrumented code meets none."""
+        nodes = walk(array.term.node for array in self.pending.arrays())
+        if not self.is_timed or any(x.operator.rounds for x in nodes):  # a stable form may yet be found
             return
+        self._compute_all()
         frame = inspect.currentframe()
         while frame and frame.f_code is not Tape.run.__code__ and self.pending.has_any_alive():
             if package_of_frame(frame) != "algsimp":

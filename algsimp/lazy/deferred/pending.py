@@ -21,8 +21,8 @@ from algsimp.read.trace.arrays import LazyArray, follow, read_only
 from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.terms import Term, selected
 
-_MEMO_KEPT = 200_000
-"""A function's history is cleared once it holds more terms than this, which take about 100 MB."""
+_MEMO_KEPT = 100_000
+"""A function's history is cleared once it holds more terms than this. A call may record half as many."""
 _SEGMENTS_KEPT = 256
 """It is also cleared once it holds more segments than this."""
 _COPY_RATIO = 4

@@ -220,10 +220,11 @@ class Outside:
     def _global(self, function: types.FunctionType, name: str) -> object:
         scope = function.__globals__
         if name not in scope:
-            if name not in function.__builtins__:
+            built_in = function.__builtins__  # type: ignore[attr-defined]
+            if name not in built_in:
                 self.stop(f"{name} is not defined")
             self.admit(f"({name!r} in {self.script.constant(scope)})", False)
-            scope = function.__builtins__
+            scope = built_in
         return self.admit(f"{self.script.constant(scope)}[{name!r}]", scope[name])
 
 

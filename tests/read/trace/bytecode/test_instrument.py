@@ -32,6 +32,11 @@ class FollowsEverything(Handler):
         return super().environment(function, writes_cells)
 
 
+class LeavesEveryLoop(FollowsEverything):
+    def repeats(self, loop):
+        return True
+
+
 def uses_the_library():
     parser = argparse.ArgumentParser("name")
     parser.add_argument("-x", type=int, nargs="+")
@@ -70,10 +75,11 @@ def uses_the_syntax():
 
 
 @pytest.mark.parametrize(("function", "fewest"), [(uses_the_library, 100), (uses_the_syntax, 5)])
-def test_it_does_what_the_original_does(function, fewest):
-    handler = FollowsEverything(function)
+@pytest.mark.parametrize("kind", [FollowsEverything, LeavesEveryLoop])
+def test_it_does_what_the_original_does(function, fewest, kind):
+    handler = kind(function)
     assert new_tape(handler).run(function, (), {}) == function()
-    assert len(handler.entered) >= fewest
+    assert len(handler.entered) >= (fewest if kind is FollowsEverything else fewest // 2)
 
 
 def test_only_plain_stores_in_loops_are_statements():
