@@ -87,7 +87,7 @@ class Caller:
             if (outputs := known.fast(*args)) is not NotImplemented:
                 self.latest = known
                 return outputs
-        given = list(map(_value, self._names, self.bind(args, {})))
+        given: list[Any] = list(map(_value, self._names, self.bind(args, {})))
         values = list(filter(is_plain, given))
         if len(values) < len(given):
             from algsimp.calls.foreign import call_foreign
@@ -111,7 +111,7 @@ class Caller:
             self._recent = (latest, *self._recent[: _KINDS_TRIED - 1])
         return latest(*values)
 
-    def _outputs(self, *values: object) -> Sequence[object]:
+    def _outputs(self, *values: object) -> Any:
         outputs = self(*values)
         return outputs if self._declared.returns_tuple else [outputs]
 

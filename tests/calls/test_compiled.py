@@ -225,7 +225,7 @@ def test_a_huge_program_is_searched_only_once(monkeypatch):
 
 
 def test_hazards_that_are_too_many_to_follow_are_still_checked(monkeypatch):
-    monkeypatch.setattr("algsimp.contract.checks._MOST_FOLLOWED", 1)
+    monkeypatch.setattr("algsimp.contract.checks.hazards._MOST_FOLLOWED", 1)
     fast, written = (program_of(f"sqrt(x) + sqrt(y), x + {k}", x=np.ones(9), y=np.ones(9)) for k in (1, 2))
     runner = runner_for(fast, Guard(written), False)
     assert [runner(np.full(9, x), np.full(9, y))[1][0] - x for x, y in [(1, 1), (-1, 1), (1, -1)]] == [

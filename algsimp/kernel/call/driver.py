@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from algsimp.contract.checks import FLAGS, Check
+from algsimp.contract.checks.check import FLAGS, Check
 from algsimp.contract.sources import is_library_call
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from algsimp.contract.checks import guard_checks
+from algsimp.contract.checks.guarded import guard_checks
 from algsimp.contract.guard import Guard
 from algsimp.ir.node import FLOAT64, Node, make, walk
 from algsimp.ir.program import Program

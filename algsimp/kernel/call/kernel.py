@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from algsimp.contract.checks import Check
+from algsimp.contract.checks.check import Check
 from algsimp.ir.node import Node, walk
 from algsimp.ir.ops.record import Bounds
 from algsimp.kernel.partition.order import checks_early, deepest_first

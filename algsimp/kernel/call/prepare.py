@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from algsimp.analysis.facts import FactTable
-from algsimp.contract.checks import Checks, edge_checks, guard_checks, signed_zero_checks
+from algsimp.contract.checks.check import Checks
+from algsimp.contract.checks.guarded import guard_checks
+from algsimp.contract.checks.rounding import edge_checks, signed_zero_checks
 from algsimp.contract.guard import Guard
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
@@ -58,7 +60,7 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
         sums = any(node.operator.combiner == "add" and node.dtype.kind == "f" for node in fusable)
         facts = FactTable(program.inputs if guard else {})
         inexact = inexact_nodes(fusable, products, has_form)
-        own = edge_checks(program, inexact, facts, reordered=sums or bool(products), is_fallback=not fma)
+        own = edge_checks(program, inexact, facts, reordered=sums or bool(products))
         checks = own._replace(values=[*checks.values, *own.values], flags=checks.flags or own.flags)
     values = [*checks.values, *extra, *signed_zero_checks(nodes)]
     order = walk([*program.outputs, *[check.node for check in values]])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from algsimp.contract.checks import ProductCheck, magnitude_checks
+from algsimp.contract.checks.check import ProductCheck, magnitude_checks
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, DType, variable
 from algsimp.ir.ops.record import Bounds

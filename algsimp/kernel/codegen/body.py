@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algsimp.contract.checks import Test
+from algsimp.contract.checks.check import Test
 from algsimp.ir.node import DType, Node
 from algsimp.ir.ops.record import REALS, Bounds
 from algsimp.kernel.codegen import maths

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
-from algsimp.contract.checks import Check, split_complex_checks
+from algsimp.contract.checks.check import Check, split_complex_checks
 from algsimp.contract.guard import Guard
 from algsimp.ir import build, shapes
 from algsimp.ir.formulas import can_expand, expanded

@@ -13,7 +13,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from algsimp.contract.checks import Check
+from algsimp.contract.checks.check import Check
 from algsimp.ir.node import DType, Node, constant, make
 from algsimp.kernel.partition.complex_pairs import PARTS
 from algsimp.kernel.partition.short_axes import picked

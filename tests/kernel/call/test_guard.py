@@ -351,9 +351,10 @@ def test_a_cancelled_sum_over_zero_is_what_numpy_makes_of_it(text, has_guard):
     np.testing.assert_array_equal(have, interpret(program, arrays)[0])
 
 
-def test_a_fallback_gives_what_numpy_makes_of_a_cancelled_sum_times_infinity():
+@pytest.mark.parametrize("has_guard", [False, True])
+def test_a_cancelled_sum_times_infinity_is_what_numpy_makes_of_it(has_guard):
     half = np.random.default_rng(0).uniform(1, 2, (500, 20))
     arrays = {"x": np.hstack([half, -half]), "z": np.full(500, np.inf)}
     program = read_text("sum(x, axis=1)*z", {name: Spec(x.shape) for name, x in arrays.items()})
-    (have,) = compile_program(program, Guard(program))(*arrays.values())
+    (have,) = compile_program(program, Guard(program) if has_guard else None)(*arrays.values())
     np.testing.assert_array_equal(have, interpret(program, arrays)[0])
