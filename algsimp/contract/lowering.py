@@ -7,7 +7,8 @@ from algsimp.contract.protect import keep_intended_rounding
 from algsimp.contract.summation import layout_sensitive
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
-from algsimp.read.numpy.products import is_copy, is_deferred, lower_calls
+from algsimp.read.numpy import deferred
+from algsimp.read.numpy.products import is_copy, lower_calls
 
 
 def lowered(program: Program, mode: str = "fast") -> Program:
@@ -16,7 +17,7 @@ def lowered(program: Program, mode: str = "fast") -> Program:
     These are the products, and the copies that a sum reads: all in `exact` mode, and those that feed a step
     in `safe` mode. The very function that was called then computes them.
     """
-    if not any(map(is_deferred, program.nodes())):
+    if not deferred.may_occur(program.outputs):
         return program
     kept: set[Node] = set()
     if mode != "fast":

@@ -9,10 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from algsimp.ir.node import Node, make
+from algsimp.ir.node import Node, bits_of, has_any, make
 from algsimp.ir.ops.opaque import bind_arguments
 
 OPERATOR = "continuous_call"
+_OPERATOR_BIT = bits_of([OPERATOR])
+
+
+def may_occur(outputs: Sequence[Node]) -> bool:
+    """Whether there may be a deferred call under these nodes. It needs no walk."""
+    return has_any(outputs, _OPERATOR_BIT)
 
 
 def call(path: str, lowering: Callable[..., Node], operands: Sequence[Node], template: str = "{}") -> Node:

@@ -25,18 +25,19 @@ def lower_calls(outputs: Sequence[Node], kept: Container[Node] = ()) -> tuple[No
     """The graph with each deferred call that is not `kept` replaced by its lowering."""
 
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
-        if node in kept or not is_deferred(node):
+        if node in kept or not _is_deferred(node):
             return node.with_args(args)
         return deferred.lower(_DEFERRED[node.attr("function")], node.attr("arguments"), args)
 
     return transform(outputs, visit)
 
 
-def is_deferred(node: Node) -> bool:
+def _is_deferred(node: Node) -> bool:
     return node.op == deferred.OPERATOR and node.attr("function") in _DEFERRED
 
 
 def is_copy(node: Node) -> bool:
+    """Whether it is a deferred call that only copies or fills, such as `ravel` or `ones_like`."""
     return node.op == deferred.OPERATOR and node.attr("function") in layout.COPIES
 
 
