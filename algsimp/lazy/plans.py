@@ -1,9 +1,10 @@
-"""From recorded nodes to a program of the one cache."""
+"""Turns recorded nodes into programs, and judges which are worth recording and compiling."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from algsimp.contract.lowering import lowered
 from algsimp.ir import build
 from algsimp.ir.node import Node, constant, transform, variable
 from algsimp.ir.program import Program, Spec
@@ -42,6 +43,11 @@ def program_of(outputs: Sequence[Node], names: Mapping[Node, str], fixed: Mappin
     return Program(inputs, transform(outputs, rename))
 
 
+def operations_in(outputs: Sequence[Node]) -> Sequence[Node]:
+    """The nodes as the search will see them, with calls such as `np.dot` replaced by their operators."""
+    return lowered(Program({}, tuple(outputs))).nodes()
+
+
 def arithmetic(nodes: Sequence[Node]) -> list[Node]:
     """The nodes that do work which a kernel or a rewrite might save."""
     return [x for x in nodes if _is_arithmetic(x)]
@@ -52,9 +58,9 @@ def _is_arithmetic(node: Node) -> bool:
     return is_known and "function" not in node.operator.attributes
 
 
-def can_gain(nodes: Sequence[Node]) -> bool:
+def can_gain(outputs: Sequence[Node]) -> bool:
     """Whether compiling could beat NumPy. It cannot for a lone matrix product or a call of a library."""
-    steps = [node for node in nodes if node.args]
+    steps = [node for node in operations_in(outputs) if node.args]
     if len(steps) > 1:
         return any(not node.operator.view and "function" not in node.operator.attributes for node in steps)
     return any(node.op != "matmul" for node in arithmetic(steps))

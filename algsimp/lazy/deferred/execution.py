@@ -104,7 +104,9 @@ class Execution(Handler):
         self._next_review = _REVIEWED
         self._patience, self._idle_passes, self._progress = patience, 0, 0.0
         self._calls_left, self._recorded_before = _MOST_IDLE_CALLS, 0
-        self._has_left = self._is_eager = False
+        self._has_left = False
+        """Loops go on in their original code from here on."""
+        self._is_eager = False
         """NumPy does all the arithmetic from here on, each operation where it is written."""
         self._quiet_state = object()
         """The last error state in which operations could be recorded."""

@@ -45,23 +45,25 @@ class Segment:
         """
         self._trivial = {k: node for k, node in enumerate(outputs) if not is_foreign and _is_trivial(node)}
         computed = tuple(node for k, node in enumerate(outputs) if k not in self._trivial)
-        order = walk(computed)
+        order, operations = walk(computed), plans.operations_in(computed)
         self.steps = frozenset(node for node in order if node.args)
-        self.fixed_work = sum(numpy_cost(x) for x in order if keeps_bits and x.operator.kind in _NOT_FUSED)
+        self.fixed_work = sum(
+            numpy_cost(x) for x in operations if keeps_bits and x.operator.kind in _NOT_FUSED
+        )
         """What NumPy does, in additions, whether or not the segment is compiled."""
-        self.work = sum(map(numpy_cost, order)) - self.fixed_work
+        self.work = sum(map(numpy_cost, operations)) - self.fixed_work
         """The rest of what NumPy would do, which compiling may save."""
         self._outputs = tuple(make("keep", (node,)) for node in computed) if keeps_bits else computed
         self._inputs = {_slot_of(node): node for node in order if node.op == "input"}
         self._options, self._is_foreign = options, is_foreign
-        self._runs_left = self._interpreted_runs(order, keeps_bits)
+        self._runs_left = self._interpreted_runs(operations, keeps_bits)
         self.version: Version | None = None
 
-    def _interpreted_runs(self, order: list[Node], keeps_bits: bool) -> float:
+    def _interpreted_runs(self, nodes: Sequence[Node], keeps_bits: bool) -> float:
         """How often to interpret it before it is compiled. Not once, if it may be unstable or is large."""
         if self.work < SMALLEST_SHARE * self.fixed_work:
             return math.inf
-        arithmetic = plans.arithmetic(order)
+        arithmetic = plans.arithmetic(nodes)
         if not keeps_bits and any(
             x.operator.rounds and x.operator.kind in ("elementwise", "opaque") for x in arithmetic
         ):

@@ -47,7 +47,8 @@ class Formula:
         """Whether it is only matrix products, which are best done as they were written."""
         if self.program is None or self.compiled is None or (answer := self.compiled.answer) is None:
             return False
-        are_products = all(x.op == "matmul" or x.operator.view for x in self.program.nodes() if x.args)
+        nodes = plans.operations_in(self.program.outputs)
+        are_products = all(x.op == "matmul" or x.operator.view for x in nodes if x.args)
         return are_products and answer.cost_after >= answer.cost_before
 
     def may_lose(self) -> bool:
@@ -126,14 +127,14 @@ class _Linker:
             register = self._buffer(condition, condition)
             self._after.append(f"if {'not ' * outcome}{register}: break")
         returned = self._spell(result)
-        nodes = walk(term.node for _, term in self._outputs.values())
+        nodes = walk(outputs := [term.node for _, term in self._outputs.values()])
         if not set(self._attempt.fallible) <= set(nodes):
             self._attempt.stop("it solves a system only to see whether that fails")
         if self._attempt.calls_jitted and any(x.operator.rounds for x in pinned(nodes)):
             self._attempt.stop(
                 "it may test another jitted function's result, which must keep its stable form"
             )
-        if not plans.can_gain(nodes) and not self._attempt.assumptions:
+        if not plans.can_gain(outputs) and not self._attempt.assumptions:
             if len(self._script.lines) > _MOST_IDLE_CHECKS:
                 self._attempt.stop("it has nothing to fuse")
             for known in self._arrays():
@@ -159,11 +160,11 @@ class _Linker:
         if not (target.memory and target.memory.is_input) or self._attempt.assumptions:
             self._attempt.stop("it does not store an array in a view")
         node, old = value.term.node, target.term.node
-        if (node.shape, node.dtype) != (old.shape, old.dtype) or not plans.can_gain(nodes := walk([node])):
+        if (node.shape, node.dtype) != (old.shape, old.dtype) or not plans.can_gain([node]):
             self._attempt.stop("it converts the value, or has nothing to fuse")
         view, is_safe = self._spell(target), self._attempt.options.mode == "safe"
         out = self._buffer(value, symbolic_term(make("keep", (node,)) if is_safe else node))
-        program = self._program(inputs := self._inputs(nodes))
+        program = self._program(inputs := self._inputs(nodes := walk([node])))
         compiled = compiled_for_shapes(program, self._attempt.options)
         registers = [known.register for known in inputs]
         tests = [
@@ -291,20 +292,23 @@ class _Linker:
             return register
         if id(key) not in self._outputs:
             self._outputs[id(key)] = register, _ = self._script.register(), term
+            is_matrix = len(term.strides or ()) > 1
             if term.is_weak or (term.kind is np.ndarray and not term.node.shape):
                 convert = term.kind if term.is_weak else np.array
                 self._after.append(f"{register} = {self._script.constant(convert)}({register})")
-            elif term.has_gaps or (self._arranges and self._has_other_orders(term)):
+            elif term.has_gaps or (is_matrix and self._arranges and self._has_other_orders(term)):
                 self._after.append(f"{register} = {self._script.constant(term.arrange)}({register})")
-            elif self._has_rival_orders and not self._arranges and len(term.strides or ()) > 1:
+            elif is_matrix and self._has_rival_orders and not self._arranges:
                 self._after.append(f"if not {register}.flags.c_contiguous: break")
         return self._outputs[id(key)][0]
 
     def _has_other_orders(self, term: Term) -> bool:
         """Whether a matrix, or any array that it is computed from, is not in C order."""
         others = {known.array.term.node for known in self._arrays() if not known.array.term.in_c_order}
-        is_mixed = any(x in others or x.op in ("einsum", "transpose") for x in walk([term.node]))
-        return len(term.strides or ()) > 1 and (is_mixed or not term.in_c_order)
+        is_mixed = any(
+            x in others or x.op in ("einsum", "transpose") for x in plans.operations_in([term.node])
+        )
+        return is_mixed or not term.in_c_order
 
 
 def _order_test(known: Known) -> str:

@@ -43,10 +43,10 @@ def zeros(shape: Shape, dtype: DType, strides: Strides) -> Array:
 
 
 def miniature(shape: Shape, dtype: DType, strides: Strides) -> Array:
-    """A small array of ones whose axes lie in the same order."""
+    """A small array whose axes lie in the same order. It holds identity matrices, for the solvers."""
     small = tuple(min(int(n), _SMALL_EXTENT) for n in shape)
     array = zeros(small, dtype, dense_strides(small, dtype.itemsize, axis_order(shape, strides)))
-    array[...] = 1
+    array[...] = np.eye(small[-2], small[-1]) if len(small) > 1 else 1
     return array
 
 

@@ -90,6 +90,8 @@ def test_what_counts_as_a_formula(function, counts):
         lambda a: np.einsum("ij,ik->j", a, a),
         lambda a: np.linalg.solve(a.T @ a + np.eye(100), a[0] * 2),
         lambda a: np.tanh(a @ a.T)[-1],
+        lambda a: a.dot(a.T).dot(a).dot(a[0]),
+        lambda a: np.log(np.diag(np.linalg.cholesky(a.T @ a + np.eye(100)))) * 2,
     ],
 )
 def test_tensor_algebra_is_traced(function, counts):
@@ -98,7 +100,7 @@ def test_tensor_algebra_is_traced(function, counts):
     np.testing.assert_allclose(have, want, rtol=1e-9)
     assert have.flags.writeable == want.flags.writeable
     assert have.base is None or have.base.nbytes <= 2 * have.nbytes  # nothing else was computed
-    assert (counts["traced"], counts["lazy"]) == (1, 0)
+    assert (counts["traced"], counts["lazy"]) == (1, 0) and counts["compiled"]
 
 
 def test_a_helper_with_a_loop_does_not_make_a_long_loop(counts):
