@@ -7,32 +7,39 @@ import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from algsimp.ir.node import Array
 from bench import measure, models
 from bench.cases import NUMPY, Case, Function, as_tuple, declared, read_cases
 from bench.measure import Call, Row
 from bench.tables import Table
 from bench.workloads import workloads
 
+if TYPE_CHECKING:
+    from jax import Array as JaxArray
+    from torch import Tensor
+
 ALONE, IN_FRONT = "alone", "with algsimp"
 _SLOWER = 0.9
+"""A gain below this counts as a loss, and one nearer to 1 as noise."""
 _TRAINING_STEPS = 20
 _ROUNDS = 9
 Prepare = Callable[[bool], Call]
 """Makes the compiled call, with algsimp in front or without."""
 
-
 _own_seconds: list[float] = []
+"""The time of each call of algsimp's pass, which a compiler's caches cannot distort."""
 
 
-def _clock(module: Any, name: str) -> None:
-    """Notes the time of each call of algsimp's pass, which a compiler's caches cannot distort."""
+def _clock(module: ModuleType, name: str) -> None:
+    """Makes a function of the module add its times to `_own_seconds`."""
     function = getattr(module, name)
 
-    def clocked(*args: Any) -> Any:
+    def clocked(*args: object) -> object:
         result, seconds = measure.timed(lambda: function(*args))
         _own_seconds.append(seconds)
         return result
@@ -40,7 +47,14 @@ def _clock(module: Any, name: str) -> None:
     setattr(module, name, clocked)
 
 
+def _cotangent(shape: Sequence[int]) -> Array:
+    """Weights for an output. With equal ones, a normalised output's gradient would be all rounding error."""
+    return np.asarray(np.random.default_rng(0).uniform(0.5, 1.5, shape))
+
+
 class Jax:
+    """Prepares the calls for JAX."""
+
     def __init__(self) -> None:
         import jax
         import jax.scipy.special
@@ -62,13 +76,13 @@ class Jax:
         jax, written = self._jax, case.folded().function(self._names)
         arrays = list(map(jax.device_put, case.sample()))
 
-        def with_derivatives(weights: Any, *arrays: Any) -> Any:
+        def with_derivatives(weights: Sequence[JaxArray], *arrays: JaxArray) -> object:
             values, pull_back = jax.vjp(lambda *xs: as_tuple(written(*xs)), *arrays)
             return values, [x for x in pull_back(weights) if x.dtype != jax.float0]
 
         if with_gradients:
             shapes = as_tuple(jax.eval_shape(written, *arrays))
-            arrays.insert(0, tuple(jax.numpy.ones(x.shape, x.dtype) for x in shapes))
+            arrays.insert(0, tuple(jax.numpy.asarray(_cotangent(x.shape), x.dtype) for x in shapes))
         function = self._compiled(with_derivatives if with_gradients else written, in_front)
         return lambda: jax.block_until_ready(function(*arrays))
 
@@ -76,7 +90,7 @@ class Jax:
         jax = self._jax
         loss = functools.partial(model.loss, models.jax_layers())
 
-        def step(weights: Any, batch: Any) -> Any:
+        def step(weights: Sequence[JaxArray], batch: Sequence[JaxArray]) -> object:
             value, gradients = jax.value_and_grad(loss)(weights, *batch)
             return value, [w - models.LEARNING_RATE * g for w, g in zip(weights, gradients, strict=True)]
 
@@ -88,11 +102,13 @@ class Jax:
 
         return call
 
-    def leaves(self, result: Any) -> list[Any]:
+    def leaves(self, result: object) -> list[Array]:
         return [np.asarray(x) for x in self._jax.tree.leaves(result)]
 
 
 class Torch:
+    """Prepares the calls for PyTorch."""
+
     def __init__(self) -> None:
         import torch
 
@@ -103,7 +119,10 @@ class Torch:
         self.device = torch.cuda.get_device_name() if self._place == "cuda" else "cpu"
         self._names = {name: value for name, value in vars(torch).items() if name in NUMPY}
         self._names |= {"max": torch.amax, "min": torch.amin, "power": torch.pow}
-        self._names |= {"maximum": torch.clamp_min, "minimum": torch.clamp_max}
+        self._names |= {
+            "maximum": lambda x, y: x.clamp_min(y) if torch.is_tensor(x) else y.clamp_min(x),
+            "minimum": lambda x, y: x.clamp_max(y) if torch.is_tensor(x) else y.clamp_max(x),
+        }
 
     def _compiled(self, function: Function, in_front: bool) -> Function:
         if not in_front:
@@ -115,10 +134,10 @@ class Torch:
         tensors = [torch.tensor(x, device=self._place) for x in case.sample()]
         varied = [x.requires_grad_() for x in tensors if with_gradients and x.is_floating_point()]
         written = case.folded().function(self._names)
-        weights = [torch.ones_like(x) for x in as_tuple(written(*tensors))]
+        weights = [torch.tensor(_cotangent(x.shape)).to(x) for x in as_tuple(written(*tensors))]
         function = self._compiled(written, in_front)
 
-        def call() -> Any:
+        def call() -> Sequence[Tensor]:
             values = as_tuple(function(*tensors))
             gradients = torch.autograd.grad(values, varied, weights, materialize_grads=True) if varied else ()
             if self._place == "cuda":
@@ -141,11 +160,11 @@ class Torch:
 
         return call
 
-    def leaves(self, result: Any) -> list[Any]:
+    def leaves(self, result: Sequence[Tensor]) -> list[Array]:
         return [x.detach().cpu().numpy() for x in result]
 
 
-def _compared(name: str, prepare: Prepare, results: Callable[[Call], Sequence[Any]]) -> Row:
+def _compared(name: str, prepare: Prepare, results: Callable[[Call], Sequence[Array]]) -> Row:
     """Times the first calls, which compile, and then the later ones."""
     calls = {side: prepare(side == IN_FRONT) for side in (ALONE, IN_FRONT)}
     _own_seconds.clear()
@@ -156,7 +175,7 @@ def _compared(name: str, prepare: Prepare, results: Callable[[Call], Sequence[An
     return {"case": name, **times, "gain": times[ALONE] / times[IN_FRONT], **first, "difference": difference}
 
 
-def _difference(have: Any, want: Any) -> float:
+def _difference(have: Array, want: Array) -> float:
     """The largest difference where `want` is finite, in units of the square root of the dtype's epsilon."""
     if want.dtype.kind != "f":
         return float(not np.array_equal(have, want))
@@ -165,7 +184,7 @@ def _difference(have: Any, want: Any) -> float:
     return float(np.abs(have[finite] - want[finite]).max(initial=0) / scale)
 
 
-def _loss_curve(step: Call) -> list[Any]:
+def _loss_curve(step: Call) -> list[Array]:
     return [np.array([step() for _ in range(_TRAINING_STEPS)], np.float32)]
 
 
@@ -173,9 +192,7 @@ def _rows(library: Jax | Torch, task: str, cases: Sequence[Case]) -> Iterator[Ro
     if task == "training":
         for model in models.MODELS:
             row = _compared(model.name, functools.partial(library.training, model), _loss_curve)
-            if (
-                not row["difference"] < 1
-            ):  # not asked of formulas, whose written form may be the inaccurate one
+            if not row["difference"] < 1:  # a formula may differ, since its written form may be inaccurate
                 measure.faults.append(model.name)
             yield row
         return

@@ -5,9 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+
+from algsimp.ir.node import Array
+
+if TYPE_CHECKING:
+    import jax
+    import torch
+
+Tensor: TypeAlias = "torch.Tensor | jax.Array"
 
 LEARNING_RATE = 0.01
 _CLASSES, _WIDTH, _HEADS, _BLOCKS = 10, 64, 4, 2
@@ -16,18 +24,18 @@ _CLASSES, _WIDTH, _HEADS, _BLOCKS = 10, 64, 4, 2
 @dataclasses.dataclass(frozen=True)
 class Model:
     name: str
-    logits: Callable[..., Any]
+    logits: Callable[..., Tensor]
     weight_shapes: Sequence[tuple[int, ...]]
     batch_shape: tuple[int, ...]
 
-    def sample(self) -> tuple[list[Any], list[Any]]:
+    def sample(self) -> tuple[list[Array], list[Array]]:
         """Seeded float32 weights, and a batch of inputs and one-hot labels."""
         random = np.random.default_rng(0)
         weights = [random.normal(0, 0.05, shape).astype(np.float32) for shape in self.weight_shapes]
         labels = np.eye(_CLASSES, dtype=np.float32)[random.integers(_CLASSES, size=self.batch_shape[0])]
         return weights, [random.normal(size=self.batch_shape).astype(np.float32), labels]
 
-    def loss(self, layers: SimpleNamespace, weights: Sequence[Any], x: Any, labels: Any) -> Any:
+    def loss(self, layers: SimpleNamespace, weights: Sequence[Tensor], x: Tensor, labels: Tensor) -> Tensor:
         return -(layers.log_softmax(self.logits(layers, weights, x)) * labels).sum(-1).mean()
 
 
@@ -57,12 +65,12 @@ def jax_layers() -> SimpleNamespace:
     )
 
 
-def _perceptron(layers: SimpleNamespace, weights: Sequence[Any], x: Any) -> Any:
+def _perceptron(layers: SimpleNamespace, weights: Sequence[Tensor], x: Tensor) -> Tensor:
     first, first_bias, second, second_bias, last = weights
     return layers.gelu(layers.gelu(x @ first + first_bias) @ second + second_bias) @ last
 
 
-def _transformer(layers: SimpleNamespace, weights: Sequence[Any], x: Any) -> Any:
+def _transformer(layers: SimpleNamespace, weights: Sequence[Tensor], x: Tensor) -> Tensor:
     batch, length, _ = x.shape
     for block in range(_BLOCKS):
         *projections, merge, widen, narrow = weights[6 * block : 6 * block + 6]
@@ -74,7 +82,7 @@ def _transformer(layers: SimpleNamespace, weights: Sequence[Any], x: Any) -> Any
     return x.mean(1) @ weights[-1]
 
 
-def _convolutional(layers: SimpleNamespace, weights: Sequence[Any], x: Any) -> Any:
+def _convolutional(layers: SimpleNamespace, weights: Sequence[Tensor], x: Tensor) -> Tensor:
     *kernels, last = weights
     for kernel in kernels:
         x = layers.relu(layers.convolve(x, kernel))
