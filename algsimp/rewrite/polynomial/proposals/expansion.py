@@ -71,7 +71,7 @@ class Expansion:
             return product
         if node.op == "divide":
             return operands[0].times(self._inverse(node.args[1], operands[1]))
-        exponent = 2 if node.op == "square" else int(node.args[1].number)
+        exponent = 2 if node.op == "square" else int(node.args[1].number.real)
         base = self._inverse(node.args[0], operands[0]) if exponent < 0 else operands[0]
         return base.raised(abs(exponent)) if exponent else Quotient(self.generators.one)
 
@@ -86,9 +86,9 @@ class Expansion:
 
 def _as_rational(node: Node) -> Rational:
     """The constant as its author wrote it: a whole number, a short fraction or a decimal."""
-    if abs(node.number) <= _LARGEST_DENOMINATOR and node.number.is_integer():
-        return int(node.number)
-    written = Fraction(str(node.value))
+    if abs(node.number) <= _LARGEST_DENOMINATOR and node.number.real.is_integer():
+        return int(node.number.real)
+    written = Fraction(str(node.value.real))
     if written.denominator <= _LARGEST_DENOMINATOR:
         return written
     simple = written.limit_denominator(_LARGEST_DENOMINATOR)

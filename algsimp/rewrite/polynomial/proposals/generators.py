@@ -53,7 +53,7 @@ class _Recurrence(NamedTuple):
 class Generators:
     def __init__(self, variables: Sequence[Node], opaque: Container[Node], *, halves: bool = False) -> None:
         """No identity is used for the variables in `opaque`. With `halves`, base angles are half as large."""
-        known = [node for node in variables if node not in opaque]
+        known = [node for node in variables if node not in opaque and node.dtype.kind == "f"]
         # The rules have better identities for a function of an inverse function.
         waves = [node for node in known if node.op in TRIGONOMETRIC and not node.args[0].op.startswith("arc")]
         waves = waves if len(waves) == len(variables) else _related(waves)

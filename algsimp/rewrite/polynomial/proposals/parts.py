@@ -92,7 +92,8 @@ class _Finder:
         self.variables: set[Node] = set()
 
     def summarise(self, node: Node) -> None:
-        if node.dtype.kind == "f" and node.number is not None and abs(node.number) < _LARGEST_CONSTANT:
+        number = node.number if node.dtype.kind in "fc" else None
+        if number is not None and not number.imag and abs(number) < _LARGEST_CONSTANT:
             self.summaries[node] = _Summary()
         elif self._is_rational(node) and (summary := self._combined(node)):
             self.summaries[node] = summary
@@ -101,9 +102,7 @@ class _Finder:
             self.summaries[node] = self._of_variable(node)
 
     def _is_rational(self, node: Node) -> bool:
-        if node.op not in _RATIONAL or node.dtype.kind != "f":
-            return False
-        if node in self._opaque:
+        if node.op not in _RATIONAL or node.dtype.kind not in "fc" or node in self._opaque:
             return False
         return node.op != "power" or node.args[1].number in range(-MOST_DEGREE, MOST_DEGREE + 1)
 
@@ -137,7 +136,7 @@ class _Finder:
         if node.op == "negative":
             return first
         if node.op in ("square", "power"):
-            exponent = 2 if node.op == "square" else int(node.args[1].number)
+            exponent = 2 if node.op == "square" else int(node.args[1].number.real)
             terms = _capped(first.terms ** min(abs(exponent), 3), first.variables)
             is_wave = bool(first.variables) and not first.variables & ~self._waves
             summary = first._replace(

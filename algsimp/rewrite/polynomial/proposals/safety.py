@@ -138,6 +138,8 @@ class Safety:
         near = Edges([*order, inverse] if is_critical else order, self._facts).near
         divisors = [inner for inner, _ in near if inner.args and inner not in self._context.fixed]
         harm = checks.loses_value if not is_critical else checks.vanishes if is_held else checks.changes_sign
+        if node.dtype.kind == "c" and (divisors or is_critical):  # zeros are sought only along the real line
+            return None
         zeros = [*divisors, node, inverse] if is_critical else divisors
         return (
             None

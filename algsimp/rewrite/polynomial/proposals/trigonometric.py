@@ -18,7 +18,7 @@ Harmonic = tuple[str, tuple[int, ...]]
 
 
 def reductions(quotient: Quotient, angles: Sequence[Angle]) -> Iterator[Quotient]:
-    """The quotient with squares of sines eliminated, with those of cosines, and with the shortest mix."""
+    """The quotient with squares of sines eliminated, with those of cosines, and with other mixes."""
     shortest = quotient
     for angle in angles:
         options = (_reduced(shortest, *order) for order in (angle[1:], angle[:0:-1]))
@@ -26,6 +26,19 @@ def reductions(quotient: Quotient, angles: Sequence[Angle]) -> Iterator[Quotient
     yield shortest
     for uniform in ([angle[1:] for angle in angles], [angle[:0:-1] for angle in angles]):
         yield functools.reduce(lambda reduced, order: _reduced(reduced, *order), uniform, quotient)
+    if quotient.top and any(len(factor) > 1 for factor in quotient.below) and len(angles) == 1:
+        yield Quotient(_homogeneous(quotient.top, angles[0]), quotient.below)
+
+
+def _homogeneous(polynomial: Polynomial, angle: Angle) -> Polynomial:
+    """With `sin**2 + cos**2` for 1 in its lower terms, which shows factors such as `sin + cos`."""
+    sine, cosine = (Polynomial.variable(place, polynomial.variables) for place in angle[1:])
+    degrees = {exponents: exponents[angle.sine] + exponents[angle.cosine] for exponents in polynomial}
+    total, one = Polynomial(), sine * sine + cosine * cosine
+    for exponents, coefficient in polynomial.items():
+        pairs = (max(degrees.values()) - degrees[exponents]) // 2
+        total += Polynomial({exponents: coefficient}).times([one] * pairs)
+    return total
 
 
 def _size(quotient: Quotient) -> int:
