@@ -64,3 +64,39 @@ def test_a_product_that_overflows_in_another_output_is_not_used(text, dtype, val
     arrays = {name: np.full(100, value, dtype) for name in result.original.inputs}
     have, want = interpret(result.program, arrays)[0], interpret(result.original, arrays)[0]
     np.testing.assert_allclose(have, want, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_a_long_product_takes_one_pass_over_a_grid():
+    shapes = dict.fromkeys("abcde", ()) | {"r": (300,), "t": (300, 1)}
+    result = algsimp.simplify("(a*b*c*d*e/(r*t*t))**2", shapes)
+    assert result.cost_after < 1.2 * 300 * 300
+    values = dict.fromkeys("abcde", 1e30) | {"r": np.full(300, 1e-30), "t": np.full((300, 1), 1e30)}
+    np.testing.assert_allclose(
+        interpret(result.program, {k: np.asarray(v) for k, v in values.items()})[0], 1e240
+    )
+
+
+def test_powers_of_one_divisor_are_factored_beyond_the_usual_range():
+    text = "d = x - y\nr = d*d + z*z\n672*d*z/r**8 - 192*d*z/r**5"
+    result = algsimp.simplify(text)
+    assert "- 192)" in str(result)
+    values = {
+        "x": np.array([1e-19, 1e15, 2]),
+        "y": np.array([0, 1e14, 1.0]),
+        "z": np.array([1e-30, 1e-30, 1]),
+    }
+    np.testing.assert_allclose(
+        interpret(result.program, values), interpret(result.original, values), rtol=1e-14
+    )
+
+
+def test_shifted_exponentials_are_shared_only_where_ranges_allow():
+    text = "(exp(-(v + 65)/20), exp(-(v + 35)/10))"
+    assert str(algsimp.simplify(text, {"v": Spec(range=(-80, 40))})).count("exp") == 1
+    assert str(algsimp.simplify(text)).count("exp") == 2
+
+
+def test_a_constant_joins_a_scaled_difference_only_exactly():
+    y = np.full(3, 1000, np.float32)
+    [value] = interpret(algsimp.simplify("(y - 1000.0)*1000.0 + 1", {"y": y}).program, {"y": y})
+    assert (value == 1).all()

@@ -12,19 +12,21 @@ from algsimp.rewrite.polynomial.chains.distribute import Distributor
 from algsimp.rewrite.polynomial.chains.emit import Emitter
 from algsimp.rewrite.polynomial.chains.exponentials import ExponentialSharer
 from algsimp.rewrite.polynomial.chains.factor import Factorer
+from algsimp.rewrite.polynomial.chains.grids import GridSplitter
 from algsimp.rewrite.polynomial.chains.order import powers_are_cheap
 from algsimp.rewrite.polynomial.chains.reshape import Reshaper
 from algsimp.rewrite.polynomial.chains.signs import without_negations
 from algsimp.rewrite.polynomial.chains.terms import Term, live_atoms, of
 from algsimp.rewrite.rulebook.fold import fit
 
-_STEPS: dict[str, type[Reshaper]] = {
-    "share_exponentials": ExponentialSharer,
-    "distribute_scales": Distributor,
-    "pull_factors": Factorer,
-}
-_SETTLING_GAINS = ((80, 0.85), (250, 1.0))
-"""In a program of more nodes than this, a first form that costs at most this share of it is seldom beaten."""
+_STEPS: list[tuple[str, type[Reshaper]]] = [
+    ("share_exponentials", ExponentialSharer),
+    ("distribute_scales", GridSplitter),
+    ("distribute_scales", Distributor),
+    ("pull_factors", Factorer),
+]
+_LARGE_PROGRAM = 400
+"""With more nodes, a first form that gains is seldom beaten, and each further one takes as long again."""
 
 
 def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
@@ -37,9 +39,8 @@ def normal_forms(outputs: Sequence[Node], context: Context) -> Iterator[Candidat
     collector = Collector(outputs, context, context.fixed, through_shared=True)
     forms = _forms(outputs, collector, context)
     yield (first := next(forms))
-    thorough, size = context.budget.thorough, len(collector.uses)
-    shares = [share for nodes, share in _SETTLING_GAINS if size > nodes and not thorough]
-    is_settled = shares and first.cost <= shares[-1] * context.own_cost(outputs)
+    thorough, is_large = context.budget.thorough, len(collector.uses) > _LARGE_PROGRAM
+    is_settled = is_large and not thorough and first.cost <= context.own_cost(outputs)
     may_gain = collector.shared and not is_settled and _loses_any(first, collector.shared)
     if may_gain or thorough:
         yield from forms
@@ -62,7 +63,7 @@ def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> I
     terms, used = collector.terms, collector.used
     unfactored = None
     uses = live_atoms([terms[node] for node in outputs])
-    for name, step in _STEPS.items():
+    for name, step in _STEPS:
         if not context.does(name) or not (reshaper := step(collector, uses)).has_work():
             continue
         reshaper.run()
