@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -104,9 +104,6 @@ class Context:
 
         bar: Iterable[T] = tqdm(items, desc=f"algsimp {label}", disable=None, leave=False, delay=0.3)
         return bar
-
-    def order(self, outputs: Iterable[Node], stop: Set[Node] = frozenset()) -> Sequence[Node]:
-        return walk(tuple(outputs), stop)
 
     def own_cost(self, outputs: Iterable[Node]) -> float:
         """The cost of a program, without the nodes that are `paid` for elsewhere."""

@@ -232,12 +232,6 @@ class Matcher:
         self._needs.append(left.operator_bits & ~_INESSENTIAL)
         self._candidates[left.op] = {}
 
-    @property
-    def roots(self) -> Container[str]:
-        """The operators at the top of the rules. This reads them all."""
-        self.expects(-1)
-        return self._candidates
-
     def can_match(self, present: Iterable[str]) -> bool:
         """Whether some rule's operators, sums aside, are all there."""
         self.expects(bits := bits_of(present))
