@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,11 +77,11 @@ class Domain:
         """Whether a rewrite may take the node for a number: nothing like `fmax` gives its NaN a meaning."""
         return node not in self._absorbed
 
-    def add_form(self, outputs: Sequence[Node], replaces: Mapping[Node, Node]) -> None:
-        """Tells `may_assume` of a new form of the program, or of a part, and of what its nodes replace."""
+    def add_form(self, outputs: Sequence[Node], replaces: Mapping[Node, Node], stop: Container[Node]) -> None:
+        """Tells `may_assume` of a new form of the program, or of the part above `stop`."""
         if absorbed := self._absorbed:
-            absorbed.update(walk([new for old, new in replaces.items() if old in absorbed]))
-            absorbed.update(_under_absorbers(outputs))
+            roots = [new for old, new in replaces.items() if old in absorbed]
+            absorbed.update(walk([*roots, *_absorbed_operands(walk(outputs, stop))], absorbed))
 
     @functools.cached_property
     def _order(self) -> list[Node]:
@@ -89,7 +89,7 @@ class Domain:
 
     @functools.cached_property
     def _absorbed(self) -> set[Node]:
-        return set(_under_absorbers(self._outputs))
+        return set(walk(_absorbed_operands(self._order))) if has_any(self._outputs, _ABSORBERS) else set()
 
     @functools.cached_property
     def _routes(self) -> _Routes:
@@ -193,13 +193,11 @@ class _NarrowedFacts(FactTable):
         return facts._replace(low=low, high=high, nan=False) if low <= high else facts
 
 
-def _under_absorbers(outputs: Sequence[Node]) -> list[Node]:
-    """The nodes whose NaN may take on a meaning: `fmax` reads it as missing, and `sort` moves it last."""
-    if not has_any(outputs, _ABSORBERS):
-        return []
-    absorbers = [node for node in walk(outputs) if _may_absorb_nan(node.operator)]
+def _absorbed_operands(order: Sequence[Node]) -> list[Node]:
+    """The operands whose NaN may take on a meaning: `fmax` reads it as missing, and `sort` moves it last."""
+    absorbers = [node for node in order if _may_absorb_nan(node.operator)]
     # `where` reads its condition, but only chooses between its branches.
-    return walk(arg for node in absorbers for arg in node.args[: 1 if node.op == "where" else None])
+    return [arg for node in absorbers for arg in node.args[: 1 if node.op == "where" else None]]
 
 
 def _may_absorb_nan(operator: Operator) -> bool:

@@ -12,13 +12,17 @@ def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[
     """Everything under `roots` once, each item after its children, which are visited in the order given."""
     order: list[T] = []
     seen: set[T] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        item, is_expanded = stack.pop()
-        if is_expanded:
-            order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            stack.append((item, True))
-            stack += [(child, False) for child in reversed(children(item))]
+    path: list[T] = []
+    unvisited = [iter(list(roots))]
+    while unvisited:
+        for item in unvisited[-1]:
+            if item not in seen:
+                seen.add(item)
+                path.append(item)
+                unvisited.append(iter(children(item)))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order

@@ -114,7 +114,7 @@ class Context:
         """Whether it is cheaper or, at the same cost, has fewer operations."""
         if not math.isclose(new.cost, old.cost, rel_tol=_SUMMING_NOISE):
             return new.cost < old.cost
-        counts = [sum(bool(node.args) for node in walk(form.outputs)) for form in (new, old)]
+        counts = [sum(bool(node.args) for node in walk(form.outputs, self.paid)) for form in (new, old)]
         return counts[0] < counts[1]
 
     def candidate(
@@ -126,7 +126,7 @@ class Context:
     ) -> Candidate:
         """Prices a new form of the program, and shows it to the observer."""
         outputs = tuple(outputs)
-        self.domain.add_form(outputs, replaces)
+        self.domain.add_form(outputs, replaces, self.paid)
         cost = self.own_cost(outputs)
         made = Candidate(
             outputs, cost, replaces, tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(used))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node
+from algsimp.ir.postorder import postorder
 from algsimp.rewrite.egraph.graph import Equality, Graph
 
 ASSUME = "assume"
@@ -38,11 +40,30 @@ class Choice:
 
 @dataclass
 class Choices:
+    """The e-nodes of each class, and the classes that the program returns."""
+
     classes: list[list[Choice]] = field(default_factory=list)
     roots: list[int] = field(default_factory=list)
     start: dict[int, Choice] = field(default_factory=dict)
     """A choice for every class, free of cycles, that gives the best program known before saturation."""
     class_of: dict[Node, int] = field(default_factory=dict)
+
+    @functools.cached_property
+    def components(self) -> dict[int, int]:
+        """Each class's strongly connected component, by Kosaraju's algorithm. A cycle stays within one."""
+        below = [[child for choice in members for child in choice.children] for members in self.classes]
+        above: list[list[int]] = [[] for _ in below]
+        for owner, children in enumerate(below):
+            for child in children:
+                above[child].append(owner)
+        components: dict[int, int] = {}
+        for first in reversed(postorder(range(len(below)), below.__getitem__)):
+            pending = [first]
+            for owner in pending:  # grows as it goes
+                if owner not in components:
+                    components[owner] = first
+                    pending += above[owner]
+        return components
 
 
 def choices_of(graph: Graph, outputs: Sequence[Node]) -> Choices | None:
@@ -99,6 +120,7 @@ def _priced_enodes(graph: Graph) -> list[tuple[int, Choice]]:
 
 
 def _fits(shape: shapes.Shape, whole: shapes.Shape) -> bool:
+    """Whether `shape` broadcasts to `whole`."""
     if shape == whole:
         return True
     with contextlib.suppress(AlgsimpError):

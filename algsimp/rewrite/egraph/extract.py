@@ -77,6 +77,8 @@ def improved(choices: Choices, selection: Selection) -> Selection:
 
 
 class _LocalSearch:
+    """Changes one class's choice at a time, or a few, for as long as the program gets cheaper."""
+
     def __init__(self, choices: Choices, selection: Selection) -> None:
         self.choices, self.selection = choices, dict(selection)
         self.readers = [0] * len(choices.classes)
@@ -99,10 +101,12 @@ class _LocalSearch:
         return cost
 
     def _switch(self, owner: int, new: Choice) -> float:
+        """Gives a class another choice, and returns the change in cost."""
         old, self.selection[owner] = self.selection[owner], new
         return new.cost - old.cost + self._count(new.children, 1) - self._count(old.children, -1)
 
     def run(self) -> float:
+        """Improves `selection`, and returns its cost."""
         classes = self.choices.classes
         contested = [owner for owner, members in enumerate(classes) if len(members) > 1]
         contested.sort(key=lambda owner: classes[owner][0].place)
@@ -120,18 +124,25 @@ class _LocalSearch:
         """Makes the moves if together they gain, and leave no cycle."""
         undo, change = [], 0.0
         for owner, choice in moves:
-            if self.readers[owner] and (
-                len(moves) == 1 or owner not in reachable(self.selection, choice.children)
-            ):
+            if self.readers[owner] and (len(moves) == 1 or not self._closes_a_cycle(owner, choice)):
                 undo.append((owner, self.selection[owner]))
                 change += self._switch(owner, choice)
         owner, choice = moves[0]
-        if change < 0 and (len(moves) > 1 or owner not in reachable(self.selection, choice.children)):
+        if change < 0 and (len(moves) > 1 or not self._closes_a_cycle(owner, choice)):
             self.total += change
             return True
         for owner, choice in reversed(undo):
             self._switch(owner, choice)
         return False
+
+    def _closes_a_cycle(self, owner: int, choice: Choice) -> bool:
+        """Whether the choice needs its own class, through the choices of others."""
+        components, pending, seen = self.choices.components, list(choice.children), set()
+        for child in pending:  # grows as it goes
+            if child not in seen and components[child] == components[owner]:
+                seen.add(child)
+                pending += self.selection[child].children
+        return owner in seen
 
     def _try_together(self, contested: list[int]) -> bool:
         """Tries at once the moves that need the same costly value, since each may lose alone."""

@@ -50,7 +50,7 @@ def first_matches(
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
         if is_large:  # a rule for any power may have matched constant ones
             found = [x for x in found if x.rule not in encoding.shipped or not _is_algebraic(x)]
-        readers = count_uses(walk(candidate.outputs), candidate.outputs)
+        readers = count_uses(walk(candidate.outputs, context.paid), candidate.outputs)
         if not is_large and context.does("match_in_chains") and context.mode != "exact":
             found += matches_in_chains(order, readers, encoding.chain_matcher, context)
         found = list(filter(applier.builds, found))
@@ -100,9 +100,12 @@ def _promising(
     *,
     is_large: bool,
 ) -> Iterator[Match]:
-    """The matches that could lead to a gain, alone or with others. Only shipped rules are judged."""
+    """The matches that could lead to a gain, alone or with others. Only shipped rules are judged.
+
+    `readers` counts the uses of each node that the candidate computes.
+    """
     encoding, context, given = applier.graph.encoding, applier.graph.context, applier.given
-    computed = set(walk(candidate.outputs))
+    computed = readers.keys()
     results = [walk([match.result], stop=computed) if match.result else [] for match in matches]
     targets: dict[Node, set[Node]] = defaultdict(set)
     for match, parts in zip(matches, results, strict=True):
@@ -145,7 +148,7 @@ def _saving(match: Match, kept: list[Node], readers: Mapping[Node, int], price: 
     """The price of the matched operations that nothing would read any more."""
     lost, saved = defaultdict(int, {match.target: readers[match.target]}), 0.0
     for node in dict.fromkeys(match.bound[part] for part in reversed(match.rule.left_parts) if part.args):
-        if lost[node] >= readers[node] and node not in kept:
+        if lost[node] >= readers.get(node, 0) and node not in kept:
             saved += price(node)
             for arg in node.args:
                 lost[arg] += 1

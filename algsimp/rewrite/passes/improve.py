@@ -16,6 +16,9 @@ from algsimp.rewrite.polynomial.proposals import proposals
 from algsimp.rewrite.rulebook.match import Matcher
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
 
+_LONG_PROGRAM, _MARGINAL_GAIN = 100, 0.01
+"""With more nodes a round takes tens of milliseconds, and after a smaller gain it finds next to nothing."""
+
 
 def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     """The cheapest form that the budget's rounds find. Its accuracy has not been checked."""
@@ -43,8 +46,20 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
         best = best.then(found or candidates[0])
         if found is None and count >= sympy_round:  # the normal forms have nothing new to work on
             break
+        if (
+            found
+            and count >= sympy_round
+            and not context.budget.thorough
+            and _is_marginal(found, candidates[0])
+        ):
+            break
     context.fixed |= fixed
     return best
+
+
+def _is_marginal(found: Candidate, before: Candidate) -> bool:
+    """Whether the e-graph changed so little of a long program that another round would not pay."""
+    return found.cost > (1 - _MARGINAL_GAIN) * before.cost and len(walk(found.outputs)) > _LONG_PROGRAM
 
 
 def _matches_a_users_rule(outputs: Sequence[Node], context: Context) -> bool:
@@ -64,6 +79,7 @@ def _users_rules(rules: RuleSet) -> Matcher:
 
 
 def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:
+    """The program as a candidate in which each node stands for itself."""
     return context.candidate(outputs, {node: node for node in walk(outputs, context.fixed)}, (), ())
 
 

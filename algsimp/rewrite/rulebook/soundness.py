@@ -33,10 +33,14 @@ _NEAR_POLE = 1e9
 """A larger value that the perturbations move by half is taken to be at a pole."""
 _MOST_PHASE_DRIFT = 0.01
 """Where rounding moves its operand further, a function that rises and falls may take any value."""
+_MOST_PARTS = 128
+"""More nodes than both sides of a rule and its conditions can have."""
 
 
 @dataclass(frozen=True)
 class Counterexample:
+    """Inputs at which the two sides of a rule differ."""
+
     inputs: dict[str, object]
     dtype: str
     left: object
@@ -194,7 +198,7 @@ def _over_reals(left: _Side, right: _Side, points: Sample, *, both_ways: bool) -
 @functools.cache
 def _nudges() -> Array:
     """For each node, a factor for each run. The runs after the first come in opposite pairs."""
-    steps = np.random.default_rng(0).uniform(-1, 1, (128, 3, 1))
+    steps = np.random.default_rng(0).uniform(-1, 1, (_MOST_PARTS, 3, 1))
     steps += np.sign(steps) / 8
     return np.asarray(1 + _NUDGE * np.concatenate([0 * steps[:, :1], steps, -steps], 1))
 
@@ -210,7 +214,7 @@ def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side
             sides[node] = _Side(value, np.isfinite(value) if over_reals else yes, no)
         elif node.op == "constant":
             value = literal(node.number, dtype).value.reshape(1, 1)
-            is_rounded = over_reals and not _is_short(value).all() and abs(node.number) < 1e300
+            is_rounded = over_reals and not _is_short(value).all() and abs(node.number) < _HUGE
             sides[node] = _Side(_perturbed(value, nudge - 1) if is_rounded else value, yes, no)
         elif all(arg in sides for arg in node.args):
             operands = [sides[arg] for arg in node.args]
@@ -224,6 +228,7 @@ def _evaluated(rule: Rule, points: Sample, over_reals: bool) -> dict[Node, _Side
 
 
 def _applied(node: Node, operands: list[_Side], dtype: DType, layout: Layout) -> _Side:
+    """The operation on its operands' values, as NumPy computes it."""
     values = [operand.value for operand in operands]
     defined = functools.reduce(np.logical_and, [operand.defined for operand in operands])
     out_of_range = functools.reduce(np.logical_or, [operand.out_of_range for operand in operands])
@@ -275,9 +280,13 @@ def _as_real(node: Node, side: _Side, operands: list[_Side], nudge: Array) -> _S
 
 
 def _is_rounded(node: Node) -> bool:
+    """Whether the operation's result can differ from its value over the reals."""
     record = node.operator
-    is_arithmetic = record.kind == "elementwise" and not record.step and node.dtype != BOOL
-    return record.rounds or (is_arithmetic and (not record.exact or node.is_complex) and node.op != "astype")
+    if node.dtype == BOOL or node.op == "astype":
+        return False
+    return record.rounds or (
+        record.kind == "elementwise" and not record.step and (not record.exact or node.is_complex)
+    )
 
 
 def _is_ill_conditioned(node: Node, operands: list[_Side]) -> Array:
@@ -308,6 +317,7 @@ def _perturbed(value: Array, fraction: Array) -> Array:
 
 
 def _is_number(node: Node, value: Array) -> Array:
+    """Where an unrounded operation gives a number. Only a step can fail to, on operands that are numbers."""
     return np.isfinite(value) if node.operator.step else np.ones((), bool)
 
 

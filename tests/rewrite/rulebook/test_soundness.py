@@ -1,5 +1,6 @@
 import pytest
 
+import algsimp
 from algsimp import AlgsimpError
 from algsimp.rewrite.rulebook.grammar import parse_rules
 from algsimp.rewrite.rulebook.ruleset import shipped
@@ -128,3 +129,9 @@ def test_vetting_adds_the_conditions_that_keep_a_nan(tier, text, new_tier, condi
 def test_tensors_complex_values_and_lost_digits(rule, is_true):
     (parsed,) = parse_rules(rule)
     assert points_tested(parsed) and (refute(parsed) is None) == is_true, refute(parsed)
+
+
+def test_a_false_rule_on_a_defined_operator_of_booleans_is_refuted():
+    rules = "define cube(x) = x*x*x\nreal merge: z > x*cube(y) -> cube(x == y)"
+    with pytest.raises(AlgsimpError, match="merge is false"):
+        algsimp.simplify("a + b", rules=rules)
