@@ -13,7 +13,7 @@ from algsimp.ir.build import Operand
 from algsimp.ir.node import FLOAT64, Node
 from algsimp.ir.operators import OPERATORS
 from algsimp.read.numpy import functions, library, opaque
-from algsimp.read.numpy.operands import Lowering, binary
+from algsimp.read.numpy.operands import Lowering, binary, operand
 
 PIECEWISE = (sympy.SingularityFunction, sympy.KroneckerDelta)
 """Functions that SymPy can write as a `Piecewise`."""
@@ -54,8 +54,7 @@ COUNTERPARTS = {
 
 
 def call(name: str, *args: object) -> Operand:
-    value: Operand = functions.call(name, args, {})
-    return value
+    return operand(functions.call(name, args, {}))
 
 
 def floating(x: Operand) -> Operand:
@@ -153,4 +152,4 @@ def read(item: sympy.Basic, args: Sequence[Operand]) -> Any:
     if (counterpart := COUNTERPARTS.get((name, len(args)))) is None:
         return opaque.call(f"sympy.{name}", args, {})
     result = functions.call(f"scipy.special.{counterpart.name}", args, {})
-    return result if counterpart.item is None else result[counterpart.item]
+    return result[counterpart.item or 0] if isinstance(result, tuple) else result

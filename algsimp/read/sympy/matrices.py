@@ -121,5 +121,4 @@ def operands_of(item: sympy.Basic) -> tuple[sympy.Basic, ...]:
 
 
 def read(item: sympy.Basic, args: Sequence[Operand]) -> Operand:
-    value: Operand = _READERS[type(item).__name__](item, *args)
-    return value
+    return operands.operand(_READERS[type(item).__name__](item, *args))
