@@ -1,6 +1,7 @@
 """Code that Python runs without a call in the source: special methods, finalizers and warnings."""
 
 import contextlib
+import itertools
 import warnings
 import weakref
 
@@ -76,6 +77,11 @@ def drops_an_object(x):
     return x * 2 + 1
 
 
+def drops_an_older_object(x):
+    scratch = next(itertools.starmap(Scratch, [(x,)]))
+    return scratch.x * 2 + 1
+
+
 def drops_a_finalized_object(x):
     weakref.finalize(_owner := Counts(x), x.fill, 0)
     return x * 2 + 1
@@ -102,6 +108,7 @@ def leaves_a_loop_and_then_its_generator(x):
     "function",
     [
         drops_an_object,
+        drops_an_older_object,
         drops_a_finalized_object,
         drops_a_generator,
         leaves_a_loop,

@@ -34,7 +34,15 @@ from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.fidelity import is_parameter
 from algsimp.read.trace.foreign import Unwrapped
-from algsimp.read.trace.handler import Environment, Handler, Record, Transparent, package_of, package_of_frame
+from algsimp.read.trace.handler import (
+    Environment,
+    Handler,
+    Record,
+    Transparent,
+    is_library,
+    package_of,
+    package_of_frame,
+)
 from algsimp.read.trace.operations import Args, Function, Keywords, Operation
 from algsimp.read.trace.tape import Index, Tape, active_tape
 
@@ -304,6 +312,19 @@ class Execution(Handler):
             self._places.add(cell, None)
         return super().environment(function, writes_cells)
 
+    def attribute(self, owner: object, name: str) -> object:
+        self._meet(type(owner))
+        return getattr(owner, name)
+
+    def class_member(self, kind: type, name: str, member: Function) -> Function:
+        self._meet(kind)
+        return member
+
+    def _meet(self, kind: type) -> None:
+        """Notes the class of an object that the function uses, and so may drop."""
+        if kind is not types.ModuleType and not self._is_eager and _has_finalizer(kind):
+            self._become_eager()
+
     def stores_item(self, container: object, key: int | str | None = None) -> None:
         is_from_the_end = type(container) is list and isinstance(key, int) and key < 0
         self._places.add(container, None if is_from_the_end else key)
@@ -365,7 +386,7 @@ class Execution(Handler):
         return function(array.value)
 
     def expose(self, values: Args, reason: object) -> Args:
-        if not self._is_eager and (_shows_errors(reason, values) or self._leaves_finalizer(reason, values)):
+        if not self._is_eager and (_shows_errors(reason, values) or _leaves_finalizer(reason, values)):
             self._become_eager()
         given = {*map(type, values)}
         if not given.isdisjoint(_WITH_GENERATORS):
@@ -374,14 +395,6 @@ class Execution(Handler):
             values = tuple(self._places.realize(values, self._compute))
         self.pending.protect(None)
         return values
-
-    def _leaves_finalizer(self, callee: object, args: Args) -> bool:
-        """Whether, after this call, dropping a reference may run code that writes to an array."""
-        if callee is next:
-            return any(type(x) is types.GeneratorType and cleans_up(x.gi_code) for x in args)
-        if isinstance(callee, type) and kinds.is_written_in_python(callee, "__del__"):
-            return callee.__module__.partition(".")[0] == self.package or _holds_arrays(args)
-        return callee is weakref.finalize
 
     def _exposed_items(self, iterator: Iterator[object]) -> Iterator[object]:
         for item in iterator:
@@ -396,6 +409,18 @@ def _shows_errors(callee: object, args: Args) -> bool:
         return "error" in settings or True in settings
     special = sys.modules.get("scipy.special")
     return special is not None and (callee is special.errstate or callee is special.seterr)
+
+
+def _leaves_finalizer(callee: object, args: Args) -> bool:
+    """Whether, after this call, dropping a reference may run code that writes to an array."""
+    if callee is next:
+        return any(type(x) is types.GeneratorType and cleans_up(x.gi_code) for x in args)
+    return callee is weakref.finalize or (isinstance(callee, type) and _has_finalizer(callee))
+
+
+def _has_finalizer(kind: type) -> bool:
+    """Whether its instances may change or free an array's memory when they are dropped."""
+    return kinds.is_written_in_python(kind, "__del__") and not is_library(kind.__module__.partition(".")[0])
 
 
 def _holds_arrays(args: Args) -> bool:

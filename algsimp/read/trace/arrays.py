@@ -180,7 +180,7 @@ def follow(path: Sequence[ViewStep], array: object, taken: dict[int, object]) ->
 
 
 def read_only(array: T) -> T:
-    """Forbids writes to a NumPy array. Any other value is returned as it is."""
+    """Forbids writes to a NumPy array. Every other value is returned as it is."""
     if isinstance(array, np.ndarray):
         array.flags.writeable = False
     return array

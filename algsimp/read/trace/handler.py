@@ -21,7 +21,7 @@ Record = Callable[[Operation, Args, Keywords], object]
 
 _LIBRARIES = frozenset((
     *sys.stdlib_module_names, "algsimp", "numpy", "dask", "jax", "llvmlite", "matplotlib", "numba", "pandas",
-    "sympy", "torch", "xarray",
+    "sympy", "torch", "tqdm", "xarray",
 )) - {"functools", "typing"}  # fmt: skip
 _BRANCHING = (
     "Python cannot branch on an array's values here: in place of `if`, `and`, `or` and the built-in "
