@@ -14,13 +14,13 @@ from algsimp.ir.node import Node, count_uses, make, transform, walk
 from algsimp.ir.ops.record import REALS
 
 _ROUNDING_LITERAL = 48
-"""A literal this large that is added and taken away is there to round."""
+"""A literal this large that is added and taken away is there to round. It costs over five bits of a 1."""
 _LONGEST_ERROR_TERM = 32
-"""The error term of a compensated sum has far fewer parts."""
+"""The most parts of a sum that are searched. The error term of a compensated sum has far fewer."""
 _PRIME = 2**61 - 1
 """The modulus of hashes that add as the sums do."""
 _GUARD_TERM = 1e-3
-"""A term that is never larger is there to keep a sum from zero."""
+"""A term that is never larger than this is there to keep a sum from zero."""
 _HARMLESS_LOSS = 9
 """Terms this many times their total cost it about three bits, as much as `may_cancel` overlooks."""
 _FLOAT16_TERMS = 64
@@ -69,10 +69,12 @@ def keep_intended_rounding(outputs: Sequence[Node]) -> tuple[Node, ...]:
 
 
 def _literal_hash(number: float) -> int:
+    """A hash that changes sign with the number."""
     return hash((abs(number), 1)) * ((number > 0) - (number < 0)) if number == number else 1
 
 
 def _rounds_by_literal(node: Node, linear: dict[Node, int]) -> bool:
+    """Whether the sum takes a large literal away again, as `(x + 2**52) - 2**52` does."""
     for literal, inner in (node.args, node.args[::-1]):
         if literal.number is not None and abs(literal.number) >= _ROUNDING_LITERAL and inner.op in SUMS:
             return any(linear[node] in (linear[arg], -linear[arg] % _PRIME) for arg in inner.args)
@@ -80,6 +82,7 @@ def _rounds_by_literal(node: Node, linear: dict[Node, int]) -> bool:
 
 
 def _shares_a_partial_sum(root: Node, uses: dict[Node, int]) -> bool:
+    """Whether something outside the sum reads one of its partial sums."""
     inside, parts = {root: uses[root]}, [root]
     for part in parts:  # grows as it goes
         for arg in part.args:
@@ -158,6 +161,7 @@ def _long_sums(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
 
 
 def _weight_as_product(node: Node) -> float:
+    """What a term counts for toward a long sum."""
     while node.op == "negative":
         node = node.args[0]
     if node.op not in _ROUNDED_PRODUCTS:

@@ -7,7 +7,7 @@ gives `1/(y + log(1 + exp(x)))` as 0, while `y + logaddexp(0, x)` is zero.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
@@ -22,81 +22,85 @@ _LOGARITHMS = ("log", "log2", "log10")
 
 
 class Fallbacks:
-    def __init__(self, plain: Set[Node], written: Mapping[Node, Node], facts: FactTable) -> None:
-        """`plain` holds the written program's nodes. `written` maps a new node to the one it replaces."""
-        self._plain, self._written, self._facts = plain, written, facts
+    """Finds the nodes of a program that need a fallback, once `stable` has been made of `written`."""
 
-    def added_to(self, stable: Sequence[Node], context: Context, *, has_guard: bool) -> tuple[Node, ...]:
-        """The `stable` program with its fallbacks. With `has_guard`, the guard catches what meets a pole."""
-        watches_poles = context.mode == "safe" and not has_guard
-        risky = self._at_poles(walk(stable)) | self._beyond_rescue(stable) if watches_poles else set()
+    def __init__(
+        self, written: Sequence[Node], stable: Sequence[Node], images: Mapping[Node, Node], facts: FactTable
+    ) -> None:
+        """`images` holds what became of each node of `written`."""
+        self._written, self._stable, self._facts = written, stable, facts
+        self._order = walk(stable)
+        live = set(self._order)
+        self._images = {old: new for old, new in images.items() if new is not old and new in live}
+
+    def added(self, context: Context, *, has_guard: bool) -> tuple[Node, ...]:
+        """The written program with its fallbacks. With `has_guard`, the guard catches what meets a pole."""
+        risky = self._at_risk() if context.mode == "safe" and not has_guard else set()
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
-            if args and node.args[0] in self._written and _is_finite_at_an_edge(node):
+            if node in risky:
+                plain, stable = make("keep", (node,)), self._images[node]
+                if context.unconditional:  # a gradient would pass through both forms, and bring a NaN
+                    return plain
+                return make("where", (make("isfinite", (stable,)), stable, plain))
+            if node in self._images and node.args[0] in self._images and _is_finite_at_an_edge(node):
                 args = (self._inside_domain(node, args[0]), *args[1:])
-            new = node.with_args(args)
-            if node not in risky:
-                return new
-            plain = make("keep", (self._written[node],))
-            if context.unconditional:  # a gradient would pass through both forms, and bring a NaN
-                return plain
-            return make("where", (make("isfinite", (new,)), new, plain))
+            return node.with_args(args)
 
-        return transform(stable, visit)
+        return transform(self._written, visit)
 
-    def _inside_domain(self, reader: Node, stable: Node) -> Node:
-        """The `stable` operand, or the written one where only that is in the reader's domain."""
+    def _inside_domain(self, reader: Node, operand: Node) -> Node:
+        """The reader's new first operand, or the written one where only that is in the reader's domain."""
         start, end = NOT_NEGATIVE if reader.op == "power" else reader.operator.domain
-        facts, exponent = self._facts[stable], reader.args[-1].number
+        stable, exponent = self._images[reader.args[0]], reader.args[-1].number
+        facts = self._facts[stable]
         low = 0.0 if facts.low < 0 and _signs_pair_off(stable, self._facts) else facts.low
         if (start <= low and facts.high <= end) or (exponent is not None and not exponent % 1):
-            return stable
+            return operand
         size = stable if end == math.inf else make("absolute", (stable,))
         outside = build.apply("less", size, start) if end == math.inf else build.apply("greater", size, end)
-        return build.apply("where", outside, make("keep", (self._written[reader.args[0]],)), stable)
+        return build.apply("where", outside, make("keep", (reader.args[0],)), operand)
 
-    def _at_poles(self, order: Sequence[Node]) -> set[Node]:
-        """The nodes with a plain form whose operand a stable form could move onto or past a pole.
+    def _at_risk(self) -> set[Node]:
+        """The written nodes whose stable forms may be NaN or infinite where the program was finite."""
+        at_poles, domain, risky = self._at_poles(), Domain(self._stable, self._facts), set()
+        for old, new in self._images.items():
+            if new in at_poles or self._needs_whole_exponent(old):
+                risky.add(old)
+            elif new.op != "where" and self._hides_a_negative_operand(old) and not domain.is_strict(new):
+                risky.add(old)  # the program may recover from -inf, but not from NaN
+        return risky
 
-        The exponent of a negative base counts too, since it must stay whole.
+    def _needs_whole_exponent(self, node: Node) -> bool:
+        return node.op == "power" and self._facts[node.args[0]].low < 0 and node.args[1] in self._images
+
+    def _hides_a_negative_operand(self, node: Node) -> bool:
+        """Whether it is a logarithm whose operand can round to zero where its stable form is negative.
+
+        So does `log(1 + x)` for a tiny negative x, and `sum(w*exp(x))` for a negative w.
         """
-        moved = self._moved(order)
-        risky: set[Node] = set()
-        for node in order:
-            poles = own_edges(node, self._facts) if moved and node.args and node.dtype.kind == "f" else ()
+        operand = node.args[0]
+        is_changed = operand in self._images or operand.operator.kind == "reduction"
+        return node.op in _LOGARITHMS and is_changed and self._facts[operand].low < 0
+
+    def _at_poles(self) -> set[Node]:
+        """The nodes of the stable program whose operand a stable form could move onto or past a pole."""
+        moved, images, found = self._moved(), set(self._images.values()), set[Node]()
+        for node in self._order if moved else ():
+            poles = own_edges(node, self._facts) if node.args and node.dtype.kind == "f" else ()
             meets_pole = any(is_pole and edge in moved.get(x, ()) for x, edge, is_pole in poles)
-            meets_pole |= (
-                node.op == "power" and node.args[1] in self._written and self._facts[node.args[0]].low < 0
-            )
             # A pole inside a rule's right side has no plain form of its own. So the whole side falls back,
             # unless the rule has stepped around the pole with a choice.
-            inherits = any(arg in risky and arg not in self._written for arg in node.args)
-            if meets_pole or (inherits and (node.op != "where" or node in self._written)):
-                risky.add(node)
-        return risky & self._written.keys()
+            inherits = any(arg in found and arg not in images for arg in node.args)
+            if meets_pole or (inherits and (node.op != "where" or node in images)):
+                found.add(node)
+        return found
 
-    def _beyond_rescue(self, stable: Sequence[Node]) -> set[Node]:
-        """The logarithms that may now be NaN where they were -inf, which the program can recover from.
-
-        NumPy's `log(1 + x)` rounds to zero for a tiny negative x, as `w*exp(x)` can for a negative w.
-        """
-        replaced = set(self._written.values())
-        operands = {new: old.args[0] for new, old in self._written.items() if old.op in _LOGARITHMS}
-        signed = [
-            new
-            for new, x in operands.items()
-            if new.op != "where"
-            and self._facts[x].low < 0
-            and (x in replaced or x.operator.kind == "reduction")
-        ]
-        domain = Domain(stable, self._facts)
-        return {node for node in signed if not domain.is_strict(node)}
-
-    def _moved(self, order: Sequence[Node]) -> dict[Node, set[float]]:
+    def _moved(self) -> dict[Node, set[float]]:
         """The values that a stable form rounds anew, each with the edges that it may now meet or cross."""
-        anew: set[Node] = set()
+        order, plain, anew = self._order, set(walk(self._written)), set[Node]()
         for node in order:
-            if node not in self._plain and (node.operator.rounds or not anew.isdisjoint(node.args)):
+            if node not in plain and (node.operator.rounds or not anew.isdisjoint(node.args)):
                 anew.add(node)
         edges, moved = Edges(order, self._facts), dict[Node, set[float]]()
         for node, edge in edges.near:

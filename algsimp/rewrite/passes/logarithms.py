@@ -17,6 +17,8 @@ _BASES = {"log": "log", "log1p": "log", "log2": "log2", "log10": "log10"}
 _LOGARITHMS = bits_of(_BASES)
 _MOST_PARTS = 64
 """The most parts of one sum or product, counted as a tree. Shared operands could make that exponential."""
+_LARGEST_WEIGHT = 1e3
+"""Nested as deep as `_MOST_PARTS` allows, such coefficients and exponents stay finite and not zero."""
 _POSITIVE = Predicate(">")
 
 Weighted = list[tuple[Node, float]]
@@ -200,6 +202,7 @@ class _Merger:
 
 
 def _summands(node: Node) -> Weighted:
+    """The operands of a sum or of a scaling, with their coefficients. Empty for any other node."""
     args = node.args
     if node.op in SUMS or node.op == "negative":
         return [*[(arg, 1.0) for arg in args[:-1]], (args[-1], 1.0 if node.op == "add" else -1.0)]
@@ -211,6 +214,7 @@ def _summands(node: Node) -> Weighted:
 
 
 def _multiplicands(node: Node) -> Weighted:
+    """The operands of a product or of a constant power, with their exponents. Empty for any other node."""
     args = node.args
     if node.op in ("multiply", "divide"):
         return [(args[0], 1.0), (args[1], 1.0 if node.op == "multiply" else -1.0)]
@@ -220,8 +224,8 @@ def _multiplicands(node: Node) -> Weighted:
 
 
 def _is_moderate_constant(node: Node) -> bool:
-    """A constant of a size at which coefficients and exponents can be multiplied and added safely."""
-    return node.number is not None and 1e-3 <= abs(node.number) <= 1e3
+    """Whether it is a constant that can serve as a coefficient or an exponent."""
+    return node.number is not None and 1 / _LARGEST_WEIGHT <= abs(node.number) <= _LARGEST_WEIGHT
 
 
 def _key(node: Node) -> Hashable:
@@ -230,6 +234,7 @@ def _key(node: Node) -> Hashable:
 
 
 def _key_of_logged(log: Node) -> Hashable:
+    """The logarithm's base, and the key of the value that it is the logarithm of."""
     x = log.args[0]
     if log.op == "log1p":
         one = constant(1, log.dtype)

@@ -58,18 +58,24 @@ class Stabiliser(DirectPass):
 
     def run(self, outputs: Sequence[Node]) -> tuple[Node, ...]:
         """The outputs with their stable forms. What feeds a step or a `keep` stays as written."""
-        context, stable, latest = self._context, tuple(outputs), dict[Node, Node]()
-        for _ in range(_MOST_PASSES):  # a rule's right side may hold more to do
-            new = self._one_pass(walk(stable))
-            if all(new.get(node, node) is node for node in stable):
-                break
-            stable = tuple(new[node] for node in stable)
-            latest = {old: new[node] for old, node in latest.items() if node in new} or new
-        if not latest:
+        written, context = tuple(outputs), self._context
+        stable, images = self._to_fixed_point(written)
+        if stable == written:
             return stable
-        written = {node: old for old, node in latest.items() if node is not old}
-        fallbacks = Fallbacks(set(walk(outputs)), written, self._facts)
-        return fallbacks.added_to(stable, context, has_guard=context.guarded or self._is_for_guard)
+        fallbacks = Fallbacks(written, stable, images, self._facts)
+        guarded = fallbacks.added(context, has_guard=context.guarded or self._is_for_guard)
+        return stable if guarded == written else self._to_fixed_point(guarded)[0]
+
+    def _to_fixed_point(self, outputs: tuple[Node, ...]) -> tuple[tuple[Node, ...], dict[Node, Node]]:
+        """The new outputs, and what became of each node."""
+        images: dict[Node, Node] = {}
+        for _ in range(_MOST_PASSES):  # a rule's right side may hold more to do
+            new = self._one_pass(walk(outputs))
+            if all(new.get(node, node) is node for node in outputs):
+                break
+            outputs = tuple(new[node] for node in outputs)
+            images = {old: new[node] for old, node in images.items() if node in new} or new
+        return outputs, images
 
     def _one_pass(self, order: Sequence[Node]) -> dict[Node, Node]:
         """What becomes of each node. Empty if no rule can match."""

@@ -17,7 +17,7 @@ from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.rulebook.fold import fit
 from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, Predicate
 
-STEP = "collect_terms"
+_STEP = "collect_terms"
 _READERS = ("real", "imag", "absolute")
 _READER_BITS = bits_of(_READERS)
 _MOST_EXPONENT = 4
@@ -36,13 +36,13 @@ def in_real_arithmetic(outputs: Sequence[Node], context: Context) -> Candidate |
     """The program with those values in real arithmetic, which is not yet simplified and may cost more."""
     order = walk(outputs) if has_any(outputs, _READER_BITS) else []
     readers = [node for node in order if node.op in _READERS and node.args[0].dtype.kind == "c"]
-    if not readers or context.mode == "exact" or context.unconditional or not context.does(STEP):
+    if not readers or context.mode == "exact" or context.unconditional or not context.does(_STEP):
         return None
     splitter, frozen = _Splitter(context), context.as_written.union(walk(context.fixed))
     for node in walk(readers):
         if node.dtype.kind == "c":
             splitter.split(node, is_frozen=node in frozen)
-    new, conditions, old = {}, [], set(order)
+    new, conditions, old = dict[Node, Node](), list[Node](), set(order)
     for reader in readers:
         if reader in frozen or not context.domain.may_assume(reader):
             continue
@@ -63,7 +63,7 @@ def in_real_arithmetic(outputs: Sequence[Node], context: Context) -> Candidate |
     results = transform(outputs, lambda node, args: new.get(node) or node.with_args(args))
     if context.mode == "safe":
         context.fixed |= fixed_nodes(results, context.facts)
-    return context.candidate(results, {}, conditions, [STEP])
+    return context.candidate(results, {}, conditions, [_STEP])
 
 
 class _Splitter:
@@ -90,6 +90,7 @@ class _Splitter:
         self.parts[node] = parts
 
     def _opened(self, node: Node) -> _Parts | None:
+        """The node's parts from those of its operands. None for an operator that has no such formula."""
         if not node.args:
             return None
         z, w = self.parts[node.args[0]], self.parts[node.args[-1]]

@@ -80,6 +80,7 @@ def signed_zeros(order: Sequence[Node], context: Context) -> Iterator[Node]:
 
 
 def _without_zero(node: Node, conditions: list[Node], context: Context) -> Node | None:
+    """A sum without its zero term, or a product with zero as zero. It may add to `conditions`."""
     if node.dtype.kind != "f" or not (node.op == "multiply" or is_float_sum(node)):
         return None
     for zero, other in (node.args, node.args[::-1]):

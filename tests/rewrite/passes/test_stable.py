@@ -131,3 +131,10 @@ def test_ranges_that_rule_the_pole_out_leave_no_fallback():
 
 def test_the_logsumexp_of_nothing_is_minus_infinity():
     assert algsimp.simplify("logsumexp(x)", {"x": (0,)})(np.zeros(0)) == -INF
+
+
+def test_a_fallback_touches_only_the_value_that_it_was_made_for():
+    assert "where" not in str(algsimp.simplify("log(exp(x)), sqrt(x)"))
+    for rounded, plain in answers("sqrt(log(exp(x))), sqrt(x)", x=[-1e-20]):
+        assert rounded == 0
+        assert np.isnan(plain)

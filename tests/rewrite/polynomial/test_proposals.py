@@ -110,3 +110,8 @@ def test_no_new_product_overflows():
 )
 def test_the_shortest_form_is_factored(text, shortest):
     assert str(algsimp.simplify(text, cost="size")) == shortest
+
+
+def test_an_exponent_in_which_a_value_cancels():
+    result = algsimp.simplify("t = y - w + w\n(exp(t) - 1)/(exp(t) + 1)")
+    np.testing.assert_allclose(values(result.program, y=[0.5], w=[2]), np.tanh(0.25))

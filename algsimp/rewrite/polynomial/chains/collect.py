@@ -24,7 +24,7 @@ _MOST_EXPONENT = 64
 _MOST_SHARED_TERMS = 8
 """A sum that several nodes read is opened in each of them only if it is this short."""
 _USUAL_COUNT = 2**24
-"""What a reduction over an axis of unknown extent is taken to add up."""
+"""How many elements an axis of unknown extent is taken to have, as the facts of a sum also take it."""
 _WIDEST_MAGNITUDE = 200
 """In powers of two. A factor that can stray further stays under the root with the others."""
 
@@ -123,6 +123,7 @@ class Collector:
         return self._call(node, tuple(map(self.term, node.args)))
 
     def _call(self, node: Node, parts: tuple[Term, ...], facts: Facts | None = None) -> Term:
+        """The node's operator on `parts`, as an atom that the algebra does not look into."""
         elementwise = node.operator.kind == "elementwise"
         dtypes = tuple([arg.dtype for arg in node.args])
         label = Label(
@@ -134,6 +135,7 @@ class Collector:
         return of(atom)
 
     def _addend(self, node: Node) -> OpenSum:
+        """The node as an operand of a sum: its own terms where it may be opened, and else one term."""
         if self.uses[node] == 1 and node in self._open:
             return self._open.pop(node)
         term = self.term(node)
@@ -166,6 +168,7 @@ class Collector:
         return self.adder.add(first, second, node.dtype)
 
     def _factor(self, node: Node) -> Term:
+        """The node as an operand of a product: grouped, if it is a shared product that must stay whole."""
         term = self.term(node)
         if (
             self._through_shared
@@ -183,7 +186,7 @@ class Collector:
         return self._product(first, second, node.dtype, -1) if second.coefficient else None
 
     def _product(self, first: Term, second: Term, dtype: DType, exponent: int) -> Term | None:
-        """Operands that do not mix are kept whole, as far as need be."""
+        """`first*second**exponent`. An operand is grouped if its factors cannot be mixed with the other's."""
         algebra = self.algebra
         for group_first, group_second in ((False, False), (True, False), (False, True), (True, True)):
             one = algebra.group(first, dtype) if group_first and first.powers else first
@@ -221,6 +224,7 @@ class Collector:
         )
 
     def _raised(self, node: Node, exponent: float) -> Term | None:
+        """The node's first operand to that power: factor by factor if that stays in range, else whole."""
         base, dtype = self._factor(node.args[0]), node.dtype
         if not base.powers or (exponent % 1 and dtype.kind == "c"):  # a complex root has a branch cut
             return None
@@ -335,6 +339,7 @@ class Collector:
         return self.algebra.times(outside, reduced, dtype)
 
     def _squeezed(self, term: Term, axes: tuple[int, ...], rank: int, dtype: DType) -> Term:
+        """The term without the axes that a reduction removes, along which it is constant."""
         shape = functools.reduce(shapes.broadcast, [atom.shape for atom, _ in term.powers])
         shape = tuple(dim for k, dim in enumerate(shape, rank - len(shape)) if k not in axes)
 

@@ -13,14 +13,16 @@ from algsimp.rewrite.polynomial.chains.reshape import Reshaper
 from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term
 
 _MOST_TERMS = 64
-"""A longer sum has too many terms to absorb a factor."""
+"""A longer sum is left alone: some of its many terms would need a product to absorb a factor."""
 _PARTS_TRIED = 4
-"""The terms of a sum whose scale it might give up."""
+"""A sum may be divided by the scale of one of its first few terms. Trying each would be quadratic."""
 _MOST_OCTAVES = 900
 """The power of a scale must stay a Python float."""
 
 
 class Distributor(Reshaper):
+    """Rescales each private sum by the factor that saves the most."""
+
     def has_work(self) -> bool:
         return any(atom.kind == "sum" and count == 1 for atom, count in self.uses.items())
 

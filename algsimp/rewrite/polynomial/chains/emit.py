@@ -27,6 +27,8 @@ _MOST_TURNS = 3
 
 
 class Emitter:
+    """Makes the nodes of some terms, which are its `outputs`."""
+
     def __init__(
         self,
         algebra: Algebra,
@@ -191,7 +193,7 @@ class Emitter:
     def _absorbing(self, term: Term, dtype: DType) -> Atom | None:
         """A sum, perhaps under a root, that takes the term's coefficient more cheaply.
 
-        Its atom cannot hold an even scale.
+        The scale goes in only here, since the algebra takes a common scale out of every sum.
         """
         if abs(scale := term.coefficient) == 1 or dtype.kind != "f":
             return None

@@ -38,7 +38,7 @@ class Group(NamedTuple):
     divides: bool
     places: tuple[int, ...]
     is_nearly_equal: bool = False
-    """Instead, they differ in one factor only."""
+    """The terms have no one pivot, but differ in one factor only."""
 
 
 Split = tuple[float, Term, list[Term]]
@@ -46,6 +46,8 @@ Split = tuple[float, Term, list[Term]]
 
 
 class Factorer(Reshaper):
+    """Factors each sum that has a common factor in two or more terms."""
+
     @functools.cached_property
     def _shares(self) -> dict[Atom, float]:
         """For each atom, the share of terms in which it is worth a product, in the sums that it occurs in."""
@@ -162,6 +164,7 @@ class Factorer(Reshaper):
         return made
 
     def _product(self, split: Split, dtype: DType, depth: int) -> Term | None:
+        """The common factor times the sum of what is left, which is factored in turn."""
         _, common, rests = split
         rests = [Term(c, powers) for powers, c in self.flattened(rests, dtype).items()]
         inner = self._total(self._factored(rests, dtype, depth + 1) or rests, dtype)
@@ -191,7 +194,10 @@ class Factorer(Reshaper):
     def _best_split(
         self, terms: Sequence[Term], pivot: Atom | None, others: list[Shape], dtype: DType
     ) -> Split | None:
-        """`others` holds the shapes of the sum's other terms, which small terms could have joined."""
+        """The better way to factor the terms, if one gains: by all that they share, or by `pivot` alone.
+
+        `others` holds the shapes of the sum's other terms, which small terms could have joined.
+        """
         common = dict(terms[0].powers)
         for term in terms[1:]:
             own = dict(term.powers)
@@ -223,6 +229,7 @@ class Factorer(Reshaper):
         return atom is not None and abs(rest.coefficient) == 1 and atom.facts.above < limits(dtype).octaves
 
     def _split(self, terms: Sequence[Term], common: Term, before: float, dtype: DType) -> Split | None:
+        """Takes `common` out of the terms, if they then cost less than `before` and stay in range."""
         taken, rests = dict(common.powers), []
         for term in terms:
             powers = [(a, e if a not in taken else rounded(e - taken[a], dtype)) for a, e in term.powers]

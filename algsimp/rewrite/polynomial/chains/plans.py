@@ -38,6 +38,8 @@ _digest = operator.attrgetter("digest")
 
 
 class Planner:
+    """Makes and interns plans, shares pairs between them, and at last makes their nodes."""
+
     def __init__(self, settle: Callable[[Node], Node]) -> None:
         self._settle = settle
         self._plans: dict[Hashable, Plan] = {}

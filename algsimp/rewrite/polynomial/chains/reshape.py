@@ -10,7 +10,7 @@ from algsimp.rewrite.polynomial.chains.sums import OpenSum
 from algsimp.rewrite.polynomial.chains.terms import Atom, Term, of, sorted_powers
 
 _MOST_EXPONENT, _LARGEST_COEFFICIENT = 16, 1e15
-"""Such a power of such a coefficient is still a Python float."""
+"""The largest exponent and coefficient that are spliced in. Their power is still a Python float."""
 
 
 class Reshaper:

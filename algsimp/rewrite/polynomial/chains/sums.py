@@ -23,6 +23,8 @@ _GUARD_RATIO = 1e3
 
 
 class Adder:
+    """Builds sums of terms. An open sum can take more, and a closed one is a term."""
+
     def __init__(self, algebra: Algebra) -> None:
         self._algebra = algebra
         self._nested: dict[Atom, list[tuple[Path, float]]] = {}
@@ -54,6 +56,7 @@ class Adder:
         return first
 
     def merge(self, terms: OpenSum, term: Term, dtype: DType) -> None:
+        """Adds `term` to `terms`, in place."""
         if term.powers not in terms:
             terms.update(self.single(term))
             return
@@ -72,6 +75,7 @@ class Adder:
     def add_protected(
         self, first: OpenSum, second: OpenSum, dtype: DType, facts: Facts | None = None
     ) -> OpenSum:
+        """A protected difference. Its sides stay apart, but for the like terms that may merge."""
         cancelled = len(first) + len(second) <= _MOST_NESTED and self._cancel_nested([first, second], dtype)
         signs = (
             {coefficient > 0 for side in (first, second) for coefficient in side.values()}
@@ -93,6 +97,7 @@ class Adder:
         return found
 
     def _inside(self, atom: Atom) -> list[tuple[Path, float]]:
+        """The terms of a sum and of the sums within it, the shallowest first."""
         if atom not in self._nested:
             self._nested[atom] = []
             for part in atom.parts[:_MOST_NESTED]:
@@ -145,6 +150,10 @@ class Adder:
     def _may_merge(
         self, path: Path, inner: float, outer_path: Path, outer: float, dtype: DType, alone: bool
     ) -> bool:
+        """Whether a like term at `outer_path` may join the one at `path`, which lies at least as deep.
+
+        `inner` and `outer` are their coefficients in the whole sum. `alone` says that it has no other terms.
+        """
         total = inner + outer
         if total == 0:
             return True
@@ -199,6 +208,7 @@ def _added(first: float, second: float, dtype: DType) -> float:
 
 
 def _is_exact(first: float, second: float, dtype: DType) -> bool:
+    """Whether their sum needs no rounding in the dtype."""
     total = first + second
     return is_integer(dtype) or (
         math.fsum([first, second, -total]) == 0 and dtype.type(total).item() == total

@@ -19,14 +19,14 @@ RECURRENT = ("power", "gamma")
 
 _MOST_MULTIPLE = 6
 """A higher multiple of an angle expands into a polynomial that costs more than the function it replaces."""
-_MOST_PARTS = 12
-"""An angle of more terms and factors counts as one atom."""
+_MOST_STEPS = 36
+"""An angle that takes more steps to multiply out, about a dozen terms and factors, counts as one atom."""
 _RATIO_TOLERANCE = 1e-15
 """`x/3` and `2*x/3` are multiples of each other, though their coefficients were rounded apart."""
 
 Monomial = tuple[Node, ...]
 Vector = dict[Monomial, float]
-"""An angle as a sum of products of atoms."""
+"""An angle as a sum of products of atoms, each with its coefficient."""
 
 
 class Basis(NamedTuple):
@@ -39,11 +39,11 @@ class Basis(NamedTuple):
 
 
 def as_vector(angle: Node) -> Vector:
-    """Multiplies out a short angle."""
+    """Multiplies out a short angle. One in which a value cancels stays whole, as it still reads it."""
     pending: list[tuple[float, Monomial, tuple[Node, ...]]] = [(1.0, (), (angle,))]
     vector: Vector = {}
     for scale, atoms, factors in pending:  # grows as it goes
-        if len(pending) > 3 * _MOST_PARTS or not 0 < abs(scale) < math.inf:
+        if len(pending) > _MOST_STEPS or not 0 < abs(scale) < math.inf:
             return {(angle,): 1.0}
         if not factors:
             monomial = tuple(sorted(atoms, key=lambda atom: atom.digest))
@@ -63,7 +63,9 @@ def as_vector(angle: Node) -> Vector:
             pending.append((scale / node.args[1].number, atoms, (node.args[0], *rest)))
         else:
             pending.append((scale, (*atoms, node), rest))
-    return {monomial: scale for monomial, scale in vector.items() if scale} or {(angle,): 1.0}
+    if vector.get(()) == 0:
+        del vector[()]
+    return vector if vector and all(vector.values()) else {(angle,): 1.0}
 
 
 def find_basis(angles: Sequence[Node], *, without_phases: bool = False) -> Basis:

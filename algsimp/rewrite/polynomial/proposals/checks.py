@@ -18,6 +18,9 @@ from algsimp.ir.interpret import compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, walk
 
 _STARTS = 24
+"""The points from which zeros are sought. A few reach each of a textbook polynomial's roots."""
+_FIRST_STEP = 0.25
+"""From a start to the secant method's second point. Any moderate distance will do."""
 _MOST_SECANT_STEPS = 60
 """Enough for the slow approach to a double root."""
 _NEIGHBOURS = 3
@@ -29,20 +32,26 @@ _START_REACH = 8.0
 def is_accurate(
     root: Node, form: Node, leaves: Mapping[Node, Facts], *, strict: bool, non_finite: bool
 ) -> bool:
-    """A `strict` check takes the leaves as exact, so an exact difference must stay as good."""
+    """Whether `form` passes the accuracy check against `root`.
+
+    A `strict` check takes the leaves as exact, so an exact difference must stay as good.
+    """
     check = AccuracyCheck([root], leaves, exact_inputs=strict, non_finite=non_finite)
     return not check.failures(root, form).any()
 
 
 def loses_value(old: Array, new: Array) -> Array:
+    """Where `new` is not finite, though `old` is."""
     return np.asarray(np.isfinite(old) & ~np.isfinite(new))
 
 
 def vanishes(old: Array, new: Array) -> Array:
+    """Where `new` has lost its value, or has become zero."""
     return np.asarray(loses_value(old, new) | (np.isfinite(old) & (old != 0) & (new == 0)))
 
 
 def changes_sign(old: Array, new: Array) -> Array:
+    """Where `new` has lost its value, or has another sign. Zero is a sign of its own."""
     return np.asarray(loses_value(old, new) | (np.isfinite(old) & (np.sign(old) != np.sign(new))))
 
 
@@ -87,7 +96,7 @@ def _starts(seed: int, low: float, high: float) -> Array:
 def _zeros(node: Node, moving: Node, points: Mapping[Node, Array]) -> Array:
     """Values of `moving` at which the node is zero, by the secant method. Elsewhere, where it stopped."""
     previous = points[moving]
-    current = previous + previous.dtype.type(0.25)
+    current = previous + previous.dtype.type(_FIRST_STEP)
     [previous_value] = _values([node], points)
     for _ in range(_MOST_SECANT_STEPS):
         [value] = _values([node], {**points, moving: current})
@@ -100,7 +109,7 @@ def _zeros(node: Node, moving: Node, points: Mapping[Node, Array]) -> Array:
 
 
 def _around(values: Array) -> Array:
-    """One row for each neighbouring float."""
+    """The values and the floats next to them, as the rows of one array."""
     rows = [values]
     for _ in range(_NEIGHBOURS):
         rows = [np.nextafter(rows[0], -np.inf), *rows, np.nextafter(rows[-1], np.inf)]

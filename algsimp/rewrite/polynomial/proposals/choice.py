@@ -22,6 +22,8 @@ from algsimp.rewrite.rulebook.fold import fit, rebuilt
 
 _MOST_FAILURES = 4
 """The parts of a generated program are alike, so once this many have gained nothing, the rest are skipped."""
+_TRIES_PER_GAIN = 2
+"""Each part that gains pays for itself and for one more try."""
 _MOST_FORMS_TRIED = 2
 """Of a part's forms, only the most promising are factored and priced in full."""
 _PRODUCT_DISCOUNT = 0.5
@@ -38,7 +40,7 @@ def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
     New divisors are added to `context.fixed`.
     """
     best = None
-    for step in (rewritten_near_poles, with_split_tangents, without_log_sum_exp, _by_parts, _by_sympy):
+    for step in (rewritten_near_poles, with_split_tangents, without_log_sum_exp, _by_parts, _by_expanding):
         if found := step(best.outputs if best else outputs, context):
             best = best.then(found) if best else found
     if best:
@@ -49,7 +51,7 @@ def _by_parts(outputs: Sequence[Node], context: Context) -> Candidate | None:
     """The program with the parts of complex values in real arithmetic, if it then simplifies to a gain."""
     fixed = set(context.fixed)
     if found := in_real_arithmetic(outputs, context):
-        found = found.then(form) if (form := _by_sympy(found.outputs, context)) else found
+        found = found.then(form) if (form := _by_expanding(found.outputs, context)) else found
         found = found.then(form) if (form := next(normal_forms(found.outputs, context), None)) else found
         if found.cost < context.own_cost(outputs):
             return found
@@ -57,20 +59,21 @@ def _by_parts(outputs: Sequence[Node], context: Context) -> Candidate | None:
     return None
 
 
-def _by_sympy(outputs: Sequence[Node], context: Context) -> Candidate | None:
+def _by_expanding(outputs: Sequence[Node], context: Context) -> Candidate | None:
+    """The program with cheaper forms of its rational parts, if some part has one."""
     if not context.does("sympy_proposals") or context.mode == "exact" or not context.budget.proposals:
         return None
     order = walk(outputs)
     opaque = context.as_written.union(walk(node for node in order if node.op == "keep"))
     uses = count_uses(order, outputs)
-    safety = Safety(outputs, uses, context)
+    safety = Safety(outputs, context)
     joiner = Joiner(safety, opaque, context)
     chosen, conditions = joiner.shorter_chains(order), joiner.conditions
     parts = find_parts(outputs, order, opaque, context)
     negligible = 0 if context.budget.thorough or not parts else _LEAST_SHARE * context.own_cost(outputs)
     tried = 0
     for part in parts:
-        has_given_up = tried >= _MOST_FAILURES + 2 * len(chosen) and not context.budget.thorough
+        has_given_up = tried >= _MOST_FAILURES + _TRIES_PER_GAIN * len(chosen) and not context.budget.thorough
         if has_given_up or context.out_of_time():
             break
         pricer = _Pricer(part, uses, context)

@@ -19,13 +19,17 @@ _PHASE_ROUNDING = 1e-15
 
 
 class Expansion:
-    """Raises `TooLargeError`, or `ZeroDivisionError` for a divisor that is zero on paper."""
+    """Expands `root` in the generators.
+
+    Raises `TooLargeError`, or `ZeroDivisionError` for a divisor that is zero on paper.
+    """
 
     def __init__(self, root: Node, generators: Generators) -> None:
         self.root, self.generators = root, generators
         self.written: dict[Polynomial, tuple[Node, Polynomial]] = {}
         """Monic polynomials that the program already computes, each with that node and its exact value."""
         self.divisors: dict[Node, Quotient] = {}
+        """Each divisor that the part has, with its value."""
         self.terms_cancel = self.adds_fractions = False
         self.is_reshaped = False
         """Expanding did what the normal forms cannot: merged terms, added fractions or opened a sum."""

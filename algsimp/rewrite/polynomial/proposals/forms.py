@@ -25,6 +25,8 @@ _TERMS_PER_FUNCTION = 4
 
 
 class Form(NamedTuple):
+    """A node that may take the place of `replaces`."""
+
     node: Node
     replaces: Node
     quotient: Quotient
@@ -47,12 +49,13 @@ class Form(NamedTuple):
 
 
 def forms_of(part: Part, opaque: Container[Node], context: Context) -> list[Form]:
-    """No identity is used for the variables in `opaque`."""
+    """The part's other forms, cheaper or not. No identity is used for the variables in `opaque`."""
     root, forms = part.root, list[Form]()
     with contextlib.suppress(TooLargeError, ZeroDivisionError):
         expansion = Expansion(root, generators := Generators(part.variables, opaque))
         forms += _spelled(expansion, context)
-        if len(generators.nodes) == 2 * len(generators.angles) == 2 and expansion.divisors:
+        is_in_one_angle = len(generators.angles) == 1 and len(generators.nodes) == 2
+        if is_in_one_angle and expansion.divisors:  # as in sin(x)/(1 + cos(x)), which is tan(x/2)
             forms += _spelled(Expansion(root, Generators(part.variables, opaque, halves=True)), context)
         elif not forms and expansion.adds_fractions:  # they may go over one denominator, their sums unopened
             closed = {

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -51,6 +51,8 @@ class _Recurrence(NamedTuple):
 
 
 class Generators:
+    """The variables of a part's polynomials, and in `values` each of the part's own variables in those."""
+
     def __init__(self, variables: Sequence[Node], opaque: Container[Node], *, halves: bool = False) -> None:
         """No identity is used for the variables in `opaque`. With `halves`, base angles are half as large."""
         known = [node for node in variables if node not in opaque and node.dtype.kind == "f"]
@@ -88,17 +90,11 @@ class Generators:
         """The places of the roots whose radicands are polynomials in the other variables, with those."""
         self.has_phases = any(circle.offsets.values())
         """Whether some coefficients are rounded sines and cosines."""
-        self.shifted = {base for step in recurrences.values() if step.steps for base in step.powers}
-        """The generators that stand in for a value of another size, as `exp(x)` does for `exp(x + 9)`."""
-        self.shifted |= {make("exp", (x,)) for y, c in line.offsets.items() if c for x in line.multiples[y]}
         self.has_identities = bool(self.angles or self.exponents or recurrences)
-
-        related = {base for step in recurrences.values() for base in step.powers}
-        free = [n for n in plain if self.nodes.index(n) not in self.dependent and n not in related]
-        operands = [atom for node in related for arg in node.args for atom in _atoms(arg)]
-        self.leaves = list(
-            dict.fromkeys([*(self.radicands.get(n, n) for n in free), *circle.atoms, *line.atoms, *operands])
-        )
+        self.shifted = _shifted(line, recurrences.values())
+        """The generators that stand in for a value of another size, as `exp(x)` does for `exp(x + 9)`."""
+        free = [self.radicands.get(n, n) for n in plain if self.nodes.index(n) not in self.dependent]
+        self.leaves = _leaves([*free, *circle.atoms, *line.atoms], recurrences.values())
         """Values that may be chosen freely, and from which every variable is computed."""
 
         self._own = {node: Polynomial.variable(k, len(self.nodes)) for k, node in enumerate(self.nodes)}
@@ -171,6 +167,19 @@ def _recurrences(functions: Sequence[Node]) -> dict[Node, _Recurrence]:
                 powers = {family[lowest]: count for lowest, count in multiples.items()}
                 found[node] = _Recurrence(powers, base[0] if base else next(iter(multiples)), int(steps))
     return {node: step for node, step in found.items() if found.keys().isdisjoint(_atoms(step.operand))}
+
+
+def _shifted(line: Basis, recurrences: Iterable[_Recurrence]) -> set[Node]:
+    exponents = [base for angle, offset in line.offsets.items() if offset for base in line.multiples[angle]]
+    lowest = [base for recurrence in recurrences if recurrence.steps for base in recurrence.powers]
+    return {*lowest, *(make("exp", (base,)) for base in exponents)}
+
+
+def _leaves(values: Sequence[Node], recurrences: Iterable[_Recurrence]) -> list[Node]:
+    """The values, with the atoms of its operands for each function that others are made from."""
+    related = dict.fromkeys(base for recurrence in recurrences for base in recurrence.powers)
+    operands = [atom for node in related for arg in node.args for atom in _atoms(arg)]
+    return list(dict.fromkeys([*(node for node in values if node not in related), *operands]))
 
 
 def _atoms(node: Node) -> list[Node]:

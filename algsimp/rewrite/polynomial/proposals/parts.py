@@ -19,6 +19,8 @@ _MOST_EXPANDED_TERMS = 16 * MOST_TERMS
 """The same bound before like terms merge, which can shrink an expansion about this much."""
 _FEW_VARIABLES = 2
 """With no more variables than this, most terms of an expansion merge."""
+_MOST_COUNTED_POWER = 3
+"""Beyond a cube, the terms of a power merge about as fast as they multiply."""
 _RATIONAL = frozenset((*SUMS, "multiply", "divide", "negative", "square", "power"))
 _LARGEST_CONSTANT = 1e300
 """An exact coefficient must convert back to a float."""
@@ -40,6 +42,7 @@ class _Summary(NamedTuple):
     terms: int = 1
     """A bound on the terms of its numerator and its denominator."""
     sums: int = 0
+    """How many sums it has: none, one, or 2 for several."""
     has_divisor: bool = False
     repeats: bool = False
     """Some variable occurs twice, or some trigonometric function is squared."""
@@ -78,6 +81,8 @@ def _by_name(variable: Node) -> tuple[str, int]:
 
 
 class _Finder:
+    """Summarises each node of a program, operands first."""
+
     def __init__(self, context: Context, opaque: set[Node]) -> None:
         self._opaque = opaque
         self._most = _MOST_VARIABLES_IF_THOROUGH if context.budget.thorough else _MOST_VARIABLES
@@ -107,6 +112,7 @@ class _Finder:
         return node.op != "power" or node.args[1].number in range(-MOST_DEGREE, MOST_DEGREE + 1)
 
     def _bit(self, key: object) -> int:
+        """The bit that stands for a variable or a source in the masks."""
         return self._bits.setdefault(key, 1 << len(self._bits))
 
     def _of_variable(self, node: Node) -> _Summary:
@@ -137,7 +143,7 @@ class _Finder:
             return first
         if node.op in ("square", "power"):
             exponent = 2 if node.op == "square" else int(node.args[1].number.real)
-            terms = _capped(first.terms ** min(abs(exponent), 3), first.variables)
+            terms = _capped(first.terms ** min(abs(exponent), _MOST_COUNTED_POWER), first.variables)
             is_wave = bool(first.variables) and not first.variables & ~self._waves
             summary = first._replace(
                 terms=terms, has_divisor=first.has_divisor or exponent < 0, repeats=first.repeats or is_wave
@@ -150,25 +156,34 @@ class _Finder:
         if variables.bit_count() > self._most or terms > _MOST_EXPANDED_TERMS:
             return None
         sums = min(first.sums + last.sums + is_sum, 2)
-        divides = node.op == "divide" and bool(last.variables)
-        shared = first.sources & last.sources
-        repeats = first.repeats or last.repeats or bool(shared)
-        all_waves = not variables & ~self._waves
-        if not first.variables or not last.variables:  # a constant meets the rest
-            is_promising = first.is_promising or last.is_promising
-            is_promising |= is_sum and (repeats or fractions > 0) and (sums > 1 or all_waves)
-        elif shared:
-            related = variables & self._functions
-            by_identity = related.bit_count() > 1 or shared & ~(first.variables & last.variables)
-            is_promising = sums + divides > 1 or (all_waves and sums > 0)
-            is_promising |= bool(by_identity and (sums or related & self._products))
-            is_promising |= not is_sum and sums > 0 and fractions > 0  # a factor may clear a fraction
-        else:
-            is_promising = is_sum and fractions == 2
-        is_promising = is_promising or (divides and last.has_divisor and last.sums > 0)
-        sources = first.sources | last.sources
-        return _Summary(variables, sources, terms, sums, bool(fractions) or divides, repeats, is_promising)
+        has_divisor = bool(fractions) or (node.op == "divide" and bool(last.variables))
+        repeats = first.repeats or last.repeats or bool(first.sources & last.sources)
+        summary = _Summary(variables, first.sources | last.sources, terms, sums, has_divisor, repeats)
+        return (
+            summary._replace(is_promising=True) if self._is_promising(node, summary, first, last) else summary
+        )
+
+    def _is_promising(self, node: Node, whole: _Summary, first: _Summary, last: _Summary) -> bool:
+        """Whether the operation gives its operands, `first` and `last`, a chance to cancel or to factor."""
+        is_sum, divides = node.op in SUMS, node.op == "divide" and bool(last.variables)
+        fractions, shared = first.has_divisor + last.has_divisor, first.sources & last.sources
+        all_waves = not whole.variables & ~self._waves
+        if divides and last.has_divisor and last.sums:  # a compound fraction
+            return True
+        if (
+            not first.variables or not last.variables
+        ):  # a constant, which may complete a square or an identity
+            completes = is_sum and (whole.repeats or fractions > 0) and (whole.sums > 1 or all_waves)
+            return first.is_promising or last.is_promising or completes
+        if not shared:  # only a common denominator can gain
+            return is_sum and fractions == 2
+        if whole.sums + divides > 1 or (whole.sums and (all_waves or (fractions and not is_sum))):
+            return True
+        related = whole.variables & self._functions
+        by_identity = related.bit_count() > 1 or shared & ~(first.variables & last.variables)
+        return bool(by_identity and (whole.sums or related & self._products))
 
 
 def _capped(terms: int, variables: int) -> int:
+    """The bound on an expansion's terms, given the mask of its variables."""
     return min(terms, MOST_TERMS) if variables.bit_count() <= _FEW_VARIABLES else terms

@@ -23,18 +23,18 @@ _HARMLESS_SCALE = 16
 
 
 class Safety:
-    """Judges whether a proposed form may replace a part of one program, whose nodes are `order`."""
+    """Judges whether a proposed form may replace a part of one program, which computes `outputs`."""
 
-    def __init__(self, outputs: Sequence[Node], order: dict[Node, int], context: Context) -> None:
-        self._order, self._context, self._facts = order, context, context.facts
+    def __init__(self, outputs: Sequence[Node], context: Context) -> None:
+        self._order, self._context, self._facts = walk(outputs), context, context.facts
         self._domain = Domain(outputs, context.facts)
 
     @functools.cached_property
     def _edges(self) -> Edges:
-        return Edges(list(self._order), self._facts)
+        return Edges(self._order, self._facts)
 
     def may_change(self, root: Node) -> bool:
-        """A fixed node may, if nothing but its own sign and zeros matters."""
+        """Whether the node may be rounded anew. A fixed one may, if only its own sign and zeros matter."""
         if root not in self._context.fixed:
             return True
         at_other_edges = any(node is root and edge != 0 for node, edge in self._edges.near)
@@ -45,24 +45,25 @@ class Safety:
 
         One that the program computes outside the part counts as new: it may overflow there to no harm.
         """
-        most = limits(form.node.dtype).octaves
-        leaves = set(form.generators.leaves)
-        own = leaves.union(walk([form.replaces], stop=leaves))
-        new = [node for node in walk([form.node], stop=own) if node not in own]
-        products = [node for node in new[:-1] if node.op in ("multiply", "divide", "square", "power")]
-        if form.node.op in SUMS and self._is_in_range(min(form.node.args, key=self._octaves)):
-            # Beside a term that is in range, the other overflows only with the sum, and underflows unseen.
-            products = [node for node in products if node not in form.node.args]
-        elif form.node.op == "add":  # a remainder that underflows is negligible beside the whole part
-            products = [
-                node for node in products if node not in form.node.args or self._facts[node].above > most
-            ]
-        if not _is_small_multiple(form.node):
-            products += form.generators.shifted.intersection(walk([form.node], stop=leaves))
         if self._context.mode == "fast" and not form.generators.exponents:
             return True
-        angles = [node.args[0] for node in new if node.op in TRIGONOMETRIC and node.args[0] not in own]
-        return all(map(self._is_in_range, products)) and all(_USUAL.holds(x, self._facts) for x in angles)
+        root, leaves = form.node, set(form.generators.leaves)
+        own = leaves.union(walk([form.replaces], stop=leaves))
+        new = [node for node in walk([root], stop=own) if node not in own]
+        bounded = [node for node in new[:-1] if node.op in ("multiply", "divide", "square", "power")]
+        if root.op in SUMS and self._is_in_range(min(root.args, key=self._octaves)):
+            # Beside a term that is in range, the other overflows only with the sum, and underflows unseen.
+            bounded = [node for node in bounded if node not in root.args]
+        elif root.op == "add":  # a remainder that underflows is negligible beside the whole part
+            bounded = [
+                node for node in bounded if node not in root.args or not _USUAL.holds(node, self._facts)
+            ]
+        if not _is_small_multiple(root):
+            bounded += form.generators.shifted.intersection(walk([root], stop=leaves))
+        finite = [node.args[0] for node in new if node.op in TRIGONOMETRIC and node.args[0] not in own]
+        if root.dtype.itemsize == 2:  # the probes do not reach where a float16 sum overflows
+            finite += [node for node in new[:-1] if node.op in SUMS]
+        return all(map(self._is_in_range, bounded)) and all(_USUAL.holds(x, self._facts) for x in finite)
 
     def _octaves(self, node: Node) -> float:
         return self._facts[node].octaves
@@ -103,8 +104,8 @@ class Safety:
         for root, radicand in form.generators.radicands.items():
             if root not in kept and not NOT_NEGATIVE.holds(radicand, facts):
                 conditions.append(NOT_NEGATIVE.as_node(radicand))
-        dropped = [*(node for node in form.generators.nodes if node in form.generators.shifted - kept)]
-        dropped += [leaf for leaf in form.generators.leaves if leaf not in kept]
+        shifted = [node for node in form.generators.nodes if node in form.generators.shifted]
+        dropped = [node for node in (*shifted, *form.generators.leaves) if node not in kept]
         return conditions + [FINITE.as_node(leaf) for leaf in dropped if not FINITE.holds(leaf, facts)]
 
     def _keeps_infinities(self, form: Form, leaves: dict[Node, Facts]) -> bool:
@@ -141,11 +142,8 @@ class Safety:
         if node.dtype.kind == "c" and (divisors or is_critical):  # zeros are sought only along the real line
             return None
         zeros = [*divisors, node, inverse] if is_critical else divisors
-        return (
-            None
-            if any(checks.harms_near_zeros(root, node, zero, leaves, harm) for zero in zeros)
-            else divisors
-        )
+        is_harmed = any(checks.harms_near_zeros(root, node, zero, leaves, harm) for zero in zeros)
+        return None if is_harmed else divisors
 
     def _is_read_at_edges(self, root: Node) -> bool:
         """Whether its sign matters only as the operand of a root, a logarithm or a division."""

@@ -17,7 +17,7 @@ from algsimp.rewrite.polynomial.proposals.quotients import Quotient
 from algsimp.rewrite.polynomial.proposals.trigonometric import harmonics
 
 _MOST_HARMONICS = 2
-"""More would cost more than the sine and the cosine that they replace."""
+"""A longer Fourier series costs more than the sine and the cosine that it replaces."""
 _TANGENTS = {("sin", "cos"): "tan", ("sinh", "cosh"): "tanh"}
 _LARGEST_COEFFICIENT = 10**300
 """It must convert to a float, as must its reciprocal."""
@@ -48,6 +48,8 @@ class _Product:
 
 
 class Speller:
+    """Writes quotients in the generators of one part as nodes."""
+
     def __init__(
         self,
         generators: Generators,
@@ -72,41 +74,45 @@ class Speller:
         return scale, factors
 
     def forms(self, quotient: Quotient, scale: Rational, factors: Factors) -> Iterator[Node]:
-        """`scale` and `factors` are the quotient as `factored` gives it."""
-        plain = self._plain(scale, factors)
+        """The ways to write the quotient. `scale` and `factors` are what `factored` makes of it."""
+        yield from self._as_products(scale, factors)
+        generators, is_polynomial = self._generators, not quotient.below
+        if is_polynomial and len(quotient.top) == 2 and quotient.top.monic() not in factors:
+            yield self._sum(quotient.top, generators.nodes)  # its factors are longer than it is
+        if generators.radicands and sum(k < 0 and len(f) > 1 for f, k in factors.items()) > 1:
+            bottom = generators.one.times(quotient.below.elements())
+            if len(bottom) == 2:  # conjugates, whose product has no root
+                above = {factor: k for factor, k in factors.items() if k > 0}
+                yield self._node(self._plain(scale, above | {bottom: -1}))
+        if mixed := self._with_remainder(quotient):
+            yield mixed
+        if generators.angles and (series := self._in_harmonics(quotient)):
+            yield series
+        if generators.exponents:
+            yield self._in_hyperbolics(scale, factors)
+            if shifted := self._in_expm1(quotient):
+                yield shifted
+
+    def _as_products(self, scale: Rational, factors: Factors) -> Iterator[Node]:
+        """The factors as they stand, then with tangents, then with each binomial monic."""
+        nodes = self._generators.nodes
         new_sums = [(f, k) for f, k in factors.items() if len(f) > 1 and f not in self._written]
         if len(new_sums) == 1 and new_sums[0][1] == 1 and len(long := new_sums[0][0]) > 2:
             # One long sum keeps its own coefficients. The normal forms take a scale out where that pays.
-            plain = self._plain(1, {f: k for f, k in factors.items() if f != long})
-            plain.include(
-                1,
-                self._sum(long.scaled(scale * plain.scale), self._generators.nodes),
-                1,
-            )
-            plain.scale = 1
-        yield self._node(plain)
-        if plain.merge_tangents():
-            yield self._node(plain)
-        if len(quotient.top) == 2 and quotient.top.monic() not in factors and not quotient.below:
-            yield self._sum(quotient.top, self._generators.nodes)  # its factors are longer than it is
-        if sum(k < 0 and len(f) > 1 for f, k in factors.items()) > 1 and self._generators.radicands:
-            bottom = self._generators.one.times(quotient.below.elements())
-            if len(bottom) == 2:  # conjugates, whose product has no root
-                yield self._node(
-                    self._plain(scale, {f: k for f, k in factors.items() if k > 0} | {bottom: -1})
-                )
+            product = self._plain(1, {f: k for f, k in factors.items() if f != long})
+            product.include(1, self._sum(long.scaled(scale * product.scale), nodes), 1)
+            product.scale = 1
+        else:
+            product = self._plain(scale, factors)
+        yield self._node(product)
+        if product.merge_tangents():
+            yield self._node(product)
         rescaled = [f for f, k in factors.items() if k and len(f) == 2 and self._factor(f)[0] not in (1, -1)]
         if rescaled:  # x/c + 1 as (x + c)/c
             product = self._plain(scale, {f: k for f, k in factors.items() if f not in rescaled})
             for factor in rescaled:
-                product.include(1, self._sum(factor, self._generators.nodes), factors[factor])
+                product.include(1, self._sum(factor, nodes), factors[factor])
             yield self._node(product)
-        if mixed := self._with_remainder(quotient):
-            yield mixed
-        if self._generators.angles and (series := self._in_harmonics(quotient)):
-            yield series
-        if self._generators.exponents:
-            yield from filter(None, (self._in_hyperbolics(scale, factors), self._in_expm1(quotient)))
 
     def _plain(self, scale: Rational, factors: Mapping[Polynomial, int]) -> _Product:
         product = _Product(scale)
@@ -180,7 +186,7 @@ class Speller:
             return merged
         return None
 
-    def _in_hyperbolics(self, scale: Rational, factors: Factors) -> Node | None:
+    def _in_hyperbolics(self, scale: Rational, factors: Factors) -> Node:
         """Writes each `exp(a) + exp(b)` as `2*cosh((a - b)/2)*exp((a + b)/2)`, and likewise with `sinh`."""
         places, bases = zip(*self._generators.exponents.items(), strict=True)
         product, exponent = _Product(scale), list[Rational]([0] * len(places))
@@ -246,7 +252,7 @@ class Speller:
         total = self._node(first)
         for term in others:
             op = "subtract" if term.scale < 0 else "add"
-            term.scale = abs(term.scale)
+            term.scale *= -1 if term.scale < 0 else 1
             is_difference = len(terms) == 2 and op == "subtract" and first.scale > 0
             total = make(op, (total, self._node(term)), PROTECTED if is_difference else ())
         return total
@@ -265,9 +271,9 @@ class Speller:
         factors = []
         for node, count in powers:
             if node in self._generators.radicands:
-                factors += [self._power(self._generators.radicands[node], count // 2)] * (count > 1) + [
-                    node
-                ] * (count % 2)
+                pairs, odd = divmod(count, 2)
+                factors += [self._power(self._generators.radicands[node], pairs)] if pairs else []
+                factors += [node] * odd
             else:
                 factors.append(self._power(node, count))
         return functools.reduce(lambda a, b: make("multiply", (a, b)), factors) if factors else None
@@ -278,7 +284,7 @@ class Speller:
         return make("power", (node, self._number(count)))
 
     def _number(self, value: Rational) -> Node:
-        if value and not 1 < abs(value) * _LARGEST_COEFFICIENT < _LARGEST_COEFFICIENT**2:
+        if value and not 1 < max(value, -value) * _LARGEST_COEFFICIENT < _LARGEST_COEFFICIENT**2:
             raise TooLargeError
         return constant(float(value), self._dtype)
 
