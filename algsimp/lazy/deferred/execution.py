@@ -29,8 +29,8 @@ from algsimp.lazy.deferred.stores import Store
 from algsimp.lazy.reporting import warnings_may_raise
 from algsimp.read.trace import kinds, trees
 from algsimp.read.trace.arrays import LazyArray, current, lazy_among
-from algsimp.read.trace.bytecode.instrument import cleans_up
 from algsimp.read.trace.bytecode.statements import Statement
+from algsimp.read.trace.bytecode.traits import cleans_up
 from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.fidelity import is_parameter
 from algsimp.read.trace.foreign import Unwrapped

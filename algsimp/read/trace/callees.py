@@ -16,7 +16,8 @@ import numpy as np
 from algsimp.read.numpy.operands import ShapeOf
 from algsimp.read.trace import hooks, kinds, operations, substitutes, trees
 from algsimp.read.trace.arrays import LazyArray, current, lazy_among, sample
-from algsimp.read.trace.bytecode.instrument import Hooks, catches_exceptions, instrument, writes_cells
+from algsimp.read.trace.bytecode.instrument import Hooks, instrument
+from algsimp.read.trace.bytecode.traits import catches_exceptions, writes_cells
 from algsimp.read.trace.handler import Handler, Transparent, package_of
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
 from algsimp.read.trace.operations import Args, Function, Keywords, Operation

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import dis
 import inspect
-import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import CodeType
 
+from algsimp.read.trace.bytecode import traits
 from algsimp.read.trace.bytecode.assemble import Block, Step, assemble, shifted
 from algsimp.read.trace.bytecode.statements import Statement, find_statements
 
@@ -122,27 +122,16 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
     if _VERSION > _NEWEST_KNOWN or (code.co_flags & _SUSPENDS and code.co_name != "<genexpr>"):
         return None
     rewriter, instructions = _Rewriter(code, hooks), list(dis.get_instructions(code))
-    if any(x.opname == "LOAD_GLOBAL" and x.argval in ("eval", "exec") for x in instructions):
-        return None  # the text that it runs would work on its variables with no hooks
-    if _resizes_in_place(instructions):
+    if traits.evaluates_text(instructions):
+        return None  # the text would work on its variables with no hooks
+    if traits.resizes_in_place(instructions):
         return None  # NumPy counts the array's references, and the hooks would add some
-    following = [instruction.opname for instruction in instructions[1:]]
     try:
-        steps = list(map(rewriter.replace, instructions, [*following, ""]))
+        steps = rewriter.replace_all(instructions)
     except _UnknownOpcodeError:
         return None
-    for k, instruction in enumerate(instructions):
-        is_update = instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
-        if (is_update or instruction.opname in ("STORE_SLICE", "STORE_SUBSCR")) and _only_returns(
-            following, k
-        ):
-            steps[k] = rewriter.notify(hooks.before_last_store) + steps[k]
-        tests_truth = instruction.opname.endswith(_TRUTH_TESTS)
-        if tests_truth and (instruction.is_jump_target or instructions[k - 1].opname not in _COMPARISONS):
-            steps[k] = rewriter.show(hooks.before_truth, 1) + steps[k]
     statements = {statement.start: statement for statement in find_statements(instructions)}
-    # From 3.12 a comprehension may loop while a callee is on the stack, and a star call needs its null there.
-    can_leave = bool(rewriter.loops) and (_VERSION < (3, 12) or "CALL_FUNCTION_EX" not in following)
+    can_leave = bool(rewriter.loops) and _can_leave(code, instructions)
     blocks = []
     for k, instruction in enumerate(instructions):
         if (loop := rewriter.loops.get(instruction.offset)) is not None:  # the jump back lands after this
@@ -165,6 +154,16 @@ def instrument(code: CodeType, hooks: Hooks) -> CodeType | None:
     return assemble(code, blocks, rewriter.constants, stack)
 
 
+def _can_leave(code: CodeType, instructions: list[dis.Instruction]) -> bool:
+    """Whether its loops can jump into a copy of the original code.
+
+    A generator cannot, since a later call may resume it. From 3.12 a comprehension may loop while a callee is
+    on the stack, with no null beside it, which a star call needs.
+    """
+    has_star_call = any(x.opname == "CALL_FUNCTION_EX" for x in instructions)
+    return not (code.co_flags & _SUSPENDS or (has_star_call and _VERSION >= (3, 12)))
+
+
 def _jump_if_true(instruction: dis.Instruction, condition: list[Step], offset: int) -> Block:
     """A block that stands before `instruction`."""
     jump = instruction._replace(opcode=dis.opmap[_JUMP_IF_TRUE], argval=offset)
@@ -175,33 +174,6 @@ def _repeats_loop(name: str) -> bool:
     return "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT"
 
 
-def _has(code: CodeType, *names: str) -> bool:
-    """Whether the code has these opcodes in a row."""
-    return bytes(map(dis.opmap.__getitem__, names)) in code.co_code[::2]
-
-
-def catches_exceptions(code: CodeType) -> bool:
-    """Whether it has an `except` clause, or uses `contextlib.suppress`."""
-    is_bare = _has(code, "PUSH_EXC_INFO", "POP_TOP")
-    return (
-        is_bare
-        or _has(code, "CHECK_EXC_MATCH")
-        or _has(code, "CHECK_EG_MATCH")
-        or "suppress" in code.co_names
-    )
-
-
-def cleans_up(code: CodeType) -> bool:
-    """Whether it has a `with`, `finally` or `except` block, which closing its generator may run."""
-    return _has(code, "PUSH_EXC_INFO")
-
-
-def writes_cells(code: CodeType) -> bool:
-    """Whether it assigns to a variable of an enclosing function."""
-    instructions = dis.get_instructions(code) if code.co_freevars and _has(code, "STORE_DEREF") else ()
-    return any(x.opname == "STORE_DEREF" and x.argval in code.co_freevars for x in instructions)
-
-
 def _key_depths(name: str, argument: int) -> Iterable[int]:
     """How deep in the stack the objects lie that an instruction hashes."""
     if name == "BUILD_MAP":
@@ -209,17 +181,6 @@ def _key_depths(name: str, argument: int) -> Iterable[int]:
     if name == "BUILD_SET":
         return range(1, argument + 1)
     return (2,) if name == "MAP_ADD" else (1,) if name in ("SET_ADD", "SET_UPDATE") else ()
-
-
-def _resizes_in_place(instructions: list[dis.Instruction]) -> bool:
-    """Whether a line calls a method `resize` and drops the result."""
-    lines = {x.positions and x.positions.lineno for x in instructions if x.argval == "resize"}
-    return any(
-        x.opname.startswith("CALL")
-        and after.opname == "POP_TOP"
-        and (x.positions and x.positions.lineno) in lines
-        for x, after in itertools.pairwise(instructions)
-    )
 
 
 def _only_returns(names: list[str], start: int) -> bool:
@@ -244,9 +205,25 @@ class _Rewriter:
         self._hooks = hooks
         self._keyword_names: list[Step] = []
 
-    def replace(self, instruction: dis.Instruction, following: str) -> list[Step]:
+    def replace_all(self, instructions: list[dis.Instruction]) -> list[list[Step]]:
+        """The steps for each instruction, with the hooks that depend on its neighbours."""
+        names = [instruction.opname for instruction in instructions]
+        steps = list(map(self._replace, instructions, [*names[1:], ""]))
+        for k, (name, instruction) in enumerate(zip(names, instructions, strict=True)):
+            is_update = name == "BINARY_OP" and instruction.argrepr.endswith("=")
+            if (is_update or name in ("STORE_SLICE", "STORE_SUBSCR")) and _only_returns(names, k + 1):
+                steps[k] = self.notify(self._hooks.before_last_store) + steps[k]
+            if name.endswith(_TRUTH_TESTS) and (
+                instruction.is_jump_target or names[k - 1] not in _COMPARISONS
+            ):
+                steps[k] = self._show(self._hooks.before_truth, 1) + steps[k]
+        return steps
+
+    def _replace(self, instruction: dis.Instruction, following: str) -> list[Step]:
         name, argument, hooks = instruction.opname, instruction.arg or 0, self._hooks
-        keys = [step for depth in _key_depths(name, argument) for step in self.show(hooks.before_hash, depth)]
+        keys = [
+            step for depth in _key_depths(name, argument) for step in self._show(hooks.before_hash, depth)
+        ]
         same = [*keys, (name, argument)]
         if name == "CALL_INTRINSIC_1":
             name = instruction.argrepr
@@ -274,9 +251,9 @@ class _Rewriter:
     def _report(self, name: str, argument: int) -> list[Step]:
         hook = self._hooks.before_report
         if name == "RAISE_VARARGS":  # its argument counts the exception and its cause
-            return self.show(hook, argument) if argument else self.notify(hook)
+            return self._show(hook, argument) if argument else self.notify(hook)
         has_spec = name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and argument & _HAS_FORMAT_SPEC)
-        return self.show(hook, 2 if has_spec else 1)
+        return self._show(hook, 2 if has_spec else 1)
 
     def _operator(self, name: str, instruction: dis.Instruction) -> list[Step] | None:
         operators, argument = self._hooks.operators, instruction.arg or 0
@@ -368,7 +345,7 @@ class _Rewriter:
         """Calls `hook` with a constant, and leaves the stack as it is."""
         return [*self.ask(hook, token), ("POP_TOP", 0)]
 
-    def show(self, hook: Hook, depth: int) -> list[Step]:
+    def _show(self, hook: Hook, depth: int) -> list[Step]:
         """Calls `hook` with the item at this depth in the stack, and leaves the stack as it is."""
         return [("COPY", depth), *self._call(hook, 1), ("POP_TOP", 0)]
 
