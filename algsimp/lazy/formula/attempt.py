@@ -118,6 +118,8 @@ class Attempt(Handler):
         """Each test of the data that it branched on, with the outcome."""
         self.fallible: list[Node] = []
         """Results whose computation may raise, and so must not be dropped."""
+        self.reductions: list[Term] = []
+        """The results of reductions, which NumPy may refuse for an empty array."""
         self.joins: dict[Term, tuple[Args, Keywords]] = {}
         """The calls of `np.array` on scalars."""
         self._scalars, self._largest = Scalars(self.outside, specializes), largest
@@ -251,6 +253,19 @@ class Attempt(Handler):
         self.script.require(f"not {test}")
         return super().overrides(kind, name)
 
+    def type_test(self, test: Function) -> Function:
+        """Has the script repeat a test of an object from outside, whose class or attributes may change."""
+
+        def checked(*args: object, **keywords: object) -> object:
+            result, constant = test(*args, **keywords), self.script.constant
+            register = self.outside.register_of(args[0]) if args and not keywords else None
+            if register and type(result) is bool and type(args[0]).__module__ not in ("builtins", "numpy"):
+                given = ", ".join([register, *map(constant, args[1:])])
+                self.script.require(f"{constant(test)}({given}) is {result}")
+            return result
+
+        return checked
+
     def is_same(self, left: object, right: object) -> bool:
         if left is right:
             return True
@@ -333,6 +348,8 @@ class Attempt(Handler):
         if len(shape := result.term.node.shape) > 1:
             is_new = operation.is_elementwise and not any(result is x for x in operands)
             self.mixes_layouts |= not (is_new and any(x.term.node.shape == shape for x in operands))
+        if result.term.node.operator.kind == "reduction":
+            self.reductions.append(result.term)
         if operation.may_fail:
             self.fallible.append(result.term.node)
         if operation.function is np.array and all(x.term.kind is not np.ndarray for x in operands):

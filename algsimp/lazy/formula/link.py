@@ -128,7 +128,11 @@ class _Linker:
             self._after.append(f"if {'not ' * outcome}{register}: break")
         returned = self._spell(result)
         nodes = walk(outputs := [term.node for _, term in self._outputs.values()])
-        if not set(self._attempt.fallible) <= set(nodes):
+        computed = set(nodes)
+        for term in self._attempt.reductions:
+            if term.node not in computed:
+                self._attempt.exact_shapes |= term.inputs
+        if not computed.issuperset(self._attempt.fallible):
             self._attempt.stop("it solves a system only to see whether that fails")
         if self._attempt.calls_jitted and any(x.operator.rounds for x in pinned(nodes)):
             self._attempt.stop(

@@ -274,7 +274,7 @@ def _type_test(tape: Tape, callee: Function, args: Args) -> Function | None:
     if callee is type and len(args) != 1:
         return None
     if LazyArray not in map(type, args):
-        return callee if type(callee) is not operations.DISPATCHER else None
+        return tape.handler.type_test(callee) if type(callee) is not operations.DISPATCHER else None
     if any(x.wrapper for x in lazy_among(map(current, args))):
         subject = args[0].__class__
         answers: dict[object, Function] = {

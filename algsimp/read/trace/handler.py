@@ -164,6 +164,10 @@ class Handler:
         """Whether a class has a special method of this name that is written in Python."""
         return kinds.is_written_in_python(kind, name)
 
+    def type_test(self, test: Function) -> Function:
+        """What to call for a function such as `isinstance` or `callable`, on real values."""
+        return test
+
     def is_same(self, left: object, right: object) -> bool:
         """The value of `left is right`."""
         return left is right

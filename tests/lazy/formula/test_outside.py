@@ -2,12 +2,13 @@
 
 import dataclasses
 import types
+import typing
 
 import numpy as np
 import pytest
 
 from algsimp import jit
-from tests.lazy.support import assert_same, native_calls
+from tests.lazy.support import assert_same, check, draw, native_calls
 
 X = np.linspace(1, 2, 12)
 SCALE = 2.0
@@ -146,3 +147,35 @@ def test_an_attempt_leaves_no_mark():
     for k in (1, 2, 3):
         assert_same(jitted(X), X * k)
     assert log == [1, "done", 2, "done", 3, "done"]
+
+
+def test_a_test_of_an_objects_kind_is_repeated():
+    @typing.runtime_checkable
+    class Scaled(typing.Protocol):
+        scale: float
+
+    class Model:
+        pass
+
+    model, x = Model(), draw()
+    jitted = jit(lambda x: x * x + callable(model) * x + isinstance(model, Scaled))
+    assert_same(jitted(x), x * x)
+    Model.__call__ = print
+    assert_same(jitted(x), x * x + x)
+    model.scale = 2.0
+    assert_same(jitted(x), x * x + x + 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x.max(), x * x + x)[1],
+        lambda x: (np.ptp(x), x * x + x)[1],
+        lambda x: x.min() * 0 + x * x,
+        lambda x: (x.max() - x.max()) + x * x,
+    ],
+)
+def test_an_unused_extremum_of_an_empty_array_raises(function):
+    jitted = check(function, (draw(),))
+    with pytest.raises(ValueError, match="zero-size"):
+        jitted(draw(0))
