@@ -67,6 +67,8 @@ def is_max_shifted(node: Node) -> bool:
 def _multiply(node: Node, a: Facts, b: Facts) -> Facts:
     if node.op == "multiply" and node.args[0] is node.args[1]:
         return _square(node, a)
+    if a.low > 0 and b.low > 0:
+        return Facts(a.low * b.low, a.high * b.high, a.nan or b.nan, a.below + b.below, a.above + b.above)
     corners = sorted([x * y if x and y else 0.0 for x in (a.low, a.high) for y in (b.low, b.high)])
     nan = a.nan or b.nan or (a.greatest == INF and not b.least) or (b.greatest == INF and not a.least)
     return Facts(corners[0], corners[-1], nan, a.below + b.below, a.above + b.above)

@@ -165,6 +165,12 @@ def variable(name: str, dtype: DType, shape: Shape) -> Node:
 
 def constant(value: object, dtype: DType | None = None) -> Node:
     """Constants are equal only in dtype, shape and bytes. The value is copied."""
+    if dtype is not None and type(value) in (int, float) and value:  # as keys, 0.0 and -0.0 are one
+        return _number(value, dtype)
+    return _constant(value, dtype)
+
+
+def _constant(value: object, dtype: DType | None) -> Node:
     array = np.asarray(value, dtype)
     if dtype is None:
         array = array.astype(dtype := checked_dtype(array.dtype), copy=False)
@@ -176,6 +182,10 @@ def constant(value: object, dtype: DType | None = None) -> Node:
     node.number = None if shape else node.value.item()
     node.digest = hash((label_digest((node.op, dtype.char, shape)), zlib.crc32(data)))
     return _intern(key, node)
+
+
+_number = functools.lru_cache(maxsize=256, typed=True)(_constant)
+"""Keeps the common literals alive, which would otherwise be made anew for each program."""
 
 
 def make(op: str | Operator, args: tuple[Node, ...], attrs: Attrs = ()) -> Node:

@@ -59,8 +59,10 @@ class Encoding:
         self.polynomial = set(filter(is_polynomial, self.shipped))
         self.matcher = Matcher(rules)
         self.function_matcher = Matcher(rule for rule in rules if rule not in self.polynomial)
+        """For all rules but the shipped ones on arithmetic alone."""
         with_functions = (rule for rule in rules if not is_polynomial(rule))
-        self.chain_matcher = Matcher(with_functions, only_gaining=True)
+        self.gaining_matcher = Matcher(with_functions, only_gaining=True)
+        """For the rules on functions whose right side is the cheaper."""
         self._for_kinds: dict[frozenset[str], list[tuple[int, frozenset[Link]]]] = {}
         self._literals: dict[DType, dict[Node | None, int]] = {}
         self._symbols: dict[Hashable, int] = {}

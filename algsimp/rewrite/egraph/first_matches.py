@@ -15,7 +15,7 @@ from algsimp.rewrite.context import Candidate
 from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.egraph.apply import Applier, Match
 from algsimp.rewrite.egraph.chains import matches_in_chains
-from algsimp.rewrite.egraph.encoding import ARITHMETIC, Encoding, is_absorbed
+from algsimp.rewrite.egraph.encoding import ARITHMETIC, FUNCTIONS, Encoding, is_absorbed
 from algsimp.rewrite.rulebook.fold import BROADCASTS
 from algsimp.rewrite.rulebook.match import instantiate
 
@@ -44,15 +44,20 @@ def first_matches(
     chosen: list[Candidate] = []
     seen: set[Node] = set()
     for candidate, order in zip(candidates, orders, strict=True):
-        # The normal forms have done what arithmetic can do for the costlier forms, and for large programs.
+        has_functions = has_any(candidate.outputs, FUNCTIONS)
+        if prunes and chosen and not (has_functions or encoding.has_users_rules):
+            continue
         is_large = prunes and len(order) > _LARGE_PROGRAM
-        matcher = encoding.function_matcher if is_large or (prunes and chosen) else encoding.matcher
+        if prunes and chosen and not encoding.has_users_rules:
+            matcher = encoding.gaining_matcher  # only a pattern that the normal forms broke up matters here
+        else:  # the normal forms have done what arithmetic can do for costlier forms and large programs
+            matcher = encoding.function_matcher if is_large or (prunes and chosen) else encoding.matcher
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
         if is_large:  # a rule for any power may have matched constant ones
             found = [x for x in found if x.rule not in encoding.shipped or not _is_algebraic(x)]
         readers = count_uses(walk(candidate.outputs, context.paid), candidate.outputs)
-        if not is_large and context.does("match_in_chains") and context.mode != "exact":
-            found += matches_in_chains(order, readers, encoding.chain_matcher, context)
+        if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
+            found += matches_in_chains(order, readers, encoding.gaining_matcher, context)
         found = list(filter(applier.builds, found))
         if prunes and found:
             promising = _promising(found, candidate, readers, applier, is_large=is_large)
@@ -138,7 +143,7 @@ def _promising(
 def _leads_on(node: Node, target: Node, encoding: Encoding) -> bool:
     """Whether a gaining rule matches the node, other than one that only goes back to `target`."""
     with contextlib.suppress(AlgsimpError):  # the shapes of a right side may not agree
-        for rule, bound in encoding.chain_matcher.matching(node):
+        for rule, bound in encoding.gaining_matcher.matching(node):
             if target not in walk([instantiate(rule.right, bound)], stop=bound.values()):
                 return True
     return False

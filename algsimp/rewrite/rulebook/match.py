@@ -238,7 +238,7 @@ class Matcher:
         return any(not needs & ~bits for needs in self._needs)
 
     def has_rules_for(self, node: Node) -> bool:
-        """Whether some rule has the node's operator at its top, and no function that the node lacks."""
+        """Whether some rule has the node's operator at its top, and no function that has not been seen."""
         self.expects(node.operator_bits)
         return node.op in self._candidates
 
@@ -247,9 +247,9 @@ class Matcher:
         if (known := self._candidates.get(op)) is None or len(operands) > MOST_OPERANDS:
             return []
         if (rules := known.get(operands)) is None:
-            tops = itertools.product([op], *[(inner, "input") for inner in operands])
-            found = {place: rule for top in tops for place, rule in self._by_top.get(top, ())}
-            rules = known[operands] = [found[place] for place in sorted(found)]
+            tops = itertools.product([op], *[{inner, "input"} for inner in operands])
+            found = dict(itertools.chain.from_iterable(filter(None, map(self._by_top.get, tops))))
+            rules = known[operands] = [*map(found.__getitem__, sorted(found))]
         return rules
 
     def matching(self, node: Node) -> list[tuple[Rule, Bindings]]:
@@ -257,7 +257,10 @@ class Matcher:
         if node.operator_bits & self._unseen:
             self.expects(node.operator_bits)
         found: list[tuple[Rule, Bindings]] = []
-        if node.op in self._candidates and (rules := self.candidates(node.op, (*map(_op, node.args),))):
+        if (known := self._candidates.get(node.op)) is None:
+            return found
+        operands = (*map(_op, node.args),)
+        if rules := known[operands] if operands in known else self.candidates(node.op, operands):
             features = top_features(node)
             for rule in rules:
                 if rule.features <= features:
