@@ -8,14 +8,15 @@ from algsimp.contract.summation import layout_sensitive
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.read.numpy import deferred
-from algsimp.read.numpy.products import is_copy, lower_calls
+from algsimp.read.numpy.products import is_copy, lower_calls, skips_zero
 
 
 def lowered(program: Program, mode: str = "fast") -> Program:
     """The program with its deferred calls as operators, but for those that NumPy's bits depend on.
 
     These are the products, and the copies that a sum reads: all in `exact` mode, and those that feed a step
-    in `safe` mode. The very function that was called then computes them.
+    in `safe` mode. The very function that was called then computes them. So it does a `dot` with one
+    element, whose NaNs differ from a product's.
     """
     if not deferred.may_occur(program.outputs):
         return program
@@ -23,6 +24,6 @@ def lowered(program: Program, mode: str = "fast") -> Program:
     if mode != "fast":
         order = walk(keep_intended_rounding(program.outputs) if mode == "safe" else program.outputs)
         own_bits = pinned(order) if mode == "safe" else order
-        kept = {node for node in own_bits if not is_copy(node)}
+        kept = {node for node in own_bits if not is_copy(node)} | set(filter(skips_zero, order))
         kept |= layout_sensitive([node for node in order if not is_copy(node)], exact=mode == "exact")
     return program.with_outputs(lower_calls(program.outputs, kept))

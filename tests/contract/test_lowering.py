@@ -45,6 +45,13 @@ def test_a_call_is_lowered_unless_it_feeds_a_step():
     assert str(algsimp.simplify("dot(dot(A, A), x) > 0", shapes)) == "dot(dot(A, A), x) > 0"
 
 
+@pytest.mark.parametrize("text", ["dot(s, R)", "inner(R.T, s)", "tensordot(s, R, 1)"])
+def test_zero_times_nan_is_what_numpys_dot_makes_of_it(text):
+    arrays = {"s": np.zeros(1), "R": np.array([[1, np.nan, np.inf]])}
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(algsimp.simplify(text, arrays)(**arrays), eval(text, NAMES, arrays))
+
+
 def test_a_kept_call_still_reaches_sympy_and_onnx():
     result = algsimp.simplify("dot(A, A)", {"A": (3, 3)}, mode="exact")
     assert str(result.to_sympy()) == "A**2"

@@ -17,6 +17,7 @@ from algsimp.read.numpy.operands import Lowering, UnknownExtentError, array, ran
 
 MOST_MATRICES = 200
 """In one `multi_dot`, whose order takes time in the cube of their number."""
+_THROUGH_DOT = ("numpy.dot", "numpy.inner", "numpy.linalg.multi_dot", "numpy.tensordot")
 
 Axes = int | Sequence[int]
 
@@ -39,6 +40,12 @@ def _is_deferred(node: Node) -> bool:
 def is_copy(node: Node) -> bool:
     """Whether it is a deferred call that only copies or fills, such as `ravel` or `ones_like`."""
     return node.op == deferred.OPERATOR and node.attr("function") in layout.COPIES
+
+
+def skips_zero(node: Node) -> bool:
+    """Whether it is a `dot` that NumPy runs as a scaling by one element, so that 0 times NaN gives 0."""
+    is_dot = node.op == deferred.OPERATOR and node.attr("function") in _THROUGH_DOT
+    return is_dot and any(all(dim == 1 for dim in x.shape) for x in node.args)
 
 
 def _call(path: str, *values: object, template: str = "{}") -> Node:
