@@ -15,8 +15,8 @@ def lowered(program: Program, mode: str = "fast") -> Program:
     """The program with its deferred calls as operators, but for those that NumPy's bits depend on.
 
     These are the products, and the copies that a sum reads: all in `exact` mode, and those that feed a step
-    in `safe` mode. The very function that was called then computes them. So it does a `dot` with one
-    element, whose NaNs differ from a product's.
+    in `safe` mode. The very function that was called then computes them. A `dot` with one element
+    is kept in both modes, since its NaNs differ from a product's.
     """
     if not deferred.may_occur(program.outputs):
         return program
