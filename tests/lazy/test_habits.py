@@ -294,3 +294,10 @@ def test_autograd_reaches_a_value_on_the_way():
     for function in (returns_both, asks_in_mid_call):
         z, w = jit(function)(x := torch.tensor([1.0, 2.0], requires_grad=True))
         assert [g.tolist() for g in torch.autograd.grad(w.sum(), [z, x])] == [[6, 10], [12, 20]]
+
+
+@pytest.mark.parametrize("take", [np.take, np.take_along_axis, lambda x, k, axis: x.take(k, axis)])
+def test_an_index_out_of_range_raises_though_its_result_is_unused(take):
+    jitted = check(lambda x, k: (take(x * 2, k, 0), x * x + x)[1], (draw(LARGE), np.arange(300)))
+    with pytest.raises(IndexError):
+        jitted(draw(LARGE), np.arange(300) * LARGE)

@@ -56,7 +56,7 @@ _CONVERSIONS = _names("array asanyarray asarray astype atleast_1d atleast_2d flo
 _COPIES = _names("array astype copy flatten full full_like positive")
 """The functions that by default give a new array even where it has the operand's elements."""
 _QUERIES = _names("can_cast dtype iscomplexobj isrealobj isscalar len ndim result_type shape size")
-_FAILING = _names("cholesky inv matrix_power solve")
+_FAILING = _names("cholesky inv matrix_power solve take take_along_axis")
 _CREATORS = _names("empty eye full identity ones zeros")
 _BROADCASTING = _names("clip where")
 _UNINITIALIZED = {"empty": "zeros", "empty_like": "zeros_like"}
