@@ -13,7 +13,8 @@ from algsimp.calls import labelled
 from algsimp.calls.devices import run_in_library
 from algsimp.calls.output_axes import output_axes
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
-from algsimp.ir.node import walk
+from algsimp.ir.interpret import evaluate_nodes
+from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.write.array_api import ForeignArray, is_native
@@ -82,8 +83,7 @@ class _Call:
             program = self.read([x if _is_number(x) else opened(_spec(x)) for x in args])
         except AlgsimpError:
             return None
-        kinds = {node.operator.kind for node in program.nodes() if not node.operator.broadcasts}
-        return program if kinds <= {"leaf", "elementwise"} else None
+        return program if all(map(_is_pointwise, program.nodes())) else None
 
     def _labelled(self, args: Sequence[ForeignArray], is_one_group: bool) -> Sequence[ForeignArray]:
         """The outputs for pandas objects or DataArrays."""
@@ -95,6 +95,7 @@ class _Call:
             return self._by_groups(program, args)
         if (columns := labelled.split_columns(args)) and self._pointwise_program(values):
             return self._in_pieces(columns)
+        _check_alignment(program, args, values, labels)
         return list(map(labels.attach, self.outputs(values), output_axes(program, values)))
 
     def _by_groups(self, program: Program, args: Sequence[ForeignArray]) -> list[ForeignArray]:
@@ -111,6 +112,47 @@ class _Call:
             results = self.outputs(needed, is_one_group=True)
             outputs |= {k: results[k] for k in members}
         return [outputs[k] for k in sorted(outputs)]
+
+
+def _is_pointwise(node: Node) -> bool:
+    return node.operator.broadcasts or node.operator.kind in ("leaf", "elementwise")
+
+
+def _check_alignment(
+    program: Program, args: Sequence[ForeignArray], values: Sequence[ForeignArray], labels: labelled.Labels
+) -> None:
+    """Refuses a program that aligning would change, such as `sum(a) + sum(b)` or `a @ b` with unlike labels.
+
+    All arguments are aligned before the program runs, whereas the library aligns at each operation.
+    """
+    given = dict(zip(map(program.input_node, program.inputs), zip(args, values, strict=True), strict=True))
+    if not (moved := {node for node, (arg, _) in given.items() if labels.is_moved(arg)}):
+        return
+    resized = {node for node in moved if labelled.is_reindexed(*given[node])}
+    with_labels = {node for node, (arg, _) in given.items() if labelled.is_labelled(arg)}
+
+    def inputs_read(node: Node, operands: list[set[Node]]) -> set[Node]:
+        read = ({node} & with_labels).union(*operands)
+        is_total = node.operator.kind == "reduction" and not node.shape  # to which order does not matter
+        if _is_pointwise(node) or read.isdisjoint(resized if is_total else moved):
+            return read
+        if read == with_labels and (len(operands) == 1 or _contracts_one_aligned_axis(program, node, values)):
+            return read
+        raise AlgsimpError(
+            f"the arguments' labels differ, and aligning them would change the operands of {node.op}; "
+            "pass plain arrays, or use algsimp.jit, under which the library aligns each operation"
+        )
+
+    evaluate_nodes(program.outputs, inputs_read)
+
+
+def _contracts_one_aligned_axis(program: Program, node: Node, values: Sequence[ForeignArray]) -> bool:
+    """Whether the node is a product that pairs equal labels, as `frame @ series` does."""
+    if node.op not in ("matmul", "vecdot"):
+        return False
+    left, right = output_axes(program.with_outputs(node.args), values)
+    summed = -2 if node.op == "matmul" and len(node.args[1].shape) > 1 else -1
+    return left is not None and right is not None and left[-1] == right[summed]
 
 
 def _is_number(value: object) -> bool:

@@ -32,10 +32,13 @@ class Pieces(NamedTuple):
 
 @dataclass(frozen=True)
 class Labels:
-    """The shape of the aligned arguments, and a function that labels an array along some of their axes."""
+    """What aligning the arguments found."""
 
     shape: tuple[int, ...]
     wrap: Callable[[ForeignArray, Sequence[int]], ForeignArray]
+    """Labels an array along some of the aligned axes."""
+    is_moved: Callable[[ForeignArray], bool]
+    """Whether aligning changed an argument's labels, their order or its axes."""
 
     def attach(self, array: ForeignArray, axes: Axes | None) -> ForeignArray:
         """The array with labels, if each of its axes is a different one of the arguments'. Else the array."""
@@ -142,7 +145,13 @@ def _align_xarray(args: Sequence[ForeignArray]) -> tuple[list[ForeignArray], Lab
         coords = template.coords if len(dims) == template.ndim else remaining
         return xarray.DataArray(array, coords, dims, template.name, template.attrs)
 
-    return values, Labels(template.shape, wrap)
+    def is_moved(x: ForeignArray) -> bool:
+        return _is_data_array(x) and not (
+            x.dims == template.dims[template.ndim - x.ndim :]
+            and all(index.equals(template.indexes[name]) for name, index in x.indexes.items())
+        )
+
+    return values, Labels(template.shape, wrap, is_moved)
 
 
 def _align_pandas(args: Sequence[ForeignArray]) -> tuple[list[ForeignArray], Labels]:
@@ -169,7 +178,10 @@ def _align_pandas(args: Sequence[ForeignArray]) -> tuple[list[ForeignArray], Lab
             return pandas.Series(array, *labels, name=name, copy=False)
         return pandas.DataFrame(array, *labels, copy=False) if labels else array
 
-    return [data(x) if _is_pandas(x) else x for x in args], Labels(tuple(map(len, indexes)), wrap)
+    def is_moved(x: ForeignArray) -> bool:
+        return _is_pandas(x) and not all(x.axes[k].equals(indexes[k]) for k in range(-x.ndim, 0))
+
+    return [data(x) if _is_pandas(x) else x for x in args], Labels(tuple(map(len, indexes)), wrap, is_moved)
 
 
 def _common_name(objects: Sequence[pd.Series | xr.DataArray]) -> Hashable:

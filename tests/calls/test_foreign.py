@@ -247,6 +247,41 @@ def test_a_stable_form_keeps_the_gradient_in_the_tail(text, x):
     assert x.grad.item() == pytest.approx(np.exp(-50), rel=1e-12, abs=0)
 
 
+SQUARE = np.arange(1.0, 10).reshape(3, 3)
+TABLE = pd.DataFrame(SQUARE, list("pqr"), list("abc"))
+
+
+@pytest.mark.parametrize(
+    ("text", "a", "b"),
+    [
+        ("sum(a) + sum(b)", SERIES, SERIES[1:]),
+        ("a - mean(a) + b", ROW, GRID),
+        ("a[0] + b[0]", SERIES, SERIES[::-1]),
+        ("outer(a, b)", SERIES, SERIES.set_axis(list("xyz"))),
+        ("a @ b", TABLE, TABLE.T),
+        ("a @ b", xr.DataArray(SQUARE, dims=["i", "j"]), xr.DataArray(SQUARE, dims=["j", "i"])),
+    ],
+)
+def test_a_result_refuses_what_aligning_would_change(text, a, b):
+    with pytest.raises(algsimp.AlgsimpError, match="labels differ"):
+        algsimp.simplify(text, {"a": a.shape, "b": b.shape[-a.ndim :]})(a, b)
+
+
+@pytest.mark.parametrize(
+    ("text", "a", "b", "want"),
+    [
+        ("a @ b", TABLE, SERIES, TABLE @ SERIES),
+        ("a @ b", TABLE.set_axis(list("abc")), TABLE.set_axis(list("abc")), SQUARE @ SQUARE),
+        ("sum(a*b, axis=1)", TABLE, SERIES, (TABLE * SERIES).sum(axis=1)),
+        ("sum(a) + sum(b)", SERIES, SERIES[::-1], 2 * SERIES.sum()),
+        ("(a - mean(a))*b", GRID.y * 1.0, GRID.x * 1.0, (GRID.y - GRID.y.mean()) * GRID.x),
+    ],
+)
+def test_a_result_aligns_where_the_library_would_too(text, a, b, want):
+    shapes = {"a": ("n",) * a.ndim, "b": ("n",) * b.ndim}
+    np.testing.assert_allclose(algsimp.simplify(text, shapes)(a, b), want)
+
+
 def test_a_stable_form_keeps_the_second_derivative_at_zero():
     torch = pytest.importorskip("torch")
     result = algsimp.simplify("log(cosh(x))")
