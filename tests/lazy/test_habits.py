@@ -298,6 +298,6 @@ def test_autograd_reaches_a_value_on_the_way():
 
 @pytest.mark.parametrize("take", [np.take, np.take_along_axis, lambda x, k, axis: x.take(k, axis)])
 def test_an_index_out_of_range_raises_though_its_result_is_unused(take):
-    jitted = check(lambda x, k: (take(x * 2, k, 0), x * x + x)[1], (draw(LARGE), np.arange(300)))
+    jitted = check(lambda x, k: (take(x * 2, k, 0), x * x + x)[1], (draw(4 * LARGE), np.arange(300)))
     with pytest.raises(IndexError):
-        jitted(draw(LARGE), np.arange(300) * LARGE)
+        jitted(draw(4 * LARGE), np.arange(300) * LARGE)

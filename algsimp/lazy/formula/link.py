@@ -133,7 +133,7 @@ class _Linker:
             if term.node not in computed:
                 self._attempt.exact_shapes |= term.inputs
         if not computed.issuperset(self._attempt.fallible):
-            self._attempt.stop("it solves a system only to see whether that fails")
+            self._attempt.stop("it drops a result whose computation may raise")
         if self._attempt.calls_jitted and any(x.operator.rounds for x in pinned(nodes)):
             self._attempt.stop(
                 "it may test another jitted function's result, which must keep its stable form"
