@@ -19,6 +19,8 @@ def is_huge(program: Program) -> bool:
 
 @dataclass(frozen=True)
 class Answer:
+    """The cheapest `program` that was found for the `original`, and what it rests on."""
+
     original: Program
     program: Program
     cost_before: float

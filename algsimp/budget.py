@@ -54,6 +54,7 @@ LEVELS = {
 
 
 def as_budget(budget: Budget | str | None) -> Budget:
+    """The budget itself, or the one with that name."""
     if isinstance(budget, Budget):
         return budget
     if not isinstance(budget, str | None) or (budget or "default") not in LEVELS:

@@ -1,4 +1,4 @@
-"""What the search takes."""
+"""The options of a search."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ Cost: TypeAlias = str | Callable[[Node], float]
 
 @dataclass(frozen=True)
 class Options:
+    """How to search. `simplify` documents the options that users set."""
+
     mode: str = "safe"
     rules: Rules | None = None
     """None is the shipped set."""

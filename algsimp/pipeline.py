@@ -1,16 +1,15 @@
-"""The main job, from end to end."""
+"""`simplify`: reads a program, searches, and wraps the answer as a `Result`."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 from algsimp.answer import is_huge
 from algsimp.budget import Budget, as_budget
 from algsimp.ir.program import Program
 from algsimp.options import Cost, Options, Rules
+from algsimp.read.inputs import Named
 from algsimp.read.origin import Origin
 from algsimp.result import Result
 from algsimp.rewrite.egraph.extract import Extractor
@@ -20,10 +19,10 @@ from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
 
 def simplify(
     program: object,
-    inputs: Mapping[Any, object] | None = None,
+    inputs: Named | None = None,
     *,
     mode: str = "safe",
-    constants: Mapping[Any, object] | None = None,
+    constants: Named | None = None,
     rules: Rules | None = None,
     cost: Cost | None = None,
     budget: Budget | str | None = None,
@@ -47,9 +46,7 @@ def simplify(
     return simplified(Origin(program, constants), inputs, options, call_cost)
 
 
-def simplified(
-    origin: Origin, inputs: Mapping[Any, object] | None, options: Options, call_cost: Cost = "kernel"
-) -> Result:
+def simplified(origin: Origin, inputs: Named | None, options: Options, call_cost: Cost = "kernel") -> Result:
     """Reads the program and simplifies it.
 
     Calling the result does both again, so the result keeps its own copy of the rules and constants.

@@ -19,6 +19,8 @@ _SAFE_RATIO = 1.125
 
 
 class Limits(NamedTuple):
+    """The limits of a float dtype, as Python floats."""
+
     eps: float
     tiny: float
     max: float
@@ -33,6 +35,8 @@ def limits(dtype: DType) -> Limits:
 
 
 class Facts(NamedTuple):
+    """What is known of all the elements of a value."""
+
     low: float
     high: float
     """Bounds on every value that is not NaN, wide enough for another order of rounding."""
@@ -57,6 +61,7 @@ class Facts(NamedTuple):
 
     @property
     def octaves(self) -> float:
+        """How many powers of two it can lie from 1, on either side."""
         return max(self.below, self.above)
 
     def negated(self) -> Facts:

@@ -40,6 +40,8 @@ class _Routes(NamedTuple):
 
 
 class _Known(NamedTuple):
+    """What the domain shows: narrowed facts, and the values that are not zero."""
+
     facts: FactTable
     nonzero: set[Node]
 
@@ -66,6 +68,7 @@ class Domain:
         return any(node.op == "power" or node.operator.domain != REALS for node in self._order)
 
     def is_nonzero(self, node: Node) -> bool:
+        """Whether the node is not zero wherever the result is finite."""
         return node in self._known.nonzero or self.facts[node].least > 0
 
     def is_strict(self, node: Node) -> bool:
@@ -74,7 +77,7 @@ class Domain:
         return node in routes.read and routes.read[node] == routes.infinity[node]
 
     def may_assume(self, node: Node) -> bool:
-        """Whether a rewrite may take the node for a number: nothing like `fmax` gives its NaN a meaning."""
+        """Whether a rewrite may assume that the node is not NaN: no `fmax` or its like reads that NaN."""
         return node not in self._absorbed
 
     def add_form(self, outputs: Sequence[Node], replaces: Mapping[Node, Node], stop: Container[Node]) -> None:
@@ -148,14 +151,17 @@ class _Findings:
             self._needs[node] = {read[node]} if node.op == "input" else set().union(*inner)
 
     def _holds_everywhere(self, node: Node, routes: int) -> bool:
+        """Whether these routes cover all by which one of the node's inputs is read."""
         return any(not needed & ~routes for needed in self._needs[node])
 
     def bound(self, node: Node, bounds: Bounds, routes: int) -> None:
+        """Notes that the node lies within the bounds, along these routes."""
         if self._holds_everywhere(node, routes):
             low, high = self.bounds.get(node, REALS)
             self.bounds[node] = max(low, bounds[0]), min(high, bounds[1])
 
     def exclude_zero(self, node: Node, routes: int) -> None:
+        """Notes that the node is not zero, along these routes."""
         if self._holds_everywhere(node, routes):
             self.nonzero.add(node)
 
@@ -181,6 +187,8 @@ class _Findings:
 
 
 class _NarrowedFacts(FactTable):
+    """A fact table in which some nodes have closer bounds."""
+
     def __init__(self, plain: FactTable, bounds: dict[Node, Bounds]) -> None:
         vars(self).update(vars(plain))
         self._bounds = bounds
@@ -201,8 +209,9 @@ def _absorbed_operands(order: Sequence[Node]) -> list[Node]:
 
 
 def _may_absorb_nan(operator: Operator) -> bool:
+    """Whether the operator may give a meaningful number for a NaN."""
     is_choice = operator.kind == "elementwise" and bool(operator.selects)
-    is_unknown = "function" in operator.attributes or operator.name not in OPERATORS
+    is_unknown = operator.is_call or operator.name not in OPERATORS
     return not operator.keeps_nan and (is_choice or is_unknown)
 
 
@@ -219,6 +228,7 @@ def _move(node: Node, k: int) -> Hashable:
 
 
 def _passes_nan(node: Node, k: int, facts: FactTable) -> bool:
+    """Whether a NaN in operand `k` must give a NaN."""
     if node.dtype.kind != "f" or node.args[k].dtype.kind != "f":
         return False
     if node.op == "power":  # nan**0 and 1**nan are 1
@@ -232,7 +242,7 @@ def _passes_nan(node: Node, k: int, facts: FactTable) -> bool:
 
 
 def _passes_infinity(node: Node, k: int, facts: FactTable) -> bool:
-    """For an operand whose NaN passes."""
+    """Whether an infinity in operand `k`, whose NaN passes, must give an infinity or a NaN."""
     operator = node.operator
     if node.op == "power":
         return k == 0 and facts[node.args[1]].low > 0

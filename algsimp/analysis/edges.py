@@ -48,6 +48,7 @@ class Edges:
             zeros.update(dict.fromkeys(node.args, True))
 
     def _visit(self, node: Node) -> None:
+        """Notes the edges of a real operation, and passes its critical zero on to its operands."""
         facts, zeros = self._facts, self.critical_zeros
         if node.op == "power" and facts[node.args[0]].low < 0:
             self.near.append((node.args[1], math.nan))
@@ -69,6 +70,7 @@ class Edges:
 
 
 def near_edges(order: Sequence[Node], facts: FactTable) -> list[tuple[Node, float]]:
+    """The values that another rounding could move across an edge, each with that edge."""
     return Edges(order, facts).near
 
 
@@ -117,6 +119,7 @@ def _is_held(node: Node, bound: float) -> bool:
 
 
 def _is_zero_by_rounding(node: Node, facts: FactTable) -> bool:
+    """Whether rounding decides if the node is zero, or which sign its zero has."""
     if node.op in (*SUMS, "multiply") and any(arg.number == 0 for arg in node.args):
         return True  # dropping the zero would change the sign of a zero result
     if node.op in ("sin", "cos", "tan"):
@@ -146,6 +149,7 @@ def margins(outputs: Sequence[Node], facts: FactTable) -> list[Node]:
 
 
 def _margin(node: Node, edge: float) -> Node:
+    """The condition that the node is clear of an edge by more than a kernel's rounding."""
     slack = constant(limits(node.dtype).eps ** _MARGIN_POWER, node.dtype)
     if edge:
         nearest = constant(edge, node.dtype) if edge == edge else make("rint", (node,))

@@ -62,6 +62,7 @@ class FactTable(dict[Node, Facts]):
         return facts
 
     def _of_input(self, node: Node) -> Facts:
+        """The facts of an input, from its declared range and the usual magnitudes of its dtype."""
         declared = self._inputs[node.name].range if node.name in self._inputs else None
         low, high = declared or (-INF, INF)
         if node.dtype.kind in "biu":
@@ -133,6 +134,7 @@ def _of_values(values: Array) -> Facts:
 
 
 def _of_integers(node: Node, args: Sequence[Facts]) -> Facts:
+    """The facts of an integer result: the range of its dtype, unless it is known not to wrap."""
     low, high = _integer_bounds(node.dtype)
     if node.op == "size":
         low = 0.0

@@ -1,4 +1,7 @@
-"""Where a NaN goes. Missing values are common, and need no fallback if both programs spread them alike."""
+"""Follows the NaNs of inputs through a program.
+
+Missing values are common, and need no fallback if the answer spreads them as the original does.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +32,11 @@ class Routes:
         self._limit = len(origins) + MOST_ROUTES
 
     def origins(self, routes: int) -> int:
+        """The origins of these routes."""
         return union(self._routes[k][0] for k in _members(routes))
 
     def moved(self, routes: int, node: Node) -> int:
+        """The routes after they pass through a node that moves elements."""
         if not _moves(node) or len(self._routes) > self._limit:
             self.lost |= routes
             return routes
@@ -75,6 +80,7 @@ def _moves(node: Node) -> bool:
 
 
 def _members(routes: int) -> list[int]:
+    """The places of the bits that are set."""
     return [k for k, digit in enumerate(reversed(f"{routes:b}")) if digit == "1"]
 
 

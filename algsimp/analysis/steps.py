@@ -8,13 +8,14 @@ from algsimp.ir.node import Node, walk
 
 
 def is_step(node: Node) -> bool:
+    """Whether one bit of an operand can change the result by a jump."""
     if node.operator.step or (node.op == "astype" and node.dtype.kind in "biu"):
         return True
     return bool(node.args) and node.args[-1].dtype.kind == "c" and _has_cut(node)
 
 
 def _has_cut(node: Node) -> bool:
-    """On a branch cut, even the sign of a zero picks the side."""
+    """Whether a complex operation has a branch cut, where even the sign of a zero picks the side."""
     operator = node.operator
     if node.op == "power":
         exponent = node.args[1].number

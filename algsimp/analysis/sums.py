@@ -15,11 +15,12 @@ def is_float_sum(node: Node) -> bool:
 
 
 def can_cancel(node: Node, facts: FactTable) -> bool:
+    """Whether a sum or a difference can lose more than three bits."""
     first, second = facts[node.args[0]], facts[node.args[1]]
     return may_cancel(first, second.negated() if node.op == "subtract" else second)
 
 
 def subtracts_a_negative(node: Node, facts: FactTable) -> bool:
-    """A difference that can cancel, such as `x - mean` for a constant mean below zero."""
+    """Whether it subtracts a negative constant and can cancel, as `x - mean` may."""
     is_difference = node.op == "subtract" and node.dtype.kind == "f"
     return is_difference and (node.args[1].number or 0) < 0 and can_cancel(node, facts)

@@ -17,7 +17,7 @@ from algsimp.ir.node import FLOAT64, Node
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.ops.record import EVEN, Operator
 
-Rule = Callable[..., Facts]
+Transfer = Callable[..., Facts]
 """Takes the node, then the facts of each operand."""
 
 _LARGEST_ANGLE, _ANGLE_SLACK = 1e6, 1e-9
@@ -79,6 +79,7 @@ def _square(node: Node, a: Facts) -> Facts:
 
 
 def _gives_only_positive_zero(operator: Operator) -> bool:
+    """Whether its result is never -0.0, so that its reciprocal is never -inf."""
     return operator.image[0] == 0 and (
         operator.zeros == () or operator.parity == EVEN or operator.commutative
     )
@@ -138,7 +139,7 @@ def _from_record(node: Node, *args: Facts) -> Facts:
     return Facts(low, high, nan, INF if operator.underflows else reach, INF if operator.overflows else reach)
 
 
-def _with_magnitudes(magnitudes: Callable[[Node, Facts], tuple[float, float]]) -> Rule:
+def _with_magnitudes(magnitudes: Callable[[Node, Facts], tuple[float, float]]) -> Transfer:
     """The record's facts for a unary operator, with closer bounds on `below` and `above`."""
     return lambda node, a: Facts(*_from_record(node, a)[:3], *magnitudes(node, a))
 
@@ -165,6 +166,7 @@ def _gammaln(node: Node, a: Facts) -> Facts:
 
 
 def _wave(node: Node, a: Facts) -> Facts:
+    """The facts of a sine or a cosine, from the values at the ends and at the peaks between them."""
     function, phase = (math.sin, 0.5) if node.op == "sin" else (math.cos, 0.0)
     low, high = -1.0, 1.0
     if a.greatest < _LARGEST_ANGLE:
@@ -249,6 +251,7 @@ def _einsum(node: Node, *args: Facts) -> Facts:
 
 
 def _either(node: Node, *args: Facts) -> Facts:
+    """The facts of a value that is one of the operands."""
     low, high, nan, below, above = zip(*args, strict=True)
     return Facts(min(low), max(high), any(nan), max(below), max(above))
 
@@ -266,7 +269,7 @@ def _clip(node: Node, a: Facts, low: Facts, high: Facts) -> Facts:
     return _extreme(min)(node, _extreme(max)(node, a, low), high)
 
 
-RING_RULES: dict[str, Rule] = {
+RING_RULES: dict[str, Transfer] = {
     "add": _add,
     "subtract": _subtract,
     "multiply": _multiply,
@@ -275,7 +278,7 @@ RING_RULES: dict[str, Rule] = {
     "absolute": _absolute,
 }
 """These hold for integers too, as long as nothing wraps."""
-FIELD_RULES: dict[str, Rule] = RING_RULES | {
+FIELD_RULES: dict[str, Transfer] = RING_RULES | {
     "divide": lambda node, a, b: _multiply(node, a, _reciprocal(node, b)),
     "reciprocal": _reciprocal,
     "astype": lambda node, a: a,
@@ -287,7 +290,7 @@ FIELD_RULES: dict[str, Rule] = RING_RULES | {
     "diag": lambda node, a: _either(node, a, Facts(0.0, 0.0, False, 0.0, 0.0)),
 }
 """What these say of magnitudes holds for complex numbers too."""
-_RULES: dict[str, Rule] = FIELD_RULES | {
+_RULES: dict[str, Transfer] = FIELD_RULES | {
     "power": _power,
     "sqrt": _root,
     "cbrt": _root,
@@ -314,7 +317,7 @@ _RULES: dict[str, Rule] = FIELD_RULES | {
 
 
 @functools.lru_cache(maxsize=256)
-def rule_of(operator: Operator) -> Rule:
+def rule_of(operator: Operator) -> Transfer:
     """The operator's transfer function."""
     if OPERATORS.get(operator.name) is operator and operator.name in _RULES:
         return _RULES[operator.name]

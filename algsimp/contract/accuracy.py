@@ -19,9 +19,9 @@ from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Array, DType, Node, walk
 
 SLACK = 24
-"""Below the contract's 32, since the points are a sample."""
+"""How many times the effect of rounding an error may be: under the contract's 32, for a sample."""
 _STRICT_SLACK = 10
-"""For parts of a program, whose errors add up."""
+"""The same for parts of a program, whose errors add up."""
 _RUNS = 8
 """One as NumPy computes it, and seven with values moved. The largest drift is then seldom small by luck."""
 _NOISE_TABLES = 61
@@ -30,8 +30,8 @@ _TABLES_PER_NODE = 7
 """In a miniature, a node's tables start this far after the last node's, so that neighbours' noise differs."""
 _LARGE_PROGRAM, _LARGE_STRIDE = 5000, 9
 """A program of so many nodes is checked at every ninth point."""
-_NAMED_LENGTH = 1009
-"""In a miniature, named extents get lengths from here up, which few programs have as numbers."""
+_NAMED_LENGTH, _NAMED_STEP = 1009, 100
+"""In a miniature, named extents get these lengths, which stay apart when sliced and are seldom literals."""
 
 
 @functools.cache
@@ -100,6 +100,7 @@ class _Reference:
         return np.asarray(wrong.reshape(-1, wrong.shape[-1]).any(0))
 
     def _beyond_rounding(self, have: Array, runs: Array, truth: Array) -> Array:
+        """Where `have` is further from `truth` than the slack times the drift of the runs."""
         eps, tiny, _, _ = limits(runs.dtype)
         drift, first = np.fmax.reduce(abs(runs - truth), -2, keepdims=True), runs[..., :1, :]
         allowed = self._slack * (drift + eps * abs(truth) + eps * tiny)
@@ -181,7 +182,7 @@ class AccuracyCheck:
         return bool((finite & ~np.isfinite(self._reference.value(candidate))).any())
 
     def _sums_agree(self, written: Node, candidate: Node) -> bool:
-        """What filled arrays cannot show: the length of a sum, and which axes meet in a product."""
+        """Checks what filled arrays cannot show: the length of a sum, and which axes meet in a product."""
         old, new = (set(walk([root], stop=self._leaves)) for root in (written, candidate))
         if max(map(longest_run, new - old), default=0) > max(SAFE_RUN, *map(longest_run, old - new), 0):
             return False
@@ -206,7 +207,7 @@ def agree_in_miniature(
     """Whether each candidate is accurate on small arrays. True if the programs have no miniature."""
     order = walk([*written, *candidates], stop=leaves)
     names = sorted({dim for node in order if node in leaves for dim in node.shape if shapes.is_declared(dim)})
-    concrete = AtExtents({str(name): _NAMED_LENGTH + 100 * k for k, name in enumerate(names)})
+    concrete = AtExtents({str(name): _NAMED_LENGTH + _NAMED_STEP * k for k, name in enumerate(names)})
     leaves = {concrete[node]: leaves[node] for node in order if node in leaves}
     pairs = [
         (concrete[old], concrete[new]) for old, new in zip(written, candidates, strict=True) if old is not new

@@ -1,4 +1,4 @@
-"""Conditions that no input can meet. An answer that rests on one is true of nothing."""
+"""Detects conditions that no input can meet, so that an answer which rests on them is dropped."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _INTERVALS = {
 
 
 def are_impossible(conditions: Sequence[Node], facts: FactTable) -> bool:
-    """Whether they ask that `y - y != 0`, that `-abs(x) > 0`, or that both `x > 0` and `x < 0`."""
+    """Whether no input meets them all, as with `y - y != 0`, `-abs(x) > 0`, or both `x > 0` and `x < 0`."""
     nonzero, intervals = [], dict[Node, tuple[float, float]]()
     for condition in conditions:
         if condition.op == "not_equal" and any(arg.number == 0 for arg in condition.args):
@@ -53,13 +53,14 @@ def are_impossible(conditions: Sequence[Node], facts: FactTable) -> bool:
 
 
 def _moved(bound: float, offset: float) -> float:
+    """The bound plus the offset, where the smallest offset stands for one ulp."""
     return (
         math.nextafter(bound, math.copysign(math.inf, offset)) if abs(offset) == _SMALLEST else bound + offset
     )
 
 
 def _sample(node: Node, args: list[Array]) -> Array:
-    """Whatever is not a smooth real function of its operands counts as an input."""
+    """The node's value at a few points. Anything but a smooth real function counts as an input."""
     operator = node.operator
     if isinstance(node.number, float):
         return np.full_like(_POINTS, node.number)

@@ -72,6 +72,7 @@ def seed_of(node: Node) -> int:
 
 
 def _usual(dtype: DType) -> float:
+    """The largest magnitude that inputs of the dtype usually have."""
     return USUAL_MAGNITUDE.get(dtype.itemsize * (dtype.kind == "f"), _NARROW_MAGNITUDE)
 
 
@@ -205,7 +206,7 @@ def evaluate_elementwise(node: Node, operands: list[Array]) -> Array:
     """The value of an elementwise operation, in the precision of its operands."""
     if not (node.attrs or node.operator.special or node.op == "power"):
         return np.asarray(node.operator.evaluate(*operands))
-    if is_call(node):
+    if node.operator.is_call:
         return stand_in(node, operands)
     if node.op == "power":
         return np.asarray(np.power(operands[0], operands[1] if node.dtype.kind in "fc" else abs(operands[1])))
@@ -239,6 +240,7 @@ def _evaluate_on_filled(node: Node, operands: list[Array], chosen: slice) -> Arr
 
 
 def _summed_extents(node: Node) -> shapes.Shape:
+    """The extents that a contraction sums over."""
     if node.op != "einsum":
         return node.args[0].shape[-1:]
     sources, result = node.attr("subscripts").split("->")
@@ -251,4 +253,5 @@ def _count(extents: shapes.Shape) -> int:
 
 
 def _times(x: Array, count: int) -> Array:
+    """The sum of `count` copies, in the dtype of `x`."""
     return np.asarray(x * np.asarray(count).astype(float if x.dtype.kind in "fc" else x.dtype), x.dtype)

@@ -28,7 +28,7 @@ def find_sources(order: Sequence[Node], written: Sequence[Node]) -> set[Node]:
 
 def is_library_call(node: Node) -> bool:
     """Whether it is costly work that BLAS, LAPACK or an unknown function does, out of the flags' sight."""
-    return node.operator.kind in ("contraction", "opaque") or "function" in node.operator.attributes
+    return node.operator.kind in ("contraction", "opaque") or node.operator.is_call
 
 
 def sliced_away(
@@ -57,6 +57,7 @@ def sliced_away(
 
 
 def viewed(source: Node) -> Node:
+    """The node whose elements a chain of views shows."""
     while source.operator.rearranges:
         source = source.args[0]
     return source
@@ -74,6 +75,7 @@ def by_data(sources: Iterable[Node]) -> Iterable[list[Node]]:
 
 
 def _is_rearrangement(node: Node) -> bool:
+    """Whether it is a view that leaves no element out."""
     if node.op == "getitem":
         return all(entry in _WHOLE for entry in node.attr("index"))
     return node.op in ("transpose", "reshape")

@@ -6,7 +6,6 @@ import functools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -140,6 +139,7 @@ def apply(op: str | Operator, *operands: Operand) -> Node:
 
 
 def _complex_part(op: str, x: Node) -> Node:
+    """`real`, `imag`, `angle` or `conjugate`, written with other operators for a real operand."""
     if x.dtype.kind == "c":
         return make(op, (x,))
     if op == "imag":
@@ -150,25 +150,28 @@ def _complex_part(op: str, x: Node) -> Node:
 
 
 def _fits(operand: Operand, dtype: DType) -> bool:
+    """Whether the operand is known to keep its value in an integer dtype."""
     if type(operand) is int:
         return bool(np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max)
     return not isinstance(operand, Weak)
 
 
 def _widest(operand: Operand) -> Node:
+    """The operand in its own dtype. An integer beyond 64 bits becomes an infinity, which compares alike."""
     if type(operand) is int and not -(2**63) <= operand < 2**64:
         return constant(np.inf if operand > 0 else -np.inf, FLOAT64)
     return as_node(operand)
 
 
-def _integers(values: Any, what: str) -> tuple[int, ...]:
+def _integers(values: int | Sequence[int], what: str) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, values if isinstance(values, tuple | list) else (values,)))
+        return tuple(map(operator.index, values if isinstance(values, Sequence) else (values,)))
     except TypeError:
         raise AlgsimpTypeError(f"{what} must be an integer or a tuple of integers") from None
 
 
 def reduce(op: str, x: Node, axis: Axis = None, keepdims: bool = False) -> Node:
+    """A reduction, with its operand widened as NumPy widens integers."""
     axes: shapes.Axes = None
     if axis is not None:
         axes = tuple(sorted(shapes.checked_axis(k, x.shape) for k in _integers(axis, "axis")))
@@ -228,17 +231,20 @@ def getitem(x: Node, key: object) -> Node:
     return make("getitem", (x,), (("index", tuple(index)),))
 
 
-def _index_entry(entry: Any) -> shapes.IndexEntry:
+def _index_entry(entry: object) -> shapes.IndexEntry:
+    """One entry of an index, in hashable form."""
     if entry is None or entry is ...:
-        return entry and "..."
+        return None if entry is None else "..."
     parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,)
-    if not all(part is None or (isinstance(part, int | np.integer) and part is not True) for part in parts):
+    numbers = [
+        part for part in parts if part is None or (isinstance(part, int | np.integer) and part is not True)
+    ]
+    if len(numbers) < len(parts):
         raise AlgsimpIndexError("only basic indexing is supported: integers, slices, None and ...")
-    if not isinstance(entry, slice):
-        return int(entry)
-    if entry.step == 0:
+    if isinstance(entry, slice) and entry.step == 0:
         raise AlgsimpError("a slice's step cannot be zero")
-    return tuple(None if part is None else int(part) for part in parts)
+    plain = tuple(None if part is None else int(part) for part in numbers)
+    return plain if isinstance(entry, slice) else plain[0]
 
 
 def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:

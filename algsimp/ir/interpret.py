@@ -28,6 +28,7 @@ def compute(node: Node, operands: Sequence[Any], extents: Mapping[str, int] | No
 
 
 def bind_extents(program: Program, arrays: Mapping[str, ArrayLike]) -> dict[str, int]:
+    """The length of each named extent, as the arrays show it."""
     return {
         dim: extent
         for name, spec in program.inputs.items()

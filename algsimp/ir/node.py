@@ -73,6 +73,7 @@ class Node:
     """Whether its value or an operand is complex, so that what holds for real numbers may not apply."""
 
     def attr(self, name: str, default: Any = None) -> Any:
+        """The value of an attribute."""
         for key, value in self.attrs:
             if key == name:
                 return value
@@ -85,6 +86,7 @@ class Node:
         return name
 
     def with_args(self, args: tuple[Node, ...]) -> Node:
+        """The same operation on other operands."""
         return self if args == self.args else make(self.operator, args, self.attrs)
 
     def __repr__(self) -> str:
@@ -93,6 +95,8 @@ class Node:
 
 
 class _Reference(weakref.ref["Node"]):
+    """A weak reference that knows its key in the table of nodes."""
+
     __slots__ = ("key",)
     key: Hashable
 
@@ -159,6 +163,7 @@ def checked_dtype(dtype: Any) -> DType:
 
 
 def variable(name: str, dtype: DType, shape: Shape) -> Node:
+    """The node of an input."""
     key = (name, dtype, shape, None)
     return _find(key) or _intern(key, _new(OPERATORS["input"], (), (("name", name),), dtype, shape))
 

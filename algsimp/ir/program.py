@@ -135,11 +135,12 @@ class Program:
 
 def _unpickle(
     inputs: dict[str, Spec],
-    rows: list[Any],
+    rows: list[tuple[str | DefinedOperator, Any, list[int]]],
     outputs: list[int],
     returns_tuple: bool,
     output_names: tuple[str, ...] = (),
 ) -> Program:
+    """A program from its rows: an operator, its attributes or value, and the rows of its operands."""
     empty = Program(inputs, (), returns_tuple, output_names)
     nodes: list[Node] = []
     for op, data, args in rows:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from algsimp.ir.ops.record import (
     EVEN,
@@ -30,7 +29,7 @@ def _unbound(**attrs: object) -> None:
     raise AssertionError("a leaf takes its value from the interpreter")
 
 
-def _power(base: Any, exponent: Any, scalar: bool = False) -> Any:
+def _power(base: ArrayLike, exponent: ArrayLike, scalar: bool = False) -> ArrayLike:
     # `**` between NumPy scalars calls libm, whose last bit can differ from the ufunc's.
     return np.asarray(base)[()] ** np.asarray(exponent)[()] if scalar else np.power(base, exponent)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from algsimp.ir import shapes
 from algsimp.ir.ops.record import EXACT, REGULAR, Traits, record
@@ -22,20 +23,21 @@ _MOVE: Traits = {
 }  # fmt: skip
 
 
-def numpy_index(index: shapes.Index) -> tuple[Any, ...]:
-    return tuple(slice(*k) if isinstance(k, tuple) else ... if k == "..." else k for k in index)
+def numpy_index(index: shapes.Index) -> tuple[int | slice | EllipsisType | None, ...]:
+    """A node's `index` attribute as NumPy takes it."""
+    return tuple(slice(*k) if isinstance(k, tuple) else ... if isinstance(k, str) else k for k in index)
 
 
-def _getitem(x: Any, index: shapes.Index) -> Any:
+def _getitem(x: ArrayLike, index: shapes.Index) -> ArrayLike:
     return np.asarray(x)[numpy_index(index)]
 
 
 # A scalar stands for `ones` and its kin, whose layout decides the order of a later sum.
-def _broadcast_to(x: Any, shape: tuple[int, ...]) -> Any:
+def _broadcast_to(x: ArrayLike, shape: tuple[int, ...]) -> ArrayLike:
     return np.broadcast_to(x, shape) if np.ndim(x) else np.full(shape, x)
 
 
-def _broadcast_like(x: Any, like: Any) -> Any:
+def _broadcast_like(x: ArrayLike, like: ArrayLike) -> ArrayLike:
     return np.broadcast_arrays(x, like)[0] if np.ndim(x) else np.full_like(like, x, np.result_type(x))
 
 

@@ -20,7 +20,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
@@ -39,6 +39,7 @@ _ON_ARRAYS: Traits = {
 
 @functools.cache
 def resolve(function: str) -> Callable[..., Any]:
+    """The function with this dotted name, as a function of arrays."""
     found: Callable[..., Any] = pkgutil.resolve_name(function)
     return _on_arrays(found) if function.startswith("sympy.") else found
 
@@ -69,6 +70,7 @@ def _parsed(arguments: str) -> ast.Call:
 
 
 def _value(syntax: ast.expr, operands: Sequence[Any]) -> Any:
+    """The value of one argument, in which `_0`, `_1` and so on stand for the operands."""
     if isinstance(syntax, ast.Name):
         return operands[int(syntax.id[1:])]
     if isinstance(syntax, ast.List | ast.Tuple):
@@ -94,7 +96,7 @@ def spell_arguments(arguments: str, operands: Sequence[str]) -> str:
     return source.decode()[2:-1]
 
 
-def run(function: str, arguments: str, operands: Sequence[Any]) -> Any:
+def run(function: str, arguments: str, operands: Sequence[ArrayLike]) -> Any:
     """What the function returns. It gets read-only views, so no argument can make it write to an operand."""
     views = [np.asarray(operand).view() for operand in operands]
     for view in views:
@@ -103,11 +105,11 @@ def run(function: str, arguments: str, operands: Sequence[Any]) -> Any:
     return resolve(function)(*args, **keywords)
 
 
-_unclaimed: dict[Hashable, dict[int, Any]] = {}
+_unclaimed: dict[Hashable, dict[int, ArrayLike]] = {}
 """By call, the results that no node has taken yet."""
 
 
-def _one_of_several(function: str, arguments: str, operands: Sequence[Any], item: int) -> NDArray[Any]:
+def _one_of_several(function: str, arguments: str, operands: Sequence[ArrayLike], item: int) -> NDArray[Any]:
     """Each result of `svd` is a node, and they share one run.
 
     The key is the operands' contents, so nothing goes stale. The rest are kept while the first result lives.
@@ -127,13 +129,14 @@ def _one_of_several(function: str, arguments: str, operands: Sequence[Any], item
 
 
 def _call(
-    *operands: Any,
+    *operands: ArrayLike,
     arguments: str,
     dtype: np.dtype[Any],
     function: str,
     item: int | None,
     result_shape: shapes.Shape = shapes.UNKNOWN,
-) -> Any:
+) -> ArrayLike:
+    """Computes an opaque node, and checks that the result has the node's dtype and shape."""
     if item is None:
         array = np.asarray(run(function, arguments, operands))
     else:

@@ -141,6 +141,11 @@ class Operator:
         return self.kind == "layout" and self.view and not self.broadcasts
 
     @property
+    def is_call(self) -> bool:
+        """Whether it is an opaque call of a library's function."""
+        return "function" in self.attributes
+
+    @property
     def path(self) -> str:
         """The dotted name of the function that computes it, for an operator that Python spells as a call."""
         if self.special:
@@ -172,11 +177,12 @@ def named(name: str) -> Traits:
 
 
 def ufunc(name: str, *groups: Traits, **traits: Any) -> Operator:
-    """The record of a NumPy ufunc. Later groups of traits override earlier ones; keywords come last."""
+    """The record of a NumPy ufunc."""
     function = getattr(np, name)
     return record(name, function, {"arity": function.nin}, *groups, **traits)
 
 
 def record(name: str, evaluate: Callable[..., Any], *groups: Traits, **traits: Any) -> Operator:
+    """A record from groups of traits. Later groups override earlier ones; keywords come last."""
     merged = {key: value for group in (*groups, traits) for key, value in group.items()}
     return Operator(name, evaluate, **merged)

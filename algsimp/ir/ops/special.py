@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from algsimp.ir import shapes
 from algsimp.ir.ops import arithmetic, transcendental
@@ -39,6 +40,7 @@ _TAIL: Traits = {**REGULAR, "zeros": (), "overflows": False}
 
 
 def _special(name: str, *groups: Traits, **traits: Any) -> Operator:
+    """The record of a function of `scipy.special`, which is imported when it is first computed."""
     special = traits.setdefault("special", name)
     common = {"cost": 16, "rounds": True, "smooth": True}
     evaluate = traits.pop("evaluate", lambda *operands: scipy_special(special)(*operands))
@@ -55,8 +57,8 @@ def _scipy_own(twin: Operator) -> Operator:
     )  # fmt: skip
 
 
-def _logsumexp(x: Any, axis: shapes.Axes, keepdims: bool) -> Any:
-    total = scipy_special("logsumexp")(x, axis, keepdims=keepdims)
+def _logsumexp(x: ArrayLike, axis: shapes.Axes, keepdims: bool) -> ArrayLike:
+    total: ArrayLike = scipy_special("logsumexp")(x, axis, keepdims=keepdims)
     return total if np.ndim(x) else np.reshape(total, ())  # SciPy takes a scalar for a vector
 
 

@@ -42,10 +42,13 @@ class Match:
 
     @property
     def key(self) -> tuple[Rule | Node, ...]:
+        """What identifies the match across iterations and rounds."""
         return self.rule, *map(self.bound.__getitem__, self.rule.left_parts)
 
 
 class Applier:
+    """Judges matches, and applies them to one e-graph. `matches` counts them by rule."""
+
     def __init__(self, graph: Graph, given: Collection[Node]) -> None:
         """`given` holds the nodes that the e-graph starts from, whether or not they are in it yet."""
         self.graph, self._context, self.given = graph, graph.context, given
@@ -203,7 +206,7 @@ class Applier:
         return not self._may_flip_sign_of_zero(match)
 
     def _may_assume(self, predicate: Predicate, target: Node) -> bool:
-        """Whether the program has no use for what `target` is where the condition fails."""
+        """Whether the result is meaningless anyway where the condition fails and `target` is NaN."""
         context = self._context
         domains = (context.domain, context.current_domain)
         if predicate.name in (">", "<"):  # on the bound it is often a pole, which `arctan` would absorb

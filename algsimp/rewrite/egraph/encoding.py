@@ -109,6 +109,7 @@ class Encoding:
         return cache[kinds]
 
     def symbol(self, node: Node) -> int:
+        """The number by which patterns know the node's operator or literal."""
         if node.op != "constant":
             return self._numbered(node.op) if node.args else OPAQUE
         cache = self._literals
@@ -131,6 +132,7 @@ class Encoding:
 
 
 def _suits(rule: Rule, kinds: frozenset[str]) -> bool:
+    """Whether the rule can match in a program with these kinds of dtype."""
     if "c" not in kinds and any(part.is_complex for part in rule.left_parts):
         return False
     return rule.left.dtype.kind == "b" or not kinds.isdisjoint(rule.kinds)

@@ -55,6 +55,8 @@ _ROWS_PER_BATCH = 64
 """The rule that unpacks a batch tries this many places in it, whatever its length."""
 _MOST_ROWS_LOADED = 200_000
 """An engine is dropped after loading about this many rows, since its memory grows with reuse."""
+_ROWS_PER_USE = 100
+"""Each use leaves schedules and vectors behind, which take the memory of about this many rows."""
 _ENGINES_PER_THREAD = 4
 """A thread seldom alternates between more rule sets and modes than this."""
 _RULE_TIME = re.compile(r'"(\d+)": ([\d.]+)([nµm]?)s')
@@ -169,7 +171,7 @@ class Engine:
     def clear(self) -> None:
         self._graph.run_program(*self._clear)
         self._loaded_symbols, self._loaded_merges = {}, 0
-        self.rows_loaded += 100  # for the schedules and vectors that stay behind
+        self.rows_loaded += _ROWS_PER_USE
 
     def _schedule(self, rules: tuple[int, ...]) -> list[bindings._Command]:
         """The command that runs these rules together, once."""

@@ -19,6 +19,8 @@ _MOST_CLASSES_SEARCHED = 8
 """How many new classes under a choice are searched for a costly value that other choices need too."""
 _SHARING_COST_RATIO = 4
 """A value is worth sharing if it costs this many times as much as the choice that reads it."""
+_HIGHEST_PRICE = 1e300
+"""Caps the price of a tree, which sharing makes exponential."""
 
 
 def tree(choices: Choices) -> Selection:
@@ -35,7 +37,7 @@ def _trees(choices: Choices, known: Selection) -> Selection:
     count = itertools.count()
 
     def offer(owner: int, choice: Choice) -> None:
-        price = min(choice.cost + sum([totals[child] for child in set(choice.children)]), 1e300)
+        price = min(choice.cost + sum([totals[child] for child in set(choice.children)]), _HIGHEST_PRICE)
         is_new = bool(choice.children) and choice is not choices.start[owner]
         heapq.heappush(heap, (price, is_new, choice.place, next(count), owner, choice))
 

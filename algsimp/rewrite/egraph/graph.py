@@ -25,6 +25,8 @@ from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
 
 Key = tuple[int, ...]
 """A label and the operands' classes. Terms with one key are one e-node."""
+_LARGEST_TREE = 2**60
+"""Caps the size of a term as a tree, which sharing makes exponential."""
 
 
 class Equality(NamedTuple):
@@ -49,6 +51,8 @@ class ContradictionError(AlgsimpError):
 
 @dataclass(eq=False, slots=True)
 class EClass:
+    """Terms that are known to be equal."""
+
     number: int
     """Its first term."""
     terms: list[int]
@@ -62,6 +66,8 @@ class EClass:
 
 
 class Graph:
+    """An e-graph, closed under congruence by `rebuild`. Its lists are indexed by term."""
+
     def __init__(self, encoding: Encoding, context: Context) -> None:
         self.encoding, self.context = encoding, context
         self.nodes: list[Node] = []
@@ -109,6 +115,7 @@ class Graph:
 
     @functools.cached_property
     def _sealed(self) -> set[Node]:
+        """The fixed nodes that rules may not look into."""
         return pinned(self.context.fixed - self.context.paid) | self.context.paid
 
     def _visible_operands(self, node: Node) -> tuple[Node, ...]:
@@ -124,7 +131,9 @@ class Graph:
             axes = node.operator.kind != "elementwise" and tuple([arg.shape for arg in args])
             label = node.operator, node.attrs, axes
         operands = tuple([self.terms[arg] for arg in args])
-        size = min(sum([self._ranks[operand][2] for operand in operands]) + (node.op != "constant"), 1 << 60)
+        size = min(
+            sum([self._ranks[operand][2] for operand in operands]) + (node.op != "constant"), _LARGEST_TREE
+        )
         self.terms[node] = term
         self.nodes.append(node)
         self.examples.append(node)
@@ -143,6 +152,7 @@ class Graph:
         return term
 
     def key(self, term: int) -> Key:
+        """The term's e-node."""
         numbers = [self.class_of[operand].number for operand in self.operands[term]]
         return (self.labels[term], *(sorted(numbers) if self.nodes[term].operator.commutative else numbers))
 

@@ -1,4 +1,4 @@
-"""The e-graph's turn: saturates candidates together and extracts the best mix, a region at a time."""
+"""Saturates candidates together and extracts the best mix, a region at a time."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ PRODUCT_DISCOUNT = 0.6
 """About what is left of a product's cost once the normal forms have merged and shared its factors."""
 POWER_DISCOUNT = 0.15
 """A small power becomes a few products and perhaps a root, which cost about this share of `power`."""
+_SMALL_POWER = 16
+"""The largest exponent with that discount. A higher power takes too many products."""
 
 
 def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
@@ -39,6 +41,7 @@ def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | 
 
 
 def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
+    """The cheapest program in the saturated e-graph of the candidates. None if there is nothing new."""
     best = candidates[0]
     saturation = empty_saturation(best.outputs, context)
     graph = saturation.graph
@@ -140,7 +143,7 @@ def _extract_with_discount(choices: Choices, selection: Selection) -> Selection 
 
 
 def _is_small_half_integer(number: complex | None) -> bool:
-    return isinstance(number, float) and abs(number) <= 16 and number % 0.5 == 0
+    return isinstance(number, float) and abs(number) <= _SMALL_POWER and number % 0.5 == 0
 
 
 def _report_contradiction(error: ContradictionError, graph: Graph, context: Context) -> None:

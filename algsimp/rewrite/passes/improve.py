@@ -30,8 +30,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
         if context.out_of_time():
             break
         if count:
-            if context.mode == "safe" and context.fixed:  # a pole that has gone holds nothing fixed
-                context.fixed &= fixed_nodes(best.outputs, context.facts) | context.paid
+            _release_fixed(best.outputs, context)
             latest = _unchanged(best.outputs, context)
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
@@ -55,6 +54,15 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
             break
     context.fixed |= fixed
     return best
+
+
+def _release_fixed(outputs: Sequence[Node], context: Context) -> None:
+    """Frees the nodes that were fixed for a pole that has gone. Matches that were tried may now gain."""
+    if context.mode == "safe" and context.fixed:
+        freed = context.fixed - fixed_nodes(outputs, context.facts) - context.paid
+        context.fixed -= freed
+        if freed:
+            context.applied.clear()
 
 
 def _is_marginal(found: Candidate, before: Candidate) -> bool:

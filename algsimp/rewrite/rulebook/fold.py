@@ -67,6 +67,7 @@ def as_fill(node: Node) -> Node:
 
 
 def unbroadcast(node: Node) -> Node:
+    """The value that a chain of broadcasts repeats."""
     while node.op in BROADCASTS:
         node = node.args[0]
     return node

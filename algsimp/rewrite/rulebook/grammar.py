@@ -133,6 +133,8 @@ class _PartlyReadRule(Rule):
 
 
 class _Line(NamedTuple):
+    """The texts of a rule's parts."""
+
     tier: str
     name: str
     left: str
@@ -238,6 +240,7 @@ class _PatternReader:
         return pattern
 
     def condition(self, clause: str, left: Node) -> Condition:
+        """Reads one condition, which must be about the variables of `left`."""
         if comparison := _COMPARISON.fullmatch(clause):
             name = comparison["name"]
             subject, bound = (
@@ -298,6 +301,7 @@ def _with_same_dtype(left: Node, right: Node) -> tuple[Node, Node]:
 
 
 def _check_sides(left: Node, right: Node) -> None:
+    """Raises unless the right side can be built from a match of the left."""
     if not left.args:
         raise AlgsimpError("the side that a rule matches must apply an operator")
     bound, needed = walk([left]), walk([right])

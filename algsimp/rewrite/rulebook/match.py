@@ -131,6 +131,7 @@ def is_well_typed(rule: Rule, bound: Bindings) -> bool:
 
 
 def _has_same_axes(part: Node, node: Node) -> bool:
+    """Whether the node has the rank and the axes of its part of a tensor rule."""
     if not shapes.has_rank(node.shape) or len(node.shape) != len(part.shape):
         return False
     if part.operator.kind == "elementwise":  # the checker stretches no axis
@@ -163,6 +164,7 @@ def instantiate(pattern: Node, bound: Bindings, settle: Callable[[Node], Node] =
 
 
 def _applied(part: Node, args: tuple[Node, ...], bound: Bindings, dtype: DType) -> Node:
+    """One operation of a right side, with the attributes that the matched nodes give it."""
     attrs = part.attrs
     if part.op in SUMS:
         attrs = max([node.attrs for old, node in bound.items() if old.op in SUMS], default=())
@@ -187,6 +189,7 @@ def subject_of(condition: Condition, bound: Bindings, settle: Callable[[Node], N
 
 
 def is_smaller(node: Node, matched: Node) -> bool:
+    """Whether the node has fewer elements than the matched one."""
     return shapes.nominal_size(node.shape) < shapes.nominal_size(matched.shape)
 
 
@@ -278,6 +281,8 @@ class Matcher:
 
 
 def _applies(rule: Rule, bound: Bindings, facts: FactTable) -> bool:
+    """Whether the rule's conditions are proved, and none of its exceptions."""
+
     def holds(condition: Condition) -> bool:
         subject = subject_of(condition, bound, lambda node: node)
         if subject is not None and condition.predicate.name == "smaller":

@@ -12,27 +12,37 @@ from algsimp.analysis.domain import Domain
 from algsimp.analysis.facts import Facts, FactTable, is_max_shifted, limits
 from algsimp.ir.node import BOOL, Node, constant, make
 
+_HEADROOM = 4
+"""A value must be this many times smaller than the largest float, so that a few of them can be added."""
+_EXACT_OCTAVES = 52
+"""Facts are floats, so they round the integers beyond this power of two."""
+_MOST_PARTS = 256
+"""The parts of a sum of 128 exponentials. Counted as a tree, a shared sum could have exponentially many."""
+
 
 def _root_of_max(node: Node) -> float:
-    return math.sqrt(limits(node.dtype).max) / 8 if node.dtype.kind == "f" else 0.0
+    """A magnitude whose square is well within range. Zero for a dtype that is no float."""
+    return math.sqrt(limits(node.dtype).max) / (2 * _HEADROOM) if node.dtype.kind == "f" else 0.0
 
 
 def _is_power_of_two(node: Node, facts: Facts) -> bool:
     """Whether it is a constant power of two. For floats, its reciprocal must be a normal number too."""
     if node.number is None or not 0 < facts.least < math.inf:
         return False
-    most = limits(node.dtype).octaves if node.dtype.kind == "f" else 52  # facts round larger integers
+    most = limits(node.dtype).octaves if node.dtype.kind == "f" else _EXACT_OCTAVES
     return math.frexp(facts.least)[0] == 0.5 and abs(math.log2(facts.least)) <= most
 
 
 def _is_usual(node: Node, facts: Facts) -> bool:
+    """Whether it cannot overflow for inputs of usual magnitude."""
     if node.dtype.kind in "biu":
         return True
     _, _, top, octaves = limits(node.dtype)
-    return facts.above < octaves or (node.dtype.kind == "f" and facts.greatest < top / 4)
+    return facts.above < octaves or (node.dtype.kind == "f" and facts.greatest < top / _HEADROOM)
 
 
 def _is_in_range(node: Node, facts: Facts) -> bool:
+    """Whether it can neither overflow nor underflow for inputs of usual magnitude."""
     return _is_usual(node, facts) and (node.dtype.kind in "biu" or facts.below < limits(node.dtype).octaves)
 
 
@@ -41,11 +51,12 @@ def _is_multiple(facts: Facts, step: int) -> bool:
 
 
 def _is_exponential(node: Node) -> bool:
+    """Whether it is a sum of exponentials with positive constant weights."""
     parts = [node]
     for part in parts:  # grows as it goes
         if part.op == "add" or (part.op == "multiply" and any(arg.number for arg in part.args)):
             parts += part.args
-        elif len(parts) > 256 or not (part.op == "exp" or (part.number or 0) > 0):
+        elif len(parts) > _MOST_PARTS or not (part.op == "exp" or (part.number or 0) > 0):
             return False
     return True
 
@@ -101,6 +112,7 @@ class Predicate(NamedTuple):
         return _test(self)
 
     def holds(self, node: Node, facts: FactTable) -> bool:
+        """Whether the facts prove it of the node."""
         if node.dtype.kind == "c" and self.name not in _MEANINGFUL_FOR_COMPLEX:
             return False
         if self == TRUE and node.op in COMPARISONS.values():

@@ -50,6 +50,8 @@ def top_features(node: Node) -> set[Feature]:
 
 
 class Condition(NamedTuple):
+    """A predicate, and the expression that must meet it."""
+
     predicate: Predicate
     subject: Node
     """An expression in the variables of the left side."""
@@ -121,6 +123,7 @@ class Rule:
 
     @functools.cached_property
     def makes_sums(self) -> bool:
+        """Whether its right side has a sum that its left side lacks."""
         return not _sums(self.right).keys() <= _sums(self.left).keys()
 
     @functools.cached_property

@@ -113,6 +113,7 @@ class RuleSet:
 def _from_lines(
     lines: tuple[tuple[str, str, str], ...], steps: frozenset[str], definitions: tuple[str, ...] = ()
 ) -> RuleSet:
+    """Rebuilds a pickled set from the text, place and family of each line."""
     known = {(rule.text, rule.family) for rule in shipped().rules}
     defined = read_definitions(definitions)
     rules: list[Rule] = []
@@ -126,6 +127,7 @@ def _from_lines(
 
 @functools.cache
 def shipped() -> RuleSet:
+    """The rules in the package's rule files, and all steps."""
     package = Path(__file__).parents[2]
     folder = package / "rules" if (package / "rules").is_dir() else package.parent / "rules"
     paths = sorted(folder.glob("*.rules"))
@@ -134,6 +136,7 @@ def shipped() -> RuleSet:
 
 
 def _named(name: str, local: RuleSet) -> RuleSet:
+    """The group, step, family, rule or file with that name. The rules of `local` count too."""
     every = shipped()
     name = _MERGED.get(name, name)
     groups = {
@@ -181,6 +184,7 @@ def _without_shadowed(rules: list[Rule]) -> list[Rule]:
 
 
 def _distinct(rules: list[Rule]) -> tuple[Rule, ...]:
+    """The rules, after checking that no two lines share a name."""
     first: dict[str, Rule] = {}
     for rule in rules:
         other = first.setdefault(rule.name, rule)

@@ -54,6 +54,8 @@ class Layout(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """The values of a rule's variables at `size` points."""
+
     values: dict[Node, Array]
     dtype: DType
     layout: Layout
@@ -77,6 +79,7 @@ class Trial(NamedTuple):
 
 
 def layouts(rule: Rule) -> list[Layout]:
+    """The layouts in which to test a rule."""
     reduces = any(node.operator.kind == "reduction" for node in walk([rule.left]))
     return [Layout(2, True), Layout(2, False), Layout(3, True)] if reduces else [Layout()]
 
