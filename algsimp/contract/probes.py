@@ -57,7 +57,7 @@ _UNKNOWN_COUNT = 4
 def _uniform(seed: int, shape: tuple[int, ...]) -> Array:
     """Seeded draws from [0, 1). Importing `numpy.random` for them would take longer than most searches."""
     words = np.frombuffer(random.Random(seed).randbytes(4 * math.prod(shape)), "<u4")
-    return words.reshape(shape) / 2**32
+    return np.asarray(words.reshape(shape) / 2**32)
 
 
 @functools.cache
