@@ -10,7 +10,7 @@ from algsimp.analysis.edges import near_edges
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.steps import is_step
 from algsimp.analysis.sums import PROTECTED, SUMS, can_cancel, is_float_sum
-from algsimp.ir.node import Node, count_uses, make, transform, walk
+from algsimp.ir.node import Node, bits_of, count_uses, has_any, make, transform, walk
 from algsimp.ir.ops.record import REALS
 
 _ROUNDING_LITERAL = 48
@@ -30,11 +30,12 @@ _LONG_SUM = 5
 _NESTED_PRODUCT = 1.25
 """What a product of products counts for. Four of them make a long sum; a quaternion product does not."""
 _ROUNDED_PRODUCTS = ("multiply", "divide", "square", "power")
+_SUM_BITS = bits_of(SUMS)
 
 
 def keep_intended_rounding(outputs: Sequence[Node]) -> tuple[Node, ...]:
     """Wraps in `keep` each rounding literal's round trip, and each sum that only measures an error."""
-    order = walk(outputs)
+    order = walk(outputs) if has_any(outputs, _SUM_BITS) else []
     linear: dict[Node, int] = {}  # equal for sums that are equal on paper
     logged = {node.args[0] for node in order if node.op == "log"}
     vanishing, kept = [], set()
@@ -100,8 +101,9 @@ def mark_differences(
 
     `unwritten` holds negations that are not the author's, as where `1 - exp(x)` became `-expm1(x)`.
     """
+    if not has_any(outputs, _SUM_BITS):
+        return tuple(outputs)
     negative: set[Node] = set()  # written with a minus sign in front
-
     order = walk(outputs)
     harmless = _harmless_sums(order, outputs, facts) | _long_sums(order, outputs)
 

@@ -15,7 +15,7 @@ from algsimp.rewrite.context import Context
 from algsimp.rewrite.passes import stable_patterns as patterns
 from algsimp.rewrite.passes.direct import DirectPass
 from algsimp.rewrite.passes.fallbacks import Fallbacks
-from algsimp.rewrite.rulebook.fold import fit
+from algsimp.rewrite.rulebook.fold import canonical, fit
 from algsimp.rewrite.rulebook.match import Bindings, Matcher
 from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
@@ -70,23 +70,26 @@ class Stabiliser(DirectPass):
         """The new outputs, and what became of each node."""
         images: dict[Node, Node] = {}
         for _ in range(_MOST_PASSES):  # a rule's right side may hold more to do
-            new = self._one_pass(walk(outputs))
+            new = self._one_pass(outputs)
             if all(new.get(node, node) is node for node in outputs):
                 break
             outputs = tuple(new[node] for node in outputs)
             images = {old: new[node] for old, node in images.items() if node in new} or new
         return outputs, images
 
-    def _one_pass(self, order: Sequence[Node]) -> dict[Node, Node]:
+    def _one_pass(self, outputs: tuple[Node, ...]) -> dict[Node, Node]:
         """What becomes of each node. Empty if no rule can match."""
+        order = walk(outputs)
         present = {node.op for node in order}
         if not self._rules.can_match(present | {"absolute"}):  # `_log_of_gammas` brings its own
             return {}
         if not present.isdisjoint(("fmax", "fmin")):  # these give a NaN a meaning
             self._may_assume = False
+        has_choices = present >= {"where", "log1p"} and not self._context.unconditional
+        guarded = patterns.guarded_softpluses(outputs) if has_choices else set()
         new: dict[Node, Node] = {}
         for node in order:
-            if not node.args or is_step(node) or _is_two_sided_log(node):
+            if not node.args or node in guarded or is_step(node) or _is_two_sided_log(node):
                 new[node] = node
             elif node.op == "log" and node.args[0].op == "divide" and (whole := self._by_rule(node)):
                 new[node] = whole  # a stable quotient could still underflow
@@ -111,6 +114,9 @@ class Stabiliser(DirectPass):
         if node.op == "divide":
             return self._quotient(node) or node
         if stable := self._by_rule(node):
+            return stable
+        is_double_negative = node.op == "subtract" and node.args[1] in self.negations  # 1 - (1 - exp(x))
+        if is_double_negative and (stable := self._by_rule(canonical(node))):
             return stable
         if node.op == "log":
             return self._log_of_sum(node) or self._log_of_reduction(node) or self._log_of_gammas(node) or node

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from algsimp.analysis.facts import FactTable
+from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.sums import is_float_sum
 from algsimp.contract.protect import is_guard_term
-from algsimp.ir.node import Node, constant, make
+from algsimp.ir.node import Node, constant, count_uses, make, walk
 from algsimp.rewrite.rulebook.fold import canonical
 
 MOST_PARTS = 64
 """Only the top of a longer chain is searched, so that each node costs a bounded time."""
+_BRANCH_BELOW = {"less": 1, "less_equal": 1, "greater": 2, "greater_equal": 2}
+"""For each test, the operand of `where` that is taken below the bound."""
 
 Path = list[tuple[Node, int]]
 """The (sum, operand position) steps from the top of a sum down to one of its terms."""
@@ -122,6 +125,28 @@ def is_shifted(exponent: Node) -> bool:
         if is_linear and node.operator.kind in ("elementwise", "layout") and len(parts) < MOST_PARTS:
             parts += node.args
     return False
+
+
+def guarded_softpluses(outputs: Sequence[Node]) -> set[Node]:
+    """Each `log1p(exp(x))` that is read only where a test has shown that its exponential is finite.
+
+    `where(x > 20, x, log1p(exp(x)))` is stable as it stands.
+    """
+    order, found = walk(outputs), set()
+    uses = count_uses(order, outputs)
+    for choice in order:
+        if choice.op != "where" or (test := choice.args[0]).op not in _BRANCH_BELOW:
+            continue
+        x, bound = test.args[0], test.args[1].number
+        if x.dtype.kind != "f" or bound is None or not bound < math.log(limits(x.dtype).max):
+            continue
+        parts = [choice.args[_BRANCH_BELOW[test.op]]]
+        for node in parts:  # grows as it goes
+            if uses[node] == 1 and node.operator.kind == "elementwise" and len(parts) < MOST_PARTS:
+                parts += node.args
+                if node.op == "log1p" and node.args[0].op == "exp" and node.args[0].args[0] is x:
+                    found.add(node)
+    return found
 
 
 def lines_up(reduction: Node) -> bool:

@@ -138,3 +138,10 @@ def test_a_fallback_touches_only_the_value_that_it_was_made_for():
     for rounded, plain in answers("sqrt(log(exp(x))), sqrt(x)", x=[-1e-20]):
         assert rounded == 0
         assert np.isnan(plain)
+
+
+def test_a_softplus_that_its_author_guarded_stays_plain():
+    assert "abs" not in str(algsimp.simplify("where(x > 20, x, log(1 + exp(x))/2)"))
+    for text in ("where(x > 900, x, log(1 + exp(x)))", "where(x < 20, x, log(1 + exp(x)))"):
+        assert answers(text, x=[800])[0] == 800
+    assert answers("s = log(1 + exp(x))\nwhere(x > 20, x, s) + s", x=[800])[0] == 1600

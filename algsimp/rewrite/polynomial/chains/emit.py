@@ -13,7 +13,7 @@ from algsimp.analysis.sums import PROTECTED
 from algsimp.ir.node import DType, Node, constant
 from algsimp.ir.shapes import Shape, broadcast, nominal_size
 from algsimp.rewrite.polynomial.chains.algebra import Algebra
-from algsimp.rewrite.polynomial.chains.numbers import is_integer
+from algsimp.rewrite.polynomial.chains.numbers import is_exact_scale, is_integer
 from algsimp.rewrite.polynomial.chains.order import merge_order, term_cost
 from algsimp.rewrite.polynomial.chains.plans import Plan, Planner
 from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term, live_atoms
@@ -198,13 +198,22 @@ class Emitter:
         if abs(scale := term.coefficient) == 1 or dtype.kind != "f":
             return None
         for atom, exponent in term.powers:
-            is_open = atom.kind == "sum" and self._uses[atom] == 1 and not atom.protected
-            if is_open and (exponent == 1 or (exponent == 0.5 and scale > 0 and 0 < scale * scale < INF)):
-                scaled = [part.scaled(scale if exponent == 1 else scale * scale) for part in atom.parts]
-                inside = sum(map(term_cost, scaled)) - sum(map(term_cost, atom.parts))
-                outside = term_cost(term) - term_cost(Term(1, term.powers))
-                if inside < outside and all(self._algebra.is_in_range(part, dtype) for part in scaled):
-                    return atom
+            if atom.kind != "sum" or self._uses[atom] > 1:
+                continue
+            if exponent == 1 and (not atom.protected or is_exact_scale(scale)):
+                scaled = [part.scaled(scale) for part in atom.parts]
+            elif exponent == 0.5 and not atom.protected and scale > 0 and 0 < scale * scale < INF:
+                scaled = [part.scaled(scale * scale) for part in atom.parts]
+            else:
+                continue
+            inside = sum(map(term_cost, scaled)) - sum(map(term_cost, atom.parts))
+            if inside >= term_cost(term) - term_cost(Term(1, term.powers)):
+                continue
+            # A scale below 1 overflows nothing, and what it makes underflow the whole term would lose too.
+            only_shrinks = term.lone_atom is atom and abs(scale) < 1
+            fits = self._algebra.admits if only_shrinks else self._algebra.is_in_range
+            if all(fits(part, dtype) for part in scaled):
+                return atom
         return None
 
     def _turnable(self, term: Term) -> Atom | None:
