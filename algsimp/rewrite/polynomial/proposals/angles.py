@@ -109,13 +109,15 @@ def find_basis(angles: Sequence[Node], *, without_phases: bool = False) -> Basis
     return basis
 
 
+def halved(angle: Node) -> Node:
+    return _as_node({atoms: scale / 2 for atoms, scale in as_vector(angle).items()}, angle)
+
+
 def _as_node(vector: Vector, like: Node) -> Node:
     def joined(op: str, nodes: Iterable[Node]) -> Node:
         return functools.reduce(lambda first, second: make(op, (first, second)), nodes)
 
-    terms = [
-        atoms if scale == 1 else (constant(scale, like.dtype), *atoms) for atoms, scale in vector.items()
-    ]
+    terms = [atoms if atoms and k == 1 else (constant(k, like.dtype), *atoms) for atoms, k in vector.items()]
     return joined("add", [joined("multiply", factors) for factors in terms])
 
 

@@ -10,6 +10,7 @@ from fractions import Fraction
 
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir.node import DType, Node, constant, make
+from algsimp.rewrite.polynomial.proposals.angles import halved
 from algsimp.rewrite.polynomial.proposals.factors import Factors, factorise, split
 from algsimp.rewrite.polynomial.proposals.generators import Generators
 from algsimp.rewrite.polynomial.proposals.polynomials import Polynomial, Rational, TooLargeError, ratio
@@ -177,9 +178,8 @@ class Speller:
                 merged = _Product(other.scale * Fraction(math.hypot(1, slope)))
                 merged.powers[make("sin", (make("add", (angle, phase)),))] = 1
             elif not rest and abs(slope) == 1:
-                half = self._combination([angle], [ratio(1, 2)])
                 merged = _Product(2 * other.scale)
-                merged.powers[make("cos" if slope > 0 else "sin", (half,))] = 2
+                merged.powers[make("cos" if slope > 0 else "sin", (halved(angle),))] = 2
             else:
                 continue
             merged.powers.update(term.powers & other.powers)
