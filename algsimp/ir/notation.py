@@ -246,7 +246,7 @@ class Notation:
             key := _TUPLE_KEY.fullmatch(node.attr("arguments"))
         ):
             return Phrase(f"{operands[0].at_least(ATOM)}[{spell_arguments(key[1], texts)}]")
-        if "function" in node.operator.attributes:
+        if node.operator.is_call:
             call = (
                 f"{self.qualified(node.attr('function'))}({spell_arguments(node.attr('arguments'), texts)})"
             )

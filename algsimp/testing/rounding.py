@@ -143,7 +143,7 @@ class ProgramRounding(Rounding):
     def _compute_wide(self, node: Node, operands: list[Array]) -> Array:
         if node.dtype.kind not in "fc":
             return self._as_written[node]
-        is_call = node.attr("function") is not None
+        is_call = node.operator.is_call
         if (node.operator.step and not is_call) or all(arg.dtype.kind not in "fc" for arg in node.args):
             return _widened(self._as_written[node])
         if node.op == "astype":

@@ -11,7 +11,7 @@ import mpmath
 import numpy as np
 
 from algsimp.analysis.facts import FactTable, limits
-from algsimp.contract.probes import Probes, is_call
+from algsimp.contract.probes import Probes
 from algsimp.ir.defined import inlined
 from algsimp.ir.formulas import evaluate_formula
 from algsimp.ir.interpret import evaluate_nodes
@@ -79,7 +79,12 @@ def _reference(inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...]) 
         if node.dtype.kind != "f":
             return written[node]
         is_arithmetic = node.operator.kind not in ("leaf", "opaque") and node.op != "concatenate"
-        if not is_arithmetic or node.operator.step or is_call(node) or node.args[-1].dtype.kind != "f":
+        if (
+            not is_arithmetic
+            or node.operator.step
+            or node.operator.is_call
+            or node.args[-1].dtype.kind != "f"
+        ):
             return _each(_MP.mpf, written[node].astype(float))  # NumPy's own value counts as the truth
         if node.op == "astype":
             return operands[0]

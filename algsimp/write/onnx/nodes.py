@@ -177,7 +177,7 @@ class NodeWriter:
 
     def _write(self, node: Node) -> Term:
         operands = [self._terms[arg] for arg in node.args]
-        if node.is_complex or "function" in node.operator.attributes:
+        if node.is_complex or node.operator.is_call:
             raise InexpressibleError(f"ONNX cannot express {node.attr('function', 'complex numbers')}")
         if node.op == "constant":
             return self.constant(node.value, node.dtype)

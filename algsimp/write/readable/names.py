@@ -90,7 +90,7 @@ def _sample(node: Node, args: list[Array], inputs: Mapping[str, Spec]) -> Array:
         return _input_sample(node, inputs[node.name])
     if node.op == "constant":
         return np.resize(node.value.astype(np.result_type(node.dtype, float)), _POINTS)
-    if operator.kind == "elementwise" and "function" not in operator.attributes:
+    if operator.kind == "elementwise" and not operator.is_call:
         if node.op == "astype":
             return args[0]
         if all(arg.dtype.kind in "fc" for arg in node.args[node.op == "where" :]):

@@ -70,6 +70,4 @@ def _suits_any_buffer(step: Step) -> bool:
     if node.operator.kind == "reduction":
         count = shapes.nominal_size(node.args[0].shape) // max(shapes.nominal_size(node.shape), 1)
         return shapes.is_concrete(node.args[0].shape) and count <= _DEFAULT_BUFFER and not step.keeps_bits
-    return (
-        node.operator.kind in ("leaf", "elementwise", "layout") and "function" not in node.operator.attributes
-    )
+    return node.operator.kind in ("leaf", "elementwise", "layout") and not node.operator.is_call

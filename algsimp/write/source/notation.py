@@ -85,7 +85,7 @@ class NumPyNotation(Notation):
             return infix(Phrase("1"), "/", operands[0])
         if node.op in ("real", "imag"):  # NumPy's are views
             return Phrase(f"{operands[0].at_least(ATOM)}.{node.op}.copy()")
-        if "function" in node.operator.attributes:  # copied, since it may return a view of an argument
+        if node.operator.is_call:  # copied, since it may return a view of an argument
             call, dtype = self.applied(node, operands).text, self.dtype(node.dtype)
             if node in self._whole_calls:
                 item = self.unused("item")

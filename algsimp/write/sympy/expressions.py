@@ -131,7 +131,7 @@ class ScalarWriter:
         if node.args[0].dtype.kind == "c" and (node.operator.complex_only or node.op == "absolute"):
             # SymPy would expand these over symbols that it does not know to be real.
             return getattr(sympy, node.operator.sympy)(*operands, evaluate=False)
-        if "function" in node.operator.attributes:
+        if node.operator.is_call:
             return _opaque(node, operands)
         if node.operator.kind == "elementwise" and (form := self._forms.get(node.op) or _form(node.operator)):
             return form(*operands)
