@@ -19,7 +19,7 @@ from bench.cases import read_cases
 from bench.compilers import PEERS
 from bench.measure import faults, keep_freed_memory
 from bench.plot import plot
-from bench.workloads import workloads
+from bench.workloads import WORKLOADS, workloads
 
 COMMANDS = {
     command.__name__: command
@@ -41,7 +41,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("commands", nargs="+", choices=[*COMMANDS, "all"], metavar="COMMAND", help="see below, or all")
-    add("--cases", type=Path, metavar="FILE", help="JSON Lines, in place of bench/workloads.toml")
+    add(
+        "--cases",
+        type=Path,
+        default=WORKLOADS,
+        metavar="FILE",
+        help="TOML like workloads.toml, or JSON Lines",
+    )
     add("--only", default="", metavar="TEXT", help="take the cases whose name holds this text")
     add("--every", type=int, default=1, metavar="N", help="take every Nth case")
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="PEER", help="for `floor`")
@@ -68,7 +74,11 @@ def main() -> int:
     if options.every < 1:
         parser.error("--every must be 1 or more")
     try:
-        cases = read_cases(options.cases) if options.cases else workloads().values()
+        cases = (
+            workloads(options.cases).values()
+            if options.cases.suffix == ".toml"
+            else read_cases(options.cases)
+        )
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"cannot read {options.cases}: {error!r}")
     if not (cases := [case for case in cases if options.only in case.name][:: options.every]):

@@ -1,4 +1,4 @@
-"""The benchmark programs of `workloads.toml`."""
+"""Reads the benchmark programs of `workloads.toml`, or of a file like it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from pathlib import Path
 from bench.cases import Case, declared
 from bench.simplifiers import Symbolic
 
+WORKLOADS = Path(__file__).with_name("workloads.toml")
+
 
 @functools.cache
-def workloads() -> dict[str, Case]:
+def workloads(path: Path = WORKLOADS) -> dict[str, Case]:
     cases = {}
-    for name, fields in tomllib.loads(Path(__file__).with_name("workloads.toml").read_text("utf-8")).items():
+    for name, fields in tomllib.loads(path.read_text("utf-8-sig")).items():
         case = declared(name, fields["program"], *fields["inputs"])
         cases[name] = _jacobian(case, fields["jacobian"]) if "jacobian" in fields else case
     return cases
