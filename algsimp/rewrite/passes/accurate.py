@@ -17,10 +17,11 @@ _MOST_RETRIES = 4
 
 def improve_accurately(start: tuple[Node, ...], context: Context) -> Candidate:
     """The best candidate that passes the accuracy check."""
+    unchanged = Candidate(start, context.own_cost(start), {})
     for retries_left in reversed(range(min(2 * context.budget.rounds, _MOST_RETRIES) + 1)):
         best = improve(start, context)
-        if best.outputs == start:
-            return best
+        if not context.gains(best, unchanged):
+            return unchanged
         check = context.accuracy_check(start)
         pairs = dict(zip(start, best.outputs, strict=True))
         failures = {
@@ -33,7 +34,7 @@ def improve_accurately(start: tuple[Node, ...], context: Context) -> Candidate:
             context.as_written |= _at_fault(list(failures), points, best, check, context)
     outputs = [old if old in failures else pairs[old] for old in start]
     mixed = context.candidate(outputs, {}, best.conditions, best.used)
-    return min(context.candidate(start, {}, (), ()), mixed, key=lambda candidate: candidate.cost)
+    return min(unchanged, mixed, key=lambda candidate: candidate.cost)
 
 
 def _failures(old: Node, new: Node, best: Candidate, check: AccuracyCheck) -> Array:
