@@ -187,11 +187,6 @@ class Probes:
         return _evaluate_on_filled(node, operands, self.chosen)
 
 
-def is_call(node: Node) -> bool:
-    """Whether it is a function that algsimp only calls."""
-    return "function" in node.operator.attributes
-
-
 def stand_in(node: Node, operands: Sequence[Array]) -> Array:
     """Takes the place of a function that may be slow, or need real shapes: a mean of the operands, with
     weights that are the function's own."""

@@ -17,6 +17,9 @@ from algsimp.rewrite.rulebook.match import Matcher, matching_literal
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS, Rule
 from algsimp.rewrite.rulebook.ruleset import REORDER, STABLE, RuleSet, shipped
 
+TERM_BITS = 21
+"""The width of a term's number. Three are packed in a literal, as egglog takes 3 microseconds to read one."""
+MOST_TERMS = (1 << TERM_BITS) - 1
 OPAQUE = 0
 """The symbol of an e-node that no pattern can match."""
 CONSTANT = 1

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
+from algsimp.rewrite.egraph.encoding import CONSTANT, MOST_TERMS, OPAQUE, TERM_BITS, Encoding
 from algsimp.rewrite.egraph.graph import Graph
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS
 
@@ -44,12 +44,6 @@ if TYPE_CHECKING:
 else:
     bindings = _import_bindings()
 
-_BITS = 21
-"""The width of a term's number.
-
-Three are packed in a literal, as egglog takes about 3 microseconds to read one.
-"""
-MOST_TERMS = (1 << _BITS) - 1
 _NO_OPERAND = MOST_TERMS
 _ROWS_PER_BATCH = 64
 """The rule that unpacks a batch tries this many places in it, whatever its length."""
@@ -68,7 +62,7 @@ _SECONDS = {"n": 1e-9, "µ": 1e-6, "m": 1e-3, "": 1.0}
 
 
 def _field(word: str, place: int) -> str:
-    return f"(& (>> {word} {place * _BITS}) {MOST_TERMS})"
+    return f"(& (>> {word} {place * TERM_BITS}) {MOST_TERMS})"
 
 
 _PRELUDE = f"""
@@ -128,13 +122,13 @@ class Engine:
             if self._loaded_symbols.get(term) == symbol or (symbol == OPAQUE and not graph.operands[term]):
                 continue
             self._loaded_symbols[term] = symbol
-            node, head = graph.nodes[term], term | graph.labels[term] << 2 * _BITS
+            node, head = graph.nodes[term], term | graph.labels[term] << 2 * TERM_BITS
             operands = graph.operands[term] if len(graph.operands[term]) <= MOST_OPERANDS else ()
-            words += (head | symbol << _BITS, _packed(operands))
+            words += (head | symbol << TERM_BITS, _packed(operands))
             if node.operator.commutative:
                 words += (words[-2], _packed(operands[::-1]))
             elif node.op == "constant" and symbol != CONSTANT:
-                words += (head | CONSTANT << _BITS, words[-1])
+                words += (head | CONSTANT << TERM_BITS, words[-1])
         pairs = [term for equality in graph.merges[self._loaded_merges :] for term in equality[:2]]
         self._loaded_merges = len(graph.merges)
         self.rows_loaded += len(words) // 2
@@ -147,17 +141,18 @@ class Engine:
             yield from self._graph.parse_program(f"({relation} (vec-of {batch}))")
 
     def match(
-        self, graph: Graph, terms: Iterable[int], rules: Sequence[int], seconds: dict[int, float] | None
+        self, graph: Graph, terms: Iterable[int], rules: Sequence[int], seconds: dict[str, float] | None
     ) -> list[tuple[int, ...]]:
         """The matches that are new since each rule last ran: its index, then a term for each part.
 
-        Adds the time that each rule took to `seconds`.
+        Adds the time that each rule took to `seconds`, under its name.
         """
         *_, output = self._graph.run_program(*self._loading(graph, terms), *self._schedule(tuple(rules)))
         assert isinstance(output, bindings.RunScheduleOutput)
         if seconds is not None:
-            for name, number, unit in _RULE_TIME.findall(str(output.report)):
-                seconds[int(name)] = seconds.get(int(name), 0) + float(number) * _SECONDS[unit]
+            for index, number, unit in _RULE_TIME.findall(str(output.report)):
+                name = self._encoding.rules[int(index)].name
+                seconds[name] = seconds.get(name, 0) + float(number) * _SECONDS[unit]
         if not output.report.updated:
             return []
         tables, integer = self._graph.freeze().functions, self._graph.value_to_i64
@@ -203,7 +198,7 @@ class Engine:
 def _packed(operands: tuple[int, ...]) -> int:
     """The operands' numbers in one word."""
     a, b, c = (*operands, _NO_OPERAND, _NO_OPERAND, _NO_OPERAND)[:MOST_OPERANDS]
-    return a | b << _BITS | c << 2 * _BITS
+    return a | b << TERM_BITS | c << 2 * TERM_BITS
 
 
 _local = threading.local()  # egglog panics if a graph crosses threads

@@ -166,6 +166,11 @@ def reachable(selection: Selection, roots: Iterable[int]) -> list[int]:
     return postorder(list(roots)[::-1], lambda owner: selection[owner].children[::-1])
 
 
+def cost_of(choices: Choices, selection: Selection) -> float:
+    """The cost of the selected program, with each class paid for once."""
+    return sum(selection[owner].cost for owner in reachable(selection, choices.roots))
+
+
 def checked(choices: Choices, selection: object) -> Selection:
     """Validates what a user's extractor returned: an e-node for each needed class, and no cycle."""
     if not isinstance(selection, dict):

@@ -60,7 +60,8 @@ def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidat
     written = next((form for form in candidates if not form.used), best)
     if [choices.class_of.get(node) for node in written.outputs] != choices.roots:
         written = best
-    forms = _extracted(graph, choices, best.outputs, written.outputs)
+    selection = checked(choices, context.extractor(choices)) if context.extractor else saturation.selection
+    forms = _extracted(graph, choices, selection, best.outputs, written.outputs)
     if (found := min(forms, key=lambda form: form.cost, default=None)) is None:
         return None
     replaces = {
@@ -73,11 +74,10 @@ def _in_one_graph(candidates: Sequence[Candidate], context: Context) -> Candidat
 
 
 def _extracted(
-    graph: Graph, choices: Choices, outputs: Sequence[Node], written: Sequence[Node]
+    graph: Graph, choices: Choices, selection: Selection, outputs: Sequence[Node], written: Sequence[Node]
 ) -> Iterator[Candidate]:
     """Yields the selected program, and those that extraction with adjusted prices finds."""
     context = graph.context
-    selection = checked(choices, context.extractor(choices)) if context.extractor else greedy(choices)
     if found := assemble(graph, choices, selection, outputs, written):
         yield found
     is_settled = context.extractor or (found and found.cost < context.own_cost(outputs))

@@ -13,7 +13,8 @@ from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.apply import Applier, Match
 from algsimp.rewrite.egraph.census import Census
 from algsimp.rewrite.egraph.choices import Choices, choices_of
-from algsimp.rewrite.egraph.encoding import encode
+from algsimp.rewrite.egraph.encoding import MOST_TERMS, encode
+from algsimp.rewrite.egraph.extract import Selection, cost_of, greedy
 from algsimp.rewrite.egraph.first_matches import first_matches
 from algsimp.rewrite.egraph.graph import Equality, Graph, rewritable
 from algsimp.rewrite.rulebook.rule import Rule
@@ -25,6 +26,8 @@ _SMALL_GRAPH = 50
 
 A larger e-graph is matched only near its merges, and seldom gains by a third iteration.
 """
+_CLEAR_GAIN = 0.99
+"""A program that costs less than this share of the old one is sure to get another round."""
 _PATTERN_LEVELS = 3
 """How many levels around a merge are matched: the depth of `sin(x)**2 + cos(x)**2`.
 
@@ -53,6 +56,16 @@ class Saturation:
             self.graph.add(node)
         return choices_of(self.graph, self.outputs)
 
+    @functools.cached_property
+    def selection(self) -> Selection:
+        """What the default extractor picks from `choices`."""
+        return greedy(self.choices) if self.choices else {}
+
+    def forget_choices(self) -> None:
+        """For an e-graph that is about to grow."""
+        vars(self).pop("choices", None)
+        vars(self).pop("selection", None)
+
 
 def empty_saturation(outputs: tuple[Node, ...], context: Context) -> Saturation:
     reorders = not context.leaves_arithmetic_to_steps
@@ -74,7 +87,8 @@ def saturate(result: Saturation, candidates: Sequence[Candidate]) -> bool:
     for other in candidates[1:]:
         _equate_forms(graph, candidates[0], other)
     result.sizes.append(len(graph.enodes))
-    _iterate(result, applier, matches)
+    _apply_all(result, applier, matches)
+    result.stop_reason = _limit_met(result, 1) or _iterate(result, applier)
     result.rules = list(applier.matches)
     for rule, count in applier.matches.items():
         result.matches[rule.name] += count
@@ -95,9 +109,22 @@ def _prunes(graph: Graph) -> bool:
     return context.leaves_arithmetic_to_steps and not (graph.encoding.has_users_rules or context.extractor)
 
 
-def _is_past_gains(graph: Graph) -> bool:
-    """Whether two iterations are enough. If they gain, the next round goes on from there."""
-    return len(graph.nodes) > _SMALL_GRAPH and _prunes(graph) and graph.context.budget == Budget()
+def _may_stop_early(result: Saturation, iteration: int) -> bool:
+    """Whether a large e-graph has done enough: it has had two iterations, or one that gains.
+
+    After a gain, the next round goes on from the cheaper program, whose first matches need no egglog.
+    """
+    graph = result.graph
+    if len(graph.nodes) <= _SMALL_GRAPH or not _prunes(graph) or graph.context.budget != Budget():
+        return False
+    if iteration > 1:
+        return True
+    if (choices := result.choices) and cost_of(choices, result.selection) < _CLEAR_GAIN * cost_of(
+        choices, choices.start
+    ):
+        return True
+    result.forget_choices()
+    return False
 
 
 def _worth_matching(graph: Graph) -> Collection[int]:
@@ -110,46 +137,49 @@ def _worth_matching(graph: Graph) -> Collection[int]:
     return dict.fromkeys(graph.near_merges(_PATTERN_LEVELS))
 
 
-def _iterate(result: Saturation, applier: Applier, matches: list[Match]) -> None:
-    """Applies the first `matches`, then matches and applies until nothing changes or a limit is met."""
-    from algsimp.rewrite.egraph.engine import MOST_TERMS, empty_engine  # egglog is slow to import
-
+def _apply_all(result: Saturation, applier: Applier, matches: list[Match]) -> bool:
+    """Applies the matches and restores congruence. Returns whether any equality is new."""
     graph = result.graph
-    context, budget = graph.context, graph.context.budget
-    most_matches = max(budget.matches, _MATCHES_PER_NODE * result.sizes[0])
-    seconds: dict[int, float] = {}
-    held_back = False
+    before = len(graph.merges), len(graph.replacements)
+    for match in matches:
+        if len(graph.nodes) < MOST_TERMS // 2:
+            applier.apply(match)
+    graph.rebuild()
+    result.sizes.append(len(graph.enodes))
+    return before != (len(graph.merges), len(graph.replacements))
+
+
+def _limit_met(result: Saturation, iteration: int) -> str:
+    """The limit that ends the saturation after this iteration. Empty if there is none."""
+    context = result.graph.context
+    if iteration >= context.budget.iterations or _may_stop_early(result, iteration):
+        return "iteration limit"
+    if result.sizes[-1] > context.budget.nodes:
+        return "node limit"
+    return "time limit" if context.out_of_time() else ""
+
+
+def _iterate(result: Saturation, applier: Applier) -> str:
+    """Runs the iterations after the first, in which egglog finds the matches. Returns why it stopped."""
+    from algsimp.rewrite.egraph.engine import empty_engine  # egglog is slow to import
+
+    graph, context = result.graph, result.graph.context
+    most_matches = max(context.budget.matches, _MATCHES_PER_NODE * result.sizes[0])
+    seconds = result.seconds if context.observer else None
+    iteration, held_back, reason = 1, False, ""
     with empty_engine(graph.encoding) as engine:
-        for iteration in range(1, budget.iterations + 2):
-            before = len(graph.merges), len(graph.replacements)
-            for match in matches:
-                if len(graph.nodes) < MOST_TERMS // 2:
-                    applier.apply(match)
-            graph.rebuild()
-            result.sizes.append(len(graph.enodes))
-            if iteration > 1 and before == (len(graph.merges), len(graph.replacements)):
-                result.stop_reason = "match limit" if held_back else "saturated"
-                result.sizes.pop()
-            elif iteration >= budget.iterations or (iteration > 1 and _is_past_gains(graph)):
-                result.stop_reason = "iteration limit"
-            elif result.sizes[-1] > budget.nodes:
-                result.stop_reason = "node limit"
-            elif context.out_of_time():
-                result.stop_reason = "time limit"
+        while not reason:
+            iteration += 1
+            graph.read_rules()
+            census = Census(graph, _worth_matching(graph))
+            ready = census.ready()
+            allowed = census.within(ready, most_matches)
+            held_back |= len(allowed) < len(ready)
+            rows = engine.match(graph, census.terms, allowed, seconds) if allowed else []
+            matches = list(filter(applier.accepts, applier.matches_in_classes(rows, census)))
+            if _apply_all(result, applier, matches):
+                reason = _limit_met(result, iteration)
             else:
-                graph.read_rules()
-                census = Census(graph, _worth_matching(graph))
-                ready = census.ready()
-                allowed = census.within(ready, most_matches)
-                held_back |= len(allowed) < len(ready)
-                rows = (
-                    engine.match(graph, census.terms, allowed, seconds if context.observer else None)
-                    if allowed
-                    else []
-                )
-                matches = list(filter(applier.accepts, applier.matches_in_classes(rows, census)))
-                continue
-            break
-    for index, spent in seconds.items():
-        name = graph.encoding.rules[index].name
-        result.seconds[name] = result.seconds.get(name, 0) + spent
+                reason = "match limit" if held_back else "saturated"
+                result.sizes.pop()
+    return reason
