@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from algsimp.analysis.indices import Signature, signature
 from algsimp.analysis.steps import pinned
 from algsimp.analysis.strides import loop_order, strides, suits_blas
+from algsimp.analysis.sums import SUMS
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, walk
 
@@ -17,6 +18,8 @@ SAFE_RUN = 750
 Equal terms are the worst case: they lose up to an ulp for every eight, and the clause allows about 96.
 """
 
+_ARITHMETIC = (*SUMS, "multiply", "square", "astype")
+"""These are finite for inputs of usual magnitudes."""
 _PAIRWISE_RUN = 16
 """NumPy's pairwise sum adds blocks of 128 terms into 8 totals."""
 _VECTOR_LANES, _UNROLLED_TERMS = 16, 4
@@ -50,6 +53,26 @@ def _follows_layout(node: Node) -> bool:
         return False
     shape = node.args[0].shape
     return kind != "reduction" or (not node.operator.exact and (len(shape) > 1 or not shapes.has_rank(shape)))
+
+
+def assumes_terms(before: Sequence[Node], after: Sequence[Node]) -> bool:
+    """Whether rewriting may have taken a factor that can be NaN or infinite out of a sum that can be empty.
+
+    `sum(x*w/sum(w))` is 0 for empty arrays, but `sum(x*w)/sum(w)` is NaN.
+    """
+    kept = set(walk(after))
+    sums = [x for x in walk(before) if is_summation(x) and x.op != "mean" and x not in kept]
+    sums = [x for x in sums if x.dtype.kind in "fc" and not shapes.is_concrete(x.args[0].shape)]
+    names = {dim for node in sums for x in node.args for dim in x.shape if isinstance(dim, str)}
+    for node in walk(x for own in sums for x in own.args):
+        operator = node.operator
+        if node.op == "mean" and not shapes.is_concrete(node.args[0].shape):
+            return True
+        factor = node if operator.divisor is None else node.args[operator.divisor]
+        may_fail = operator.kind == "elementwise" and not (operator.exact or node.op in _ARITHMETIC)
+        if may_fail and factor.op != "constant" and not names.issubset(factor.shape):
+            return True
+    return False
 
 
 def longest_run(node: Node) -> int:

@@ -48,7 +48,7 @@ def by_kronecker_factors(node: Node, whole: Container[Node]) -> Node:
     """Inverts `kron(A, B)`, or solves with it, through `A` and `B` alone."""
     if node.op not in ("inv", "solve") or len(node.shape) > 2 or not shapes.is_concrete(node.shape):
         return node
-    if not (factors := _kronecker_factors(node.args[0])):
+    if 0 in node.shape or not (factors := _kronecker_factors(node.args[0])):
         return node
     if node.op == "inv":
         first, second = (

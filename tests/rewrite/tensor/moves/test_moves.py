@@ -83,6 +83,10 @@ def test_a_column_stays_a_column(text, answer):
     assert str(simplified(text, c=(150, 1), **used(text))) == answer
 
 
+def test_a_kronecker_system_may_have_no_right_side():
+    simplified("solve(kron(A, B), Y)", A=(2, 2), B=(6, 6), Y=(12, 0))
+
+
 def test_a_band_of_ones_is_not_multiplied_by():
     result = simplified("(diag(ones(149), 1) - eye(150)) @ x", **used("x"))
     assert "multiply" not in operators(result) and "matmul" not in operators(result)
