@@ -73,7 +73,8 @@ def _in_blocks(program: Program, arrays: Sequence[Array]) -> Array | tuple[Array
 
     with ThreadPoolExecutor(get_num_threads()) as pool:
         blocks = zip(*pool.map(block, range(0, shape[0], rows)), strict=True)
-    outputs = tuple(np.concatenate(parts) if spans_rows(parts[0]) else parts[0] for parts in blocks)
+    joined = (np.concatenate(parts) if spans_rows(parts[0]) else parts[0] for parts in blocks)
+    outputs = tuple(x if x.ndim else x[()] for x in joined)
     return outputs if program.returns_tuple or len(outputs) > 1 else outputs[0]
 
 

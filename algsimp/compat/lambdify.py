@@ -113,7 +113,9 @@ class Lambdified(functools.partial[Any]):
         self._assemble = _assembler(self._layout)
         self._origin, self._declared = _read(leaves, self._expressions)
         graph = self._origin.graph
-        self._arithmetic = Arithmetic(graph.parts, list(map(graph.inputs.get, self._declared.inputs)))
+        self._arithmetic = Arithmetic(
+            self._expressions, graph.parts, list(map(graph.inputs.get, self._declared.inputs))
+        )
         self._first_calls = FirstCalls(options)
         self._caller = self._new_caller()
         scope: dict[str, Any] = {"caller": self._caller, "assemble": self._assemble, "this": self}
@@ -279,6 +281,8 @@ def _read(leaves: list[sympy.Basic], expressions: list[sympy.Basic]) -> tuple[Or
     if stand_ins := {x: sympy.Dummy() for x in leaves if not isinstance(x, sympy.Symbol)}:
         leaves, expressions = ([x.xreplace(stand_ins) for x in items] for items in (leaves, expressions))
     origin = Origin(expressions)
+    if any(isinstance(part, sympy.Heaviside) for part in origin.graph.parts):
+        origin = Origin([x.replace(sympy.Heaviside, _as_piecewise) for x in expressions])
     if any(map(_is_users_own, set(map(type, origin.graph.parts)))):
         raise AlgsimpError("only SymPy's code knows what a user's function means")
     declared = origin.read(dict.fromkeys(_input_names(leaves, origin.graph.inputs), Spec()))
@@ -287,6 +291,11 @@ def _read(leaves: list[sympy.Basic], expressions: list[sympy.Basic]) -> tuple[Or
     if any(node.attr("function", "").startswith(("sympy", "algsimp")) for node in declared.nodes()):
         raise AlgsimpError("SymPy's printer may know a quicker way to compute one of the functions")
     return origin, declared
+
+
+def _as_piecewise(*args: sympy.Basic) -> sympy.Basic:
+    """A `Heaviside` as SymPy prints it. Unlike NumPy's, it is a float64, and 1 at NaN."""
+    return sympy.Heaviside(*args).rewrite(sympy.Piecewise, deep=False)
 
 
 def _is_users_own(kind: type) -> bool:

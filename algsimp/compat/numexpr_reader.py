@@ -38,6 +38,10 @@ _FLOAT_FUNCTIONS = frozenset(
 )
 """The functions that take integers in NumPy, but only floats in numexpr."""
 _UNARY: dict[str, Callable[[Value], Value]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
+_LONGEST_PRODUCT = 50
+"""numexpr writes out powers with exponents up to this as products and a root."""
+_FOLDED = ("+", "-", "*", "/")
+"""Between written numbers these give a written number, so that `x**(-1/2.0)` counts as a root."""
 _LITERALS = (bool, int, float, tuple, list)
 
 
@@ -60,7 +64,8 @@ class NumexprReader(Reader):
 
     def __init__(self, values: dict[str, Value], *, doubles: bool) -> None:
         self.doubles = doubles
-        super().__init__({}, {name: self._widened(value) for name, value in values.items()})
+        self._variables = {name: self._widened(value) for name, value in values.items()}
+        super().__init__({}, dict(self._variables))
 
     def cast(self, value: Value, dtype: DType) -> Value:
         return build.cast(operands.operand(value), dtype)
@@ -102,10 +107,21 @@ class NumexprReader(Reader):
     def on_name(self, name: str) -> Value:
         return self._typed(super().on_name(name))
 
+    def on_unary(self, symbol: str) -> Value:
+        if symbol != "~" and self._is_written_number(self.stack[-1]):
+            return _UNARY[symbol](self.stack.pop())
+        return super().on_unary(symbol)
+
     def on_binary(self, symbol: str) -> Value:
         right, left = self.stack.pop(), self.stack.pop()
         if type(left) in _LITERALS and type(right) in _LITERALS:
             return self._typed(operands.binary(symbol, left, right))  # which refuses a huge result
+        if symbol in _FOLDED and all(type(x) is int or self._is_written_number(x) for x in (left, right)):
+            return operands.IN_PYTHON[symbol](left, right)
+        if symbol == "**" and self._is_written_number(right) and not self._is_written_number(left):
+            is_short = abs(right) <= _LONGEST_PRODUCT and float(2 * right).is_integer()
+            if is_short and _kind(left) in "ifc":
+                return self._by_products(left, float(right))
         left, right = self._promoted([left, right])
         if symbol in ("//", "%") and "f" in (_kind(left), _kind(right)):
             # numexpr floors the rounded quotient, so 1 // 0.1 is 10 and not 9.
@@ -116,6 +132,19 @@ class NumexprReader(Reader):
                 Function("keep"), [self.arithmetic("-", left, self.arithmetic("*", whole, right))], {}
             )
         return self.arithmetic(symbol, left, right)
+
+    def _is_written_number(self, value: Value) -> bool:
+        """Whether it is a float that stands in the text, and so is known when numexpr compiles."""
+        return type(value) is np.float64 and not any(value is x for x in self._variables.values())
+
+    def _by_products(self, base: Value, exponent: float) -> Value:
+        """A whole or half-whole power as numexpr takes it, which differs from `pow` at -inf and -0.0."""
+        whole, fraction = divmod(abs(exponent), 1)
+        power = self.arithmetic("**", base, int(whole))
+        if fraction:
+            root = self.call(Function("sqrt"), [base], {})
+            power = self.arithmetic("*", power, root) if whole else root
+        return self.arithmetic("/", 1, power) if exponent < 0 else power
 
     def call(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
         name = function.name if function.owner is None else ""

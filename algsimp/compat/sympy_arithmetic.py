@@ -14,9 +14,15 @@ _WHOLE_NUMBER_FUNCTIONS = (sympy.Mod, sympy.floor, sympy.ceiling, sympy.frac)
 
 
 class Arithmetic:
-    """Takes the subexpressions, and the symbols that a call's values stand for, in order."""
+    """Takes the expressions, all their parts, and the symbols that a call's values stand for, in order."""
 
-    def __init__(self, parts: Collection[sympy.Basic], symbols: Sequence[sympy.Symbol | None]) -> None:
+    def __init__(
+        self,
+        expressions: Sequence[sympy.Basic],
+        parts: Collection[sympy.Basic],
+        symbols: Sequence[sympy.Symbol | None],
+    ) -> None:
+        self._expressions = expressions
         self._parts, self._places = parts, {symbol: k for k, symbol in enumerate(symbols)}
         self.roots = [part for part in parts if _may_be_a_root(part)]
         """The powers that Python makes complex for a negative base, where NumPy gives NaN."""
@@ -26,9 +32,15 @@ class Arithmetic:
         return any(isinstance(part, _WHOLE_NUMBER_FUNCTIONS) for part in self._parts)
 
     def differs_on(self, values: Sequence[object]) -> bool:
-        """Whether integers must stay exact or wrap around, or a constant widens a short float."""
+        """Whether the values are of types on which the two may differ.
+
+        Integers and bools stay exact or wrap around, a constant may widen a short float, and a negative power
+        of a complex zero is NaN where a quotient is infinite.
+        """
         dtypes = {x.dtype for x in values if isinstance(x, np.ndarray | np.generic)}
-        if any(dtype.kind in "biu" for dtype in dtypes):
+        if any(dtype.kind in "biu" for dtype in dtypes) or bool in map(type, values):
+            return True
+        if any(dtype.kind == "c" for dtype in dtypes) and self._has_lone_reciprocal:
             return True
         if any(real_dtype(dtype).itemsize < 8 for dtype in dtypes) and self._has_numpy_constant:
             return True
@@ -40,6 +52,12 @@ class Arithmetic:
         """Whether some number, such as `sqrt(2)` or `log(3)`, is printed as a call, which gives a float64."""
         calls = (part for part in self._parts if part.is_Function or _is_square_root(part))
         return any(call.is_number for call in calls)
+
+    @functools.cached_property
+    def _has_lone_reciprocal(self) -> bool:
+        """Whether some negative power is printed as one. In a product it is printed as a division."""
+        operands = [arg for part in self._parts if not part.is_Mul for arg in part.args]
+        return any(x.is_Pow and x.exp.is_negative for x in (*self._expressions, *operands))
 
     def takes_complex_root(self, *values: object) -> bool:
         """Whether one of the `roots` is of Python numbers alone, and is complex."""

@@ -217,3 +217,15 @@ def test_errors_are_also_numexprs():
         evaluate("X", local_dict=3)
     with pytest.raises(ValueError, match="negative"):
         evaluate("i**-1", OPERANDS)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4"])
+@pytest.mark.parametrize(
+    "exponent", ["0.5", "-0.5", "2.5", "(-3/2)", "(1 - 3/2.0)", "2.0", "-3.0", "0.0", "0.3", "50.5", "k"]
+)
+def test_powers_are_numexprs_at_special_values(exponent, dtype):
+    special = [-np.inf, np.inf, np.nan, -0.0] if dtype != "i4" else [70_000]
+    names = {"x": np.array([*special, 0, -2, 3], dtype), "k": 2.5}
+    text = f"x**{exponent}"
+    for _ in CALLS:
+        np.testing.assert_allclose(evaluate(text, names), numexpr.evaluate(text, names), 1e-6, strict=True)

@@ -148,3 +148,26 @@ def test_python_numbers_divide_as_in_sympys_function():
     assert (reciprocal(2.0), reciprocal(np.float64(0))) == (0.5, np.inf)
     with pytest.raises(ZeroDivisionError):
         reciprocal(0.0)
+
+
+@pytest.mark.parametrize(
+    ("expr", "value"),
+    [
+        (sp.Heaviside(x), np.array([np.nan, -1, 0, 2], "f4")),
+        (y * sp.Heaviside(x - 2 * sp.Heaviside(x, 0), y), np.array([np.nan, -1, 0, 2, 1])),
+        (sp.sinc(x), True),
+        (x / 3 + sp.exp(x / 2) * y, True),
+        (1 / x, np.array([0j, 2j])),
+        (y + 1 / (x - 1) ** 2, np.array([1 + 0j, 2j])),
+        (y / x, np.array([0j, 2j])),
+    ],
+)
+def test_special_values_and_types_are_sympys(expr, value):
+    with np.errstate(all="ignore"):
+        have, want = (make((x, y), expr)(value, 0.25) for make in (algsimp.lambdify, sp.lambdify))
+    for part in (np.real, np.imag):
+        np.testing.assert_allclose(part(have), part(want), rtol=1e-14, strict=True)
+
+
+def test_an_entry_of_scalars_is_a_scalar_beside_a_large_array():
+    assert type(algsimp.lambdify((x, y), [x * y, y**2])(np.ones(70_001), 2.0)[1]) is np.float64
