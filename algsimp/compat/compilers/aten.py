@@ -245,7 +245,7 @@ def _reshape(result: Spec, x: Node, shape_or_axes: object = None) -> Node:
 
 
 def _expand(result: Spec, x: Node, size: object) -> Node:
-    return lowered.stretched(x, result.shape)
+    return lowered.broadcast(x, result.shape)
 
 
 def _slice(
@@ -267,7 +267,7 @@ def _diagonal_scatter(result: Spec, base: Node, values: Node, offset: int = 0, *
 
 
 def _full(result: Spec, size: object, value: Scalar, **placement: object) -> Node:
-    return lowered.stretched(_as_node(value, result), result.shape)
+    return lowered.broadcast(_as_node(value, result), result.shape)
 
 
 def _iota(result: Spec, length: int, *, start: int, step: int, **placement: object) -> Node:

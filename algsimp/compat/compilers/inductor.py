@@ -70,7 +70,7 @@ def backend(
 
 
 class _Pass(CustomGraphPass):  # type: ignore[misc]
-    """Runs after Inductor's patterns, so that attention has already become one call."""
+    """algsimp's pass. It runs after Inductor's patterns, so that attention has already become one call."""
 
     def __init__(
         self, settings: Settings, earlier: _GraphPass | list[_GraphPass] | tuple[_GraphPass, ...] | None
@@ -107,7 +107,7 @@ def _source_digest() -> bytes:
 
 
 def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
-    """Replaces each region of an ATen graph that has a better form, in place."""
+    """Replaces each region of an ATen graph that has a better form, and marks the values to store."""
     stable_topological_sort(graph)  # Inductor's patterns leave it out of order
     is_training = any(map(is_backward, graph.nodes))
     returned, replaced = returned_storages(graph) if is_training else set(), False
@@ -119,7 +119,7 @@ def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
         except AlgsimpError:  # PyTorch lacks one of the new operators
             continue
         _splice(graph, region, traced)
-        settings.tell(region.answer)
+        settings.report_change(region.answer)
         replaced = True
     if replaced:
         graph.eliminate_dead_code()
@@ -174,7 +174,7 @@ def _share_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
 def _laid_out_as(tensor: torch.Tensor, original: torch.Tensor, must_copy: bool) -> torch.Tensor:
     """The tensor with the original's order of axes in memory.
 
-    It is copied only if need be: Inductor keeps an idle copy of an output, but drops two of a temporary.
+    It is copied only if need be, since Inductor does not remove a needless copy that it returns.
     """
     strides = list(map(size_hint, original.stride()))
     order = sorted(range(original.ndim), key=lambda axis: -strides[axis])

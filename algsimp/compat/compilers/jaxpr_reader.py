@@ -190,13 +190,13 @@ def _add(result: Spec, left: Node, right: Node) -> Node:
 
 
 def _broadcast(result: Spec, x: Node, shape: Sequence[int], broadcast_dimensions: Sequence[int]) -> Node:
-    source = lowered.unstretched(x)
+    source = lowered.unbroadcast(x)
     axes = broadcast_dimensions[len(x.shape) - len(source.shape) :]
     extents = dict(zip(axes, source.shape, strict=True))
     aligned = tuple(extents.get(k, 1) for k in range(min(axes, default=len(shape)), len(shape)))
     if all(extents.get(k, 1) == extent for k, extent in enumerate(shape)):
         return lowered.reshaped(source, result.shape)
-    return lowered.stretched(lowered.reshaped(source, aligned), result.shape)
+    return lowered.broadcast(lowered.reshaped(source, aligned), result.shape)
 
 
 def _reshape(result: Spec, x: Node, new_sizes: Sequence[int], dimensions: Sequence[int] = ()) -> Node:

@@ -33,7 +33,7 @@ def simplified(jaxpr: core.Jaxpr | core.ClosedJaxpr, settings: Settings) -> core
     for region in regions:
         with contextlib.suppress(AlgsimpError):  # JAX lacks one of the new operators
             replacements |= dict.fromkeys(region.outputs, _Replacement(region, equations))
-            settings.tell(region.answer)
+            settings.report_change(region.answer)
 
     new_equations, renamed = [], dict[core.Var, Atom]()
     for equation in equations:
@@ -72,6 +72,7 @@ def _with_operands(equation: core.JaxprEqn, renamed: dict[core.Var, Atom]) -> co
 
 
 def _with_simplified_body(equation: core.JaxprEqn, settings: Settings) -> core.JaxprEqn:
+    """The equation of a call, a branch or a loop with its code simplified. Any other is returned as it is."""
     name = equation.primitive.name
     if name not in _BODIES or (
         name in _LOOPS and settings.options.mode != "fast" and _carries_to_a_step(equation)

@@ -19,24 +19,26 @@ _LONGEST_POSITIONS = 1 << 20
 """The longest `iota` that is read as a constant. A longer one is no matrix's side, and would waste memory."""
 
 
-def unstretched(x: Node) -> Node:
+def unbroadcast(x: Node) -> Node:
+    """`x` before it was broadcast."""
     return x.args[0] if x.op == "broadcast_to" else x
 
 
-def stretched(x: Node, shape: Shape) -> Node:
+def broadcast(x: Node, shape: Shape) -> Node:
     """`x` broadcast to `shape`. A named extent must be one of its own, or nothing would give its value."""
     if x.shape == shape:
         return x
-    if not {dim for dim in shape if isinstance(dim, str)} <= set(unstretched(x).shape):
+    if not {dim for dim in shape if isinstance(dim, str)} <= set(unbroadcast(x).shape):
         raise UnreadableError
-    return build.broadcast_to(unstretched(x), shape)
+    return build.broadcast_to(unbroadcast(x), shape)
 
 
 def reshaped(x: Node, shape: Shape) -> Node:
+    """`x` in another shape. Successive reshapes merge, and a change of unit axes becomes an index."""
     if x.shape == shape:
         return x
-    if not unstretched(x).shape:
-        return stretched(unstretched(x), shape)
+    if not unbroadcast(x).shape:
+        return broadcast(unbroadcast(x), shape)
     if x.op == "constant":
         return constant(x.value.reshape(tuple(map(int, shape))))
     while x.op == "reshape" or (
@@ -69,6 +71,7 @@ def _unit_axes_index(old: Shape, new: Shape) -> tuple[int | slice | None, ...]:
 
 
 def permuted(x: Node, axes: Sequence[int]) -> Node:
+    """`x` transposed, or only reshaped if no axis longer than 1 moves past another."""
     order = [axis % len(x.shape) for axis in axes]
     moved = [axis for axis in order if x.shape[axis] != 1]
     if moved == sorted(moved):
@@ -89,14 +92,14 @@ def elementwise(op: str, operands: Sequence[Node], result: Spec) -> Node:
     """An operator on floats. Operands are cast to the result's dtype, and broadcast as late as can be."""
     if result.dtype not in FLOATS:
         raise UnreadableError
-    args = [converted(unstretched(x), result.dtype) for x in operands]
-    return _stretched_as(build.apply(op, *args), operands, result.shape)
+    args = [converted(unbroadcast(x), result.dtype) for x in operands]
+    return _broadcast_as(build.apply(op, *args), operands, result.shape)
 
 
-def _stretched_as(node: Node, operands: Sequence[Node], shape: Shape) -> Node:
+def _broadcast_as(node: Node, operands: Sequence[Node], shape: Shape) -> Node:
     """`node` broadcast to the shape of a result, whose extents all come from `operands`."""
     if node.shape == shape or shapes.is_concrete(shape):
-        return stretched(node, shape)
+        return broadcast(node, shape)
     return functools.reduce(build.broadcast_like, operands, node)
 
 
@@ -113,14 +116,15 @@ def integer_power(x: Node, exponent: int) -> Node:
 
 
 def converted(x: Node, dtype: DType) -> Node:
+    """`x` cast to a float dtype, before any broadcast."""
     if x.dtype == dtype:
         return x
     if linalg.is_eye(x):
         return linalg.eye(x.shape[0], dtype)
-    source = unstretched(x)
+    source = unbroadcast(x)
     if dtype not in FLOATS or (source.op == "constant" and source.shape):
         raise UnreadableError
-    return stretched(build.cast(source, dtype), x.shape)
+    return broadcast(build.cast(source, dtype), x.shape)
 
 
 def positions(shape: Shape, axis: int, dtype: DType) -> Node:
@@ -132,12 +136,12 @@ def positions(shape: Shape, axis: int, dtype: DType) -> Node:
     if dtype.kind != "i" or not isinstance(extent, int) or extent > _LONGEST_POSITIONS:
         raise UnreadableError
     line = np.arange(extent, dtype=dtype).reshape(extent, *[1] * (len(shape) - axis - 1))
-    return stretched(constant(line), shape)
+    return broadcast(constant(line), shape)
 
 
 def same_position(one: Node, other: Node, shape: Shape) -> Node:
     """Reads `one == other` as an identity matrix, if they are a square matrix's row and column indices."""
-    sides = [unstretched(one), unstretched(other)]
+    sides = [unbroadcast(one), unbroadcast(other)]
     if len(shape) != 2 or shape[0] != shape[1] or any(side.op != "constant" for side in sides):
         raise UnreadableError
     if {shapes.padded(side.shape, 2) for side in sides} != {(shape[0], 1), (1, shape[0])}:
@@ -151,18 +155,17 @@ def selected(condition: Node, chosen: Node, otherwise: Node, result: Spec) -> No
     """`where`. Keeping the diagonal and zeroing the rest is how both compilers write `diag` and `trace`."""
     if result.dtype not in FLOATS:
         raise UnreadableError
-    branches = [converted(unstretched(x), result.dtype) for x in (chosen, otherwise)]
+    branches = [converted(unbroadcast(x), result.dtype) for x in (chosen, otherwise)]
     if not (linalg.is_eye(condition) and condition.shape == result.shape and is_zero(branches[1])):
-        node = build.apply("where", unstretched(condition), *branches)
-        return _stretched_as(node, [condition, chosen, otherwise], result.shape)
+        node = build.apply("where", unbroadcast(condition), *branches)
+        return _broadcast_as(node, [condition, chosen, otherwise], result.shape)
     if shapes.padded(branches[0].shape, 2) == result.shape:
         return make("diag", (linalg.diagonal(branches[0], 0, 1),))
-    return make(
-        "diag", (stretched(reshaped(branches[0], _without_unit_axes(branches[0].shape)), result.shape[:1]),)
-    )
+    line = reshaped(branches[0], _without_unit_axes(branches[0].shape))
+    return make("diag", (broadcast(line, result.shape[:1]),))
 
 
 def is_zero(x: Node) -> bool:
     """Whether every element is the constant +0."""
-    source = unstretched(x)
+    source = unbroadcast(x)
     return source is constant(0, source.dtype)

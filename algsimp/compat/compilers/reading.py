@@ -1,4 +1,4 @@
-"""Reads what it can of a compiler's graph into the IR, and finds the separate programs in that."""
+"""Reads a compiler's graph into the IR as far as it can, and splits the result into independent programs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,12 @@ from algsimp.ir.program import Program, Spec
 
 
 class Reading(Generic[Value]):
-    """A node for each value that can be read. A value that cannot be is an input to those that use it."""
+    """A node for each value that can be read. Any other value becomes an input of the nodes that use it.
+
+    Args:
+        kept: Operations to leave to the compiler, unless their operands are constants.
+        elementwise_only: Leave reductions and products to the compiler too.
+    """
 
     def __init__(
         self, graph: Graph[Value], kept: Container[Operation[Value]], elementwise_only: bool
@@ -25,9 +30,10 @@ class Reading(Generic[Value]):
         self._graph, self._elementwise_only = graph, elementwise_only
         self.nodes: dict[Value, Node] = {}
         self.made: dict[Operation[Value], list[Node]] = {}
-        """The nodes that each operation that was read adds to those of its operands."""
+        """For each operation that was read, the nodes that stand for it."""
         self._inputs: dict[Node, Value] = {}
         self._varies: dict[Node, bool] = {}
+        """Whether each node depends on an input."""
         for operation in graph.operations:
             try:
                 self._read(operation, only_if_constant=operation in kept)
@@ -44,6 +50,7 @@ class Reading(Generic[Value]):
         return self.nodes[value]
 
     def _read(self, operation: Operation[Value], only_if_constant: bool) -> None:
+        """Adds the operation's results to `nodes`, if they are constants or floats."""
         is_constant = all(x in self.nodes and not self._varies[self.nodes[x]] for x in operation.operands)
         if operation.read is None or (only_if_constant and not is_constant):
             return
@@ -78,6 +85,7 @@ class Reading(Generic[Value]):
         return list(components.values())
 
     def _is_computed(self, node: Node) -> bool:
+        """Whether the node is neither a constant, an input nor a view of one."""
         return self._varies[node] and behind_views(node).op != "input"
 
     def _outputs(self) -> list[Value]:

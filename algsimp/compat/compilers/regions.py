@@ -27,10 +27,7 @@ _LEAST_SAVING = 0.05
 _MULTIPLY_ADD = 0.1
 """The cost of one multiply-add in a matrix product, where an elementwise addition costs 1."""
 _DEFAULT_BUDGET = as_budget("low")
-"""The low budget, since more rounds save only 2% more.
-
-Also, SymPy alone takes longer to import than XLA takes to compile a small function.
-"""
+"""More rounds save only 2% more, and SymPy takes longer to import than XLA to compile a small function."""
 _LAYERS_FROM, _PRODUCTS_IN_LAYERS = 64, 0.25
 """A region of this many nodes, with this share of its cost in matrix products, is taken for layers of a
 network. Their elementwise work is activations, which gain nothing and take half of the search's time."""
@@ -57,6 +54,8 @@ class Change:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The search's options, and the function to which changes are reported."""
+
     options: Options
     report: Callable[[Change], object] | None
 
@@ -76,7 +75,7 @@ class Settings:
         )
         return Settings(options, report)
 
-    def tell(self, answer: Answer) -> None:
+    def report_change(self, answer: Answer) -> None:
         if self.report is not None:
             self.report(Change(answer, self.options.mode))
 
@@ -104,6 +103,8 @@ class Region(Generic[Value]):
 
 
 class Plan(NamedTuple, Generic[Value]):
+    """What to change in a graph."""
+
     regions: list[Region[Value]]
     """The regions that are worth replacing."""
     settled: set[Value]
@@ -135,10 +136,7 @@ def plan(graph: Graph[Value], options: Options) -> Plan[Value]:
 
 
 def _for_region(options: Options, program: Program) -> Options:
-    """The options for one region.
-
-    At the low budget, network layers get only tensor algebra and stable forms.
-    """
+    """The options for one region. At the low budget, layers get only tensor algebra and stable forms."""
     nodes = program.nodes()
     if options.budget != _DEFAULT_BUDGET or len(nodes) < _LAYERS_FROM:
         return options
@@ -148,7 +146,7 @@ def _for_region(options: Options, program: Program) -> Options:
 
 
 def _can_be_rewritten(node: Node) -> bool:
-    """Whether it computes something, or leaves out or repeats elements."""
+    """Whether the node computes something, or leaves out or repeats elements."""
     if not node.operator.view:
         return bool(node.args)
     return shapes.nominal_size(node.shape) != shapes.nominal_size(node.args[0].shape)

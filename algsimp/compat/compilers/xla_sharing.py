@@ -1,8 +1,8 @@
-"""Makes XLA compute each sine and cosine once on a CPU, as the cost model assumes.
+"""Makes XLA compute each sine, cosine and tangent once on a CPU, as the cost model assumes.
 
-XLA takes these functions to be cheap, and copies them into the loop of every value that needs them. On a CPU
-they cost more than all the arithmetic around them. XLA never copies a division, so dividing by ones that it
-cannot see through leaves the value as it is, and has it stored.
+XLA takes these functions to be cheap, and copies them into the loop of every value that needs them, even
+into one over a larger array. On a CPU they cost more than all the arithmetic around them. XLA never copies a
+division, so dividing by ones that it cannot see through leaves the value as it is, and has it stored.
 """
 
 from __future__ import annotations
@@ -15,14 +15,15 @@ from jax.extend import core
 
 from algsimp.compat.compilers.jaxpr_reader import Atom, is_elementwise, spec_of
 
-_COPIED = ("sin", "cos")
+_COPIED = ("sin", "cos", "tan")
 _FEWEST_ELEMENTS = 256
-"""On fewer elements, starting one more loop costs about as much as computing the function again."""
+"""Where no array is this large, starting one more loop costs about as much as computing the function again."""
 
 
 def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> list[core.JaxprEqn]:
-    """The equations, with a division after each sine or cosine that XLA might compute more than once."""
-    if jax.default_backend() != "cpu":
+    """The equations, with a division after each of these functions that XLA might compute repeatedly."""
+    sizes = (math.prod(spec.shape) for x in equations for y in x.outvars if (spec := spec_of(y.aval)))
+    if jax.default_backend() != "cpu" or not any(size >= _FEWEST_ELEMENTS for size in sizes):
         return list(equations)
     is_one_loop = len(outputs) == 1 and all(map(is_elementwise, equations))
     result, divisions = [], dict[object, core.JaxprEqn]()
@@ -46,7 +47,7 @@ def _is_costly_to_repeat(equation: core.JaxprEqn) -> bool:
     if equation.primitive.name not in _COPIED:
         return False
     aval = equation.outvars[0].aval
-    return spec_of(aval) is not None and not aval.weak_type and math.prod(aval.shape) >= _FEWEST_ELEMENTS
+    return spec_of(aval) is not None and not aval.weak_type and aval.size > 1  # LLVM hoists a scalar
 
 
 def _over_ones(x: jax.Array) -> jax.Array:
