@@ -256,6 +256,16 @@ def test_a_shared_sine_is_computed_once(simplify):
         assert jax.jit(simplify(function)).lower(x, x).compile().as_text().count(" sine(") == 1
 
 
+@pytest.mark.parametrize("function", [jnp.cos, jnp.tan])
+def test_a_function_of_a_short_row_is_stored_before_it_is_broadcast(simplify, function):
+    def f(grid, row):
+        return grid + function(row)
+
+    assert_same(simplify(f), f, array(64, 8), array(8))
+    assert count("optimization_barrier", simplify(f), array(64, 8), array(8)) == 1
+    assert count("optimization_barrier", simplify(f), array(4, 8), array(8)) == 0
+
+
 def test_sharded_arrays():
     script = """
 import jax, jax.numpy as jnp, numpy as np, algsimp

@@ -165,7 +165,7 @@ class Library:
         """The library's function for a node, with the node's attributes bound."""
         record = node.operator
         keywords = {name: value for name, value in node.attrs if name not in _HINTS}
-        if "function" in record.attributes:
+        if record.is_call:
             namesake = self._function_named(keywords["function"]) if self.name != "torch" else None
             return namesake and functools.partial(self._call_opaque, namesake, node)
         if record.special and record.arity > 1 and formulas.can_expand(node):

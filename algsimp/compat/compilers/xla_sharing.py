@@ -17,7 +17,7 @@ from algsimp.compat.compilers.jaxpr_reader import Atom, is_elementwise, spec_of
 
 _COPIED = ("sin", "cos", "tan")
 _FEWEST_ELEMENTS = 256
-"""Where no array is this large, starting one more loop costs about as much as computing the function again."""
+"""Where no array is this large, one more loop costs about as much as computing the function again."""
 
 
 def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> list[core.JaxprEqn]:
