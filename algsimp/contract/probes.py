@@ -42,7 +42,7 @@ _GAP_EXPONENTS = np.resize([0.3, 0.5, 0.7], POINTS)
 """How near, as a power of the dtype's epsilon."""
 _AT_EACH_END = 0.15
 """The share of points that lie at each end of a declared range, where poles and edges tend to be."""
-_FEW_ROWS, _MOST_ROWS = 16, 256
+_ROW_COUNTS = (16, 64, 256)
 """The sizes of the tables of points. Each input takes a row, and beyond the most, some inputs share one."""
 _SEEDS = 251
 """How many seeds nodes have between them. It is prime, so that digests spread over them."""
@@ -123,8 +123,9 @@ def _points(
     bounds: dict[int, tuple[float, float]], dtype: DType, literals: Array, *, non_finite: bool
 ) -> Array:
     """The points of several real inputs at once. `bounds` has the range of each, by its row in the table."""
-    table = _table(_FEW_ROWS if max(bounds) < _FEW_ROWS else _MOST_ROWS, dtype)
-    rows, usual = np.array([row % _MOST_ROWS for row in bounds]), _usual(dtype)
+    count = next((size for size in _ROW_COUNTS if size > max(bounds)), _ROW_COUNTS[-1])
+    table = _table(count, dtype)
+    rows, usual = np.array([row % count for row in bounds]), _usual(dtype)
     ends = [
         (low, high, max(low, -usual * max(1, -high)), min(high, usual * max(1, low)))
         for low, high in bounds.values()

@@ -189,3 +189,26 @@ def test_a_large_program_is_matched_again_around_what_merged():
     filler = " + ".join(f"tanh({k}*z + w)" for k in range(2, 130))
     result = algsimp.simplify(f"({filler}), arcsinh(tanh(x)*cosh(x))", rules="-sympy_proposals")
     assert {"tanh_times_cosh", "arcsinh_of_sinh"} <= set(result.answer.rules_used)
+
+
+def saturations(text, inputs=None):
+    events = []
+    search(read_text(text, inputs), Options(observer=lambda event, data: events.append((event, data))))
+    return [data for event, data in events if event == "saturation" and data.matches]
+
+
+def test_a_trade_of_forms_on_a_negligible_part_starts_no_egraph():
+    small = {"s": algsimp.Spec((100,), range=(1, 2)), "k": algsimp.Spec((50, 1), range=(1, 2))}
+    assert saturations("log(s/k)*x", {**small, "x": (50, 100)})
+    assert not saturations("log(s/k)*x", {**small, "x": (10_000, 50, 100)})
+
+
+def test_an_identity_on_a_negligible_part_still_applies():
+    assert str(algsimp.simplify("x + sinh(arcsinh(a))", {"x": (10**6,), "a": ()})) in ("x + a", "a + x")
+
+
+def test_a_large_egraph_stops_after_an_iteration_that_gains():
+    text = " + ".join(f"erf(a{k}*b{k})*cos(exp(c{k})*exp(d{k}))" for k in range(8))
+    first = saturations(text)[0]
+    assert len(first.sizes) == 2
+    assert str(algsimp.simplify(text)).count("exp") == 8
