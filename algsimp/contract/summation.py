@@ -62,7 +62,7 @@ def assumes_terms(before: Sequence[Node], after: Sequence[Node]) -> bool:
     """
     kept = set(walk(after))
     sums = [x for x in walk(before) if is_summation(x) and x.op != "mean" and x not in kept]
-    sums = [x for x in sums if x.dtype.kind in "fc" and not shapes.is_concrete(x.args[0].shape)]
+    sums = [x for x in sums if x.dtype.kind in "fc" and not all(shapes.is_concrete(a.shape) for a in x.args)]
     names = {dim for node in sums for x in node.args for dim in x.shape if isinstance(dim, str)}
     for node in walk(x for own in sums for x in own.args):
         operator = node.operator

@@ -75,7 +75,7 @@ class _Writer:
             *[self._matmul, self._reduction, self._arithmetic] * 4,
             *[self._diagonal, self._slice] * 2,
             self._einsum, self._function, self._layout, self._join, self._kron, self._solve, self._stencil,
-            self._dot,
+            self._dot, self._grid, self._statistic,
         ]  # fmt: skip
         text = None
         while (
@@ -129,6 +129,27 @@ class _Writer:
             if self._fits(left, right)
             else None
         )
+
+    def _grid(self, shape: Shape, depth: int) -> str | None:
+        if len(shape) != 2:
+            return None
+        column, row = self.value(shape[:1], depth), self.value(shape[1:], depth)
+        texts = [f"meshgrid({row}, {column})[0]", f"meshgrid({column}, {row}, indexing='ij')[0]"]
+        if shapes.is_concrete(shape):
+            texts += [f"tile({row}, ({shape[0]}, 1))", f"repeat({column}[:, None], {shape[1]}, axis=1)"]
+        return self._random.choice(texts)
+
+    def _statistic(self, shape: Shape, depth: int) -> str | None:
+        """A covariance in the inputs' dtype, or an average whose weights cannot add up to zero."""
+        count = self._extent()
+        if not self._is_float or not shape or not self._fits((count, *shape)):
+            return None
+        if not (isinstance(count, int) and count > 1):
+            return None
+        if len(shape) == 2 and shape[0] == shape[1] and isinstance(shape[0], int) and shape[0] > 1:
+            return f"cov({self.value((shape[0], count), depth)}).astype({self._dtype})"
+        weights = f"tanh({self.value((count,), depth - 1)}) + 2"
+        return f"average({self.value((count, *shape), depth)}, axis=0, weights={weights})"
 
     def _reduction(self, shape: Shape, depth: int) -> str | None:
         random, whole, axes = self._random, list(shape), list[int]()

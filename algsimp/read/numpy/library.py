@@ -11,15 +11,15 @@ import numpy as np
 
 _CONTINUOUS = """
     convolve correlate cov cross cumprod cumsum cumulative_prod cumulative_sum dstack ediff1d gradient median
-    nanmax nanmean nanmin nansum pad partition roll sort tile trapezoid tril triu
+    meshgrid nanmax nanmean nanmin nansum pad partition repeat roll sort tile trapezoid tril triu
 """
 """The functions that never jump, raise on values or return a view."""
 _NUMPY_FUNCTIONS = f"""{_CONTINUOUS}
     allclose append arange argmax argmin argpartition argsort array_equal array_split average bartlett
     blackman block corrcoef delete diagflat digitize fliplr flipud geomspace hamming hanning histogram hsplit
-    i0 insert interp isclose iscomplex isin isreal kaiser linspace logspace meshgrid nanargmax nanargmin
+    i0 insert interp isclose iscomplex isin isreal kaiser linspace logspace nanargmax nanargmin
     nancumprod nancumsum nanmedian nanpercentile nanprod nanquantile nanstd nanvar percentile piecewise
-    polyder polyfit polyint quantile repeat resize rot90 searchsorted split take take_along_axis tri unwrap
+    polyder polyfit polyint quantile resize rot90 searchsorted split take take_along_axis tri unwrap
     vander vdot vsplit
 """
 """NumPy's top level also holds functions that write files or their arguments, so these go by name."""

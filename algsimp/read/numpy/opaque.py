@@ -16,7 +16,7 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import FLOAT64, Node, constant, make
 from algsimp.ir.ops.opaque import resolve
-from algsimp.read.numpy import library, operands, trials
+from algsimp.read.numpy import common_forms, library, operands, trials
 
 LARGEST_COUNT = 10**7
 """The most elements in a constant result, and the largest integer argument, which is usually a length."""
@@ -32,6 +32,8 @@ def call(path: str, args: Sequence[object], keywords: Mapping[str, object]) -> N
     _refuse_writes(path, function, args, keywords)
     if path in _NORMAL_TAILS and len(args) == 1 and not keywords and _is_float64(x := args[0]):
         return build.apply("ndtr", x if path.endswith("cdf") else build.apply("negative", x))
+    if (common := common_forms.read(path, args, keywords)) is not None:
+        return common
     symbolic = path.startswith("sympy.")
     elementwise = library.is_elementwise(path, function)
     if isinstance(function, np.ufunc):

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import FLOAT64, Node, make, transform
-from algsimp.read.numpy import deferred, einsum, layout, operands
+from algsimp.read.numpy import common_forms, deferred, einsum, layout, operands
 from algsimp.read.numpy.operands import Lowering, UnknownExtentError, array, rank
 
 MOST_MATRICES = 200
@@ -34,7 +34,9 @@ def lower_calls(outputs: Sequence[Node], kept: Container[Node] = ()) -> tuple[No
 
 
 def _is_deferred(node: Node) -> bool:
-    return node.op == deferred.OPERATOR and node.attr("function") in _DEFERRED
+    if node.op != deferred.OPERATOR or (path := node.attr("function")) not in _DEFERRED:
+        return False
+    return path not in common_forms.LOWERINGS or common_forms.takes(node)
 
 
 def is_copy(node: Node) -> bool:
@@ -257,7 +259,7 @@ LOWERINGS: dict[str, Callable[..., Node]] = {
     "numpy.vecdot": _vecdot,
     "numpy.vecmat": _vecmat,
 }
-_DEFERRED = LOWERINGS | layout.COPIES
+_DEFERRED = LOWERINGS | layout.COPIES | common_forms.LOWERINGS
 
 FUNCTIONS: dict[str, Lowering] = {
     function.__name__: function

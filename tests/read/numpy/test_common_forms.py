@@ -1,0 +1,53 @@
+"""Grids, covariances and averages have NumPy's values, and tensor algebra sees through their common forms."""
+
+import numpy as np
+import pytest
+
+import algsimp
+
+RANDOM = np.random.default_rng(0)
+SHAPES = {"A": (90, 70), "W": (70, 70), "x": (90,), "y": (70,)}
+ARRAYS = {name: RANDOM.uniform(0.5, 2, shape) for name, shape in SHAPES.items()}
+ARRAYS["F"] = ARRAYS["A"].astype("float32")
+
+
+def run(text, **options):
+    arrays = {name: ARRAYS[name] for name in compile(text, "", "eval").co_names if name in ARRAYS}
+    result = algsimp.simplify(text, arrays, **options)
+    exec(result.source(), scope := {})
+    return result, [scope["simplified"](**arrays), result(**arrays)], eval(text, vars(np), arrays)
+
+
+@pytest.mark.parametrize("mode", ["exact", "safe"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tile(x, (3, 1))", "tile(x[:, None], 4)", "tile(x, 2)", "tile(x, 1)", "repeat(x[None], 3, 0)",
+        "x[:, None].repeat(3, axis=-1)", "repeat(x, 2)", "meshgrid(x, y)[1]", "meshgrid(x, y, y[:3])[0]",
+        "meshgrid(x, y, indexing='ij')[0]", "meshgrid(x, y, sparse=True)[0]", "cov(A)",
+        "cov(F, rowvar=False)", "cov(A, bias=True)", "cov(A, ddof=3)", "cov(x)", "cov(x, x)", "average(A)",
+        "average(A, 0, x)", "average(F, axis=-1, weights=y)", "average(A, 1, F)", "average(A, weights=F)",
+        "average(A, (0, 1))",
+    ],
+)  # fmt: skip
+def test_values_are_numpys_in_new_arrays(text, mode):
+    _, values, want = run(text, mode=mode)
+    for have in values:
+        np.testing.assert_allclose(have, want, rtol=0, atol=1e-13 * (mode == "safe"), strict=True)
+        assert not np.ndim(have) or have.flags.writeable
+        assert not any(np.shares_memory(have, x) for x in ARRAYS.values())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sum(tile(x[:, None], (1, 70))*A, axis=0)", "repeat(y[None], 90, axis=0) @ W", "diag(cov(A))",
+        "sum(exp(-meshgrid(x, y)[0]**2 - meshgrid(x, y)[1]**2))", "average(A @ W, axis=0, weights=x)",
+    ],
+)  # fmt: skip
+def test_tensor_algebra_sees_through_them(text):
+    result, values, want = run(text)
+    assert not any(node.attr("function") for node in result.program.nodes())
+    assert result.cost_after < result.cost_before
+    for have in values:
+        np.testing.assert_allclose(have, want, rtol=1e-12)
