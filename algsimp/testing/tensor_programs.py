@@ -20,6 +20,8 @@ _MOST_ELEMENTS = 20_000
 _NAMED_LENGTH = 67
 """The most that a test gives a named extent."""
 _LETTERS = "ijklmn"
+_WITH_COMMON_FORMS = 0.08
+"""The share of programs that also draw grids and statistics. The choice takes nothing from the stream."""
 
 
 def random_tensor_program(random: Random, depth: int = 4) -> Example:
@@ -43,6 +45,7 @@ class _Writer:
     """
 
     def __init__(self, random: Random) -> None:
+        self._has_common_forms = Random(hash(random.getstate()[1])).random() < _WITH_COMMON_FORMS
         self._random, self._dtype = random, random.choice(_DTYPES)
         self._extents = [random.choice(_EXTENTS) for _ in range(3)]
         if random.randrange(25) == 0:
@@ -75,7 +78,7 @@ class _Writer:
             *[self._matmul, self._reduction, self._arithmetic] * 4,
             *[self._diagonal, self._slice] * 2,
             self._einsum, self._function, self._layout, self._join, self._kron, self._solve, self._stencil,
-            self._dot, self._grid, self._statistic,
+            self._dot, *[self._grid, self._statistic] * 3 * self._has_common_forms,
         ]  # fmt: skip
         text = None
         while (
