@@ -68,6 +68,7 @@ def test_a_modulus_is_not_taken_for_a_real_magnitude(text):
         ("exp(x - 1) + exp(x - 2)", {"x": 710}),
         ("maximum(log(exp(x)*w), z)", {"x": -1000, "w": -1, "z": 2}),
         ("exp(log(sum(x*exp(x))))", {"x": -1000}),
+        ("arctan(log(exp(x) - exp(y)))", {"x": -2000, "y": -1000}),
         ("x**log(exp(y))", {"x": -0.5, "y": 923.5}),
         ("sin(x)*cos(y) + cos(x)*sin(y)", {"x": np.float16(65000), "y": np.float16(9000)}),
         ("exp(x)*sigmoid(-x)", {"x": np.float32(-95)}),

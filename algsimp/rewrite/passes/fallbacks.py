@@ -77,11 +77,11 @@ class Fallbacks:
     def _hides_a_negative_operand(self, node: Node) -> bool:
         """Whether it is a logarithm whose operand can round to zero where its stable form is negative.
 
-        So does `log(1 + x)` for a tiny negative x, and `sum(w*exp(x))` for a negative w.
+        So does `log(1 + x)` for a tiny negative x, and `exp(x) - exp(y)` where both underflow.
         """
-        operand = node.args[0]
-        is_changed = operand in self._images or operand.operator.kind == "reduction"
-        return node.op in _LOGARITHMS and is_changed and self._facts[operand].low < 0
+        if node.op not in _LOGARITHMS or (facts := self._facts[node.args[0]]).low >= 0:
+            return False
+        return node.args[0] in self._images or facts.below == math.inf
 
     def _at_poles(self) -> set[Node]:
         """The nodes of the stable program whose operand a stable form could move onto or past a pole."""
