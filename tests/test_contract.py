@@ -68,3 +68,11 @@ def test_damaged_rules_are_refused_or_run():
 )
 def test_awkward_programs(text, inputs, mode):
     assert not [fault for seed in range(6) if (fault := first_fault(Example(text, inputs), mode, seed))]
+
+
+@pytest.mark.parametrize(
+    ("text", "assumes"), [("sum(x*w/sum(w))", True), ("sum(x*mean(w))", True), ("sum(2*x*exp(w))", False)]
+)
+def test_a_factor_that_may_be_nan_leaves_a_sum_only_if_it_has_terms(text, assumes):
+    conditions = algsimp.simplify(text, {"x": ("N",), "w": ("N",)}).conditions
+    assert ("no summed axis is empty" in conditions) == assumes

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from algsimp.analysis.facts import USUAL_MAGNITUDE, FactTable, limits, reduced_count
+from algsimp.contract.summation import assumes_terms
 from algsimp.ir.node import Node, substitute, variable, walk
 from algsimp.ir.printer import expression_text
 
@@ -39,6 +40,8 @@ def describe(
         )
     if _has_unsized_maximum(order) and not _has_unsized_maximum(walk(written)):
         texts.append("no axis of a log-sum-exp is empty")
+    if assumes_terms(before, after):
+        texts.append("no summed axis is empty")
     return tuple(texts)
 
 

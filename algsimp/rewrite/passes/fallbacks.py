@@ -65,14 +65,16 @@ class Fallbacks:
         """The written nodes whose stable forms may be NaN or infinite where the program was finite."""
         at_poles, domain, risky = self._at_poles(), Domain(self._stable, self._facts), set()
         for old, new in self._images.items():
-            if new in at_poles or self._needs_whole_exponent(old):
+            if new in at_poles or self._minds_whole_numbers(old):
                 risky.add(old)
             elif new.op != "where" and self._hides_a_negative_operand(old) and not domain.is_strict(new):
                 risky.add(old)  # the program may recover from -inf, but not from NaN
         return risky
 
-    def _needs_whole_exponent(self, node: Node) -> bool:
-        return node.op == "power" and self._facts[node.args[0]].low < 0 and node.args[1] in self._images
+    def _minds_whole_numbers(self, node: Node) -> bool:
+        """Whether a stable form feeds the exponent of a negative base, or a gamma function near a pole."""
+        is_candidate = node.op in ("power", "gamma", "gammaln") and node.args[-1] in self._images
+        return is_candidate and self._facts[node.args[0]].low < 0
 
     def _hides_a_negative_operand(self, node: Node) -> bool:
         """Whether it is a logarithm whose operand can round to zero where its stable form is negative.
@@ -99,6 +101,7 @@ class Fallbacks:
     def _moved(self) -> dict[Node, set[float]]:
         """The values that a stable form rounds anew, each with the edges that it may now meet or cross."""
         order, plain, anew = self._order, set(walk(self._written)), set[Node]()
+        anew.update(plain.intersection(self._images.values()))  # as x is, in place of tan(arctan(x))
         for node in order:
             if node not in plain and (node.operator.rounds or not anew.isdisjoint(node.args)):
                 anew.add(node)

@@ -114,6 +114,7 @@ def test_a_stable_form_hides_no_nan_where_no_guard_runs():
         ("1/(log(1 + x) - y)", {"x": [1e-9], "y": [math.log1p(1e-9)]}),
         ("log(1 - exp(x) + 1e-30)", {"x": [1e-20]}),
         ("log(1 + y*log(1 + x))", {"x": [1e-17], "y": [-2e17]}),
+        ("1/(tan(arctan(x)) - 1)", {"x": [1]}),
         ("arctanh(y*(exp(x) - 1))", {"x": [1e-17], "y": [2e17]}),
     ],
 )
@@ -145,3 +146,8 @@ def test_a_softplus_that_its_author_guarded_stays_plain():
     for text in ("where(x > 900, x, log(1 + exp(x)))", "where(x < 20, x, log(1 + exp(x)))"):
         assert answers(text, x=[800])[0] == 800
     assert answers("s = log(1 + exp(x))\nwhere(x > 20, x, s) + s", x=[800])[0] == 1600
+
+
+def test_a_choice_between_logarithms_keeps_their_stable_forms():
+    for answer in answers("where(m > 0, log(1 + x), log(1 - x))", m=[1], x=[1e-20]):
+        assert answer == 1e-20

@@ -9,6 +9,7 @@ from algsimp.ir.node import DType
 from algsimp.rewrite.polynomial.chains.algebra import Algebra
 from algsimp.rewrite.polynomial.chains.numbers import is_integer, wrapped
 from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term
+from algsimp.rewrite.rulebook.predicates import FINITE
 
 OpenSum = dict[Powers, float]
 """The coefficient of each product in a sum that may still take more terms."""
@@ -66,6 +67,9 @@ class Adder:
             self._algebra.drop(term.powers)
         elif self._algebra.admits(Term(total, term.powers), dtype, term.powers):
             terms[term.powers] = total
+            for atom, _ in term.powers if dtype.kind == "c" else ():
+                if atom.kind != "leaf":  # a multiple of a complex infinity has a NaN part, unlike a sum
+                    self._algebra.assume(FINITE, atom)
         else:
             apart = self._algebra.apply(
                 "add", (Term(old, term.powers), term), dtype, Facts(-math.inf, math.inf)
