@@ -7,6 +7,7 @@ import weakref
 import zlib
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ COMPLEX128: DType = np.dtype(np.complex128)
 
 _OPERATOR_BITS = {name: 1 << place for place, name in enumerate(OPERATORS)}
 _OTHER_OPERATOR = 1 << len(OPERATORS)
+_bits_under = attrgetter("operator_bits")
 
 
 def bits_of(operators: Iterable[str]) -> int:
@@ -41,7 +43,7 @@ NOT_ELEMENTWISE = ~bits_of(op.name for op in OPERATORS.values() if op.kind in ("
 
 def has_any(roots: Iterable[Node], bits: int) -> bool:
     """Whether one of these operators occurs under `roots`. It needs no walk."""
-    return any(root.operator_bits & bits for root in roots)
+    return any(map(bits.__and__, map(_bits_under, roots)))
 
 
 class Node:

@@ -47,7 +47,8 @@ def first_matches(
         found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
         if is_large:  # a rule for any power may have matched constant ones
             found = [x for x in found if x.rule not in encoding.shipped or not _is_algebraic(x)]
-        readers = count_uses(walk(candidate.outputs, context.paid), candidate.outputs)
+        order_in_full = walk(candidate.outputs, context.paid)
+        readers = count_uses(order_in_full, candidate.outputs) if found or has_functions else {}
         if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
             found += matches_in_chains(order, readers, encoding.gaining_matcher, context)
         found = list(filter(applier.builds, found))

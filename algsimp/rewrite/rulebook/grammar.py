@@ -177,7 +177,8 @@ def parse_line(
     for as_matched, as_made in (sides, sides[::-1])[: 1 + is_two_way]:
         left = canonical_pattern(as_matched)
         right = as_made if (right := canonical_pattern(as_made)) is left else right
-        _check_sides(left, right)
+        if not is_shipped:
+            _check_sides(left, right)
         conditions = tuple(reader.condition(c, left) for c in tests)
         exceptions = tuple(
             tuple(reader.condition(c.strip(), left) for c in re.split(r"\band\b", group))

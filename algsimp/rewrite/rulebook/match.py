@@ -205,6 +205,8 @@ class Matcher:
         """The rules and their places, by their functions."""
         for place, rule in enumerate(rules):
             self._waiting.setdefault(rule.function_bits, []).append((place, rule))
+        self._functions = functools.reduce(operator.or_, [bits or -1 for bits in self._waiting], 0)
+        """The bits of the rules' functions, of which a node needs one. All bits if some rule has none."""
         self._unseen = -1
         """The bits of the operators that no node has had yet."""
         self._by_top: dict[tuple[str, ...], list[tuple[int, Rule]]] = defaultdict(list)
@@ -241,7 +243,9 @@ class Matcher:
         return any(not needs & ~bits for needs in self._needs)
 
     def has_rules_for(self, node: Node) -> bool:
-        """Whether some rule has the node's operator at its top, and no function that has not been seen."""
+        """A quick test, which is false only if no rule can match the node, however it is regrouped."""
+        if not node.operator_bits & self._functions:
+            return False
         self.expects(node.operator_bits)
         return node.op in self._candidates
 
