@@ -16,6 +16,9 @@ Merges = tuple[tuple[Shape, Shape], ...]
 _MOST_EXHAUSTIVE = 6
 """With more shapes, trying every order takes too long, and the smallest pair goes first."""
 _DIVISION, _POWER = OPERATORS["divide"].cost, OPERATORS["power"].cost
+_X = variable("x", FLOAT64, UNKNOWN)
+_SQUARE, _CUBE = make("square", (_X,)), make("power", (_X, constant(3, FLOAT64)))
+_TIMES_SQUARE = make("multiply", (_X, _SQUARE))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -84,8 +87,4 @@ def _term_cost(scaled: bool, factors: tuple[tuple[Shape, float], ...]) -> float:
 @functools.lru_cache(maxsize=16)
 def powers_are_cheap(price: CostModel) -> bool:
     """Whether a cube costs less as a power than as products, as when a program's length is its cost."""
-    x = variable("x", FLOAT64, UNKNOWN)
-    square = make("square", (x,))
-    return price(make("power", (x, constant(3, FLOAT64)))) < price(square) + price(
-        make("multiply", (x, square))
-    )
+    return price(_CUBE) < price(_SQUARE) + price(_TIMES_SQUARE)

@@ -152,10 +152,10 @@ class _Pricer:
         """A quick estimate of what the form will cost once it is factored and shared."""
         price, total = self._context.price, 0.0
         for node in self._own_nodes(form):
-            if node.op in PRODUCTS:  # a power will be about two products
-                total += _PRODUCT_DISCOUNT * min(price(node), 2 * price(make("square", (node,))))
-            else:
-                total += price(node)
+            own = price(node)
+            if node.op == "power":  # it will be about two products
+                own = min(own, 2 * price(make("square", (node,))))
+            total += _PRODUCT_DISCOUNT * own if node.op in PRODUCTS else own
         return total
 
     def _normalised(self, node: Node, form: Form) -> Node:
