@@ -12,6 +12,7 @@ from algsimp.ir import build, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array, Node
+from algsimp.read.numpy.common_forms import is_grid
 from algsimp.read.trace import layouts, trees
 from algsimp.read.trace.layouts import Strides
 from algsimp.read.trace.operations import Args, Keywords, Operation
@@ -185,6 +186,8 @@ class _Call:
         """Whether a new array is sure to be in C order."""
         if self._operation.name == "einsum":
             return False
+        if is_grid(node):
+            return True
         if node.op in _MATRIX_OPERATORS:
             return all(term.in_c_order for term in self.terms if len(term.node.shape) > 2)
         constants = [x for x in self._args if type(x) is np.ndarray]

@@ -51,3 +51,13 @@ def test_tensor_algebra_sees_through_them(text):
     assert result.cost_after < result.cost_before
     for have in values:
         np.testing.assert_allclose(have, want, rtol=1e-12)
+
+
+def test_jit_separates_a_grid():
+    def mass(x, y):
+        X, Y = np.meshgrid(x, y)
+        return np.sum(np.exp(-(X**2) - Y**2))
+
+    x, y, jitted = RANDOM.random(400), RANDOM.random(300), algsimp.jit(mass)
+    assert jitted(x, y) == pytest.approx(mass(x, y), rel=1e-13)
+    assert "[300, 400]" not in jitted.explain(x, y).split("After")[1]
