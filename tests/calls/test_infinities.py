@@ -54,3 +54,16 @@ def test_overflow_beside_an_infinity_still_gives_the_true_value():
     share = algsimp.jit(lambda a, b: np.exp(a) / (np.exp(a) + np.exp(b)))
     a, b = np.array([np.inf, 1000, 1000, -np.inf]), np.array([0, -np.inf, 999, -1000])
     np.testing.assert_allclose(share(a, b), [np.nan, 1, scipy.special.expit(1), 0])
+
+
+@pytest.mark.parametrize("reduce", [np.mean, np.sum])
+def test_an_infinity_meets_a_sum_that_cancels_in_a_matrix_product(reduce):
+    """The order of the sum decides whether it is zero, and so whether the product is NaN."""
+
+    def function(w, x):
+        return w @ reduce(x, axis=(2, 1))
+
+    x = np.random.default_rng(0).choice(np.float32([1e20, -1e20, 1]), (1, 12, 1, 200))
+    w = np.float32([-np.inf])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(algsimp.jit(function)(w, x), function(w, x))
