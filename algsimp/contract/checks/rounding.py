@@ -70,7 +70,7 @@ def _cancellation_hazards(inexact: Iterable[Node], facts: FactTable) -> Iterator
                 yield node, nonzero(node.args[1], facts)
         elif not cancelled.isdisjoint(node.args) and (node.operator.keeps_zero or node.operator.linear_in):
             cancelled.add(node)
-            if node.op == "multiply":
+            if node.op == "multiply" or node.operator.kind == "contraction":
                 factors = [x for x in node.args if x not in cancelled and x.number is None]
                 yield node, [check for factor in factors for check in range_checks(factor, None)]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from algsimp.ir.node import Array, Node, walk
+from algsimp.ir.shapes import is_concrete
 from algsimp.kernel.partition.short_axes import WHOLE, adds_unit_axes, picked_extents
 from algsimp.kernel.runtime.records import BLOCKS
 from algsimp.kernel.runtime.values import Operand
@@ -71,6 +72,8 @@ def find_cut(layout: RowLayout, outputs: Sequence[Node]) -> list[bool] | None:
 
 
 def _has_inferred_shape(node: Node) -> bool:
+    if node.op in ("broadcast_to", "reshape") and not is_concrete(node.shape):
+        return False
     is_layout = (
         node.operator.broadcasts or node.op == "size" or adds_unit_axes(node) or bool(picked_extents(node))
     )

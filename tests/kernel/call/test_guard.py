@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import algsimp
 from algsimp import Spec
 from algsimp.contract.guard import Guard
 from algsimp.ir.interpret import interpret
@@ -357,4 +358,18 @@ def test_a_cancelled_sum_times_infinity_is_what_numpy_makes_of_it(has_guard):
     arrays = {"x": np.hstack([half, -half]), "z": np.full(500, np.inf)}
     program = read_text("sum(x, axis=1)*z", {name: Spec(x.shape) for name, x in arrays.items()})
     (have,) = compile_program(program, Guard(program) if has_guard else None)(*arrays.values())
+    np.testing.assert_array_equal(have, interpret(program, arrays)[0])
+
+
+def test_a_fallback_may_fill_a_named_extent():
+    result = algsimp.simplify("trace(eye(x.shape[0]))", {"x": algsimp.Spec(("N",), range=(-1, 1))})
+    for length in (3, 1, 67):
+        assert result(np.zeros(length)) == result(np.full(length, np.nan)) == length
+
+
+def test_a_cancelled_sum_meets_an_infinity_in_a_matrix_product_as_in_numpy():
+    half = np.random.default_rng(0).uniform(1, 2, (500, 20))
+    arrays = {"x": np.hstack([half, -half]), "z": np.full((1, 9), np.inf)}
+    program = read_text("sum(x, axis=1)[:, None] @ z", {name: Spec(x.shape) for name, x in arrays.items()})
+    (have,) = compile_program(program, None)(*arrays.values())
     np.testing.assert_array_equal(have, interpret(program, arrays)[0])
