@@ -130,6 +130,32 @@ def test_a_class_may_gain_a_truth_value():
     assert_same(jitted(x), x * 3 + 1)
 
 
+class ByValue(type):
+    def __instancecheck__(cls, x):
+        return bool(np.all(x > 0))
+
+
+class Positive(metaclass=ByValue):
+    pass
+
+
+@pytest.mark.parametrize("classes", [Positive, (str, (Positive,)), str | Positive])
+def test_a_users_type_test_sees_the_values(classes):
+    def function(x):
+        return x * 2 + 1 if isinstance(x * 2, classes) else x * 3 + 1
+
+    check(function, (draw(LARGE),), (-draw(LARGE),), fused=False)
+
+
+def test_a_users_type_test_writes_in_order():
+    class Clears(type):
+        def __instancecheck__(cls, x):
+            x[0][...] = 0
+
+    kind = Clears("Kind", (), {})
+    check(lambda x: (x * 2 + 1, isinstance([x], kind)), (draw(LARGE),), fused=False)
+
+
 def catches_a_warning(x):
     try:
         return np.log(x - 2) * 2

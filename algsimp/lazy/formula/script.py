@@ -162,6 +162,8 @@ class Script:
         """Registers for the items of a tuple or list, or the values of a dict. Its keys are checked."""
         if type(container) is dict:
             self.require(f"[*{register}] == {self.constant(list(container))}")
+            if not all(type(key) is str for key in container):  # `==` takes 1.0 and True for 1
+                self.require(f"{self.constant(repr)}([*{register}]) == {repr(list(container))!r}")
             register += ".values()"
         registers = [self.register() for _ in container]
         self.lines.append(Line(f"[{', '.join(registers)}] = {register}"))

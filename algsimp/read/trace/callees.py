@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import types
+import typing
 import weakref
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, cast
@@ -18,7 +19,7 @@ from algsimp.read.trace import hooks, kinds, operations, substitutes, trees
 from algsimp.read.trace.arrays import LazyArray, current, lazy_among, sample
 from algsimp.read.trace.bytecode.instrument import Hooks, instrument
 from algsimp.read.trace.bytecode.traits import catches_exceptions, writes_cells
-from algsimp.read.trace.handler import Handler, Transparent, package_of
+from algsimp.read.trace.handler import Handler, Transparent, is_library, package_of
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
 from algsimp.read.trace.operations import Args, Function, Keywords, Operation
 from algsimp.read.trace.tape import Tape, active_tape
@@ -273,6 +274,8 @@ def _is_sum_of_arrays(args: Args) -> bool:
 def _type_test(tape: Tape, callee: Function, args: Args) -> Function | None:
     if callee is type and len(args) != 1:
         return None
+    if callee in (isinstance, issubclass) and any(map(_has_own_type_test, args[1:])):
+        return None
     if LazyArray not in map(type, args):
         return tape.handler.type_test(callee) if type(callee) is not operations.DISPATCHER else None
     if any(x.wrapper for x in lazy_among(map(current, args))):
@@ -283,6 +286,23 @@ def _type_test(tape: Tape, callee: Function, args: Args) -> Function | None:
         }
         return answers.get(callee)
     return lambda *args, **keywords: call(callee, *map(sample, args), **keywords)
+
+
+def _has_own_type_test(classes: object) -> bool:
+    """Whether `isinstance` with this class, tuple or union runs code of the user's, which may do anything."""
+    pending = [classes]
+    while pending:
+        item = pending.pop()
+        if type(item) is tuple:
+            pending += item
+        elif type(item) is not type:
+            pending += typing.get_args(item)
+            for name in ("__instancecheck__", "__subclasscheck__"):
+                test = kinds.class_attribute(type(item), name)
+                package = package_of(test) if type(test) is types.FunctionType else "builtins"
+                if package != "typing" and not is_library(package):
+                    return True
+    return False
 
 
 def _attribute_test(tape: Tape, callee: Function, args: Args) -> Function | None:

@@ -179,3 +179,12 @@ def test_an_unused_extremum_of_an_empty_array_raises(function):
     jitted = check(function, (draw(),))
     with pytest.raises(ValueError, match="zero-size"):
         jitted(draw(0))
+
+
+@pytest.mark.parametrize("keys", [(1, 1.0, True), (0.0, -0.0), ((2, 1), (2.0, 1))])
+def test_equal_keys_of_a_dict_are_told_apart(keys):
+    check(
+        lambda terms: {key: x * 2 + x for key, x in terms.items()},
+        *[({key: X},) for key in keys],
+        mode="exact",
+    )
