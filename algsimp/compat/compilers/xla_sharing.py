@@ -7,13 +7,13 @@ division, so dividing by ones that it cannot see through leaves the value as it 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import jax
 from jax.extend import core
 
 from algsimp.compat.compilers.jaxpr_reader import Atom, is_elementwise, spec_of
+from algsimp.ir.shapes import nominal_size
 
 _COPIED = ("sin", "cos", "tan")
 _FEWEST_ELEMENTS = 256
@@ -22,7 +22,7 @@ _FEWEST_ELEMENTS = 256
 
 def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> list[core.JaxprEqn]:
     """The equations, with a division after each of these functions that XLA might compute repeatedly."""
-    sizes = (math.prod(spec.shape) for x in equations for y in x.outvars if (spec := spec_of(y.aval)))
+    sizes = (nominal_size(spec.shape) for x in equations for y in x.outvars if (spec := spec_of(y.aval)))
     if jax.default_backend() != "cpu" or not any(size >= _FEWEST_ELEMENTS for size in sizes):
         return list(equations)
     is_one_loop = len(outputs) == 1 and all(map(is_elementwise, equations))
