@@ -82,3 +82,23 @@ def test_a_complex_product_keeps_its_order_in_exact_mode():
 def test_a_pole_of_gamma_gives_nan_in_a_call():
     x = np.array([-2.0, -1.5, 3])
     np.testing.assert_allclose(algsimp.simplify("gamma(x + 1)/gamma(x)")(x), [np.nan, -1.5, 3])
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("1/(exp(z) + exp(z))", {"z": 800 + 0j}),
+        ("1/(exp(z) - (w - exp(z)))", {"z": 800 + 0j, "w": 1j}),
+        ("exp(z/-0.0 + z/-0.0)", {"z": -1 + 1j}),
+        ("exp(-real(1/(a + 1j*b)))", {"a": 0.0, "b": 0.0}),
+        ("arctan(imag((c + 1j*c)/(a + 1j*b)))", {"a": 0.0, "b": 0.0, "c": 1.0}),
+        ("real(1/(x/y + 1j*b))", {"x": 1.0, "y": 0.0, "b": 1.0}),
+    ],
+)
+@np.errstate(all="ignore")
+def test_source_recovers_from_a_complex_infinity_as_numpy_does(text, values):
+    arrays = {name: np.full(64, value) for name, value in values.items()}
+    exec(algsimp.simplify(text, arrays).source(), scope := {})
+    want = eval(text, vars(np) | arrays)
+    assert np.isfinite(want).all()
+    np.testing.assert_array_equal(scope["simplified"](**arrays), want)

@@ -10,15 +10,39 @@ import math
 from collections.abc import Mapping, Sequence
 
 from algsimp.analysis.domain import Domain
-from algsimp.analysis.edges import Edges, own_edges
+from algsimp.analysis.edges import Edges, near_edges, own_edges
 from algsimp.analysis.facts import FactTable
+from algsimp.analysis.sums import SUMS, is_float_sum
 from algsimp.ir import build
-from algsimp.ir.node import Node, make, transform, walk
+from algsimp.ir.node import Node, bits_of, count_uses, has_any, make, transform, walk
 from algsimp.ir.ops.record import NOT_NEGATIVE
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.passes import stable_patterns as patterns
 
 _LOGARITHMS = ("log", "log2", "log10")
+_ARITHMETIC = (*SUMS, "multiply", "divide", "negative", "square", "power")
+_FUNCTIONS = ~bits_of((*_ARITHMETIC, "astype", "input", "constant"))
+_ABSORBING = 0.125
+"""Beside a literal this large, `log(1 + x)` is as accurate as `log1p(x)`, to three bits."""
+
+
+def not_worth_a_fallback(outputs: Sequence[Node], facts: FactTable) -> set[Node]:
+    """The logarithms whose stable forms would need a fallback and gain nothing, as in `1/(1 + log(1 + x))`.
+
+    A function inside one may have a stable form of another kind, so only those of plain arithmetic count.
+    """
+    order = walk(outputs)
+    sums = {
+        node: term
+        for node in filter(is_float_sum, order)
+        for literal, term in (node.args, node.args[::-1])
+        if term.op in _LOGARITHMS and abs(literal.number or 0) >= _ABSORBING
+        if not has_any(term.args, _FUNCTIONS)
+    }
+    if not sums:
+        return set()
+    uses = count_uses(order, outputs)
+    return {sums[node] for node, _ in near_edges(order, facts) if node in sums and uses[sums[node]] == 1}
 
 
 class Fallbacks:
@@ -65,13 +89,13 @@ class Fallbacks:
         """The written nodes whose stable forms may be NaN or infinite where the program was finite."""
         at_poles, domain, risky = self._at_poles(), Domain(self._stable, self._facts), set()
         for old, new in self._images.items():
-            if new in at_poles or self._minds_whole_numbers(old):
+            if new in at_poles or self._needs_whole_number(old):
                 risky.add(old)
             elif new.op != "where" and self._hides_a_negative_operand(old) and not domain.is_strict(new):
                 risky.add(old)  # the program may recover from -inf, but not from NaN
         return risky
 
-    def _minds_whole_numbers(self, node: Node) -> bool:
+    def _needs_whole_number(self, node: Node) -> bool:
         """Whether a stable form feeds the exponent of a negative base, or a gamma function near a pole."""
         is_candidate = node.op in ("power", "gamma", "gammaln") and node.args[-1] in self._images
         return is_candidate and self._facts[node.args[0]].low < 0

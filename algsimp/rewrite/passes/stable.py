@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from algsimp.analysis.edges import own_edges
-from algsimp.analysis.facts import FactTable, limits, reduced_count
+from algsimp.analysis.facts import FactTable, reduced_count
 from algsimp.analysis.steps import is_step
 from algsimp.contract.infinities import as_written_at_infinity
 from algsimp.ir import build, composites
@@ -14,7 +13,8 @@ from algsimp.ir.node import Node, constant, make, substitute, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.passes import stable_patterns as patterns
 from algsimp.rewrite.passes.direct import DirectPass
-from algsimp.rewrite.passes.fallbacks import Fallbacks
+from algsimp.rewrite.passes.fallbacks import Fallbacks, not_worth_a_fallback
+from algsimp.rewrite.polynomial.near_poles import is_never_infinite
 from algsimp.rewrite.rulebook.fold import canonical, fit
 from algsimp.rewrite.rulebook.match import Bindings, Matcher
 from algsimp.rewrite.rulebook.rule import Rule
@@ -86,10 +86,11 @@ class Stabiliser(DirectPass):
         if not present.isdisjoint(("fmax", "fmin")):  # these give a NaN a meaning
             self._may_assume = False
         has_choices = present >= {"where", "log1p"} and not self._context.unconditional
-        guarded = patterns.guarded_softpluses(outputs) if has_choices else set()
+        plain = patterns.guarded_softpluses(outputs) if has_choices else set()
+        plain |= not_worth_a_fallback(outputs, self._facts)
         new: dict[Node, Node] = {}
         for node in order:
-            if not node.args or node in guarded or is_step(node) or _is_two_sided_log(node):
+            if not node.args or node in plain or is_step(node) or _is_two_sided_log(node):
                 new[node] = node
             elif node.op == "log" and node.args[0].op == "divide" and (whole := self._by_rule(node)):
                 new[node] = whole  # a stable quotient could still underflow
@@ -151,7 +152,7 @@ class Stabiliser(DirectPass):
             self._tell("simplify_layout", node, regrouped)
         stable = self._by_rule(regrouped)
         is_softmax = stable and top.op == "exp" and total.op == "sum" and patterns.lines_up(total)
-        if stable and is_softmax and total.args[0] is top and _is_never_infinite(top.args[0], self._facts):
+        if stable and is_softmax and total.args[0] is top and is_never_infinite(top.args[0], self._facts):
             named = composites.softmax(top.args[0], total.attr("axis"))
             self._tell("simplify_layout", stable, named)
             return named
@@ -217,13 +218,6 @@ class Stabiliser(DirectPass):
             holds = functools.reduce(functools.partial(build.apply, "bitwise_and"), conditions)
             total = build.apply("where", holds, total, make("log", (make("keep", node.args),)))
         return self._noted(found[0].name, node, fit(total, node))
-
-
-def _is_never_infinite(root: Node, facts: FactTable) -> bool:
-    """Whether the node cannot be infinite, given finite inputs of usual magnitude."""
-    edges = (edge for node in walk([root]) if node.args for edge in own_edges(node, facts))
-    meets_pole = any(is_pole and facts[x].low <= value <= facts[x].high for x, value, is_pole in edges)
-    return not meets_pole and facts[root].above < limits(root.dtype).octaves
 
 
 def _with_one_maximum(new: Node, reduction: Node, bound: Bindings) -> Node:

@@ -14,8 +14,9 @@ from algsimp.analysis.sums import PROTECTED, SUMS
 from algsimp.contract.protect import fixed_nodes
 from algsimp.ir.node import Node, bits_of, constant, has_any, make, real_dtype, transform, walk
 from algsimp.rewrite.context import Candidate, Context
+from algsimp.rewrite.polynomial.near_poles import is_never_infinite
 from algsimp.rewrite.rulebook.fold import fit
-from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, Predicate
+from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, NON_ZERO, Predicate
 
 _STEP = "collect_terms"
 _READERS = ("real", "imag", "absolute")
@@ -46,7 +47,10 @@ def in_real_arithmetic(outputs: Sequence[Node], context: Context) -> Candidate |
     for reader in readers:
         if reader in frozen or not context.domain.may_assume(reader):
             continue
-        sources = [splitter.sources[x] for x in walk(reader.args, splitter.sources) if x in splitter.sources]
+        inside = walk(reader.args, splitter.sources)
+        sources = [splitter.sources[x] for x in inside if x in splitter.sources]
+        if not splitter.divides_as_numpy([x for x in inside if x not in splitter.sources], reader):
+            continue
         if reader.op == "absolute" and any(x.dtype.kind == "c" and x.op != "constant" for x in sources):
             continue  # NumPy's modulus is quick, and cannot overflow
         real, imag, norm = splitter.parts[reader.args[0]]
@@ -88,6 +92,20 @@ class _Splitter:
             else:
                 parts = self._of(*(self._context.settle(make(op, (node,))) for op in ("real", "imag")))
         self.parts[node] = parts
+
+    def divides_as_numpy(self, opened: Sequence[Node], reader: Node) -> bool:
+        """Whether the quotients among the `opened` nodes under `reader` cannot make a finite result NaN.
+
+        NumPy's quotient is zero for a divisor with one infinite part, and has an infinite part for a zero
+        divisor. In real arithmetic both are NaN. A complex product of an infinity is NaN already.
+        """
+        facts, sources = self._context.facts, self.sources
+        if not (norms := [self.parts[node.args[1]].norm for node in opened if node.op == "divide"]):
+            return True
+        unscaled = [sources[x] for node in opened if node.op != "multiply" for x in node.args if x in sources]
+        if not all(is_never_infinite(x, facts) for x in unscaled):
+            return False
+        return all(NON_ZERO.holds(norm, facts) for norm in norms) or self._context.domain.is_strict(reader)
 
     def _opened(self, node: Node) -> _Parts | None:
         """The node's parts from those of its operands. None for an operator that has no such formula."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from algsimp.analysis.edges import own_edges
-from algsimp.analysis.facts import limits
+from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.steps import pinned
 from algsimp.analysis.sums import PROTECTED, is_float_sum
 from algsimp.contract.protect import fixed_nodes
@@ -77,6 +77,13 @@ def signed_zeros(order: Sequence[Node], context: Context) -> Iterator[Node]:
             is_met = is_pole and not edge and facts[operand].low <= 0 <= facts[operand].high
             if is_met and operand.args and (node.op == "arctan2" or not context.domain.is_strict(node)):
                 yield operand
+
+
+def is_never_infinite(root: Node, facts: FactTable) -> bool:
+    """Whether the node cannot be infinite, given finite inputs of usual magnitude."""
+    edges = (edge for node in walk([root]) if node.args for edge in own_edges(node, facts))
+    meets_pole = any(is_pole and facts[x].low <= value <= facts[x].high for x, value, is_pole in edges)
+    return not meets_pole and facts[root].above < limits(root.dtype).octaves
 
 
 def _without_zero(node: Node, conditions: list[Node], context: Context) -> Node | None:

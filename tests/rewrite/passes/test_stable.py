@@ -130,6 +130,16 @@ def test_ranges_that_rule_the_pole_out_leave_no_fallback():
     assert "where" not in str(algsimp.simplify("1/(y + log(1 + exp(x)))", {"y": Spec(range=(1, 2))}))
 
 
+@pytest.mark.parametrize("text", ["w/(1 + log(1 + n))", "sqrt(2 - log(1 + x/y))"])
+def test_a_logarithm_that_a_literal_absorbs_needs_no_fallback(text):
+    assert str(algsimp.simplify(text)) == text
+
+
+def test_a_literal_absorbs_neither_a_scaled_logarithm_nor_an_overflow():
+    assert answers("1/(1 + a*log(1 + x))", a=[1e20], x=[1e-20])[0] == 0.5
+    assert answers("1/(1 - log(1 + exp(x)))", x=[1001])[0] == -1e-3
+
+
 def test_the_logsumexp_of_nothing_is_minus_infinity():
     assert algsimp.simplify("logsumexp(x)", {"x": (0,)})(np.zeros(0)) == -INF
 

@@ -9,7 +9,6 @@ from algsimp.ir.node import DType
 from algsimp.rewrite.polynomial.chains.algebra import Algebra
 from algsimp.rewrite.polynomial.chains.numbers import is_integer, wrapped
 from algsimp.rewrite.polynomial.chains.terms import Atom, Powers, Term
-from algsimp.rewrite.rulebook.predicates import FINITE
 
 OpenSum = dict[Powers, float]
 """The coefficient of each product in a sum that may still take more terms."""
@@ -62,14 +61,11 @@ class Adder:
             terms.update(self.single(term))
             return
         old = terms.pop(term.powers)
-        total = _added(old, term.coefficient, dtype)
-        if not total:
+        merged = Term(_added(old, term.coefficient, dtype), term.powers)
+        if not merged.coefficient:
             self._algebra.drop(term.powers)
-        elif self._algebra.admits(Term(total, term.powers), dtype, term.powers):
-            terms[term.powers] = total
-            for atom, _ in term.powers if dtype.kind == "c" else ():
-                if atom.kind != "leaf":  # a multiple of a complex infinity has a NaN part, unlike a sum
-                    self._algebra.assume(FINITE, atom)
+        elif not _doubles_a_complex(term, old, dtype) and self._algebra.admits(merged, dtype, term.powers):
+            terms[term.powers] = merged.coefficient
         else:
             apart = self._algebra.apply(
                 "add", (Term(old, term.powers), term), dtype, Facts(-math.inf, math.inf)
@@ -163,6 +159,8 @@ class Adder:
             return True
         if len(outer_path) > 1 or (is_integer(dtype) and len(path) > 1):
             return False
+        if _doubles_a_complex(Term(inner, path[-1]), outer, dtype):
+            return False
         if not self._algebra.admits(Term(total, path[-1]), dtype):
             return False
         if len(path) == 1:
@@ -209,6 +207,15 @@ class Adder:
 
 def _added(first: float, second: float, dtype: DType) -> float:
     return wrapped(int(first + second), dtype) if is_integer(dtype) else first + second
+
+
+def _doubles_a_complex(term: Term, other: float, dtype: DType) -> bool:
+    """Whether the term and a like one with the coefficient `other` are `t + t`, for a computed complex `t`.
+
+    `2*t` cannot stand for that: where `t` is infinite, the product has a NaN part and the sum has none.
+    """
+    is_doubled = dtype.kind == "c" and other == term.coefficient and abs(other) == 1
+    return is_doubled and any(atom.kind != "leaf" or atom.node.args for atom, _ in term.powers)
 
 
 def _is_exact(first: float, second: float, dtype: DType) -> bool:
