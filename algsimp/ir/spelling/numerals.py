@@ -69,12 +69,18 @@ def _is_whole(quotient: Quotient) -> bool:
 
 
 def expression(value: np.floating, divisors: Iterable[float], qualify: Qualifier) -> Phrase:
-    """A Python expression that gives exactly `value` in its own dtype, and is short if any is."""
+    """A Python expression that gives exactly `value` in its own dtype, and is short if any is.
+
+    It may be a quotient by one of the author's literals, which are `divisors`, or the logarithm of one.
+    """
     form = short_form(value, divisors) if value and np.isfinite(value) else None
     if isinstance(form, Quotient):
         return Phrase("/".join(repr(part).removesuffix(".0") for part in form), PRODUCT, True)
     if isinstance(form, ClosedForm) and (form.factor or form.ratio.denominator > 1):
         return _closed(form, qualify)
+    for literal in divisors if form is None and value else ():
+        if type(value)(math.log(literal)) == value == type(value)(np.log(literal)):
+            return Phrase(f"{qualify('log')}({literal!r})", ATOM, True)
     return digits(value, qualify)
 
 

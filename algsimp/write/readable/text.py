@@ -39,6 +39,10 @@ def answer_text(
                 new = _with_coefficient_first(new, kept)
             if new.op == "negative" and new.dtype.kind in "fc":
                 new = _with_sign_in_front(new, kept)
+            if new.op == "multiply" and new.dtype.kind == "f":
+                new = _as_quotient(new, kept)
+        if new.op == "subtract" and new.dtype.kind == "f" and new not in wording.forms:
+            new = _without_double_minus(new, kept)
         if uses[node] > 1 or new in wording.names or new in wording.forms:
             kept.add(new)
         plain[node] = new
@@ -90,6 +94,24 @@ def _with_sign_in_front(negation: Node, kept: Container[Node]) -> Node:
     for product, first in reversed(chain):
         new = product.with_args((new, product.args[1]) if first == 0 else (product.args[0], new))
     return new
+
+
+def _as_quotient(product: Node, kept: Container[Node]) -> Node:
+    """`a/b` for `a*(1/b)`, where nothing else reads the reciprocal and it saves no division."""
+    for other, factor in (product.args, product.args[::-1]):
+        is_reciprocal = factor.op == "divide" and factor.args[0].number == 1
+        if is_reciprocal and factor not in kept and factor.shape == product.shape:
+            return make("divide", (other, factor.args[1]))
+    return product
+
+
+def _without_double_minus(difference: Node, kept: Container[Node]) -> Node:
+    """`a + b*c` for `a - -b*c`, which has the same bits."""
+    first, product = difference.args
+    for signed, other in (product.args, product.args[::-1]) if product.op == "multiply" else ():
+        if signed.op == "negative" and signed not in kept and product not in kept:
+            return make("add", (first, make("multiply", (*signed.args, other))))
+    return difference
 
 
 def _with_power_sign(node: Node) -> Node:

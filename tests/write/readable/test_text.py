@@ -289,3 +289,21 @@ def test_names_are_carried_past_the_real_parts_of_complex_values(part):
 def test_a_products_cast_is_shown_only_where_its_bits_are_promised(mode, shows_cast):
     inputs = {"A": Spec((9, 9), "float32"), "v": Spec(9)}
     assert ("astype" in str(algsimp.simplify("A.astype(float64) @ -(-v)", inputs, mode=mode))) == shows_cast
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("x/(1 - q*(1 - exp(y)))", "x/(q*expm1(y) + 1)"),
+        ("log(exp(a) + exp(b) + 1e-12)", "logaddexp(logaddexp(a, b), log(1e-12))"),
+    ],
+)
+def test_a_stable_form_shows_no_double_minus_and_no_folded_logarithm(text, shown):
+    assert shown in str(algsimp.simplify(text))
+
+
+def test_a_reciprocal_that_saves_nothing_is_shown_as_a_quotient():
+    text = "3/(8*pi*G)*(c**2*k/r**2 + H**2)"
+    shapes = {"G": (), "c": (), "k": (), "r": (99, 1), "H": (99,)}
+    inputs = {name: Spec(shape, range=(1, 5)) for name, shape in shapes.items()}
+    assert "(3/(8*pi))/G" in str(algsimp.simplify(text, inputs))
