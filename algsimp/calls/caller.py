@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from algsimp.answer import Answer
-from algsimp.calls.compiled import Compiled, compiled, fits, is_plain
+from algsimp.calls.arguments import as_array, fits, is_plain
+from algsimp.calls.compiled import Compiled, compiled
 from algsimp.calls.dynamo import hidden_from_dynamo
 from algsimp.calls.first_calls import FirstCalls
 from algsimp.ir import build, shapes
@@ -103,7 +104,7 @@ class Caller:
                 latest = self._compiled(
                     tuple([x if type(x) is int else k for x, k in zip(values, kinds, strict=True)])
                 )
-            return latest(*values)  # never by the hot path, which would not look
+            return latest(*values)  # kept off the hot path, which would not check that they fit
         if self._first_calls and self._first_calls.takes(latest.program, values):
             return self._first_calls.run(latest.program, values)
         self.latest = latest
@@ -119,6 +120,7 @@ class Caller:
         return self._read(tuple(x if isinstance(x, Spec) else type(x) for x in given))
 
     def _compile(self, kinds: tuple[Kind, ...] | None) -> Compiled:
+        """The program for these kinds, at any lengths if it allows. None stands for the declared inputs."""
         if kinds is None:
             return compiled(self._declared, self._options, self._answer)
         with contextlib.suppress(AlgsimpError):
@@ -157,10 +159,7 @@ def _value(name: str, arg: object) -> object:
         raise UnsupportedArgumentError(
             f"{name} has the type {type(arg).__name__}, whose meaning would be lost: pass a plain array"
         )
-    try:
-        return np.asarray(arg)
-    except ValueError:
-        raise AlgsimpError(f"{name} must hold numbers, in rows of one length") from None
+    return as_array(name, arg)
 
 
 def _kind(name: str, value: Operand) -> Kind:

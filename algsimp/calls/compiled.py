@@ -5,23 +5,22 @@ from __future__ import annotations
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeGuard, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from algsimp.answer import Answer
 from algsimp.calls import guesses
-from algsimp.calls.extents import with_named_extents as with_named_extents
+from algsimp.calls.arguments import fits, is_plain
+from algsimp.calls.extents import with_named_extents
 from algsimp.calls.version import Version
 from algsimp.contract.guard import Guard
 from algsimp.contract.lowering import lowered
-from algsimp.ir import shapes
 from algsimp.ir.interpret import bind_extents
 from algsimp.ir.node import Array
 from algsimp.ir.program import Program
-from algsimp.kernel.call.runner import Runner, compile_program, decline
-from algsimp.kernel.runtime.errstate import errors_are_trapped as errors_are_trapped
+from algsimp.kernel.call.runner import Runner, as_returned, compile_program, decline
 from algsimp.kernel.runtime.values import Function, Operand
 from algsimp.options import Options
 from algsimp.rewrite.passes.search import search
@@ -92,8 +91,7 @@ class Compiled:
         if self._has_plans:
             self._by_shapes[sizes] = runner.fast
         self.fast = self._dispatch if self._has_plans else runner.fast
-        outputs = tuple([x if x.ndim else x[()] for x in runner(*values)])
-        return outputs if self.program.returns_tuple or len(outputs) > 1 else outputs[0]
+        return as_returned(self.program, runner(*values))
 
     def into(self, out: Array, *values: object) -> bool:
         """Writes the only output into `out`, if the program has been called before.
@@ -104,6 +102,7 @@ class Compiled:
         return self._runner is not None and self._runner.into(out, *values)
 
     def _version(self, values: Mapping[str, Operand], sizes: Hashable) -> Version:
+        """The version for these values' lengths and signs, which is made if there is none."""
         extents = bind_extents(self.program, values)
         if self._has_plans and sizes not in self._plans:
             if len(self._plans) >= _SHAPES_KEPT:
@@ -139,6 +138,7 @@ class Compiled:
         return plan
 
     def _signs(self, values: Mapping[str, Operand]) -> guesses.Ranges:
+        """A guessed range for each scalar whose sign matters."""
         if self._signed is None:
             self._signed = (
                 guesses.decisive_scalars(self.program, values) if self.options.mode == "safe" else []
@@ -173,33 +173,6 @@ def _weakly(method: Callable[[], None]) -> Callable[[], None]:
     """
     reference = weakref.WeakMethod(method)
     return lambda: (bound := reference()) and bound()
-
-
-def fits(program: Program, values: Sequence[object]) -> bool:
-    """Whether the values are plain NumPy data or numbers, of the program's dtypes and shapes."""
-    extents: dict[shapes.Dim, object] = {}
-    for spec, value in zip(program.inputs.values(), values, strict=True):
-        if not is_plain(value):
-            return False
-        array = np.asarray(value)
-        if (array.dtype.kind, array.itemsize) != (spec.dtype.kind, spec.dtype.itemsize):
-            return False
-        if not shapes.has_rank(spec.shape):
-            pairs: Iterable[tuple[shapes.Dim, object]] = [(spec.shape[0], array.shape)]
-        elif array.ndim == len(spec.shape):
-            pairs = zip(spec.shape, array.shape, strict=True)
-        else:
-            return False
-        if any(n != (dim if isinstance(dim, int) else extents.setdefault(dim, n)) for dim, n in pairs):
-            return False
-    return True
-
-
-def is_plain(value: object) -> TypeGuard[Operand]:
-    """Whether it is a number, or an array with no mask, unit or label."""
-    return type(value) in (np.ndarray, np.memmap, bool, int, float, complex) or issubclass(
-        type(value), np.number | np.bool_
-    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from algsimp.ir.node import Array, Node
 from algsimp.ir.program import Program
-from algsimp.kernel.call.runner import in_numpy, numpy_outputs
+from algsimp.kernel.call.runner import as_returned, in_numpy, numpy_outputs
 from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.kernel.runtime.threads import get_num_threads
+from algsimp.kernel.runtime.values import Returned
 from algsimp.options import Options
 from algsimp.rewrite.passes.search import stabilised
 
@@ -36,6 +37,7 @@ class FirstCalls:
 
     @property
     def are_over(self) -> bool:
+        """Whether every later call is compiled."""
         return self._calls_left <= 0
 
     def takes(self, program: Program, values: Sequence[ArrayLike]) -> bool:
@@ -59,7 +61,7 @@ class FirstCalls:
         return in_numpy(program, *values)
 
 
-def _in_blocks(program: Program, arrays: Sequence[Array]) -> Array | tuple[Array, ...]:
+def _in_blocks(program: Program, arrays: Sequence[Array]) -> Returned:
     """Runs an elementwise program on a few leading rows at a time, in threads."""
     shape = _common_shape(arrays)
     rows = max(2, _BLOCK_ELEMENTS // math.prod(shape[1:]))
@@ -73,9 +75,8 @@ def _in_blocks(program: Program, arrays: Sequence[Array]) -> Array | tuple[Array
 
     with ThreadPoolExecutor(get_num_threads()) as pool:
         blocks = zip(*pool.map(block, range(0, shape[0], rows)), strict=True)
-    joined = (np.concatenate(parts) if spans_rows(parts[0]) else parts[0] for parts in blocks)
-    outputs = tuple(x if x.ndim else x[()] for x in joined)
-    return outputs if program.returns_tuple or len(outputs) > 1 else outputs[0]
+    joined = [np.concatenate(parts) if spans_rows(parts[0]) else parts[0] for parts in blocks]
+    return as_returned(program, joined)
 
 
 def _common_shape(values: Sequence[ArrayLike]) -> tuple[int, ...]:

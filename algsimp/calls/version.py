@@ -17,7 +17,7 @@ from algsimp.rewrite.cost import CostModel, as_cost_model, total_cost
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
-MISSES_FORGIVEN = 8
+MISSES_ALLOWED = 8
 """Calls that may fall back before a guess or a guard is given up. So few cost less than a new search."""
 _WORTH_CHECKS = 0.8
 """Ranges that are checked in passes of their own must bring the cost down to this share."""
@@ -108,14 +108,14 @@ class Version:
         return runner
 
     def _guesses_fail(self, runner: Runner) -> bool:
-        return bool(self._ranges or self._signs) and runner.range_misses.count > MISSES_FORGIVEN
+        return bool(self._ranges or self._signs) and runner.range_misses.count > MISSES_ALLOWED
 
     def _guard_fails(self, runner: Runner) -> bool:
         """Whether the failed attempts have cost more than the others saved, by several calls' worth."""
         if self._saving is None:
             return False
         failed = runner.fallbacks.count - (runner.range_misses.count if self._ranges or self._signs else 0)
-        return failed * (1 - self._saving) - (runner.native_calls - failed) * self._saving > MISSES_FORGIVEN
+        return failed * (1 - self._saving) - (runner.native_calls - failed) * self._saving > MISSES_ALLOWED
 
 
 def _saving(answer: Answer, options: Options) -> float | None:

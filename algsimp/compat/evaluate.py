@@ -11,19 +11,20 @@ from typing import Literal
 
 import numpy as np
 
+from algsimp.calls.arguments import as_array, is_plain
 from algsimp.calls.caller import Caller
-from algsimp.calls.compiled import is_plain
 from algsimp.calls.first_calls import FirstCalls
 from algsimp.calls.labelled import is_labelled
 from algsimp.compat.numexpr_differences import warn_if_paired_differently, warn_if_wrapped
-from algsimp.compat.numexpr_reader import EagerReader, NumexprReader
+from algsimp.compat.numexpr_eager import SKIPPING_NAN, EagerReader, ExtremumReader
+from algsimp.compat.numexpr_reader import NumexprReader
 from algsimp.ir import build
-from algsimp.ir.errors import AlgsimpError, AlgsimpKeyError, AlgsimpTypeError, reworded
+from algsimp.ir.errors import AlgsimpKeyError, AlgsimpTypeError, reworded
 from algsimp.ir.node import Array, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.options import Options
 from algsimp.read.numpy import operands
-from algsimp.read.text.reader import BUILT_IN_VALUES, Function
+from algsimp.read.text.reader import BUILT_IN_VALUES
 from algsimp.read.text.syntax import Misread, Step, parse
 from algsimp.read.text.values import Value
 
@@ -36,7 +37,6 @@ _ANY_INTEGERS = Spec(None, "int64")
 """What each variable is declared as, so that a Python integer is not taken for a float."""
 _FAILURES = (ArithmeticError, IndexError, ValueError)
 """What a program may raise where numexpr has a value, or a better message is to be had."""
-_SKIPPING_NAN = {"max": np.fmax, "min": np.fmin}
 _WRAPPING = ("sum", "prod")
 """The reductions that numexpr does in the type of their operand."""
 
@@ -174,7 +174,7 @@ class _Expression:
             values = list(map(_as_operand, self._names, values))
             warn_if_paired_differently(values)
             outputs = self._prepare_and_call(values)
-        if outputs is None or (self._outermost in _SKIPPING_NAN and _holds_nan(outputs[0])):
+        if outputs is None or (self._outermost in SKIPPING_NAN and _holds_nan(outputs[0])):
             return self._eagerly(values)  # which gives the value, or the place of a real fault
         if self._outermost in _WRAPPING:
             warn_if_wrapped(outputs[0], values)
@@ -211,33 +211,17 @@ class _Expression:
             name: np.asarray(x)[()] if type(x) in (bool, int) else x
             for name, x in zip(self._names, values, strict=True)
         }
-        reader = _ExtremumReader if self._outermost in _SKIPPING_NAN else EagerReader
+        reader = ExtremumReader if self._outermost in SKIPPING_NAN else EagerReader
         result = self._run(reader(names, doubles=True))
         is_shared = isinstance(result, np.ndarray) and any(result is x or result.base is x for x in values)
         return result.copy() if is_shared else result
-
-
-class _ExtremumReader(EagerReader):
-    """Evaluates text that is one call of `max` or `min`, skipping NaN as numexpr does."""
-
-    def apply(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
-        if self.stack or not args:  # only the outermost call finds the stack empty
-            return super().apply(function, args, keywords)
-        keywords = keywords if len(args) > 1 else {"axis": None, **keywords}
-        operand = np.asarray(args[0]) if is_labelled(args[0]) else args[0]
-        return _SKIPPING_NAN[function.name].reduce(operand, *args[1:], **keywords)
 
 
 def _as_operand(name: str, value: Value) -> Value:
     """Converts a variable with `np.asarray`, as numexpr does, unless it is some library's array already."""
     is_array = hasattr(value, "__array_ufunc__") or _is_device_array(value)
     is_argument = value is None or isinstance(value, np.dtype | type | slice)
-    if is_plain(value) or is_array or is_argument:
-        return value
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise AlgsimpError(f"{name} must hold numbers, in rows of one length") from None
+    return value if is_plain(value) or is_array or is_argument else as_array(name, value)
 
 
 def _is_device_array(value: Value) -> bool:

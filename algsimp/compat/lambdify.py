@@ -5,34 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import itertools
-import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import sympy
 
+from algsimp.calls.arguments import is_plain
 from algsimp.calls.caller import Caller
-from algsimp.calls.compiled import is_plain
 from algsimp.calls.first_calls import FirstCalls
-from algsimp.calls.scalars import Block, Template, scalar_entry
+from algsimp.calls.redirecting import Redirecting
+from algsimp.calls.scalars import scalar_entry
 from algsimp.compat.sympy_arithmetic import Arithmetic
+from algsimp.compat.sympy_nesting import Symbolic, assembler, layout_of, parameters_of, unpacking
+from algsimp.compat.sympy_reader import read_expressions
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
-from algsimp.ir.notation import fresh_names
 from algsimp.ir.program import Program, Spec
 from algsimp.lazy.jitted import Jitted
 from algsimp.options import Options
 from algsimp.pickling import Reduced, reduced
-from algsimp.read.origin import Origin
 from algsimp.read.sympy.graph import python_name
-from algsimp.read.sympy.structure import SEQUENCES, entries
-from algsimp.write.matrices import packed
 
-Symbolic: TypeAlias = "sympy.Basic | str | Iterable[Symbolic]"
-"""What `sympy.lambdify` takes as `args` or `expr`: SymPy objects, names or numbers, in nested sequences."""
 Function = Callable[..., Any]
 """Takes and returns numbers or arrays of any library, in nested sequences."""
 
@@ -83,16 +77,10 @@ def lambdify(
     return Jitted(function, options) if printer is None and set(names) <= _NUMPY_MODULES else function
 
 
-class Lambdified(functools.partial[Any]):
-    """The function that `lambdify` returns.
-
-    It is a `partial`, since that reaches the entry function with no Python frame between.
-    """
+class Lambdified(Redirecting):
+    """The function that `lambdify` returns."""
 
     __name__ = "lambdified"
-
-    def __new__(cls, *args: object, **keywords: object) -> Lambdified:
-        return super().__new__(cls, print)
 
     def __init__(
         self,
@@ -105,13 +93,13 @@ class Lambdified(functools.partial[Any]):
     ) -> None:
         self._args, self._expr, self._options = args, expr, options
         self._modules, self._docstring_limit, self._cse = modules, docstring_limit, cse
-        self._parameters = _parameters(args)
+        self._parameters = parameters_of(args)
         leaves: list[sympy.Basic] = []
         self._expressions: list[sympy.Basic] = []
-        pattern = _pattern(self._parameters, leaves)
-        self._layout = _layout(expr, self._expressions)
-        self._assemble = _assembler(self._layout)
-        self._origin, self._declared = _read(leaves, self._expressions)
+        pattern = unpacking(self._parameters, leaves)
+        self._layout = layout_of(expr, self._expressions)
+        self._assemble = assembler(self._layout)
+        self._origin, self._declared = read_expressions(leaves, self._expressions)
         graph = self._origin.graph
         self._arithmetic = Arithmetic(
             self._expressions, graph.parts, list(map(graph.inputs.get, self._declared.inputs))
@@ -132,10 +120,6 @@ class Lambdified(functools.partial[Any]):
             self._options,
             self._first_calls,
         )
-
-    def _enter_at(self, entry: Function) -> None:
-        """Makes `entry` the function that calls go to."""
-        self.__setstate__((entry, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
     def _call(self, args: Sequence[object], values: Sequence[object]) -> object:
         """Serves a kind of call that no kernel has been prepared for. `values` are the unpacked `args`."""
@@ -250,96 +234,6 @@ class Lambdified(functools.partial[Any]):
         return reduced(
             "Lambdified", args=self._args, expr=self._expr, options=self._options, modules=self._modules
         )
-
-
-def _parameters(args: Symbolic) -> list[Symbolic]:
-    """The `args` of `lambdify` as SymPy objects, in lists that nest as a call's arguments will."""
-    if isinstance(args, str):
-        return list(sympy.symbols(args, seq=True))
-    if isinstance(args, set | frozenset):
-        raise AlgsimpError("a set has no order")
-    if not sympy.utilities.iterables.iterable(args):
-        return [args]
-    is_group = sympy.utilities.iterables.iterable
-    return [sympy.Symbol(x) if isinstance(x, str) else _parameters(x) if is_group(x) else x for x in args]
-
-
-def _pattern(parameter: Symbolic, leaves: list[sympy.Basic]) -> str:
-    """Appends the leaves of `parameter`, and returns the assignment target that unpacks their values."""
-    if isinstance(parameter, list):
-        return f"[{', '.join(_pattern(item, leaves) for item in parameter)}]"
-    leaves.append(parameter)
-    return f"v{len(leaves) - 1}"
-
-
-def _read(leaves: list[sympy.Basic], expressions: list[sympy.Basic]) -> tuple[Origin, Program]:
-    """The expressions as a program that has one input for each argument, in order."""
-    if any(x.is_Matrix for x in expressions):
-        raise AlgsimpError("a matrix expression is no list of scalars")
-    if any(not isinstance(x, sympy.Expr) or x.is_Matrix or isinstance(x, sympy.IndexedBase) for x in leaves):
-        raise AlgsimpError("an argument is no scalar")
-    if stand_ins := {x: sympy.Dummy() for x in leaves if not isinstance(x, sympy.Symbol)}:
-        leaves, expressions = ([x.xreplace(stand_ins) for x in items] for items in (leaves, expressions))
-    origin = Origin(expressions)
-    if any(isinstance(part, sympy.Heaviside) for part in origin.graph.parts):
-        origin = Origin([x.replace(sympy.Heaviside, _as_piecewise) for x in expressions])
-    if any(map(_is_users_own, set(map(type, origin.graph.parts)))):
-        raise AlgsimpError("only SymPy's code knows what a user's function means")
-    declared = origin.read(dict.fromkeys(_input_names(leaves, origin.graph.inputs), Spec()))
-    if len(declared.inputs) != len(leaves):
-        raise AlgsimpError("the arguments do not match the symbols one to one")
-    if any(node.attr("function", "").startswith(("sympy", "algsimp")) for node in declared.nodes()):
-        raise AlgsimpError("SymPy's printer may know a quicker way to compute one of the functions")
-    return origin, declared
-
-
-def _as_piecewise(*args: sympy.Basic) -> sympy.Basic:
-    """A `Heaviside` as SymPy prints it. Unlike NumPy's, it is a float64, and 1 at NaN."""
-    return sympy.Heaviside(*args).rewrite(sympy.Piecewise, deep=False)
-
-
-def _is_users_own(kind: type) -> bool:
-    """Whether a class of expressions has an implementation attached, or is not SymPy's own."""
-    is_sympys = issubclass(kind, sympy.Symbol) or (kind.__module__ or "sympy").startswith("sympy")
-    return hasattr(kind, "_imp_") or not is_sympys
-
-
-def _input_names(leaves: Sequence[sympy.Basic], named: Mapping[str, sympy.Basic]) -> list[str]:
-    """The input that each argument feeds. As in SymPy, names match whatever the assumptions."""
-    names = {symbol.name: name for name, symbol in named.items() if type(symbol) is sympy.Symbol}
-    names |= {symbol: name for name, symbol in named.items()}
-    spare = fresh_names("_unused", named)
-    return [names.get(x) or (not x.is_Dummy and names.get(x.name)) or next(spare) for x in leaves]
-
-
-def _layout(expr: Symbolic, expressions: list[sympy.Basic]) -> Template:
-    """Appends the scalar expressions in `expr`, and returns how they nest in lists, tuples and matrices."""
-    if isinstance(expr, SEQUENCES):
-        parts = [_layout(item, expressions) for item in expr]
-        return parts if isinstance(expr, list) else tuple(parts)
-    if isinstance(expr, sympy.matrices.sparse.SparseRepMatrix | bool | sympy.logic.boolalg.BooleanAtom):
-        raise AlgsimpError("SymPy gives this another type than an array")
-    items, shape = entries(expr)
-    expressions += items
-    return None if shape is None else Block(shape)
-
-
-def _assembler(layout: Template) -> Callable[[Sequence[object]], object]:
-    """A function that gives the flat outputs of a program the structure that `layout` describes."""
-    if layout is None:
-        return operator.itemgetter(0)
-    if isinstance(layout, list | tuple) and not any(part is not None for part in layout):
-        return type(layout)
-
-    def assembled(part: Template, outputs: Iterator[object]) -> object:
-        if part is None:
-            return next(outputs)
-        if isinstance(part, Block):
-            return packed(list(itertools.islice(outputs, math.prod(part.shape))), part.shape)
-        items = [assembled(item, outputs) for item in part]
-        return items if isinstance(part, list) else tuple(items)
-
-    return lambda outputs: assembled(layout, iter(outputs))
 
 
 def _with_broadcast_constants(program: Program) -> Program:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from algsimp.calls.labelled import is_labelled
-from algsimp.compat.numexpr_reader import INT32, INT64
+from algsimp.compat.numexpr_reader import INT32
+from algsimp.ir.node import INT64
 from algsimp.read.text.values import Value
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Reads program text with numexpr's arithmetic, either into the IR or directly on arrays.
+"""Reads program text into the IR with numexpr's arithmetic.
 
 numexpr has six types: bool, int32, int64, float32, float64 and complex128. Smaller inputs are widened,
 a Python float is a float64, and an integer that meets a float32 becomes one.
@@ -7,23 +7,17 @@ a Python float is a float64, and an integer that meets a float32 becomes one.
 from __future__ import annotations
 
 import operator
-import re
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from algsimp.ir import build
-from algsimp.ir.errors import AlgsimpError, reworded
-from algsimp.ir.node import FLOAT64, Array, DType
-from algsimp.ir.operators import OPERATORS
-from algsimp.ir.ops import opaque
-from algsimp.ir.ops.record import scipy_special
+from algsimp.ir.node import FLOAT64, INT64, DType
 from algsimp.read.numpy import operands
 from algsimp.read.text.reader import Function, Reader
 from algsimp.read.text.values import LiteralValue, Value
 
-FLOAT32, INT32, INT64 = np.dtype("float32"), np.dtype("int32"), np.dtype("int64")
+FLOAT32, INT32 = np.dtype("float32"), np.dtype("int32")
 _WIDE_INTEGERS: dict[str, DType] = {
     "i1": INT32,
     "i2": INT32,
@@ -37,7 +31,7 @@ _FLOAT_FUNCTIONS = frozenset(
     ("abs", "ceil", "conj", "floor", "fmod", "imag", "maximum", "minimum", "real", "trunc")
 )
 """The functions that take integers in NumPy, but only floats in numexpr."""
-_UNARY: dict[str, Callable[[Value], Value]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
+UNARY: dict[str, Callable[[Value], Value]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
 _LONGEST_PRODUCT = 50
 """numexpr writes out powers with exponents up to this as products and a root."""
 _FOLDED = ("+", "-", "*", "/")
@@ -45,14 +39,15 @@ _FOLDED = ("+", "-", "*", "/")
 _LITERALS = (bool, int, float, tuple, list)
 
 
-def _dtype(value: Value) -> DType | None:
+def dtype_of(value: Value) -> DType | None:
     """The value's dtype. None for a Python number, which takes the other operand's."""
     dtype = getattr(value, "dtype", None)
     return dtype if isinstance(dtype, np.dtype) else None
 
 
-def _kind(value: Value) -> str:
-    if (dtype := _dtype(value)) is not None:
+def kind_of(value: Value) -> str:
+    """The `kind` of the value's dtype, or of a Python int or float. "?" for anything else."""
+    if (dtype := dtype_of(value)) is not None:
         return dtype.kind
     return "i" if type(value) is int else "f" if type(value) is float else "?"
 
@@ -80,7 +75,7 @@ class NumexprReader(Reader):
         """The value, cast to the nearest of numexpr's types."""
         if isinstance(value, build.Weak) and (self.doubles or value.node.dtype.kind == "i"):
             return value.node
-        if (dtype := _dtype(value)) is None:
+        if (dtype := dtype_of(value)) is None:
             return self._typed(value)
         wide = (_WIDE_INTEGERS | _WIDE_FLOATS if self.doubles else _WIDE_INTEGERS).get(dtype.str[1:])
         return value if wide is None else self.cast(value, wide)
@@ -92,11 +87,11 @@ class NumexprReader(Reader):
     def _promoted(self, values: list[Value]) -> list[Value]:
         """Casts the operands for which NumPy would pick another type than numexpr does."""
         values = [np.int64(x) if type(x) is int and 2**31 <= abs(x) < 2**63 else x for x in values]
-        if all(_kind(x) == "b" or (type(x) is int and abs(x) < 2**31) for x in values):
+        if all(kind_of(x) == "b" or (type(x) is int and abs(x) < 2**31) for x in values):
             return [np.int32(x) if type(x) is int else x for x in values]
-        if {_dtype(x) for x in values if _kind(x) in "fc"} - {None} != {FLOAT32}:
+        if {dtype_of(x) for x in values if kind_of(x) in "fc"} - {None} != {FLOAT32}:
             return values
-        return [self.cast(x, FLOAT32) if _dtype(x) is not None and _kind(x) == "i" else x for x in values]
+        return [self.cast(x, FLOAT32) if dtype_of(x) is not None and kind_of(x) == "i" else x for x in values]
 
     def on_literal(self, value: LiteralValue) -> Value:
         return self._typed(super().on_literal(value))
@@ -109,7 +104,7 @@ class NumexprReader(Reader):
 
     def on_unary(self, symbol: str) -> Value:
         if symbol != "~" and self._is_written_number(self.stack[-1]):
-            return _UNARY[symbol](self.stack.pop())
+            return UNARY[symbol](self.stack.pop())
         return super().on_unary(symbol)
 
     def on_binary(self, symbol: str) -> Value:
@@ -120,10 +115,10 @@ class NumexprReader(Reader):
             return operands.IN_PYTHON[symbol](left, right)
         if symbol == "**" and self._is_written_number(right) and not self._is_written_number(left):
             is_short = abs(right) <= _LONGEST_PRODUCT and float(2 * right).is_integer()
-            if is_short and _kind(left) in "ifc":
+            if is_short and kind_of(left) in "ifc":
                 return self._by_products(left, float(right))
         left, right = self._promoted([left, right])
-        if symbol in ("//", "%") and "f" in (_kind(left), _kind(right)):
+        if symbol in ("//", "%") and "f" in (kind_of(left), kind_of(right)):
             # numexpr floors the rounded quotient, so 1 // 0.1 is 10 and not 9.
             whole = self.apply(Function("floor"), [self.arithmetic("/", left, right)], {})
             if symbol == "//":
@@ -157,100 +152,7 @@ class NumexprReader(Reader):
         return self._typed(self.apply(function, args, keywords))
 
     def _as_floats(self, values: list[Value]) -> list[Value]:
-        kinds = set(map(_kind, values))
+        kinds = set(map(kind_of, values))
         if not kinds <= {"b", "i"}:
             return values
         return [self.cast(x, FLOAT64 if "i" in kinds else FLOAT32) for x in values]
-
-
-class EagerReader(NumexprReader):
-    """Computes each step at once, for what programs cannot hold: strings, dates, masks and units."""
-
-    def cast(self, value: Value, dtype: DType) -> Value:
-        return dtype.type(value) if _dtype(value) is None else value.astype(dtype)
-
-    def arithmetic(self, symbol: str, left: Value, right: Value) -> Value:
-        left, right = _with_same_string_type(left, right)
-        if symbol == "**" and _kind(left) == _kind(right) == "i" and type(right) is not int:
-            # NumPy refuses a negative exponent, where numexpr truncates the fraction.
-            fraction = np.where(abs(left) == 1, left ** (right & 1), 0)
-            return np.where(right < 0, fraction, left ** np.maximum(right, 0))
-        try:
-            return operands.IN_PYTHON[symbol](left, right)
-        except TypeError as error:
-            raise reworded(error, f"{error}{'; for a power, write x**y' * (symbol == '^')}") from None
-
-    def apply(self, function: Function, args: list[Value], keywords: dict[str, Value]) -> Value:
-        name, owner = function.name, function.owner
-        if owner is not None:
-            return self.attribute(owner, name)(*args, **keywords)
-        implementation = _implementation(name)
-        count = implementation.nin if isinstance(implementation, np.ufunc) else len(args)
-        if "out" in keywords or len(args) != count:
-            raise AlgsimpError(f"{name} takes {count} operands; pass out= to evaluate")
-        return implementation(*args, **keywords)
-
-    def on_unary(self, symbol: str) -> Value:
-        return _UNARY[symbol](self.stack.pop())
-
-    def on_index(self, _: None) -> Value:
-        key = self.stack.pop()
-        return self.stack.pop()[key]
-
-    def on_attribute(self, name: str) -> Value:
-        return (
-            self.attribute(self.stack.pop(), name) if name in ("real", "imag") else super().on_attribute(name)
-        )
-
-    def on_result(self, _: str) -> Value:
-        return self.stack.pop()
-
-    def function(self, name: str) -> Function:
-        return Function(name) if name in _EXTRA_FUNCTIONS else super().function(name)
-
-    def attribute(self, owner: Value, name: str) -> Value:
-        return getattr(owner if hasattr(owner, name) else np.asarray(owner), name)
-
-
-def _with_same_string_type(left: Value, right: Value) -> tuple[Value, Value]:
-    """Converts string literals to bytes, as numexpr does, unless an operand is a Unicode array."""
-    if "U" in (_kind(left), _kind(right)):
-        return left, right
-    left, right = (
-        np.bytes_(x.encode() if type(x) is str else x) if type(x) in (str, bytes) else x
-        for x in (left, right)
-    )
-    return left, right
-
-
-def _contains(haystack: Value, needle: Value) -> Value:
-    return np.strings.find(*_with_same_string_type(haystack, needle)) >= 0
-
-
-def _complex(real: ArrayLike, imaginary: ArrayLike) -> Array:
-    """Joins two parts, where `real + 1j*imaginary` would make a NaN of an infinite imaginary part."""
-    result = np.empty(np.broadcast_shapes(np.shape(real), np.shape(imaginary)), complex)
-    result.real, result.imag = real, imaginary
-    return result
-
-
-_EXTRA_FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "complex": _complex,
-    "contains": _contains,
-    "float": float,
-    "imag": np.imag,
-    "int": int,
-    "keep": lambda x: x,
-    "len": len,
-    "real": np.real,
-}
-
-
-def _implementation(name: str) -> Callable[..., Value]:
-    found: Callable[..., Value] | None
-    if "." in name:
-        path = f"numpy.{name}" if name.startswith("linalg.") else re.sub(r"^np\.", "numpy.", name)
-        found = opaque.resolve(path)
-    else:
-        found = _EXTRA_FUNCTIONS.get(name) or vars(np).get(name) or vars(np.linalg).get(name)
-    return found or scipy_special(OPERATORS[name].special if name in OPERATORS else name)

@@ -14,7 +14,7 @@ _WHOLE_NUMBER_FUNCTIONS = (sympy.Mod, sympy.floor, sympy.ceiling, sympy.frac)
 
 
 class Arithmetic:
-    """Takes the expressions, all their parts, and the symbols that a call's values stand for, in order."""
+    """Tells, for one lambdified function, which calls SymPy's own code must serve."""
 
     def __init__(
         self,
@@ -22,6 +22,7 @@ class Arithmetic:
         parts: Collection[sympy.Basic],
         symbols: Sequence[sympy.Symbol | None],
     ) -> None:
+        """`parts` holds every subexpression, and `symbols` what each value of a call stands for."""
         self._expressions = expressions
         self._parts, self._places = parts, {symbol: k for k, symbol in enumerate(symbols)}
         self.roots = [part for part in parts if _may_be_a_root(part)]

@@ -24,7 +24,7 @@ from algsimp.lazy.formula.link import trace_formula
 from algsimp.lazy.formula.script import Parameters, Script, set_miss
 from algsimp.lazy.trial import Trial
 from algsimp.options import Options
-from algsimp.read.trace import trees
+from algsimp.read.trace import kinds, trees
 from algsimp.read.trace.arrays import LazyArray, lazy_among
 from algsimp.read.trace.handler import Handler, Record, package_of_frame
 from algsimp.read.trace.operations import Args, Function, Keywords, Operation
@@ -33,8 +33,8 @@ from algsimp.write import report
 
 T = TypeVar("T")
 
-_ARGUMENTS_SEEN, _ARGUMENTS_COPIED = 64, 100_000
-"""How many items of containers are searched for a pending array, and how many are copied."""
+_ARGUMENTS_COPIED = 100_000
+"""Arguments whose containers hold more items than this are not copied."""
 _PROGRAMS_SHOWN = 8
 """The most programs that one explanation prints."""
 
@@ -51,9 +51,9 @@ class _Lines:
     def __init__(self, handler: Handler) -> None:
         self._lines: dict[tuple[str, int], _Line] = {}
         self._record, self._run = handler.record, handler.run
-        vars(handler).update(executes=lambda *_: False)
-        self._has_values = handler.has_values
         self._convert, self._expose = handler.convert, handler.expose
+        self._has_values = handler.has_values
+        vars(handler).update(executes=lambda *_: False)  # a statement that runs whole would show nothing
         vars(handler).update(record=self.record, run=self.run, convert=self.convert, expose=self.expose)
 
     def record(self, record: Record, operation: Operation, args: Args, keywords: Keywords) -> object:
@@ -77,7 +77,7 @@ class _Lines:
         return self._convert(array, function)
 
     def expose(self, values: Args, reason: object) -> Args:
-        if any(x.is_pending for x in lazy_among(trees.leaves(tuple(values), _ARGUMENTS_SEEN))):
+        if any(x.is_pending for x in lazy_among(trees.leaves(tuple(values), kinds.ARGUMENTS_SEEN))):
             self._here().remarks.append(f"computed here: {describe(reason)} needs real arrays")
         return self._expose(values, reason)
 
@@ -118,19 +118,21 @@ def explain(
         set_miss(formula.script, parameters, lambda *args, **keywords: None)
         formula.script(*args, **keywords)
         heading = "A formula: later calls check what it reads and run its program, without its Python."
-        if trial is not None and trial.verdict:
-            heading = f"Runs as written, in NumPy: {trial.verdict}. As a formula it would run as follows."
+        if trial is not None and trial.plain_reason:
+            heading = (
+                f"Runs as written, in NumPy: {trial.plain_reason}. As a formula it would run as follows."
+            )
         answers = [_answer(formula.program, formula.compiled, options)]
     else:
         lines = _Lines(execution := Execution(function, history, largest))
-        del execution.tape.apply_elementwise, execution.tape.store_slice  # the quick ways tell nothing
+        del execution.tape.apply_elementwise, execution.tape.store_slice  # they bypass the handler
         execution.call(function, args, keywords)
         heading = f"Its Python runs at every call, because {attempt.failure}."
-        if trial is not None and trial.verdict:
-            heading = f"Runs as written, in NumPy: {trial.verdict}. On lazy arrays it would run as follows."
-        versions = [
-            segment.version for segment in dict.fromkeys(execution.pending.segments) if segment.version
-        ]
+        if trial is not None and trial.plain_reason:
+            heading = (
+                f"Runs as written, in NumPy: {trial.plain_reason}. On lazy arrays it would run as follows."
+            )
+        versions = [x.version for x in dict.fromkeys(execution.pending.segments) if x.version]
         answers = [_answer(x.program, x.compiled, options) for x in versions[:_PROGRAMS_SHOWN]]
     reports = [report.explanation(answer, options.mode) for answer in answers]
     if len(reports) > 1:
@@ -139,6 +141,7 @@ def explain(
 
 
 def _copied(args: Args, keywords: Keywords) -> tuple[Args, Keywords]:
+    """The arguments, with a copy of each NumPy array."""
     if any(trees.children(leaf) is not None for leaf in trees.arguments(args, keywords, _ARGUMENTS_COPIED)):
         return args, keywords
     return trees.map_arguments(lambda x: x.copy("K") if type(x) is np.ndarray else x, args, keywords)

@@ -9,15 +9,15 @@ import sys
 import time
 import types
 from collections.abc import Callable, Hashable
-from typing import Any, TypedDict, Unpack, cast, overload
+from typing import TypedDict, Unpack, cast, overload
 
 import numpy as np
 
 from algsimp.budget import Budget, as_budget
-from algsimp.calls.compiled import errors_are_trapped
 from algsimp.calls.dynamo import hidden_from_dynamo
-from algsimp.calls.vectorcall import with_vectorcall
+from algsimp.calls.redirecting import Redirecting, with_vectorcall
 from algsimp.ir.errors import AlgsimpTypeError
+from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.lazy import libraries
 from algsimp.lazy.deferred.execution import Execution
 from algsimp.lazy.deferred.pending import History
@@ -27,7 +27,7 @@ from algsimp.lazy.formula.script import Parameters, Script, code_of, set_miss
 from algsimp.lazy.trial import Trial
 from algsimp.options import Cost, Options, Rules
 from algsimp.pickling import Reduced, reduced
-from algsimp.read.trace import trees
+from algsimp.read.trace import kinds, trees
 from algsimp.read.trace.handler import Transparent
 from algsimp.read.trace.operations import Args, Function, Keywords
 from algsimp.rewrite.rulebook.ruleset import RuleSet
@@ -44,8 +44,6 @@ After that it is more likely a label than an option.
 """
 _FREE_ATTEMPTS, _CALLS_PER_ATTEMPT = 2 * SCRIPTS_KEPT, 64
 """Once one kind of call has needed more scripts than are kept, only a few of its calls try for another."""
-_ARGUMENTS_SEEN = 64
-"""How many items of containers tell one kind of call from another."""
 _FUNCTION_PARTS = frozenset(("__closure__", "__code__", "__defaults__", "__globals__", "__kwdefaults__"))
 """The attributes that a jitted function shares with the function that it wraps."""
 
@@ -76,23 +74,20 @@ def jit(
 
 
 @with_vectorcall
-class Jitted(functools.partial[Any], Transparent):
+class Jitted(Redirecting, Transparent):
     """The function that `jit` returns.
 
     A call runs the newest script. Each script passes a call that it does not fit to the next, and the last to
-    `_dispatch`. Only a `partial` reaches the first script with no Python frame between.
+    `_dispatch`.
     """
 
     __qualname__: str
 
-    def __new__(cls, function: Function, options: Options) -> Jitted:
+    def __init__(self, function: Function, options: Options) -> None:
         if not callable(function):
             raise AlgsimpTypeError(
                 f"jit takes a function, not {type(function).__name__}; for text, use evaluate"
             )
-        return super().__new__(cls, print)
-
-    def __init__(self, function: Function, options: Options) -> None:
         function = function.__wrapped__ if isinstance(function, Jitted) else function
         functools.update_wrapper(self, function, updated=())
         self._options, self._history = options, History(options)
@@ -106,10 +101,8 @@ class Jitted(functools.partial[Any], Transparent):
         self._scripts: list[Function] = []
         self._enter_at(self._dispatch)
 
-    def _enter_at(self, function: Function) -> None:
-        functools.partial.__setstate__(self, (function, (), {}, self.__dict__))  # type: ignore[attr-defined]
-
     def _use_scripts(self, scripts: list[Function]) -> None:
+        """Chains the scripts, newest first, and sends calls to the first."""
         self._scripts = scripts = scripts[:SCRIPTS_KEPT]
         for script, miss in reversed(list(zip(scripts, [*scripts[1:], self._miss], strict=False))):
             set_miss(script, self._parameters, miss)
@@ -138,13 +131,13 @@ class Jitted(functools.partial[Any], Transparent):
             if len(self._trials) >= _TRIALS_KEPT:
                 self._trials = {}
             trial = self._trials[kind] = Trial()
-        if trial.verdict and next(trial.rest):
-            trial.reopen()
-        if not (trial.formula_failure or trial.verdict or errors_are_trapped()):
+        if trial.plain_reason and next(trial.retry_is_due):
+            trial.restart()
+        if not (trial.formula_failure or trial.plain_reason or errors_are_trapped()):
             result = self._as_formula(trial, args, keywords, largest)
             if result is not _NO_RESULT:
                 return result
-        if trial.verdict:
+        if trial.plain_reason:
             self._route_to_plain(trial, args, keywords)
             return function(*args, **keywords)
         start = time.perf_counter()
@@ -152,7 +145,7 @@ class Jitted(functools.partial[Any], Transparent):
             result = function(*args, **keywords)
             trial.note_plain(time.perf_counter() - start)
             return result
-        execution = Execution(function, self._history, largest, trial.patience)
+        execution = Execution(function, self._history, largest, trial.most_idle_passes)
         result = execution.call(function, args, keywords)
         trial.note_lazy(execution, time.perf_counter() - start)
         return result
@@ -179,11 +172,11 @@ class Jitted(functools.partial[Any], Transparent):
         if (result := call()) is _NO_RESULT:
             trial.note_error_path("its program does not take these arguments")
             return result
-        if formula.is_idle():
-            trial.close("its products are best as written")
-        elif formula.may_lose():
+        if formula.is_only_products():
+            trial.choose_plain("its products are best as written")
+        elif formula.may_be_slower():
             trial.race(call, functools.partial(self.__wrapped__, *args, **keywords))
-        if not trial.verdict:
+        if not trial.plain_reason:
             self._use_scripts([formula.script, *self._scripts])
         return result
 
@@ -199,7 +192,7 @@ class Jitted(functools.partial[Any], Transparent):
             return
         for register, value in zip([*positional, *named.values()], values, strict=True):
             script.require(_has_kind(script, register, value))
-        script.require(f"not {script.constant(next)}({script.constant(trial)}.rest)")
+        script.require(f"not {script.constant(next)}({script.constant(trial)}.retry_is_due)")
         trial.script = script.function(
             script.forwarded(self.__wrapped__, positional, named), is_repeatable=False
         )
@@ -263,7 +256,7 @@ def _kind_of_call(args: Args, keywords: Keywords, flags: tuple[type, ...]) -> tu
     """A key that calls of about the same duration share, and the size of the largest NumPy array."""
     kind: list[object] = [*keywords]
     largest = 0
-    for value in trees.leaves((args, keywords), _ARGUMENTS_SEEN + len(args) + len(keywords)):
+    for value in trees.leaves((args, keywords), kinds.ARGUMENTS_SEEN + len(args) + len(keywords)):
         if type(value) is np.ndarray:
             kind.append((value.dtype, value.ndim, value.size.bit_length()))
             largest = max(largest, value.size)

@@ -20,7 +20,7 @@ _SECONDS_PER_OPERATION = 1.5e-6
 """The time to record one operation."""
 _SECONDS_PER_SEGMENT = 15e-6
 """What finding and starting a program costs."""
-_FIRST_PATIENCE, _PATIENT_SHARE = 200, 0.2
+_FIRST_IDLE_PASSES, _IDLE_SHARE = 200, 0.2
 """How many passes of a loop with nothing to fuse the first call follows, before it leaves the tape.
 
 There may be more to fuse after the loop, so later calls follow it for this share of the first one's time.
@@ -39,7 +39,7 @@ _MOST_ERROR_PATHS = 3
 """A function that seems about to raise this often probably only formats some text."""
 _SPECULATIONS_KEPT = 16
 """How many earlier scripts that assume a branch's outcome are remembered, so that they can be withdrawn."""
-_FIRST_REST, _REST_GROWTH = 2000, 16
+_FIRST_RETRY, _RETRY_GROWTH = 2000, 16
 """Plain calls before the first new trial, and the factor for each later one, since the work may change."""
 
 
@@ -50,16 +50,17 @@ class Trial:
     """
 
     def __init__(self) -> None:
-        self.verdict = ""
+        self.plain_reason = ""
         """Why plain calls have taken over. Empty while they have not."""
-        self.rest: Iterator[bool] = itertools.repeat(True)
-        """False for each plain call that is still to be made before a new trial."""
+        self.retry_is_due: Iterator[bool] = itertools.repeat(True)
+        """Gives False for each plain call that is still to be made before a new trial, and then True."""
         self.script: Function | None = None
         """The script that sends this kind of call to the plain function."""
         self.formula_failure = ""
+        """Why the call is not a formula. Empty while it may be one."""
         self.attempts = 0
         """How many calls have tried for a formula."""
-        self.patience: float = _FIRST_PATIENCE
+        self.most_idle_passes: float = _FIRST_IDLE_PASSES
         """How many passes of loops with nothing to fuse a lazy call follows."""
         self.speculative: list[Function] = []
         """The scripts that assume which way the data sends the function."""
@@ -67,8 +68,8 @@ class Trial:
         self._error_paths = 0
         self._needs_tape = False
         """A plain call would be less accurate, or would not run in the arguments' library."""
-        self._rest_length = _FIRST_REST
-        self.reopen()
+        self._calls_before_retry = _FIRST_RETRY
+        self.restart()
 
     def accepts(self, attempt: Attempt, script: Function | None) -> bool:
         """Whether to use the script that an attempt made. If not, this may also end further attempts."""
@@ -78,7 +79,7 @@ class Trial:
             else:
                 self.formula_failure = attempt.failure
             if attempt.is_element_loop:
-                self.close(attempt.failure, for_good=True)
+                self.choose_plain(attempt.failure, for_good=True)
             return False
         outcomes = [outcome for _, outcome in attempt.assumptions]
         if self._outcomes and outcomes and outcomes != self._outcomes:
@@ -94,17 +95,17 @@ class Trial:
         if self._error_paths >= _MOST_ERROR_PATHS and not self.speculative:
             self.formula_failure = reason
 
-    def reopen(self) -> None:
+    def restart(self) -> None:
         """Starts the timing afresh."""
-        self.verdict, self._is_timing, self._unsteady = "", True, 0
+        self.plain_reason, self._is_timing, self._unsteady = "", True, 0
         self._lazy: list[float] = []
         self._plain: list[float] = []
 
-    def close(self, verdict: str, for_good: bool = False) -> None:
-        """Hands this kind of call to the plain function."""
-        resting = itertools.repeat(False) if for_good else itertools.repeat(False, self._rest_length)
-        self.verdict, self.rest = verdict, itertools.chain(resting, itertools.repeat(True))
-        self._rest_length *= _REST_GROWTH
+    def choose_plain(self, plain_reason: str, for_good: bool = False) -> None:
+        """Hands this kind of call to the plain function, until the next trial or for good."""
+        waiting = itertools.repeat(False) if for_good else itertools.repeat(False, self._calls_before_retry)
+        self.plain_reason, self.retry_is_due = plain_reason, itertools.chain(waiting, itertools.repeat(True))
+        self._calls_before_retry *= _RETRY_GROWTH
 
     def race(self, script: Callable[[], object], plain: Callable[[], object]) -> None:
         """Times a formula against the plain call. It has no effects, so both can be made at will."""
@@ -118,7 +119,7 @@ class Trial:
             if time.perf_counter() > deadline:
                 break
         if best[1] * _RACE_MARGIN < best[0]:
-            self.close("plain calls were quicker")
+            self.choose_plain("plain calls were quicker")
 
     def wants_plain_call(self) -> bool:
         """Whether the next call should be a plain one, to be timed."""
@@ -130,27 +131,28 @@ class Trial:
         self._needs_tape = (
             self._needs_tape or not execution.is_timed or (self._is_timing and execution.is_stabilized())
         )
+        followed = execution.seconds_followed
         if self._needs_tape:
-            self._is_timing, self.patience = False, math.inf
-        elif self.patience == _FIRST_PATIENCE and 0 < execution.seconds_followed < _PATIENT_SHARE * seconds:
-            self.patience *= _PATIENT_SHARE * seconds / execution.seconds_followed
+            self._is_timing, self.most_idle_passes = False, math.inf
+        elif self.most_idle_passes == _FIRST_IDLE_PASSES and 0 < followed < _IDLE_SHARE * seconds:
+            self.most_idle_passes *= _IDLE_SHARE * seconds / followed
         elif execution.has_leaked and execution.pending.is_steady:
-            self.close("it keeps its arrays where they are slow to find")
+            self.choose_plain("it keeps its arrays where they are slow to find")
         elif execution.has_given_up:
-            self.close("it works on many small pieces")
+            self.choose_plain("it works on many small pieces")
         elif self._unsteady > _MOST_UNSTEADY:
-            self.close("it computes something different at each call")
+            self.choose_plain("it computes something different at each call")
         elif self._is_timing:
-            self._weigh(execution, seconds)
+            self._note_time(execution, seconds)
 
-    def _weigh(self, execution: Execution, seconds: float) -> None:
+    def _note_time(self, execution: Execution, seconds: float) -> None:
         """Keeps the time of a lazy call, unless an estimate shows that plain calls must be as quick."""
         segments = execution.pending.segments
         work = execution.stored_work + sum(segment.work for segment in segments)
         spent = execution.recorded * _SECONDS_PER_OPERATION + len(segments) * _SECONDS_PER_SEGMENT
         is_minor = work < SMALLEST_SHARE * sum(segment.fixed_work for segment in segments)
         if is_minor or work * _SECONDS_PER_ADDITION <= spent / 2:
-            self.close("it has too little to fuse to repay recording")
+            self.choose_plain("it has too little to fuse to repay recording")
         elif execution.pending.is_steady:
             self._lazy.append(seconds)
 
@@ -162,4 +164,4 @@ class Trial:
         if is_clear or len(self._plain) >= _ROUNDS:
             self._is_timing = False
             if plain < lazy:
-                self.close("plain calls were quicker")
+                self.choose_plain("plain calls were quicker")

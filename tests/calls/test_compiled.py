@@ -105,7 +105,7 @@ def test_other_scalars_never_compile_again(compilations):
 def test_a_guess_that_keeps_missing_is_loosened():
     call = fresh("sqrt(x*x)*exp(x)*exp(2*x)", x=uniform(50))
     assert call().answer.original.inputs["x"].range[0] > 0
-    for _ in range(version.MISSES_FORGIVEN + 2):
+    for _ in range(version.MISSES_ALLOWED + 2):
         program = call(x=uniform(50, low=-2))
     assert program.answer.original.inputs["x"].range is None
 

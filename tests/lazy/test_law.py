@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from algsimp import jit
-from algsimp.calls.compiled import fits
+from algsimp.calls.arguments import fits
 from algsimp.lazy.deferred import escapes, segments, stores
 from algsimp.lazy.formula import link
 from algsimp.read.trace import trees

@@ -71,15 +71,16 @@ def placed(checks: Iterable[Check]) -> list[Check]:
     return [check._replace(node=apply("keep", check.node)) for check in dict.fromkeys(checks)]
 
 
-def unless(excuses: Iterable[Node], truth: Node) -> Check:
-    """A check that `truth` holds wherever none of the `excuses` does."""
-    smallest_first = sorted(excuses, key=lambda x: len(x.shape))
+def unless(exemptions: Iterable[Node], truth: Node) -> Check:
+    """A check that `truth` holds wherever none of the `exemptions` does."""
+    smallest_first = sorted(exemptions, key=lambda x: len(x.shape))
     return Check(
         functools.reduce(functools.partial(apply, "bitwise_or"), [*smallest_first, truth]), Test.TRUE
     )
 
 
 def finite(node: Node) -> list[Check]:
+    """The checks that a node has no NaN and no infinity."""
     if node.dtype.kind == "c":
         return [Check(make(part, (node,)), Test.FINITE) for part in ("real", "imag")]
     return [Check(_widened(node), Test.FINITE)] if node.dtype.kind == "f" else []
@@ -110,6 +111,7 @@ def _inward(bound: float, node: Node, inside: float) -> float:
 
 
 def nonzero(node: Node, facts: FactTable) -> list[Check]:
+    """The check that a node has no zero, unless the facts show it."""
     return [] if facts[node].least else within(apply("absolute", node), ABOVE_ZERO, math.inf)
 
 

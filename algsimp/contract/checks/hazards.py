@@ -78,12 +78,12 @@ def hazard_checks(
     exposed: int,
     routes: Routes,
     reach: Reach,
-    excuses: Callable[[Node], list[Node]],
+    exemptions: Callable[[Node], list[Node]],
 ) -> Iterator[Check]:
     """The hazards' own checks, or a test of the outputs in their place.
 
     One whose NaN a `where` may mask, and that is not among the `exposed` routes, is left to a test that the
-    outputs are finite. That test skips the elements for which one of `excuses(output)` is true.
+    outputs are finite. That test skips the elements for which one of `exemptions(output)` is true.
     """
     exposed, masked = routes.origins(exposed | union(reach.must[output] for output in outputs)), 0
     for node, own in hazards.items():
@@ -96,7 +96,7 @@ def hazard_checks(
     for output in outputs:
         if masked and masked & routes.origins(reach.may[output]):
             is_real = output.dtype.kind == "f"
-            yield from [unless(excuses(output), apply("isfinite", output))] if is_real else finite(output)
+            yield from [unless(exemptions(output), apply("isfinite", output))] if is_real else finite(output)
 
 
 def _is_followed(node: Node) -> bool:

@@ -38,19 +38,19 @@ def edge_checks(program: Program, inexact: Container[Node], facts: FactTable, *,
         if node.operator.kind == "elementwise" and node.dtype.kind == "f" and not node.is_complex:
             divisor = node.operator.divisor
             operand = node.args[divisor or 0]
-            if operand in (other_sign if divisor is not None or node.op == "sqrt" else other_bits) and (
-                own := [*domain_checks(node, facts)] if divisor is None else nonzero(operand, facts)
-            ):
+            if operand not in (other_sign if divisor is not None or node.op == "sqrt" else other_bits):
+                continue
+            if own := [*domain_checks(node, facts)] if divisor is None else nonzero(operand, facts):
                 hazards[node] = own
     inputs = [node for node in order if node.op == "input" and node.dtype.kind == "f"]
     routes = routes_from(inputs, hazards)
     reach = Reach(order, routes, (), facts)
 
-    def excuses(output: Node) -> list[Node]:
+    def exemptions(output: Node) -> list[Node]:
         in_place = reach.may[output] & ~routes.lost
         return [apply("invert", apply("isfinite", x)) for x in inputs if routes.bits[x] & in_place]
 
-    checks = hazard_checks(hazards, program.outputs, 0, routes, reach, excuses)
+    checks = hazard_checks(hazards, program.outputs, 0, routes, reach, exemptions)
     return Checks(placed(checks), ("over",) * reordered, known=operand_bounds(order, FactTable({})))
 
 

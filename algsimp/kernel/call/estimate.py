@@ -29,9 +29,8 @@ def kernel_time(program: Program, guard: Guard | None, cost: Callable[[Node], fl
     divider, others = 0.0, _CHECK_WEIGHT * sum(cost(make("absolute", (node,))) for node in tested)
     for node in walk([*program.outputs, *tested]):
         if uses_divider(node):
-            divider += (_DOUBLE_DIVIDER_WEIGHT if node.dtype == FLOAT64 else _SINGLE_DIVIDER_WEIGHT) * cost(
-                node
-            )
+            weight = _DOUBLE_DIVIDER_WEIGHT if node.dtype == FLOAT64 else _SINGLE_DIVIDER_WEIGHT
+            divider += weight * cost(node)
         elif node.operator.rounds and node.operator.kind == "elementwise":
             others += _FORM_WEIGHT * (_KNOWN_BOUNDS_WEIGHT if knows_bounds else 1) * cost(node)
         else:

@@ -36,16 +36,20 @@ class Kernel:
     def returned(self) -> list[Node]:
         return [node for node in self.outputs if node not in self.destinations]
 
+    @property
+    def roots(self) -> list[Node]:
+        """Its outputs, and the nodes that it checks."""
+        return [*self.outputs, *[check.node for check in self.checks]]
+
     def nodes(self) -> list[Node]:
-        return walk([*self.outputs, *[check.node for check in self.checks]], stop=set(self.inputs))
+        return walk(self.roots, stop=set(self.inputs))
 
     def parts(self, fusable: Container[Node]) -> Iterator[Part]:
         """Smaller kernels, and a step of NumPy's for each node that is not `fusable`, in running order."""
         depth: dict[Node, int] = {}
         for node in self.nodes():
             depth[node] = 1 + max([depth[arg] for arg in node.args], default=0)
-        roots = [*self.outputs, *[check.node for check in self.checks]]
-        order = deepest_first(roots, attrgetter("args"), depth.__getitem__)
+        order = deepest_first(self.roots, attrgetter("args"), depth.__getitem__)
         parts = groups(checks_early(order, self.outputs, attrgetter("args")), fusable)
         last_use = {arg: k for k, group in enumerate(parts) for node in group for arg in node.args}
         last_use.update(dict.fromkeys(self.outputs, len(parts)))

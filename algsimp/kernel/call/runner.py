@@ -233,7 +233,12 @@ def _returns_tuple(program: Program) -> bool:
 
 def in_numpy(program: Program, *values: ArrayLike) -> Returned:
     """What the program returns, computed by NumPy."""
-    outputs = [output if output.ndim else output[()] for output in numpy_outputs(program, *values)]
+    return as_returned(program, numpy_outputs(program, *values))
+
+
+def as_returned(program: Program, arrays: Sequence[Array]) -> Returned:
+    """The outputs as a call gives them: one alone or a tuple, with a scalar for each that has no axes."""
+    outputs = [array if array.ndim else array[()] for array in arrays]
     return tuple(outputs) if _returns_tuple(program) else outputs[0]
 
 

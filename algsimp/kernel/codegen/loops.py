@@ -65,13 +65,10 @@ def module(phases: Sequence[Phase], frame: Frame, target: Target, known: Mapping
 def _ways(nest: Nest, e: Emitter) -> int:
     """How many registers to interleave: more hide more latency, and take longer to compile."""
     few_streams = len(nest.views()) <= _FEW_STREAMS
-    ways = (
-        MOST_WAYS
-        if nest.cycles <= _FOUR_WAY_CYCLES[few_streams]
-        else 2
-        if nest.cycles <= _TWO_WAY_CYCLES
-        else 1
-    )
+    if nest.cycles <= _FOUR_WAY_CYCLES[few_streams]:
+        ways = MOST_WAYS
+    else:
+        ways = 2 if nest.cycles <= _TWO_WAY_CYCLES else 1
     if ways < MOST_WAYS and latency(nest.body) > _MOSTLY_WAITING * nest.cycles:
         ways *= 2
     is_long_and_light = nest.cycles <= _NO_SPILL_CYCLES and not is_medium(nest.extents[-1])
@@ -122,6 +119,7 @@ class _Loops:
         return advanced(self._e, base, self._word(total(view.buffer.offset, view.offset)))
 
     def _read(self, record: str, index: int, kind: str = "i64") -> str:
+        """The name of a word of the frame or the box, which is loaded once, at the function's entry."""
         name = f"%{record}{index}{kind}"
         self._prologue[name] = [
             f"{name}.at = getelementptr i64, ptr %{record}, i64 {index}",
@@ -133,6 +131,7 @@ class _Loops:
         return int(size) if isinstance(size, int) else self._read("frame", self._frame.place(size))
 
     def _bounds(self, axis: int) -> tuple[Word, Word]:
+        """Where a task starts and stops along one loop."""
         grid = self._nest.grid
         if axis >= len(grid) or grid[axis].pieces == 1:
             return 0, self._word(self._nest.extents[axis])
@@ -166,6 +165,7 @@ class _Loops:
         return current[:count]
 
     def _at(self, pointers: Pointers, axis: int, index: Word) -> Pointers:
+        """The pointers, moved to an index of one loop."""
         fixed = self._results if axis in self._nest.reduced else ()
         return {
             view: pointer

@@ -190,10 +190,8 @@ def _arrays_match() -> bool:
         if (fields.data, fields.ndim, fields.dtype, fields.flags) != expected:
             return False
         words = c_int64 * array.ndim
-        if (
-            *words.from_address(fields.shape),
-            *words.from_address(fields.strides),
-        ) != array.shape + array.strides:
+        sizes = (*words.from_address(fields.shape), *words.from_address(fields.strides))
+        if sizes != array.shape + array.strides:
             return False
         order = C_CONTIGUOUS if array.flags.c_contiguous else F_CONTIGUOUS
         if fields.flags & (C_CONTIGUOUS | F_CONTIGUOUS | WRITEABLE) != order | WRITEABLE:

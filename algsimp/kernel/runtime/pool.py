@@ -36,9 +36,9 @@ BETWEEN_YIELDS = 10_000
 """A spinning worker offers its core to other threads this often."""
 AWAKE_FOR = 300_000
 """How long an idle worker spins: enough for the Python between two calls in a loop, and no more."""
-PATIENCE = 100_000
+LONGEST_WAIT = 100_000
 """A worker that takes longer than this over its last task has probably lost its core."""
-PENALTY = 2
+ALONE_FACTOR = 2
 """After waiting for a worker that lost its core, the caller works alone for this many times as long."""
 
 MOST_FAILED_BLOCKS = BLOCKS // 3
@@ -102,9 +102,8 @@ def _run_task(phase: Word, frame: Word, watched: Word, task: Word) -> Word:
     if not phase.notes_failures_at:
         return _run_box(phase, frame, watched, box)
     failures = address_of(frame[phase.notes_failures_at])
-    if observe(failures.failed_blocks) and not _blocks_of(phase, frame, box) & ~observe(
-        failures.failed_blocks
-    ):
+    failed = observe(failures.failed_blocks)
+    if failed and not _blocks_of(phase, frame, box) & ~failed:
         return 0  # it will be redone anyway
     status = _run_box(phase, frame, watched, box)
     if not status:
@@ -161,10 +160,10 @@ def _share_out(phase: Word, frame: Word, watched: Word, first: Word, stop: Word,
     waited = 0
     while observe(pool.helping):
         waited = now() - drained
-        if waited > PATIENCE:
+        if waited > LONGEST_WAIT:
             libc.sched_yield()
-    if waited > PATIENCE + drained - began:
-        pool.alone_until = drained + waited + PENALTY * waited
+    if waited > LONGEST_WAIT + drained - began:
+        pool.alone_until = drained + waited + ALONE_FACTOR * waited
     return job.status
 
 

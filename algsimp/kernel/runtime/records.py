@@ -177,7 +177,7 @@ class Template(Structure):
 
 @record
 class Job(Structure):
-    """Tasks that the threads share out."""
+    """Tasks that the threads share out. Only compiled code makes one, on its stack."""
 
     phase: int
     job_frame: int

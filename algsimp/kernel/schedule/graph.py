@@ -324,9 +324,8 @@ class Lowering:
         shape = self._geometry.shapes[node]
         order, (loops, space, indexes) = self._geometry.memory_order(shape), self._axes(node)
         inner = order[order.index(loops[-1]) + 1 :] if loops else []
-        if tuple(strides[k] for k in inner) != dense_strides(
-            tuple(shape[k] for k in inner), node.dtype.itemsize
-        ):
+        dense = dense_strides(tuple(shape[k] for k in inner), node.dtype.itemsize)
+        if tuple(strides[k] for k in inner) != dense:
             inner = []
         runs: dict[Index, list[Value]] = {}
         for index in sorted(indexes, key=lambda index: [index[k] for k in inner]):

@@ -279,10 +279,8 @@ def _by_boxes(nest: Nest, scratch: dict[Buffer, Size], target: Target) -> list[P
         smallest = max(usual, BOX_ROWS * max(TILE_COLUMNS, MOST_WAYS * nest.lanes(target)))
         growth = least(BOX_GROWTH, ceiling(product(*nest.extents), MANY_BOXES * smallest))
         widest = TILE_COLUMNS if nest.tiles else product(growth, smallest // BOX_ROWS)
-        nest.grid, weight = (
-            _grid(nest.extents, product(growth, smallest), widest),
-            product(growth, smallest // usual),
-        )
+        nest.grid = _grid(nest.extents, product(growth, smallest), widest)
+        weight = product(growth, smallest // usual)
     else:
         nest.grid = _grid(nest.extents, usual)
     if down_columns:

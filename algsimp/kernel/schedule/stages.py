@@ -173,13 +173,9 @@ def _give_views(stages: Sequence[Stage]) -> None:
     for value, stage in last_reader.items():
         if value.view:
             continue
-        host = (
-            None if value in out_of_step else next((x for x in vacant[stage] if x.dtype == value.dtype), None)
-        )
-        if host:
+        host = next((x for x in vacant[stage] if x.dtype == value.dtype), None)
+        if host and value not in out_of_step:
             vacant[stage].remove(host)
-        value.view = (
-            host.view
-            if host
-            else View(Buffer(SCRATCH), 0, dense_strides(value.extents, value.dtype.itemsize))
-        )
+            value.view = host.view
+        else:
+            value.view = View(Buffer(SCRATCH), 0, dense_strides(value.extents, value.dtype.itemsize))

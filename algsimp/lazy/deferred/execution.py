@@ -8,30 +8,27 @@ from __future__ import annotations
 
 import inspect
 import math
-import sys
 import time
 import types
-import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import TypeGuard, TypeVar
 
 import numpy as np
 
-from algsimp.calls.compiled import errors_are_trapped
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array, walk
 from algsimp.kernel.runtime.abi import ERROR_STATE
+from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.lazy import libraries, plans
 from algsimp.lazy.deferred import escapes
+from algsimp.lazy.deferred.finalizers import has_finalizer, leaves_finalizer
 from algsimp.lazy.deferred.pending import History, PendingArrays
 from algsimp.lazy.deferred.stores import Store
-from algsimp.lazy.reporting import warnings_may_raise
+from algsimp.lazy.float_errors import shows_errors, warnings_may_raise
 from algsimp.read.trace import kinds, trees
 from algsimp.read.trace.arrays import LazyArray, current, lazy_among
 from algsimp.read.trace.bytecode.statements import Statement
-from algsimp.read.trace.bytecode.traits import cleans_up
-from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.fidelity import is_parameter
 from algsimp.read.trace.foreign import Unwrapped
 from algsimp.read.trace.handler import (
@@ -39,11 +36,11 @@ from algsimp.read.trace.handler import (
     Handler,
     Record,
     Transparent,
-    is_library,
     package_of,
     package_of_frame,
 )
-from algsimp.read.trace.operations import Args, Function, Keywords, Operation
+from algsimp.read.trace.hooks.callees import new_tape
+from algsimp.read.trace.operations import NO_KEYWORDS, Args, Function, Keywords, Operation
 from algsimp.read.trace.tape import Index, Tape, active_tape
 
 T = TypeVar("T")
@@ -52,8 +49,10 @@ LOOP_BODY = 96
 """A loop is computed each time that it has recorded this many operations, so one kernel serves it all."""
 _LONGEST_RECURSION = 2000
 """Without a loop, pending arrays are computed each time that calls have recorded this many operations."""
-_REVIEWED, _SMALL_SEGMENT = 64, 5_000
-"""How many segments show whether a long call repays recording, and the work below which one does not."""
+_REVIEWED = 64
+"""How many of a long call's latest segments are looked at to judge whether recording pays."""
+_SMALL_SEGMENT = 5_000
+"""The work, in additions, below which a segment saves less than recording it costs."""
 _WORK_PER_SEARCHED_ITEM = 1000
 """What it costs, in additions, to search one item of a container for lazy arrays."""
 _MOST_IDLE_CALLS = 200
@@ -63,11 +62,7 @@ _ROWS_UNROLLED = 16
 
 A longer one is computed first.
 """
-_ARGUMENTS_SEEN = 64
-"""How many items of a call's arguments are searched for an array."""
-_WARNING_FILTERS = {id(f) for f in (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)}
 _WITH_GENERATORS = frozenset((types.GeneratorType, zip, enumerate, map))
-_NO_KEYWORDS: Keywords = {}
 _error_state: Callable[[], object] = ERROR_STATE.get if ERROR_STATE else object
 """Gives the same object for as long as `np.errstate` changes nothing."""
 
@@ -78,11 +73,11 @@ class Execution(Handler):
     stands_in = has_values = True
 
     def __init__(
-        self, function: Function, history: History, largest: int, patience: float = math.inf
+        self, function: Function, history: History, largest: int, most_idle_passes: float = math.inf
     ) -> None:
         """`largest` is the size of the largest array among the arguments.
 
-        After `patience` passes of loops with nothing to fuse, the call goes on in its original code.
+        After `most_idle_passes` passes of loops with nothing to fuse, the call goes on in its original code.
         """
         super().__init__(function)
         self._function = function
@@ -98,7 +93,8 @@ class Execution(Handler):
         """A lazy array outlived the call, and the whole heap had to be searched for it."""
         self.has_given_up = False
         """Recording did not repay its cost, and was stopped in mid-call."""
-        self._start, self.seconds_followed = time.perf_counter(), 0.0
+        self._start = time.perf_counter()
+        self.seconds_followed = 0.0
         """If a loop had nothing to fuse, how long it was until the call went on in its original code."""
         self.is_timed = True
         """Whether the clock may decide between this call and a plain one."""
@@ -110,7 +106,7 @@ class Execution(Handler):
         self._loop_starts: dict[object, int] = {}
         """For each running loop, how many operations had been recorded when it was last computed."""
         self._next_review = _REVIEWED
-        self._patience, self._idle_passes, self._progress = patience, 0, 0.0
+        self._most_idle_passes, self._idle_passes, self._progress = most_idle_passes, 0, 0.0
         self._calls_left, self._recorded_before = _MOST_IDLE_CALLS, 0
         self._has_left = False
         """Loops go on in their original code from here on."""
@@ -148,6 +144,7 @@ class Execution(Handler):
         self.pending.compute([x for x in values if type(x) is LazyArray and x.tape is self.tape])
 
     def _compute_all(self) -> None:
+        """Computes every pending array that is in use, and puts the values where the call has stored them."""
         self._places.drop_unused()
         self.pending.compute(self.pending.arrays())
         if self._places:
@@ -176,7 +173,7 @@ class Execution(Handler):
                 is_due = False
                 break
         if not is_due or (_error_state() is not self._quiet_state and self._must_be_eager()):
-            return tape.apply(operation, args, _NO_KEYWORDS)
+            return tape.apply(operation, args, NO_KEYWORDS)
         key: tuple[Hashable, ...] = (operation,)
         for x in args:
             if type(x) is LazyArray:
@@ -188,7 +185,7 @@ class Execution(Handler):
             else:
                 key += (repr(x),)
         if (term := self._terms.get(key)) is None:
-            result = tape.apply(operation, args, _NO_KEYWORDS)
+            result = tape.apply(operation, args, NO_KEYWORDS)
             if type(result) is LazyArray and result.term.kind is np.ndarray and None not in key:
                 self._terms[key] = result.term
             return result
@@ -197,6 +194,7 @@ class Execution(Handler):
         return array
 
     def _must_be_eager(self) -> bool:
+        """Whether NumPy must do an operation now. If not, the error state is remembered as quiet."""
         if self._is_eager or errors_are_trapped():
             return True
         self._quiet_state = _error_state()
@@ -227,15 +225,19 @@ class Execution(Handler):
             return True
         self._flush_if_long(loop, LOOP_BODY)
         if len(self.pending.segments) >= self._next_review:
-            self._review()
+            self._stop_unless_it_pays()
         progress = self.recorded + self.stored_work
-        self._idle_passes, self._progress = (self._idle_passes + 1) * (progress == self._progress), progress
-        if self._idle_passes > self._patience:
-            self._idle_passes, self._patience = 0, 2 * self._patience  # in case it cannot leave yet
-            self._leave()
+        self._idle_passes = self._idle_passes + 1 if progress == self._progress else 0
+        self._progress = progress
+        if self._idle_passes > self._most_idle_passes:
+            self._idle_passes, self._most_idle_passes = (
+                0,
+                2 * self._most_idle_passes,
+            )  # in case it cannot leave yet
+            self._leave_tape()
         return self._has_left
 
-    def _leave(self) -> None:
+    def _leave_tape(self) -> None:
         """Ends all recording, if every lazy array can be replaced, so that uninstrumented code meets none."""
         nodes = walk(array.term.node for array in self.pending.arrays())
         if not self.is_timed or any(x.operator.rounds for x in nodes):  # a stable form may yet be found
@@ -250,7 +252,7 @@ class Execution(Handler):
             self._become_eager()
             self._has_left, self.seconds_followed = True, time.perf_counter() - self._start
 
-    def _review(self) -> None:
+    def _stop_unless_it_pays(self) -> None:
         """Stops recording for the rest of the call, if its latest segments were small or all different.
 
         It also stops if its containers take longer to search than its segments to compute, since each
@@ -261,7 +263,8 @@ class Execution(Handler):
         are_small = sum(segment.work for segment in latest) < _REVIEWED * _SMALL_SEGMENT
         is_slow = self._places.searched * _WORK_PER_SEARCHED_ITEM > sum(segment.work for segment in segments)
         if self.is_timed and (are_small or is_slow or len(set(latest)) > _REVIEWED / 2):
-            self.has_given_up, self.smallest, self.smallest_created = not self.stored_work, math.inf, math.inf
+            self.has_given_up = not self.stored_work
+            self.smallest = self.smallest_created = math.inf
             self._compute_all()
 
     def _flush_if_long(self, loop: object, length: int) -> None:
@@ -313,16 +316,16 @@ class Execution(Handler):
         return super().environment(function, writes_cells)
 
     def attribute(self, owner: object, name: str) -> object:
-        self._meet(type(owner))
+        self._watch_for_finalizer(type(owner))
         return getattr(owner, name)
 
     def class_member(self, kind: type, name: str, member: Function) -> Function:
-        self._meet(kind)
+        self._watch_for_finalizer(kind)
         return member
 
-    def _meet(self, kind: type) -> None:
-        """Notes the class of an object that the function uses, and so may drop."""
-        if kind is not types.ModuleType and not self._is_eager and _has_finalizer(kind):
+    def _watch_for_finalizer(self, kind: type) -> None:
+        """Stops recording if the function uses, and so may drop, an object that has a finalizer."""
+        if kind is not types.ModuleType and not self._is_eager and has_finalizer(kind):
             self._become_eager()
 
     def stores_item(self, container: object, key: int | str | None = None) -> None:
@@ -352,6 +355,7 @@ class Execution(Handler):
     # Leaving the tape
 
     def _store_slice(self, array: Array, key: Index, value: object) -> None:
+        """Does `array[key] = value`. A pending value is computed straight into the array where it can be."""
         if type(value) is LazyArray:
             if value.tape is self.tape and value.is_pending:
                 if type(target := array[key]) is np.ndarray and self.pending.compute_into(target, value):
@@ -386,7 +390,7 @@ class Execution(Handler):
         return function(array.value)
 
     def expose(self, values: Args, reason: object) -> Args:
-        if not self._is_eager and (_shows_errors(reason, values) or _leaves_finalizer(reason, values)):
+        if not self._is_eager and (shows_errors(reason, values) or leaves_finalizer(reason, values)):
             self._become_eager()
         given = {*map(type, values)}
         if not given.isdisjoint(_WITH_GENERATORS):
@@ -397,35 +401,15 @@ class Execution(Handler):
         return values
 
     def _exposed_items(self, iterator: Iterator[object]) -> Iterator[object]:
+        """The items of a traced iterator, made real as unknown code takes them."""
         for item in iterator:
             is_active = getattr(active_tape(), "handler", None) is self
             yield self.expose((item,), "iteration")[0] if is_active else current(item)
 
 
-def _shows_errors(callee: object, args: Args) -> bool:
-    """Whether this call lets the function see floating-point errors, which a kernel would not report."""
-    if id(callee) in _WARNING_FILTERS:  # it turns a warning into an error, or records it
-        settings = [x for x in trees.leaves(args) if type(x) in (str, bool)]
-        return "error" in settings or True in settings
-    special = sys.modules.get("scipy.special")
-    return special is not None and (callee is special.errstate or callee is special.seterr)
-
-
-def _leaves_finalizer(callee: object, args: Args) -> bool:
-    """Whether, after this call, dropping a reference may run code that writes to an array."""
-    if callee is next:
-        return any(type(x) is types.GeneratorType and cleans_up(x.gi_code) for x in args)
-    return callee is weakref.finalize or (isinstance(callee, type) and _has_finalizer(callee))
-
-
-def _has_finalizer(kind: type) -> bool:
-    """Whether its instances may change or free an array's memory when they are dropped."""
-    return kinds.is_written_in_python(kind, "__del__") and not is_library(kind.__module__.partition(".")[0])
-
-
 def _holds_arrays(args: Args) -> bool:
     return any(
-        isinstance(x, np.ndarray) or libraries.is_array(x) for x in trees.leaves(args, _ARGUMENTS_SEEN)
+        isinstance(x, np.ndarray) or libraries.is_array(x) for x in trees.leaves(args, kinds.ARGUMENTS_SEEN)
     )
 
 

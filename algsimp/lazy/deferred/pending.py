@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algsimp.calls.compiled import errors_are_trapped
 from algsimp.ir import shapes
 from algsimp.ir.node import Array, Node
+from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.lazy.deferred.segments import Segment
 from algsimp.lazy.deferred.slots import Slots
 from algsimp.lazy.deferred.stores import Store
@@ -91,12 +91,14 @@ class PendingArrays:
         return [array for reference in self._made + self._computed if (array := reference()) is not None]
 
     def has_any_alive(self) -> bool:
+        """Whether `alive` would find any. It takes constant time on average."""
         for references in (self._made, self._computed):
             while references and references[-1]() is None:
                 references.pop()
         return bool(self._made or self._computed)
 
     def is_empty(self) -> bool:
+        """Whether no array is pending. It also frees the slots that are no longer read."""
         self._release(pending := self.arrays())
         return not pending
 
@@ -168,6 +170,7 @@ class PendingArrays:
         return is_done
 
     def _segment(self, buffers: Iterable[_Buffer]) -> Segment:
+        """The segment that computes these buffers, from the history if an earlier call made it."""
         nodes: list[Node] = []
         inputs = 0
         for buffer in buffers:
@@ -216,10 +219,8 @@ class PendingArrays:
         slots, buffer = list(self.slots.values), _Buffer(_terms(array), [array])
         if not array.is_pending:
             return array.value
-        nodes, is_foreign = (
-            tuple(term.node for term in buffer.terms),
-            bool(_inputs(array) & self.slots.foreign),
-        )
+        nodes = tuple(term.node for term in buffer.terms)
+        is_foreign = bool(_inputs(array) & self.slots.foreign)
         outputs, _ = Segment(nodes, True, is_foreign, self._history.options).run(slots)
         value = read_only(self._value(buffer, iter(outputs)))
         return value if array.wrapper is None else array.wrapper.wrap(value)

@@ -104,6 +104,7 @@ class Segment:
         return (outputs if type(outputs) is tuple else (outputs,)), is_steady
 
     def _revise(self, slots: Sequence[object]) -> Version:
+        """Makes a new version, in which only the numbers that have never changed are constants."""
         if (old := self.version) is None:
             fixed = [k for k, node in self._inputs.items() if node.name.startswith(NUMBER)]
         else:

@@ -84,6 +84,7 @@ class Slots:
         return term
 
     def keep_only(self, slots: int) -> None:
+        """Frees all the other slots."""
         if not slots:
             self.used = self.exposed = self.foreign = 0
             self.values, self._terms = [], {}

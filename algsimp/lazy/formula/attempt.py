@@ -14,22 +14,22 @@ from typing import NoReturn, TypeVar, cast
 
 import numpy as np
 
-from algsimp.calls.compiled import errors_are_trapped
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import Node
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program
+from algsimp.kernel.runtime.errstate import errors_are_trapped
+from algsimp.lazy.float_errors import warnings_may_raise
 from algsimp.lazy.formula.outside import Numeric, Outside, Scope
 from algsimp.lazy.formula.scalars import Scalars
 from algsimp.lazy.formula.script import Script
 from algsimp.lazy.plans import smallest_recorded
-from algsimp.lazy.reporting import warnings_may_raise
 from algsimp.options import Options
 from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray, lazy_among
-from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.handler import Environment, Handler, Record, Transparent
+from algsimp.read.trace.hooks.callees import new_tape
 from algsimp.read.trace.operations import GETITEM, Args, Function, Keywords, Operation
 from algsimp.read.trace.terms import Term
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from algsimp.analysis.steps import pinned
-from algsimp.calls.compiled import Compiled, compiled_for_shapes, errors_are_trapped
+from algsimp.calls.compiled import Compiled, compiled_for_shapes
 from algsimp.ir.node import Node, make, walk
 from algsimp.ir.program import Program
+from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.lazy import plans
 from algsimp.lazy.formula.attempt import Attempt, NotAFormula
 from algsimp.lazy.formula.outside import MOST_VALUES, Known
@@ -23,7 +24,7 @@ from algsimp.read.trace.operations import Args, Function, Keywords
 from algsimp.read.trace.terms import Term, selected, symbolic_term
 from algsimp.rewrite.cost import numpy_cost
 
-_MOST_IDLE_CHECKS = 12
+_MOST_CHECKS_BEFORE_PLAIN = 12
 """The most checks in the script of a formula with nothing to fuse.
 
 With more, its arguments alone send the call to the plain function.
@@ -43,7 +44,7 @@ class Formula:
     work: float = 0
     """For a store, what NumPy would do, in additions."""
 
-    def is_idle(self) -> bool:
+    def is_only_products(self) -> bool:
         """Whether it is only matrix products, which are best done as they were written."""
         if self.program is None or self.compiled is None or (answer := self.compiled.answer) is None:
             return False
@@ -51,7 +52,7 @@ class Formula:
         are_products = all(x.op == "matmul" or x.operator.view for x in nodes if x.args)
         return are_products and answer.cost_after >= answer.cost_before
 
-    def may_lose(self) -> bool:
+    def may_be_slower(self) -> bool:
         """Whether NumPy runs some of its steps, so that the plain call may be as good and quicker."""
         if self.program is None or self.compiled is None or self.compiled.is_stabilized:
             return False
@@ -109,13 +110,16 @@ class _Linker:
         self._outputs: dict[int, tuple[str, Term]] = {}
         """For each buffer that the program makes, its register and its term."""
         self._after: list[str] = []
+        """The lines that follow the program's call."""
         self._spelled: dict[int, str] = {}
+        """The register for each part of the result, by its `id`."""
         self._reads: set[str] = set()
+        """The registers from before the call that those lines read."""
         matrices = [x.array.term for x in self._arrays() if len(x.array.term.node.shape) > 1]
-        self._has_rival_orders = len(matrices) > 1
-        """A kernel follows the order of most of its inputs, where NumPy takes C's if any two differ."""
+        self._has_several_matrices = len(matrices) > 1
+        """If so, they may differ in order. A kernel follows most of them, where NumPy takes C order."""
         self._arranges = attempt.mixes_layouts or (
-            self._has_rival_orders and not all(x.in_c_order for x in matrices)
+            self._has_several_matrices and not all(x.in_c_order for x in matrices)
         )
         """Whether the script checks the inputs' memory order, and gives the outputs NumPy's."""
 
@@ -139,7 +143,7 @@ class _Linker:
                 "it may test another jitted function's result, which must keep its stable form"
             )
         if not plans.can_gain(outputs) and not self._attempt.assumptions:
-            if len(self._script.lines) > _MOST_IDLE_CHECKS:
+            if len(self._script.lines) > _MOST_CHECKS_BEFORE_PLAIN:
                 self._attempt.stop("it has nothing to fuse")
             for known in self._arrays():
                 self._check_first(known, self._script.has_type(known.register, np.ndarray))
@@ -188,6 +192,7 @@ class _Linker:
         return [known for node, known in self._outside.inputs.items() if node in read]
 
     def _arrays(self) -> list[Known]:
+        """The script's known values that have axes."""
         return [known for node, known in self._outside.inputs.items() if node.shape]
 
     def _program(self, inputs: list[Known]) -> Program:
@@ -242,6 +247,7 @@ class _Linker:
         return self._spelled[id(value)]
 
     def _build(self, value: object) -> str:
+        """An expression that builds part of the result anew at each call."""
         constant, kind = self._script.constant, type(value)
         if type(value) is LazyArray:
             return self._array(value)
@@ -262,6 +268,7 @@ class _Linker:
         return self._script.container(kind, list(map(self._spell, items)), keys)
 
     def _array(self, array: LazyArray) -> str:
+        """An expression for a returned array: an input, an output of the program, or a view of either."""
         known, constant = self._outside.known.get(id(array)), self._script.constant
         if known and (array.term.is_weak or array.term.node.op == "input"):
             self._reads.add(known.register)
@@ -302,7 +309,7 @@ class _Linker:
                 self._after.append(f"{register} = {self._script.constant(convert)}({register})")
             elif term.has_gaps or (is_matrix and self._arranges and self._has_other_orders(term)):
                 self._after.append(f"{register} = {self._script.constant(term.arrange)}({register})")
-            elif is_matrix and self._has_rival_orders and not self._arranges:
+            elif is_matrix and self._has_several_matrices and not self._arranges:
                 self._after.append(f"if not {register}.flags.c_contiguous: break")
         return self._outputs[id(key)][0]
 

@@ -100,10 +100,8 @@ def _in_stages(program: Program, values: Args, options: Options) -> Sequence[obj
     below = set(walk([arg for root in roots for arg in root.args]))
     if not any(root.args and root in below for root in roots):
         return run_in_library(program, values, options)
-    named, written = (
-        dict(zip(program.inputs, values, strict=True)),
-        dict(zip(roots, program.outputs, strict=True)),
-    )
+    named = dict(zip(program.inputs, values, strict=True))
+    written = dict(zip(roots, program.outputs, strict=True))
     done: dict[Node, Node] = {}
     for root in [node for node in program.nodes() if node in written]:
         outputs = substitute([written[root]], done)

@@ -66,10 +66,8 @@ def unwrap(function: Function, args: Args, keywords: Keywords) -> Unwrapped | No
     if function in methods().values():
         arrays, is_known = args[:1], len(args) <= 2 and keywords.keys() <= _REDUCTION_KEYWORDS
     else:
-        arrays, is_known = (
-            args,
-            not keywords and (operands.is_elementwise(function) or function in _OF_ARRAYS),
-        )
+        arrays = args
+        is_known = not keywords and (operands.is_elementwise(function) or function in _OF_ARRAYS)
     if not is_known or not all(map(_is_operand, arrays)) or (function is np.where and len(args) != 3):
         return None
     if function in _PRODUCTS and any(operands.is_number(x) or operands.dtype_of(x).kind != "f" for x in args):

@@ -12,8 +12,6 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-
 from algsimp.ir.node import substitute, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.lazy.libraries import dask_arrays, operands
@@ -70,9 +68,8 @@ class Labels:
 def owns(value: object) -> bool:
     """Whether it is a Dataset, pending or not."""
     xarray = sys.modules.get("xarray")
-    return (xarray is not None and type(value) is xarray.Dataset) or isinstance(
-        operands.wrapper_of(value), Labels
-    )
+    is_real = xarray is not None and type(value) is xarray.Dataset
+    return is_real or isinstance(operands.wrapper_of(value), Labels)
 
 
 def layout(dataset: xr.Dataset, names: Iterable[Hashable]) -> Hashable:
@@ -90,10 +87,7 @@ def unwrap(function: Function, args: Args) -> Unwrapped | None:
     if not (left.template is right.template or _are_alike(left.template, right.template)):
         return None
     attrs = [x for x in map(without_conflicts, left.attrs, right.attrs) if x is not None]
-    option = sys.modules["xarray"].get_options()["keep_attrs"]
-    if len(attrs) < len(left.attrs) or not keeps_attributes(
-        isinstance(function, np.ufunc), len(args), option
-    ):
+    if len(attrs) < len(left.attrs) or not keeps_attributes(function, len(args)):
         return None
     parts = [[_operand(x, k, names) if owns(x) else x for x in args] for k, names in enumerate(left.groups)]
     if any(x is None for part in parts for x in part):

@@ -83,9 +83,7 @@ def unwrap(function: Function, args: Args) -> Unwrapped | None:
     if result is None:
         return None
     if result.attrs or any(variable.attrs for variable in result.coordinates.values()):
-        option = sys.modules["xarray"].get_options()["keep_attrs"]
-        keeps = keeps_attributes(isinstance(function, np.ufunc), len(args), option)
-        if keeps is None:
+        if (keeps := keeps_attributes(function, len(args))) is None:
             return None
         result = result if keeps else dataclasses.replace(result, attrs={})
     shape = tuple(result.sizes.values())
@@ -105,9 +103,7 @@ def _joined(left: Labels, right: Labels) -> Labels | None:
     """The result's labels, if the operands agree on the dimensions that they share, and along them."""
     if left is right:
         return left
-    if left.sizes != right.sizes and not sys.modules["xarray"].get_options().get(
-        "arithmetic_broadcast", True
-    ):
+    if left.sizes != right.sizes and not _options().get("arithmetic_broadcast", True):
         return None
     if any(left.sizes.get(dim, size) != size for dim, size in right.sizes.items()):
         return None
@@ -160,12 +156,22 @@ def without_conflicts(left: Attributes, right: Attributes) -> Attributes | None:
     return merged
 
 
-@functools.cache
-def keeps_attributes(is_ufunc: bool, arity: int, option: bool | str) -> bool | None:
-    """What xarray does with attributes, found by trying, since it varies with the release and `keep_attrs`.
+def _options() -> Mapping[str, Hashable]:
+    options: Mapping[str, Hashable] = sys.modules["xarray"].get_options()
+    return options
+
+
+def keeps_attributes(function: Function, arity: int) -> bool | None:
+    """What xarray does with the attributes of an elementwise function's operands.
 
     True if it keeps the attributes that do not conflict, False if it keeps only the coordinates', else None.
     """
+    return _try_attributes(isinstance(function, np.ufunc), arity, _options()["keep_attrs"])
+
+
+@functools.cache
+def _try_attributes(is_ufunc: bool, arity: int, option: Hashable) -> bool | None:
+    """Finds `keeps_attributes` by trying, since it varies with the release and the option `keep_attrs`."""
     xarray = sys.modules["xarray"]
     coordinates = {"x": ("x", [0], {"axis": "X"})}
     left, right = (xarray.DataArray([1.0], coordinates, attrs={key: 0, "both": key}) for key in "ab")

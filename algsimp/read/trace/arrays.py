@@ -100,9 +100,8 @@ class LazyArray:
     def detach(self) -> bool:
         """Makes a view an array in its own right, if nothing else uses its memory. False if it cannot."""
         if self.memory is not None:
-            if any(step.operation.is_read_only for step in self.path) or not self._can_stand_alone(
-                self.memory
-            ):
+            is_read_only = any(step.operation.is_read_only for step in self.path)
+            if is_read_only or not self._can_stand_alone(self.memory):
                 return False
             self.memory, self.path = None, ()
         return True
@@ -201,6 +200,7 @@ def lazy_among(values: Iterable[object]) -> list[LazyArray]:
 
 
 def _define(name: str, operation: Operation, order: int = 1) -> None:
+    """Gives `LazyArray` a special method that applies an operation. An `order` of -1 swaps the operands."""
     setattr(LazyArray, f"__{name}__", lambda *args: args[0].tape.use(operation, args[::order], {}))
 
 

@@ -33,6 +33,8 @@ _ADAPTERS = (enumerate, map, zip, reversed, type(iter(np.ones(1))))
 MOST_OPERANDS = 4096
 """A call with more items in its lists is not looked into, since that would take longer than it does."""
 
+ARGUMENTS_SEEN = 64
+"""How many items of a call's containers are looked at, where a sample of them is enough."""
 SAFE_GENERATORS: dict[int, object] = {}
 """The `id`s of the code of generators that show all that they do to the tape."""
 

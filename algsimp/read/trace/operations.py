@@ -25,6 +25,7 @@ Keywords = Mapping[str, object]
 Function = Callable[..., object]
 Lowering = Callable[[Args, Keywords], object]
 _T = TypeVar("_T")
+NO_KEYWORDS: Keywords = {}
 
 
 class Applier(Protocol):

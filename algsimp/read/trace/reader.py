@@ -16,8 +16,8 @@ from algsimp.read.inputs import declare
 from algsimp.read.numpy import results
 from algsimp.read.trace import trees
 from algsimp.read.trace.arrays import LazyArray
-from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.handler import Handler, is_library, package_of_frame
+from algsimp.read.trace.hooks.callees import new_tape
 from algsimp.read.trace.operations import Args, Function, Keywords
 from algsimp.read.trace.operations import keep as keep
 from algsimp.read.trace.tape import Tape

@@ -57,6 +57,7 @@ class Tape:
             ACTIVE.reset(token)
 
     def new(self, term: Term) -> LazyArray:
+        """A pending array for a term."""
         array = LazyArray(self, term)
         self.made.append(weakref.ref(array))
         return array
@@ -186,6 +187,7 @@ class Tape:
         return result
 
     def _record(self, operation: Operation, args: Args, keywords: Keywords) -> object:
+        """An operation's result, with a lazy array for each array. `AlgsimpError` says why there is none."""
         if operation in _AS_ARRAY and len(args) == 1 and not keywords and args[0].__class__ is np.ndarray:
             return args[0]
         if (special := updates.record(self, operation, args, keywords)) is not NotImplemented:
@@ -220,7 +222,7 @@ class Tape:
         arrays = [x for x in args if type(x) is LazyArray or type(x) in ARRAYS]
         operands = [x.term if type(x) is LazyArray else self.handler.operand(x, operation) for x in arrays]
         sources = [term for term in operands if type(term) is Term and term.kind is np.ndarray]
-        base = terms.views_down_from(result.node, sources)[-1]
+        base = terms.view_base(result.node, sources)
         first = args[0] if arrays and arrays[0] is args[0] and sources else None
         if first is not None and operation.is_conversion and result.node is sources[0].node:
             return first
@@ -243,6 +245,7 @@ class Tape:
     # What code that the tape does not see can do to a lazy array
 
     def use(self, operation: Operation, args: Args, keywords: Keywords) -> object:
+        """Applies an operation: through the tape during its call, and else to real values."""
         if ACTIVE.get() is self:
             return operation(*args, **keywords)
         args, keywords = trees.map_arguments(_real, args, keywords)
@@ -253,6 +256,7 @@ class Tape:
         return self.handler.convert(array, function) if array.is_pending else function(array.value)
 
     def attribute(self, array: LazyArray, name: str) -> object:
+        """An attribute of a lazy array, which is computed only if the attribute needs its values."""
         if not array.is_pending or array.wrapper is not None:
             member = kinds.class_attribute(array.__class__, name)
             if array.is_pending and callable(member) and self.handler.fuses(member):
@@ -276,6 +280,7 @@ class Tape:
         return length if type(length) is int else self.convert(cast(LazyArray, length), operator.index)
 
     def rows(self, array: LazyArray) -> Iterator[object]:
+        """Iterates over a lazy array. Its rows stay lazy if the handler unrolls so many."""
         if array.is_pending and array.wrapper is None:
             _iterate(array.term.sample)  # a scalar raises NumPy's own error
             length = self.length(array)

@@ -93,9 +93,9 @@ def input_term(node: Node, value: object, inputs: int = 0) -> Term:
         return term
     if isinstance(value, np.ndarray):
         return Term(node, np.ndarray, inputs, value.strides)
-    return (
-        Term(node, type(value), inputs, ()) if isinstance(value, np.generic) else symbolic_term(node, inputs)
-    )
+    if isinstance(value, np.generic):
+        return Term(node, type(value), inputs, ())
+    return symbolic_term(node, inputs)
 
 
 def integer_class(number: int) -> int:
@@ -165,7 +165,7 @@ class _Call:
             return None
         if name != "einsum" and len(shape) == 1 and not self._operation.is_view:
             return (node.dtype.itemsize,)
-        base, order = views_down_from(node, self.terms)[-1], list(range(len(shape)))
+        base, order = view_base(node, self.terms), list(range(len(shape)))
         is_view = name in ("real", "imag") or any(term.node is base for term in self.terms)
         if is_view and (self._operation.is_view or name == "einsum") and name != "ravel":
             view = self._tried(_full_size, **({"copy": False} if name == "reshape" else {}))
@@ -175,9 +175,8 @@ class _Call:
                 return None
         elif len(shape) > 1 and not self._is_in_c_order(base):
             small = self._tried(_miniature)
-            if not isinstance(small, np.ndarray) or [n > 1 for n in small.shape] != [
-                n not in (0, 1) for n in shape
-            ]:
+            long_axes = [n not in (0, 1) for n in shape]
+            if not isinstance(small, np.ndarray) or [n > 1 for n in small.shape] != long_axes:
                 return None
             order = layouts.axis_order(small.shape, small.strides)
         return layouts.dense_strides(shape, node.dtype.itemsize, order)
@@ -196,25 +195,26 @@ class _Call:
 
 
 def _full_size(leaf: object) -> object:
+    """A stand-in for an operand, with its shape and strides."""
     if type(leaf) is Term and leaf.strides:
         return layouts.zeros(leaf.node.shape, leaf.node.dtype, leaf.strides)
     return leaf.sample if type(leaf) is Term else leaf
 
 
 def _miniature(leaf: object) -> object:
+    """A small stand-in for an operand, whose axes lie in the same order."""
     if type(leaf) is Term:
-        return (
-            layouts.miniature(leaf.node.shape, leaf.node.dtype, leaf.strides) if leaf.strides else leaf.sample
-        )
+        node = leaf.node
+        return layouts.miniature(node.shape, node.dtype, leaf.strides) if leaf.strides else leaf.sample
     return layouts.miniature(leaf.shape, leaf.dtype, leaf.strides) if type(leaf) is np.ndarray else leaf
 
 
-def views_down_from(node: Node, operands: Sequence[Term]) -> list[Node]:
-    """`node`, the node that it is a view of, and so on, as far as one of `operands`."""
-    chain, ends = [node], {term.node for term in operands}
-    while chain[-1].operator.view and chain[-1] not in ends:
-        chain.append(chain[-1].args[0])
-    return chain
+def view_base(node: Node, operands: Sequence[Term]) -> Node:
+    """What `node` is a view of, through any number of views, but no further than one of `operands`."""
+    ends = {term.node for term in operands}
+    while node.operator.view and node not in ends:
+        node = node.args[0]
+    return node
 
 
 def frozen(value: object) -> Hashable:

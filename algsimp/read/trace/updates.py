@@ -91,7 +91,7 @@ def record(tape: Recorder, operation: Operation, args: Args, keywords: Keywords)
             rest = {name: value for name, value in keywords.items() if name != "out"}
             return _update(tape, out[0] if type(out) is tuple else out, operation, args, rest)
     elif operation is GETITEM and _mask_in(key := _as_mask(tape, args[1])) is not None:
-        return _select(tape, *_narrowed(tape, args[0], key))
+        return _select(tape, *_without_integers(tape, args[0], key))
     elif operation is SETITEM:
         _assign(tape, args[0], _as_mask(tape, args[1]), args[2])
         return None
@@ -165,7 +165,7 @@ def _as_mask(tape: Recorder, key: object) -> object:
     return tape.new(mask) if len(axes) == len(parts) and axes == [*range(len(mask.node.shape))] else key
 
 
-def _narrowed(tape: Recorder, array: object, key: object) -> tuple[object, object]:
+def _without_integers(tape: Recorder, array: object, key: object) -> tuple[object, object]:
     """`array[mask, 2]` as the view `array[..., 2]` and the mask."""
     mask, *rest = key if type(key) is tuple else (key,)
     if not all(type(entry) is int for entry in rest) or (shape := _shape(mask)) is None:
@@ -194,11 +194,11 @@ def _assign(tape: Recorder, target: object, key: object, value: object) -> None:
     if _mask_in(key) is not None:
         if type(key) is tuple and type(target) is LazyArray and tape.handler.stands_in:
             target = tape.handler.convert(target, np.asarray)
-        return _assign_where(tape, *_narrowed(tape, target, key), value, is_packed=True)
+        return _assign_where(tape, *_without_integers(tape, target, key), value, is_packed=True)
     is_whole = key is ... or (type(key) is slice and bool(_shape(target)) and _is_whole(key))
     if not is_whole or _shape(value) is None:
         raise AlgsimpError("only a mask or the whole array can be assigned to: use np.where")
-    return _replace(_private(target), tape.term(_STORE, (target, value), {}))
+    return _replace(_updatable(target), tape.term(_STORE, (target, value), {}))
 
 
 def _is_whole(key: slice) -> bool:
@@ -229,7 +229,7 @@ def _assign_where(tape: Recorder, target: object, mask: object, value: object, i
         updated = tape.handler.convert(tape.new(tape.term(_STORE, (target, value, term), {})), np.asarray)
         tape.handler.run(SETITEM, (target, ..., updated), {}, None)
     else:
-        _replace(_private(target), tape.term(_STORE, (target, value, term), {}))
+        _replace(_updatable(target), tape.term(_STORE, (target, value, term), {}))
 
 
 def _has_distinct_elements(array: object) -> bool:
@@ -241,7 +241,7 @@ def _update(
     tape: Recorder, target: object, operation: Operation, args: Args, keywords: Keywords
 ) -> LazyArray:
     """Records `operation(*args, out=target)`, perhaps with `where=`."""
-    array, where = _private(target), keywords.get("where", True)
+    array, where = _updatable(target), keywords.get("where", True)
     rest = {name: value for name, value in keywords.items() if name != "where"}
     if common_mask(operation, [array, where, *args], rest) is not None and array.mask is None:
         raise AlgsimpError(_UNKNOWN_LENGTH)
@@ -250,8 +250,8 @@ def _update(
     return array
 
 
-def _private(target: object) -> LazyArray:
-    """The target of an update, if nothing else can see it change."""
+def _updatable(target: object) -> LazyArray:
+    """The target of an update. Raises `AlgsimpError` if anything else could see it change."""
     if type(target) is not LazyArray or (target.memory and target.memory.is_input):
         raise AlgsimpError("an argument or a captured array cannot be updated in place")
     if target.term.kind is not np.ndarray:

@@ -23,16 +23,16 @@ from algsimp.kernel.codegen.maths.floats import (
     with_sign_of,
 )
 
-_REACH = {True: {32: 2.0**18, 64: 2.0**36}, False: {32: 2.0**12, 64: 2.0**20}}
+_LARGEST_REDUCED = {True: {32: 2.0**18, 64: 2.0**36}, False: {32: 2.0**12, 64: 2.0**20}}
 """How far the reduction is accurate, with FMA and without. Larger arguments go to the C library."""
 _VERTICAL = 2.0**60
 """The angle of any steeper slope rounds to a right angle."""
 
 
 def _reduce(x: Vec) -> tuple[Vec, Vec, Vec | None]:
-    """The quadrant, the angle within it, and the lanes that are out of reach."""
+    """The quadrant, the angle within it, and the lanes that are too large to reduce."""
     fused = x.emitter.target.fma
-    far = beyond(x, pick(_REACH[fused], x))
+    far = beyond(x, pick(_LARGEST_REDUCED[fused], x))
     (n, quadrant), r = nearest(x, 2 / math.pi), x
     for piece in pick(coefficients.HALF_PI if fused else coefficients.HALF_PI_UNFUSED, x):
         r = fma(n, -piece, r)
@@ -48,7 +48,7 @@ def _is_odd(quadrant: Vec) -> Vec:
     return (quadrant << (8 * quadrant.dtype.itemsize - 1)).signed < 0
 
 
-def _wave(name: str, x: Vec, paired: bool) -> Vec:
+def _sin_or_cos(name: str, x: Vec, paired: bool) -> Vec:
     quadrant, r, far = _reduce(x)
     odd, top = _is_odd(quadrant), 8 * x.dtype.itemsize - 1
     sign = (quadrant << (top - 1)) & (1 << top)
@@ -67,11 +67,11 @@ def _wave(name: str, x: Vec, paired: bool) -> Vec:
 
 def sin(x: Vec, paired: bool = False) -> Vec:
     """`paired` says that the cosine of `x` is wanted too, so that the two share nearly all their work."""
-    return _wave("sin", x, paired)
+    return _sin_or_cos("sin", x, paired)
 
 
 def cos(x: Vec, paired: bool = False) -> Vec:
-    return _wave("cos", x, paired)
+    return _sin_or_cos("cos", x, paired)
 
 
 def tan(x: Vec) -> Vec:

@@ -15,8 +15,8 @@ import traceback
 import pytest
 
 from algsimp.read.trace.bytecode.statements import find_statements
-from algsimp.read.trace.callees import new_tape
 from algsimp.read.trace.handler import Handler, package_of
+from algsimp.read.trace.hooks.callees import new_tape
 
 
 class FollowsEverything(Handler):

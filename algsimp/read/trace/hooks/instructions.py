@@ -1,4 +1,4 @@
-"""What instrumented code calls for operators, attributes and loops. Each shows them to the active tape."""
+"""The hooks for operators, attributes and loops. `instrument.Hooks` says what each takes and gives."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from algsimp.read.trace.bytecode.instrument import Hook
 from algsimp.read.trace.bytecode.statements import Statement
 from algsimp.read.trace.handler import Transparent
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
-from algsimp.read.trace.operations import GETITEM, SETITEM, Args, Keywords, Operation
+from algsimp.read.trace.operations import GETITEM, NO_KEYWORDS, SETITEM, Args, Operation
 from algsimp.read.trace.tape import Index, Tape, active_tape
 
 _SEQUENCES = frozenset((tuple, list, dict, str, range))
@@ -24,7 +24,6 @@ _OPERANDS = ARRAYS | {LazyArray}
 _STORED = ATOMS | _OPERANDS
 _BASIC = frozenset((int, types.NoneType, types.EllipsisType))
 _TYPES = frozenset((type, types.UnionType, types.NoneType))
-_NO_KEYWORDS: Keywords = {}
 _getitem, _setitem = GETITEM.function, SETITEM.function
 
 
@@ -37,7 +36,7 @@ def _binary(operation: Operation) -> Hook:
         if type(left) in _OPERANDS or type(right) in _OPERANDS:
             if is_elementwise:
                 return tape.apply_elementwise(operation, (left, right))
-            return tape.apply(operation, (left, right), _NO_KEYWORDS)
+            return tape.apply(operation, (left, right), NO_KEYWORDS)
         return _between_objects(tape, operation, left, right)
 
     return hook
@@ -78,7 +77,7 @@ def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
         if type(target := current(target)) in ATOMS:
             return out_of_place(target, other)
         if type(target) in _OPERANDS:
-            return tape.apply(operation, (target, other), _NO_KEYWORDS)
+            return tape.apply(operation, (target, other), NO_KEYWORDS)
         return operation.function(*tape.handler.expose((target, other), operation.name))
 
     return hook
@@ -114,7 +113,7 @@ def _subscript(owner: object, key: object) -> object:
         if type(key) in ATOMS or kinds.holds_only_data(key):
             return _getitem(owner, key)
     elif kind in _OPERANDS or kinds.is_data(owner):
-        return tape.apply(GETITEM, (owner, key), _NO_KEYWORDS)
+        return tape.apply(GETITEM, (owner, key), NO_KEYWORDS)
     return _getitem(*tape.handler.expose((owner, key), "indexing"))
 
 
@@ -128,7 +127,7 @@ def store_item(value: object, owner: object, key: object) -> None:
     ):
         tape.store_slice(owner, key, value)
     elif type(owner) in _OPERANDS:
-        tape.apply(SETITEM, (owner, key, value), _NO_KEYWORDS)
+        tape.apply(SETITEM, (owner, key, value), NO_KEYWORDS)
     elif (
         type(owner) in (dict, list)
         and kinds.holds_only_data(key)

@@ -1,11 +1,12 @@
-"""Gives a subclass of `functools.partial` the quick calls that it inherits only from Python 3.12 on."""
+"""Callable objects that pass each call to a function of their choice, with no Python frame between."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import sys
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 _Partial = TypeVar("_Partial", bound=type[functools.partial[object]])
 
@@ -13,6 +14,17 @@ _HAVE_VECTORCALL = 1 << 11
 """CPython's `Py_TPFLAGS_HAVE_VECTORCALL`."""
 _FLAGS_AT = 21 * ctypes.sizeof(ctypes.c_void_p)
 """Where CPython 3.11 keeps `tp_flags` in a type."""
+
+
+class Redirecting(functools.partial[Any]):
+    """Passes its calls to the function last given to `_enter_at`. A `__call__` would be slower."""
+
+    def __new__(cls, *args: object, **keywords: object) -> Self:
+        return super().__new__(cls, print)  # a partial must start with some function
+
+    def _enter_at(self, function: Callable[..., object]) -> None:
+        """Makes `function` the one that calls go to."""
+        functools.partial.__setstate__(self, (function, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
 
 def with_vectorcall(kind: _Partial) -> _Partial:

@@ -4,44 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 import operator
 import types
-import typing
 import weakref
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, cast
+from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
 from algsimp.read.numpy.operands import ShapeOf
-from algsimp.read.trace import hooks, kinds, operations, substitutes, trees
-from algsimp.read.trace.arrays import LazyArray, current, lazy_among, sample
-from algsimp.read.trace.bytecode.instrument import Hooks, instrument
-from algsimp.read.trace.bytecode.traits import catches_exceptions, writes_cells
-from algsimp.read.trace.handler import Handler, Transparent, is_library, package_of
+from algsimp.read.trace import kinds, operations, trees
+from algsimp.read.trace.arrays import LazyArray, lazy_among
+from algsimp.read.trace.bytecode.instrument import Hooks
+from algsimp.read.trace.handler import Handler, Transparent, package_of
+from algsimp.read.trace.hooks import built_ins, instructions, substitutes
+from algsimp.read.trace.hooks.copies import Copies
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
 from algsimp.read.trace.operations import Args, Function, Keywords, Operation
 from algsimp.read.trace.tape import Tape, active_tape
 
-_MOVING = {id(f) for f in (enumerate, iter, len, list, next, range, reversed, slice, tuple, zip)}
-"""Built-in functions that look at containers, but not into their items."""
-_COMPARING = {
-    id(f) for f in (all, any, bool, complex, frozenset, max, min, repr, set, sorted, str, sum)
-} | {id(math.prod), id(math.fsum)}  # fmt: skip
-"""Built-in functions that also apply operators to the items."""
-_MOVING_METHODS = frozenset(
-    ("append", "clear", "copy", "insert", "items", "keys", "popitem", "reverse", "values")
-)
-_READING_METHODS = frozenset(("copy", "count", "get", "index", "items", "keys", "values"))
-_SEARCHING_METHODS = frozenset(("count", "index", "remove"))
-_TYPE_TESTS = {
-    id(f) for f in (
-        callable, isinstance, issubclass, type, np.can_cast, np.iscomplexobj, np.isrealobj, np.isscalar,
-        np.result_type,
-    )
-}  # fmt: skip
-"""Functions that read no more of an array than its type and dtype."""
 _NOT_OPERATIONS: weakref.WeakSet[Function] = weakref.WeakSet()
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>")
 _ERROR_STATE = {id(np.errstate), id(np.errstate.__enter__), id(np.errstate.__exit__)}
@@ -49,6 +30,7 @@ _STRETCHED = dataclasses.replace(operations.operation_for(np.broadcast_to), func
 
 
 def new_tape(handler: Handler) -> Tape:
+    """A tape whose calls run instrumented code."""
     return Tape(handler, call)
 
 
@@ -76,7 +58,7 @@ def _before_star_call(items: _StarCall) -> tuple[Keywords, Iterable[object], Fun
     callee, args, keywords = items[1], items[2], items[3] if len(items) == 4 else {}
     if (tape := active_tape()) is None:
         return keywords, args, callee
-    args = args if type(args) is tuple else tuple(cast("Iterable[object]", hooks.before_use(args)))
+    args = args if type(args) is tuple else tuple(cast("Iterable[object]", instructions.before_use(args)))
     if (target := route(tape, callee, (*args, *keywords.values()))) is None:
         (real, *args), keywords = tape.handler.expose_arguments((callee, *args), keywords, callee)
         target = cast(Function, real)
@@ -112,6 +94,7 @@ def route(tape: Tape, callee: Function, args: Args) -> Function | None:
 
 
 def _for_operation(tape: Tape, operation: Operation, args: Args) -> Function | None:
+    """The operation, which goes through the tape, or its own function where nothing could be recorded."""
     if operation.is_pure and not operation.is_creator and ATOMS.issuperset(map(type, args)):
         return operation.function
     if operation.is_free and operation is not operations.GETITEM and _are_real(args):
@@ -164,26 +147,11 @@ def _for_built_in_method(tape: Tape, method: types.BuiltinMethodType, args: Args
     if kind not in ATOMS and kind not in CONTAINERS:
         target = _for_library(tape, kinds.class_attribute(kind, name))
         return target and types.MethodType(target, owner)
-    if name in ("get", "pop", "setdefault"):
-        is_safe = kinds.holds_only_data(args[:1])
-    elif name in ("extend", "update"):
-        is_safe = all(hooks.can_merge(owner, x) for x in args)
-    else:
-        is_safe = name in _MOVING_METHODS or kinds.holds_only_data((owner, *args))
-    if not is_safe:
-        return None
-    if name in _SEARCHING_METHODS and kinds.holds_computed((owner, args)):
-        owner, *items = tape.handler.expose((owner, *args), method)
-        return lambda *_: getattr(owner, name)(*items)
-    if name == "append" and type(owner) is list:
-        if not ATOMS.issuperset(map(type, args)):
-            tape.handler.stores_item(owner, len(owner))
-    elif kind in (list, dict, set) and name not in _READING_METHODS:
-        tape.handler.stores_item(owner)
-    return method
+    return built_ins.for_method(tape, method, args)
 
 
 def _for_object(tape: Tape, callee: Function, args: Args) -> Function | None:
+    """What to call for a partial, a cached or jitted function, a class, or an object with `__call__`."""
     kind, handler = type(callee), tape.handler
     if type(callee) is functools.partial:
         target = route(tape, callee.func, (*callee.args, *args, *callee.keywords.values()))
@@ -223,108 +191,8 @@ def _for_class(tape: Tape, kind: type, args: Args) -> Function | None:
     return create
 
 
-# Functions with a rule of their own. Each rule gives None to leave the call to the general ones.
-
-
-def _moving(tape: Tape, callee: Function, args: Args) -> Function | None:
-    if callee is len and args and type(args[0]) is LazyArray:
-        return operations.LEN
-    return callee if all(map(kinds.is_passive, args[:1] if callee is next else args)) else None
-
-
-def _dictionary(tape: Tape, callee: Function, args: Args) -> Function | None:
-    def checked(pair: object) -> object:
-        hooks.before_hash(pair[0] if type(pair) is tuple and pair else pair)
-        return hooks.before_use(pair)
-
-    def traced(*given: Iterable[object], **keywords: object) -> object:
-        return callee(*[x if type(x) is dict else map(checked, x) for x in given], **keywords)
-
-    return traced if all(map(kinds.is_passive, args[:1])) else None
-
-
-def _mapping(tape: Tape, callee: Function, args: Args) -> Function | None:
-    def traced(function: Function, /, *iterables: object, **keywords: object) -> object:
-        return callee(kinds.TracedCall(call, function), *map(hooks.before_iteration, iterables), **keywords)
-
-    return traced if len(args) > 1 else None
-
-
-def _comparing(tape: Tape, callee: Function, args: Args) -> Function | None:
-    if kinds.holds_only_data(args):
-        return (
-            _instrumented(tape, substitutes.add_up) if callee is sum and _is_sum_of_arrays(args) else callee
-        )
-    if callee in (bool, repr, str) or not (kinds.is_passive(args[0]) and kinds.holds_only_data(args[1:])):
-        return None
-    if not hasattr(args[0], "__next__"):
-        return None
-
-    def checked(item: object) -> object:
-        return item if kinds.holds_only_data(item) else tape.handler.expose((item,), callee)[0]
-
-    return lambda items, *rest, **keywords: callee(map(checked, items), *rest, **keywords)
-
-
-def _is_sum_of_arrays(args: Args) -> bool:
-    items = args[0] if len(args) == 1 and type(args[0]) is list else []
-    return bool(items) and type(items[0]) is LazyArray and isinstance(items[0], np.ndarray)
-
-
-def _type_test(tape: Tape, callee: Function, args: Args) -> Function | None:
-    if callee is type and len(args) != 1:
-        return None
-    if callee in (isinstance, issubclass) and any(map(_has_own_type_test, args[1:])):
-        return None
-    if LazyArray not in map(type, args):
-        return tape.handler.type_test(callee) if type(callee) is not operations.DISPATCHER else None
-    if any(x.wrapper for x in lazy_among(map(current, args))):
-        subject = args[0].__class__
-        answers: dict[object, Function] = {
-            type: lambda _: subject,
-            isinstance: lambda _, kinds: issubclass(subject, kinds),
-        }
-        return answers.get(callee)
-    return lambda *args, **keywords: call(callee, *map(sample, args), **keywords)
-
-
-def _has_own_type_test(classes: object) -> bool:
-    """Whether `isinstance` with this class, tuple or union runs code of the user's, which may do anything."""
-    pending = [classes]
-    while pending:
-        item = pending.pop()
-        if type(item) is tuple:
-            pending += item
-        elif type(item) is not type:
-            pending += typing.get_args(item)
-            for name in ("__instancecheck__", "__subclasscheck__"):
-                test = kinds.class_attribute(type(item), name)
-                package = package_of(test) if type(test) is types.FunctionType else "builtins"
-                if package != "typing" and not is_library(package):
-                    return True
-    return False
-
-
-def _attribute_test(tape: Tape, callee: Function, args: Args) -> Function | None:
-    def get(owner: object, name: str, *default: object) -> object:
-        try:
-            return hooks.load_attribute(owner, name)
-        except AttributeError:
-            if not default:
-                raise
-            return default[0]
-
-    def has(owner: object, name: str) -> bool:
-        if type(owner := current(owner)) is LazyArray and owner.wrapper is None:
-            return hasattr(owner.term.sample, name) if name == "mT" else hasattr(owner.term.kind, name)
-        return get(owner, name, has) is not has
-
-    if not (2 <= len(args) <= 2 + (callee is getattr) and type(args[1]) is str):
-        return None
-    return get if callee is getattr else has
-
-
 def _substitute(tape: Tape, callee: Function, args: Args) -> Function | None:
+    """The substitute for a NumPy function, if an argument is lazy or large enough to record."""
     smallest = tape.handler.smallest
     is_due = any(type(x) is LazyArray or (type(x) is np.ndarray and x.size >= smallest) for x in args)
     if is_due and kinds.holds_only_data(args) and not any(x.wrapper for x in lazy_among(args)):
@@ -333,71 +201,40 @@ def _substitute(tape: Tape, callee: Function, args: Args) -> Function | None:
 
 
 def _conditional(tape: Tape, callee: Function, args: Args) -> Function | None:
+    """The substitute for a function, if it can serve these arguments."""
     function, can_serve = substitutes.CONDITIONAL[id(callee)]
     return _instrumented(tape, function) if can_serve(*args) else None
 
 
-_SPECIAL: dict[int, Callable[[Tape, Function, Args], Function | None]] = {
-    **dict.fromkeys(_MOVING, _moving),
-    **dict.fromkeys(_COMPARING, _comparing),
-    **dict.fromkeys(_TYPE_TESTS, _type_test),
-    **dict.fromkeys(map(id, (getattr, hasattr)), _attribute_test),
+_SPECIAL: dict[int, built_ins.Rule] = {
+    **built_ins.RULES,
     **dict.fromkeys(substitutes.FOR_ARRAYS, _substitute),
     **dict.fromkeys(substitutes.CONDITIONAL, _conditional),
     **dict.fromkeys(_ERROR_STATE, lambda tape, callee, args: callee),
-    id(dict): _dictionary,
-    id(map): _mapping,
-    id(functools.partial): lambda tape, callee, args: None if LazyArray in map(type, args) else callee,
     id(substitutes.stretched): lambda *_: _STRETCHED,
     id(substitutes.selects_any): lambda tape, *_: None if tape.handler.has_values else lambda _: True,
 }
+"""The functions with a rule of their own, by their `id`."""
 
-
-# Instrumented copies of functions
 
 _HOOKS = Hooks(
-    hooks.OPERATORS, hooks.store_item, hooks.statement, hooks.load_attribute,
-    hooks.before_store_attribute, hooks.load_special,
-    _before_call, _before_star_call, hooks.before_store_global, hooks.before_iteration, hooks.before_use,
-    hooks.before_truth, hooks.before_hash, hooks.before_effect, hooks.before_report, hooks.before_last_store,
-    hooks.before_loop, hooks.before_repeat,
-)  # fmt: skip
-
-
-class _Copy(NamedTuple):
-    original: weakref.ref[types.CodeType]
-    code: types.CodeType | None
-    writes_cells: bool
-    catches_exceptions: bool
-
-
-_COPIES: dict[int, _Copy] = {}
-"""By the `id` of the original code, which unlike its hash is quick and tells files apart."""
-
-
-def _copy_of(code: types.CodeType) -> _Copy:
-    key, copy = id(code), instrument(code, _HOOKS)
-
-    copies, safe = _COPIES, kinds.SAFE_GENERATORS  # the globals may be gone when Python shuts down
-
-    def forget(_: object) -> None:
-        safe.pop(id(copies.pop(key).code), None)
-
-    made = _Copy(weakref.ref(code, forget), copy, writes_cells(code), catches_exceptions(code))
-    if (found := _COPIES.setdefault(key, made)).code is not None:
-        kinds.SAFE_GENERATORS[id(found.code)] = None
-    return found
-
-
-def _instrumented(tape: Tape, function: Function) -> Function | None:
-    """A copy of a Python function that shows all it does to the tape. None if there can be none."""
-    assert type(function) is types.FunctionType
-    _, code, writes, catches = _COPIES.get(id(function.__code__)) or _copy_of(function.__code__)
-    if code is None:
-        return None
-    if catches:
-        tape.handler.catches_exceptions()
-    namespace, closure, defaults, keyword_defaults = tape.handler.environment(function, writes)
-    copy = types.FunctionType(code, namespace, None, defaults, closure)
-    copy.__kwdefaults__ = keyword_defaults
-    return copy
+    operators=instructions.OPERATORS,
+    before_call=_before_call,
+    before_star_call=_before_star_call,
+    store_item=instructions.store_item,
+    statement=instructions.statement,
+    load_attribute=instructions.load_attribute,
+    before_store_attribute=instructions.before_store_attribute,
+    load_special=instructions.load_special,
+    before_store_global=instructions.before_store_global,
+    before_iteration=instructions.before_iteration,
+    before_use=instructions.before_use,
+    before_truth=instructions.before_truth,
+    before_hash=instructions.before_hash,
+    before_effect=instructions.before_effect,
+    before_report=instructions.before_report,
+    before_last_store=instructions.before_last_store,
+    before_loop=instructions.before_loop,
+    before_repeat=instructions.before_repeat,
+)
+_instrumented = Copies(_HOOKS).instrumented
