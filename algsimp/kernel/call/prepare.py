@@ -14,14 +14,7 @@ from algsimp.ir.program import Program
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.codegen import maths
 from algsimp.kernel.partition.expand import Expanded, expand
-from algsimp.kernel.partition.split import (
-    LARGEST_KERNEL,
-    bulk,
-    fusable_nodes,
-    inexact_nodes,
-    numpy_bits,
-    read_by_products,
-)
+from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, fusable_nodes, inexact_nodes, numpy_bits
 from algsimp.kernel.runtime.abi import OVERFLOW, UNDERFLOW, ZERO_DIVISION
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.graph import contractible
@@ -58,8 +51,6 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
         return maths.has_form(node, target, same_bits)
 
     own_bits = numpy_bits(program.nodes(), with_comparisons=not guard or guard.has_written_steps)
-    if not (fma or exact):  # in a fallback, a sum that cancels may meet an infinite factor
-        own_bits.update(read_by_products(program.nodes()))
     program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits, fma)
     nodes = program.nodes()
     products = frozenset(contractible(nodes, program.outputs, own_bits) if fma and target.fma else ())

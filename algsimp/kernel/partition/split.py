@@ -43,12 +43,6 @@ def numpy_bits(order: Sequence[Node], with_comparisons: bool = True) -> set[Node
     return set(walk(x for node in steps for x in (node.args if node in cuts else [node])))
 
 
-def read_by_products(order: Sequence[Node]) -> list[Node]:
-    """All that contractions and solves read, directly or not."""
-    products = [node for node in order if node.operator.kind == "contraction" or node.op == "solve"]
-    return walk(arg for node in products for arg in node.args)
-
-
 def is_fusable(node: Node, has_form: HasForm, pinned: bool, exact: bool) -> bool:
     """Whether a kernel can compute the node.
 
