@@ -57,11 +57,12 @@ def test_overflow_beside_an_infinity_still_gives_the_true_value():
 
 
 @pytest.mark.parametrize("reduce", [np.mean, np.sum])
-def test_an_infinity_meets_a_sum_that_cancels_in_a_matrix_product(reduce):
+@pytest.mark.parametrize("multiply", [np.matmul, lambda w, m: np.einsum("i,ij->j", w, m)])
+def test_an_infinity_meets_a_sum_that_cancels_in_a_matrix_product(reduce, multiply):
     """The order of the sum decides whether it is zero, and so whether the product is NaN."""
 
     def function(w, x):
-        return w @ reduce(x, axis=(2, 1))
+        return multiply(w, reduce(x, axis=(2, 1)))
 
     x = np.random.default_rng(0).choice(np.float32([1e20, -1e20, 1]), (1, 12, 1, 200))
     w = np.float32([-np.inf])
