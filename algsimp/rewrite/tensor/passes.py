@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from algsimp.analysis.domain import Domain
+from algsimp.analysis.edges import Edges
+from algsimp.analysis.facts import FactTable
 from algsimp.analysis.steps import is_step
 from algsimp.contract.summation import is_summation, layout_sensitive
 from algsimp.ir.node import Node, walk
@@ -146,6 +148,8 @@ class TensorPasses:
                 order, dataclasses.replace(context, domain=Domain(outputs, context.facts))
             )
             frozen.update(walk(divisors, stop=set(filter(is_summation, order))))
+            if not (context.guarded or context.unconditional):
+                frozen.update(walk(_cancelling_divisors(order, context.facts)))
         return frozen
 
     def _noted(self, step: str, old: Outputs, new: Outputs) -> Outputs:
@@ -156,6 +160,13 @@ class TensorPasses:
                 if self._context.observer:
                     self._context.observer("rewrite", (step, before, after))
         return new
+
+
+def _cancelling_divisors(order: Sequence[Node], facts: FactTable) -> Iterator[Node]:
+    """The sums of terms of both signs that feed a pole. In another order, one could round to exactly zero."""
+    for node, is_pole in Edges(order, facts).critical_zeros.items():
+        if is_pole and is_summation(node) and facts[node].low < 0 < facts[node].high:
+            yield node
 
 
 def _follows_strides(node: Node) -> bool:

@@ -101,6 +101,12 @@ def test_a_sum_of_squares_is_formed_whatever_the_signs(text):
     assert (300, 300) not in [node.shape for node in result.program.nodes()]
 
 
+@pytest.mark.parametrize(("bounds", "is_reordered"), [(None, False), ((0.5, 2), True)])
+def test_a_divisor_that_can_cancel_keeps_its_order(bounds, is_reordered):
+    result = algsimp.simplify("1/sum(A @ B, axis=1)", specs(used("A, B"), bounds=bounds))
+    assert ("order_contractions" in result.answer.rules_used) == is_reordered
+
+
 def test_steps_can_be_switched_off():
     for text, step in (("A @ B @ x", "order_contractions"), ("sum(outer(x, y))", "pull_scales")):
         on, off = (
