@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import interfaces, mutants, real_code, run, scale, work
 from bench.cases import read_cases
-from bench.compilers import PEERS
+from bench.commands import interfaces, mutants, real_code, run, scale, work
 from bench.measure import faults, keep_freed_memory
+from bench.peers.compilers import PEERS
 from bench.plot import plot
 from bench.workloads import WORKLOADS, workloads
 

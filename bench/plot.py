@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.compilers import PEERS
 from bench.measure import Row, gain, ratios
+from bench.peers.compilers import PEERS
 
 
 def plot(rows: Sequence[Row], path: Path) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.cases import Case, declared
-from bench.simplifiers import Symbolic
+from bench.peers.simplifiers import Symbolic
 
 WORKLOADS = Path(__file__).with_name("workloads.toml")
 

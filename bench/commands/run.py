@@ -13,7 +13,7 @@ from algsimp.calls.version import cheapest_to_run
 from algsimp.kernel.call.runner import compile_program
 from algsimp.rewrite.passes.search import search
 from bench.cases import Case, Function, Reference, declared
-from bench.compilers import PEERS
+from bench.commands.scale import recurrence
 from bench.measure import (
     Call,
     Row,
@@ -31,7 +31,7 @@ from bench.measure import (
     timed,
     verify,
 )
-from bench.scale import recurrence
+from bench.peers.compilers import PEERS
 from bench.tables import Table
 from bench.workloads import workloads
 

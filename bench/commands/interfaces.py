@@ -13,9 +13,9 @@ import sympy
 import algsimp
 from algsimp.ir.node import Array
 from bench.cases import Case, Function, Reference, declared
+from bench.commands.scale import recurrence
 from bench.measure import Call, Row, race, timed, verify
-from bench.scale import recurrence
-from bench.simplifiers import PyTensorGraph, Symbolic
+from bench.peers.simplifiers import PyTensorGraph, Symbolic
 from bench.tables import Table
 from bench.workloads import workloads
 

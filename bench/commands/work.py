@@ -26,7 +26,7 @@ from bench.measure import (
     timed,
     verify,
 )
-from bench.simplifiers import PyTensorGraph, Symbolic, symengine_cse
+from bench.peers.simplifiers import PyTensorGraph, Symbolic, symengine_cse
 from bench.tables import Table
 
 PEERS = ("sympy.cse", "sympy.simplify", "SymEngine cse", "PyTensor")

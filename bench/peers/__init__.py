@@ -1,0 +1,1 @@
+"""The tools that algsimp is measured against."""
