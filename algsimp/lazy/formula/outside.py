@@ -220,7 +220,7 @@ class Outside:
     def _global(self, function: types.FunctionType, name: str) -> object:
         scope = function.__globals__
         if name not in scope:
-            built_in = function.__builtins__
+            built_in = function.__builtins__  # type: ignore[attr-defined, unused-ignore]
             if name not in built_in:
                 self.stop(f"{name} is not defined")
             self.admit(f"({name!r} in {self.script.constant(scope)})", False)
