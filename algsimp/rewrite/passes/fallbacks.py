@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, near_edges, own_edges
 from algsimp.analysis.facts import FactTable
+from algsimp.analysis.steps import is_step
 from algsimp.analysis.sums import SUMS, is_float_sum
 from algsimp.ir import build
 from algsimp.ir.node import Node, bits_of, count_uses, has_any, make, transform, walk
@@ -62,6 +63,8 @@ class Fallbacks:
         risky = self._at_risk() if context.mode == "safe" and not has_guard else set()
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
+            if is_step(node):  # it reads the values as written, even those that have a fallback elsewhere
+                return node
             if node in risky:
                 plain, stable = make("keep", (node,)), self._images[node]
                 if context.unconditional:  # a gradient would pass through both forms, and bring a NaN

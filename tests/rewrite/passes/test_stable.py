@@ -140,6 +140,14 @@ def test_a_literal_absorbs_neither_a_scaled_logarithm_nor_an_overflow():
     assert answers("1/(1 - log(1 + exp(x)))", x=[1001])[0] == -1e-3
 
 
+@pytest.mark.parametrize("reader", ["sign(t)", "keep(t)", "1.0*(t > 0)", "ceil(t)"])
+@pytest.mark.parametrize("value", ["log(1 + y*log(1 + x))", "sqrt(y*log(1 + x))"])
+def test_a_step_reads_the_written_value_of_an_output_with_a_fallback(value, reader):
+    for stable, stepped in answers(f"t = {value}\n(t, {reader})", x=[1e-20], y=[1]):
+        assert stable > 0
+        assert stepped == 0
+
+
 def test_the_logsumexp_of_nothing_is_minus_infinity():
     assert algsimp.simplify("logsumexp(x)", {"x": (0,)})(np.zeros(0)) == -INF
 
