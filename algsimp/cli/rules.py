@@ -118,6 +118,7 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         add = command(name, run, summary)
         add("program", nargs="?", default="-", help="an expression or a file (default: standard input)")
         add("-i", "--input", action="append", default=[], metavar="SPEC", help="as for `algsimp simplify`")
+    # These two are egraph's alone.
     add("-o", "--out", action="append", default=[], metavar="FILE", help="write .svg, .dot, .egg or .json")
     add("--number", type=int, default=0, help="which round's e-graph (default: 0)")
 

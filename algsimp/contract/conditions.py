@@ -24,7 +24,7 @@ def describe(
     after: Sequence[Node],
     facts: FactTable,
 ) -> tuple[str, ...]:
-    """`before` is the `written` program with its stable forms, and `after` is the answer."""
+    """The answer's conditions as text. `before` is `written` with its stable forms, `after` the answer."""
     texts = list(dict.fromkeys(expression_text(_outline(node)).replace("\0", "") for node in conditions))
     order = walk(after)
     old = set(walk(before))

@@ -148,7 +148,7 @@ class Notation:
         return numerals.expression(value, self.wording.divisors, qualify)
 
     def in_a_number(self, name: str, dtype: DType) -> str:
-        """NumPy's `sqrt(2)` is a float64, and would widen a narrower array. Python's would not."""
+        """The spelling of a name within a constant. NumPy's `sqrt(2)` would widen a float32 array."""
         return f"math.{name}" if dtype != FLOAT64 and callable(vars(np)[name]) else self.builtin(name)
 
     def _authors_literal(self, node: Node) -> tuple[str, Form] | None:
@@ -275,6 +275,7 @@ class Notation:
         return self.applied(node, [operand])
 
     def layout(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
+        """A view, a join or a filled array."""
         if linalg.is_eye(node):
             dtype = [f"dtype={self.dtype(node.dtype)}"] * (node.dtype != FLOAT64)
             return self.call("eye", *self.shape(node.args[0].attr("shape")), *dtype)
@@ -340,13 +341,15 @@ def is_filled(node: Node) -> bool:
     return node.op in ("broadcast_to", "broadcast_like") and not node.args[0].shape
 
 
+def entry_text(entry: shapes.IndexEntry) -> str:
+    """One entry of an index, such as `1:-1` or `None`."""
+    if not isinstance(entry, tuple):
+        return str(entry)
+    return ":".join("" if bound is None else str(bound) for bound in entry).removesuffix(":")
+
+
 def _index_text(node: Node) -> str:
-    entries = []
-    for entry in node.attr("index"):
-        if isinstance(entry, tuple):
-            entries.append(":".join("" if k is None else str(k) for k in entry[: 2 + (entry[2] is not None)]))
-        else:
-            entries.append(str(entry))
+    entries = list(map(entry_text, node.attr("index")))
     while shapes.has_rank(node.args[0].shape) and len(entries) > 1 and entries[-1] == ":":
         entries.pop()
     return ", ".join(entries) or "()"

@@ -20,7 +20,7 @@ Named = Mapping[Any, object]
 
 
 def as_spec(value: object) -> Spec:
-    """From a `Spec`, an example array or number, a shape or a dtype. An example's values set no range."""
+    """The spec for a `Spec`, an example array or number, a shape or a dtype. An example sets no range."""
     if isinstance(value, Spec):
         return value
     if isinstance(value, tuple | list | None):
@@ -71,7 +71,7 @@ def _named(values: object, what: str) -> Mapping[str, object]:
 
 
 def _bound(value: object, spec: Spec | None) -> Operand:
-    """A constant that was also declared takes the declared dtype, and must have the declared shape."""
+    """A constant's value. One that was also declared takes that dtype, and must have that shape."""
     if spec is None:
         return operands.operand(value)
     node = operands.array(value)

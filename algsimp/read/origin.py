@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Origin:
+    """A program's source, with the constants and definitions that it is read with."""
+
     source: object
     """Text, a function over NumPy or SymPy expressions. None for a function that did not survive pickling."""
     constants: Named | None = None
@@ -41,7 +43,7 @@ class Origin:
         return self._read(inputs, self.constants)
 
     def read_again(self, inputs: Mapping[str, Spec], numbers: Mapping[str, Weak | int]) -> Program:
-        """With every input declared. `numbers` stand for the inputs that are Python numbers."""
+        """Reads it with every input declared. `numbers` stand for the inputs that are Python numbers."""
         if self.source is None:
             raise AlgsimpError(
                 "only the declared shapes and dtypes will do, since the function could not be pickled"
@@ -70,7 +72,7 @@ class Origin:
         return read_steps(text, inputs, constants, self.filename, released=self.released, defined=defined)
 
     def read_with_wording(self, inputs: Named | None) -> tuple[Program, Wording | Reading | None]:
-        """A function's wording is noted as it runs. That of text is left for `wording` to find if asked."""
+        """The program, and what `wording` needs: a function's wording, or the steps of a text."""
         if isinstance(self.source, str):
             reading = self._reading(self.source, inputs, self.constants)
             return reading.program, reading

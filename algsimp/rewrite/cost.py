@@ -73,7 +73,7 @@ MODELS: dict[str, CostModel] = {"numpy": numpy_cost, "kernel": kernel_cost, "siz
 
 
 def as_cost_model(cost: str | CostModel | None, extents: Mapping[str, int] | None = None) -> CostModel:
-    """`extents` gives the lengths at which named extents are priced."""
+    """The model for a name or a user's function. Named extents are priced at the lengths in `extents`."""
     model = _checked(cost)
     if not extents:
         return model

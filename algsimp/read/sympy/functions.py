@@ -58,10 +58,12 @@ def call(name: str, *args: object) -> Operand:
 
 
 def floating(x: Operand) -> Operand:
+    """An integer array as float64. Any other value as it is."""
     return call("astype", x, FLOAT64) if isinstance(x, Node) and x.dtype.kind in "iu" else x
 
 
-def _folding(name: str) -> Lowering:
+def folding(name: str) -> Lowering:
+    """The function of any number of operands that applies NumPy's `name` from left to right."""
     return lambda *args: functools.reduce(functools.partial(call, name), args)
 
 
@@ -103,7 +105,7 @@ _READERS: dict[str, Lowering] = {
         if op.kind == "elementwise"
     },
     **{name: functools.partial(call, op) for name, op in _RENAMED.items()},
-    **{name: _folding(op) for name, op in _FOLDS.items()},
+    **{name: folding(op) for name, op in _FOLDS.items()},
     **{name: _one_over(op) for name, op in _RECIPROCALS.items()},
     **{f"a{name}": _of_inverse(f"arc{op}") for name, op in _RECIPROCALS.items()},
     "UnevaluatedExpr": lambda x: x,

@@ -22,7 +22,7 @@ from algsimp.read.sympy import functions, matrices
 from algsimp.read.sympy.structure import flattened
 
 MOST_TERMS = 100_000
-"""Of all the `Sum`s and `Product`s in one program, which are written out."""
+"""The most terms of all the `Sum`s and `Product`s in one program, which are written out."""
 _NAMED = (sympy.Symbol, sympy.MatrixSymbol, sympy.IndexedBase)
 _ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow)
 _HINTS = {"Order": "call .removeO() first", "Quantity": "put a symbol in place of each unit"}
@@ -36,7 +36,7 @@ class Graph:
         self.expressions, self.packing = flattened(source)
         self.parts: dict[sympy.Basic, tuple[sympy.Basic, ...]] = {}
         self.rewritten: set[sympy.Basic] = set()
-        """These equal their one part."""
+        """The subexpressions that were replaced by an equal one, which is their only part."""
         self.unknowns: list[sympy.Basic] = []
         """Symbols, and undefined functions such as `q(t)` with their derivatives."""
         given = constants if isinstance(constants, Mapping) else {}

@@ -13,7 +13,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node
 from algsimp.read.numpy import operands
 from algsimp.read.numpy.operands import Lowering, binary
-from algsimp.read.sympy.functions import call
+from algsimp.read.sympy.functions import call, folding
 
 
 def extents(dims: Sequence[sympy.Expr]) -> shapes.Shape:
@@ -75,7 +75,7 @@ def _vector(x: Node) -> Node:
 
 
 def _folded(name: str) -> Lowering:
-    return lambda item, *args: functools.reduce(functools.partial(call, name), args)
+    return lambda item, *args: folding(name)(*args)
 
 
 _READERS: dict[str, Lowering] = {

@@ -19,7 +19,7 @@ from algsimp.read.sympy.arithmetic import NUMBERS, read_product, read_sum
 from algsimp.read.sympy.graph import Graph, python_name
 
 _DIGITS = 30
-"""To which SymPy works out a number before it is rounded to a float."""
+"""The digits to which SymPy works out a number before it is rounded to a float."""
 
 
 def read_sympy(source: object, inputs: Named | None = None, constants: Named | None = None) -> Program:

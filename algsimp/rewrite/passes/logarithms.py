@@ -1,4 +1,4 @@
-"""Logarithms along a sum of any length: factors cancel between them, and an exponential undoes them all."""
+"""Cancels factors between the logarithms of a sum, and turns the exponential of such a sum into a product."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, bits_of, constant, has_any, make, substitute, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.rulebook.fold import fit
-from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, NOT_NEGATIVE, Predicate
+from algsimp.rewrite.rulebook.predicates import FINITE, IN_RANGE, NOT_NEGATIVE, POSITIVE, Predicate
 
 STEP = "merge_logarithms"
 _BASES = {"log": "log", "log1p": "log", "log2": "log2", "log10": "log10"}
@@ -19,7 +19,6 @@ _MOST_PARTS = 64
 """The most parts of one sum or product, counted as a tree. Shared operands could make that exponential."""
 _LARGEST_WEIGHT = 1e3
 """Nested as deep as `_MOST_PARTS` allows, such coefficients and exponents stay finite and not zero."""
-_POSITIVE = Predicate(">")
 
 Weighted = list[tuple[Node, float]]
 """The terms of a sum with their coefficients, or the factors of a product with their exponents."""
@@ -70,7 +69,7 @@ class _Merger:
         dtype, needs, factors = exponential.dtype, [], []
         for term, weight in terms:
             base = term.args[0] if term.args else self._context.settle(make("exp", (term,)))
-            needs += [(NOT_NEGATIVE if weight > 0 else _POSITIVE, base)]
+            needs += [(NOT_NEGATIVE if weight > 0 else POSITIVE, base)]
             factors.append(self._context.settle(make("power", (base, constant(weight, dtype)))))
         partial = [factors[0]]
         for factor in factors[1:]:
@@ -119,7 +118,7 @@ class _Merger:
             top, bottom = self._factors(log.args[0]), self._factors(other.args[0])
             if (logged := self._logged_quotient(log, top, bottom)) is None:
                 continue
-            needs = [(test, x.args[0]) for x in (log, other) for test in (_POSITIVE, FINITE)]
+            needs = [(test, x.args[0]) for x in (log, other) for test in (POSITIVE, FINITE)]
             if self._assume(needs, old):
                 replacements = {log: logged, other: constant(0, log.dtype)}
                 return substitute([total], {term: term for term, _ in terms} | replacements)[0]

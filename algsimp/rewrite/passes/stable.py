@@ -102,6 +102,7 @@ class Stabiliser(DirectPass):
         return new
 
     def _applied(self, node: Node, rule: Rule, bound: Bindings) -> Node:
+        """The rule's right side, made to give NumPy's value at infinities where that is needed."""
         new = super()._applied(node, rule, bound)
         if new.op == "negative":
             self.negations.add(new)
@@ -110,6 +111,7 @@ class Stabiliser(DirectPass):
         return new
 
     def _stabilised(self, node: Node) -> Node:
+        """The node's stable form, or the node itself. Its operands already have theirs."""
         if not self._rules.has_rules_for(node) or node.is_complex:
             return node
         if node.op == "divide":
@@ -144,7 +146,7 @@ class Stabiliser(DirectPass):
         return _with_one_maximum(new, reduction, bound) if reduction else new
 
     def _quotient(self, node: Node) -> Node | None:
-        """A softmax of finite values needs no clip on its shift, and then prints by its name."""
+        """The stable form of a quotient. A softmax of finite values needs no clip on its shift."""
         top, total = node.args[0], patterns.with_kept_axes(node.args[1])
         if (regrouped := node.with_args((top, total))) is not node:
             if not self._rules.first(regrouped, self._facts):
@@ -159,7 +161,7 @@ class Stabiliser(DirectPass):
         return stable
 
     def _log_of_sum(self, node: Node) -> Node | None:
-        """log(1 + x + y). Where 1 + x can cancel, its value as written serves the far side."""
+        """`log(1 + x + y)` as `log1p(x + y)`. Where `1 + x` can cancel, small sums keep the written form."""
         if not (split := patterns.without_unit(node.args[0], self._facts)):
             return None
         partner, rest = split
@@ -175,7 +177,7 @@ class Stabiliser(DirectPass):
         return two_sided
 
     def _log_of_reduction(self, node: Node) -> Node | None:
-        """log(sum(w*exp(x)/s)), whose exponential lies inside a longer product."""
+        """The stable form of `log(sum(w*exp(x)/s))`, whose exponential lies inside a longer product."""
         [total] = node.args
         if total.operator.kind != "reduction":
             return None
@@ -193,11 +195,11 @@ class Stabiliser(DirectPass):
         """
         of_magnitude = node.args[0].op == "absolute" and not node.args[0].is_complex
         parts = patterns.factors(node.args[0].args[0] if of_magnitude else node.args[0])
-        gammas = sorted((part for part in parts if part.node.op == "gamma"), key=lambda part: part.divides)
+        gammas = sorted((part for part in parts if part.node.op == "gamma"), key=lambda part: part.is_inverse)
         example = make("log", (make("gamma", (constant(2, node.dtype),)),))
         if not gammas or not (found := self._rules.first(example, self._facts)):
             return None
-        terms = [(make("gammaln", part.node.args), part.divides) for part in gammas]
+        terms = [(make("gammaln", part.node.args), part.is_inverse) for part in gammas]
         subjects = [part.node.args[0] for part in gammas]
         if others := [part for part in parts if part not in gammas]:
             subjects.append(rest := self._context.settle(patterns.product(others, node)))

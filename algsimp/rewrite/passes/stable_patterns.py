@@ -1,16 +1,19 @@
-"""Regroups longer sums and products so that the left side of a stable rule appears in them."""
+"""Recognises what a stable rule's pattern cannot.
+
+That is its left side within a longer sum or product, and a value that its author has already made stable.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from algsimp.analysis.facts import FactTable, limits
 from algsimp.analysis.sums import is_float_sum
 from algsimp.contract.protect import is_guard_term
 from algsimp.ir.node import Node, constant, count_uses, make, walk
+from algsimp.rewrite.polynomial.operands import Operand, operands_of
 from algsimp.rewrite.rulebook.fold import canonical
 
 MOST_PARTS = 64
@@ -20,11 +23,6 @@ _BRANCH_BELOW = {"less": 1, "less_equal": 1, "greater": 2, "greater_equal": 2}
 
 Path = list[tuple[Node, int]]
 """The (sum, operand position) steps from the top of a sum down to one of its terms."""
-
-
-class Factor(NamedTuple):
-    node: Node
-    divides: bool
 
 
 def _terms(root: Node) -> Iterator[tuple[Node, bool, Path]]:
@@ -83,18 +81,12 @@ def exponential_pairs(node: Node) -> Iterator[tuple[Node, str, Node]]:
                 yield pair, "subtract" if subtracted else "add", _without_term(steps[1:])
 
 
-def factors(root: Node) -> list[Factor]:
+def factors(root: Node) -> list[Operand]:
     """The operands of a chain of products and quotients."""
-    parts, found = [Factor(root, False)], []
-    for node, divides in parts:  # grows as it goes
-        if node.op in ("multiply", "divide") and len(parts) < MOST_PARTS:
-            parts += [Factor(node.args[0], divides), Factor(node.args[1], divides != (node.op == "divide"))]
-        else:
-            found.append(Factor(node, divides))
-    return found
+    return operands_of(root, "multiply", MOST_PARTS)
 
 
-def product(parts: Sequence[Factor], like: Node) -> Node:
+def product(parts: Sequence[Operand], like: Node) -> Node:
     """The inverse of `factors`, in the dtype of `like`."""
     above, below = ([node for node, divides in parts if divides == side] for side in (False, True))
     top = functools.reduce(_times, above) if above else constant(1, like.dtype)
@@ -109,7 +101,7 @@ def with_exponential_last(node: Node) -> Node:
     """A product that has one exponential factor, as `weight*exp(x)`. Any other node as it is."""
     parts = factors(node)
     exponentials = [part for part in parts if part.node.op == "exp"]
-    if len(parts) < 2 or len(exponentials) != 1 or exponentials[0].divides:
+    if len(parts) < 2 or len(exponentials) != 1 or exponentials[0].is_inverse:
         return node
     parts.remove(exponentials[0])
     return _times(product(parts, node), exponentials[0].node)

@@ -147,7 +147,7 @@ class Predicate(NamedTuple):
 
 
 FINITE, NON_ZERO, NOT_NEGATIVE = Predicate("finite"), Predicate("!="), Predicate(">=")
-IN_RANGE = Predicate("in_range")
+POSITIVE, IN_RANGE = Predicate(">"), Predicate("in_range")
 TRUE = Predicate(">")
 """The predicate that a boolean is true.
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from algsimp.analysis.facts import limits
 from algsimp.ir import build, composites
 from algsimp.ir.node import Node
+from algsimp.rewrite.passes.stable_patterns import lines_up
 
 
 def by_name(node: Node, uses: Mapping[Node, int], operands: Mapping[Node, Node]) -> Node | None:
@@ -44,10 +45,7 @@ def _is_maximum(node: Node, x: Node, total: Node) -> bool:
 
 def _lines_up(reduction: Node) -> bool:
     """Whether it is a reduction that broadcasts against its operand along the axes that it reduced."""
-    axes = reduction.attr("axis") or ()
-    return bool(reduction.operator.combiner) and (
-        reduction.attr("keepdims") or axes == tuple(range(len(axes)))
-    )
+    return bool(reduction.operator.combiner) and lines_up(reduction)
 
 
 def _only_keeps_finite(node: Node) -> bool:

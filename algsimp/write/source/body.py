@@ -141,6 +141,7 @@ class Body:
         return Phrase(name)
 
     def _tiled(self, operand: Operand, phrase: Phrase, reader: Node) -> Phrase:
+        """The operand, repeated over two axes if it is a short row."""
         shape = tile_shape(operand, reader) if isinstance(operand, Node) else None
         return self._notation.call("full", str(shape), phrase.text) if shape else phrase
 
@@ -151,6 +152,7 @@ class Body:
         return Phrase(text, ATOM if text.endswith(")") else PRODUCT)
 
     def _store(self, step: Step, operands: Sequence[Phrase]) -> Phrase:
+        """Emits a step whose value goes into a temporary, a dead one if there is one that fits."""
         node, line, label = step.node, len(self._lines), self._labels.get(step.node, "")
         if (target := self._reusable(step, label)) is not None:
             # A spare name that it had before still refers to it.

@@ -50,6 +50,8 @@ def peak_memory(program: Program, *, exact: bool = False) -> int:
 
 
 class _Module:
+    """Plans the source for one program, and lays it out."""
+
     def __init__(
         self, program: Program, conditions: tuple[str, ...], exact: bool, original: Program, wording: Wording
     ) -> None:
@@ -125,6 +127,7 @@ class _Module:
         return f"return {', '.join(texts) if is_bare_tuple else outputs_text(self._program, texts)}"
 
     def _block_loop(self, block: str, passed: list[str]) -> list[str]:
+        """The lines that allocate the outputs and call `block` on some rows at a time."""
         notation, inputs, outputs = self._notation, self._program.inputs, self._program.outputs
         shape, start, rows = outputs[0].shape, notation.unused("start"), notation.unused("rows")
         names = {name: node for node, name in self._destinations.items()}

@@ -17,6 +17,8 @@ _HOLDS = operator.attrgetter("holds")
 
 @dataclass(slots=True)
 class Step:
+    """One operation of the source."""
+
     node: Node
     operands: Sequence[Operand]
     template: str = ""

@@ -16,6 +16,8 @@ def nbytes(node: Node) -> int:
 
 @dataclass(eq=False, slots=True)
 class Temporary:
+    """An array that the source allocates, and may write into again."""
+
     holder: Node
     """The node whose value it has."""
     allocated_at: int
@@ -72,6 +74,7 @@ class Temporaries:
             temporary.variables.append(label)
 
     def read(self, temporary: Temporary, line: int) -> None:
+        """Counts one read on `line`. After the last, the array is free to reuse."""
         temporary.reads_left -= 1
         if not temporary.reads_left:
             temporary.dead_at = line + 1

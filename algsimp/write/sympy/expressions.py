@@ -11,9 +11,9 @@ import sympy
 
 from algsimp.ir.formulas import evaluate_formula
 from algsimp.ir.node import Array, Node, count_uses, walk
+from algsimp.ir.notation import entry_text
 from algsimp.ir.operators import OPERATORS, Operator
 from algsimp.ir.ops.opaque import bind_arguments
-from algsimp.ir.shapes import IndexEntry
 from algsimp.read.numpy import functions
 from algsimp.read.sympy.functions import COUNTERPARTS
 from algsimp.write.sympy.numbers import Numbers
@@ -67,7 +67,7 @@ _SCIPY_FORMS: dict[str, Form] = {
 
 
 class ScalarWriter:
-    """What SymPy lacks, such as a reduction, becomes an undefined function.
+    """Writes scalar expressions. What SymPy lacks, such as a reduction, becomes an undefined function.
 
     Args:
         symbols: What stands for each input; by default a symbol with no assumptions.
@@ -137,7 +137,7 @@ class ScalarWriter:
             return form(*operands)
         if node.op == "getitem":
             return _undefined(
-                node, node.op, operands, {"index": f"[{', '.join(map(_entry_text, node.attr('index')))}]"}
+                node, node.op, operands, {"index": f"[{', '.join(map(entry_text, node.attr('index')))}]"}
             )
         return _undefined(node, node.op, operands, {key: x for key, x in node.attrs if x is not False})
 
@@ -201,12 +201,6 @@ def _undefined(
     return sympy.Ne(unknown, 0) if node.dtype.kind == "b" else unknown
 
 
-def _entry_text(entry: IndexEntry) -> str:
-    if not isinstance(entry, tuple):
-        return str(entry)
-    return ":".join("" if bound is None else str(bound) for bound in entry).removesuffix(":")
-
-
 def _cast(x: sympy.Basic, source: str, target: str) -> sympy.Basic:
     if source == "b":
         return sympy.Piecewise((1, x), (0, True))
@@ -217,6 +211,7 @@ def _cast(x: sympy.Basic, source: str, target: str) -> sympy.Basic:
 
 
 def is_pointwise(node: Node) -> bool:
+    """Whether each element of the node comes from the same element of its operands."""
     if node.operator.kind in ("leaf", "elementwise") or node.operator.broadcasts:
         return True
     return str(node.attr("function")).startswith("sympy.")

@@ -17,7 +17,7 @@ from algsimp.read.sympy.reader import python_number
 _ULPS = 4
 """How far folding a few constants may have moved a float from the number that it stands for."""
 _LARGEST_RATIO = 10**6
-"""Of numerator times denominator, beside irrational factors. A chance match is then very rare in float64."""
+"""The bound on a fraction's numerator times its denominator. In float64, a chance match is then rare."""
 _MOST_CANCELLED = 16
 """How much larger than a sum its terms may be. Their rounding then looms larger by as much."""
 _MOST_FACTORS = 12

@@ -21,7 +21,7 @@ _FLOAT_LITERAL = re.compile(r"(?<![\w.])(\d+\.|\.\d|\d+[eE])")
 _MATRIX_OPERATORS = ("diag", "diagonal", "inv", "solve")
 _LATEX_ESCAPES = {ord(sign): f"\\{sign}" for sign in "_&%#${}"}
 _LONGEST_LATEX = 400
-"""Operations, with shared ones counted each time."""
+"""The most operations that are typeset, with shared ones counted each time."""
 
 
 def like_source(program: Program, origin: Origin) -> object:

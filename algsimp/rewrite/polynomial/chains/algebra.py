@@ -89,13 +89,14 @@ class Algebra:
         facts: Facts,
         shape: Shape | None = None,
     ) -> Atom:
-        """A shape of None is the operands' broadcast."""
+        """The atom for an operator on `parts`. With no `shape`, it has their broadcast shape."""
         if (atom := self._atoms.get(("call", label, parts, dtype))) is None:
             atom = self._atom("call", label, label_digest(label), parts, dtype, shape, facts)
             atom.build = build
         return atom
 
     def apply(self, op: str, parts: tuple[Term, ...], dtype: DType, facts: Facts) -> Term:
+        """An elementwise operator on `parts`, as an atom that the algebra does not look into."""
         return of(
             self.call(
                 Label(op, (), (dtype,) * len(parts)), lambda args: make(op, tuple(args)), parts, dtype, facts
@@ -103,6 +104,7 @@ class Algebra:
         )
 
     def group(self, term: Term, dtype: DType, facts: Facts | None = None) -> Term:
+        """The term as one atom, so that its factors never mix with those of its readers."""
         if term.coefficient == 1 and term.lone_atom:
             return term
         known = self._atoms.get(("group", None, (term,), dtype))
@@ -117,7 +119,7 @@ class Algebra:
         facts: Facts | None = None,
         rescaled: bool = False,
     ) -> Term:
-        """The parts are unlike. Sums that are multiples of each other share one atom.
+        """The sum of unlike terms. Sums that are multiples of each other share one atom.
 
         A sum that was `rescaled` on purpose shares only with one that differs by a sign or an even scale.
         """
@@ -189,6 +191,7 @@ class Algebra:
         return ratio
 
     def _sum_facts(self, parts: Sequence[Term], dtype: DType) -> Facts:
+        """What is known of the sum of the terms."""
         known = [self.facts(part) for part in parts]
         below = max(facts.below for facts in known)
         above = max(facts.above for facts in known) + math.log2(len(parts))
@@ -282,6 +285,7 @@ class Algebra:
         return product
 
     def coefficient(self, first: float, second: float, dtype: DType) -> float:
+        """The product of two coefficients, as the dtype wraps it or as the short decimal beside it."""
         if is_integer(dtype):
             return wrapped(int(first) * int(second), dtype)
         return first * second if abs(first) == 1 or abs(second) == 1 else tidied(first * second)
@@ -296,6 +300,7 @@ class Algebra:
                 self.assume(NOT_NEGATIVE, atom)
 
     def assume(self, predicate: Predicate, atom: Atom) -> None:
+        """Notes that the predicate must hold of the atom, unless the facts prove it."""
         example = constant(1, atom.dtype)  # these predicates read only the facts
         if not is_integer(atom.dtype) and not predicate.test()(example, atom.facts):
             self.assumed.append((predicate, atom))

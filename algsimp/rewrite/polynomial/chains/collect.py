@@ -77,7 +77,7 @@ class Collector:
                 self.terms[node] = value
 
     def _may_assume(self, node: Node) -> bool:
-        """Not where no guard runs, nor where `fmax` or its like gives the node's NaN a meaning."""
+        """Whether a rewrite here may rest on a condition: a guard runs, and no `fmax` reads the NaN."""
         return not self._context.unconditional and self._context.domain.may_assume(node)
 
     def _recognise(self, fixed: Node) -> None:
@@ -97,6 +97,7 @@ class Collector:
         self.uses, self.terms, self._open, self.algebra.assumed = uses, {}, {}, []
 
     def term(self, node: Node) -> Term:
+        """The node's value as a term. A sum that was still open is closed."""
         if node in self._open:
             self.terms[node] = self.adder.closed(self._open.pop(node), node.dtype, self._facts[node])
         return self.terms[node]
@@ -106,6 +107,7 @@ class Collector:
         return atom in self._sources and self._context.domain.facts[self._sources[atom]].finite
 
     def _collect(self, node: Node) -> Term | OpenSum:
+        """The node's value, from those of its operands."""
         context, dtype = self._context, node.dtype
         algebraic = dtype.kind in "iu" or (dtype.kind in "fc" and context.mode != "exact")
         if not node.args or node in self.leaves:

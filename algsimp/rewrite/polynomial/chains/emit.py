@@ -49,30 +49,17 @@ class Emitter:
         self._uses = live_atoms([term for term, _ in roots])
         self._atoms: dict[Atom, Plan] = {}
         self._values: dict[tuple[Term, DType], Plan] = {}
-        terms = {(Term(abs(t.coefficient), t.powers), dtype): None for t, dtype in roots}
         self._positive = {root for root in roots if root[0].coefficient > 0}
         """The terms that are computed with a plus sign. A sum subtracts them as they are."""
-        for atom in self._uses:
-            subtracts = atom.kind == "sum" and any(part.coefficient > 0 for part in atom.parts)
-            for part, dtype in zip(atom.parts, atom.part_dtypes, strict=True):
-                terms[size := (Term(abs(part.coefficient), part.powers), dtype)] = None
-                if part.coefficient > 0 or subtracts:
-                    self._positive.add(size)
+        terms = self._unsigned_terms(roots)
         self._power_uses: dict[tuple[Atom, float], int] = defaultdict(int)
         self._root_uses: dict[Atom, int] = defaultdict(int)
-        general = []
-        for term, _ in terms:
-            for atom, e in term.powers:
-                if e != 1 and e != -1:
-                    self._power_uses[atom, abs(e)] += 1
-                    self._root_uses[atom] += bool(e % 1)
-                    if e % 0.25:
-                        general.append((atom, e))
-        self._least_exponent = dict(sorted(general, key=lambda power: (-abs(power[1]), power[1])))
+        self._least_exponent: dict[Atom, float] = {}
+        self._count_powers(terms)
         self._inverted: set[Atom] = set()
         self._divisors: dict[Powers, int] = defaultdict(int)
         if share and not whole_powers:
-            self._choose_reciprocals(list(terms))
+            self._choose_reciprocals(terms)
         for atom in self._uses:
             self._atoms[atom] = self._atom(atom)
         plans = [self._value(*root) for root in roots]
@@ -86,8 +73,31 @@ class Emitter:
         plan = self._atoms.get(lone) if lone else self._values.get((term, dtype))
         return plan.node if plan else None
 
+    def _unsigned_terms(self, roots: Sequence[tuple[Term, DType]]) -> list[tuple[Term, DType]]:
+        """Each term to compute, once and without its sign. Notes which are needed with a plus sign."""
+        terms = {(Term(abs(t.coefficient), t.powers), dtype): None for t, dtype in roots}
+        for atom in self._uses:
+            subtracts = atom.kind == "sum" and any(part.coefficient > 0 for part in atom.parts)
+            for part, dtype in zip(atom.parts, atom.part_dtypes, strict=True):
+                terms[size := (Term(abs(part.coefficient), part.powers), dtype)] = None
+                if part.coefficient > 0 or subtracts:
+                    self._positive.add(size)
+        return list(terms)
+
+    def _count_powers(self, terms: list[tuple[Term, DType]]) -> None:
+        """Counts the readers of each power and root, and finds each atom's least general exponent."""
+        general = []
+        for term, _ in terms:
+            for atom, e in term.powers:
+                if e != 1 and e != -1:
+                    self._power_uses[atom, abs(e)] += 1
+                    self._root_uses[atom] += bool(e % 1)
+                    if e % 0.25:
+                        general.append((atom, e))
+        self._least_exponent = dict(sorted(general, key=lambda power: (-abs(power[1]), power[1])))
+
     def _choose_reciprocals(self, terms: list[tuple[Term, DType]]) -> None:
-        """A divisor that several terms share is inverted once."""
+        """Finds the divisors that several terms share, which are then inverted once."""
         divisors = []
         for term, dtype in terms:
             below = [power for power in term.powers if power[1] < 0]
@@ -112,6 +122,7 @@ class Emitter:
         return parts[0] if atom.kind == "group" else self._planner.call(atom.label, atom.build, parts)
 
     def _sum(self, parts: Sequence[Term], atom: Atom, depth: int = 0) -> Plan:
+        """The plan for `parts`, which are those of the sum `atom` or a multiple of them."""
         planner, dtype = self._planner, atom.dtype
         parts = list(parts)
         carrier = None
@@ -139,6 +150,7 @@ class Emitter:
         return _by_shape(cells, self._added)[0]
 
     def _added(self, items: list[Signed]) -> Signed:
+        """The sum of the items, and whether it is to be subtracted."""
         if len({plan for plan, _ in items}) < len(items):  # a chain holds a part once
             items = [
                 (self._planner.call(("copy", k), lambda args: args[0], [plan]), minus)
@@ -163,6 +175,7 @@ class Emitter:
         return plan
 
     def _product(self, term: Term, dtype: DType) -> Plan:
+        """The plan for a term. Its coefficient and its sign go wherever they cost least."""
         planner, coefficient = self._planner, term.coefficient
         if not term.powers:
             return self._number(coefficient, dtype)
@@ -232,6 +245,7 @@ class Emitter:
         return None
 
     def _unbounded_last(self, term: Term, unbounded: Atom, dtype: DType) -> Plan:
+        """The plan for a term that takes in its factor `unbounded` after all the others."""
         exponent = dict(term.powers)[unbounded]
         rest = Term(term.coefficient, tuple([power for power in term.powers if power[0] is not unbounded]))
         bounded, last = self._value(rest, dtype), self._value(Term(1, ((unbounded, abs(exponent)),)), dtype)
@@ -280,6 +294,7 @@ class Emitter:
         return cells
 
     def _raised(self, atom: Atom, plan: Plan, exponent: float, dtype: DType) -> Signed:
+        """The plan for a power of the atom, and whether it divides."""
         if exponent % 0.25:  # a general power takes either sign, and its multiples follow from it
             least = self._least_exponent[atom]
             multiple = round(exponent / least)
@@ -297,6 +312,7 @@ class Emitter:
         return self._planner.power(self._planner.apply("divide", one, plan), int(-exponent)), False
 
     def _power(self, base: Plan, exponent: float, dtype: DType) -> Plan:
+        """The plan for a power: by products and square roots, if it is a whole number of quarters."""
         planner = self._planner
         if exponent == 1:
             return base
@@ -320,6 +336,7 @@ class Emitter:
 
 
 def _by_shape(cells: dict[Shape, list[Signed]], combine: Callable[[list[Signed]], Signed]) -> Signed:
+    """Combines the operands of all shapes, in the order that touches the fewest elements."""
     for pair in merge_order(frozenset(cells))[1] if len(cells) > 1 else ():
         union = broadcast(*pair)
         joined = [combine(cells.pop(cell)) for cell in pair if cell != union]

@@ -26,6 +26,8 @@ class _Line(NamedTuple):
 
 
 class ExponentialSharer(Reshaper):
+    """Replaces exponentials by powers of others of the same variable."""
+
     def has_work(self) -> bool:
         """Finds the exponentials that are multiples of powers of others."""
         self._multiples: dict[Atom, Term] = {}
@@ -39,7 +41,7 @@ class ExponentialSharer(Reshaper):
         return bool(self._multiples)
 
     def _line(self, atom: Atom) -> _Line:
-        """Only an `exp` that stays in range is shifted, since no other exponential may be split."""
+        """The exponent of the atom. A shift is split off only from an `exp` that stays in range."""
         exponent = atom.parts[-1]
         total = exponent.lone_atom
         is_pair = total and total.kind == "sum" and len(total.parts) == 2 and atom.label.op == "exp"

@@ -22,6 +22,8 @@ _SHORTEST_SIDE = 16
 
 
 class GridSplitter(Reshaper):
+    """Regroups each product on a grid into one factor for each of its two axes."""
+
     def has_work(self) -> bool:
         return any(atom.kind == "group" and len(atom.cell) > 1 for atom in self.uses)
 

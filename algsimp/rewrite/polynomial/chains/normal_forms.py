@@ -60,6 +60,7 @@ def _loses_any(form: Candidate, shared: list[Node]) -> bool:
 
 
 def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> Iterator[Candidate]:
+    """Runs the reshaping steps. Yields their result, then the form before any factoring."""
     terms, used = collector.terms, collector.used
     unfactored = None
     uses = live_atoms([terms[node] for node in outputs])
@@ -81,6 +82,7 @@ def _forms(outputs: Sequence[Node], collector: Collector, context: Context) -> I
 def _emitted(
     outputs: Sequence[Node], terms: dict[Node, Term], collector: Collector, used: list[str], context: Context
 ) -> Candidate:
+    """The candidate that computes the outputs' `terms`, with what the algebra assumed."""
     algebra = collector.algebra
     roots = [(terms[node], node.dtype) for node in outputs]
     whole_powers = powers_are_cheap(context.price)

@@ -26,7 +26,7 @@ def is_exact_scale(number: float) -> bool:
 
 
 def wrapped(number: int, dtype: DType) -> int:
-    """Modulo the dtype's size, nearest to zero."""
+    """The number modulo the integer dtype's range, as the value nearest to zero."""
     half = 1 << (8 * dtype.itemsize - 1)
     return (number + half) % (2 * half) - half
 

@@ -66,7 +66,7 @@ def chain_cost(cells: Iterable[Shape]) -> int:
 
 
 def term_cost(term: Term) -> float:
-    """An estimate that leaves out the atoms' own cost, and any sharing."""
+    """The estimated cost of a term's products and powers, without its atoms' own cost or any sharing."""
     return _term_cost(abs(term.coefficient) != 1, tuple([(atom.cell, e) for atom, e in term.powers]))
 
 

@@ -67,6 +67,7 @@ class Planner:
         return self.call((op, attrs), lambda args: make(op, tuple(args), attrs), parts)
 
     def chain(self, op: str, parts: Sequence[Plan], negated: Iterable[Plan] = ()) -> Plan:
+        """The sum or the product of the parts. A sum subtracts those that are `negated`."""
         if len(parts) == 1:
             return parts[0]
         parts, minus = sorted(parts, key=_digest), frozenset(negated)
@@ -127,6 +128,7 @@ class Planner:
     def _share(
         self, op: str, pair: Pair, chains: list[Plan], holders: dict[Pair, dict[Plan, None]]
     ) -> dict[Pair, None]:
+        """Puts one plan in place of the pair in those chains. Returns the new pairs that hold it."""
         first, second, opposed = pair
         joint = next((chain for chain in chains if len(chain.parts) == 2), None)
         if joint is None:  # turned so that the first chain adds it
@@ -155,6 +157,7 @@ class Planner:
         return new_pairs
 
     def node(self, root: Plan) -> Node:
+        """The node that computes a plan, made after those of its parts."""
         stack = [root]
         while stack:
             plan, height = stack[-1], len(stack)
@@ -197,4 +200,5 @@ def _pairs(chain: Plan) -> list[Pair]:
 
 
 def _entry(pair: Pair, holders: int, count: int) -> tuple[int, int, int, Pair]:
+    """A heap entry: the pair with the most holders comes first, in the same order in every process."""
     return -holders, hash((pair[0].digest, pair[1].digest)), count, pair

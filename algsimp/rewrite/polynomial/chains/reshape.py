@@ -14,7 +14,7 @@ _MOST_EXPONENT, _LARGEST_COEFFICIENT = 16, 1e15
 
 
 class Reshaper:
-    """Subclasses override `new_sum`, `new_product` or `new_call`."""
+    """Rebuilds a collector's terms. A subclass overrides `new_sum`, `new_product` or `new_call`."""
 
     def __init__(self, collector: Collector, uses: dict[Atom, int]) -> None:
         """`uses` is what `live_atoms` gives for the roots."""
@@ -31,6 +31,7 @@ class Reshaper:
         return True
 
     def run(self) -> None:
+        """Rebuilds each atom, after those that it is made of."""
         for atom, count in self.uses.items():
             if atom.parts and (new := self._rebuilt(atom)) != of(atom):
                 self._new[atom] = new
@@ -60,6 +61,7 @@ class Reshaper:
         return self.adder.closed(self.flattened(parts, atom.dtype), atom.dtype, atom.facts)
 
     def flattened(self, parts: Sequence[Term], dtype: DType) -> OpenSum:
+        """The sum of the parts, with the sums among them opened where nothing else reads them."""
         terms: OpenSum = {}
         for part in parts:
             opened = (
@@ -78,6 +80,7 @@ class Reshaper:
         return self._terms.get((old, dtype)) or (self._new.get(atom, old) if atom else None)
 
     def term(self, old: Term, dtype: DType) -> Term:
+        """What a term becomes, once `run` has rebuilt its atoms."""
         if known := self._terms.get((old, dtype)):
             return known
         changed = [power for power in old.powers if power[0] in self._new] if self._new else []
@@ -90,7 +93,7 @@ class Reshaper:
         return term
 
     def _spliced(self, rest: Term, new: Term, exponent: float, atom: Atom) -> Term | None:
-        """The new factors join the reader's own, unless each would then need a power or a root."""
+        """`rest*new**exponent` as one product. None if each new factor would need a power or a root."""
         if not new.coefficient:
             return self.algebra.times(rest, new, atom.dtype) if exponent > 0 else None
         if exponent % 1 or abs(exponent) > _MOST_EXPONENT or (len(new.powers) > 1 and abs(exponent) > 1):
@@ -104,6 +107,7 @@ class Reshaper:
         return self.algebra.times(rest, raised, atom.dtype)
 
     def _beside(self, rest: Term, new: Term, exponent: float, atom: Atom) -> Term:
+        """`rest*new**exponent`, with `new` kept together as one factor."""
         whole = self.algebra.group(new, atom.dtype, atom.facts).powers[0][0]
         exponents = dict(rest.powers)
         exponents[whole] = exponents.get(whole, 0) + exponent

@@ -30,7 +30,7 @@ class Adder:
         self._nested: dict[Atom, list[tuple[Path, float]]] = {}
 
     def opened(self, term: Term, dtype: DType) -> OpenSum:
-        """A plain sum's terms; any other term by itself."""
+        """The terms of a plain sum. Any other term gives a sum of itself alone."""
         atom = term.lone_atom
         if atom and atom.kind == "sum" and not atom.protected:
             parts = [self._algebra.times(part, Term(term.coefficient), dtype) for part in atom.parts]
@@ -40,13 +40,15 @@ class Adder:
 
     @staticmethod
     def single(term: Term) -> OpenSum:
+        """The sum that holds just this term."""
         return {term.powers: term.coefficient} if term.coefficient else {}
 
     def closed(self, terms: OpenSum, dtype: DType, facts: Facts | None = None) -> Term:
+        """The sum as one term."""
         return self._algebra.sum([Term(c, powers) for powers, c in terms.items()], dtype, facts=facts)
 
     def add(self, first: OpenSum, second: OpenSum, dtype: DType) -> OpenSum:
-        """A sum that may be regrouped. It takes over its operands."""
+        """The sum of two sums that may be regrouped. It changes one of them in place."""
         if len(second) > len(first):
             first, second = second, first
         for powers, coefficient in second.items():
@@ -75,7 +77,7 @@ class Adder:
     def add_protected(
         self, first: OpenSum, second: OpenSum, dtype: DType, facts: Facts | None = None
     ) -> OpenSum:
-        """A protected difference. Its sides stay apart, but for the like terms that may merge."""
+        """The sum of a protected difference's sides, which stay apart but for like terms that may merge."""
         cancelled = len(first) + len(second) <= _MOST_NESTED and self._cancel_nested([first, second], dtype)
         signs = (
             {coefficient > 0 for side in (first, second) for coefficient in side.values()}

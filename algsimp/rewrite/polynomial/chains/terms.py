@@ -78,6 +78,8 @@ Powers = tuple[tuple[Atom, float], ...]
 
 
 class Term(NamedTuple):
+    """A coefficient times powers of atoms."""
+
     coefficient: float
     powers: Powers = ()
     """Sorted by the atoms' digests."""
@@ -87,6 +89,7 @@ class Term(NamedTuple):
 
     @property
     def lone_atom(self) -> Atom | None:
+        """Its atom, if the term is only a multiple of one."""
         return self.powers[0][0] if len(self.powers) == 1 and self.powers[0][1] == 1 else None
 
     @property
@@ -95,6 +98,7 @@ class Term(NamedTuple):
 
 
 def cell_of(powers: Powers) -> Shape:
+    """The broadcast shape of the atoms, without leading ones."""
     cell: Shape = ()
     for atom, _ in powers:
         if atom.cell != cell:
@@ -103,6 +107,7 @@ def cell_of(powers: Powers) -> Shape:
 
 
 def of(atom: Atom) -> Term:
+    """The atom as a term."""
     return Term(1, ((atom, 1),))
 
 

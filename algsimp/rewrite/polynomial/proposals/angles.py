@@ -30,6 +30,8 @@ Vector = dict[Monomial, float]
 
 
 class Basis(NamedTuple):
+    """Some angles, each as whole `multiples` of a few `bases`."""
+
     bases: list[Node]
     multiples: dict[Node, dict[Node, int]]
     offsets: dict[Node, float]
@@ -122,7 +124,7 @@ def _as_node(vector: Vector, like: Node) -> Node:
 
 
 def cosine_and_sine(phase: float) -> tuple[Rational, Rational]:
-    """Of a constant angle. At a multiple of 30 or 45 degrees, equal magnitudes come out equal."""
+    """The cosine and the sine of a number. At a multiple of 30 or 45 degrees, equal sizes come out equal."""
     if not phase:
         return 1, 0
     cosine, sine = math.cos(phase), math.sin(phase)

@@ -40,14 +40,20 @@ def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
     New divisors are added to `context.fixed`.
     """
     best = None
-    for step in (rewritten_near_poles, with_split_tangents, without_log_sum_exp, _by_parts, _by_expanding):
+    for step in (
+        rewritten_near_poles,
+        with_split_tangents,
+        without_log_sum_exp,
+        _by_complex_parts,
+        _by_expanding,
+    ):
         if found := step(best.outputs if best else outputs, context):
             best = best.then(found) if best else found
     if best:
         yield best
 
 
-def _by_parts(outputs: Sequence[Node], context: Context) -> Candidate | None:
+def _by_complex_parts(outputs: Sequence[Node], context: Context) -> Candidate | None:
     """The program with the parts of complex values in real arithmetic, if it then simplifies to a gain."""
     fixed = set(context.fixed)
     if found := in_real_arithmetic(outputs, context):
@@ -92,6 +98,7 @@ def _by_expanding(outputs: Sequence[Node], context: Context) -> Candidate | None
 def _substituted(
     outputs: Sequence[Node], chosen: dict[Node, Node], conditions: list[Node], context: Context
 ) -> Candidate:
+    """The program with the `chosen` form in place of each of those nodes."""
     new = {node: node for node in context.fixed}
     order = walk(outputs, stop=context.fixed)
     for node in order:

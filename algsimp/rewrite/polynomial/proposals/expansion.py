@@ -51,6 +51,7 @@ class Expansion:
         return Quotient(top, quotient.below)
 
     def _record(self, node: Node, value: Quotient) -> None:
+        """Notes a polynomial that the program computes, so that a new form can reuse its node."""
         if not value.below and len(value.top) > 1 and node is not self.root:
             self.written.setdefault(value.top.monic(), (node, value.top))
 
@@ -80,6 +81,7 @@ class Expansion:
         return base.raised(abs(exponent)) if exponent else Quotient(self.generators.one)
 
     def _inverse(self, node: Node, value: Quotient) -> Quotient:
+        """The reciprocal of `value`, which is that of the divisor `node`."""
         self.divisors[node] = value
         self.is_reshaped |= bool(value.below) or (len(value.top) == 2 and abs(value.top.leading) != 1)
         if node.op in SUMS and not value.below and len(value.top) > 1:

@@ -119,7 +119,7 @@ def _residues(polynomial: Polynomial, place: int) -> Residues:
 
 
 def _have_a_common_root(first: Residues, second: Residues) -> bool:
-    """By Euclid's algorithm."""
+    """Whether their greatest common divisor, which Euclid's algorithm finds, is no constant."""
     while any(second):
         if not second[-1]:
             second = second[:-1]
@@ -127,9 +127,8 @@ def _have_a_common_root(first: Residues, second: Residues) -> bool:
             first, second = second, first
         else:  # takes the highest term off `first`
             shifted = [0] * (len(first) - len(second)) + second
-            first = [(a * second[-1] - b * first[-1]) % _PRIME for a, b in zip(first, shifted, strict=True)][
-                :-1
-            ]
+            pairs = zip(first[:-1], shifted, strict=False)
+            first = [(a * second[-1] - b * first[-1]) % _PRIME for a, b in pairs]
     return any(first[1:])
 
 

@@ -69,6 +69,7 @@ def forms_of(part: Part, opaque: Container[Node], context: Context) -> list[Form
 
 
 def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
+    """The forms of one expansion that might gain, and that open no difference which must stay."""
     root, generators, written = expansion.root, expansion.generators, expansion.quotient
     fully = powers_are_cheap(context.price)
     speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
@@ -98,9 +99,8 @@ def _equal_quotients(expansion: Expansion) -> list[Quotient]:
     """The part's quotient, and those that the identities of roots and of angles make of it."""
     generators, written = expansion.generators, expansion.quotient
     quotients = [written]
-    if generators.dependent and len((rooted := expansion.without_squared_roots(written)).top) < len(
-        written.top
-    ):
+    rooted = expansion.without_squared_roots(written) if generators.dependent else written
+    if len(rooted.top) < len(written.top):
         quotients.append(rooted)
     for reduced in reductions(written, generators.angles) if generators.angles else ():
         if reduced not in quotients:

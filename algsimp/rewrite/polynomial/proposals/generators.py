@@ -43,7 +43,7 @@ class Angle(NamedTuple):
 
 
 class _Recurrence(NamedTuple):
-    """A power or a gamma function, as powers of its kin times `steps` factors made of `operand`."""
+    """A power or a gamma function, as `powers` of others times `steps` factors made of `operand`."""
 
     powers: dict[Node, int]
     operand: Node
@@ -57,30 +57,33 @@ class Generators:
         """No identity is used for the variables in `opaque`. With `halves`, base angles are half as large."""
         known = [node for node in variables if node not in opaque and node.dtype.kind == "f"]
         # The rules have better identities for a function of an inverse function.
-        waves = [node for node in known if node.op in TRIGONOMETRIC and not node.args[0].op.startswith("arc")]
-        waves = waves if len(waves) == len(variables) else _related(waves)
-        growths = _related([node for node in known if node.op in EXPONENTIAL])
-        circle = find_basis([node.args[0] for node in waves], without_phases=True)
-        line = find_basis([node.args[0] for node in growths])
+        circular = [
+            node for node in known if node.op in TRIGONOMETRIC and not node.args[0].op.startswith("arc")
+        ]
+        circular = circular if len(circular) == len(variables) else _related(circular)
+        exponentials = _related([node for node in known if node.op in EXPONENTIAL])
+        angles = find_basis([node.args[0] for node in circular], without_phases=True)
+        exponents = find_basis([node.args[0] for node in exponentials])
         if halves:
-            halved = (make("multiply", (constant(0.5, base.dtype), base)) for base in circle.bases)
-            circle = find_basis([*circle.multiples, *halved])
+            halved = (make("multiply", (constant(0.5, base.dtype), base)) for base in angles.bases)
+            angles = find_basis([*angles.multiples, *halved])
         recurrences = _recurrences([node for node in known if node.op in RECURRENT])
         factors = [atom for step in recurrences.values() if step.steps for atom in _atoms(step.operand)]
         self.radicands = {
             node: node.args[0] for node in known if node.op == "sqrt" and node.args[0].op != "sqrt"
         }
         """The square roots among the generators, each with its square."""
-        derived = {*waves, *growths, *recurrences}
+        derived = {*circular, *exponentials, *recurrences}
         squares = {x: root for root, x in self.radicands.items() if x in variables and x not in derived}
         plain = [node for node in variables if node not in derived and node not in squares]
         plain += [atom for atom in dict.fromkeys(factors) if atom not in variables]
-        circular = [make(op, (base,)) for base in circle.bases for op in ("sin", "cos")]
-        self.nodes = list(dict.fromkeys([*circular, *(make("exp", (base,)) for base in line.bases), *plain]))
+        pairs = [make(op, (base,)) for base in angles.bases for op in ("sin", "cos")]
+        powers = [make("exp", (base,)) for base in exponents.bases]
+        self.nodes = list(dict.fromkeys([*pairs, *powers, *plain]))
         """The value of each generator."""
         self.one = self.number(1)
-        self.angles = [Angle(base, 2 * k, 2 * k + 1) for k, base in enumerate(circle.bases)]
-        self.exponents = dict(enumerate(line.bases, len(circular)))
+        self.angles = [Angle(base, 2 * k, 2 * k + 1) for k, base in enumerate(angles.bases)]
+        self.exponents = dict(enumerate(exponents.bases, len(pairs)))
         """The places of the generators that are exponentials, each with its operand."""
         self.dependent = {
             self.nodes.index(root): radicand
@@ -88,20 +91,20 @@ class Generators:
             if root in plain and radicand not in variables and _is_polynomial(radicand, variables, opaque)
         }
         """The places of the roots whose radicands are polynomials in the other variables, with those."""
-        self.has_phases = any(circle.offsets.values())
+        self.has_phases = any(angles.offsets.values())
         """Whether some coefficients are rounded sines and cosines."""
         self.has_identities = bool(self.angles or self.exponents or recurrences)
-        self.shifted = _shifted(line, recurrences.values())
+        self.shifted = _shifted(exponents, recurrences.values())
         """The generators that stand in for a value of another size, as `exp(x)` does for `exp(x + 9)`."""
         free = [self.radicands.get(n, n) for n in plain if self.nodes.index(n) not in self.dependent]
-        self.leaves = _leaves([*free, *circle.atoms, *line.atoms], recurrences.values())
+        self.leaves = _leaves([*free, *angles.atoms, *exponents.atoms], recurrences.values())
         """Values that may be chosen freely, and from which every variable is computed."""
 
         self._own = {node: Polynomial.variable(k, len(self.nodes)) for k, node in enumerate(self.nodes)}
         self.values = {node: Quotient(self._own[node]) for node in plain}
         self.values |= {node: Quotient(self._own[root]).raised(2) for node, root in squares.items()}
-        self.values |= {node: self._wave(node, circle) for node in waves}
-        self.values |= {node: self._growth(node, line) for node in growths}
+        self.values |= {node: self._circular(node, angles) for node in circular}
+        self.values |= {node: self._exponential(node, exponents) for node in exponentials}
         self.steps: list[Polynomial] = []
         """The monic factors by which the powers and gamma functions differ."""
         self.values |= {node: self._recurrent(node, step) for node, step in recurrences.items()}
@@ -109,9 +112,10 @@ class Generators:
     def number(self, value: Rational) -> Polynomial:
         return Polynomial.number(value, len(self.nodes))
 
-    def _wave(self, node: Node, circle: Basis) -> Quotient:
-        cosine, sine = map(self.number, cosine_and_sine(circle.offsets[node.args[0]]))
-        for base, count in circle.multiples[node.args[0]].items():
+    def _circular(self, node: Node, angles: Basis) -> Quotient:
+        """A sine, a cosine or a tangent, in the sines and cosines of the base angles."""
+        cosine, sine = map(self.number, cosine_and_sine(angles.offsets[node.args[0]]))
+        for base, count in angles.multiples[node.args[0]].items():
             c, s = (self._own[make(name, (base,))] for name in ("cos", "sin"))
             s = s if count > 0 else -s
             for _ in range(abs(count)):
@@ -120,11 +124,12 @@ class Generators:
             return Quotient(sine).times(Quotient(cosine).inverse())
         return Quotient(sine if node.op == "sin" else cosine)
 
-    def _growth(self, node: Node, line: Basis) -> Quotient:
-        if abs(offset := line.offsets[node.args[0]]) > _LARGEST_SHIFT:
+    def _exponential(self, node: Node, exponents: Basis) -> Quotient:
+        """An exponential or a hyperbolic function, in the exponentials of the bases."""
+        if abs(offset := exponents.offsets[node.args[0]]) > _LARGEST_SHIFT:
             raise TooLargeError
         sides = [self.number(Fraction(math.exp(offset))) if offset else self.one, self.one]
-        for base, count in line.multiples[node.args[0]].items():
+        for base, count in exponents.multiples[node.args[0]].items():
             sides[count < 0] = sides[count < 0].times([self._own[make("exp", (base,))]] * abs(count))
         p, q = sides  # the exponential is p/q
         if node.op in ("sinh", "cosh", "tanh"):
@@ -135,6 +140,7 @@ class Generators:
         return Quotient(top).times(Quotient(below).inverse())
 
     def _recurrent(self, node: Node, recurrence: _Recurrence) -> Quotient:
+        """A power or a gamma function, in the lowest ones of its family."""
         value = Quotient(self.one.times(self._own[base] for base in Counter(recurrence.powers).elements()))
         factor = Quotient(Polynomial())
         for atoms, scale in as_vector(recurrence.operand).items() if recurrence.steps else ():
@@ -169,8 +175,9 @@ def _recurrences(functions: Sequence[Node]) -> dict[Node, _Recurrence]:
     return {node: step for node, step in found.items() if found.keys().isdisjoint(_atoms(step.operand))}
 
 
-def _shifted(line: Basis, recurrences: Iterable[_Recurrence]) -> set[Node]:
-    exponents = [base for angle, offset in line.offsets.items() if offset for base in line.multiples[angle]]
+def _shifted(basis: Basis, recurrences: Iterable[_Recurrence]) -> set[Node]:
+    """The functions from which others are made by a shift of their operand."""
+    exponents = [base for angle, offset in basis.offsets.items() if offset for base in basis.multiples[angle]]
     lowest = [base for recurrence in recurrences if recurrence.steps for base in recurrence.powers]
     return {*lowest, *(make("exp", (base,)) for base in exponents)}
 
@@ -187,6 +194,7 @@ def _atoms(node: Node) -> list[Node]:
 
 
 def _is_polynomial(root: Node, variables: Sequence[Node], opaque: Container[Node]) -> bool:
+    """Whether the node is made of the variables by sums and products alone."""
     inner = (node for node in walk([root], stop=variables) if node not in variables)
     return all(
         (node.op in _RING_OPERATIONS and node not in opaque)

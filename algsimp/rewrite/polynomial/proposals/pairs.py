@@ -10,21 +10,17 @@ from collections.abc import Sequence
 
 from algsimp.ir.node import Node, constant, make, substitute, walk
 from algsimp.rewrite.context import Context
+from algsimp.rewrite.polynomial.operands import INVERSES, operands_of
 from algsimp.rewrite.polynomial.proposals.forms import Form, forms_of
 from algsimp.rewrite.polynomial.proposals.parts import find_parts
 from algsimp.rewrite.polynomial.proposals.safety import Safety
-from algsimp.rewrite.rulebook.predicates import FINITE, NOT_NEGATIVE, Predicate
+from algsimp.rewrite.rulebook.predicates import FINITE, NOT_NEGATIVE, POSITIVE
 
 _JOINED_BY = {"log": "add", "log1p": "add", "log2": "add", "log10": "add", "sqrt": "multiply"}
 _CHAINS = {"add": "add", "subtract": "add", "multiply": "multiply", "divide": "multiply"}
 """The kind of chain that each operator belongs to."""
-_INVERSES = {"add": "subtract", "multiply": "divide"}
 _MOST_PARTS = 16
 """Only the top of a longer chain is searched, since its pairs grow quadratically."""
-_POSITIVE = Predicate(">")
-
-Operand = tuple[Node, bool]
-"""A term or a factor, and whether it is subtracted or divides."""
 
 
 class Joiner:
@@ -44,10 +40,12 @@ class Joiner:
         return {root: new for root in roots if root.dtype.kind == "f" and (new := self._shorter(root))}
 
     def _shorter(self, root: Node) -> Node | None:
-        chain, operands = _CHAINS[root.op], _operands(root, self._opaque)
+        """The chain with its first pair of functions that can be joined as one, if it has such a pair."""
+        chain = _CHAINS[root.op]
+        operands = operands_of(root, chain, _MOST_PARTS, self._opaque)
         nodes = [node for node, _ in operands]
-        functions = [x for x in operands if _JOINED_BY.get(x[0].op) == chain and nodes.count(x[0]) == 1]
-        functions.sort(key=lambda operand: operand[1])
+        functions = [x for x in operands if _JOINED_BY.get(x.node.op) == chain and nodes.count(x.node) == 1]
+        functions.sort(key=lambda operand: operand.is_inverse)
         for (first, is_inverse), (second, other) in itertools.combinations(functions, 2):
             if _function(first) != _function(second) or not self._opaque.isdisjoint((first, second)):
                 continue
@@ -63,13 +61,13 @@ class Joiner:
         parts = find_parts([product], walk([product]), self._opaque, context)
         if not parts or parts[-1].root is not product or not context.domain.is_strict(root):
             return None
-        written = make(_INVERSES[chain] if opposed else chain, (first, second))
+        written = make(INVERSES[chain] if opposed else chain, (first, second))
         forms = [form for form in forms_of(parts[-1], self._opaque, context) if form.cancels]
         for form in sorted(forms, key=lambda form: context.own_cost([form.node]))[:1]:
             joined = context.settle(_applied(_function(first), form.node))
             whole = form._replace(node=joined, replaces=written)
             if self._gains(whole) and (assumed := self._safety.conditions(whole)) is not None:
-                sign = NOT_NEGATIVE if chain == "multiply" else _POSITIVE
+                sign = NOT_NEGATIVE if chain == "multiply" else POSITIVE
                 needs = [(test, x) for x in operands for test in (sign, FINITE)]
                 assumed += [test.as_node(x) for test, x in needs if not test.holds(x, context.facts)]
                 self.conditions += assumed
@@ -81,21 +79,13 @@ class Joiner:
         return cost([form.node]) < cost([form.replaces]) and self._safety.stays_in_range(form)
 
 
-def _operands(root: Node, opaque: set[Node]) -> list[Operand]:
-    chain, parts, found = _CHAINS[root.op], [(root, False)], []
-    for node, is_inverse in parts:  # grows as it goes
-        if _CHAINS.get(node.op) == chain and node not in opaque and len(parts) < _MOST_PARTS:
-            parts += [(node.args[0], is_inverse), (node.args[1], is_inverse != (node.op != chain))]
-        else:
-            found.append((node, is_inverse))
-    return found
-
-
 def _function(node: Node) -> str:
+    """The name of the function, taking `log1p(x)` for `log(1 + x)`."""
     return "log" if node.op == "log1p" else node.op
 
 
 def _operand(node: Node) -> Node:
+    """What the function that `_function` names is applied to."""
     return make("add", (constant(1, node.dtype), *node.args)) if node.op == "log1p" else node.args[0]
 
 

@@ -89,7 +89,7 @@ class _Finder:
         self._bits: dict[object, int] = {}
         self._functions = 0
         """The variables that an identity may relate to others: roots, powers and functions of an angle."""
-        self._waves = 0
+        self._circular = 0
         """The sines, cosines and tangents."""
         self._products = 0
         """The functions that may cancel in a product: all but plain sines, cosines and exponentials."""
@@ -126,7 +126,7 @@ class _Finder:
             vector = as_vector(node.args[0])
             for atoms in vector:
                 sources |= self._bit((node.op in TRIGONOMETRIC, atoms)) if atoms else 0
-            self._waves |= own if node.op in TRIGONOMETRIC else 0
+            self._circular |= own if node.op in TRIGONOMETRIC else 0
             is_plain = node.op in ("sin", "cos") and node.args[0] in self.variables
             self._products |= 0 if is_plain or (node.op == "exp" and () not in vector) else own
         elif node.op in RECURRENT and node.args[-1].number is None:
@@ -144,9 +144,11 @@ class _Finder:
         if node.op in ("square", "power"):
             exponent = 2 if node.op == "square" else int(node.args[1].number.real)
             terms = _capped(first.terms ** min(abs(exponent), _MOST_COUNTED_POWER), first.variables)
-            is_wave = bool(first.variables) and not first.variables & ~self._waves
+            is_circular = bool(first.variables) and not first.variables & ~self._circular
             summary = first._replace(
-                terms=terms, has_divisor=first.has_divisor or exponent < 0, repeats=first.repeats or is_wave
+                terms=terms,
+                has_divisor=first.has_divisor or exponent < 0,
+                repeats=first.repeats or is_circular,
             )
             return summary if terms <= _MOST_EXPANDED_TERMS else None
         variables, is_sum = first.variables | last.variables, node.op in SUMS
@@ -167,17 +169,15 @@ class _Finder:
         """Whether the operation gives its operands, `first` and `last`, a chance to cancel or to factor."""
         is_sum, divides = node.op in SUMS, node.op == "divide" and bool(last.variables)
         fractions, shared = first.has_divisor + last.has_divisor, first.sources & last.sources
-        all_waves = not whole.variables & ~self._waves
+        all_circular = not whole.variables & ~self._circular
         if divides and last.has_divisor and last.sums:  # a compound fraction
             return True
-        if (
-            not first.variables or not last.variables
-        ):  # a constant, which may complete a square or an identity
-            completes = is_sum and (whole.repeats or fractions > 0) and (whole.sums > 1 or all_waves)
+        if not (first.variables and last.variables):  # a constant may complete a square or an identity
+            completes = is_sum and (whole.repeats or fractions > 0) and (whole.sums > 1 or all_circular)
             return first.is_promising or last.is_promising or completes
         if not shared:  # only a common denominator can gain
             return is_sum and fractions == 2
-        if whole.sums + divides > 1 or (whole.sums and (all_waves or (fractions and not is_sum))):
+        if whole.sums + divides > 1 or (whole.sums and (all_circular or (fractions and not is_sum))):
             return True
         related = whole.variables & self._functions
         by_identity = related.bit_count() > 1 or shared & ~(first.variables & last.variables)

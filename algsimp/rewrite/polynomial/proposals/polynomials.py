@@ -127,12 +127,12 @@ class Polynomial(dict[Exponents, Rational]):
 
     @property
     def variables(self) -> int:
-        """How many there are, used or not. The zero polynomial cannot tell."""
+        """The number of variables, used or not. The zero polynomial has no answer."""
         return len(next(iter(self)))
 
     @property
     def degrees(self) -> Exponents:
-        """In each variable."""
+        """The highest exponent of each variable."""
         return tuple(map(max, zip(*self, strict=True)))
 
     @property

@@ -12,6 +12,8 @@ _NO_FACTORS = Factors()
 
 
 class Quotient(NamedTuple):
+    """A polynomial over a product of monic ones."""
+
     top: Polynomial
     below: Factors = _NO_FACTORS
     """Never changed, since quotients share it."""
@@ -24,14 +26,14 @@ class Quotient(NamedTuple):
         return Quotient(self.top * other.top, below)
 
     def raised(self, exponent: int) -> Quotient:
-        """The exponent is positive."""
+        """The quotient to a positive power."""
         if self.below.total() * exponent > MOST_DEGREE:
             raise TooLargeError
         below = Factors({factor: k * exponent for factor, k in self.below.items()})
         return Quotient(self.top.times([self.top] * (exponent - 1)), below)
 
     def inverse(self, known: Iterable[Polynomial] = ()) -> Quotient:
-        """The new denominator is split into the `known` factors, so that sums find what they share."""
+        """The reciprocal. Its denominator is split into the `known` factors, for sums to share."""
         if not self.top:
             raise ZeroDivisionError
         rest, factors = split(self.top, known)

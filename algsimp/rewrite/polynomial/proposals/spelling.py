@@ -156,7 +156,7 @@ class Speller:
                 if any(multiples):
                     angle = self._combination([angle.node for angle in angles], multiples)
                     term.include(1, make(op, (angle,)), 1)
-            if len(terms) == 2 and (merged := self._as_one_wave(*terms)):
+            if len(terms) == 2 and (merged := self._as_one_harmonic(*terms)):
                 terms = [merged]
             if len(terms) > 1:
                 product.include(1, self._total(terms), count)
@@ -166,14 +166,14 @@ class Speller:
         product.merge_tangents()
         return self._node(product)
 
-    def _as_one_wave(self, first: _Product, second: _Product) -> _Product | None:
+    def _as_one_harmonic(self, first: _Product, second: _Product) -> _Product | None:
         """`a*sin(x) + b*cos(x)` as one shifted sine, and `1 - cos(x)` or `1 + cos(x)` as a square."""
         for term, other in ((first, second), (second, first)):
             own, rest = term.powers - other.powers, other.powers - term.powers
-            if own.total() != 1 or (wave := next(iter(own))).op != "cos":
+            if own.total() != 1 or (cosine := next(iter(own))).op != "cos":
                 continue
-            [angle], slope = wave.args, ratio(term.scale, other.scale)
-            if rest == {make("sin", wave.args): 1}:
+            [angle], slope = cosine.args, ratio(term.scale, other.scale)
+            if rest == {make("sin", cosine.args): 1}:
                 phase = constant(math.atan(slope), self._dtype)
                 merged = _Product(other.scale * Fraction(math.hypot(1, slope)))
                 merged.powers[make("sin", (make("add", (angle, phase)),))] = 1
