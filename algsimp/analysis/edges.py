@@ -124,6 +124,8 @@ def _is_zero_by_rounding(node: Node, facts: FactTable) -> bool:
         return True  # dropping the zero would change the sign of a zero result
     if node.op in ("sin", "cos", "tan"):
         return node.op == "cos" or facts[node.args[0]].greatest > _FIRST_ZERO_OF_SINE
+    if node.operator.zeros is None and (node.operator.special or node.op in ("logaddexp", "logaddexp2")):
+        return facts[node].low < 0 <= facts[node].high  # as `gammaln` is at 1 and 2
     return node.op in SUMS and can_cancel(node, facts)
 
 

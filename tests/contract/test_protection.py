@@ -220,3 +220,12 @@ def test_the_domain_of_an_input_rules_out_an_edge():
         algsimp.simplify(f"log1p((x/s)**2/n) + {term}", inputs) for term in ("n", "log(n)")
     )
     assert beside_its_log.cost_after < alone.cost_after
+
+
+@pytest.mark.parametrize(
+    "function", ["entr({})", "gammaln({})", "xlogy(y, {})", "rel_entr(y, {})", "logaddexp(y, -{})"]
+)
+def test_a_divisor_with_zeros_away_from_the_origin_keeps_its_rounding(function):
+    text, inputs = function.format("x/49"), {"x": algsimp.Spec(range=(1, 200))}
+    assert "x/49" not in str(algsimp.simplify(text, inputs))
+    assert "x/49" in str(algsimp.simplify(f"1/{text}", inputs))
