@@ -84,7 +84,7 @@ class NumPyNotation(Notation):
         if self._is_one_over(node):
             return infix(Phrase("1"), "/", operands[0])
         if node.op in ("real", "imag"):  # NumPy's are views
-            return Phrase(f"{operands[0].at_least(ATOM)}.{node.op}.copy()")
+            return Phrase(f'{operands[0].at_least(ATOM)}.{node.op}.copy("K")')
         if node.operator.is_call:  # copied, since it may return a view of an argument
             call, dtype = self.applied(node, operands).text, self.dtype(node.dtype)
             if node in self._whole_calls:

@@ -4,6 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import algsimp
 from algsimp.ir import build
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import make
@@ -245,3 +246,10 @@ def test_a_cast_stays_under_a_product_whose_bits_are_kept():
     source = numpy_source(read_text("keep(a.astype(float64) @ b)", {"a": a, "b": b}))
     assert "astype" in source
     np.testing.assert_array_equal(define(source)(a, b), a.astype(float) @ b)
+
+
+@pytest.mark.parametrize("text", ["var(z, axis=-1)", "sum(real(z)*2, axis=-1)", "mean(imag(z)**2, axis=0)"])
+def test_the_parts_of_a_complex_array_keep_its_memory_order(text):
+    z = np.asfortranarray(np.random.default_rng(0).normal(size=(70, 140)).view(complex))
+    function = define(algsimp.simplify(text, {"z": Spec(z.shape, z.dtype)}, mode="exact").source())
+    assert function(z).tolist() == eval(text, {**vars(np), "z": z}).tolist()
