@@ -29,6 +29,13 @@ def draw(inputs, length=23):
     }
 
 
+def well_conditioned(matrix, spec):
+    """With a dominant diagonal, in its range. Else the error of a solve depends on the CPU's BLAS."""
+    low, high = spec.range or (-2, 2)
+    least = np.clip(0, low, high)
+    return np.where(np.eye(matrix.shape[-1]), high, least + (matrix - least) / 50).astype(matrix.dtype)
+
+
 def as_written(result, arrays):
     return interpret(result.answer.original, arrays)
 
@@ -42,6 +49,9 @@ def simplified(text, bounds=None, dtype="float64", **shapes):
     """The result, whose source has been seen to give NumPy's values."""
     inputs = specs(shapes, dtype, bounds)
     result, arrays = algsimp.simplify(text, inputs), draw(inputs)
+    if "inv(" in text or "solve(" in text:
+        squares = {name: x for name, x in arrays.items() if x.ndim > 1 and x.shape[-1] == x.shape[-2]}
+        arrays |= {name: well_conditioned(x, inputs[name]) for name, x in squares.items()}
     got = source_of(result)(**arrays)
     for have, want in zip(got if isinstance(got, tuple) else (got,), as_written(result, arrays), strict=True):
         tolerance = (
