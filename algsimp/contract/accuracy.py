@@ -24,6 +24,8 @@ _STRICT_SLACK = 10
 """The same for parts of a program, whose errors add up."""
 _RUNS = 8
 """One as NumPy computes it, and seven with values moved. The largest drift is then seldom small by luck."""
+_MIRRORED_RUNS = 3
+"""So many of those are repeated with each move reversed, since only one side of an edge has a value."""
 _NOISE_TABLES = 61
 """Nodes take turns with these. It is prime, so that a program's repeating pattern does not meet one table."""
 _TABLES_PER_NODE = 7
@@ -41,6 +43,7 @@ def _noise(dtype: DType) -> Array:
     draws = np.frombuffer(random.Random(0).randbytes(math.prod(shape)), np.uint8).reshape(shape)
     steps = np.array([-2, -1, 1, 2], dtype)[draws % 4] * limits(dtype).eps
     steps[:, :, 0] = 0
+    steps = np.concatenate([steps, -steps[:, :, -_MIRRORED_RUNS:]], axis=2)
     return np.asarray(1 + (steps[0] + 1j * steps[1] if dtype.kind == "c" else steps[0]))
 
 

@@ -48,6 +48,15 @@ def test_candidates(written, candidate, agrees):
     assert AccuracyCheck([old], leaves).failures(old, new).any() != agrees
 
 
+@pytest.mark.parametrize("x", ["a", "a*b", "a + b", "2*a*b*c", "sin(a)*b + c", "a*b + c*d"])
+@np.errstate(all="ignore")
+def test_a_true_form_passes_where_rounding_has_a_value_on_one_side_only(x):
+    program = read_text(f"arccos(1/sqrt(1 + ({x})**2)), arctan(abs({x}))")
+    (old, new), facts = program.outputs, FactTable(program.inputs)
+    leaves = {node: facts[node] for node in program.nodes() if node.op == "input"}
+    assert not AccuracyCheck([old], leaves).failures(old, new).any()
+
+
 @np.errstate(all="ignore")
 def test_a_probe_has_negative_zeros():
     old, new, leaves = read("arctan(1/exp(log(a))) + sqrt(b*c)", "arctan(1/a) + sqrt(b*c)")
