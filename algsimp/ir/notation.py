@@ -230,6 +230,8 @@ class Notation:
             return Phrase(f"{operands[0].at_least(ATOM)}.astype({self.dtype(node.dtype)})")
         if node.op in ("power", "square"):
             return self.power(node, operands)
+        if operator.special and node.dtype == np.float16:  # a rule made it, and SciPy has no such loop
+            return Phrase(f"{self.applied(node, operands).text}.astype({self.dtype(node.dtype)})")
         # With a number beside it, `^` looks like a power.
         if not operator.symbol or (operator.symbol == "^" and any(x.is_number for x in operands)):
             return self.applied(node, operands)
