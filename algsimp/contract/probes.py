@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts, reduced_count
+from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts, limits, reduced_count
 from algsimp.ir import shapes
 from algsimp.ir.interpret import compute
 from algsimp.ir.node import Array, DType, Node, label_digest, real_dtype
@@ -119,17 +119,25 @@ def _table(rows: int, dtype: DType) -> _Table:
     )
 
 
+def _usual_part(low: float, high: float, dtype: DType) -> tuple[float, float]:
+    """The part of a range that has usual magnitude. A subnormal end only says that zero is left out."""
+    usual, tiny = _usual(dtype), limits(dtype).tiny if dtype.kind == "f" and dtype.itemsize > 2 else 0
+    first, last = max(low, -usual * max(1, -high)), min(high, usual * max(1, low))
+    if 0 < first < tiny and last >= 1 / usual:
+        return 1 / usual, last
+    if 0 < -last < tiny and first <= -1 / usual:
+        return first, -1 / usual
+    return first, last
+
+
 def _points(
     bounds: dict[int, tuple[float, float]], dtype: DType, literals: Array, *, non_finite: bool
 ) -> Array:
     """The points of several real inputs at once. `bounds` has the range of each, by its row in the table."""
     count = next((size for size in _ROW_COUNTS if size > max(bounds)), _ROW_COUNTS[-1])
     table = _table(count, dtype)
-    rows, usual = np.array([row % count for row in bounds]), _usual(dtype)
-    ends = [
-        (low, high, max(low, -usual * max(1, -high)), min(high, usual * max(1, low)))
-        for low, high in bounds.values()
-    ]
+    rows = np.array([row % count for row in bounds])
+    ends = [(low, high, *_usual_part(low, high, dtype)) for low, high in bounds.values()]
     low, high, first, last = np.array(ends).T[..., None]  # the range, and its part of usual magnitude
     values = (table.non_finite if non_finite else table.unbounded)[rows]
     if any(is_bounded := [pair != REALS for pair in bounds.values()]):

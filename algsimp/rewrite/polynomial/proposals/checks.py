@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from algsimp.analysis.facts import Facts
+from algsimp.analysis.facts import Facts, limits
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.ir.interpret import compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, walk
@@ -61,12 +61,21 @@ def harms_near_zeros(
     critical: Node,
     leaves: Mapping[Node, Facts],
     harm: Callable[[Array, Array], Array],
+    *,
+    subnormals: bool,
 ) -> bool:
-    """Whether `harm` holds of the values of `root` and `form` at some float around a zero of `critical`."""
+    """Whether `harm` holds of the values of `root` and `form` at some float around a zero of `critical`.
+
+    Without `subnormals`, the floats around 0 are small enough to vanish in a sum, but not in a product.
+    """
     for moving in (node for node in walk([critical], stop=leaves) if node in leaves):
         points = _points(leaves)
         low, high = leaves[moving][:2]
-        tried = points[moving] = _around(_zeros(critical, moving, points))
+        tried = _around(_zeros(critical, moving, points))
+        if not subnormals:
+            eps, tiny, _, _ = limits(moving.dtype)
+            tried = np.where(abs(tried) < tiny, np.sign(tried) * eps**2, tried).astype(moving.dtype)
+        points[moving] = tried
         if (harm(*_values([root, form], points)) & (low <= tried) & (tried <= high)).any():
             return True
     return False

@@ -53,10 +53,10 @@ def forms_of(part: Part, opaque: Container[Node], context: Context) -> list[Form
     root, forms = part.root, list[Form]()
     with contextlib.suppress(TooLargeError, ZeroDivisionError):
         expansion = Expansion(root, generators := Generators(part.variables, opaque))
-        forms += _spelled(expansion, context)
+        forms += spelled(expansion, context)
         is_in_one_angle = len(generators.angles) == 1 and len(generators.nodes) == 2
         if is_in_one_angle and expansion.divisors:  # as in sin(x)/(1 + cos(x)), which is tan(x/2)
-            forms += _spelled(Expansion(root, Generators(part.variables, opaque, halves=True)), context)
+            forms += spelled(Expansion(root, Generators(part.variables, opaque, halves=True)), context)
         elif not forms and expansion.adds_fractions:  # they may go over one denominator, their sums unopened
             closed = {
                 node for node in expansion.operations if node.op in SUMS and not expansion.values[node].below
@@ -64,11 +64,33 @@ def forms_of(part: Part, opaque: Container[Node], context: Context) -> list[Form
             if closed:
                 closed.update(part.variables)
                 variables = [node for node in walk([root], stop=closed) if node in closed]
-                forms += _spelled(Expansion(root, Generators(variables, closed)), context)
+                forms += spelled(Expansion(root, Generators(variables, closed)), context)
     return forms
 
 
-def _spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
+def opens_a_bystander(form: Form, part: Part, opaque: Container[Node]) -> bool:
+    """Whether it multiplies out a polynomial difference that has no share in what cancels.
+
+    With that difference as a variable, terms still cancel and fewer are left: `(d + x)**2 + (d - x)**2`.
+    """
+    if not form.cancels or form.is_one_term:
+        return False
+    operations, kept = form.expansion.operations, set(walk([form.node], stop=part.variables))
+    multiplied = set(walk((node for node in operations if node.op in PRODUCTS), stop=part.variables)) - kept
+    for node in operations:
+        if node.attrs != PROTECTED or node not in multiplied or form.expansion.values[node].below:
+            continue
+        closed = {node, *part.variables}
+        variables = [inner for inner in walk([part.root], stop=closed) if inner in closed]
+        with contextlib.suppress(TooLargeError, ZeroDivisionError):
+            expansion = Expansion(part.root, Generators(variables, opaque))
+            least = min(quotient.terms for quotient in _equal_quotients(expansion))
+            if least < form.quotient.terms and (expansion.terms_cancel or least < expansion.quotient.terms):
+                return True
+    return False
+
+
+def spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
     """The forms of one expansion that might gain, and that open no difference which must stay."""
     root, generators, written = expansion.root, expansion.generators, expansion.quotient
     fully = powers_are_cheap(context.price)

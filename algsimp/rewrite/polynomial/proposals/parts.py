@@ -76,6 +76,19 @@ def find_parts(
     return parts[::-1]
 
 
+def is_coefficient(node: Node) -> bool:
+    """Whether it is a real number that a polynomial can hold."""
+    number = node.number if node.dtype.kind in "fc" else None
+    return number is not None and not number.imag and abs(number) < _LARGEST_CONSTANT
+
+
+def is_rational(node: Node) -> bool:
+    """Whether it is a sum, a product, a quotient or a low whole power of floats."""
+    if node.op not in _RATIONAL or node.dtype.kind not in "fc":
+        return False
+    return node.op != "power" or node.args[1].number in range(-MOST_DEGREE, MOST_DEGREE + 1)
+
+
 def _by_name(variable: Node) -> tuple[str, int]:
     return variable.name if variable.op == "input" else "~", variable.digest
 
@@ -97,19 +110,13 @@ class _Finder:
         self.variables: set[Node] = set()
 
     def summarise(self, node: Node) -> None:
-        number = node.number if node.dtype.kind in "fc" else None
-        if number is not None and not number.imag and abs(number) < _LARGEST_CONSTANT:
+        if is_coefficient(node):
             self.summaries[node] = _Summary()
-        elif self._is_rational(node) and (summary := self._combined(node)):
+        elif is_rational(node) and node not in self._opaque and (summary := self._combined(node)):
             self.summaries[node] = summary
         else:
             self.variables.add(node)
             self.summaries[node] = self._of_variable(node)
-
-    def _is_rational(self, node: Node) -> bool:
-        if node.op not in _RATIONAL or node.dtype.kind not in "fc" or node in self._opaque:
-            return False
-        return node.op != "power" or node.args[1].number in range(-MOST_DEGREE, MOST_DEGREE + 1)
 
     def _bit(self, key: object) -> int:
         """The bit that stands for a variable or a source in the masks."""

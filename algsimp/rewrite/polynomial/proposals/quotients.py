@@ -18,6 +18,11 @@ class Quotient(NamedTuple):
     below: Factors = _NO_FACTORS
     """Never changed, since quotients share it."""
 
+    @property
+    def terms(self) -> int:
+        """How many terms its numerator and the distinct factors of its denominator have."""
+        return len(self.top) + sum(map(len, self.below))
+
     def negated(self) -> Quotient:
         return Quotient(-self.top, self.below)
 

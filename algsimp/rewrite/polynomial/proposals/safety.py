@@ -142,7 +142,11 @@ class Safety:
         if node.dtype.kind == "c" and (divisors or is_critical):  # zeros are sought only along the real line
             return None
         zeros = [*divisors, node, inverse] if is_critical else divisors
-        is_harmed = any(checks.harms_near_zeros(root, node, zero, leaves, harm) for zero in zeros)
+        # Where one product underflows and another does not is a matter for the condition on their range.
+        subnormals = not (is_critical and form.is_one_term and form.generators.angles)
+        is_harmed = any(
+            checks.harms_near_zeros(root, node, zero, leaves, harm, subnormals=subnormals) for zero in zeros
+        )
         return None if is_harmed else divisors
 
     def _is_read_at_edges(self, root: Node) -> bool:

@@ -22,7 +22,7 @@ def reductions(quotient: Quotient, angles: Sequence[Angle]) -> Iterator[Quotient
     shortest = quotient
     for angle in angles:
         options = (_reduced(shortest, *order) for order in (angle[1:], angle[:0:-1]))
-        shortest = min([shortest, *options], key=_size)
+        shortest = min([shortest, *options], key=lambda option: option.terms)
     yield shortest
     for uniform in ([angle[1:] for angle in angles], [angle[:0:-1] for angle in angles]):
         yield functools.reduce(lambda reduced, order: _reduced(reduced, *order), uniform, quotient)
@@ -41,20 +41,17 @@ def _homogeneous(polynomial: Polynomial, angle: Angle) -> Polynomial:
     return total
 
 
-def _size(quotient: Quotient) -> int:
-    return len(quotient.top) + sum(map(len, quotient.below))
-
-
 def _reduced(quotient: Quotient, square: int, other: int) -> Quotient:
     """The quotient with the square of generator `square` replaced by one minus the square of `other`."""
-    total = Quotient(_without_square(quotient.top, square, other))
+    total = Quotient(without_square(quotient.top, square, other))
     for factor, count in quotient.below.items():
-        reduced = _without_square(factor, square, other)
+        reduced = without_square(factor, square, other)
         total = total.times(Quotient(reduced).inverse().raised(count))
     return total
 
 
-def _without_square(polynomial: Polynomial, square: int, other: int) -> Polynomial:
+def without_square(polynomial: Polynomial, square: int, other: int) -> Polynomial:
+    """The polynomial with the square of generator `square` replaced by one minus the square of `other`."""
     if all(exponents[square] < 2 for exponents in polynomial):
         return polynomial
     one, variable = (
