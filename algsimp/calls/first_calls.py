@@ -92,7 +92,7 @@ def _suits_blocks(node: Node) -> bool:
     if node.op == "constant":
         return not node.shape
     is_pointwise = node.operator.kind == "elementwise" or node.op in ("input", "broadcast_like")
-    return is_pointwise and "function" not in node.operator.attributes
+    return is_pointwise and not node.operator.is_call
 
 
 def _is_formula_part(node: Node) -> bool:

@@ -46,8 +46,8 @@ _ROW_COUNTS = (16, 64, 256)
 """The sizes of the tables of points. Each input takes a row, and beyond the most, some inputs share one."""
 _SEEDS = 251
 """How many seeds nodes have between them. It is prime, so that digests spread over them."""
-_LITERAL_RANGE = (1e-9, 1e30)
-"""Literals outside it are guard terms and limits, which inputs do not come near."""
+_LEAST_LITERAL, _GREATEST_LITERAL = 1e-9, 1e30
+"""Literals beyond these are guard terms and limits, which inputs do not come near."""
 _NARROW_MAGNITUDE = 100.0
 """The usual magnitude of integers and float16."""
 _UNKNOWN_COUNT = 4
@@ -161,9 +161,7 @@ class Probes:
     ) -> None:
         self.chosen = slice(None, None, stride)
         numbers = {float(abs(node.number)) for node in order if node.number is not None}
-        sizes = sorted(number for number in numbers if _LITERAL_RANGE[0] < number < _LITERAL_RANGE[1]) or [
-            1.0
-        ]
+        sizes = sorted(number for number in numbers if _LEAST_LITERAL < number < _GREATEST_LITERAL) or [1.0]
         literals = np.array([*sizes, *sizes, *(-size for size in sizes), 1.0])
         parts = [*leaves, *(leaf for leaf in leaves if leaf.dtype.kind == "c")]  # then the imaginary parts
         bounds: dict[DType, dict[int, tuple[float, float]]] = {}
