@@ -55,12 +55,12 @@ def arithmetic(nodes: Sequence[Node]) -> list[Node]:
 
 def _is_arithmetic(node: Node) -> bool:
     is_known = node.operator.kind in _ARITHMETIC or node.op == "logsumexp"
-    return is_known and "function" not in node.operator.attributes
+    return is_known and not node.operator.is_call
 
 
 def can_gain(outputs: Sequence[Node]) -> bool:
     """Whether compiling could beat NumPy. It cannot for a lone matrix product or a call of a library."""
     steps = [node for node in operations_in(outputs) if node.args]
     if len(steps) > 1:
-        return any(not node.operator.view and "function" not in node.operator.attributes for node in steps)
+        return any(not node.operator.view and not node.operator.is_call for node in steps)
     return any(node.op != "matmul" for node in arithmetic(steps))
