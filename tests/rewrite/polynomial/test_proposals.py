@@ -120,3 +120,19 @@ def test_the_shortest_form_is_factored(text, shortest):
 def test_an_exponent_in_which_a_value_cancels():
     result = algsimp.simplify("t = y - w + w\n(exp(t) - 1)/(exp(t) + 1)")
     np.testing.assert_allclose(values(result.program, y=[0.5], w=[2]), np.tanh(0.25))
+
+
+@pytest.mark.parametrize(
+    ("text", "dtypes"),
+    [
+        ("z*(sinh(y)/cosh(y) + sinh(y)/cosh(y)) - z*(sinh(y)/cosh(y))", ("complex128", "complex128")),
+        ("z*(sin(y)/cos(y) + sin(y)/cos(y)) - z*(sin(y)/cos(y))", ("complex64", "complex64")),
+        ("gamma(logaddexp2(y, z) + 1)/gamma(logaddexp2(y, z))/(sin(y) + cos(y))**2", ("uint8", "int32")),
+        ("t = gamma(hypot(y, z) + 1)/gamma(hypot(y, z))\nu = sin(t) + cos(t)\nt/u/u", ("uint8", "int32")),
+    ],
+)
+def test_a_form_that_reads_beneath_the_leaves_of_its_part_is_no_error(text, dtypes):
+    arrays = {name: np.array([1, 2, 3], dtype) for name, dtype in zip("yz", dtypes, strict=True)}
+    result = algsimp.simplify(text, {name: Spec(x.shape, x.dtype) for name, x in arrays.items()})
+    have, want = (interpret(program, arrays)[0] for program in (result.program, result.original))
+    np.testing.assert_allclose(have, want, rtol=1e-5)

@@ -79,6 +79,9 @@ class Safety:
         conditions = self._assumed(form, set(order))
         if context.mode == "fast":
             return conditions
+        beyond_part = walk([form.node], stop=set(walk([root], stop=leaves)))
+        if any(node.op == "input" and node not in leaves for node in beyond_part):
+            return None  # it reads beneath the part's leaves, where the probes have no values
         if conditions and (context.unconditional or not self._domain.may_assume(root)):
             return None
         # One harmonic rounds its angle anew, which clause 1 allows, and has no difference left to protect.
