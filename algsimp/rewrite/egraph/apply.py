@@ -178,14 +178,15 @@ class Applier:
     def _may_be_met(self, condition: Condition, match: Match) -> bool:
         """Whether it is proved, or is of a kind that the domain could imply or a guard could check."""
         context, predicate = self._context, condition.predicate
-        if context.mode == "fast" and predicate.name in RANGE_PROPERTIES:
-            return True
         subject = subject_of(condition, match.bound, context.settle)
+        is_constant = subject is not None and subject.op == "constant"  # `exp(-1000)` would fold to zero
+        if context.mode == "fast" and predicate.name in RANGE_PROPERTIES and not is_constant:
+            return True
         if self._is_proved(predicate, subject, match):
             return True
         if subject is None or not predicate.assumable or context.unconditional or context.mode == "exact":
             return False
-        if subject.op == "constant" or predicate.is_refuted(subject, context.facts):
+        if is_constant or predicate.is_refuted(subject, context.facts):
             return False
         match.unproved.append((predicate, subject))
         return True

@@ -212,3 +212,11 @@ def test_a_large_egraph_stops_after_an_iteration_that_gains():
     first = saturations(text)[0]
     assert len(first.sizes) == 2
     assert str(algsimp.simplify(text)).count("exp") == 8
+
+
+@pytest.mark.parametrize(
+    "text", ["exp(x - 1000)", "exp(1000 - x)", "exp2(x - 1100)*exp2(100)", "10**(x - 1000)", "cosh(x - 1000)"]
+)
+def test_fast_mode_splits_off_no_constant_that_leaves_the_range(text):
+    x = np.array([999.0, 1000.5])
+    np.testing.assert_allclose(algsimp.simplify(text, mode="fast")(x), eval(text, {**vars(np), "x": x}))
