@@ -83,9 +83,9 @@ def cancelled(top: Polynomial, bottom: Polynomial) -> tuple[Polynomial, Polynomi
 
 def may_group(polynomial: Polynomial) -> bool:
     """Whether its terms could pair off, as those of `a*x + a*y + b*x + b*y` do."""
-    return (
-        len(polynomial) in _GROUPED_TERMS and len(set(map(abs, polynomial.values()))) <= _MOST_GROUPED_SIZES
-    )
+    if len(polynomial) not in _GROUPED_TERMS:
+        return False
+    return len({max(c, -c) for c in polynomial.values()}) <= _MOST_GROUPED_SIZES
 
 
 def _by_grouping(monic: Polynomial) -> Factors:
