@@ -14,12 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.cases import read_cases
 from bench.commands import interfaces, mutants, real_code, run, scale, work
 from bench.measure import faults, keep_freed_memory
 from bench.peers.compilers import PEERS
 from bench.plot import plot
-from bench.workloads import WORKLOADS, workloads
+from bench.workloads import add_case_options, chosen_cases
 
 COMMANDS = {
     command.__name__: command
@@ -41,15 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("commands", nargs="+", choices=[*COMMANDS, "all"], metavar="COMMAND", help="see below, or all")
-    add(
-        "--cases",
-        type=Path,
-        default=WORKLOADS,
-        metavar="FILE",
-        help="TOML like workloads.toml, or JSON Lines",
-    )
-    add("--only", default="", metavar="TEXT", help="take the cases whose name holds this text")
-    add("--every", type=int, default=1, metavar="N", help="take every Nth case")
+    add_case_options(parser)
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="PEER", help="for `floor`")
     add("--page-faults", action="store_true", help="leave the allocator as it comes, which slows the peers")
     add("--verbose", action="store_true", help="also print a row for each case")
@@ -71,18 +62,7 @@ def _machine() -> dict[str, str]:
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
-    if options.every < 1:
-        parser.error("--every must be 1 or more")
-    try:
-        cases = (
-            workloads(options.cases).values()
-            if options.cases.suffix == ".toml"
-            else read_cases(options.cases)
-        )
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        parser.error(f"cannot read {options.cases}: {error!r}")
-    if not (cases := [case for case in cases if options.only in case.name][:: options.every]):
-        parser.error("no case is left to run")
+    cases = chosen_cases(parser, options, options.suite.formulas)
 
     report = {"machine": _machine()}
     print(", ".join(f"{name} {value}" for name, value in report["machine"].items()), end="\n\n")
@@ -91,7 +71,7 @@ def main() -> int:
         keep_freed_memory()
     for name in COMMANDS if "all" in options.commands else options.commands:
         command, start = COMMANDS[name], time.perf_counter()
-        given = {"cases": cases, "peers": options.peers}
+        given = {"cases": cases, "peers": options.peers, "suite": options.suite}
         for table in command(*[given[name] for name in inspect.signature(command).parameters]):
             report.setdefault(name, {})[table.title] = table.rows
             if table.rows and (options.verbose or not table.detail):

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
-import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,8 @@ import scipy.special
 import algsimp
 from algsimp import Spec
 from algsimp.cli.simplify import declarations
-from algsimp.ir.node import Array
+from algsimp.ir.node import NOT_ELEMENTWISE, Array, Node, has_any
+from algsimp.ir.program import Program
 
 Function = Callable[..., Any]
 _TOLERANCE_ULPS = 1000
@@ -32,8 +31,10 @@ def _softmax(x: Array, axis: int | None = None) -> Array:
     return exponentials / np.sum(exponentials, axis, keepdims=True)
 
 
+LINALG = ("inv", "norm", "solve")
 NUMPY: dict[str, Any] = {
     **{name: getattr(module, name) for module in (scipy.special, np) for name in module.__all__},
+    **{name: getattr(np.linalg, name) for name in LINALG},
     "np": np,
     "softmax": _softmax,
     "sigmoid": scipy.special.expit,
@@ -46,7 +47,7 @@ class Case:
     name: str
     program: str
     inputs: Mapping[str, Spec]
-    view: Function = lambda array: array
+    view: Function = np.asarray
     """Gives each sampled array another memory layout."""
 
     @property
@@ -61,6 +62,20 @@ class Case:
     @property
     def float_type(self) -> type:
         return np.float64 if any(spec.dtype == "float64" for spec in self.inputs.values()) else np.float32
+
+    @property
+    def written(self) -> Program:
+        return self.simplify(rules="none").original
+
+    @property
+    def operations(self) -> list[Node]:
+        """As written, with each repeated one once."""
+        return [node for node in self.written.nodes() if node.args]
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether it has no reduction, product or index, so that its inputs can take any one shape."""
+        return not has_any(self.written.outputs, NOT_ELEMENTWISE)
 
     def sample(self) -> list[Array | np.generic]:
         """Seeded uniform draws from each input's range."""
@@ -126,13 +141,9 @@ def declared(name: str, program: str, *inputs: str) -> Case:
     return Case(name, program, declarations(list(inputs)))
 
 
-def read_cases(path: Path) -> list[Case]:
-    """From JSON Lines: an `id`, a `program`, and `inputs` with a `shape`, `dtype` and `range` each."""
-    records = [json.loads(line) for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    return [
-        Case(record["id"], record["program"], {name: Spec(**spec) for name, spec in record["inputs"].items()})
-        for record in records
-    ]
+def spread(cases: Sequence[Case], count: int) -> Sequence[Case]:
+    """At most `count` of the cases, evenly spaced from the first."""
+    return cases[:: max(1, len(cases) // count)][:count]
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

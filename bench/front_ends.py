@@ -6,18 +6,19 @@ import argparse
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from algsimp.ir.node import Array
-from bench import measure, models
-from bench.cases import NUMPY, Case, Function, as_tuple, declared, read_cases
+from bench import measure
+from bench.cases import Case, Function, as_tuple, declared
 from bench.measure import Call, Row
+from bench.peers.compilers import jax_names, torch_names
+from bench.programs import models
 from bench.tables import Table
-from bench.workloads import workloads
+from bench.workloads import add_case_options, chosen_cases
 
 if TYPE_CHECKING:
     from jax import Array as JaxArray
@@ -57,15 +58,12 @@ class Jax:
 
     def __init__(self) -> None:
         import jax
-        import jax.scipy.special
 
         import algsimp.jax
 
         _clock(algsimp.jax, "simplified")
         jax.config.update("jax_enable_x64", True)
         self._jax, self.device = jax, jax.devices()[0].device_kind
-        self._names = vars(jax.numpy) | vars(jax.numpy.linalg) | vars(jax.scipy.special)
-        self._names |= {"sigmoid": jax.nn.sigmoid, "trace": jax.numpy.trace, "outer": jax.numpy.outer}
 
     def _compiled(self, function: Function, in_front: bool) -> Function:
         import algsimp.jax
@@ -73,7 +71,7 @@ class Jax:
         return self._jax.jit(algsimp.jax.simplify(function) if in_front else functools.partial(function))
 
     def formula(self, case: Case, with_gradients: bool, in_front: bool) -> Call:
-        jax, written = self._jax, case.folded().function(self._names)
+        jax, written = self._jax, case.folded().function(jax_names())
         arrays = list(map(jax.device_put, case.sample()))
 
         def with_derivatives(weights: Sequence[JaxArray], *arrays: JaxArray) -> object:
@@ -117,12 +115,6 @@ class Torch:
         _clock(inductor, "simplify_graph")
         self._torch, self._place = torch, "cuda" if torch.cuda.is_available() else "cpu"
         self.device = torch.cuda.get_device_name() if self._place == "cuda" else "cpu"
-        self._names = {name: value for name, value in vars(torch).items() if name in NUMPY}
-        self._names |= {"max": torch.amax, "min": torch.amin, "power": torch.pow}
-        self._names |= {
-            "maximum": lambda x, y: x.clamp_min(y) if torch.is_tensor(x) else y.clamp_min(x),
-            "minimum": lambda x, y: x.clamp_max(y) if torch.is_tensor(x) else y.clamp_max(x),
-        }
 
     def _compiled(self, function: Function, in_front: bool) -> Function:
         if not in_front:
@@ -133,7 +125,7 @@ class Torch:
         torch = self._torch
         tensors = [torch.tensor(x, device=self._place) for x in case.sample()]
         varied = [x.requires_grad_() for x in tensors if with_gradients and x.is_floating_point()]
-        written = case.folded().function(self._names)
+        written = case.folded().function(torch_names())
         weights = [torch.tensor(_cotangent(x.shape)).to(x) for x in as_tuple(written(*tensors))]
         function = self._compiled(written, in_front)
 
@@ -188,49 +180,59 @@ def _loss_curve(step: Call) -> list[Array]:
     return [np.array([step() for _ in range(_TRAINING_STEPS)], np.float32)]
 
 
-def _rows(library: Jax | Torch, task: str, cases: Sequence[Case]) -> Iterator[Row]:
-    if task == "training":
-        for model in models.MODELS:
-            row = _compared(model.name, functools.partial(library.training, model), _loss_curve)
-            if not row["difference"] < 1:  # a formula may differ, since its written form may be inaccurate
-                measure.faults.append(model.name)
-            yield row
-        return
+def _training_rows(library: Jax | Torch, networks: Sequence[models.Model]) -> Iterator[Row]:
+    for model in networks:
+        row = _compared(model.name, functools.partial(library.training, model), _loss_curve)
+        if not row["difference"] < 1:  # a formula may differ, since its written form may be inaccurate
+            measure.faults.append(model.name)
+        yield row
+
+
+def _formula_rows(library: Jax | Torch, cases: Sequence[Case], with_gradients: bool) -> Iterator[Row]:
     for case in measure.each(cases):
-        prepare = functools.partial(library.formula, case, task == "gradients")
+        prepare = functools.partial(library.formula, case, with_gradients)
         if measure.attempt(case.name, functools.partial(prepare, False)):
             yield _compared(case.name, prepare, lambda call: library.leaves(call()))
+
+
+def _summary(rows: Sequence[Row]) -> Table:
+    alone = f"first call {ALONE}"
+    return Table("In all", [{
+        "cases": len(rows),
+        "gain": measure.gain(rows, ALONE, IN_FRONT),
+        "slower": sum(row["gain"] < _SLOWER for row in rows),
+        "first call, with over without": measure.gain(rows, f"first call {IN_FRONT}", alone),
+        "algsimp over the compiler": measure.gain(rows, "in algsimp", alone),
+    }])  # fmt: skip
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m bench.front_ends", description=__doc__)
     parser.add_argument("library", choices=("jax", "torch"))
-    parser.add_argument("task", choices=("values", "gradients", "training"))
-    parser.add_argument("--cases", type=Path, help="JSON Lines, in place of bench/workloads.toml")
-    parser.add_argument("--only", default="", help="take the cases whose name holds this text")
-    parser.add_argument("--every", type=int, default=1, help="take every Nth case")
+    parser.add_argument("tasks", nargs="+", choices=("values", "gradients", "tensors", "training"))
+    add_case_options(parser)
     options = parser.parse_args()
-    cases = read_cases(options.cases) if options.cases else workloads().values()
-    cases = [case for case in cases if options.only in case.name][:: options.every]
 
     measure.keep_freed_memory()
     library = Jax() if options.library == "jax" else Torch()
     warm_up = declared("warm-up", "exp(x)*exp(y)/sqrt(x*x)", "x,y:[8] in [1,2]")  # pays for the imports
     for in_front in (False, True):
         library.formula(warm_up, True, in_front)()
-    rows = list(_rows(library, options.task, cases))
-    summary = {
-        "cases": len(rows),
-        "gain": measure.gain(rows, ALONE, IN_FRONT),
-        "slower": sum(row["gain"] < _SLOWER for row in rows),
-        "first call, with over without": measure.gain(rows, f"first call {IN_FRONT}", f"first call {ALONE}"),
-        "algsimp over the compiler": measure.gain(rows, "in algsimp", f"first call {ALONE}"),
-    }
-    print(
-        Table(f"{options.library} on {library.device}: {options.task}", rows),
-        Table("In all", [summary]),
-        sep="\n",
-    )
+    suite = options.suite
+    for task in options.tasks:
+        if task == "training":
+            rows = list(_training_rows(library, [x for x in suite.models if options.only in x.name]))
+        else:
+            cases = chosen_cases(
+                parser, options, suite.tensor_programs if task == "tensors" else suite.formulas
+            )
+            rows = list(_formula_rows(library, cases, task == "gradients"))
+        print(
+            Table(f"{options.library} on {library.device}: {task}", rows),
+            _summary(rows),
+            sep="\n",
+            flush=True,
+        )
     for fault in measure.faults:
         print(f"differs from the compiler alone: {fault}", file=sys.stderr)
     return int(bool(measure.faults))

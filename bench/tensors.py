@@ -8,9 +8,7 @@ import functools
 import statistics
 import sys
 import time
-import tomllib
 from collections.abc import Sequence
-from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -19,20 +17,13 @@ import algsimp
 from algsimp.ir.node import Array
 from algsimp.rewrite.tensor.timing import TimeModel
 from bench import measure
-from bench.cases import NUMPY, Case, Function, Reference, declared, define, read_cases
+from bench.cases import LINALG, NUMPY, Case, Function, Reference, define
 from bench.measure import Call, Row, Seconds
 from bench.tables import Table
+from bench.workloads import add_case_options, chosen_cases
 
-_LINALG = ("inv", "norm", "solve")
-_NAMES = NUMPY | {name: getattr(np.linalg, name) for name in _LINALG}
 _SLOWER = 0.9
 """Below this share of NumPy's speed, a contender counts as slower."""
-
-
-def programs(*, untuned: bool = False) -> list[Case]:
-    path = Path(__file__).with_name("tensors_untuned.toml" if untuned else "tensors.toml")
-    table = tomllib.loads(path.read_text("utf-8"))
-    return [declared(name, fields["program"], *fields["inputs"]) for name, fields in table.items()]
 
 
 def _prefixed(case: Case) -> Case:
@@ -40,7 +31,7 @@ def _prefixed(case: Case) -> Case:
     tree = ast.parse(case.program.strip())
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            node.func.id = f"np.{'linalg.' * (node.func.id in _LINALG)}{node.func.id}"
+            node.func.id = f"np.{'linalg.' * (node.func.id in LINALG)}{node.func.id}"
     return case.with_program(ast.unparse(tree))
 
 
@@ -77,7 +68,7 @@ def _opt_einsum(case: Case, arrays: Sequence[Array]) -> Call:
 
     text = ast.unparse(Chains().visit(ast.parse(case.program.strip())))
     return functools.partial(
-        case.with_program(text).function(_NAMES | {"einsum": einsum, "chain": chain}), *arrays
+        case.with_program(text).function(NUMPY | {"einsum": einsum, "chain": chain}), *arrays
     )
 
 
@@ -146,14 +137,9 @@ def _prices(rows: Sequence[Row]) -> Row:
 def main() -> int:
     parser = argparse.ArgumentParser("python -m bench.tensors", description=__doc__)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="by default, all")
-    parser.add_argument("--cases", type=Path, help="JSON Lines, in place of bench/tensors.toml")
-    parser.add_argument("--untuned", action="store_true", help="take bench/tensors_untuned.toml instead")
-    parser.add_argument("--only", default="", help="take the cases whose name holds this text")
-    parser.add_argument("--every", type=int, default=1, help="take every Nth case")
+    add_case_options(parser)
     options = parser.parse_args()
-    cases = read_cases(options.cases) if options.cases else programs(untuned=options.untuned)
-    if not (cases := [case for case in cases if options.only in case.name][:: options.every]):
-        parser.error(f"no case has {options.only!r} in its name")
+    cases = chosen_cases(parser, options, options.suite.tensor_programs)
 
     measure.keep_freed_memory()
     rows = [_row(case, options.peers) for case in measure.each(cases)]

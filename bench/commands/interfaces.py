@@ -2,35 +2,51 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import sympy
 
 import algsimp
 from algsimp.ir.node import Array
-from bench.cases import Case, Function, Reference, declared
-from bench.commands.scale import recurrence
+from bench.cases import Case, Function, Reference, names_in
 from bench.measure import Call, Row, race, timed, verify
 from bench.peers.simplifiers import PyTensorGraph, Symbolic
+from bench.programs.suite import Suite
 from bench.tables import Table
-from bench.workloads import workloads
 
-_FORMULA = declared(
-    "formula", "a*exp(-x/b)*cos(x*y) + a*exp(-x/b)*y**2/(1 + y**2)", "x,y:[1] in [0,5]", "a,b:[] in [1,2]"
-)
 _SIZES = (100, 1_000_000)
 _MANY_CALLS = 100
 """Enough to include the search and the compiler, which a stand-in's first calls put off."""
 
 
-def interfaces() -> Iterator[Table]:
+def interfaces(cases: Sequence[Case], suite: Suite) -> Iterator[Table]:
     """Text, traced functions, SymPy, `evaluate`, `lambdify`, Dask, and the command line from a cold start."""
-    rows = [*_reading(), *_evaluate(), *_lambdify(), *_dask(), *_cold_starts()]
-    yield Table("Interfaces", rows)
+    by_length = sorted((case for case in cases if case.is_elementwise), key=lambda case: len(case.operations))
+    one_liners = [case for case in by_length if _suits_numexpr(case.folded())]
+    formula = one_liners[len(one_liners) // 2].folded()
+    jacobian = [case for case in by_length if case.family == "jacobian"][-1]
+    rows = [
+        *_reading(formula.reshaped(100), jacobian, suite.recurrence(600)),
+        *_evaluate(formula),
+        *_lambdify(jacobian),
+        *_dask(formula),
+        *_cold_starts(formula, jacobian),
+    ]
+    yield Table(f"Interfaces, on the median one-line formula ({formula.name}) and {jacobian.name}", rows)
+
+
+def _suits_numexpr(case: Case) -> bool:
+    """Whether it is one expression, with one output, of functions that numexpr has."""
+    import numexpr
+
+    tree = ast.parse(case.program)
+    is_known = names_in(tree) <= {*case.inputs, *numexpr.expressions.functions}
+    return is_known and len(tree.body) == len(case.written.outputs) == 1
 
 
 def _row(job: str, peer: str, times: Row) -> Row:
@@ -52,9 +68,9 @@ def _first_times(job: str, ours: Call, peer_name: str, peer: Call) -> Row:
     return _row(job, peer_name, {"ours": timed(ours)[1], "peer": timed(peer)[1]})
 
 
-def _reading() -> Iterator[Row]:
-    for case in (_FORMULA.reshaped(100), workloads()["jacobian/double_pendulum"], recurrence(600)):
-        size = f"{sum(bool(node.args) for node in case.simplify().original.nodes())} operations"
+def _reading(*cases: Case) -> Iterator[Row]:
+    for case in cases:
+        size = f"{len(case.operations)} operations"
         rewrite = PyTensorGraph(case).rewritten
         yield _duel(f"simplify text, {size}", case.simplify, "PyTensor's rewriter", rewrite)
         trace = functools.partial(algsimp.simplify, case.function(), case.inputs)
@@ -70,22 +86,22 @@ def _sampled(case: Case, *shape: int) -> tuple[list[Array | np.generic], Referen
     return arrays, Reference(case, arrays)
 
 
-def _evaluate() -> Iterator[Row]:
+def _evaluate(case: Case) -> Iterator[Row]:
     import numexpr
 
     def calls(text: str, arrays: list[Array | np.generic]) -> tuple[Call, str, Call]:
-        variables = dict(zip(_FORMULA.inputs, arrays, strict=True))
+        variables = dict(zip(case.inputs, arrays, strict=True))
         return lambda: algsimp.evaluate(text, variables), "numexpr", lambda: numexpr.evaluate(text, variables)
 
     for size in _SIZES:
-        arrays, reference = _sampled(_FORMULA, size)
-        yield _duel(f"evaluate, {size:,} elements", *calls(_FORMULA.program, arrays), reference)
-        first_calls = calls(f"{_FORMULA.program} + {size}*x", arrays)
+        arrays, reference = _sampled(case, size)
+        yield _duel(f"evaluate, {size:,} elements", *calls(case.program, arrays), reference)
+        first_calls = calls(f"{case.program} + {size}*{next(iter(case.inputs))}", arrays)
         yield _first_times(f"evaluate, first call, {size:,} elements", *first_calls)
 
 
-def _lambdify() -> Iterator[Row]:
-    case, peer = workloads()["jacobian/double_pendulum"], "sympy.lambdify(cse=True)"
+def _lambdify(case: Case) -> Iterator[Row]:
+    peer = "sympy.lambdify(cse=True)"
     symbolic = Symbolic(case)
     makers = [
         functools.partial(algsimp.lambdify, symbolic.symbols, symbolic.outputs),
@@ -110,12 +126,12 @@ def _lambdify() -> Iterator[Row]:
         yield _duel(f"a lambdified Jacobian, {data}", ours, peer, theirs, reference)
 
 
-def _dask() -> Iterator[Row]:
+def _dask(case: Case) -> Iterator[Row]:
     import dask.array
 
-    plain = _FORMULA.function()
+    plain = case.function()
     for size, chunks in ((10_000, 4), (16_000_000, 16)):
-        arrays, reference = _sampled(_FORMULA, size)
+        arrays, reference = _sampled(case, size)
         lazy = [dask.array.from_array(x, size // chunks, name=False) if x.ndim else x for x in arrays]
         ours, theirs = (
             functools.partial(lambda function, lazy: function(*lazy).compute(), function, lazy)
@@ -124,24 +140,22 @@ def _dask() -> Iterator[Row]:
         yield _duel(f"jit on Dask, {size:,} elements in {chunks} chunks", ours, "Dask", theirs, reference)
 
 
-def _cold_starts() -> Iterator[Row]:
+def _cold_starts(formula: Case, jacobian: Case) -> Iterator[Row]:
     def python(*args: str) -> Call:
         return lambda: subprocess.run([sys.executable, *args], check=True, capture_output=True)
 
-    text, jacobian = _FORMULA.program, workloads()["jacobian/double_pendulum"].program
-    command = ("-m", "algsimp")
-    yield _duel("algsimp --help", python(*command, "--help"), "an empty script", python("-c", ""))
-    peer = python("-c", f"import sympy; print(sympy.simplify({text!r}))")
-    yield _duel("algsimp simplify, a formula", python(*command, "simplify", text), "sympy.simplify", peer)
-    peer = python("-c", f"import sympy; print(sympy.cse(sympy.sympify({jacobian!r})))")
-    yield _duel(
-        "algsimp simplify, a Jacobian", python(*command, "simplify", "--", jacobian), "sympy.cse", peer
-    )
-    script = (
-        "import {0}, numpy; from {1} import exp, cos; x = numpy.ones(1000); {0}.jit(lambda x, y, a, b: {2})"
-    )
-    ours, peer = (
-        python("-c", script.format(library, functions, text) + "(x, x, 1.0, 2.0)")
-        for library, functions in (("algsimp", "numpy"), ("jax", "jax.numpy"))
-    )
-    yield _duel("a script with one jitted call", ours, "jax.jit", peer)
+    def in_sympy(function: str, case: Case) -> Call:
+        symbols = f"{{name: sympy.Symbol(name) for name in {list(case.inputs)}}}"
+        return python("-c", f"import sympy; print({function}(sympy.sympify({case.program!r}, {symbols})))")
+
+    def jitted(library: str, functions: str) -> Call:
+        arrays = ", ".join("numpy.ones(1000)" if spec.shape else "1.5" for spec in formula.inputs.values())
+        call = f"{library}.jit(lambda {', '.join(formula.inputs)}: {formula.program})({arrays})"
+        return python("-c", f"import {library}, numpy; from {functions} import *; {call}")
+
+    yield _duel("algsimp --help", python("-m", "algsimp", "--help"), "an empty script", python("-c", ""))
+    for label, case, peer in (("formula", formula, "sympy.simplify"), ("Jacobian", jacobian, "sympy.cse")):
+        ours = python("-m", "algsimp", "simplify", "--", case.program)
+        yield _duel(f"algsimp simplify, a {label}", ours, peer, in_sympy(peer, case))
+    ours, theirs = jitted("algsimp", "numpy"), jitted("jax", "jax.numpy")
+    yield _duel("a script with one jitted call", ours, "jax.jit", theirs)

@@ -10,10 +10,10 @@ import numpy as np
 
 import algsimp
 from algsimp.calls.version import cheapest_to_run
+from algsimp.ir.node import Node
 from algsimp.kernel.call.runner import compile_program
 from algsimp.rewrite.passes.search import search
-from bench.cases import Case, Function, Reference, declared
-from bench.commands.scale import recurrence
+from bench.cases import Case, Function, Reference, declared, spread
 from bench.measure import (
     Call,
     Row,
@@ -32,17 +32,15 @@ from bench.measure import (
     verify,
 )
 from bench.peers.compilers import PEERS
+from bench.programs.suite import Suite
 from bench.tables import Table
-from bench.workloads import workloads
 
-ELEMENTWISE = (
-    "physics/damped_oscillator", "physics/euler_flux", "physics/lennard_jones", "finance/bachelier",
-    "ml/swiglu", "geo/dew_point", "geo/evapotranspiration", "jacobian/hill_curve",
-)  # fmt: skip
-TRANSCENDENTAL = ("physics/damped_oscillator", "finance/bachelier", "ml/swiglu", "geo/dew_point")
 FLOOR = 0.9
 """The least speed that `jit` should have on any one case, as a share of the best peer's."""
 _WORST_SHOWN = 8
+_SMALL_CASES, _LARGE_CASES, _CASES_IN_EACH_LAYOUT = 6, 3, 2
+_LONG_PROGRAM = 1000
+"""Operations. The peers take minutes to compile many more."""
 _WARM_UP = declared("warm-up", "exp(x)*(x + x*x) / x", "x:[65536] in [1,2]")
 """It takes each contender's imports and start-up out of the first case's times."""
 
@@ -93,58 +91,50 @@ def run(cases: Sequence[Case]) -> Iterator[Table]:
     yield Table("The cost model for kernels", [prediction("kernel", rows, "jit, no rewrites", "result(...)")])
 
 
-def small() -> Iterator[Table]:
-    """The same contest at 100 elements."""
-    yield _comparison("100 elements", [_contest(workloads()[name].reshaped(100)) for name in ELEMENTWISE])
+def small(cases: Sequence[Case]) -> Iterator[Table]:
+    """The same contest at 100 elements, on evenly spaced elementwise cases."""
+    chosen = spread([case for case in cases if case.is_elementwise], _SMALL_CASES)
+    yield _comparison("100 elements", [_contest(case.reshaped(100)) for case in chosen])
 
 
-def large() -> Iterator[Table]:
-    """The same at 1e6 and 1e7 elements, with and without the allocator's page faults."""
+def large(cases: Sequence[Case]) -> Iterator[Table]:
+    """The same at 1e6 and 1e7 elements, on such cases with one output and a transcendental function."""
+    elementwise = [case for case in cases if case.is_elementwise and len(case.written.outputs) == 1]
+    transcendental = [case for case in elementwise if any(map(_is_transcendental, case.operations))]
+    chosen = spread(transcendental, _LARGE_CASES)
     for keep, allocator in ((True, "freed memory kept"), (False, "page faults included")):
-        for size, rows in in_fresh_process(_large_contests, keep).items():
+        for size, rows in in_fresh_process(_large_contests, chosen, keep).items():
             yield _comparison(f"{size:,} elements, {allocator}", rows)
 
 
-def _large_contests(keep: bool) -> dict[int, list[Row]]:
+def _is_transcendental(node: Node) -> bool:
+    return node.operator.rounds and node.op != "power"  # most powers are whole ones
+
+
+def _large_contests(cases: Sequence[Case], keep: bool) -> dict[int, list[Row]]:
     if keep:
         keep_freed_memory()
-    return {
-        size: [_contest(workloads()[name].reshaped(size), rounds=2) for name in TRANSCENDENTAL]
-        for size in (10**6, 10**7)
-    }
+    return {size: [_contest(case.reshaped(size), rounds=2) for case in cases] for size in (10**6, 10**7)}
 
 
-def shapes() -> Iterator[Table]:
-    """The same on other layouts, reductions, memory-bound formulas and a long program."""
-    rows = [_contest(case) for case in each(list(_awkward_cases()))]
+def shapes(cases: Sequence[Case], suite: Suite) -> Iterator[Table]:
+    """The same on other layouts of evenly spaced elementwise cases, on reductions and on a long program."""
+    chosen = [*_in_other_layouts(cases), *suite.memory_bound, suite.recurrence(_LONG_PROGRAM)]
+    rows = [_contest(case) for case in each(chosen)]
     yield _comparison("Layouts, reductions and long programs", rows)
     firsts = {name: rows[-1].get(f"{name}: first") for name in ("jit", *PEERS)}
     yield Table("First result of the long program", [{"case": rows[-1]["case"], **firsts}])
 
 
-def _awkward_cases() -> Iterator[Case]:
+def _in_other_layouts(cases: Sequence[Case]) -> Iterator[Case]:
     views = {
         "transposed": np.asfortranarray,
         "every other column": lambda array: np.repeat(array, 2, axis=1)[:, ::2],
         "a window": lambda array: np.pad(array, 1)[1:-1, 1:-1],
     }
-    for name in ("physics/euler_flux", "geo/evapotranspiration"):
+    for case in spread([case for case in cases if case.is_elementwise], _CASES_IN_EACH_LAYOUT):
         for label, view in views.items():
-            yield dataclasses.replace(
-                workloads()[name].reshaped(512, 512), name=f"{name}, {label}", view=view
-            )
-    yield declared("x + y.T", "2*x + y.T", "x,y:[1024,1024]")
-    yield declared("a*x + y, 1e6 elements", "a*x + y", "x,y:[1000000]", "a:[]")
-    yield declared("sum of squares, 1e6 elements", "sum((x - y)**2)", "x,y:float32[1000000]")
-    for shape, axis in (("1024,1024", 1), ("1024,1024", 0), ("65536,10", 1)):
-        along, x = f"axis={axis}, keepdims=True", f"x:float32[{shape}]"
-        softmax = f"p = exp(x - max(x, {along}))\np/sum(p, {along})"
-        yield declared(f"softmax of [{shape}], axis {axis}", softmax, x)
-        norm = f"d = x - mean(x, {along})\nd/sqrt(mean(d**2, {along}) + 1e-5)*g + b"
-        yield declared(
-            f"layer norm of [{shape}], axis {axis}", norm, x, f"g,b:float32[{shape.split(',')[1]}]"
-        )
-    yield recurrence(2000)
+            yield dataclasses.replace(case.reshaped(512, 512), name=f"{case.name}, {label}", view=view)
 
 
 def _contest(

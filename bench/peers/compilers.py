@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bench.cases import NUMPY, Case, Function, define, names_in
+from bench.cases import LINALG, NUMPY, Case, Function, define, names_in
 from bench.measure import Call
 
 Operand = np.ndarray | np.generic
@@ -71,13 +71,19 @@ def with_numba(case: Case, arrays: Sequence[Operand], parallel: bool = False) ->
     return functools.partial(numba.njit(function, parallel=parallel), *arrays)
 
 
-def with_jax(case: Case, arrays: Sequence[Operand]) -> Call:
+def jax_names() -> dict[str, Function]:
+    """JAX's functions, by their names in program text."""
     import jax
     import jax.scipy.special
 
+    return vars(jax.scipy.special) | vars(jax.numpy.linalg) | vars(jax.numpy) | {"sigmoid": jax.nn.sigmoid}
+
+
+def with_jax(case: Case, arrays: Sequence[Operand]) -> Call:
+    import jax
+
     jax.config.update("jax_enable_x64", True)
-    special = {"erf": jax.scipy.special.erf, "erfc": jax.scipy.special.erfc, "sigmoid": jax.nn.sigmoid}
-    function = jax.jit(case.folded().function(vars(jax.numpy) | special))
+    function = jax.jit(case.folded().function(jax_names()))
     on_device = jax.block_until_ready([jax.device_put(array) for array in arrays])
 
     def call() -> object:
@@ -88,7 +94,8 @@ def with_jax(case: Case, arrays: Sequence[Operand]) -> Call:
     return call
 
 
-def with_torch(case: Case, arrays: Sequence[Operand]) -> Call:
+def torch_names() -> dict[str, Function]:
+    """PyTorch's functions, by their names in program text."""
     import torch
 
     def bounded(function: Function, side: str) -> Function:
@@ -102,9 +109,15 @@ def with_torch(case: Case, arrays: Sequence[Operand]) -> Call:
 
     renamed = {"max": torch.amax, "min": torch.amin, "power": torch.pow}
     renamed |= {"maximum": bounded(torch.maximum, "min"), "minimum": bounded(torch.minimum, "max")}
-    names = {name: value for name, value in vars(torch).items() if name in NUMPY} | renamed
+    renamed |= {name: getattr(torch.linalg, name) for name in LINALG}
+    return {name: value for name, value in vars(torch).items() if name in NUMPY} | renamed
+
+
+def with_torch(case: Case, arrays: Sequence[Operand]) -> Call:
+    import torch
+
     torch.compiler.reset()
-    function = torch.compile(case.folded().function(names), dynamic=False, fullgraph=True)
+    function = torch.compile(case.folded().function(torch_names()), dynamic=False, fullgraph=True)
     return functools.partial(function, *(torch.from_numpy(np.asarray(array)) for array in arrays))
 
 

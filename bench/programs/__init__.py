@@ -1,0 +1,1 @@
+"""The programs that no case file can hold: Python functions, generated programs and networks."""
