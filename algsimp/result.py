@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.linalg import LinAlgError
 
 from algsimp import migration
-from algsimp.answer import Answer
+from algsimp.answer import Answer, is_huge
 from algsimp.contract.lowering import lowered
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
@@ -108,7 +108,11 @@ class Result:
         from algsimp.calls.caller import Caller
 
         options = dataclasses.replace(self.options, cost=self._call_cost)
-        self._caller = Caller(self._origin.read_again, self.answer.original, options, answer=self.answer)
+        original = self.answer.original
+        serves_calls = self.answer.guard or (options.mode == "fast" and is_huge(original))
+        self._caller = Caller(
+            self._origin.read_again, original, options, self.answer if serves_calls else None
+        )
         return self._caller
 
     def __str__(self) -> str:

@@ -14,7 +14,6 @@ from algsimp.answer import Answer
 from algsimp.calls.arguments import as_array, fits, is_plain
 from algsimp.calls.compiled import Compiled, compiled
 from algsimp.calls.dynamo import hidden_from_dynamo
-from algsimp.calls.first_calls import FirstCalls
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
@@ -40,8 +39,8 @@ class Caller:
 
     The hot path is `caller.latest.fast(*args)`; where that gives NotImplemented, call `caller`.
     A `declared` program with no outputs only names the inputs, and every call is read afresh.
-    Nothing is compiled for a call that `first_calls` serves. An `answer` that has a guard saves the search
-    for arguments that fit `declared`.
+    With `defers`, the first calls put off the compiler and the search. An `answer`, which must have any guard
+    that it needs, saves the search for arguments that fit `declared`.
     """
 
     def __init__(
@@ -49,10 +48,11 @@ class Caller:
         read: Read,
         declared: Program,
         options: Options,
-        first_calls: FirstCalls | None = None,
         answer: Answer | None = None,
+        *,
+        defers: bool = False,
     ) -> None:
-        self._first_calls, self._answer = first_calls, answer
+        self._answer, self._defers = answer, defers
         self._read_again, self._declared, self._options = read, declared, options
         self._names = tuple(declared.inputs)
         self._takes_arrays = any(spec.shape for spec in declared.inputs.values())
@@ -105,12 +105,10 @@ class Caller:
                     tuple([x if type(x) is int else k for x, k in zip(values, kinds, strict=True)])
                 )
             return latest(*values)  # kept off the hot path, which would not check that they fit
-        if self._first_calls and self._first_calls.takes(latest.program, values):
-            return self._first_calls.run(latest.program, values)
         self.latest = latest
         if latest not in self._recent:
             self._recent = (latest, *self._recent[: _KINDS_TRIED - 1])
-        return latest(*values)
+        return latest(*values, defers=self._defers)
 
     def _outputs(self, *values: object) -> Any:
         outputs = self(*values)

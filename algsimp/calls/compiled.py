@@ -11,19 +11,22 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from algsimp.answer import Answer
+from algsimp.budget import Budget
 from algsimp.calls import guesses
 from algsimp.calls.arguments import fits, is_plain
 from algsimp.calls.extents import with_named_extents
+from algsimp.calls.first_calls import FirstCalls, Stage
+from algsimp.calls.in_blocks import InBlocks
 from algsimp.calls.version import Version
 from algsimp.contract.guard import Guard
 from algsimp.contract.lowering import lowered
 from algsimp.ir.interpret import bind_extents
 from algsimp.ir.node import Array
 from algsimp.ir.program import Program
-from algsimp.kernel.call.runner import Runner, as_returned, compile_program, decline
+from algsimp.kernel.call.runner import Runner, as_returned, compile_program, decline, in_numpy, needs_numpy
 from algsimp.kernel.runtime.values import Function, Operand
 from algsimp.options import Options
-from algsimp.rewrite.passes.search import search
+from algsimp.rewrite.passes.search import search, stabilised
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 from algsimp.rewrite.tensor.plans import plan_key, stays_accurate
 
@@ -35,29 +38,32 @@ MOST_SIGN_VERSIONS = 4
 """Scalars that have shown this many patterns of signs will show more, and each costs a compilation."""
 _SHAPES_KEPT = 1024
 """How many sets of shapes a program remembers the plan for. Finding one takes about a millisecond."""
+_DRAFT_BUDGET = Budget(rounds=0)
+"""A draft is only tidied and made stable."""
 
 
 class Compiled:
-    """A program that is simplified and compiled when it is first called.
+    """A program that is simplified and compiled when it is first called, or if it is huge, once that pays.
 
     It has a version for each best order of its contractions, and for each pattern of signs among the
-    scalars whose signs matter. A `known` answer that has a guard is run in place of a new search, unless
-    the best program depends on the lengths.
+    scalars whose signs matter. A `known` answer, which must have any guard that it needs, is run in place
+    of a new search, unless the best program depends on the lengths.
     """
 
     def __init__(self, program: Program, options: Options, known: Answer | None = None) -> None:
         self.program, self.options = lowered(program, options.mode), options
         self.fast: Function = decline
         """Takes calls like one that has been served, and gives NotImplemented for the others."""
-        self._versions: dict[tuple[Hashable, Hashable], Version] = {}
-        """By plan and signs. Loops run over a copy, since another thread may add one."""
+        self._versions: dict[tuple[Hashable, Hashable, Stage], Version] = {}
+        """By plan, signs and stage. Loops run over a copy, since another thread may add one."""
         self._latest: Version | None = None
         self._runner: Runner | None = None
         self._plans: dict[Hashable, Hashable] = {}
         self._by_shapes: dict[Hashable, Function] = {}
         self._array_places = [k for k, spec in enumerate(program.inputs.values()) if spec.shape]
         self._has_plans = True
-        self._known = known if known and known.guard else None
+        self._known = known
+        self._is_final = False
         self._signed: list[str] | None = [] if self._known else None
 
     @property
@@ -68,6 +74,8 @@ class Compiled:
     @property
     def is_stabilized(self) -> bool:
         """Whether a call has used a stable form, and so may be more accurate than NumPy."""
+        if not self._versions and self._first_calls.is_huge:
+            return self._in_numpy.program.outputs != self.program.outputs
         return any(version.is_stabilized for version in list(self._versions.values()))
 
     @property
@@ -75,22 +83,47 @@ class Compiled:
         """How many calls have gone through compiled code."""
         return sum(version.native_calls for version in list(self._versions.values()))
 
+    @property
+    def next_is_in_numpy(self) -> bool:
+        """Whether a next call on few elements would run in NumPy, if it `defers`."""
+        return not self._is_final and self._first_calls.are_in_numpy
+
+    @functools.cached_property
+    def _first_calls(self) -> FirstCalls:
+        return FirstCalls(self.program, self._known)
+
+    @functools.cached_property
+    def _in_numpy(self) -> InBlocks:
+        """The best form at hand that is right on any data. Mostly it is as written, with stable forms."""
+        if self._known is None:
+            return InBlocks(stabilised(self.program, self.options))
+        return InBlocks(self._known.guard.fallback if self._known.guard else self._known.program)
+
     @functools.cached_property
     def _dispatch(self) -> Function:
         return _dispatcher(self._by_shapes, self._array_places)
 
-    def __call__(self, *given: object) -> Any:
-        """What the program returns, or NotImplemented if the values do not fit its inputs."""
+    def __call__(self, *given: object, defers: bool = False) -> Any:
+        """What the program returns, or NotImplemented if the values do not fit its inputs.
+
+        With `defers`, the first calls of a small program put off the compiler too.
+        """
         if not fits(self.program, given):
             return NotImplemented
         values = list(filter(is_plain, given))
+        stage = self._stage(values, defers)
+        if stage is Stage.NUMPY:
+            if needs_numpy(values):
+                return in_numpy(self.program, *values)
+            return as_returned(self.program, self._in_numpy(*values))
         named = dict(zip(self.program.inputs, values, strict=True))
         sizes = tuple([np.shape(values[k]) for k in self._array_places])
-        self._latest = version = self._version(named, sizes)
+        self._latest = version = self._version(named, sizes, stage)
         self._runner = runner = version.runner(named)
+        fast = runner.fast if stage is Stage.FINAL else self._first_calls.counting(runner.fast, values)
         if self._has_plans:
-            self._by_shapes[sizes] = runner.fast
-        self.fast = self._dispatch if self._has_plans else runner.fast
+            self._by_shapes[sizes] = fast
+        self.fast = self._dispatch if self._has_plans else fast
         return as_returned(self.program, runner(*values))
 
     def into(self, out: Array, *values: object) -> bool:
@@ -101,7 +134,14 @@ class Compiled:
         """
         return self._runner is not None and self._runner.into(out, *values)
 
-    def _version(self, values: Mapping[str, Operand], sizes: Hashable) -> Version:
+    def _stage(self, values: Sequence[Operand], defers: bool) -> Stage:
+        """How to serve this call. After one that is final, all are."""
+        may_wait = not self._is_final and (defers or self._first_calls.is_huge)
+        stage = self._first_calls.count(values) if may_wait else Stage.FINAL
+        self._is_final |= stage is Stage.FINAL
+        return stage
+
+    def _version(self, values: Mapping[str, Operand], sizes: Hashable, stage: Stage) -> Version:
         """The version for these values' lengths and signs, which is made if there is none."""
         extents = bind_extents(self.program, values)
         if self._has_plans and sizes not in self._plans:
@@ -111,13 +151,14 @@ class Compiled:
             self._plans[sizes] = plan = self._plan(extents)
             self._has_plans = plan is not None
         plan, signs = self._plans.get(sizes), self._signs(values)
-        known = {pattern for _, pattern in list(self._versions)}
+        known = {pattern for _, pattern, _ in list(self._versions)}
         if len(known) >= MOST_SIGN_VERSIONS and tuple(signs.items()) not in known:
             self._signed, signs = [], {}
-        if (key := (plan, tuple(signs.items()))) not in self._versions:
+        if (key := (plan, tuple(signs.items()), stage)) not in self._versions:
             lengths = tuple(sorted(extents.items()))
+            budget = _DRAFT_BUDGET if stage is Stage.DRAFT else self.options.budget
             options = dataclasses.replace(
-                self.options, extents=lengths if self._has_plans else (), guarded=True
+                self.options, budget=budget, extents=lengths if self._has_plans else (), guarded=True
             )
             on_change, answer = _weakly(self._forget_fast_paths), None if self._has_plans else self._known
             self._versions[key] = Version(self.program, options, signs, on_change, answer)
@@ -131,7 +172,7 @@ class Compiled:
         plan = plan_key(self.program, extents)
         while plan is not None and not all(
             stays_accurate(version.answer, extents)
-            for (key, _), version in list(self._versions.items())
+            for (key, _, _), version in list(self._versions.items())
             if key == plan and version.answer
         ):
             plan = plan, "longer"

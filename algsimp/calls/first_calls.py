@@ -1,100 +1,99 @@
-"""Runs a formula's first calls in NumPy, so that one that is used once is never searched or compiled."""
+"""Puts off the compiler and the search until a program's calls have taken about as long as they would.
+
+The times are estimates from the program and its arguments, so that the same calls always give the same bits.
+"""
 
 from __future__ import annotations
 
-import functools
+import enum
 import math
-import threading
+from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from algsimp.ir.node import Array, Node
+from algsimp.answer import Answer, is_huge
+from algsimp.ir import shapes
+from algsimp.ir.extents import AtExtents
+from algsimp.ir.interpret import bind_extents
 from algsimp.ir.program import Program
-from algsimp.kernel.call.runner import as_returned, in_numpy, numpy_outputs
-from algsimp.kernel.runtime.errstate import errors_are_trapped
-from algsimp.kernel.runtime.threads import get_num_threads
-from algsimp.kernel.runtime.values import Returned
-from algsimp.options import Options
-from algsimp.rewrite.passes.search import stabilised
+from algsimp.kernel.runtime.values import Function, Operand
+from algsimp.rewrite.cost import ADDITION, is_product
 
 CALLS_IN_NUMPY = 2
 """A formula that is called more often than this is most likely in a loop or a solver."""
-ELEMENTS_IN_NUMPY = 1_500_000
-"""For each operation, NumPy takes about as long on this many elements as the search and the compiler do."""
-_BLOCK_ELEMENTS = 1 << 15
-"""A few arrays of this size fit a level-2 cache, and NumPy's overhead for each is small."""
+_SECONDS_TO_INTERPRET, _SECONDS_TO_COMPILE, _SECONDS_TO_SEARCH = 2e-6, 150e-6, 600e-6
+"""For each node, whatever the size of its arrays."""
+_SECONDS_PER_KERNEL = 0.05
+"""Compiling takes 15 to 30 ms however small the program is, and 80 ms more for the first in a process."""
+_FEWEST_NODES_FOR_A_DRAFT = 64
+"""A smaller program is searched in about the time that it takes to compile it twice."""
+_KERNEL_GAIN = 10
+"""A draft runs at least about this many times as fast as NumPy."""
+
+
+class Stage(enum.Enum):
+    """How a call is served. Each stage is quicker than the one before, and costs more to set up."""
+
+    NUMPY = enum.auto()
+    """NumPy runs the program as written, with stable forms."""
+    DRAFT = enum.auto()
+    """Kernels run it, with no search."""
+    FINAL = enum.auto()
+    """Kernels run the simplified program."""
 
 
 class FirstCalls:
-    """Counts a formula's calls and their elements, and serves them until compiling is likely to pay."""
+    """Adds up the work of a program's calls, and picks the stage for each."""
 
-    def __init__(self, options: Options) -> None:
-        self._stabilised = functools.cache(functools.partial(stabilised, options=options))
-        self._calls_left, self._elements_left = CALLS_IN_NUMPY, ELEMENTS_IN_NUMPY
+    def __init__(self, program: Program, known: Answer | None) -> None:
+        """A `known` answer is what would be compiled, with no search."""
+        self._program, self.is_huge = program, is_huge(known.program if known else program)
+        nodes = program.nodes()
+        self._weights = defaultdict[shapes.Shape, float](float)
+        """By shape, NumPy's seconds for one element of all the operations on arrays of that shape."""
+        for node in nodes:
+            shape = node.args[0].shape if node.operator.kind == "reduction" else node.shape
+            self._weights[shape] += node.operator.cost * ADDITION * 1e-9
+        self._overhead = len(nodes) * _SECONDS_TO_INTERPRET
+        compiled = len(known.program.nodes()) if known else len(nodes)
+        self._numpy_limit = _SECONDS_PER_KERNEL + compiled * _SECONDS_TO_COMPILE
+        has_draft = not known and bool(program.inputs) and len(nodes) >= _FEWEST_NODES_FOR_A_DRAFT
+        self._draft_limit = _KERNEL_GAIN * len(nodes) * _SECONDS_TO_SEARCH * has_draft
+        self._calls = 0
+        self._work = 0.0
+        """How long NumPy would have taken for all the calls so far."""
+        if any(is_product(node) or node.operator.kind == "opaque" for node in nodes):
+            self._work = math.inf  # its time is unknown, and reordering can gain any factor on one call
 
     @property
-    def are_over(self) -> bool:
-        """Whether every later call is compiled."""
-        return self._calls_left <= 0
+    def are_in_numpy(self) -> bool:
+        """Whether a next call on few elements would run in NumPy."""
+        return self._work < self._numpy_limit and (self.is_huge or self._calls < CALLS_IN_NUMPY)
 
-    def takes(self, program: Program, values: Sequence[ArrayLike]) -> bool:
-        """Counts a call, and says whether to `run` it. After one refusal, all calls are compiled."""
-        if self.are_over:
-            return False
-        elements = math.prod(_common_shape(values))
-        is_cheap = 0 < elements <= self._elements_left and all(map(_is_formula_part, program.nodes()))
-        is_taken = is_cheap and not errors_are_trapped()
-        self._calls_left = self._calls_left - 1 if is_taken else 0
-        self._elements_left -= elements
-        return is_taken
+    def count(self, values: Sequence[Operand]) -> Stage:
+        """Counts a call, and returns its stage."""
+        self._work += self._overhead + self._arithmetic_seconds(values)
+        is_in_numpy, self._calls = self.are_in_numpy, self._calls + 1
+        return Stage.NUMPY if is_in_numpy else Stage.DRAFT if self._work < self._draft_limit else Stage.FINAL
 
-    def run(self, program: Program, values: Sequence[ArrayLike]) -> object:
-        """What the program returns, computed as a failed guard would: as written, with stable forms."""
-        program = self._stabilised(program)
-        is_large = math.prod(_common_shape(values)) >= 2 * _BLOCK_ELEMENTS
-        has_threads = threading.main_thread().is_alive()  # a pool takes no work once it has ended
-        if is_large and has_threads and all(map(_suits_blocks, program.nodes())):
-            return _in_blocks(program, list(map(np.asarray, values)))
-        return in_numpy(program, *values)
+    def counting(self, fast: Function, values: Sequence[Operand]) -> Function:
+        """Wraps a draft's fast path, to count calls like this one, and to decline once the search is due."""
+        size, place = max((np.size(value), k) for k, value in enumerate(values))
+        rate = self._arithmetic_seconds(values) / max(size, 1)
 
+        def counted(*args: object) -> object:
+            if self._work >= self._draft_limit or (result := fast(*args)) is NotImplemented:
+                return NotImplemented
+            self._work += self._overhead + rate * getattr(args[place], "size", 1)
+            return result
 
-def _in_blocks(program: Program, arrays: Sequence[Array]) -> Returned:
-    """Runs an elementwise program on a few leading rows at a time, in threads."""
-    shape = _common_shape(arrays)
-    rows = max(2, _BLOCK_ELEMENTS // math.prod(shape[1:]))
+        return counted
 
-    def spans_rows(array: Array) -> bool:
-        return array.ndim == len(shape) and len(array) > 1
-
-    def block(start: int) -> tuple[Array, ...]:
-        parts = [x[start : start + rows] if spans_rows(x) else x for x in arrays]
-        return numpy_outputs(program, *parts)
-
-    with ThreadPoolExecutor(get_num_threads()) as pool:
-        blocks = zip(*pool.map(block, range(0, shape[0], rows)), strict=True)
-    joined = [np.concatenate(parts) if spans_rows(parts[0]) else parts[0] for parts in blocks]
-    return as_returned(program, joined)
-
-
-def _common_shape(values: Sequence[ArrayLike]) -> tuple[int, ...]:
-    """The shape of the values broadcast together, or that of an empty array if they do not broadcast."""
-    try:
-        return np.broadcast_shapes(*set(map(np.shape, values)))
-    except ValueError:
-        return (0,)
-
-
-def _suits_blocks(node: Node) -> bool:
-    """Whether it gives any rows of its value from those of its operands, and is safe in threads."""
-    if node.op == "constant":
-        return not node.shape
-    is_pointwise = node.operator.kind == "elementwise" or node.op in ("input", "broadcast_like")
-    return is_pointwise and not node.operator.is_call
-
-
-def _is_formula_part(node: Node) -> bool:
-    """Whether it is elementwise or a reduction. Reordering tensor algebra can gain any factor on one call."""
-    return node.operator.kind in ("leaf", "elementwise", "reduction") or node.operator.broadcasts
+    def _arithmetic_seconds(self, values: Sequence[Operand]) -> float:
+        extents = AtExtents(bind_extents(self._program, dict(zip(self._program.inputs, values, strict=True))))
+        largest = max(map(np.size, values), default=1)
+        return sum(
+            weight * (math.prod(map(extents.length, shape)) if shapes.has_rank(shape) else largest)
+            for shape, weight in self._weights.items()
+        )

@@ -13,7 +13,6 @@ import numpy as np
 
 from algsimp.calls.arguments import as_array, is_plain
 from algsimp.calls.caller import Caller
-from algsimp.calls.first_calls import FirstCalls
 from algsimp.calls.labelled import is_labelled
 from algsimp.compat.numexpr_differences import warn_if_paired_differently, warn_if_wrapped
 from algsimp.compat.numexpr_eager import SKIPPING_NAN, EagerReader, ExtremumReader
@@ -123,7 +122,7 @@ class _Expression:
     def _new_caller(self, *, doubles: bool) -> Caller:
         declared = Program(dict.fromkeys(self._names, _ANY_INTEGERS), (), returns_tuple=True)
         read = functools.partial(self._read, doubles=doubles)
-        return Caller(read, declared, self._options, FirstCalls(self._options))
+        return Caller(read, declared, self._options, defers=True)
 
     @functools.cached_property
     def _device_caller(self) -> Caller:

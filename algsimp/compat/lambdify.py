@@ -13,7 +13,6 @@ import sympy
 
 from algsimp.calls.arguments import is_plain
 from algsimp.calls.caller import Caller
-from algsimp.calls.first_calls import FirstCalls
 from algsimp.calls.redirecting import Redirecting
 from algsimp.calls.scalars import scalar_entry
 from algsimp.compat.sympy_arithmetic import Arithmetic
@@ -104,7 +103,6 @@ class Lambdified(Redirecting):
         self._arithmetic = Arithmetic(
             self._expressions, graph.parts, list(map(graph.inputs.get, self._declared.inputs))
         )
-        self._first_calls = FirstCalls(options)
         self._caller = self._new_caller()
         scope: dict[str, Any] = {"caller": self._caller, "assemble": self._assemble, "this": self}
         scope["has_roots"] = bool(self._arithmetic.roots)
@@ -118,7 +116,7 @@ class Lambdified(Redirecting):
             lambda *kinds: _with_broadcast_constants(origin.read_again(*kinds)),
             _with_broadcast_constants(self._declared),
             self._options,
-            self._first_calls,
+            defers=True,
         )
 
     def _call(self, args: Sequence[object], values: Sequence[object]) -> object:
@@ -142,7 +140,8 @@ class Lambdified(Redirecting):
 
         Once compiling pays, this installs a native entry function, which hands back what it cannot serve.
         """
-        if self._first_calls.are_over and self.func is self._python_entry and self._native_entry:
+        is_due = not self._scalar_caller.latest.next_is_in_numpy
+        if is_due and self.func is self._python_entry and self._native_entry:
             self._enter_at(self._native_entry)
             return self(*args)
         outputs = self._scalar_caller(*values)

@@ -44,14 +44,16 @@ def evaluate_nodes(
     values: dict[Node, Value] | None = None,
     *,
     keep: bool = False,
+    order: Sequence[Node] | None = None,
 ) -> dict[Node, Value]:
     """Gives each node under `roots` the value `visit(node, its operands' values)`, operands first.
 
     Nodes already in `values` are not visited, nor is what lies under them. New values are added to it, and
     it is returned. Unless `keep` is set, a new value is dropped after its last use, except for a root's.
+    `order` is another order for the same nodes.
     """
     roots, values = tuple(roots), {} if values is None else values
-    order = [node for node in walk(roots, stop=values) if node not in values]
+    order = [node for node in order or walk(roots, stop=values) if node not in values]
     uses = {} if keep else count_uses(order, [root for root in roots if root not in values])
     for node in order:
         values[node] = visit(node, [values[arg] for arg in node.args])

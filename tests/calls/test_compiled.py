@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from algsimp import Spec, simplify
-from algsimp.calls import compiled, version
+from algsimp.calls import compiled, first_calls, version
 from algsimp.calls.compiled import Compiled, compiled_for_shapes, runner_for, searched
 from algsimp.calls.extents import with_named_extents
 from algsimp.contract.guard import Guard, dividing_once
@@ -220,8 +220,11 @@ def test_a_huge_program_is_searched_only_once(monkeypatch):
     monkeypatch.setattr("algsimp.answer._HUGE_PROGRAM", 3)
     result = simplify("x*x*y/x + log(1 + y)*7", {"y": Spec(("n",), range=(0, 9)), "x": ("n",)})
     monkeypatch.setattr(version, "search", None)
-    have = result(x=np.array([2.0, 0.0, 1.0, 0.0]), y=np.array([1e-20, 1.0, -0.5, np.nan]))
-    np.testing.assert_allclose(have, [9e-20, np.nan, 7 * np.log(0.5) - 0.5, np.nan], rtol=1e-14)
+    monkeypatch.setattr(first_calls, "_SECONDS_TO_INTERPRET", 0.003)
+    for count in range(2):
+        have = result(x=np.array([2.0, 0.0, 1.0, 0.0]), y=np.array([1e-20, 1.0, -0.5, np.nan]))
+        np.testing.assert_allclose(have, [9e-20, np.nan, 7 * np.log(0.5) - 0.5, np.nan], rtol=1e-14)
+        assert result._caller.latest.native_calls == count
 
 
 def test_hazards_that_are_too_many_to_follow_are_still_checked(monkeypatch):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from algsimp.contract.checks.check import Check
 from algsimp.ir.node import Node, walk
 from algsimp.ir.ops.record import Bounds
-from algsimp.kernel.partition.order import checks_early, deepest_first
+from algsimp.kernel.partition.order import checks_early, nodes_deepest_first
 from algsimp.kernel.partition.split import groups
 
 
@@ -46,10 +46,7 @@ class Kernel:
 
     def parts(self, fusable: Container[Node]) -> Iterator[Part]:
         """Smaller kernels, and a step of NumPy's for each node that is not `fusable`, in running order."""
-        depth: dict[Node, int] = {}
-        for node in self.nodes():
-            depth[node] = 1 + max([depth[arg] for arg in node.args], default=0)
-        order = deepest_first(self.roots, attrgetter("args"), depth.__getitem__)
+        order = nodes_deepest_first(self.roots)
         parts = groups(checks_early(order, self.outputs, attrgetter("args")), fusable)
         last_use = {arg: k for k, group in enumerate(parts) for node in group for arg in node.args}
         last_use.update(dict.fromkeys(self.outputs, len(parts)))

@@ -72,7 +72,7 @@ class Runner:
         """
 
     def __call__(self, *values: Operand) -> tuple[Array, ...]:
-        if errors_are_trapped() or not all(map(np.size, values)):
+        if needs_numpy(values):
             return numpy_outputs(self._as_written, *values)
         result = self._first(*values)
         return tuple(map(np.asarray, result)) if isinstance(result, tuple) else (np.asarray(result),)
@@ -99,8 +99,7 @@ def compile_program(
 ) -> Runner:
     """A runner for the program. `target` may name another CPU whose code the host can run.
 
-    NumPy runs `as_written` where the caller traps floating-point errors, and on empty arrays, for which
-    a stable log-sum-exp has no maximum.
+    `as_written` serves the calls that `needs_numpy` picks out.
     """
     as_written = as_written or (guard.fallback if guard else program)
     return Runner(program, guard, exact, target or Target.host(), as_written)
@@ -147,6 +146,14 @@ class _Attempt:
     def __call__(self, *values: Operand) -> Returned:
         result = self.native(*values) if self.native else None
         return self._in_numpy(*values) if result is None else result
+
+
+def needs_numpy(values: Sequence[Operand]) -> bool:
+    """Whether NumPy must run a call as written: the caller traps floating-point errors, or an array is empty.
+
+    A stable log-sum-exp has no maximum on an empty array.
+    """
+    return errors_are_trapped() or not all(map(np.size, values))
 
 
 def decline(*values: object) -> object:
@@ -242,13 +249,15 @@ def as_returned(program: Program, arrays: Sequence[Array]) -> Returned:
     return tuple(outputs) if _returns_tuple(program) else outputs[0]
 
 
-def numpy_outputs(program: Program, *values: ArrayLike) -> tuple[Array, ...]:
+def numpy_outputs(
+    program: Program, *values: ArrayLike, order: Sequence[Node] | None = None
+) -> tuple[Array, ...]:
     """Runs one operator at a time. Floating-point errors are silent, unless the caller traps any."""
     arrays = dict(zip(program.inputs, values, strict=True))
     leaves = {x: np.asarray(arrays[x.name], x.dtype) for x in map(program.input_node, arrays)}
     visit = functools.partial(compute, extents=bind_extents(program, arrays))
     with np.errstate(all=None if errors_are_trapped() else "ignore"):
-        known = evaluate_nodes(program.outputs, visit, leaves)
+        known = evaluate_nodes(program.outputs, visit, leaves, order=order)
     copied = needs_copy(program.outputs, ())
     return tuple(
         np.array(known[x], copy=copy or None) for x, copy in zip(program.outputs, copied, strict=True)

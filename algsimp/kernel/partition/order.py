@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
+from algsimp.ir.node import Node, walk
 from algsimp.ir.postorder import postorder
 
 T = TypeVar("T", bound=Hashable)
@@ -18,6 +20,14 @@ def deepest_first(
     A long sum is then added up as it goes. Otherwise all its terms might be computed before any is added.
     """
     return postorder(roots, lambda item: sorted(operands(item), key=depth, reverse=True))
+
+
+def nodes_deepest_first(roots: Sequence[Node]) -> list[Node]:
+    """`deepest_first` for a program's nodes."""
+    depth: dict[Node, int] = {}
+    for node in walk(roots):
+        depth[node] = 1 + max([depth[arg] for arg in node.args], default=0)
+    return deepest_first(roots, attrgetter("args"), depth.__getitem__)
 
 
 def checks_early(order: Sequence[T], results: Iterable[T], operands: Callable[[T], Sequence[T]]) -> list[T]:
