@@ -254,3 +254,21 @@ def test_only_a_written_comparison_needs_numpys_bits(text, is_one_kernel):
     x = uniform(50, low=0.1, high=1.2)
     (have,) = runner_for(answer.program, answer.guard, False)(x)
     np.testing.assert_allclose(have, interpret(answer.original, {"x": x})[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("text", "has_both_forms"),
+    [
+        ("sqrt(1 - exp(x))", False),
+        ("sqrt(1 - exp(x))**2*y + (1 - exp(x))**0.25", False),
+        ("where(y > 0, sqrt(1 - exp(x)), 5) + sum(arcsin(sqrt(1 - exp(x))))", False),
+        ("fmax(sqrt(1 - exp(x)), -1)", True),
+    ],
+)
+def test_a_call_leaves_the_written_form_to_its_guard_unless_the_nan_could_be_hidden(text, has_both_forms):
+    x, y = np.array([-0.5, -3.0, 0.25, -1e-20]), np.array([1.0, -1.0, 2.0, 1.0])
+    function = Compiled(program_of(text, x=x, y=y), KERNEL)
+    function(x, y)
+    assert any(node.op == "keep" for node in function.answer.program.nodes()) == has_both_forms
+    x[2:] = 1e-20  # NumPy's difference is 0 here, and the stable one negative
+    np.testing.assert_allclose(function(x, y), eval(text, vars(np) | {"x": x, "y": y}), rtol=1e-14)

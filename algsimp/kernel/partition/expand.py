@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 from algsimp.contract.checks.check import Check, split_complex_checks
@@ -32,7 +32,10 @@ def expand(program: Program, guard: Guard | None, pinned: Container[Node], produ
     order = walk(roots)
     uses = count_uses(order, roots)
     nested = {x for x in order if _is_float_sum(x) and _is_float_sum(x.args[0]) and uses[x.args[0]] == 1}
-    wanted = {x for x in order if x.args and (x.is_complex or x in nested or _real_expansion(x))}
+    weighted = {x for x in order if guard and _is_weighted_sum(x, uses)}
+    if guard and weighted:  # a product that the author wrote is shared with the fallback
+        weighted.difference_update(guard.fallback.nodes())
+    wanted = {x for x in order if x.args and (x.is_complex or x in nested or _real_expansion(x))} | weighted
     wanted = {x for x in wanted if x not in pinned and (products or x.operator.kind != "contraction")}
     if not wanted:
         return Expanded(program, guard, [])
@@ -44,6 +47,8 @@ def expand(program: Program, guard: Guard | None, pinned: Container[Node], produ
             return node
         if old in nested:
             return _as_one_sum(node)
+        if old in weighted and not is_channel_product(node):
+            return _sum_of_products(node)
         write_out = splitter.split if node.is_complex else _real_expansion(node)
         return write_out(node) if write_out else node
 
@@ -79,9 +84,21 @@ def _as_one_sum(outer: Node) -> Node:
     return build.reduce("sum", inner.args[0], axes, outer.attr("keepdims"))
 
 
-def _sum_of_products(vecdot: Node) -> Node:
-    """A kernel is as quick as BLAS at this, and can do the work around it in the same pass."""
-    return build.reduce("sum", build.apply("multiply", *vecdot.args), axis=-1)
+def _is_weighted_sum(node: Node, uses: Mapping[Node, int]) -> bool:
+    """Whether it is the product of a vector and a matrix that would be computed and stored only for it."""
+    if node.op != "matmul" or node.dtype.char not in "fd":
+        return False
+    vector, matrix = sorted(node.args, key=lambda arg: len(arg.shape))
+    is_computed = matrix.operator.kind == "elementwise" and uses[matrix] == 1 and 0 not in matrix.shape
+    return is_computed and shapes.has_rank(vector.shape) and len(vector.shape) == 1 < len(matrix.shape)
+
+
+def _sum_of_products(product: Node) -> Node:
+    """A `vecdot`, or a product with a vector. A kernel can do the work around it in the same pass."""
+    left, right = product.args
+    if product.op == "matmul" and len(right.shape) > 1:
+        return build.reduce("sum", build.apply("multiply", build.getitem(left, (..., None)), right), axis=-2)
+    return build.reduce("sum", build.apply("multiply", left, right), axis=-1)
 
 
 def _is_movable(node: Node) -> bool:

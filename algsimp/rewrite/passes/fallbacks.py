@@ -58,9 +58,14 @@ class Fallbacks:
         live = set(self._order)
         self._images = {old: new for old, new in images.items() if new is not old and new in live}
 
-    def added(self, context: Context, *, has_guard: bool) -> tuple[Node, ...]:
-        """The written program with its fallbacks. With `has_guard`, the guard catches what meets a pole."""
-        risky = self._at_risk() if context.mode == "safe" and not has_guard else set()
+    def added(self, context: Context, *, is_for_guard: bool) -> tuple[Node, ...]:
+        """The written program with its fallbacks. With `is_for_guard`, it is what a failed guard runs.
+
+        A guard catches what meets a pole, and what leaves a domain unless `fmax` or its like hides the NaN.
+        """
+        risky = self._at_risk() if context.mode == "safe" and not (context.guarded or is_for_guard) else set()
+        is_checked = context.mode == "safe" and context.guarded and not is_for_guard
+        domain = Domain(self._written, self._facts)
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
             if is_step(node):  # it reads the values as written, even those that have a fallback elsewhere
@@ -70,7 +75,8 @@ class Fallbacks:
                 if context.unconditional:  # a gradient would pass through both forms, and bring a NaN
                     return plain
                 return make("where", (make("isfinite", (stable,)), stable, plain))
-            if node in self._images and node.args[0] in self._images and _is_finite_at_an_edge(node):
+            may_leave = node in self._images and node.args[0] in self._images and _is_finite_at_an_edge(node)
+            if may_leave and not (is_checked and domain.may_assume(node)):
                 args = (self._inside_domain(node, args[0]), *args[1:])
             return node.with_args(args)
 

@@ -63,7 +63,7 @@ class Stabiliser(DirectPass):
         if stable == written:
             return stable
         fallbacks = Fallbacks(written, stable, images, self._facts)
-        guarded = fallbacks.added(context, has_guard=context.guarded or self._is_for_guard)
+        guarded = fallbacks.added(context, is_for_guard=self._is_for_guard)
         return stable if guarded == written else self._to_fixed_point(guarded)[0]
 
     def _to_fixed_point(self, outputs: tuple[Node, ...]) -> tuple[tuple[Node, ...], dict[Node, Node]]:

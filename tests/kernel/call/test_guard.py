@@ -373,3 +373,21 @@ def test_a_cancelled_sum_meets_an_infinity_in_a_matrix_product_as_in_numpy():
     program = read_text("sum(x, axis=1)[:, None] @ z", {name: Spec(x.shape) for name, x in arrays.items()})
     (have,) = compile_program(program, None)(*arrays.values())
     np.testing.assert_array_equal(have, interpret(program, arrays)[0])
+
+
+@pytest.mark.parametrize(
+    ("fast", "written"),
+    [
+        ("exp(A) @ v", "sum(exp(A)*v, axis=-1)"),
+        ("v @ exp(A)", "sum(exp(A)*v[:, None], axis=-2)"),
+        ("exp(A[0]*A) @ (2*v)", "sum(2*exp(A[0]*A)*v, axis=-1)"),
+    ],
+)
+@pytest.mark.parametrize("shape", [(9, 9), (5, 9, 9)])
+def test_a_weighted_sum_stays_in_the_kernel_and_takes_missing_values(fast, written, shape):
+    rng = np.random.default_rng(0)
+    A, v = rng.random(shape), rng.random(9)
+    A[..., -1, 3], v[3] = np.nan, 0
+    runner = guarded(fast, written, {"A": Spec(shape), "v": Spec((9,))})
+    np.testing.assert_allclose(runner(A, v)[0], eval(written, vars(np) | {"A": A, "v": v}), rtol=1e-14)
+    assert runner.fallbacks.count == 0 or "A[0]" in fast
