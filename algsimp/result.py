@@ -18,6 +18,7 @@ from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
 from algsimp.ir.node import walk
 from algsimp.ir.printer import name_all_work, name_if_shorter
 from algsimp.ir.program import Program, Spec
+from algsimp.ir.scalars import differs_between_scalars, is_infix
 from algsimp.ir.spelling.wording import Wording
 from algsimp.options import Cost, Options
 from algsimp.pickling import Reduced, reduced
@@ -147,6 +148,7 @@ class Result:
         """The result to write source from, simplified again with a shape for each input if need be.
 
         Undeclared inputs share one shape, but those of `A @ x` or `sum(a*x)` cannot be broadcast to one.
+        Nor can a scalar whose power must have NumPy's bits.
         """
         from algsimp.write.source.arguments import is_pointwise
 
@@ -156,10 +158,13 @@ class Result:
             for name, spec in original.inputs.items()
             if spec.shape == shapes.UNKNOWN
         }
-        if len(apart) > 1 and not is_pointwise(original.nodes()):
+        must_part = len(apart) > 1 and not is_pointwise(original.nodes())
+        if must_part or (apart and any(map(differs_between_scalars, original.nodes()))):
             with contextlib.suppress(AlgsimpError):  # it needs them equal, which the source then checks
                 program = self._origin.read_again({**original.inputs, **apart}, {})
-                return Result(search(program, self.options, with_guard=False), self.options, self._origin)
+                if must_part or any(map(is_infix, lowered(program, self.options.mode).nodes())):
+                    answer = search(program, self.options, with_guard=False)
+                    return Result(answer, self.options, self._origin)
         return self
 
     def explain(self, *, steps: bool = False) -> str:

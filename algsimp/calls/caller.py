@@ -19,6 +19,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import FLOAT64, Node, variable
 from algsimp.ir.program import Program, Spec
+from algsimp.ir.scalars import is_infix
 from algsimp.kernel.runtime.values import Operand
 from algsimp.options import Options
 
@@ -56,6 +57,9 @@ class Caller:
         self._read_again, self._declared, self._options = read, declared, options
         self._names = tuple(declared.inputs)
         self._takes_arrays = any(spec.shape for spec in declared.inputs.values())
+        # An operator that may meet scalars at some rank runs in NumPy, so the real ranks are worth reading.
+        needs_ranks = any(node.shape and is_infix(node) for node in declared.nodes())
+        self._serves_as_declared = bool(declared.outputs) and not needs_ranks
         self._by_name: Callable[[Mapping[str, object]], tuple[object, ...]] | None = None
         if len(self._names) > 1:
             self._by_name = operator.itemgetter(*self._names)
@@ -96,7 +100,7 @@ class Caller:
             outputs = call_foreign(self._outputs, self._read_foreign, given, self._options)
             return outputs if self._declared.returns_tuple else outputs[0]
         are_scalars = self._takes_arrays and not any(map(np.ndim, values))  # they get a program of their own
-        is_declared = bool(self._declared.outputs) and not are_scalars and fits(self._declared, values)
+        is_declared = self._serves_as_declared and not are_scalars and fits(self._declared, values)
         kinds = None if is_declared else tuple(map(_kind, self._names, values))
         latest = self._compiled(kinds)
         if kinds and int in kinds and (narrowed := _narrowed_integers(latest.program)):

@@ -7,6 +7,7 @@ from algsimp.contract.protect import keep_intended_rounding
 from algsimp.contract.summation import layout_sensitive
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
+from algsimp.ir.scalars import is_infix
 from algsimp.read.numpy import deferred
 from algsimp.read.numpy.products import is_copy, lower_calls, skips_zero
 
@@ -16,9 +17,10 @@ def lowered(program: Program, mode: str = "fast") -> Program:
 
     These are the products, and the copies that a sum reads: all in `exact` mode, and those that feed a step
     in `safe` mode. The very function that was called then computes them. A `dot` with one element
-    is kept in both modes, since its NaNs differ from a product's.
+    is kept in both modes, since its NaNs differ from a product's. Python's operators on scalars likewise
+    become ufuncs.
     """
-    if not deferred.may_occur(program.outputs):
+    if not (deferred.may_occur(program.outputs) or any(map(is_infix, program.nodes()))):
         return program
     kept: set[Node] = set()
     if mode != "fast":

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from algsimp.ir import shapes
+from algsimp.ir import scalars, shapes
 from algsimp.ir.node import Array, Node, count_uses, walk
 from algsimp.ir.program import Program
 
@@ -21,6 +21,8 @@ def compute(node: Node, operands: Sequence[Any], extents: Mapping[str, int] | No
         return node.value
     if not node.attrs:
         return node.operator.evaluate(*operands)
+    if scalars.is_infix(node):
+        return scalars.evaluate(node, *operands)
     attrs = dict(node.attrs)
     if extents and "shape" in attrs:
         attrs["shape"] = tuple(extents.get(dim, dim) for dim in attrs["shape"])
@@ -71,7 +73,7 @@ def interpret(program: Program, arrays: Mapping[str, ArrayLike]) -> tuple[Array,
 
     def visit(node: Node, operands: list[Any]) -> Any:
         if node.op == "input":
-            return np.asarray(arrays[node.name], node.dtype)
+            return scalars.as_passed(arrays[node.name], node.dtype)
         return compute(node, operands, extents)
 
     with np.errstate(all="ignore"):

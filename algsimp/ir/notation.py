@@ -9,7 +9,7 @@ from collections.abc import Collection, Container, Iterator, Sequence
 
 import numpy as np
 
-from algsimp.ir import linalg, shapes
+from algsimp.ir import linalg, scalars, shapes
 from algsimp.ir.node import FLOAT64, Array, DType, Node, commutes
 from algsimp.ir.ops.opaque import spell_arguments
 from algsimp.ir.program import Program
@@ -35,10 +35,7 @@ _BARE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
 """Program text finds their functions with no module in front."""
 _USUAL_NAMES = {"numpy.absolute": "numpy.abs", "numpy.conjugate": "numpy.conj"}
 _FILLS = dict.fromkeys(("0", "0.0", "0j"), "zeros") | dict.fromkeys(("1", "1.0", "1 + 0j"), "ones")
-_STAYS_AN_ARRAY = ("input", "where", "reshape", "broadcast_to")
 _TUPLE_KEY = re.compile(r"_0, \((.+)\)")
-_NUMPY_POWER_SHORTCUTS = (2, 0.5, -1)
-"""With these literal exponents, an array's `**` calls `square`, `sqrt` or `reciprocal`."""
 
 
 def fresh_names(stem: str, taken: Container[str]) -> Iterator[str]:
@@ -53,11 +50,6 @@ def spare_names(stems: str, taken: Collection[str]) -> Iterator[str]:
 
 def usual_name(path: str) -> str:
     return _USUAL_NAMES.get(path, path)
-
-
-def yields_scalar(node: Node) -> bool:
-    """Whether NumPy gives its value as a scalar, and not as an array of rank 0."""
-    return not node.shape and node.op not in _STAYS_AN_ARRAY
 
 
 def reduction_keywords(node: Node) -> list[str]:
@@ -101,6 +93,10 @@ class Notation:
         is_our_name = name != node.op and name not in vars(np)  # as `sigmoid` is for `expit`
         is_foreign = module == "numpy.linalg" and not hasattr(np.linalg, name)  # `keep`, or a rule file's own
         return node.op if is_our_name or is_foreign else self.qualified(path)
+
+    def python_abs(self) -> str:
+        """The name of Python's own `abs`. Program text has only NumPy's."""
+        return self.builtin("abs")
 
     def call(self, function: str, *arguments: str) -> Phrase:
         return Phrase(f"{self.builtin(function)}({', '.join(arguments)})")
@@ -224,6 +220,8 @@ class Notation:
             return self.layout(node, operands)
         if operator.kind == "reduction":
             return self.reduction(node, operands[0])
+        if node.attr("scalar") or scalars.is_infix(node):
+            return self._between_scalars(node, operands)
         if operator.commutative and commutes(operator, node.args[0].dtype):
             operands = in_reading_order(operator.symbol, operands)
         if node.op == "astype":
@@ -233,7 +231,8 @@ class Notation:
         if operator.special and node.dtype == np.float16:  # a rule made it, and SciPy has no such loop
             return Phrase(f"{self.applied(node, operands).text}.astype({self.dtype(node.dtype)})")
         # With a number beside it, `^` looks like a power.
-        if not operator.symbol or (operator.symbol == "^" and any(x.is_number for x in operands)):
+        looks_like_power = operator.symbol == "^" and any(x.is_number for x in operands)
+        if not operator.symbol or looks_like_power or self._needs_ufunc(node):
             return self.applied(node, operands)
         if len(operands) == 1:
             return Phrase(operator.symbol + operands[0].at_least(POWER), UNARY)
@@ -264,14 +263,44 @@ class Notation:
     def power(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
         """`power` and `square`: with `**` wherever NumPy takes that to mean the same."""
         written = self.operands(node)
-        between_scalars = all(isinstance(x, Phrase) or yields_scalar(x) for x in written)
-        if node.op == "square" and not between_scalars and written == node.args:
-            return infix(operands[0], "**", Phrase("2"))
-        if node.op == "power":
-            has_shortcut = isinstance(written[1], Phrase) and node.args[1].number in _NUMPY_POWER_SHORTCUTS
-            if node.attr("scalar") or not (between_scalars or has_shortcut):
-                return infix(operands[0], "**", operands[1])
-        return self.applied(node, operands)
+        if node.op == "square":
+            exponent, is_same = Phrase("2"), written == node.args
+        else:
+            has_shortcut = (
+                isinstance(written[1], Phrase) and node.args[1].number in scalars.EXPONENTS.values()
+            )
+            exponent, is_same = operands[1], not has_shortcut
+        is_same = is_same and not self._needs_ufunc(node)
+        return infix(operands[0], "**", exponent) if is_same else self.applied(node, operands)
+
+    def _needs_ufunc(self, node: Node) -> bool:
+        """Whether Python's operator might meet only scalars, and so miss bits that are promised."""
+        if node in self.may_round_differently or not scalars.differs_between_scalars(node):
+            return False
+        return not any(map(self.is_array, node.args))
+
+    def is_array(self, node: Node) -> bool:
+        """Whether the node's text is sure to give an array, and not a scalar."""
+        return scalars.form_of(node) is scalars.Form.ARRAY
+
+    def as_scalar(self, node: Node, phrase: Phrase) -> Phrase:
+        """The node's text, made to give a scalar if it has no axes."""
+        is_scalar = scalars.form_of(node) is scalars.Form.SCALAR
+        return phrase if is_scalar else Phrase(f"{phrase.at_least(ATOM)}[()]")
+
+    def _between_scalars(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
+        """Python's operator, on operands in the forms that the node was written for."""
+        if node not in self.may_round_differently:
+            passed = node.attr(scalars.INFIX, (False, False))
+            operands = [
+                phrase if is_passed else self.as_scalar(arg, phrase)
+                for arg, phrase, is_passed in zip(node.args, operands, passed, strict=False)
+            ]
+        if node.op == "absolute":
+            return Phrase(f"{self.python_abs()}({operands[0].text})")
+        if node.op in scalars.EXPONENTS:
+            return infix(operands[0], "**", Phrase(str(scalars.EXPONENTS[node.op])))
+        return infix(operands[0], node.operator.symbol, operands[1])
 
     def reduction(self, node: Node, operand: Phrase) -> Phrase:
         return self.applied(node, [operand])

@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING
 
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
+from algsimp.ir.node import walk
 from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program, Spec
+from algsimp.ir.scalars import is_infix
 from algsimp.ir.spelling.numerals import literals_of
 from algsimp.ir.spelling.wording import Wording
 from algsimp.pickling import Reduced, reduced_record
 from algsimp.read.inputs import Named
+from algsimp.read.numpy.products import lower_calls
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import Reading, read_steps
 from algsimp.read.text.transcript import wording_of
@@ -97,6 +100,10 @@ class Origin:
                 else self._reading(self.source, program.inputs, self.constants)
             )
             found = wording_of(reading, with_forms=with_forms)
+        # The program may have ufuncs where the author wrote operators on scalars.
+        written = walk(found.nodes())
+        if lowered := set(filter(is_infix, written)).difference(program.nodes()):
+            found = found.mapped(functools.partial(lower_calls, kept=set(written) - lowered))
         return dataclasses.replace(found, divisors=literals_of(program.nodes()))
 
     @functools.cached_property

@@ -28,7 +28,7 @@ _NAMESAKES = {
     "cupy": {"numpy": "cupy", "scipy.special": "cupyx.scipy.special"},
 }
 """Each library's modules whose functions mean what those of NumPy and SciPy with the same names mean."""
-_HINTS = ("protected", "scalar", "optimize")
+_HINTS = ("protected", "scalar", "infix", "optimize")
 """Attributes that only say how NumPy or the search should go about an operation."""
 _RETURN_VIEWS = ("keep", "real", "imag")
 """Elementwise operators whose result, as written here, may share memory with the operand."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from algsimp.ir.ops.record import (
     EVEN,
@@ -29,6 +29,10 @@ def _unbound(**attrs: object) -> None:
     raise AssertionError("a leaf takes its value from the interpreter")
 
 
+def _astype(x: ArrayLike, dtype: DTypeLike) -> ArrayLike:
+    return (x if isinstance(x, np.generic) else np.asarray(x)).astype(dtype)
+
+
 def _power(base: ArrayLike, exponent: ArrayLike, scalar: bool = False) -> ArrayLike:
     # `**` between NumPy scalars calls libm, whose last bit can differ from the ufunc's.
     return np.asarray(base)[()] ** np.asarray(exponent)[()] if scalar else np.power(base, exponent)
@@ -39,7 +43,7 @@ RECORDS = (
     Operator("constant", _unbound, "leaf", arity=0, cost=0),
     record("keep", lambda x: x, _SMOOTH, EXACT, THROUGH_ZERO, cost=0, step=True, slope=1, selects=(0,),
            view=True, definition="x", expansion="x"),
-    record("astype", lambda x, dtype: np.asarray(x).astype(dtype), REGULAR, attributes=("dtype",),
+    record("astype", _astype, REGULAR, attributes=("dtype",),
            returns="attribute", keeps_zero=True, continuous=True, array_api="astype",
            jax="convert_element_type"),
     # A sum marked `protected` keeps its cancellation: it is not regrouped or fused.

@@ -9,11 +9,8 @@ from algsimp.ir.ops.record import EXACT, Traits, named, record, ufunc
 _PART: Traits = {**EXACT, "complex_only": True, "continuous": True}
 
 RECORDS = (
-    # NumPy's `real` and `imag` give views. These copy, so that no elementwise result shares memory.
-    record("real", lambda x: np.real(x).copy("K"), _PART, named("real"), cost=0.25, returns="real",
-           sympy="re"),
-    record("imag", lambda x: np.imag(x).copy("K"), _PART, named("imag"), cost=0.25, returns="real",
-           sympy="im"),
+    record("real", np.real, _PART, named("real"), cost=0.25, returns="real", view=True, sympy="re"),
+    record("imag", np.imag, _PART, named("imag"), cost=0.25, returns="real", view=True, sympy="im"),
     ufunc("conjugate", _PART, named("conj"), aliases=("conj",), sympy="conjugate"),
     record("angle", np.angle, complex_only=True, cost=24, rounds=True, returns="real",
            expansion="arctan2(imag(x), real(x))", sympy="arg", aten=("angle",)),

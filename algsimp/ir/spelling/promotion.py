@@ -13,6 +13,7 @@ from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, variable
 from algsimp.ir.operators import Operator
+from algsimp.ir.scalars import is_infix
 
 _LARGEST_BARE_INTEGER = 1e6
 """A whole float below this is written 2 and not 2.0."""
@@ -31,7 +32,7 @@ def has_choice(node: Node) -> bool:
     operator = node.operator
     if not any(arg.op in ("astype", "size") or (arg.op == "constant" and not arg.shape) for arg in node.args):
         return False
-    if node.attr("scalar") and any(arg.op == "astype" for arg in node.args):
+    if (node.attr("scalar") or is_infix(node)) and any(arg.op == "astype" for arg in node.args):
         return False
     promotes = operator.kind == "elementwise" and operator.returns != "attribute" and node.op != "keep"
     return promotes or bool(operator.symbol)

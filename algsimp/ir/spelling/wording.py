@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -110,10 +111,28 @@ class Wording:
     numpy_prefix: str = ""
     """What the author put before every one of NumPy's functions, such as "np."."""
 
+    def mapped(self, rewrite: Callable[[Sequence[Node]], Sequence[Node]]) -> Wording:
+        """The same wording for the nodes that `rewrite` gives in place of these. The first spelling wins."""
+        old = self.nodes()
+        new = dict(zip(old, rewrite(old), strict=True))
+        names, forms = dict[Node, str](), dict[Node, Form]()
+        for node, name in self.names.items():
+            if new[node].op != "input":
+                names.setdefault(new[node], name)
+        for node, form in self.forms.items():
+            pieces = tuple(x if isinstance(x, str) else Slot(new[x.node], x.binding) for x in form.pieces)
+            if new[node] not in {new[slot.node] for slot in form.slots}:
+                forms.setdefault(new[node], form._replace(pieces=pieces))
+        return dataclasses.replace(self, names=names, forms=forms)
+
+    def nodes(self) -> list[Node]:
+        """Each node that has a name or a form, or that fills a slot."""
+        slots = [slot.node for form in self.forms.values() for slot in form.slots]
+        return list(dict.fromkeys([*self.names, *self.forms, *slots]))
+
     def __reduce__(self) -> Reduced:
         """Pickles only the names and the forms, since the rest can be read again from text."""
-        slots = [slot.node for form in self.forms.values() for slot in form.slots]
-        place = {node: k for k, node in enumerate(dict.fromkeys([*self.names, *self.forms, *slots]))}
+        place = {node: k for k, node in enumerate(self.nodes())}
         inputs = {x.name: Spec(x.shape, x.dtype) for x in walk(place) if x.op == "input"}
         return reduced(
             "Wording",

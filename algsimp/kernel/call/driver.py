@@ -11,7 +11,7 @@ import numpy as np
 
 from algsimp.contract.checks.check import FLAGS, Check
 from algsimp.contract.sources import is_library_call
-from algsimp.ir import shapes
+from algsimp.ir import scalars, shapes
 from algsimp.ir.node import Array, Node
 from algsimp.ir.ops.arrays import numpy_index
 from algsimp.kernel.call.kernel import Kernel
@@ -39,7 +39,7 @@ def make_driver(
     read_by_numpy = {arg for node in prepared.in_numpy for arg in node.args}.union(whole.outputs)
     for node in read_by_numpy.intersection(whole.inputs):
         if not (node.shape and shapes.has_rank(node.shape)):  # it may be a Python number
-            code.assign(node, functools.partial(np.asarray, dtype=node.dtype), [node])
+            code.assign(node, functools.partial(scalars.as_passed, dtype=node.dtype), [node])
     for kernel, in_numpy, spent in whole.parts(prepared.fusable):
         if in_numpy is None:
             _add_kernel(code, kernel, prepared, Handlers(give_up, on_range_miss))
@@ -172,6 +172,8 @@ def _require_c_order(*arrays: Array) -> None:
 def _numpy_function(node: Node, checks: Sequence[Check]) -> Function:
     if checks:  # on an empty array, or a dtype that the CPU has no vectors for
         return lambda x: x if all(check.holds(x) for check in checks) else give_up()
+    if scalars.is_infix(node):
+        return functools.partial(scalars.evaluate, node)
     if node.op == "getitem":
         return operator.itemgetter(numpy_index(node.attr("index")))
     if node.op == "reshape":

@@ -18,6 +18,7 @@ from algsimp.contract.sources import is_library_call
 from algsimp.ir.interpret import bind_extents, compute, evaluate_nodes
 from algsimp.ir.node import Array, Node, substitute, variable, walk
 from algsimp.ir.program import Program, Spec
+from algsimp.ir.scalars import as_passed
 from algsimp.kernel.call import blocks
 from algsimp.kernel.call.driver import make_driver
 from algsimp.kernel.call.into import Writer
@@ -254,7 +255,7 @@ def numpy_outputs(
 ) -> tuple[Array, ...]:
     """Runs one operator at a time. Floating-point errors are silent, unless the caller traps any."""
     arrays = dict(zip(program.inputs, values, strict=True))
-    leaves = {x: np.asarray(arrays[x.name], x.dtype) for x in map(program.input_node, arrays)}
+    leaves = {x: as_passed(arrays[x.name], x.dtype) for x in map(program.input_node, arrays)}
     visit = functools.partial(compute, extents=bind_extents(program, arrays))
     with np.errstate(all=None if errors_are_trapped() else "ignore"):
         known = evaluate_nodes(program.outputs, visit, leaves, order=order)

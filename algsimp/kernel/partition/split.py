@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 import numpy as np
 
 from algsimp.analysis.steps import is_step
-from algsimp.ir import shapes
+from algsimp.ir import scalars, shapes
 from algsimp.ir.node import Node, walk
 from algsimp.kernel.partition.complex_pairs import JOIN, PARTS
 from algsimp.kernel.partition.short_axes import adds_unit_axes, can_unroll, picked_extents
@@ -48,7 +48,7 @@ def is_fusable(node: Node, has_form: HasForm, pinned: bool, exact: bool) -> bool
 
     A `pinned` node needs NumPy's own bits. With `exact`, so do all but transcendental functions.
     """
-    if 0 in node.shape or any(0 in arg.shape for arg in node.args):
+    if 0 in node.shape or any(0 in arg.shape for arg in node.args) or scalars.is_infix(node):
         return False
     if node.is_complex:
         return node.operator is JOIN or (node.op in PARTS and node.args[0].op != "constant")
@@ -76,9 +76,9 @@ def fusable_nodes(
         fusable.update(picks)
     for node in reversed(order):
         if node not in fusable:  # a view costs NumPy nothing
-            fusable.difference_update(
-                arg for arg in node.args if arg.operator.kind == "layout" and arg.op != "concatenate"
-            )
+            fusable.difference_update(arg for arg in node.args if arg.operator.view or arg.op == "size")
+            for passed in scalars.passed_operands(node):  # a kernel would not keep its form
+                fusable.difference_update(scalars.form_source(passed))
     return fusable
 
 

@@ -16,7 +16,7 @@ from algsimp.read.numpy.operands import apply
 
 Result = Node | tuple[Node, ...] | None
 
-_IN_C_ORDER = "_0, order='C'"
+_IN_C_ORDER = "_0" + layout.IN_C_ORDER
 
 
 def read(path: str, args: Sequence[object], keywords: Mapping[str, object]) -> Result:

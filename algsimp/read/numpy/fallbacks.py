@@ -15,7 +15,7 @@ from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpIndexError
 from algsimp.ir.node import Node
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.numpy import deferred, functions, layout, library, opaque, operands
+from algsimp.read.numpy import copies, functions, library, opaque, operands
 
 _OPAQUE_METHODS = ("argmax", "argmin", "argsort", "cumprod", "cumsum", "repeat", "searchsorted", "take")
 """Each does what NumPy's function of its name does. The methods `sort` and `partition` do not."""
@@ -29,25 +29,9 @@ def call(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> o
         for module in ("numpy", "numpy.linalg", "scipy.special"):
             if hasattr(np, name) if module == "numpy" else name in library.names_in(module):
                 return opaque.call(f"{module}.{name}", args, keywords)
-    return _with_layout(name, functions.call(name, args, keywords), args)
-
-
-def _with_layout(name: str, result: object, args: Sequence[object], options: str = "") -> object:
-    """The result, or a deferred call if it is a copy whose layout may decide the order of a later sum."""
-    path, like = f"numpy.{name}", args[0] if args else None
-    if path not in layout.COPIES or not isinstance(result, Node) or not isinstance(like, Node):
-        return result
-    if like.op == "constant" or not like.shape or (name == "full_like" and len(args) < 2):
-        return result
-    if result.op == "broadcast_like" and result.args[1] is like:  # it runs as `full_like`
-        return result
-    given = [like]
-    if name == "full_like" and opaque.is_literal(args[1]):
-        options = f", {args[1]!r}"
-    elif name == "full_like":
-        given.append(operands.array(args[1]))
-    options += f", dtype={result.dtype.name!r}" * (result.dtype != like.dtype)
-    return deferred.call(path, layout.COPIES[path], given, "{}" + options)
+    return copies.with_form(
+        name, copies.with_layout(name, functions.call(name, args, keywords), args, keywords)
+    )
 
 
 def _binds(name: str, args: Sequence[object], keywords: Mapping[str, object]) -> bool:
@@ -64,7 +48,7 @@ def call_method(name: str, x: object, args: Sequence[object], keywords: Mapping[
     if name in _OPAQUE_METHODS or (keywords and name in OPERATORS and OPERATORS[name].kind == "reduction"):
         return call(METHODS[name], (x, *args), keywords)
     result = functions.call_method(name, x, args, keywords)
-    return _with_layout(METHODS[name], result, [x], ", order='C'" * (name == "copy"))
+    return copies.with_layout(name, result, [x], keywords, is_method=True)
 
 
 def index(value: object, key: object) -> object:
@@ -72,7 +56,8 @@ def index(value: object, key: object) -> object:
     entries = key if isinstance(key, tuple) else (key,)
     places = [k for k, entry in enumerate(entries) if isinstance(entry, Node | build.Weak | list)]
     if not places or not isinstance(value, Node):
-        return operands.index(value, key)
+        picked = operands.index(value, key)
+        return copies.with_form("asarray", picked) if any(entry is ... for entry in entries) else picked
     indices = [operands.array(entries[place]) for place in places]
     for dtype in (array.dtype for array in indices):
         if dtype.kind == "b":

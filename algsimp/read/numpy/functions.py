@@ -25,8 +25,6 @@ _ALIASES = {
     **{alias: op.name for op in OPERATORS.values() for alias in op.aliases},
     **{op.path: op.name for op in OPERATORS.values() if op.special},
     **{f"linalg.{name}": name for name in ("matmul", "matrix_transpose", "outer", "tensordot", "vecdot")},
-    "asarray": "array",
-    "asanyarray": "array",
 }
 
 FUNCTIONS: dict[str, Lowering] = {name: getattr(layout, name) for name in layout.__all__}
@@ -34,6 +32,7 @@ FUNCTIONS: dict[str, Lowering] = {name: getattr(layout, name) for name in layout
 FUNCTIONS |= (
     elementwise.FUNCTIONS | reductions.FUNCTIONS | scalars.FUNCTIONS | linalg.FUNCTIONS | products.FUNCTIONS
 )
+FUNCTIONS |= dict.fromkeys(("asarray", "asanyarray"), layout.array)
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 
 ATTRIBUTES: dict[str, Callable[[Node], object]] = {

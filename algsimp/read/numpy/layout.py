@@ -197,7 +197,10 @@ def column_stack(tup: object) -> Node:
     return concatenate([x if rank(x) > 1 else along(with_rank(x, 1), 1, None) for x in _parts(tup)], 1)
 
 
+IN_C_ORDER = ", order='C'"
+"""The option of a deferred copy that does not keep its operand's order of axes."""
 COPIES: dict[str, Callable[..., Node]] = {
+    "numpy.asarray": lambda a: a,
     "numpy.copy": lambda a, order="K": a,
     **{f"numpy.{function.__name__}": function for function in (full_like, ones_like, ravel, zeros_like)},
 }

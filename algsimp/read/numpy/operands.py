@@ -14,12 +14,12 @@ from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
-from algsimp.ir import build, shapes
+from algsimp.ir import build, scalars, shapes
 from algsimp.ir.build import Operand, Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpOverflowError, AlgsimpTypeError, reworded
 from algsimp.ir.node import BOOL, FLOAT64, Node, constant, make
-from algsimp.ir.notation import yields_scalar
 from algsimp.ir.operators import OPERATORS
+from algsimp.ir.scalars import Form
 from algsimp.ir.shapes import MAX_RANK, Dim, Shape
 from algsimp.read.numpy import deferred
 
@@ -40,8 +40,7 @@ IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 _NUMBERS = (bool, int, float, complex)
 _OPERANDS = (Node, Weak, bool, int, float, complex)
-_SHORTCUTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}
-"""The ufuncs that `array**exponent` calls in place of `power`, by the exponent's type and value."""
+_SHORTCUTS = {(type(exponent), exponent): op for op, exponent in scalars.EXPONENTS.items()}
 
 
 class UnknownExtentError(AlgsimpError):
@@ -193,22 +192,31 @@ def reshape(x: Node, shape: object) -> Node:
     return build.reshape(x, as_shape(shape))
 
 
-def binary(symbol: str, left: object, right: object) -> Any:
-    """Applies a binary Python operator to arrays, numbers or tuples, as Python and NumPy would."""
+def binary(symbol: str, left: object, right: object, forms: Sequence[Form] = ()) -> Any:
+    """Applies a binary Python operator to arrays, numbers or tuples, as Python and NumPy would.
+
+    `forms` are those of the operands, if the caller knows them better than their nodes do.
+    """
     if type(left) is not Node and type(right) is not Node:
         if type(left) in _NUMBERS and type(right) in _NUMBERS:
             return _between_literals(symbol, left, right)
         if isinstance(left, tuple | list | ShapeOf) or isinstance(right, tuple | list | ShapeOf):
             return _between_sequences(symbol, left, right)
-    left, right = operand(left), operand(right)
+    a, b = operand(left), operand(right)
     if symbol == "@":
-        return matmul(left, right)
-    if type(left) is Node or type(right) is Node:
-        return _power(left, right) if symbol == "**" else build.apply(BINARY[symbol], left, right)
-    if symbol == "**" and not (type(right) is int and right >= 0):
-        left = Weak(build.cast(left, np.result_type(build.common_dtype([left]), FLOAT64)))
-    node = _power(left, right) if symbol == "**" else build.apply(BINARY[symbol], left, right)
-    return node if node.dtype.kind == "b" else Weak(node)
+        return matmul(a, b)
+    is_weak = type(a) is not Node and type(b) is not Node
+    if is_weak and symbol == "**" and not (type(b) is int and b >= 0):
+        a = Weak(build.cast(a, np.result_type(build.common_dtype([a]), FLOAT64)))
+    node = power(a, b) if symbol == "**" else build.apply(BINARY[symbol], a, b)
+    if symbol == "**" or node.is_complex:
+        node = _as_operator(node, a, b, forms or (_form_of(left), _form_of(right)))
+    return Weak(node) if is_weak and node.dtype.kind != "b" else node
+
+
+def absolute(x: object, forms: Sequence[Form] = ()) -> Node:
+    """Python's `abs`."""
+    return scalars.as_operator(apply("absolute", x), forms or (_form_of(x),))
 
 
 def matmul(left: Operand, right: Operand) -> Node:
@@ -245,20 +253,31 @@ def _between_literals(symbol: str, left: object, right: object) -> object:
     return value
 
 
-def _is_scalar(x: Operand) -> bool:
-    return not isinstance(x, Node) or yields_scalar(x)
+def _form_of(value: object) -> Form:
+    if isinstance(value, Node):
+        return scalars.form_of(value)
+    return Form.ARRAY if isinstance(value, np.ndarray) else Form.SCALAR
 
 
-def _power(base: Operand, exponent: Operand) -> Node:
-    """`**`, which is not always `np.power`."""
-    if _is_scalar(base) and _is_scalar(exponent):
-        node = power(base, exponent)
-        return make("power", node.args, (("scalar", True),)) if node.dtype.kind in "fc" else node
-    if isinstance(base, Node) and isinstance(exponent, int | float):
-        shortcut = _SHORTCUTS.get((type(exponent), exponent))
-        if shortcut == "square" or (shortcut and base.dtype.kind in "fc"):
-            return build.apply(shortcut, base)
-    return power(base, exponent)
+def _as_operator(node: Node, left: Operand, right: Operand, forms: Sequence[Form]) -> Node:
+    """What Python's operator computes, given the node of its ufunc."""
+    if node.op == "power":
+        if not node.shape and all(form is Form.SCALAR for form in forms):
+            is_libm = node.dtype.kind in "fc" and _has_scalar_code(node, left, right)
+            return make("power", node.args, (("scalar", True),)) if is_libm else node
+        if isinstance(left, Node) and isinstance(right, int | float):
+            shortcut = _SHORTCUTS.get((type(right), right))
+            if shortcut == "square" or (shortcut and left.dtype.kind in "fc"):
+                node = build.apply(shortcut, left)
+    may_be_scalars = Form.ARRAY not in forms and _has_scalar_code(node, left, right)
+    return scalars.as_operator(node, forms) if may_be_scalars else node
+
+
+def _has_scalar_code(node: Node, left: Operand, right: Operand) -> bool:
+    """False where scalars call the ufunc: for a boolean on the left, or to promote to a third dtype."""
+    dtypes = [x.dtype for x in (left, right) if isinstance(x, Node)]
+    starts_with_bool = isinstance(left, Node) and left.dtype == BOOL
+    return not dtypes or (node.args[0].dtype in dtypes and not starts_with_bool)
 
 
 def power(base: Operand, exponent: Operand) -> Node:

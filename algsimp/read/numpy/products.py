@@ -9,7 +9,7 @@ from typing import SupportsIndex
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from algsimp.ir import build, linalg, shapes
+from algsimp.ir import build, linalg, scalars, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import FLOAT64, Node, make, transform
 from algsimp.read.numpy import common_forms, deferred, einsum, layout, operands
@@ -23,9 +23,14 @@ Axes = int | Sequence[int]
 
 
 def lower_calls(outputs: Sequence[Node], kept: Container[Node] = ()) -> tuple[Node, ...]:
-    """The graph with each deferred call that is not `kept` replaced by its lowering."""
+    """The graph with each deferred call replaced by its lowering, and each operator on scalars by its ufunc.
+
+    The nodes in `kept` stay as they are.
+    """
 
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
+        if scalars.is_infix(node) and node not in kept:
+            return make(node.operator, args)
         if node in kept or not _is_deferred(node):
             return node.with_args(args)
         return deferred.lower(_DEFERRED[node.attr("function")], node.attr("arguments"), args)

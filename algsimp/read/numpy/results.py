@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import Node, walk
+from algsimp.ir.scalars import is_infix
 from algsimp.read.numpy import deferred
 from algsimp.read.numpy.operands import array
 from algsimp.read.numpy.products import is_copy, lower_calls
@@ -27,4 +28,5 @@ def _without_unseen_copies(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         return nodes
     order = walk(nodes)
     combining = ("reduction", "contraction", "opaque")
-    return lower_calls(nodes, set(walk(x for x in order if x.operator.kind in combining and not is_copy(x))))
+    seen = walk(x for x in order if x.operator.kind in combining and not is_copy(x))
+    return lower_calls(nodes, {*seen, *filter(is_infix, order)})

@@ -216,7 +216,12 @@ class Reader:
         return self._member(self.stack.pop(), name)
 
     def on_unary(self, symbol: str) -> Value:
-        return operands.unary(symbol, self.stack.pop())
+        x = self.stack.pop()
+        return (
+            fallbacks.call("positive", [x], {})
+            if symbol == "+" and type(x) is Node
+            else operands.unary(symbol, x)
+        )
 
     def on_binary(self, symbol: str) -> Value:
         right, left = self.stack.pop(), self.stack.pop()

@@ -45,13 +45,22 @@ def check_call(operation: Operation, args: Args) -> None:
     if operation.is_python and not any(isinstance(x, np.ndarray) for x in args):
         is_numpys = operation.arity and any(isinstance(x, np.generic) for x in args)
         is_sequence = any(type(x) in (list, tuple) for x in args)
-        if is_sequence or not (is_numpys or operation.name == "float" or cannot_fail(operation, args)):
+        if (
+            is_sequence
+            or _is_pythons_complex(args)
+            or not (is_numpys or operation.name == "float" or cannot_fail(operation, args))
+        ):
             raise AlgsimpError("Python computes with its own numbers")
+
+
+def _is_pythons_complex(args: Args) -> bool:
+    """Whether a Python complex number has a float64 on its right, which it takes for a Python float."""
+    return len(args) == 2 and args[0].__class__ is complex and isinstance(args[1], float)
 
 
 def lower(operation: Operation, args: Args, keywords: Keywords) -> object:
     """`terms.lower`, but it refuses an integer power that would raise for a negative exponent."""
-    result = terms.lower(operation, args, keywords)
+    result = terms.lower(operation, args, keywords, knows_forms=True)
     if operation.name == "power" and type(result) is Term and result.node.dtype.kind in "biu":
         exponent = args[-1].integer if type(args[-1]) is Term else args[-1]
         if not isinstance(exponent, int):

@@ -97,6 +97,12 @@ class Operation:
     is_free: bool = False
     """On a real array it touches no element."""
     is_creator: bool = False
+    is_method: bool = False
+
+    @property
+    def takes_forms(self) -> bool:
+        """Whether its lowering takes the keyword `forms`, since it treats scalars and arrays differently."""
+        return self.is_python and self.is_elementwise and (self.arity == 2 or self.name == "absolute")
 
     def __call__(self, /, *args: object, **keywords: object) -> object:
         tape = ACTIVE.get()
@@ -149,7 +155,7 @@ def _without_defaults(name: str, keywords: Keywords) -> dict[str, object]:
     if name in _CONVERSIONS or name.endswith("_like"):
         if kept.get("order") in (None, "K"):
             kept.pop("order", None)
-        if kept.pop("copy", None) in (False, np._CopyMode.NEVER) and name != "astype":
+        if name != "astype" and kept.pop("copy", None) in (False, np._CopyMode.NEVER):
             raise AlgsimpError(f"{name}(copy=False) is not supported")
     return kept
 
@@ -163,7 +169,7 @@ def _operator(
 ) -> Operation:
     """One of Python's operators, or a built-in function that acts as one."""
     return dataclasses.replace(
-        _operation(name, function, (lambda args, _: lower(*args)) if lower else None),
+        _operation(name, function, (lambda args, named: lower(*args, **named)) if lower else None),
         spelling=spelling,
         arity=arity or spelling.count("{}"),
         is_elementwise=name not in ("divmod", "getitem", "in", "matmul"),
@@ -195,7 +201,7 @@ IN_PLACE = {
     if hasattr(operator, name := f"i{function.__name__.rstrip('_')}")
 }
 UPDATES = frozenset(IN_PLACE.values())
-ABS = _operator("absolute", abs, functions.FUNCTIONS["absolute"], "", arity=1)
+ABS = _operator("absolute", abs, operands.absolute, "", arity=1)
 DIVMOD = _operator("divmod", divmod, functions.FUNCTIONS["divmod"], "", arity=2)
 GETITEM = _operator("getitem", operator.getitem, operands.index, "{}[{}]")
 SETITEM = Operation("item assignment", operator.setitem)
@@ -272,7 +278,8 @@ def method(name: str) -> Operation:
         return functions.call_method(name, args[0], args[1:], _without_defaults(name, keywords))
 
     is_pure = name not in ("dump", "tofile")
-    return _operation(name, call, lowering if name in functions.METHODS else None, is_pure=is_pure)
+    operation = _operation(name, call, lowering if name in functions.METHODS else None, is_pure=is_pure)
+    return dataclasses.replace(operation, is_method=True)
 
 
 @functools.lru_cache(maxsize=256)
@@ -287,13 +294,13 @@ def with_fallbacks(operation: Operation) -> Operation:
         if operation is GETITEM:
             array, key = (trees.map_leaves(_as_node, x) for x in args)
             return fallbacks.index(array, key)
+        options = _without_defaults(name or operation.name, keywords)
         if name is not None:
-            return fallbacks.call(name, args, _without_defaults(name, keywords))
-        return fallbacks.call_method(
-            operation.name, args[0], args[1:], _without_defaults(operation.name, keywords)
-        )
+            is_conversion = name == "array" and not operation.copies(keywords)
+            return fallbacks.call("asarray" if is_conversion else name, args, options)
+        return fallbacks.call_method(operation.name, args[0], args[1:], options)
 
-    is_method = operation.name in fallbacks.METHODS and operation is method(operation.name)
+    is_method = operation.name in fallbacks.METHODS and operation.is_method
     has_fallback = operation is GETITEM or is_method or (name is not None and not operation.arity)
     return dataclasses.replace(operation, lowering=lowering) if has_fallback else operation
 

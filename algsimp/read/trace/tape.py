@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from algsimp.ir import shapes
+from algsimp.ir import scalars, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array
@@ -188,7 +188,7 @@ class Tape:
 
     def _record(self, operation: Operation, args: Args, keywords: Keywords) -> object:
         """An operation's result, with a lazy array for each array. `AlgsimpError` says why there is none."""
-        if operation in _AS_ARRAY and len(args) == 1 and not keywords and args[0].__class__ is np.ndarray:
+        if operation in _AS_ARRAY and len(args) == 1 and not keywords and self._is_array(args[0]):
             return args[0]
         if (special := updates.record(self, operation, args, keywords)) is not NotImplemented:
             return special
@@ -210,6 +210,12 @@ class Tape:
         array = self.new(result)
         array.mask = mask
         return array
+
+    def _is_array(self, value: object) -> bool:
+        """Whether it is sure to be a plain array. Under `simplify`, an input may be passed as a scalar."""
+        if type(value) is LazyArray and not self.handler.stands_in:
+            return scalars.form_of(value.term.node) is scalars.Form.ARRAY
+        return value.__class__ is np.ndarray
 
     def _result(self, item: object) -> object:
         term = terms.symbolic_term(item) if type(item) is Weak else item

@@ -12,6 +12,8 @@ from algsimp.ir import build, shapes
 from algsimp.ir.build import Weak
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Array, Node
+from algsimp.ir.scalars import Form
+from algsimp.read.numpy import copies
 from algsimp.read.numpy.common_forms import is_grid
 from algsimp.read.trace import layouts, trees
 from algsimp.read.trace.layouts import Strides
@@ -103,19 +105,34 @@ def integer_class(number: int) -> int:
     return -(~number).bit_length() - 1 if number < 0 else number.bit_length()
 
 
-def lower(operation: Operation, args: Args, keywords: Keywords) -> object:
-    """The operation's result, with a term for each array. Its operands are terms and constants."""
+def lower(operation: Operation, args: Args, keywords: Keywords, *, knows_forms: bool = False) -> object:
+    """The operation's result, with a term for each array. Its operands are terms and constants.
+
+    With `knows_forms`, the terms' kinds say which are scalars. Otherwise an input may be passed either way.
+    """
     if operation.lowering is None:
         if operation.is_python and isinstance(getattr(np, operation.name, None), np.ufunc):
             raise AlgsimpError(f"math.{operation.name} takes only a number: write np.{operation.name}")
         raise AlgsimpError(f"{operation.name} is not supported by simplify; algsimp.jit runs it in NumPy")
     call = _Call(operation, args, keywords)
+    if knows_forms and operation.takes_forms:
+        keywords = {**keywords, "forms": list(map(_form_of, args))}
     if any(term.integer is not None for term in call.terms):  # NumPy refuses an integer that does not fit
         operation.lowering(*trees.map_arguments(_literal, args, keywords))
-    result = operation.lowering(*trees.map_arguments(_value, args, keywords))
+    values, named = trees.map_arguments(_value, args, keywords)
+    result = operation.lowering(values, named)
+    if operation.name == "full" or any(term.has_gaps or not term.in_c_order for term in call.terms[:1]):
+        result = copies.with_layout(operation.name, result, values, named, operation.is_method)
+    if not knows_forms:
+        result = copies.with_form(operation.name, result)
     if isinstance(result, tuple):
         return trees.rebuild(result, *map(call.term_of, result))
     return call.term_of(result)
+
+
+def _form_of(leaf: object) -> Form:
+    kind = leaf.kind if type(leaf) is Term else type(leaf)
+    return Form.ARRAY if issubclass(kind, np.ndarray | list | tuple) else Form.SCALAR
 
 
 def _value(leaf: object) -> object:

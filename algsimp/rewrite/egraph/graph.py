@@ -18,6 +18,7 @@ from algsimp.analysis.steps import pinned
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, walk
+from algsimp.ir.scalars import is_infix
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.encoding import CONSTANT, OPAQUE, Encoding
 from algsimp.rewrite.rulebook.fold import BROADCASTS, rebuilt
@@ -264,7 +265,7 @@ def rewritable(outputs: Iterable[Node], context: Context) -> list[Node]:
 
 def is_hidden(node: Node, context: Context) -> bool:
     """Whether rules must leave the operation alone. Its operands may still change."""
-    if node in context.as_written or len(node.args) > MOST_OPERANDS:
+    if node in context.as_written or is_infix(node) or len(node.args) > MOST_OPERANDS:
         return True
     # libm's power is not the ufunc's, and a complex product's bits depend on the order of its operands.
     return context.mode == "exact" and (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from algsimp.ir import build, shapes
+from algsimp.ir import build, scalars, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import compute
 from algsimp.ir.node import Node, constant, make
@@ -19,9 +19,11 @@ _SMALL_CONSTANT = 64
 def canonical(node: Node) -> Node:
     """The node in its standard spelling, so that a rule needs only one: `x**2`, `1/x`, `x - y`, `x - 2`."""
     op, args = node.op, node.args
+    if scalars.is_infix(node):
+        return node
     if op == "multiply":
         first, second = args
-        if first is second:
+        if first is second and not (node.is_complex and scalars.may_lack_axes(node)):
             return make("square", (first,))
         if (first.number == -1 or second.number == -1) and node.dtype.kind != "c":
             return make("negative", (second if first.number == -1 else first,))
@@ -50,7 +52,7 @@ def folded(node: Node) -> Node:
         return node
     try:
         with np.errstate(all="ignore"):
-            return constant(compute(node, [arg.value for arg in args]), node.dtype)
+            return constant(compute(node, [arg.value[()] for arg in args]), node.dtype)
     except ValueError as error:
         raise AlgsimpError(f"{node.op} of constants: {error}") from None
 

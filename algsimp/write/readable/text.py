@@ -8,9 +8,10 @@ from algsimp.analysis.steps import pinned
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir import build
 from algsimp.ir.node import Node, constant, count_uses, make
-from algsimp.ir.notation import Notation, yields_scalar
+from algsimp.ir.notation import Notation
 from algsimp.ir.printer import Sharing, name_all_work, notated
 from algsimp.ir.program import Program
+from algsimp.ir.scalars import Form, form_of
 from algsimp.ir.spelling.wording import Wording
 from algsimp.write.readable import stable_forms
 from algsimp.write.readable.names import carried
@@ -118,6 +119,6 @@ def _with_power_sign(node: Node) -> Node:
     """`s**2` for `square(s)`. Between NumPy scalars `**` is libm's, whose last bit can differ."""
     if node.op not in ("square", "power") or node.dtype.kind != "f":
         return node
-    if not all(yields_scalar(arg) and arg.op != "astype" for arg in node.args):
+    if not all(not arg.shape and form_of(arg) is Form.SCALAR and arg.op != "astype" for arg in node.args):
         return node
     return make("power", (*node.args, constant(2, node.dtype))[:2], _BETWEEN_SCALARS)

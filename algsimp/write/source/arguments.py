@@ -59,7 +59,8 @@ def checks(notation: NumPyNotation, check: str, names: Collection[str], *, broad
             arguments += [f"{unshaped[0]}.shape"] if unshaped and not broadcasts else []
             unshaped.append(name)
         bounds = f"  # assumed in [{spec.range[0]:g}, {spec.range[1]:g}]" if spec.range else ""
-        lines += [f"{name} = {check}({', '.join(arguments)}){bounds}", *repeats]
+        form = f"[() if {notation.call('isscalar', name).text} else ...]" * (name in notation.as_passed)
+        lines += [f"{name} = {check}({', '.join(arguments)}){form}{bounds}", *repeats]
     if broadcasts and len(unshaped) > 1:
         lines.append(f"{', '.join(unshaped)} = {notation.call('broadcast_arrays', *unshaped).text}")
     return lines

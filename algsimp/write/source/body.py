@@ -10,6 +10,7 @@ import numpy as np
 from algsimp.ir import shapes
 from algsimp.ir.node import Node
 from algsimp.ir.notation import Operand, fresh_names, is_filled, spare_names
+from algsimp.ir.scalars import is_infix
 from algsimp.ir.spelling.phrases import ATOM, PRODUCT, Phrase
 from algsimp.write.source.broadcasts import tile_shape
 from algsimp.write.source.notation import NumPyNotation
@@ -34,7 +35,7 @@ def _takes_out(node: Node) -> bool:
     is_ufunc = (
         operator.special or isinstance(operator.evaluate, np.ufunc) or operator.symbol or node.op == "clip"
     )
-    return operator.kind == "elementwise" and bool(is_ufunc)
+    return operator.kind == "elementwise" and bool(is_ufunc) and not is_infix(node)
 
 
 class Body:
@@ -196,7 +197,8 @@ class Body:
             while _is_view(owner):
                 writable &= not (owner.operator.broadcasts or owner.op == "diagonal")
                 owner = owner.args[0]
-            is_own = writable and (bool(owner.args) or not owner.shape) and owner not in taken
+            is_passed = owner.op == "input" and owner.name in self._notation.as_passed
+            is_own = writable and (bool(owner.args) or not (owner.shape or is_passed)) and owner not in taken
             phrase = self._phrases[output]
             texts.append(phrase.text if is_own else f"{phrase.at_least(ATOM)}.copy()")
             taken.add(owner)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from algsimp.ir import shapes
+from algsimp.ir import scalars, shapes
 from algsimp.ir.node import DType, Node, commutes
-from algsimp.ir.notation import Notation, Operand, reduction_keywords, usual_name, yields_scalar
+from algsimp.ir.notation import Notation, Operand, reduction_keywords, usual_name
 from algsimp.ir.ops.opaque import callable_source
 from algsimp.ir.program import Program
 from algsimp.ir.spelling import idioms
@@ -22,10 +22,16 @@ _NO_IDIOMS_BUT_STACK: idioms.Recognisers = {"concatenate": idioms.stack}
 """Source uses only the idiom `stack`. The others are quicker as their parts, which compute in place."""
 
 
+def _is_complex_square(node: Node) -> bool:
+    """Whether it is the one ufunc that rounds a scalar otherwise than an array."""
+    return node.op == "square" and node.is_complex
+
+
 class NumPyNotation(Notation):
     """Spells nodes as NumPy source.
 
-    Inputs of shape () are NumPy scalars here, so `**` is written only where libm's power is meant.
+    Inputs of shape () are NumPy scalars here, and other values of unknown rank are arrays, but for the inputs
+    in `as_passed`.
     """
 
     recognisers = _NO_IDIOMS_BUT_STACK
@@ -33,6 +39,13 @@ class NumPyNotation(Notation):
     def __init__(self, program: Program, wording: Wording | None = None) -> None:
         super().__init__(program, wording)
         self._whole_calls = set(self.shared_calls.values())
+        self.as_passed = {
+            source.name
+            for node in program.nodes()
+            for arg in (node.args if _is_complex_square(node) else scalars.passed_operands(node))
+            if (source := scalars.form_source(arg)[-1]).op == "input" and scalars.may_lack_axes(source)
+        }
+        """The inputs that stay scalars or arrays as the caller passed them, since that decides some bits."""
         self.numpy = self.unused("np")
         self.imports = {"numpy": f"import numpy as {self.numpy}"}
         """The statement that imports each module that has been spelled so far."""
@@ -58,6 +71,14 @@ class NumPyNotation(Notation):
     def function(self, node: Node) -> str:
         return self.qualified(node.operator.path)
 
+    def python_abs(self) -> str:
+        return self.qualified("operator.abs")
+
+    def as_scalar(self, node: Node, phrase: Phrase) -> Phrase:
+        if node.op == "input" and not node.shape and node.name not in self.as_passed:
+            return phrase
+        return Phrase(f"{phrase.at_least(ATOM)}[()]") if node.shape else super().as_scalar(node, phrase)
+
     def written(self, form: Form, operands: Sequence[Phrase] = ()) -> Phrase:
         phrase = super().written(form, operands)
         return phrase._replace(text=_PI.sub(self.builtin("pi"), phrase.text))
@@ -75,7 +96,8 @@ class NumPyNotation(Notation):
         A complex literal keeps its dtype beside a scalar, since `1j*np.float64(2)` is Python's own number.
         """
         written = super().operands(node)
-        if node.shape or node.operator.kind != "elementwise" or len(written) != len(node.args):
+        is_array = bool(node.shape) and not (self.as_passed and scalars.may_lack_axes(node))
+        if is_array or node.operator.kind != "elementwise" or len(written) != len(node.args):
             return written
         pairs = zip(node.args, written, strict=True)
         return [arg if isinstance(x, Phrase) and arg.is_complex else x for arg, x in pairs]
@@ -83,8 +105,8 @@ class NumPyNotation(Notation):
     def spell(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
         if self._is_one_over(node):
             return infix(Phrase("1"), "/", operands[0])
-        if node.op in ("real", "imag"):  # NumPy's are views
-            return Phrase(f'{operands[0].at_least(ATOM)}.{node.op}.copy("K")')
+        if node.op in ("real", "imag"):
+            return Phrase(f"{operands[0].at_least(ATOM)}.{node.op}")
         if node.operator.is_call:  # copied, since it may return a view of an argument
             call, dtype = self.applied(node, operands).text, self.dtype(node.dtype)
             if node in self._whole_calls:
@@ -95,14 +117,8 @@ class NumPyNotation(Notation):
         return operands[0] if node.op == "keep" else super().spell(node, operands)
 
     def power(self, node: Node, operands: Sequence[Phrase]) -> Phrase:
-        if node.attr("scalar"):
-            base, exponent = (
-                operand
-                if arg.op == "input" or yields_scalar(arg)
-                else self.call(node.dtype.name, operand.text)
-                for arg, operand in zip(node.args, operands, strict=True)
-            )
-            return infix(base, "**", exponent)
+        if _is_complex_square(node) and scalars.form_of(node.args[0]) is scalars.Form.SCALAR:
+            operands = [self.as_scalar(node.args[0], operands[0])]
         if node.shape and shapes.has_rank(node.shape):
             return super().power(node, operands)
         is_name = operands[0].text.isidentifier() and node.dtype.kind != "c"
@@ -115,7 +131,8 @@ class NumPyNotation(Notation):
 
     def _is_one_over(self, node: Node) -> bool:
         """Whether to write a reciprocal as `1/x`, which gives the same bits from a faster loop."""
-        return node.op == "reciprocal" and node.dtype.kind == "f" and self.operands(node) == node.args
+        is_real_ufunc = node.op == "reciprocal" and node.dtype.kind == "f" and not node.attrs
+        return is_real_ufunc and self.operands(node) == node.args
 
     def into(self, target: str, name: str, node: Node, operands: Sequence[Phrase]) -> str:
         """The statement that writes a ufunc's result to the array `target`, and calls that `name`."""

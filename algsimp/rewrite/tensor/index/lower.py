@@ -46,7 +46,7 @@ class Form:
 
 
 def is_view(node: Node) -> bool:
-    return node.operator.view and node.op != "keep"
+    return node.operator.view and node.operator.kind == "layout"
 
 
 def can_lower(node: Node) -> bool:
