@@ -32,7 +32,9 @@ EXPONENTS = {"square": 2, "reciprocal": -1, "sqrt": 0.5}
 
 _KEEPS_FORM = ("astype", "imag", "keep", "real", "reshape", "transpose")
 _GIVES_ARRAY = ("broadcast_like", "broadcast_to", "reshape", "where")
-_FUNCTIONS_THAT_GIVE_ARRAYS = ("numpy.asarray", "numpy.tensordot")
+AS_ARRAY = "numpy.asarray"
+"""The function whose deferred call shows a reader that a value is an array."""
+_FUNCTIONS_THAT_GIVE_ARRAYS = (AS_ARRAY, "numpy.tensordot")
 
 
 class Form(enum.Enum):
@@ -64,6 +66,8 @@ def form_of(node: Node) -> Form:
         return Form.ARRAY
     source = form_source(node)[-1]
     if source.op in _GIVES_ARRAY or source.attr("function") in _FUNCTIONS_THAT_GIVE_ARRAYS:
+        return Form.ARRAY
+    if not all(isinstance(entry, int) for entry in source.attr("index", ())):
         return Form.ARRAY
     return Form.AS_PASSED if source.op == "input" else Form.SCALAR
 

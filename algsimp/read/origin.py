@@ -15,12 +15,12 @@ from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import walk
 from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program, Spec
-from algsimp.ir.scalars import is_infix
+from algsimp.ir.scalars import AS_ARRAY, is_infix
 from algsimp.ir.spelling.numerals import literals_of
 from algsimp.ir.spelling.wording import Wording
 from algsimp.pickling import Reduced, reduced_record
 from algsimp.read.inputs import Named
-from algsimp.read.numpy.products import lower_calls
+from algsimp.read.numpy.products import is_copy, lower_calls
 from algsimp.read.text.definitions import read_definitions
 from algsimp.read.text.reader import Reading, read_steps
 from algsimp.read.text.transcript import wording_of
@@ -100,11 +100,7 @@ class Origin:
                 else self._reading(self.source, program.inputs, self.constants)
             )
             found = wording_of(reading, with_forms=with_forms)
-        # The program may have ufuncs where the author wrote operators on scalars.
-        written = walk(found.nodes())
-        if lowered := set(filter(is_infix, written)).difference(program.nodes()):
-            found = found.mapped(functools.partial(lower_calls, kept=set(written) - lowered))
-        return dataclasses.replace(found, divisors=literals_of(program.nodes()))
+        return dataclasses.replace(_as_lowered(found, program), divisors=literals_of(program.nodes()))
 
     @functools.cached_property
     def packing(self) -> Packing | None:
@@ -136,3 +132,14 @@ class Origin:
         except (pickle.PicklingError, AttributeError, TypeError):
             return reduced_record(Origin(None))
         return reduced_record(self)
+
+
+def _as_lowered(wording: Wording, program: Program) -> Wording:
+    """The wording for a program that may lack the author's copies, and have ufuncs for operators on scalars.
+
+    An operator on `asarray(x)` loses its wording, which would mean something else on `x`.
+    """
+    written = walk(wording.nodes())
+    lowered = {x for x in written if is_infix(x) or (is_copy(x) and x.attr("function") != AS_ARRAY)}
+    lowered.difference_update(program.nodes())
+    return wording.mapped(functools.partial(lower_calls, kept=set(written) - lowered)) if lowered else wording

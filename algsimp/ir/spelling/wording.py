@@ -112,14 +112,14 @@ class Wording:
     """What the author put before every one of NumPy's functions, such as "np."."""
 
     def mapped(self, rewrite: Callable[[Sequence[Node]], Sequence[Node]]) -> Wording:
-        """The same wording for the nodes that `rewrite` gives in place of these. The first spelling wins."""
+        """The wording for the nodes that `rewrite` gives in place of these. A node's own spelling wins."""
         old = self.nodes()
         new = dict(zip(old, rewrite(old), strict=True))
         names, forms = dict[Node, str](), dict[Node, Form]()
         for node, name in self.names.items():
             if new[node].op != "input":
                 names.setdefault(new[node], name)
-        for node, form in self.forms.items():
+        for node, form in sorted(self.forms.items(), key=lambda item: new[item[0]] is not item[0]):
             pieces = tuple(x if isinstance(x, str) else Slot(new[x.node], x.binding) for x in form.pieces)
             if new[node] not in {new[slot.node] for slot in form.slots}:
                 forms.setdefault(new[node], form._replace(pieces=pieces))

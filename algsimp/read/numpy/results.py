@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
 from algsimp.ir.node import Node, walk
-from algsimp.ir.scalars import is_infix
+from algsimp.ir.scalars import AS_ARRAY, is_infix
 from algsimp.read.numpy import deferred
 from algsimp.read.numpy.operands import array
 from algsimp.read.numpy.products import is_copy, lower_calls
@@ -29,4 +29,5 @@ def _without_unseen_copies(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
     order = walk(nodes)
     combining = ("reduction", "contraction", "opaque")
     seen = walk(x for x in order if x.operator.kind in combining and not is_copy(x))
-    return lower_calls(nodes, {*seen, *filter(is_infix, order)})
+    copies = (x for x in seen if x.attr("function") != AS_ARRAY)
+    return lower_calls(nodes, {*copies, *filter(is_infix, order)})

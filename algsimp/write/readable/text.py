@@ -37,7 +37,7 @@ def answer_text(
         if node not in fixed and new not in wording.forms:
             new = stable_forms.by_name(node, uses, plain) or _with_power_sign(new)
             if new.op == "multiply" and new.is_complex:
-                new = _with_coefficient_first(new, kept)
+                new = make("square", args[:1]) if args[0] is args[1] else _with_coefficient_first(new, kept)
             if new.op == "negative" and new.dtype.kind in "fc":
                 new = _with_sign_in_front(new, kept)
             if new.op == "multiply" and new.dtype.kind == "f":

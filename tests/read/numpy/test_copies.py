@@ -20,10 +20,12 @@ def layouts(dtype):
 @pytest.mark.parametrize(
     ("value", "dtype"),
     [
-        ("real(x)", complex), ("x.imag", complex), ("array(x)", float), ("np.asarray(x)", float), ("+x", float),
+        ("real(x)", complex), ("x.imag", complex), ("array(x)", float), ("np.asarray(x)", float),
+        ("+x", float),
         ("x.astype(float64)", float), ("x.astype(float64, copy=False)", float), ("conj(x)", float),
         ("x.conj()", float), ("x.copy()", float), ("copy(x)", float), ("keep(x)", float),
-        ("x[:, :1].ravel()[None]", float), ("x[:, 0].flatten()[None]", float), ("full((100, 50), x[0])", float),
+        ("x[:, :1].ravel()[None]", float), ("x[:, 0].flatten()[None]", float),
+        ("full((100, 50), x[0])", float),
     ],
 )  # fmt: skip
 def test_sums_and_products_follow_the_layout(value, dtype):
