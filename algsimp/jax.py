@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
@@ -10,18 +9,16 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from algsimp.budget import Budget
-from algsimp.calls.devices import without_new_kinks
 from algsimp.compat.compilers.regions import Change, Settings
 from algsimp.ir.errors import AlgsimpTypeError, needs_extra
 from algsimp.options import Rules
-from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 with needs_extra("jax"):
     import jax
     from jax.custom_derivatives import SymbolicZero
     from jax.extend import core
 
-    from algsimp.compat.compilers.jaxpr_reader import nested
+    from algsimp.compat.compilers.jaxpr_reader import nested, variables
     from algsimp.compat.compilers.jaxpr_writer import simplified
 
 __all__ = ["simplify"]
@@ -105,11 +102,8 @@ def _jvp(
     settings: Settings,
     primals: Sequence[jax.Array],
     tangents: Sequence[jax.Array | SymbolicZero],
-) -> tuple[Sequence[jax.Array], Sequence[jax.Array]]:
-    """The original's values and their tangents, simplified together.
-
-    A higher derivative differentiates this simplified form, so no rule may bring a kink into it.
-    """
+) -> tuple[Sequence[jax.Array], Sequence[jax.Array | SymbolicZero]]:
+    """The original's values and their tangents, simplified together."""
     varied = {k: tangent for k, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)}
 
     def pushed_forward(primals: Sequence[jax.Array], tangents: list[jax.Array]) -> object:
@@ -119,13 +113,26 @@ def _jvp(
 
         return jax.jvp(of_varied, [primals[k] for k in varied], tangents)
 
-    smooth = dataclasses.replace(
-        settings.options, rules=without_new_kinks(RuleSet.of(settings.options.rules))
-    )
     traced = jax.make_jaxpr(pushed_forward)(primals, list(varied.values()))
-    better = simplified(traced, dataclasses.replace(settings, options=smooth))
+    better = simplified(traced, settings.differentiated())
     results = _evaluate(better, *better.consts, *primals, *varied.values())
-    return results[: len(results) // 2], results[len(results) // 2 :]
+    count, moved = len(original.out_avals), _computed_from(traced.jaxpr.invars[len(primals) :], traced.eqns)
+    return results[:count], [
+        # Actual zeros would turn into NaN at an infinite slope further on.
+        tangent if isinstance(atom, core.Var) and atom in moved else SymbolicZero(aval.to_tangent_aval())
+        for tangent, atom, aval in zip(
+            results[count:], traced.jaxpr.outvars[count:], original.out_avals, strict=True
+        )
+    ]
+
+
+def _computed_from(sources: Sequence[core.Var], equations: Sequence[core.JaxprEqn]) -> set[core.Var]:
+    """`sources`, and the variables that depend on them."""
+    found = set(sources)
+    for equation in equations:
+        if not found.isdisjoint(variables(equation.invars)):
+            found.update(equation.outvars)
+    return found
 
 
 def _evaluate(closed: core.ClosedJaxpr, *operands: jax.Array) -> Sequence[jax.Array]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.special
 
 from bench.cases import Function
 
@@ -14,12 +15,13 @@ _WEIGHTED = {
     2: "clip",
     4: "divide reciprocal sqrt floor_divide remainder fmod",
     12: "exp exp2 log log2 log10 hypot",
-    16: "expm1 log1p sin cos tanh cbrt expit erf erfc",
+    16: "expm1 log1p sin cos tanh cbrt expit erf erfc xlogy logit ndtr",
     24: "tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh",
     28: "logaddexp log_expit",
     36: "power float_power",
 }
-_WEIGHTS = {name: weight for weight, names in _WEIGHTED.items() for name in names.split()}
+_WEIGHTS = dict.fromkeys(set(scipy.special.__all__) - set(np.__all__), 24)
+_WEIGHTS |= {name: weight for weight, names in _WEIGHTED.items() for name in names.split()}
 _POWER_SHORTCUTS = {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}
 _COPYING = {np.where, np.select, np.concatenate, np.stack}
 

@@ -124,6 +124,7 @@ def test_gradients_are_the_originals_where_a_stable_form_would_lose_them(simplif
         lambda x: jnp.log(1 - 1 / (1 + jnp.exp(-x / 4))),
         lambda x: jnp.log(jnp.cosh(x)),
         lambda x: (jnp.exp(x) - 1) * x,
+        lambda x: jnp.log(1 + x * x) * (x + 2) ** 2.5,
     ],
 )
 def test_higher_derivatives_meet_no_kink_at_zero(simplify, changes, f):
@@ -188,6 +189,30 @@ def test_pytrees_closures_and_static_arguments(simplify, changes):
     assert changes
 
 
+def test_an_output_that_does_not_vary_has_no_tangent(simplify, changes):
+    def slope(wrap, x):
+        def total(x):
+            varied, fixed = wrap(lambda x, y: (wasteful(x, x), y * 2))(x, jnp.zeros(3))
+            return varied + jnp.sqrt(fixed)
+
+        return jax.jvp(total, [x], [x])
+
+    assert_same(functools.partial(slope, simplify), functools.partial(slope, lambda f: f), array(3))
+    assert changes
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((4, 4), (2, 0)), ((4, 4), (1, 0)), ((1, 4), (2, 1)), ((4,), (2,))]
+)
+def test_a_broadcast_may_reorder_axes_and_needs_no_rank_promotion(simplify, changes, shape, axes):
+    def f(x, y):
+        return wasteful(jax.lax.broadcast_in_dim(x, y.shape, axes), y)
+
+    with jax.numpy_rank_promotion("raise"):
+        assert_same(simplify(f), f, array(*shape), array(4, 4, 4))
+    assert changes
+
+
 def test_weak_types_survive(simplify, changes):
     with jax.enable_x64(False):
         result = jax.jit(simplify(wasteful))(0.5, 0.25)
@@ -224,8 +249,9 @@ def test_effects_and_random_numbers_pass_through(simplify, changes):
         lambda x: jax.lax.while_loop(lambda x: x[0] < 9, lambda x: x + wasteful(x, x), x),
         lambda x: wasteful(*[x.astype(jnp.bfloat16)] * 2),
         lambda x: wasteful(x * 1j, x * 1j),
+        lambda x: jax.lax.bitcast_convert_type(wasteful(x, x), jnp.float32),
     ],
-    ids=["floor", "argmax", "loop", "bfloat16", "complex"],
+    ids=["floor", "argmax", "loop", "bfloat16", "complex", "bits"],
 )
 def test_steps_and_other_dtypes_are_left_alone(simplify, changes, f):
     assert count("div", simplify(f), array(4)) == 3 and not changes

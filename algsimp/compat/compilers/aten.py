@@ -31,7 +31,7 @@ _DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float32", "float64
 _RECORDS = {name: record for record in OPERATORS.values() for name in record.aten}
 _FUSED_CALLS = re.compile("softmax|softplus|attention|gelu|(layer|batch|group|rms)_norm")
 """Operations that Inductor takes apart and may put together again, or that are stable in their own way."""
-_DEPEND_ON_BITS = re.compile("as_strided|histc|histogram")
+_DEPEND_ON_BITS = re.compile(r"as_strided|grid_sampler|histc|histogram|quantize|view\.dtype")
 """Operations on floats that give floats, and have no record to say that they jump or read raw memory."""
 _MOST_MULTIPLIED = 32
 """Inductor computes smaller integer powers by multiplication."""
@@ -72,7 +72,11 @@ def is_backward(node: fx.Node) -> bool:
 
 
 def is_view(node: fx.Node) -> bool:
-    return getattr(node.target, "is_view", False) and spec_of(node) is not None
+    return getattr(node.target, "is_view", False) and _is_dense(node.meta.get("val"))
+
+
+def _is_dense(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided
 
 
 def record_of(node: fx.Node) -> Operator | None:
@@ -88,8 +92,8 @@ def _name(node: fx.Node) -> str:
 
 def spec_of(node: fx.Node) -> Spec | None:
     """The node's shape and dtype. None unless it is a dense, non-empty tensor of a supported dtype."""
-    tensor = node.meta.get("val")
-    if not isinstance(tensor, torch.Tensor) or tensor.dtype not in _DTYPES or tensor.layout != torch.strided:
+    tensor: torch.Tensor = node.meta.get("val")
+    if not _is_dense(tensor) or tensor.dtype not in _DTYPES:
         return None
     shape = [extent for size in tensor.shape if (extent := _extent(size))]
     return Spec(shape, _DTYPES[tensor.dtype]) if len(shape) == tensor.ndim else None
@@ -115,8 +119,8 @@ def size_hint(size: int | torch.SymInt) -> int:
 
 def storage(node: fx.Node) -> Hashable:
     """A key that is equal for nodes that share memory."""
-    tensor = node.meta.get("val")
-    key: Hashable = StorageWeakRef(tensor.untyped_storage()) if spec_of(node) else node
+    tensor: torch.Tensor = node.meta.get("val")
+    key: Hashable = StorageWeakRef(tensor.untyped_storage()) if _is_dense(tensor) else node
     return key
 
 
@@ -148,7 +152,9 @@ def _is_step(node: fx.Node) -> bool:
         return False
     if not any(are_floats([operand.meta.get("val") for operand in node.all_input_nodes])):
         return False
-    if not name or _DEPEND_ON_BITS.match(name) or torch.Tag.nondeterministic_seeded in node.target.tags:
+    if not name or _DEPEND_ON_BITS.search(str(node.target)):
+        return True
+    if torch.Tag.nondeterministic_seeded in node.target.tags:
         return True
     is_rounded = (name in _RECORDS and _RECORDS[name].step) or node.kwargs.get("rounding_mode") is not None
     return is_rounded or not all(are_floats(node.meta.get("val")))

@@ -81,7 +81,8 @@ class _Pass(CustomGraphPass):  # type: ignore[misc]
     def __call__(self, graph: fx.Graph) -> None:
         for users_pass in self._earlier:
             users_pass(graph)
-        simplify_graph(graph, self._settings)
+        if not _is_subgraph(graph):
+            simplify_graph(graph, self._settings)
 
     def uuid(self) -> bytes | None:
         """The pass's key in Inductor's caches.
@@ -100,6 +101,14 @@ class _Pass(CustomGraphPass):  # type: ignore[misc]
         return self  # Inductor copies its configuration, and `report` must stay the user's own object
 
 
+def _is_subgraph(graph: fx.Graph) -> bool:
+    """Whether it is the body of a branch, a loop or an attention score, whose results may feed a step.
+
+    AOTAutograd describes the outputs of the whole graph only.
+    """
+    return "desc" not in graph.output_node().meta
+
+
 @functools.cache
 def _source_digest() -> bytes:
     files = sorted(Path(algsimp.__file__).parent.rglob("*.py"))
@@ -111,7 +120,7 @@ def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
     stable_topological_sort(graph)  # Inductor's patterns leave it out of order
     is_training = any(map(is_backward, graph.nodes))
     returned, replaced = returned_storages(graph) if is_training else set(), False
-    for region in plan(read_graph(graph), settings.options).regions:
+    for region in plan(read_graph(graph), settings).regions:
         if region.makes_products_of_sums and _rounds_products_coarsely(region):
             continue
         try:

@@ -29,7 +29,14 @@ Atom: TypeAlias = "core.Var | core.Literal"
 
 _DTYPES = (*lowered.FLOATS, np.dtype(np.int32), np.dtype(np.int64), np.dtype(bool))
 _RECORDS = {record.jax: record for record in OPERATORS.values() if record.jax}
-_DEPEND_ON_BITS = ("ffi_call", "io_callback", "pure_callback", "reduce_precision", "sort")
+_DEPEND_ON_BITS = (
+    "bitcast_convert_type",
+    "ffi_call",
+    "io_callback",
+    "pure_callback",
+    "reduce_precision",
+    "sort",
+)
 """Primitives on floats that may give floats, and have no record to say that they jump."""
 HIGHEST = (jax.lax.Precision.HIGHEST,) * 2
 
@@ -190,8 +197,10 @@ def _add(result: Spec, left: Node, right: Node) -> Node:
 
 
 def _broadcast(result: Spec, x: Node, shape: Sequence[int], broadcast_dimensions: Sequence[int]) -> Node:
-    source = lowered.unbroadcast(x)
-    axes = broadcast_dimensions[len(x.shape) - len(source.shape) :]
+    """Reads `broadcast_in_dim`, which sends each axis of `x` to any axis of the result."""
+    order = sorted(range(len(x.shape)), key=broadcast_dimensions.__getitem__)
+    source = lowered.unbroadcast(lowered.permuted(x, order))
+    axes = sorted(broadcast_dimensions)[len(x.shape) - len(source.shape) :]
     extents = dict(zip(axes, source.shape, strict=True))
     aligned = tuple(extents.get(k, 1) for k in range(min(axes, default=len(shape)), len(shape)))
     if all(extents.get(k, 1) == extent for k, extent in enumerate(shape)):

@@ -27,7 +27,7 @@ def simplified(jaxpr: core.Jaxpr | core.ClosedJaxpr, settings: Settings) -> core
     """A jaxpr, closed or not, that computes the same more cheaply. It is the same object if none is found."""
     body = getattr(jaxpr, "jaxpr", jaxpr)
     equations = _live(body.eqns, body.outvars)
-    regions, settled = plan(read_graph(equations, body.outvars), settings.options)
+    regions, settled = plan(read_graph(equations, body.outvars), settings)
 
     replacements: dict[core.Var, _Replacement] = {}
     for region in regions:
@@ -103,7 +103,7 @@ class _Replacement:
     def __init__(self, region: Region[core.Var], neighbours: Sequence[core.JaxprEqn]) -> None:
         asks_highest = any(x.params.get("precision") == HIGHEST for x in nested(neighbours))
         precision = "highest" if asks_highest or region.makes_products_of_sums else None
-        with jax.default_matmul_precision(precision):
+        with jax.default_matmul_precision(precision), jax.numpy_rank_promotion("allow"):
             traced = jax.make_jaxpr(functools.partial(_outputs, region))(*[x.aval for x in region.inputs])
         if traced.consts:
             raise AlgsimpError("the body of a loop can hold no stored constant")

@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple
 from algsimp.answer import Answer
 from algsimp.budget import Budget, as_budget
 from algsimp.calls.compiled import searched
+from algsimp.calls.devices import without_new_kinks
 from algsimp.compat.compilers.fused_patterns import pattern_nodes
 from algsimp.compat.compilers.graph import Graph, Value
 from algsimp.compat.compilers.reading import Reading
@@ -58,6 +59,8 @@ class Settings:
 
     options: Options
     report: Callable[[Change], object] | None
+    is_differentiated: bool = False
+    """Whether the library may differentiate the new program, which must then be as smooth as the old."""
 
     @staticmethod
     def of(
@@ -74,6 +77,10 @@ class Settings:
             mode, RuleSet.of(rules), "kernel", limits, unconditional=True, usual_magnitudes=True
         )
         return Settings(options, report)
+
+    def differentiated(self) -> Settings:
+        options = dataclasses.replace(self.options, rules=without_new_kinks(RuleSet.of(self.options.rules)))
+        return Settings(options, self.report, is_differentiated=True)
 
     def report_change(self, answer: Answer) -> None:
         if self.report is not None:
@@ -114,15 +121,19 @@ class Plan(NamedTuple, Generic[Value]):
     """
 
 
-def plan(graph: Graph[Value], options: Options) -> Plan[Value]:
+def plan(graph: Graph[Value], settings: Settings) -> Plan[Value]:
     """Simplifies each region of the graph.
 
     Regions leave out whatever feeds a step such as `floor`, and the patterns that the compiler fuses itself.
     """
+    options = settings.options
     pinned = graph.step_sources() if options.mode != "fast" else set()
     kept = {operation for operation in graph.operations if not pinned.isdisjoint(operation.results)}
     reading = Reading(graph, kept, options.mode == "exact")
-    if patterns := pattern_nodes(walk(reading.nodes.values())):
+    patterns = pattern_nodes(order := walk(reading.nodes.values()))
+    if settings.is_differentiated:  # `x**1.5` has a derivative at zero, and `x*sqrt(x)` has none
+        patterns.update(node for node in order if node.op == "power")
+    if patterns:
         kept.update(x for x, nodes in reading.made.items() if not patterns.isdisjoint(nodes))
         reading = Reading(graph, kept, options.mode == "exact")
     regions = []

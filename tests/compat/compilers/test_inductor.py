@@ -145,15 +145,22 @@ def test_updates_in_place_keep_their_order(compiled, changes):
     assert changes
 
 
-@pytest.mark.parametrize("read", [lambda s: s * 1.5, lambda s: s.T.abs().T], ids=["directly", "by a view"])
-def test_gradients_use_an_updated_input_as_it_was(compiled, read):
+@pytest.mark.parametrize(
+    ("read", "dtype"),
+    [
+        (lambda s: s * 1.5, torch.float64),
+        *[(lambda s: s.T.abs().T, x) for x in (torch.float64, torch.bfloat16)],
+    ],
+    ids=["directly", "by a view", "by a view of another dtype"],
+)
+def test_gradients_use_an_updated_input_as_it_was(compiled, read, dtype):
     def f(x, s):
-        c = read(s)
+        c = read(s).double()
         s.add_(1)
         return wasteful(x, c) * c
 
     x = tensor(6, 5, grad=True)
-    have, want = (g(x, tensor(6, 5, seed=1)) for g in (compiled(f), f))
+    have, want = (g(x, tensor(6, 5, seed=1, dtype=dtype)) for g in (compiled(f), f))
     assert_close(*gradients([have], x), *gradients([want], x))
 
 
@@ -225,6 +232,19 @@ def test_what_feeds_a_step_is_left_alone_but_in_fast_mode(compiled, changes):
     assert not changes
     compiled(f, mode="fast")(tensor(9), tensor(9, seed=1))
     assert changes
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: torch.cond(x[0] > 0, wasteful, torch.mul, (x, x)).floor(),
+        lambda x: wasteful(x, x).view(torch.float32),
+    ],
+    ids=["a branch", "bits"],
+)
+def test_a_step_is_seen_through_branches_and_casts(compiled, changes, f):
+    compiled(f)(tensor(8))
+    assert not changes
 
 
 def test_random_and_unknown_operations_pass_through(compiled, changes):
