@@ -57,7 +57,9 @@ class Edges:
         edges = own_edges(node, facts)
         if node in zeros:
             edges += _zeros_of(node, zeros[node])
-            if _is_zero_by_rounding(node, facts):
+            if _is_zero_by_rounding(node, facts) or (
+                not zeros[node] and _may_underflow_from_below(node, facts)
+            ):
                 self.near.append((node, 0.0))
         for operand, edge, is_pole in edges:
             low, high = facts[operand][:2]
@@ -92,10 +94,10 @@ def own_edges(node: Node, facts: FactTable) -> list[Edge]:
             edges.append((args[0], 0.0, exponent.low <= 0))
     elif node.op == "arctan2":
         edges += [(args[0], 0.0, True)] if facts[args[1]].low <= 0 else []
-    elif node.op == "xlogy":
-        edges += [(arg, 0.0, True) for arg in args] if facts[args[1]].low <= 0 else []
-    elif node.op in ("gamma", "gammaln"):
-        edges.append((args[0], 0.0, True))
+    elif breaks := operator.breaks:
+        lows = [facts[arg].low for arg in args]
+        if lows[-1] <= breaks[-1] or any(low < value for low, value in zip(lows, breaks, strict=True)):
+            edges += [(arg, value, True) for arg, value in zip(args, breaks, strict=True)]
     return edges
 
 
@@ -127,6 +129,11 @@ def _is_zero_by_rounding(node: Node, facts: FactTable) -> bool:
     if node.operator.zeros is None and (node.operator.special or node.op in ("logaddexp", "logaddexp2")):
         return facts[node].low < 0 <= facts[node].high  # as `gammaln` is at 1 and 2
     return node.op in SUMS and can_cancel(node, facts)
+
+
+def _may_underflow_from_below(node: Node, facts: FactTable) -> bool:
+    """Whether it is a power whose negative values can underflow to -0.0, which has a real root."""
+    return node.op == "power" and facts[node].low < 0 and facts[node].below > limits(node.dtype).octaves
 
 
 def margins(outputs: Sequence[Node], facts: FactTable) -> list[Node]:

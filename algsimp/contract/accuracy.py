@@ -10,13 +10,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from algsimp.analysis.facts import Facts, limits
+from algsimp.contract.corners import Corners
 from algsimp.contract.miniature import Miniature, kept_places
 from algsimp.contract.probes import POINTS, Probes
 from algsimp.contract.summation import SAFE_RUN, is_summation, longest_run
 from algsimp.ir import shapes
 from algsimp.ir.extents import AtExtents
 from algsimp.ir.interpret import evaluate_nodes
-from algsimp.ir.node import Array, DType, Node, walk
+from algsimp.ir.node import Array, DType, Node, bits_of, has_any, walk
+from algsimp.ir.operators import OPERATORS
 
 SLACK = 24
 """How many times the effect of rounding an error may be: under the contract's 32, for a sample."""
@@ -34,6 +36,10 @@ _LARGE_PROGRAM, _LARGE_STRIDE = 5000, 9
 """A program of so many nodes is checked at every ninth point."""
 _NAMED_LENGTH, _NAMED_STEP = 1009, 100
 """In a miniature, named extents get these lengths, which stay apart when sliced and are seldom literals."""
+_CURVES = bits_of(
+    name for name, record in OPERATORS.items() if record.rounds and record.kind == "elementwise"
+)
+"""The functions that can underflow or saturate, and those that can hide it."""
 
 
 @functools.cache
@@ -140,7 +146,8 @@ class AccuracyCheck:
 
     `leaves` holds the nodes that count as inputs. With `non_finite`, the two must also agree on NaN and
     infinities. With `exact_inputs`, only what really rounds is moved, so that a difference which is exact
-    as written must stay as good. Call it with floating-point warnings off.
+    as written must stay as good. With `corners`, pairs of extreme inputs are tried too. Call it with
+    floating-point warnings off.
     """
 
     def __init__(
@@ -150,21 +157,25 @@ class AccuracyCheck:
         *,
         non_finite: bool = False,
         exact_inputs: bool = False,
+        corners: bool = False,
     ) -> None:
         order = walk(outputs, stop=leaves)
         probes = Probes(leaves, order, 1 if len(order) < _LARGE_PROGRAM else _LARGE_STRIDE, non_finite)
         self._reference = _Reference(order, leaves, probes, non_finite=non_finite, exact_inputs=exact_inputs)
         self._leaves = leaves
         self._has_sums = any(is_summation(node) and node not in leaves for node in order)
+        self._corners = Corners(leaves, order) if corners and has_any(outputs, _CURVES) else None
 
     def failures(self, written: Node, candidate: Node) -> Array:
         """The points at which `candidate` is not good enough to stand for `written`."""
         if candidate is written:
             return np.zeros(1, bool)
         wrong = self._reference.failures(written, candidate)
-        if self._has_sums and not wrong.any() and not self._sums_agree(written, candidate):
+        if wrong.any():
+            return wrong
+        if self._has_sums and not self._sums_agree(written, candidate):
             return np.ones(1, bool)
-        return wrong
+        return np.full(1, self._corners is not None and self._corners.turns_nan(written, candidate))
 
     def accidents(self, written: Node, conditions: Sequence[Node]) -> Array:
         """The points outside `conditions` at which `written` is a number only by an accident of rounding."""
@@ -174,6 +185,16 @@ class AccuracyCheck:
             np.logical_or, [~self._reference.value(x) for x in conditions], np.zeros(1, bool)
         )
         return np.asarray(outside & np.isnan(np.atleast_2d(self._reference.nudged[written])[1:]).all(0))
+
+    def loses_digits(self, written: Node, candidate: Node) -> bool:
+        """Whether the candidate is finite, but not accurate enough, at some point."""
+        if candidate is written:
+            return False
+        return bool(
+            (
+                self._reference.failures(written, candidate) & np.isfinite(self._reference.value(candidate))
+            ).any()
+        )
 
     def turns_non_finite(self, written: Node, candidate: Node) -> bool:
         """Whether the candidate is NaN or infinite where `written` is finite, and no function overflowed."""

@@ -119,7 +119,7 @@ def _table(rows: int, dtype: DType) -> _Table:
     )
 
 
-def _usual_part(low: float, high: float, dtype: DType) -> tuple[float, float]:
+def usual_part(low: float, high: float, dtype: DType) -> tuple[float, float]:
     """The part of a range that has usual magnitude. A subnormal end only says that zero is left out."""
     usual, tiny = _usual(dtype), limits(dtype).tiny if dtype.kind == "f" and dtype.itemsize > 2 else 0
     first, last = max(low, -usual * max(1, -high)), min(high, usual * max(1, low))
@@ -137,7 +137,7 @@ def _points(
     count = next((size for size in _ROW_COUNTS if size > max(bounds)), _ROW_COUNTS[-1])
     table = _table(count, dtype)
     rows = np.array([row % count for row in bounds])
-    ends = [(low, high, *_usual_part(low, high, dtype)) for low, high in bounds.values()]
+    ends = [(low, high, *usual_part(low, high, dtype)) for low, high in bounds.values()]
     low, high, first, last = np.array(ends).T[..., None]  # the range, and its part of usual magnitude
     values = (table.non_finite if non_finite else table.unbounded)[rows]
     if any(is_bounded := [pair != REALS for pair in bounds.values()]):

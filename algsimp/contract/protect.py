@@ -58,8 +58,11 @@ def keep_intended_rounding(outputs: Sequence[Node]) -> tuple[Node, ...]:
     for node in vanishing:
         if _shares_a_partial_sum(node, uses):
             kept.add(node)
-    if not kept:
-        return tuple(outputs)
+    return with_keeps(outputs, kept) if kept else tuple(outputs)
+
+
+def with_keeps(outputs: Sequence[Node], kept: Container[Node]) -> tuple[Node, ...]:
+    """Wraps each of these nodes in `keep`, once."""
 
     def wrap(node: Node, args: tuple[Node, ...]) -> Node:
         if node.op == "keep" and args[0].op == "keep":

@@ -83,7 +83,10 @@ class Context:
         """The check that compares other forms with these outputs."""
         if written not in self._checks:
             leaves = {node: self.facts[node] for node in walk(written) if node.op == "input"}
-            self._checks[written] = AccuracyCheck(written, leaves, non_finite=self.unconditional)
+            corners = not all(self.facts[node].finite for node in written)
+            self._checks[written] = AccuracyCheck(
+                written, leaves, non_finite=self.unconditional, corners=corners
+            )
         return self._checks[written]
 
     def settle(self, node: Node) -> Node:

@@ -60,7 +60,8 @@ class Rounding:
         if have.dtype.kind == "f":
             right |= abs(np.clip(have, -info.max, info.max) / truth - 1) <= slack * info.eps
         for count in self.nudges:
-            self._runs += [self._nudged_run() for _ in range(len(self._runs), count)]
+            while len(self._runs) < count:
+                self._runs.append(self._nudged_run())
             drifts = abs(_widened(np.array([want, *[run[output] for run in self._runs]])) - truth)
             drift = np.max(drifts, axis=0, where=np.isfinite(drifts), initial=0)
             allowed = slack * (drift + info.eps * abs(truth) + floor)
@@ -108,9 +109,9 @@ class Rounding:
         steps: Array = self._random.uniform(-1, 1, np.shape(x))
         steps += np.sign(steps)
         if dtype.kind == "c":
-            # Half keep their direction: a step across it would swamp a part that is far below the other.
+            # Half the runs keep each direction: a step across it would swamp a part far below the other.
             anywhere = np.exp(2j * np.pi * self._random.random(np.shape(x)))
-            steps = steps * np.where(self._random.random(np.shape(x)) < 0.5, np.sign(x), anywhere)
+            steps = steps * (np.sign(x) if len(self._runs) % 2 else anywhere)
         ulp = np.maximum(abs(x) * max(info.eps, self.least_eps), info.smallest_subnormal)
         return np.where(np.isfinite(x) & (x != 0), x + steps * ulp, x)
 
@@ -118,44 +119,50 @@ class Rounding:
 class ProgramRounding(Rounding):
     """Takes the true value from running `program` in long double, and perturbs every intermediate.
 
-    Steps keep NumPy's values, and a difference of two inputs or constants is taken as exact. One with a
-    multiple of pi/2 is not, since an identity such as `sin(x - pi) = -sin(x)` may take that subtraction away.
+    Steps keep NumPy's values. With `exact_differences`, a difference of two inputs or constants is taken as
+    exact. One with a multiple of pi/2 is not, since an identity may take it away: `sin(x - pi) = -sin(x)`.
     """
 
     def __init__(
-        self, function: Callable[..., Sequence[Array]], arrays: Mapping[str, Array], program: Program
+        self,
+        function: Callable[..., Sequence[Array]],
+        arrays: Mapping[str, Array],
+        program: Program,
+        *,
+        exact_differences: bool = True,
     ) -> None:
         super().__init__(function, arrays)
-        self.program = program
-        self._extents = bind_extents(program, arrays)
+        self.program, self._exact_differences = program, exact_differences
+        self.extents = bind_extents(program, arrays)
 
     @np.errstate(all="ignore")
     def _evaluate(self, value: Callable[[Node, list[Array]], ArrayLike]) -> Values:
         return evaluate_nodes(self.program.outputs, lambda *args: np.asarray(value(*args)), keep=True)
 
     def _compute(self, node: Node, operands: list[Array]) -> Array:
-        return self.arrays[node.name] if node.op == "input" else compute(node, operands, self._extents)
+        return self.arrays[node.name] if node.op == "input" else compute(node, operands, self.extents)
 
     @functools.cached_property
-    def _as_written(self) -> Values:
+    def as_written(self) -> Values:
         return self._evaluate(self._compute)
 
     def _compute_wide(self, node: Node, operands: list[Array]) -> Array:
         if node.dtype.kind not in "fc":
-            return self._as_written[node]
+            return self.as_written[node]
         is_call = node.operator.is_call
         if (node.operator.step and not is_call) or all(arg.dtype.kind not in "fc" for arg in node.args):
-            return _widened(self._as_written[node])
+            return _widened(self.as_written[node])
         if node.op == "astype":
             return _widened(operands[0].real if node.dtype.kind == "f" else operands[0] + 0j)
-        if node.op == "subtract" and not any(arg.args or _is_right_angles(arg) for arg in node.args):
-            operands = [_widened(self._as_written[arg]) for arg in node.args]
+        is_difference = node.op == "subtract" and self._exact_differences
+        if is_difference and not any(arg.args or _is_right_angles(arg) for arg in node.args):
+            operands = [_widened(self.as_written[arg]) for arg in node.args]
         if is_call or node.operator.special or node.operator.kind == "opaque":  # these lack long double loops
             operands = [_widened(x, np.float64) for x in operands]
         try:
             return _widened(self._compute(node, operands))
         except np.linalg.LinAlgError:  # the moved matrix is singular
-            return _widened(self._as_written[node])
+            return _widened(self.as_written[node])
 
     @functools.cached_property
     def _wide(self) -> Values:
@@ -210,7 +217,7 @@ class ProgramRounding(Rounding):
             if not node.args or node.dtype.kind not in "fc":
                 return clean
             if node.op == "where":
-                spread = np.where(self._as_written[node.args[0]], *operands[1:])
+                spread = np.where(self.as_written[node.args[0]], *operands[1:])
             elif node.operator.kind == "elementwise":
                 spread = np.asarray(sum(operands))
             elif node.operator.kind == "opaque":
@@ -224,7 +231,7 @@ class ProgramRounding(Rounding):
 
     def is_defined(self) -> list[Array]:
         """The elements of each output on the way to which NumPy met no infinity and no NaN."""
-        return [~marked for marked in self.reached_by(lambda node: ~np.isfinite(self._as_written[node]))]
+        return [~marked for marked in self.reached_by(lambda node: ~np.isfinite(self.as_written[node]))]
 
 
 def _is_right_angles(node: Node) -> bool:

@@ -86,6 +86,11 @@ class Operator:
     """Values of the first operand at which it is infinite."""
     divisor: int | None = None
     """The operand that must not be zero."""
+    breaks: tuple[float, ...] = ()
+    """For each operand, a value on whose two sides, or at which, it may be finite and not finite.
+
+    It is finite throughout while the last operand stays above its break, and no other lies below its own.
+    """
     singular: bool = True
     """Finite operands may meet a pole, a cut or a NaN that `domain`, `poles` and `divisor` leave out."""
     image: Bounds = REALS

@@ -19,15 +19,15 @@ from algsimp.ir.node import Array, Node, walk
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.program import Program, Spec
 
-_MP = mpmath.mp.clone()
-_MP.prec = 320
+MP = mpmath.mp.clone()
+MP.prec = 320
 _STRIDE = 2
 """Every other probe point is used, since mpmath is slow."""
 _LARGEST, _SMALLEST = 1100, -20_000
 """Binary exponents. Beyond these mpmath can take for ever, and the point is given up."""
 _DEFINITION_BITS = 1500
 """Enough for `log(1 + x)` to keep every digit of the smallest float."""
-_ARITHMETIC = {"divide": operator.truediv, "power": _MP.power}
+_ARITHMETIC = {"divide": operator.truediv, "power": MP.power}
 """NumPy computes the other operators that have no definition, exactly, on mpmath's numbers."""
 
 
@@ -53,19 +53,19 @@ def _as_numpy(outputs: tuple[Node, ...], probes: Probes) -> dict[Node, Array]:
     return evaluate_nodes(outputs, value, keep=True)
 
 
-def _precisely(op: str, operands: list[mpmath.mpf]) -> mpmath.mpf:
+def precisely(op: str, operands: list[mpmath.mpf]) -> mpmath.mpf:
     """Applies an elementwise operator to mpmath's numbers."""
     record = OPERATORS[op]
     if record.definition:
-        with _MP.workprec(_DEFINITION_BITS):
-            return evaluate_formula(record.definition, operands, _precisely, _number)
-    if function := _ARITHMETIC.get(op) or (not record.exact and getattr(_MP, record.sympy, None)):
+        with MP.workprec(_DEFINITION_BITS):
+            return evaluate_formula(record.definition, operands, precisely, _number)
+    if function := _ARITHMETIC.get(op) or (not record.exact and getattr(MP, record.sympy, None)):
         return function(*operands)
     return np.asarray(record.evaluate(*[np.asarray(x, object) for x in operands])).item()
 
 
 def _number(text: str) -> mpmath.mpf:
-    return +_MP.pi if text == "pi" else _MP.mpf(text)
+    return +MP.pi if text == "pi" else MP.mpf(text)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -85,12 +85,12 @@ def _reference(inputs: tuple[tuple[str, Spec], ...], outputs: tuple[Node, ...]) 
             or node.operator.is_call
             or node.args[-1].dtype.kind != "f"
         ):
-            return _each(_MP.mpf, written[node].astype(float))  # NumPy's own value counts as the truth
+            return _each(MP.mpf, written[node].astype(float))  # NumPy's own value counts as the truth
         if node.op == "astype":
             return operands[0]
         if node.operator.kind == "elementwise" and not node.operator.exact:
-            return _each(lambda *numbers: _precisely(node.op, list(numbers)), *operands)
-        return _each(_MP.mpf, probes.evaluate(node, operands))
+            return _each(lambda *numbers: precisely(node.op, list(numbers)), *operands)
+        return _each(MP.mpf, probes.evaluate(node, operands))
 
     values = evaluate_nodes(outputs, value)
     return probes, [values[node].astype(float) for node in outputs]
@@ -101,9 +101,9 @@ def _each(function: Callable[..., object], *operands: Array) -> Array:
 
     def real(*numbers: mpmath.mpf) -> mpmath.mpf:
         try:
-            value = _MP.nan if any(map(_MP.isnan, numbers)) else _MP.mpf(function(*numbers))
+            value = MP.nan if any(map(MP.isnan, numbers)) else MP.mpf(function(*numbers))
         except (ArithmeticError, TypeError, ValueError):  # a complex result is a TypeError
-            return _MP.nan
-        return value if not value or _MP.isinf(value) or _SMALLEST < _MP.mag(value) < _LARGEST else _MP.nan
+            return MP.nan
+        return value if not value or MP.isinf(value) or _SMALLEST < MP.mag(value) < _LARGEST else MP.nan
 
     return np.asarray(np.frompyfunc(real, len(operands), 1)(*operands), object)

@@ -98,16 +98,20 @@ class Fallbacks:
         """The written nodes whose stable forms may be NaN or infinite where the program was finite."""
         at_poles, domain, risky = self._at_poles(), Domain(self._stable, self._facts), set()
         for old, new in self._images.items():
-            if new in at_poles or self._needs_whole_number(old):
+            if new in at_poles or self._needs_written_operand(old):
                 risky.add(old)
             elif new.op != "where" and self._hides_a_negative_operand(old) and not domain.is_strict(new):
                 risky.add(old)  # the program may recover from -inf, but not from NaN
         return risky
 
-    def _needs_whole_number(self, node: Node) -> bool:
-        """Whether a stable form feeds the exponent of a negative base, or a gamma function near a pole."""
-        is_candidate = node.op in ("power", "gamma", "gammaln") and node.args[-1] in self._images
-        return is_candidate and self._facts[node.args[0]].low < 0
+    def _needs_written_operand(self, node: Node) -> bool:
+        """Whether a stable form feeds the exponent of a negative base, or can meet an operator's break."""
+        if node.op == "power":
+            return node.args[1] in self._images and self._facts[node.args[0]].low < 0
+        is_fed = bool(node.operator.breaks) and any(arg in self._images for arg in node.args)
+        return is_fed and any(
+            self._facts[x].low < at for x, at in zip(node.args, node.operator.breaks, strict=True)
+        )
 
     def _hides_a_negative_operand(self, node: Node) -> bool:
         """Whether it is a logarithm whose operand can round to zero where its stable form is negative.

@@ -11,7 +11,7 @@ from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import own_edges
 from algsimp.analysis.facts import FactTable
 from algsimp.contract.accuracy import AccuracyCheck
-from algsimp.ir.node import Node, make, transform, walk
+from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.passes.stable import Stabiliser
 from algsimp.rewrite.passes.tidy import Tidier
@@ -40,14 +40,9 @@ def lands_on_a_pole(plain: Sequence[Node], stable: Sequence[Node], facts: FactTa
     return any(map(check.turns_non_finite, plain, stable))
 
 
-def with_plain_operands(outputs: Sequence[Node], context: Context) -> tuple[Node, ...]:
-    """Wraps in `keep` each value that has a stable form and can round onto such a pole."""
+def unstable_operands(outputs: Sequence[Node], context: Context) -> set[Node]:
+    """The values that have a stable form and can round onto such a pole."""
     operands = list(_recovered_operands(outputs, context.facts))
     plain = Tidier(context, context.facts).run(operands)
     stable = Stabiliser(context, context.facts).run(plain)
-    unstable = {node for node, old, new in zip(operands, plain, stable, strict=True) if old is not new}
-
-    def wrap(node: Node, args: tuple[Node, ...]) -> Node:
-        return make("keep", (node.with_args(args),)) if node in unstable else node.with_args(args)
-
-    return transform(outputs, wrap)
+    return {node for node, old, new in zip(operands, plain, stable, strict=True) if old is not new}

@@ -27,7 +27,8 @@ from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.passes.accurate import improve_accurately
 from algsimp.rewrite.passes.broadcasts import Finisher
 from algsimp.rewrite.passes.improve import improve
-from algsimp.rewrite.passes.poles import lands_on_a_pole, with_plain_operands
+from algsimp.rewrite.passes.poles import lands_on_a_pole, unstable_operands
+from algsimp.rewrite.passes.shared_errors import sources_of_shared_errors
 from algsimp.rewrite.passes.stable import Stabiliser
 from algsimp.rewrite.passes.tidy import Tidier, share_reductions
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
@@ -111,7 +112,11 @@ class _Search:
         given = protect.keep_intended_rounding(program.outputs) if self._is_safe else program.outputs
         forms = self._prepared(given)
         found = self._algebra.alternate(forms.start, self._improved)
+        stable_forms = len(stabiliser.used)
         outputs = self._finished(found.outputs, forms.start)
+        if len(stabiliser.used) > stable_forms:  # a new stable form may share work with its surroundings
+            found = found.then(self._improved(outputs))
+            outputs = self._finished(found.outputs, forms.start)
         if found.conditions and outputs != found.outputs and not self._algebra.stabilised:
             # A plain form that only the domain showed to be accurate has been made stable again.
             start = Candidate(forms.start, context.own_cost(forms.start), {})
@@ -161,12 +166,24 @@ class _Search:
         written = self._algebra.select(given)  # the guard's fallback then reads no more than the answer does
         tidied = self._tidier.run(written)
         stable = self._stabilised(tidied)
-        if self._is_safe and lands_on_a_pole(tidied, stable, self._context.facts):
-            written = with_plain_operands(written, self._context)
+        if self._is_safe and stable != tidied and (plain := self._needed_plain(written, tidied, stable)):
+            written = protect.with_keeps(written, plain)
             self._stabiliser.used.clear()
             self._stabiliser.conditions.clear()
             stable = self._stabilised(tidied := self._tidier.run(written))
         return _Forms(written, tidied, stable, self._protected(stable))
+
+    def _needed_plain(self, written: Outputs, tidied: Outputs, stable: Outputs) -> set[Node]:
+        """The nodes of `written` that stable forms must not replace, since clause 1 comes first."""
+        context = self._context
+        needed = (
+            unstable_operands(written, context) if lands_on_a_pole(tidied, stable, context.facts) else set()
+        )
+        if sources := sources_of_shared_errors(tidied, stable, context.facts):
+            order = walk(written)
+            images = Tidier(context, context.facts).run(order)
+            needed |= {node for node, image in zip(order, images, strict=True) if image in sources}
+        return needed
 
     def _stabilised(self, outputs: Outputs) -> Outputs:
         return outputs if self._context.mode == "exact" else self._stabiliser.run(outputs)

@@ -225,3 +225,10 @@ def test_jax_names_are_primitives():
     lax = pytest.importorskip("jax.lax")
     names = {getattr(x, "name", None) for module in (primitives, lax) for x in vars(module).values()}
     assert {op.jax for op in OPERATORS.values() if op.jax} <= names
+
+
+@claiming(lambda op: op.breaks)
+def test_it_is_finite_above_its_breaks(op):
+    steps = np.meshgrid(*[[1e-9, 0.3, 7.0]] * op.arity)
+    assert np.isfinite(op.evaluate(*[at + step for at, step in zip(op.breaks, steps, strict=True)])).all()
+    assert not np.isfinite(op.evaluate(*[1.0] * (op.arity - 1), op.breaks[-1] - 1))

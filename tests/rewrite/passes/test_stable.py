@@ -169,3 +169,19 @@ def test_a_softplus_that_its_author_guarded_stays_plain():
 def test_a_choice_between_logarithms_keeps_their_stable_forms():
     for answer in answers("where(m > 0, log(1 + x), log(1 - x))", m=[1], x=[1e-20]):
         assert answer == 1e-20
+
+
+def test_a_plain_form_stays_where_its_error_cancels_another():
+    for answer in answers("t = exp(x)\n(t - 1)*y - (t - 0.999)*z", x=[3e-9], y=[1], z=[1]):
+        np.testing.assert_allclose(answer, 0.999 - 1, rtol=2e-15)
+
+
+def test_a_shared_exponential_gets_its_stable_form_where_no_error_cancels():
+    assert answers("t = exp(x)\n(t - 1)/(t + y)", x=[1e-20], y=[1])[0] == 5e-21
+
+
+def test_a_stable_form_that_the_search_exposes_shares_its_exponential():
+    inputs = {"r": Spec((999,), range=(0.001, 0.01)), "n": Spec((999,), range=(60, 360))}
+    answer = str(algsimp.simplify("r*(1 + r)**n/((1 + r)**n - 1)", inputs))
+    assert "expm1(" in answer
+    assert "exp(" not in answer

@@ -1,0 +1,75 @@
+"""Checks that a candidate is not NaN where NumPy is finite only because a value underflowed or saturated.
+
+`erf(log(exp(y)*z))` is -1 for y = -1000 and a negative z, since the product is -0.0. Such places need two
+extreme inputs at once, which random probes seldom have. So these probes hold every pair of extremes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts, limits
+from algsimp.contract.probes import Probes, usual_part
+from algsimp.ir.interpret import evaluate_nodes
+from algsimp.ir.node import Array, DType, Node, real_dtype
+
+_LEVELS = 11
+"""The values that an input takes. With a prime count, any two of so many inputs meet in every pair."""
+_ROWS, _COLUMNS = np.divmod(np.arange(_LEVELS**2), _LEVELS)
+_NARROW_MAGNITUDE = 1000.0
+"""The extreme of integers and float16. Its square is beyond the range of float16."""
+
+
+@functools.lru_cache(maxsize=256)
+def _column(place: int, dtype: DType, low: float, high: float, literal: float) -> Array:
+    """The points of the input with this place among the inputs. One level cancels `literal`."""
+    huge = USUAL_MAGNITUDE.get(dtype.itemsize * (dtype.kind == "f"), _NARROW_MAGNITUDE)
+    vanishing = (
+        -limits(dtype).octaves if dtype.kind == "f" else -2
+    )  # `exp` gives 0, and its true root is in range
+    levels = np.array([0.0, -0.0, 1 / huge, -1 / huge, huge, -huge, 1, -1, 0.7, 1.25 * vanishing, -literal])
+    if dtype.itemsize > 2 or dtype.kind != "f":
+        low, high = usual_part(low, high, dtype)
+    return np.asarray(levels.clip(low, high)[(_ROWS + place * _COLUMNS) % _LEVELS].astype(dtype))
+
+
+class Corners(Probes):
+    """Probes at which inputs are zero, tiny, huge or ordinary, with either sign, in every pairing."""
+
+    def __init__(self, leaves: Mapping[Node, Facts], order: Sequence[Node]) -> None:
+        literal = min(
+            (abs(node.number) for node in order if node.number), default=2.0
+        )  # a guard term, if any
+        self.chosen = slice(_LEVELS**2)
+        self._inputs = {}
+        for place, (leaf, facts) in enumerate(leaves.items()):
+            part = real_dtype(leaf.dtype)
+            self._inputs[leaf] = _column(place, part, facts.low, facts.high, literal).astype(leaf.dtype)
+            if leaf.dtype.kind == "c":
+                self._inputs[leaf].imag = _column(place + len(leaves), part, facts.low, facts.high, literal)
+        self._values = dict(self._inputs)
+        self._counted: Array = np.ones(_LEVELS**2, bool)
+
+    def turns_nan(self, written: Node, candidate: Node) -> bool:
+        """Whether the candidate is NaN at some point where `written` is finite."""
+        is_nan = np.isnan(self._value(candidate))
+        return bool(is_nan.any() and (is_nan & np.isfinite(self._value(written)) & self._counted).any())
+
+    def evaluate(self, node: Node, operands: list[Array]) -> Array:
+        if node.op == "logsumexp":  # an extreme element lies among ordinary ones, which absorb a -inf
+            return np.asarray(np.logaddexp(operands[0].real, 0))
+        if node.op == "sum" and node.args[0].op == "exp":
+            return np.asarray(operands[0] + 1)
+        if node.op == "power" and node.dtype.kind == "f" and node.args[1].args:
+            # A computed exponent is whole here only by absorption, and rewrites of it state `base > 0`.
+            self._counted = self._counted & ~(operands[0] < 0)
+        return super().evaluate(node, operands)
+
+    def _value(self, root: Node) -> Array:
+        def visit(node: Node, operands: list[Array]) -> Array:
+            return self.evaluate(node, operands) if operands else self.leaf(node)
+
+        return evaluate_nodes([root], visit, self._values, keep=True)[root]

@@ -1,0 +1,42 @@
+"""Text stays finite where NumPy is finite only because a value underflows or saturates."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import algsimp
+from algsimp import Spec
+from algsimp.ir.interpret import interpret
+from algsimp.read.text.reader import read_text
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "values"),
+    [
+        ("erf(log(exp(y)*z))", "float32", {"y": [-200], "z": [-3]}),
+        ("maximum(log(exp(y)/z), w)", "float64", {"y": [-800], "z": [-3], "w": [0.5]}),
+        ("exp(log(z/exp(y)) + w)", "float64", {"y": [800], "z": [-3], "w": [0.5]}),
+        ("logsumexp(log(exp(y)*y))", "float64", {"y": [-800, 2]}),
+        ("log(sum(exp(log(exp(y)*z))))", "float32", {"y": [-200, 2], "z": [-1, 3]}),
+        ("sqrt(logit(sigmoid(x)))", "float64", {"x": [-1e-20]}),
+        ("exp(sin(x))**4", "complex128", {"x": [-1 + 900j]}),
+        ("1/log(1/(x/(x + 1e-9)))", "float64", {"x": [-1e-9]}),
+        ("(log(x)**49)**0.001", "float16", {"x": [0.9]}),
+        ("xlog1py(sqrt(exp(w)), x)", "float64", {"w": [-900], "x": [-2]}),
+        ("rel_entr(t + x - t, y)", "float64", {"t": [1e20], "x": [-1], "y": [2]}),
+        ("xlogy(log(sigmoid(x)), z)", "float64", {"x": [50], "z": [-1]}),
+        ("entr(exp(x) - 1)", "float64", {"x": [-1e-20]}),
+    ],
+)
+def test_the_text_gives_numpys_finite_value(text, dtype, values):
+    arrays = {name: np.array(value, dtype) for name, value in values.items()}
+    inputs = {name: Spec(x.shape, dtype) for name, x in arrays.items()}
+    with np.errstate(all="ignore"):
+        want = eval(text, vars(scipy.special) | vars(np) | {"sigmoid": scipy.special.expit} | arrays)
+    assert np.isfinite(want).all()
+    [have] = interpret(read_text(str(algsimp.simplify(text, inputs)), inputs), arrays)
+    np.testing.assert_allclose(have, want, rtol=1e-6)
+
+
+def test_a_logarithm_whose_pole_spoils_the_result_still_splits():
+    assert str(algsimp.simplify("log(exp(y)*z)")) == "log(z) + y"
