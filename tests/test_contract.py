@@ -41,6 +41,26 @@ def test_the_referee_catches_a_wrong_answer(monkeypatch, text, answer, mode, par
     assert {fault.part for fault in faults if fault} == {part}
 
 
+@pytest.mark.parametrize(
+    ("text", "answer", "is_right"),
+    [
+        ("exp(gammaln(x + 1) - gammaln(x))", "abs(x)", True),
+        ("tan(arctan(x)) - x", "zeros_like(x)", True),
+        ("exp(x + y - y)", "exp(x)", True),
+        ("exp(x + y - y)", "exp(x)*exp(y)/exp(y)", False),
+        ("sqrt(logit(sigmoid(x)))", "sqrt(x)", False),
+        ("1/(x/49*49 - 1)", "1/(x - 1)", False),
+    ],
+)
+def test_the_referee_asks_arbitrary_precision_where_long_double_is_absorbed(
+    monkeypatch, text, answer, is_right
+):
+    simplify = algsimp.simplify
+    monkeypatch.setattr(algsimp, "simplify", lambda _, inputs, mode: simplify(answer, inputs, mode="exact"))
+    example = Example(text, dict.fromkeys("xy", Spec((70,))))
+    assert is_right != any(first_fault(example, "safe", seed, calls=False) for seed in range(4))
+
+
 def test_a_fault_is_minimised():
     example = Example("t0 = x*2 + y\nt1 = sin(t0) - y\nt1, t0", {name: Spec((3,)) for name in "xy"})
     smallest = campaign.minimised(example, lambda smaller: "sin" in smaller.text)

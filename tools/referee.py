@@ -23,9 +23,10 @@ from algsimp.ir.program import Program, Spec
 from algsimp.read.text.reader import read_text
 from algsimp.testing.differences import Judge, describe_arrays, difference
 from algsimp.testing.generate import Example
-from algsimp.testing.rounding import SLACK, ProgramRounding
+from algsimp.testing.rounding import SLACK, ProgramRounding, leaves_range
 from algsimp.testing.samples import LAYOUTS, ORDINARY, Arrays, concrete_shapes, extremes, limits
 from algsimp.testing.sides import as_outputs
+from tools.truth import Truth
 
 _NUMPY = {name: getattr(module, name) for module in (scipy.special, np.linalg, np) for name in module.__all__}
 _NUMPY |= {"np": np, "scipy": scipy, "sigmoid": scipy.special.expit, "keep": algsimp.keep}
@@ -158,6 +159,7 @@ def _trials(
     unconditional = mode == "exact" and not any(spec.range for spec in example.inputs.values())
     assumes_elements = any("empty" in condition for condition in result.conditions)
     for flavour, data in samples:
+        data.answer = text
         yield "reading", lambda data=data: data.compare(data.as_read, data.bit_for_bit)
         empty = any(not x.size for x in data.arrays.values())
         if (flavour in WITHIN_CONDITIONS or unconditional) and not (empty and assumes_elements):
@@ -175,8 +177,25 @@ class _Sample:
 
     def __init__(self, written: Callable[..., object], arrays: Arrays, program: Program, mode: str) -> None:
         self.arrays, self.program, self.mode = arrays, lowered(program), mode
-        self.rounding = ProgramRounding(lambda x: as_outputs(written(**x)), arrays, self.program)
+        self.rounding = ProgramRounding(
+            lambda x: as_outputs(written(**x)), arrays, self.program, exact_differences=mode != "fast"
+        )
+        self.truth = Truth(self.rounding)
         self.as_read = interpret(program, arrays)
+        self.answer: Program | None = None
+        if mode != "exact" and any(map(self._is_singular, self.program.nodes())):
+            raise np.linalg.LinAlgError("any other rounding may meet a zero pivot")
+
+    def _is_singular(self, node: Node) -> bool:
+        """Whether the node inverts a finite matrix that is singular to working precision."""
+        if node.op not in ("inv", "solve"):
+            return False
+        matrix = self.rounding.as_written[node.args[0]]
+        return bool(
+            matrix.size
+            and np.isfinite(matrix).all()
+            and (np.linalg.cond(matrix) * np.finfo(node.dtype).eps * SLACK > 1).any()
+        )
 
     def bit_for_bit(self, output: int, have: Array) -> Array:
         """Where the output has NumPy's bits."""
@@ -192,9 +211,19 @@ class _Sample:
         if self.mode == "fast":
             # Zero passes for NaN and infinity only where rounding leaves no digit right anyway.
             right = self.rounding.explains(output, np.where(np.isfinite(have), have, 0), 100 * SLACK)
-            return right if right.all() else right | ~self.rounding.is_defined()[output]
-        want = self.rounding.wanted[output]
-        return self.rounding.explains(output, np.where(np.isfinite(want), have, want))
+            if not right.all():
+                right |= (
+                    ~self.rounding.is_defined()[output] | ~np.isfinite(have) & self._answer_leaves_range()
+                )
+                right |= self.truth.is_undefined(output, ~right)
+        else:
+            want = self.rounding.wanted[output]
+            right = self.rounding.explains(output, np.where(np.isfinite(want), have, want))
+        return right if right.all() else right | self.truth.explains(output, have, ~right, may_overflow=True)
+
+    def _answer_leaves_range(self) -> bool:
+        """Whether the answer's text overflows or underflows, which `fast` mode does not rule out."""
+        return self.answer is not None and leaves_range(self.answer, self.arrays)
 
     def as_called(self, output: int, have: Array) -> Array:
         """Where the output keeps the mode's promise for calls, which holds on any data."""
@@ -205,6 +234,7 @@ class _Sample:
         right = self.rounding.explains(output, have)
         if not right.all():
             right |= ~np.isfinite(have) & self.rounding.reached_by(self._terms_may_overflow)[output]
+            right |= self.truth.explains(output, have, ~right, may_overflow=False)
         return right | self.rounding.is_on_an_edge(output) if self.mode == "exact" else right
 
     def _terms_may_overflow(self, node: Node) -> Array | bool:
