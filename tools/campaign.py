@@ -24,6 +24,7 @@ from random import Random
 from tqdm import tqdm
 
 import algsimp
+from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.program import Spec
 from algsimp.read.text.reader import read_text
@@ -107,7 +108,8 @@ def _smaller(example: Example) -> Iterator[Example]:
             yield Example("\n".join([*before, re.sub(rf"\b{name}\b", f"({value})", after)]), inputs)
         if uses and _reads(head := Example("\n".join([*before, value]), inputs)):
             (node,) = read_text(*head).outputs
-            yield Example("\n".join([*before, after]), inputs | {name: Spec(node.shape, node.dtype)})
+            if shapes.has_rank(node.shape) or node.shape == shapes.UNKNOWN:
+                yield Example("\n".join([*before, after]), inputs | {name: Spec(node.shape, node.dtype)})
     yield from (Example(shorter, inputs) for shorter in _without_one_operation(text))
     for name, spec in inputs.items():
         if not re.search(rf"\b{name}\b", text):

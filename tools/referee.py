@@ -76,6 +76,8 @@ def sample(
         if flavour == "infinite" and spec.dtype.kind in "fc":
             x = np.where(random.random(x.size) < 0.4, random.choice((np.inf, -np.inf, 0), x.size), x)
         arrays[name] = layouts[random.integers(len(layouts))](x.astype(spec.dtype).reshape(sizes[name]))
+        if not sizes[name] and random.random() < 0.5:
+            arrays[name] = arrays[name][()]  # NumPy's scalars have arithmetic of their own
     return arrays
 
 
@@ -148,7 +150,8 @@ def _trials(
     for k, (flavour, extent) in enumerate(draws):
         arrays = sample(example, program, flavour, np.random.default_rng([seed, k]), extent)
         try:
-            samples.append((flavour, _Sample(written, arrays, program, mode)))
+            if (data := _Sample(written, arrays, program, mode)).has_reference():
+                samples.append((flavour, data))
         except (ValueError, IndexError, TypeError):  # an extent is too small, or a matrix singular
             continue
     result = algsimp.simplify(*example, mode=mode)
@@ -183,25 +186,21 @@ class _Sample:
         self.truth = Truth(self.rounding)
         self.as_read = interpret(program, arrays)
         self.answer: Program | None = None
-        if mode != "exact" and any(map(self._is_singular, self.program.nodes())):
-            raise np.linalg.LinAlgError("any other rounding may meet a zero pivot")
 
-    def _is_singular(self, node: Node) -> bool:
-        """Whether the node inverts a finite matrix that is singular to working precision."""
-        if node.op not in ("inv", "solve"):
-            return False
-        matrix = self.rounding.as_written[node.args[0]]
-        return bool(
-            matrix.size
-            and np.isfinite(matrix).all()
-            and (np.linalg.cond(matrix) * np.finfo(node.dtype).eps * SLACK > 1).any()
-        )
+    def has_reference(self) -> bool:
+        """Whether NumPy's outcome follows from the values, and not from a NaN's sign or a lucky pivot."""
+        for node in self.program.nodes():
+            if node.op in ("signbit", "copysign") and np.isnan(self.rounding.as_written[node.args[-1]]).any():
+                return False
+            if node.op in ("inv", "solve") and self.mode != "exact":
+                matrix = self.rounding.as_written[node.args[0]]
+                is_plain = matrix.size and np.isfinite(matrix).all()
+                if is_plain and (np.linalg.cond(matrix) * np.finfo(node.dtype).eps * SLACK > 1).any():
+                    return False
+        return True
 
     def bit_for_bit(self, output: int, have: Array) -> Array:
         """Where the output has NumPy's bits."""
-        if any(node.is_complex and node.args and not node.shape for node in self.program.nodes()):
-            # NumPy itself rounds a complex product one way for scalars, and another for 0-d arrays.
-            return self.rounding.explains(output, have)
         return same_bits(self.rounding.wanted[output], have)
 
     def as_conditioned(self, output: int, have: Array) -> Array:
