@@ -42,6 +42,8 @@ def test_reaches_the_goal_with_numpys_values(text, goal):
         "x**n*y/x**(n - 1)",
         "real((a + 1j*sqrt(b))*(c + 1j))",
         "gamma(x + 3)/gamma(x)",
+        "x**(-5/3) + x**(2/3)",
+        "log(x**a*y)",
     ],
 )
 @np.errstate(all="ignore")
@@ -71,6 +73,12 @@ def test_a_modulus_is_not_taken_for_a_real_magnitude(text):
         ("arctan(log(exp(x) - exp(y)))", {"x": -2000, "y": -1000}),
         ("x**log(exp(y))", {"x": -0.5, "y": 923.5}),
         ("sin(x)*cos(y) + cos(x)*sin(y)", {"x": np.float16(65000), "y": np.float16(9000)}),
+        ("log(x**k*(1 - x)**n)", {"x": 0, "k": 0, "n": 3}),
+        ("log(x**k*y)", {"x": -2, "k": 3, "y": -1}),
+        ("sinh(x)*cosh(x)", {"x": 355.4}),
+        ("1.5*cosh(3*x)*sinh(3*x)", {"x": 118.44}),
+        ("(0.5*cosh(x))**2 + (0.5*sinh(x))**2", {"x": np.float32(45)}),
+        ("exp(z*y)**x", {"x": np.float16(0), "y": np.float16(-300), "z": np.float16(300)}),
         ("exp(x)*sigmoid(-x)", {"x": np.float32(-95)}),
     ],
 )
@@ -81,3 +89,33 @@ def test_an_identity_yields_to_the_range_of_floats(text, values):
     [have], [want] = interpret(result.program, arrays), interpret(result.original, arrays)
     assert np.isfinite(want).all()
     np.testing.assert_allclose(have, want, rtol=1e-3)
+
+
+@pytest.mark.parametrize("function", ["arctan(t/sqrt(1 - t**2))", "arctan2(sqrt(t), sqrt(1 - t))"])
+@np.errstate(all="ignore")
+def test_a_value_stays_inside_the_domain_of_the_function_that_a_rule_gives_it(function):
+    z = np.random.default_rng(0).uniform(1, 2, 200)
+    arrays = {"y": 0.7 / z, "z": z}
+    result = algsimp.simplify(f"t = y*z*z/z/0.7\n{function} + t", arrays)
+    assert "arcsin" in str(result)
+    [have], [want] = interpret(result.program, arrays), interpret(result.original, arrays)
+    np.testing.assert_allclose(have[np.isfinite(want)], want[np.isfinite(want)])
+
+
+@pytest.mark.parametrize(
+    ("text", "shortest"),
+    [
+        ("0.5*log((1 + r)/(1 - r))", "arctanh(r)"),
+        ("0.5*(log(1 + r) - log(1 - r))", "arctanh(r)"),
+        ("log(p/(1 - p)) - log(q/(1 - q))", "logit(p) - logit(q)"),
+        ("1/(1 + exp(-x))", "sigmoid(x)"),
+        ("exp(x)/(1 + exp(x))", "sigmoid(x)"),
+        ("0.5*(1 + erf(x/sqrt(2)))", "ndtr(x)"),
+    ],
+)
+def test_the_shortest_form_names_the_function(text, shortest):
+    assert str(algsimp.simplify(text, cost="size")) == shortest
+
+
+def test_numpy_source_needs_no_scipy_for_a_logistic_function():
+    assert "scipy" not in algsimp.simplify("1/(1 + exp(-x))").source()

@@ -67,7 +67,7 @@ RECORDS = (
              sympy="erf", onnx="Erf", aten=("erf",), jax="erf"),
     _special("erfc", _TAIL, kernel_cost=30, slope=-1, image=(0.0, 2.0), sympy="erfc", aten=("erfc",),
              jax="erfc"),
-    _special("sigmoid", _TAIL, special="expit", kernel_cost=12, slope=1, image=_PROBABILITY,
+    _special("sigmoid", _TAIL, special="expit", cost=20, kernel_cost=12, slope=1, image=_PROBABILITY,
              definition="1/(1 + exp(-x))", expansion="exp(-logaddexp(0, -x))", aliases=("expit",),
              onnx="Sigmoid", aten=("sigmoid",), jax="logistic"),
     _special("logit", REGULAR, IN_RANGE, cost=18, kernel_cost=18, slope=1, domain=_PROBABILITY,

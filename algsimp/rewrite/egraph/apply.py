@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from algsimp.analysis.edges import Edges
+from algsimp.analysis.edges import Edges, near_edges
 from algsimp.analysis.sums import PROTECTED
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
@@ -56,8 +56,11 @@ class Applier:
         self.matches: Counter[Rule] = Counter()
 
     def accepts(self, match: Match) -> bool:
-        """Whether the rule applies there. If so, fills in its result and what that rests on."""
-        return self.builds(match) and self.justifies(match)
+        """Whether the rule applies in an e-graph that has terms already, where no more can become fixed.
+
+        If so, fills in its result and what that rests on.
+        """
+        return self.builds(match) and self.justifies(match) and not self.exposed_values(match)
 
     def builds(self, match: Match) -> bool:
         """Builds the match's result, if the checks that do not need the program's domain pass.
@@ -85,6 +88,18 @@ class Applier:
             return False
         match.result = match.within(new) if match.within else new
         return match.result is not None
+
+    def exposed_values(self, match: Match) -> list[Node]:
+        """The values that the match's result puts at the end of a domain, and that are not yet fixed.
+
+        `1 - t**2` fixes the bits of `t` in `arctan(t/sqrt(1 - t**2))`, and nothing does in `arcsin(t)`.
+        """
+        context, matched = self._context, match.bound.values()
+        if not (match.result and match.rule.makes_poles) or context.fixed.isdisjoint(matched):
+            return []
+        made = [node for node in walk([match.result], stop=matched) if node not in matched]
+        near = near_edges(made, context.facts)
+        return [node for node, edge in near if abs(edge) > 0 and node.args and node not in context.fixed]
 
     def apply(self, match: Match) -> None:
         """Adds an accepted match's result."""
@@ -153,7 +168,7 @@ class Applier:
         if node in self._context.fixed:  # it may vanish, but not come back rounded differently
             return (
                 self.graph.reads_through(node)
-                and rule.gain > 0
+                and (rule.gain > 0 or rule.shortens)
                 and not (rule.makes_sums and rule.makes_poles)
             )
         return True

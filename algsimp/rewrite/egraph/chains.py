@@ -15,7 +15,7 @@ from algsimp.rewrite.context import Context
 from algsimp.rewrite.egraph.apply import Match
 from algsimp.rewrite.egraph.encoding import ARITHMETIC, FUNCTIONS
 from algsimp.rewrite.rulebook.match import Matcher
-from algsimp.rewrite.rulebook.predicates import IN_RANGE
+from algsimp.rewrite.rulebook.predicates import IN_RANGE, hides_underflow, keeps_overflow
 
 PRODUCTS = ("multiply", "divide")
 _LINKS = (*SUMS, *PRODUCTS)
@@ -23,8 +23,6 @@ _MOST_OPERANDS = 12
 """The longest chain that is searched. Pairs grow quadratically, and longer chains are polynomials."""
 _PATTERN_DEPTH = 3
 """How far below an operand a rule looks: down to the `x` of `sin(x)**2 * y`."""
-_HARMLESS_SCALE = 16
-"""A factor from 1 up to this cannot bring a value back from overflow, nor far back from underflow."""
 
 
 class _Operand(NamedTuple):
@@ -153,6 +151,6 @@ def _stays_in_range(node: Node, args: tuple[Node, ...], context: Context) -> boo
     """Whether no new operand of a product can overflow or underflow where the product does not."""
     if context.mode == "fast":
         return True
-    if node.op == "multiply" and any(1 <= abs(arg.number or 0) <= _HARMLESS_SCALE for arg in args):
+    if node.op == "multiply" and any(hides_underflow(arg) and keeps_overflow(arg) for arg in args):
         return True
     return all(arg in node.args or IN_RANGE.holds(arg, context.facts) for arg in args)

@@ -36,11 +36,6 @@ Link = tuple[int, int, int]
 """A symbol, the position of an operand (0 if they commute), and that operand's symbol or `ANYTHING`."""
 
 
-def is_absorbed(node: Node) -> bool:
-    """Whether it is a sign or a scalar factor, which the normal forms often merge with another."""
-    return node.op == "negative" or (node.op == "multiply" and not all(arg.shape for arg in node.args))
-
-
 def is_polynomial(rule: Rule) -> bool:
     """Whether its left side is all arithmetic and constant powers, which the normal forms work on too."""
     return not rule.functions and all(

@@ -11,7 +11,8 @@ from algsimp.ir.node import Node, walk
 from algsimp.rewrite.context import Candidate
 from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.egraph.apply import Applier, Match
-from algsimp.rewrite.egraph.encoding import ARITHMETIC, Encoding, is_absorbed
+from algsimp.rewrite.egraph.discounts import share_left
+from algsimp.rewrite.egraph.encoding import ARITHMETIC, Encoding
 from algsimp.rewrite.rulebook.match import instantiate
 
 _NEGLIGIBLE = 1e-4
@@ -64,7 +65,8 @@ def _promising(
         for node in parts:
             targets[node].add(match.target)
     for match, parts in zip(matches, results, strict=True):
-        rule, is_polynomial = match.rule, match.rule in encoding.polynomial
+        rule, functions = match.rule, _other_functions(match, parts)
+        is_polynomial = rule in encoding.polynomial and not (functions and rule.gain < 0)
         is_untried = match.key not in context.applied
         if rule not in encoding.shipped or match.within or (rule.gain == 0 and not is_polynomial):
             is_promising = is_untried
@@ -76,11 +78,10 @@ def _promising(
                     is_untried and saved - sum(map(context.price, new)) > _NEGLIGIBLE * candidate.cost
                 )
             else:  # matches that need the same value share its price
-                spent = sum(context.price(node) / len(targets[node]) for node in new if not is_absorbed(node))
+                spent = sum(context.price(node) * share_left(node) / len(targets[node]) for node in new)
                 is_promising = is_untried and spent <= saved
         if not (is_promising or is_polynomial or is_large) and rule.gain < 0:
             # A costlier result may hold a function that the program has elsewhere, or that a rule removes.
-            functions = _other_functions(match, parts)
             is_shared = is_untried and any(node in given for node in functions)
             is_promising = is_shared or any(_leads_on(node, match.target, encoding) for node in functions)
         if is_promising:

@@ -11,7 +11,8 @@ from algsimp.ir.node import Node, substitute, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.assemble import assemble
 from algsimp.rewrite.egraph.choices import ASSUME, Choices
-from algsimp.rewrite.egraph.encoding import ARITHMETIC, is_absorbed
+from algsimp.rewrite.egraph.discounts import share_left
+from algsimp.rewrite.egraph.encoding import ARITHMETIC
 from algsimp.rewrite.egraph.extract import Selection, checked, greedy, improved, reachable
 from algsimp.rewrite.egraph.graph import ContradictionError, Graph
 from algsimp.rewrite.egraph.proof import Proof
@@ -21,12 +22,6 @@ from algsimp.rewrite.rulebook.ruleset import shipped
 
 REGION = 1500
 """Nodes in one e-graph. Regions follow depth-first order, which keeps related nodes together."""
-PRODUCT_DISCOUNT = 0.6
-"""About what is left of a product's cost once the normal forms have merged and shared its factors."""
-POWER_DISCOUNT = 0.15
-"""A small power becomes a few products and perhaps a root, which cost about this share of `power`."""
-_SMALL_POWER = 16
-"""The largest exponent with that discount. A higher power takes too many products."""
 
 
 def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | None:
@@ -122,12 +117,7 @@ def _extract_with_discount(choices: Choices, selection: Selection) -> Selection 
     """
     prices = {choice: choice.cost for members in choices.classes for choice in members}
     for choice in prices:
-        if choice.op != ASSUME and is_absorbed(choice.example):
-            choice.cost = 0
-        elif choice.op in ("multiply", "divide", "square"):
-            choice.cost *= PRODUCT_DISCOUNT
-        elif choice.example.op == "power" and _is_small_half_integer(choice.example.args[1].number):
-            choice.cost *= POWER_DISCOUNT
+        choice.cost *= share_left(choice.example)
     discounted = improved(choices, selection)
     for choice, price in prices.items():
         choice.cost = price
@@ -140,10 +130,6 @@ def _extract_with_discount(choices: Choices, selection: Selection) -> Selection 
         for picks in (selection, discounted)
     )
     return None if old <= new else discounted
-
-
-def _is_small_half_integer(number: complex | None) -> bool:
-    return isinstance(number, float) and abs(number) <= _SMALL_POWER and number % 0.5 == 0
 
 
 def _report_contradiction(error: ContradictionError, graph: Graph, context: Context) -> None:

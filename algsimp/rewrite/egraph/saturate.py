@@ -81,6 +81,7 @@ def saturate(result: Saturation, candidates: Sequence[Candidate]) -> bool:
     if not candidates or not graph.context.budget.iterations:
         result.sizes.append(len(orders[0]))
         return False
+    graph.context.fixed.update([node for match in matches for node in applier.exposed_values(match)])
     for candidate in candidates:
         for node in candidate.outputs:
             graph.add(node)

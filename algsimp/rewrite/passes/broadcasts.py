@@ -12,11 +12,10 @@ from algsimp.contract.protect import fixed_nodes
 from algsimp.ir import build, shapes
 from algsimp.ir.node import Node, constant, count_uses, make, transform, walk
 from algsimp.rewrite.context import Context
-from algsimp.rewrite.rulebook.predicates import IN_RANGE, Predicate
+from algsimp.rewrite.rulebook.predicates import IN_RANGE, USUAL
 
 Outputs = tuple[Node, ...]
 
-_NO_OVERFLOW = Predicate("usual")
 _FEWEST_PRODUCTS = 3
 """A shorter sum of outer products gains too little for how much harder it is to read as a matrix product."""
 _MOST_TERMS = 64
@@ -101,7 +100,7 @@ def _gains_by_reciprocal(quotients: list[Node], frozen: set[Node], context: Cont
     movable = [node for node in quotients if node is not reciprocal and node not in frozen]
     saved = sum(price(node) - price(_by_reciprocal(*node.args)) for node in movable)
     spent = 0 if reciprocal in quotients else price(reciprocal)
-    return saved > spent and _NO_OVERFLOW.holds(reciprocal, context.facts)
+    return saved > spent and USUAL.holds(reciprocal, context.facts)
 
 
 def _reciprocal(node: Node) -> Node:

@@ -18,6 +18,18 @@ _EXACT_OCTAVES = 52
 """Facts are floats, so they round the integers beyond this power of two."""
 _MOST_PARTS = 256
 """The parts of a sum of 128 exponentials. Counted as a tree, a shared sum could have exponentially many."""
+_HARMLESS_SCALE = 16
+"""Clause 1 allows an error of this many subnormal steps, with as much to spare."""
+
+
+def hides_underflow(factor: Node) -> bool:
+    """Whether it is a constant so small that the digits which its cofactor loses by underflow stay lost."""
+    return 0 < abs(factor.number or 0) <= _HARMLESS_SCALE
+
+
+def keeps_overflow(factor: Node) -> bool:
+    """Whether it is a constant so large that its product overflows wherever the cofactor does."""
+    return abs(factor.number or 0) >= 1
 
 
 def _root_of_max(node: Node) -> float:
@@ -147,7 +159,7 @@ class Predicate(NamedTuple):
 
 
 FINITE, NON_ZERO, NOT_NEGATIVE = Predicate("finite"), Predicate("!="), Predicate(">=")
-POSITIVE, IN_RANGE = Predicate(">"), Predicate("in_range")
+POSITIVE, IN_RANGE, USUAL = Predicate(">"), Predicate("in_range"), Predicate("usual")
 TRUE = Predicate(">")
 """The predicate that a boolean is true.
 

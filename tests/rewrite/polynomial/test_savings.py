@@ -19,6 +19,7 @@ POSITIVE = (0.5, 2)
     [
         ("s/(3 + col*row)*row", "s/(3/row + col)", POSITIVE),
         ("3*s*sqrt(col + row)", "k = 9*s**2\nsqrt(k*col + k*row)", POSITIVE),
+        ("(1 - x/(y*z))/sqrt(x + y)", "t = y*z\n(t - x)/(t*sqrt(x + y))", POSITIVE),
         ("3*sqrt(2*x**2 + 5)", "sqrt(18*x**2 + 45)", None),
         ("x**y + z*x**(2*y)", "t = x**y\nt + z*t**2", (0, 2)),
         ("sin(x) + cos(x) + y/tan(x)", "a = sin(x)\nb = cos(x)\na + b + y*b/a", None),

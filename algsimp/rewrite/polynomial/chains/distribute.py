@@ -1,7 +1,9 @@
-"""Moves small factors into a sum whose terms absorb them, or out of one whose reader does."""
+"""Moves factors into a sum whose terms absorb them, or out of one whose reader does."""
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from algsimp.analysis.facts import limits
@@ -57,20 +59,36 @@ class Distributor(Reshaper):
             positive = [(inner, 2 * e) for inner, e in term.powers if not inner.cell and inner.facts.low > 0]
             if self.algebra.octaves(Term(term.coefficient)) < _MOST_OCTAVES / 2:
                 yield Term(term.coefficient**2, tuple(positive))
-        has_scale = abs(term.coefficient) != 1 or exponent < 0 or any(small_parts(term.powers))
-        if atom.dtype.kind != "f" or exponent % 0.5 or not has_scale:
+        if atom.dtype.kind != "f" or exponent % 0.5:
             return
-        for part in atom.parts[:_PARTS_TRIED] if size > 1 else ():
+        yield from self._clearing_scales(atom, exponent)
+        has_scale = abs(term.coefficient) != 1 or exponent < 0 or any(small_parts(term.powers))
+        for part in atom.parts[:_PARTS_TRIED] if has_scale and size > 1 else ():
             if part.cell != atom.cell:
                 continue
             choices = small_parts(part.powers)
             for cell in dict.fromkeys(inner.cell for inner, _ in next(iter(choices))):  # one axis of a grid
                 choices[tuple([power for power in part.powers if power[0].cell in (cell, ())])] = None
             for powers in choices:
-                if all(
-                    inner.facts.low > 0 or (inner.facts.high < 0 and not exponent % 1) for inner, _ in powers
-                ):
+                if _can_scale(powers, exponent):
                     yield Term(1 / abs(part.coefficient), tuple([(inner, -e) for inner, e in powers]))
+
+    def _clearing_scales(self, total: Atom, exponent: float) -> Iterator[Term]:
+        """The divisors that only one of the sum's terms has. Outside it, they may join another division."""
+        for part in total.parts[:_PARTS_TRIED]:
+            divisors = tuple([(atom, -e) for atom, e in part.powers if e < 0 and atom.cell == total.cell])
+            if (
+                divisors
+                and _can_scale(divisors, exponent)
+                and any(self._divides[x] == 1 for x, _ in divisors)
+            ):
+                yield Term(1, divisors)
+
+    @functools.cached_property
+    def _divides(self) -> Counter[Atom]:
+        """In how many operands of sums and calls each atom is a divisor."""
+        parts = {part for atom in self.uses for part in atom.parts}
+        return Counter([atom for part in parts for atom, exponent in part.powers if exponent < 0])
 
     def _moved(self, term: Term, atom: Atom, exponent: float, scale: Term) -> tuple[float, Term] | None:
         """The gain from multiplying the sum by `scale` and its reader by the inverse, and that reader."""
@@ -106,7 +124,7 @@ class Distributor(Reshaper):
             return None
         total = algebra.sum(scaled, dtype, protected=atom.protected, rescaled=True)
         [(inner, _)] = total.powers
-        if inner in dict(outer.powers) or (exponent % 1 and total.coefficient < 0):
+        if exponent % 1 and total.coefficient < 0:
             return None
         power = Term(total.coefficient**exponent, ((inner, exponent),))
         new = (
@@ -133,6 +151,11 @@ class Distributor(Reshaper):
         assumes = len(self.algebra.assumed) > known
         del self.algebra.assumed[known:]
         return None if assumes else product
+
+
+def _can_scale(powers: Powers, exponent: float) -> bool:
+    """Whether a sum with that exponent keeps its zeros and its domain when these factors go into it."""
+    return all(atom.facts.low > 0 or (atom.facts.high < 0 and not exponent % 1) for atom, _ in powers)
 
 
 def _sum_cost(parts: Sequence[Term]) -> float:

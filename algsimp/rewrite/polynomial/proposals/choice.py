@@ -13,6 +13,7 @@ from algsimp.rewrite.polynomial.log_sum_exp import without_log_sum_exp
 from algsimp.rewrite.polynomial.near_poles import rewritten_near_poles, with_split_tangents
 from algsimp.rewrite.polynomial.proposals.collapse import Collapser, may_collapse
 from algsimp.rewrite.polynomial.proposals.forms import forms_of, opens_a_bystander
+from algsimp.rewrite.polynomial.proposals.magnitudes import stays_in_range
 from algsimp.rewrite.polynomial.proposals.pairs import Joiner
 from algsimp.rewrite.polynomial.proposals.parts import find_parts
 from algsimp.rewrite.polynomial.proposals.pricing import Pricer
@@ -94,7 +95,7 @@ def _by_expanding(outputs: Sequence[Node], context: Context) -> Candidate | None
         if part.root in chosen or pricer.written < negligible or not safety.may_change(part.root):
             continue
         tried += 1
-        forms = [form for form in forms_of(part, opaque, context) if safety.stays_in_range(form)]
+        forms = [form for form in forms_of(part, opaque, context) if stays_in_range(form, context)]
         for form in pricer.cheaper(forms) if forms else ():
             if context.mode == "safe" and opens_a_bystander(form, part, opaque):
                 continue

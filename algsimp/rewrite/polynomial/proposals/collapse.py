@@ -17,6 +17,7 @@ from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.proposals.expansion import Expansion
 from algsimp.rewrite.polynomial.proposals.forms import PRODUCTS, Form, spelled
 from algsimp.rewrite.polynomial.proposals.generators import Generators
+from algsimp.rewrite.polynomial.proposals.magnitudes import stays_in_range
 from algsimp.rewrite.polynomial.proposals.parts import Part, is_coefficient, is_rational
 from algsimp.rewrite.polynomial.proposals.polynomials import Polynomial, TooLargeError
 from algsimp.rewrite.polynomial.proposals.pricing import Pricer
@@ -140,7 +141,7 @@ class Collapser:
         # Its products count as its own: the sums that share them tend to collapse too.
         own = count_uses([node for node in inside if node not in self._variables], [root])
         pricer = Pricer(Part(root, variables), self._uses | own | dict.fromkeys(variables, 0), context)
-        for form in pricer.cheaper([form for form in forms if self._safety.stays_in_range(form)]):
+        for form in pricer.cheaper([form for form in forms if stays_in_range(form, context)]):
             if (assumed := self._safety.conditions(form)) is not None:
                 self.conditions += assumed
                 return form

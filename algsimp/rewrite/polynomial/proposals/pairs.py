@@ -12,6 +12,7 @@ from algsimp.ir.node import Node, constant, make, substitute, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.operands import INVERSES, operands_of
 from algsimp.rewrite.polynomial.proposals.forms import Form, forms_of
+from algsimp.rewrite.polynomial.proposals.magnitudes import stays_in_range
 from algsimp.rewrite.polynomial.proposals.parts import find_parts
 from algsimp.rewrite.polynomial.proposals.safety import Safety
 from algsimp.rewrite.rulebook.predicates import FINITE, NOT_NEGATIVE, POSITIVE
@@ -76,7 +77,7 @@ class Joiner:
 
     def _gains(self, form: Form) -> bool:
         cost = self._context.own_cost
-        return cost([form.node]) < cost([form.replaces]) and self._safety.stays_in_range(form)
+        return cost([form.node]) < cost([form.replaces]) and stays_in_range(form, self._context)
 
 
 def _function(node: Node) -> str:

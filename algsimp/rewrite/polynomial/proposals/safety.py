@@ -7,19 +7,13 @@ from collections.abc import Sequence
 
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
-from algsimp.analysis.facts import Facts, limits
+from algsimp.analysis.facts import Facts
 from algsimp.analysis.steps import pinned
-from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, constant, make, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.proposals import checks
-from algsimp.rewrite.polynomial.proposals.angles import RECURRENT, TRIGONOMETRIC
 from algsimp.rewrite.polynomial.proposals.forms import Form
-from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE, Predicate
-
-_USUAL = Predicate("usual")
-_HARMLESS_SCALE = 16
-"""Clause 1 allows an error of this many subnormal steps, with as much to spare."""
+from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE
 
 
 class Safety:
@@ -39,37 +33,6 @@ class Safety:
             return True
         at_other_edges = any(node is root and edge != 0 for node, edge in self._edges.near)
         return root in self._edges.critical_zeros and not at_other_edges and root not in pinned(self._order)
-
-    def stays_in_range(self, form: Form) -> bool:
-        """Whether no new product can overflow or underflow on the way, for inputs of usual magnitude.
-
-        One that the program computes outside the part counts as new: it may overflow there to no harm.
-        """
-        if self._context.mode == "fast" and not form.generators.exponents:
-            return True
-        root, leaves = form.node, set(form.generators.leaves)
-        own = leaves.union(walk([form.replaces], stop=leaves))
-        new = [node for node in walk([root], stop=own) if node not in own]
-        bounded = [node for node in new[:-1] if node.op in ("multiply", "divide", "square", "power")]
-        if root.op in SUMS and self._is_in_range(min(root.args, key=self._octaves)):
-            # Beside a term that is in range, the other overflows only with the sum, and underflows unseen.
-            bounded = [node for node in bounded if node not in root.args]
-        elif root.op == "add":  # a remainder that underflows is negligible beside the whole part
-            bounded = [
-                node for node in bounded if node not in root.args or not _USUAL.holds(node, self._facts)
-            ]
-        if not _is_small_multiple(root):
-            bounded += form.generators.shifted.intersection(walk([root], stop=leaves))
-        finite = [node.args[0] for node in new if node.op in TRIGONOMETRIC and node.args[0] not in own]
-        if root.dtype.itemsize == 2:  # the probes do not reach where a float16 sum overflows
-            finite += [node for node in new[:-1] if node.op in SUMS]
-        return all(map(self._is_in_range, bounded)) and all(_USUAL.holds(x, self._facts) for x in finite)
-
-    def _octaves(self, node: Node) -> float:
-        return self._facts[node].octaves
-
-    def _is_in_range(self, node: Node) -> bool:
-        return self._octaves(node) <= limits(node.dtype).octaves
 
     def conditions(self, form: Form) -> list[Node] | None:
         """What the form assumes, or None if it breaks the contract. Its new divisors become fixed."""
@@ -159,10 +122,3 @@ class Safety:
                 return False
         readers = (node for node in self._order if root in node.args and node.dtype.kind == "f")
         return any(own_edges(node, self._facts) for node in readers)
-
-
-def _is_small_multiple(node: Node) -> bool:
-    """Whether it is one function, perhaps scaled so little that a subnormal value of it does no harm."""
-    if node.op == "multiply" and any(0 < abs(arg.number or 0) <= _HARMLESS_SCALE for arg in node.args):
-        node = max(node.args, key=lambda arg: arg.number is None)
-    return (node.args[0] if node.op == "negative" else node).op in ("exp", *RECURRENT)
