@@ -77,11 +77,7 @@ class Distributor(Reshaper):
         """The divisors that only one of the sum's terms has. Outside it, they may join another division."""
         for part in total.parts[:_PARTS_TRIED]:
             divisors = tuple([(atom, -e) for atom, e in part.powers if e < 0 and atom.cell == total.cell])
-            if (
-                divisors
-                and _can_scale(divisors, exponent)
-                and any(self._divides[x] == 1 for x, _ in divisors)
-            ):
+            if any(self._divides[atom] == 1 for atom, _ in divisors) and _can_scale(divisors, exponent):
                 yield Term(1, divisors)
 
     @functools.cached_property
