@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import warnings
 import weakref
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -117,6 +119,51 @@ def leaves_a_loop_and_then_its_generator(x):
 )
 def test_a_finalizer_writes_in_order(function):
     check(function, (draw(LARGE),), fused=False)
+
+
+class Slotted:
+    __slots__ = ("item",)
+
+
+def watched(x):
+    weakref.finalize(owner := Counts(x), x.fill, 0)
+    return owner
+
+
+def started(x):
+    next(items := borrowed(x))
+    return items
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        "items.clear()", "items.pop()", "items[0] = None", "items[:] = []", "items *= 0", "table.pop('a')",
+        "table['a'] = 1", "table.update(a=1)", "table.popitem()", "space.item = None", "slots.item = None",
+        "global older; older = None",
+        "queue.popleft(), y.shape", "kept = queue.pop(); y = x * 3 + y; kept = None",
+        "for kept in iter(queue.pop, None): y = x * 3 + y; break",
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("make", [Scratch, lambda x: SimpleNamespace(parts=[Scratch(x)]), watched, started])
+def test_the_finalizer_of_an_object_that_is_only_dropped_writes_in_order(drop, make):
+    source = f"def f(x, items, table, space, slots, queue):\n y = x * 2 + 1\n {drop}\n return y * x + y"
+    exec(source, scope := {})
+
+    def run(function):
+        x, slots = np.linspace(1, 2, LARGE), Slotted()
+        slots.item = scope["older"] = owner = make(x)
+        items, table, space, queue = [owner], {"a": owner}, SimpleNamespace(item=owner), deque([owner])
+        for name, clear in {
+            "items": items.clear, "table": table.clear, "space": vars(space).clear, "queue": queue.clear,
+            "slots": lambda: delattr(slots, "item"), "older": lambda: scope.pop("older"),
+        }.items():  # fmt: skip
+            if name not in drop:
+                clear()
+        del owner
+        return function(x, items, table, space, slots, queue)
+
+    np.testing.assert_allclose(run(jit(scope["f"])), run(scope["f"]))
 
 
 def test_a_class_may_gain_a_truth_value():

@@ -6,6 +6,7 @@ arrays. Before any write to real memory, the pending arrays that read it are com
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 import time
@@ -22,7 +23,7 @@ from algsimp.kernel.runtime.abi import ERROR_STATE
 from algsimp.kernel.runtime.errstate import errors_are_trapped
 from algsimp.lazy import libraries, plans
 from algsimp.lazy.deferred import escapes
-from algsimp.lazy.deferred.finalizers import has_finalizer, leaves_finalizer
+from algsimp.lazy.deferred.finalizers import has_finalizer, holds_finalizer, leaves_finalizer
 from algsimp.lazy.deferred.pending import History, PendingArrays
 from algsimp.lazy.deferred.stores import Store
 from algsimp.lazy.float_errors import shows_errors, warnings_may_raise
@@ -112,6 +113,8 @@ class Execution(Handler):
         """Loops go on in their original code from here on."""
         self._is_eager = False
         """NumPy does all the arithmetic from here on, each operation where it is written."""
+        self._has_exposed = False
+        """Code that the tape cannot see has run, and its result has not been looked at."""
         self._quiet_state = object()
         """The last error state in which operations could be recorded."""
 
@@ -313,6 +316,7 @@ class Execution(Handler):
     def environment(self, function: types.FunctionType, writes_cells: bool) -> Environment:
         for cell in function.__closure__ or () if writes_cells else ():
             self._places.add(cell, None)
+            self.drops(cell)
         return super().environment(function, writes_cells)
 
     def attribute(self, owner: object, name: str) -> object:
@@ -328,12 +332,22 @@ class Execution(Handler):
         if kind is not types.ModuleType and not self._is_eager and has_finalizer(kind):
             self._become_eager()
 
+    def drops(self, value: object) -> None:
+        if not self._is_eager and type(value) not in kinds.ATOMS and holds_finalizer(value):
+            self._become_eager()
+
+    def receives(self, value: object) -> None:
+        if self._has_exposed:  # else the tape has seen where the value came from
+            self._has_exposed = False
+            self.drops(value)
+
     def stores_item(self, container: object, key: int | str | None = None) -> None:
         is_from_the_end = type(container) is list and isinstance(key, int) and key < 0
         self._places.add(container, None if is_from_the_end else key)
 
     def stores_attribute(self, owner: object, name: str) -> None:
         self._places.add(owner, name)
+        self.drops(_stored(owner, name))
 
     def nears_return(self, frame: types.FrameType) -> None:
         caller = frame.f_back and frame.f_back.f_back
@@ -392,7 +406,7 @@ class Execution(Handler):
     def expose(self, values: Args, reason: object) -> Args:
         if not self._is_eager and (shows_errors(reason, values) or leaves_finalizer(reason, values)):
             self._become_eager()
-        given = {*map(type, values)}
+        given, self._has_exposed = {*map(type, values)}, True
         if not given.isdisjoint(_WITH_GENERATORS):
             values = tuple([self._exposed_items(x) if _is_traced_iterator(x) else x for x in values])
         if types.FunctionType in given or self.pending.has_any_alive():
@@ -405,6 +419,18 @@ class Execution(Handler):
         for item in iterator:
             is_active = getattr(active_tape(), "handler", None) is self
             yield self.expose((item,), "iteration")[0] if is_active else current(item)
+
+
+def _stored(owner: object, name: str) -> object:
+    """What a module's globals, or an object's dict or slot, hold under this name. None if nothing."""
+    if type(owner) is dict:
+        return owner.get(name)
+    member = kinds.class_attribute(type(owner), name)
+    if type(member) is not types.MemberDescriptorType:
+        return object.__getattribute__(owner, "__dict__").get(name) if type(owner).__dictoffset__ else None
+    with contextlib.suppress(AttributeError):
+        return member.__get__(owner)
+    return None
 
 
 def _holds_arrays(args: Args) -> bool:

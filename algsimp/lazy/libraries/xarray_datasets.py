@@ -15,7 +15,15 @@ from typing import TYPE_CHECKING, cast
 from algsimp.ir.node import substitute, variable
 from algsimp.ir.program import Program, Spec
 from algsimp.lazy.libraries import dask_arrays, operands
-from algsimp.lazy.libraries.xarray_objects import Attributes, is_same, keeps_attributes, without_conflicts
+from algsimp.lazy.libraries.xarray_objects import (
+    Attributes,
+    Shared,
+    is_same,
+    keeps_attributes,
+    share,
+    shared_after,
+    without_conflicts,
+)
 from algsimp.read.trace.foreign import Foreign, Unwrapped
 from algsimp.read.trace.operations import Args, Function
 
@@ -46,6 +54,7 @@ class Labels:
     """Each variable's, and last the Dataset's."""
     groups: Sequence[Names]
     """The variables of each dtype."""
+    shared: Shared
 
     @property
     def kind(self) -> type:
@@ -62,6 +71,7 @@ class Labels:
         names, result = list(self.template.data_vars), self.template.copy(deep=False, data=data)
         for part, attrs in zip([*map(result.variables.get, names), result], self.attrs, strict=True):
             part.attrs, part.encoding = dict(attrs), {}
+        share(result.variables, result.coords, self.shared)
         return result
 
 
@@ -92,7 +102,8 @@ def unwrap(function: Function, args: Args) -> Unwrapped | None:
     parts = [[_operand(x, k, names) if owns(x) else x for x in args] for k, names in enumerate(left.groups)]
     if any(x is None for part in parts for x in part):
         return None
-    return Unwrapped(function, (), {}, Labels(left.template, attrs, left.groups), parts)
+    shared = shared_after(function, args, [x.shared for x in labels])
+    return Unwrapped(function, (), {}, Labels(left.template, attrs, left.groups, shared), parts)
 
 
 def by_variable(program: Program, values: Args) -> Iterator[tuple[Program, Args]]:
@@ -125,7 +136,8 @@ def _labels(dataset: xr.Dataset) -> Labels:
     groups: dict[object, Names] = {}
     for name, x in variables.items():
         groups[x.dtype] = (*groups.get(x.dtype, ()), name)
-    return Labels(dataset, [*[x.attrs for x in variables.values()], dataset.attrs], list(groups.values()))
+    attrs = [*[x.attrs for x in variables.values()], dataset.attrs]
+    return Labels(dataset, attrs, list(groups.values()), dict(dataset.coords.variables))
 
 
 def _are_alike(one: xr.Dataset, other: xr.Dataset) -> bool:

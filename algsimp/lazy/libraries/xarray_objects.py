@@ -6,8 +6,8 @@ import dataclasses
 import functools
 import operator
 import sys
-from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from algsimp.read.trace.operations import Args, Function
 
 if TYPE_CHECKING:
     import xarray as xr
+    from xarray.core.utils import Frozen
 
 Attributes = Mapping[Hashable, object]
+Shared = dict[Hashable, "xr.Variable"]
+"""The coordinates that are the very same objects in several values. The first value to be made fills it."""
 _SIMPLE_VALUES = (str, int, float, np.number)
 
 
@@ -35,6 +38,7 @@ class Labels:
     name: Hashable
     attrs: Attributes
     is_chunked: bool
+    shared: Shared
     contested: frozenset[Hashable] = frozenset()
     """Scalar coordinates on which two operands have differed, so that a source's may not be the result's."""
 
@@ -59,7 +63,20 @@ class Labels:
             kept = {name: self.coordinates[name] for name in self.contested & self.coordinates.keys()}
             result = result.drop_vars(self.contested, errors="ignore").assign_coords(kept)
         result.name, result.attrs = self.name, dict(self.attrs)
+        share(result.coords.variables, result.coords, self.shared)
         return result
+
+
+def share(variables: Frozen[Hashable, xr.Variable], names: Iterable[Hashable], shared: Shared) -> None:
+    """Makes these of a new value's variables the shared ones, so that a change to one shows in all."""
+    held = cast("Shared", variables.mapping)
+    held.update({name: shared.setdefault(name, held[name]) for name in names})
+
+
+def shared_after(function: Function, args: Args, given: Sequence[Shared]) -> Shared:
+    """xarray passes a lone operand's coordinates on as they are, but for a ufunc of two arguments."""
+    is_copied = len(given) > 1 or (len(args) > 1 and isinstance(function, np.ufunc))
+    return {} if is_copied else given[0]
 
 
 def owns(value: object) -> bool:
@@ -86,6 +103,8 @@ def unwrap(function: Function, args: Args) -> Unwrapped | None:
         if (keeps := keeps_attributes(function, len(args))) is None:
             return None
         result = result if keeps else dataclasses.replace(result, attrs={})
+    if (shared := shared_after(function, args, [x.shared for x in labels])) is not result.shared:
+        result = dataclasses.replace(result, shared=shared)
     shape = tuple(result.sizes.values())
     data = [_aligned(x, tuple(result.sizes)) if owns(x) else _plain(x, shape) for x in args]
     return None if any(x is None for x in data) else Unwrapped(function, data, {}, result)
@@ -96,7 +115,8 @@ def _labels(value: xr.DataArray) -> Labels:
         return wrapper
     sizes, is_chunked = dict(zip(value.dims, value.shape, strict=True)), value.chunks is not None
     source = value.copy(deep=False)  # its labels may change before the result is computed
-    return Labels(sizes, dict(value.coords.variables), (source,), value.name, source.attrs, is_chunked)
+    coordinates = dict(value.coords.variables)
+    return Labels(sizes, coordinates, (source,), value.name, source.attrs, is_chunked, coordinates)
 
 
 def _joined(left: Labels, right: Labels) -> Labels | None:
@@ -128,6 +148,7 @@ def _joined(left: Labels, right: Labels) -> Labels | None:
         left.name if left.name == right.name else None,
         attrs,
         left.is_chunked or right.is_chunked,
+        {},
         left.contested | right.contested | dropped,
     )
 

@@ -178,6 +178,12 @@ class Handler:
     def stores_attribute(self, owner: object, name: str) -> None:
         """A value is about to go into an object's dict or slot, or into a module's globals."""
 
+    def drops(self, value: object) -> None:
+        """A container, an object or a variable outside the function may be about to let go of this value."""
+
+    def receives(self, value: object) -> None:
+        """A call or an iterator has given the function this value, which is neither an atom nor an array."""
+
     def nears_return(self, frame: types.FrameType) -> None:
         """The function in this frame is about to update an array and then return."""
 

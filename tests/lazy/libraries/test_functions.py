@@ -227,3 +227,19 @@ def test_torch_compile_of_a_function_that_calls_algsimp():
     torch.testing.assert_close(
         torch.compile(function, backend="eager")(torch.ones(3)), function(torch.ones(3))
     )
+
+
+@pytest.mark.parametrize("is_dataset", [False, True])
+@pytest.mark.parametrize(
+    "text", ["a*2 + 1, -a", "np.exp(a)*2, a*a + a", "(t := a*a + a), t*2 + 1", "np.add(a, 1)*2, 1 - a*a"]
+)
+def test_xarray_results_share_the_coordinates_that_plain_ones_share(text, is_dataset):
+    a = xr.DataArray(np.linspace(0, 1, 6000), {"x": ("x", np.arange(6000), {"units": "m"})}, name="v")
+    a = a.to_dataset() if is_dataset else a
+
+    def sharing(function):
+        attrs = [x.coords.variables["x"].attrs for x in (a, *function(a))]
+        return [[one is other for one in attrs] for other in attrs]
+
+    function = eval(f"lambda a: ({text})", {"np": np})
+    assert sharing(algsimp.jit(function)) == sharing(function)

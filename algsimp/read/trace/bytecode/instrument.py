@@ -48,6 +48,7 @@ _MOVES = (
 
 The stores are among them because an update such as `x[1:] += y` ends by storing the view where it already is.
 """
+_CALLS = ("CALL", "CALL_FUNCTION_EX", "CALL_KW")
 _REPORTING = ("CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC", "RAISE_VARARGS")
 _HAS_FORMAT_SPEC = 4
 """The bit of `FORMAT_VALUE`'s argument that says that a format lies on top of the value."""
@@ -85,6 +86,8 @@ class Hooks:
     """Takes a tuple of the callee and its arguments, and gives the ones to use, in reverse order."""
     before_star_call: Hook
     """The same, for a callee, an iterable of arguments and perhaps a dict."""
+    after_call: Hook
+    """Is shown the result of a call."""
     before_store_global: Hook
     """Takes the value and the name, and gives the value."""
     before_iteration: Hook
@@ -241,7 +244,8 @@ class _Rewriter:
             return [self._constant(instruction.argval), *self._call(hooks.before_store_global, 2), *same]
         if (steps := self._operator(name, instruction) or self._attribute(name, instruction)) is not None:
             return steps
-        return self._part_of_call(name, argument, following)
+        result = self._show(hooks.after_call, 1) if name in _CALLS else []
+        return self._part_of_call(name, argument, following) + result
 
     def offer(self, statement: Statement) -> list[Step]:
         """Offers a whole statement to its hook, and pushes whether that has done it."""

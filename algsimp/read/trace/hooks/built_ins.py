@@ -33,6 +33,8 @@ _MOVING_METHODS = frozenset(
     ("append", "clear", "copy", "insert", "items", "keys", "popitem", "reverse", "values")
 )
 _READING_METHODS = frozenset(("copy", "count", "get", "index", "items", "keys", "values"))
+_KEEPING_METHODS = frozenset(("add", "extend", "insert", "reverse", "setdefault", "sort"))
+"""The methods that change a container, but take nothing out of it."""
 _SEARCHING_METHODS = frozenset(("count", "index", "remove"))
 _TYPE_TESTS = {
     id(f) for f in (
@@ -63,6 +65,10 @@ def for_method(tape: Tape, method: types.BuiltinMethodType, args: Args) -> Funct
             tape.handler.stores_item(owner, len(owner))
     elif kind in (list, dict, set) and name not in _READING_METHODS:
         tape.handler.stores_item(owner)
+        if name == "pop" and kind is not set:
+            tape.handler.drops(instructions.held_item(owner, args[0] if args else -1))
+        elif name not in _KEEPING_METHODS:
+            tape.handler.drops(owner)
     return method
 
 

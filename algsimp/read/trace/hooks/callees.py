@@ -226,6 +226,7 @@ _HOOKS = Hooks(
     load_attribute=instructions.load_attribute,
     before_store_attribute=instructions.before_store_attribute,
     load_special=instructions.load_special,
+    after_call=instructions.after_call,
     before_store_global=instructions.before_store_global,
     before_iteration=instructions.before_iteration,
     before_use=instructions.before_use,

@@ -73,6 +73,8 @@ def _in_place(operation: Operation, out_of_place: Hook) -> Hook:
             return operation.function(target, other)
         if type(target) in CONTAINERS and can_merge(target, other):
             tape.handler.stores_item(target)
+            if type(target) is not list or operation.name != "+=":
+                tape.handler.drops(target)
             return operation.function(target, other)
         if type(target := current(target)) in ATOMS:
             return out_of_place(target, other)
@@ -137,9 +139,19 @@ def store_item(value: object, owner: object, key: object) -> None:
             tape.handler.stores_item(owner)
         elif type(value) not in ATOMS:
             tape.handler.stores_item(owner, key)
+        if type(old := held_item(owner, key)) not in ATOMS:
+            tape.handler.drops(old)
         _setitem(owner, key, value)
     else:
         _setitem(*tape.handler.expose((owner, key, value), SETITEM.name))
+
+
+def held_item(container: object, key: object) -> object:
+    """What a list or a dict holds at a key that is data. None if the key is missing or of the wrong type."""
+    try:
+        return _getitem(container, key)
+    except (LookupError, TypeError, ValueError):
+        return None
 
 
 def statement(values: Args, statement: Statement) -> bool:
@@ -241,6 +253,7 @@ def before_iteration(iterable: object) -> object:
 def _exposing(iterator: Iterator[object]) -> Iterator[object]:
     """The items of an iterator that may do anything, such as refill a buffer, at each step."""
     for item in iterator:
+        after_call(item)
         try:
             yield item
         except GeneratorExit:  # the loop was left early, as if the function had only called `next`
@@ -251,6 +264,11 @@ def _exposing(iterator: Iterator[object]) -> Iterator[object]:
 
 
 kinds.SAFE_GENERATORS[id(_exposing.__code__)] = _exposing
+
+
+def after_call(result: object) -> None:
+    if type(result) not in _STORED and (tape := active_tape()) is not None:
+        tape.handler.receives(result)
 
 
 def before_use(value: object) -> object:
