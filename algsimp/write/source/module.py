@@ -56,7 +56,7 @@ class _Module:
         self, program: Program, conditions: tuple[str, ...], exact: bool, original: Program, wording: Wording
     ) -> None:
         self._program, self._conditions = program, conditions
-        outputs = program.outputs if exact else quickened(program.outputs)
+        outputs = program.outputs if exact else quickened(program)
         wording = dataclasses.replace(carried(wording, outputs, program.inputs), numpy_prefix="")
         self._notation = NumPyNotation(program.with_outputs(outputs), wording)
         steps = schedule(outputs, self._notation, exact=exact)

@@ -6,9 +6,11 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from algsimp.analysis.facts import FactTable
 from algsimp.analysis.steps import pinned
 from algsimp.ir.node import Node, count_uses, walk
 from algsimp.ir.notation import Notation, Operand
+from algsimp.ir.program import Program
 from algsimp.write.source.contractions import CONTRACTIONS, outer_sums
 from algsimp.write.source.vectorised import vectorised
 
@@ -34,11 +36,12 @@ class Step:
     """It feeds a sum whose bits depend on memory order, so it must lie as NumPy would lay it."""
 
 
-def quickened(outputs: Sequence[Node]) -> Sequence[Node]:
+def quickened(program: Program) -> Sequence[Node]:
     """The outputs with the forms that are quicker in NumPy, and that round differently."""
-    order = walk(outputs)
+    outputs, order = program.outputs, program.nodes()
     fixed = pinned(order)
-    quicker = outer_sums(order, count_uses(order, outputs), fixed) | vectorised(order, fixed)
+    quicker = outer_sums(order, count_uses(order, outputs), fixed)
+    quicker |= vectorised(order, fixed, FactTable(program.inputs))
     return _replaced(outputs, quicker) if quicker else outputs
 
 
