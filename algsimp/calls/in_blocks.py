@@ -19,8 +19,8 @@ from algsimp.kernel.partition.order import nodes_deepest_first
 from algsimp.kernel.runtime.threads import get_num_threads
 from algsimp.kernel.runtime.values import Operand
 
-_BLOCK_ELEMENTS = 1 << 15
-"""A few arrays of this size fit a level-2 cache, and NumPy's overhead for each is small."""
+_BLOCK_ELEMENTS = 1 << 16
+"""A few arrays of this size stay in the cache. With fewer elements, threads wait for the interpreter."""
 _WORKING_ELEMENTS = 1 << 24
 """The most elements in all of a block's temporaries, for a program that keeps thousands waiting."""
 
@@ -58,7 +58,6 @@ class InBlocks:
                 if spans_rows(output):
                     output[start : start + rows] = part
 
-        # On smaller blocks, threads would only wait for the interpreter's lock.
         with ThreadPoolExecutor(get_num_threads() if self._block_elements == _BLOCK_ELEMENTS else 1) as pool:
             list(pool.map(fill, range(0, shape[0], rows)))
         return outputs

@@ -92,7 +92,9 @@ def test_a_tensor_program_compiles_at_once(compiled):
 
 
 @pytest.mark.parametrize(
-    "shapes", [((100_001,), ()), ((301, 1), (300,)), ((1, 70_000), (3, 1)), ((1, 70_000), (70_000,))], ids=str
+    "shapes",
+    [((200_001,), ()), ((501, 1), (300,)), ((1, 70_000), (3, 1)), ((1, 140_000), (140_000,))],
+    ids=str,
 )
 def test_blocks_join_to_the_whole(shapes, compiled):
     a, b = (np.random.default_rng(0).random(shape) for shape in shapes)
