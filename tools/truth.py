@@ -34,6 +34,8 @@ class Met(enum.Flag):
     """A value was too large for its dtype, while NumPy's was finite through its rounding errors."""
     ABSORPTION = enum.auto()
     """An operand was lost entirely, even at this precision."""
+    LOST = enum.auto()
+    """After that, a value was not finite. So there is no reference."""
 
 
 Pending = Callable[[], tuple[Number, Met]]
@@ -56,7 +58,7 @@ class Truth:
         with MP.workprec(_BITS):
             for at in map(tuple, np.argwhere(doubted & np.isfinite(wanted))):
                 truth, met = self._element(output, at)
-                if not MP.isfinite(truth) and Met.ABSORPTION in met:  # there is no reference
+                if Met.LOST in met:
                     right[at] = may_overflow or np.isfinite(have[at])
                 elif not np.isfinite(have[at]):
                     right[at] = may_overflow and Met.OVERFLOW in met
@@ -120,7 +122,7 @@ def _applied(node: Node, written: complex, *operands: Pending) -> tuple[Number, 
         is_saturated = node.operator.rounds and abs(value) == 1 != abs(numbers[-1])
         if is_saturated or (node.op in SUMS and MP.isfinite(value) and abs(value) == max(map(abs, numbers))):
             met |= Met.ABSORPTION
-    return value, met
+    return value, met | Met.LOST if Met.ABSORPTION in met and not MP.isfinite(value) else met
 
 
 def _combined(node: Node, operands: list[Array]) -> tuple[Array, Met]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from algsimp.analysis.edges import near_edges
 from algsimp.analysis.facts import FactTable
 from algsimp.contract.accuracy import AccuracyCheck
 from algsimp.ir.node import Node, count_uses, walk
@@ -22,5 +23,7 @@ def sources_of_shared_errors(plain: Sequence[Node], stable: Sequence[Node], fact
     bypassed = {node for node in order if node.args and 0 < after.get(node, 0) < before[node]}
     if not bypassed:
         return set()
+    if at_edges := bypassed.intersection(node for node, _ in near_edges(walk(stable), facts)):
+        return at_edges  # beside a pole, the other readers magnify the error more than probes can show
     check = AccuracyCheck(plain, {node: facts[node] for node in order if node.op == "input"})
     return bypassed if any(map(check.loses_digits, plain, stable)) else set()

@@ -176,6 +176,11 @@ def test_a_plain_form_stays_where_its_error_cancels_another():
         np.testing.assert_allclose(answer, 0.999 - 1, rtol=2e-15)
 
 
+def test_a_plain_form_stays_where_its_error_cancels_beside_a_pole():
+    for answer in answers("t = erf(x)\ngammaln(t + 1) - gammaln(t)", x=[-5.5]):
+        assert abs(answer) < 1e-12
+
+
 def test_a_shared_exponential_gets_its_stable_form_where_no_error_cancels():
     assert answers("t = exp(x)\n(t - 1)/(t + y)", x=[1e-20], y=[1])[0] == 5e-21
 
