@@ -22,6 +22,7 @@ from algsimp.ir.program import Program, Spec
 from algsimp.ir.scalars import is_infix
 from algsimp.kernel.runtime.values import Operand
 from algsimp.options import Options
+from algsimp.read.numpy.products import may_skip_zero
 
 _KINDS_KEPT, _KINDS_TRIED = 32, 8
 """A caller remembers this many kinds of arguments, and tries the fast paths of this many recent ones."""
@@ -124,12 +125,24 @@ class Caller:
     def _compile(self, kinds: tuple[Kind, ...] | None) -> Compiled:
         """The program for these kinds, at any lengths if it allows. None stands for the declared inputs."""
         if kinds is None:
-            return compiled(self._declared, self._options, self._answer)
+            written = self._with_open_dots()
+            return compiled(written or self._declared, self._options, None if written else self._answer)
         with contextlib.suppress(AlgsimpError):
             program = self._read(_with_open_extents(kinds))
             if all(map(_suits_any_length, program.nodes())):
                 return compiled(program, self._options)
         return compiled(self._read(kinds), self._options)
+
+    def _with_open_dots(self) -> Program | None:
+        """The declared program as it was written, if it has a `dot` whose meaning depends on the lengths."""
+        inputs, nodes = self._declared.inputs.values(), self._declared.nodes()
+        if any(x.operator.kind == "contraction" for x in nodes) and not all(
+            shapes.is_concrete(x.shape) for x in inputs
+        ):
+            with contextlib.suppress(AlgsimpError):
+                written = self._read(tuple(inputs))
+                return written if any(map(may_skip_zero, written.nodes())) else None
+        return None
 
     def _read_afresh(self, kinds: tuple[Kind, ...]) -> Program:
         has_integer_array = any(isinstance(kind, Spec) and kind.dtype.kind in "iu" for kind in kinds)

@@ -20,12 +20,15 @@ from algsimp.calls.in_blocks import InBlocks
 from algsimp.calls.version import Version
 from algsimp.contract.guard import Guard
 from algsimp.contract.lowering import lowered
+from algsimp.ir.extents import AtExtents
 from algsimp.ir.interpret import bind_extents
-from algsimp.ir.node import Array
+from algsimp.ir.node import Array, Node
 from algsimp.ir.program import Program
 from algsimp.kernel.call.runner import Runner, as_returned, compile_program, decline, in_numpy, needs_numpy
 from algsimp.kernel.runtime.values import Function, Operand
 from algsimp.options import Options
+from algsimp.read.numpy.deferred import made_final
+from algsimp.read.numpy.products import may_skip_zero, skips_zero
 from algsimp.rewrite.passes.search import search, stabilised
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 from algsimp.rewrite.tensor.plans import plan_key, stays_accurate
@@ -52,6 +55,8 @@ class Compiled:
 
     def __init__(self, program: Program, options: Options, known: Answer | None = None) -> None:
         self.program, self.options = lowered(program, options.mode), options
+        self._as_written = program
+        self._open_dots = list(filter(may_skip_zero, program.nodes()))
         self.fast: Function = decline
         """Takes calls like one that has been served, and gives NotImplemented for the others."""
         self._versions: dict[tuple[Hashable, Hashable, Stage], Version] = {}
@@ -155,13 +160,17 @@ class Compiled:
         if len(known) >= MOST_SIGN_VERSIONS and tuple(signs.items()) not in known:
             self._signed, signs = [], {}
         if (key := (plan, tuple(signs.items()), stage)) not in self._versions:
-            lengths = tuple(sorted(extents.items()))
+            lengths, scalings = tuple(sorted(extents.items())), self._scalings(extents)
+            written = self._as_written
+            program = (
+                written.with_outputs(made_final(written.outputs, scalings)) if scalings else self.program
+            )
             budget = _DRAFT_BUDGET if stage is Stage.DRAFT else self.options.budget
             options = dataclasses.replace(
                 self.options, budget=budget, extents=lengths if self._has_plans else (), guarded=True
             )
             on_change, answer = _weakly(self._forget_fast_paths), None if self._has_plans else self._known
-            self._versions[key] = Version(self.program, options, signs, on_change, answer)
+            self._versions[key] = Version(program, options, signs, on_change, answer)
         return self._versions[key]
 
     def _plan(self, extents: dict[str, int]) -> Hashable:
@@ -170,6 +179,8 @@ class Compiled:
         An answer for shorter axes may add too many terms in sequence at these, which then get their own key.
         """
         plan = plan_key(self.program, extents)
+        if self._open_dots:
+            plan = plan, self._scalings(extents)
         while plan is not None and not all(
             stays_accurate(version.answer, extents)
             for (key, _, _), version in list(self._versions.items())
@@ -177,6 +188,11 @@ class Compiled:
         ):
             plan = plan, "longer"
         return plan
+
+    def _scalings(self, extents: dict[str, int]) -> tuple[Node, ...]:
+        """The calls of `dot` that have an operand of one element at these lengths, and so must stay."""
+        concrete = AtExtents(extents)
+        return tuple(node for node in self._open_dots if skips_zero(concrete[node]))
 
     def _signs(self, values: Mapping[str, Operand]) -> guesses.Ranges:
         """A guessed range for each scalar whose sign matters."""

@@ -105,6 +105,11 @@ def _average(a: object, axis: object = None, weights: object = None) -> Result:
     return deferred.call("numpy.average", _lowered_average, arrays, template)
 
 
+def is_weighted_average(node: Node) -> bool:
+    """Whether it is a deferred `average` that raises if its weights add up to 0."""
+    return node.attr("function") == "numpy.average" and len(node.args) == 2 and takes(node)
+
+
 def _lowered_average(a: Node, axis: int | None = None, weights: Node | None = None) -> Node:
     if weights is None:
         return build.reduce("mean", a, axis)

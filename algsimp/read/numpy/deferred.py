@@ -7,9 +7,9 @@ opaque node, and is lowered later, unless NumPy's bits are promised.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
-from algsimp.ir.node import Node, bits_of, has_any, make
+from algsimp.ir.node import Node, bits_of, has_any, make, transform
 from algsimp.ir.ops.opaque import bind_arguments
 
 OPERATOR = "continuous_call"
@@ -36,6 +36,13 @@ def product(path: str, lowering: Callable[..., Node], operands: Sequence[Node], 
     """As `call`, but a product of integers is lowered at once, since it is exact in any order."""
     node = call(path, lowering, operands, template)
     return node if node.dtype.kind in "fc" else lower(lowering, node.attr("arguments"), operands)
+
+
+def made_final(outputs: Sequence[Node], calls: Container[Node]) -> tuple[Node, ...]:
+    """The graph with these deferred calls as opaque ones, which are never lowered."""
+    return transform(
+        outputs, lambda x, args: make("array_call", args, x.attrs) if x in calls else x.with_args(args)
+    )
 
 
 def lower(lowering: Callable[..., Node], arguments: str, operands: Sequence[Node]) -> Node:

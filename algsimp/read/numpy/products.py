@@ -49,10 +49,22 @@ def is_copy(node: Node) -> bool:
     return node.op == deferred.OPERATOR and node.attr("function") in layout.COPIES
 
 
+def _is_dot(node: Node) -> bool:
+    return node.op == deferred.OPERATOR and node.attr("function") in _THROUGH_DOT
+
+
 def skips_zero(node: Node) -> bool:
     """Whether it is a `dot` that NumPy runs as a scaling by one element, so that 0 times NaN gives 0."""
-    is_dot = node.op == deferred.OPERATOR and node.attr("function") in _THROUGH_DOT
-    return is_dot and any(all(dim == 1 for dim in x.shape) for x in node.args)
+    return _is_dot(node) and any(all(dim == 1 for dim in x.shape) for x in node.args)
+
+
+def may_skip_zero(node: Node) -> bool:
+    """Whether it is a `dot` with an operand whose named extents may all turn out to be 1."""
+    return _is_dot(node) and any(_may_have_one_element(x.shape) for x in node.args)
+
+
+def _may_have_one_element(shape: shapes.Shape) -> bool:
+    return not shapes.is_concrete(shape) and all(dim == 1 or isinstance(dim, str) for dim in shape)
 
 
 def _call(path: str, *values: object, template: str = "{}") -> Node:

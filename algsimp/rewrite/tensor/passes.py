@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.steps import is_step
 from algsimp.contract.summation import is_summation, layout_sensitive
+from algsimp.ir import build
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.options import Options
+from algsimp.read.numpy import common_forms, deferred
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.cost import total_cost
 from algsimp.rewrite.polynomial.near_poles import signed_zeros
@@ -75,9 +77,12 @@ class TensorPasses:
 
     def run(self, outputs: Outputs) -> Outputs:
         """Runs every pass but `select` and the sharing of overlaps."""
-        context, order = self._context, walk(outputs)
         if outputs == self._last:
             return outputs
+        if deferred.may_occur(outputs) and self._context.does("order_contractions"):
+            opened = local.rewritten(self._as_quotient, outputs, self._frozen(outputs))
+            outputs = self._noted("order_contractions", outputs, opened)
+        context, order = self._context, walk(outputs)
         ops, timing, may_assume = {node.op for node in order}, self._speller.timing, not context.unconditional
         has_products = any(x.operator.kind == "contraction" or x.op in ("solve", "diag") for x in order)
         has_systems = not ops.isdisjoint(("inv", "solve"))
@@ -125,6 +130,15 @@ class TensorPasses:
         self.had_choices |= contractor.had_choices
         self._last = outputs
         return outputs
+
+    def _as_quotient(self, node: Node, whole: Container[Node]) -> Node:
+        """A weighted `average` as a quotient of sums, on condition that NumPy would not have raised."""
+        if not common_forms.is_weighted_average(node):
+            return node
+        quotient = deferred.lower(common_forms.LOWERINGS["numpy.average"], node.attr("arguments"), node.args)
+        if not self._context.facts[total := quotient.args[1]].least:
+            self.conditions.append(build.apply("not_equal", total, 0))
+        return quotient
 
     def share_overlaps(self, outputs: Outputs) -> Outputs:
         """Shares work on overlapping slices. It runs last, as it hides common factors from the search."""

@@ -53,6 +53,18 @@ def test_tensor_algebra_sees_through_them(text):
         np.testing.assert_allclose(have, want, rtol=1e-12)
 
 
+@pytest.mark.parametrize("text", ["average(A @ W, axis=0, weights=x)", "exp(average(x, weights=x))"])
+def test_a_call_raises_where_the_weights_add_up_to_zero(text):
+    values = {"A": np.ones((4, 50)), "W": np.ones((50, 60)), "x": np.array([1.0, 2, 3, 4])}
+    result = algsimp.simplify(text, values)
+    assert "average" in str(result) or "sum(x) != 0" in result.conditions
+    for _ in range(2):
+        result(**values)
+        for weights in ([1.0, -1, 2, -2], [0.0] * 4):
+            with pytest.raises(ZeroDivisionError):
+                result(**values | {"x": np.array(weights)})
+
+
 def test_jit_separates_a_grid():
     def mass(x, y):
         X, Y = np.meshgrid(x, y)
