@@ -144,6 +144,18 @@ def test_expm1_shares_the_exponential_of_its_gradient(simplify, dtype):
     assert (count("exp", function, x), count("expm1", function, x)) == (1, 0)
 
 
+def test_exact_mode_keeps_its_own_expm1(simplify, changes):
+    function = simplify(lambda x: jnp.exp(x) / 4 + jnp.expm1(x) / 2 / 2, mode="exact")
+    assert count("expm1", function, array(4)) == 1 and changes
+
+
+def test_a_power_and_its_gradient_share_one_call(simplify):
+    both = jax.value_and_grad(lambda x, y: (x**y + x**1.5 + x**2.3).sum(), (0, 1))
+    arrays = jnp.array([0.0, 0, 0.3, 7]), jnp.array([1.0, 2.5, -0.5, 3])
+    assert_same(simplify(both), both, *arrays)
+    assert (count("pow", both, *arrays), count("pow", simplify(both), *arrays)) == (6, 2)
+
+
 @pytest.mark.parametrize(
     "f",
     [

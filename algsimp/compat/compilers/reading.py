@@ -68,7 +68,7 @@ class Reading(Generic[Value]):
         self.made[operation] = made
 
     def components(self) -> list[list[Value]]:
-        """The values to compute, in groups that share no work with each other."""
+        """The values to compute, in groups that share no work with each other, nor the base of a power."""
         outputs = self._outputs()
         groups: dict[Node, list[Node]] = {}
         for node in walk(self.nodes[value] for value in outputs):
@@ -76,7 +76,8 @@ class Reading(Generic[Value]):
                 continue
             joined = {id(group): group for arg in node.args if (group := groups.get(arg))}
             largest, *others = sorted(joined.values(), key=len, reverse=True) or [[]]
-            for member in (node, *[member for group in others for member in group]):
+            base = [x for x in node.args[:1] if node.op == "power" and self._varies[x] and x not in groups]
+            for member in (node, *base, *[member for group in others for member in group]):
                 largest.append(member)
                 groups[member] = largest
         components = collections.defaultdict(list)

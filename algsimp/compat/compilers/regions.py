@@ -13,6 +13,7 @@ from algsimp.calls.devices import without_new_kinks
 from algsimp.compat.compilers.fused_patterns import pattern_nodes
 from algsimp.compat.compilers.graph import Graph, Value
 from algsimp.compat.compilers.reading import Reading
+from algsimp.compat.compilers.shared_calls import with_shared_calls
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpTypeError
 from algsimp.ir.interpret import evaluate_nodes
@@ -141,8 +142,9 @@ def plan(graph: Graph[Value], settings: Settings) -> Plan[Value]:
         inputs, program = reading.program(outputs)
         if sum(map(_can_be_rewritten, program.nodes())) > 1:
             answer = searched(program, _for_region(options, program))
-            if _is_better(answer, options) and _reads_nothing_new(answer):
-                regions.append(Region(answer, inputs, outputs))
+            shared = answer if options.mode == "exact" else with_shared_calls(answer)
+            if (shared is not answer or _is_better(answer, options)) and _reads_nothing_new(shared):
+                regions.append(Region(shared, inputs, outputs))
     return Plan(regions, pinned.union(*[operation.results for operation in reading.made]))
 
 

@@ -118,6 +118,19 @@ def test_no_nan_or_infinity_is_hidden(compiled, changes):
     assert changes
 
 
+def test_a_power_and_its_gradient_share_one_call(compiled, operations):
+    def f(x, y):
+        return x**y + x**1.5 + x**2.3
+
+    inputs = [tensor(9000, seed=k, grad=True) for k in range(2)]
+    have, want = compiled(f)(*inputs), f(*inputs)
+    for one, other in zip(
+        (have, *gradients([have], inputs)), (want, *gradients([want], inputs)), strict=True
+    ):
+        assert_close(one, other)
+    assert sum(name.startswith("aten.pow") for name in operations) == 2
+
+
 def test_one_compilation_serves_dynamic_shapes(compiled, changes):
     def f(x, y):
         return wasteful(x, y[:, None]).sum(1) / x.shape[0]
