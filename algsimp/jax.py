@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from algsimp.budget import Budget
-from algsimp.compat.compilers.regions import Change, Settings
+from algsimp.compat.compilers.settings import Change, Settings
 from algsimp.ir.errors import AlgsimpTypeError, needs_extra
 from algsimp.options import Rules
 

@@ -150,7 +150,7 @@ def test_exact_mode_keeps_its_own_expm1(simplify, changes):
 
 
 def test_a_power_and_its_gradient_share_one_call(simplify):
-    both = jax.value_and_grad(lambda x, y: (x**y + x**1.5 + x**2.3).sum(), (0, 1))
+    both = jax.value_and_grad(lambda x, y: (x**y + x**1.5 + (x * x + 1) ** 2.3).sum(), (0, 1))
     arrays = jnp.array([0.0, 0, 0.3, 7]), jnp.array([1.0, 2.5, -0.5, 3])
     assert_same(simplify(both), both, *arrays)
     assert (count("pow", both, *arrays), count("pow", simplify(both), *arrays)) == (6, 2)

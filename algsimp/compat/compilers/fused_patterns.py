@@ -21,17 +21,24 @@ def behind_views(node: Node) -> Node:
 
 def pattern_nodes(order: Sequence[Node]) -> set[Node]:
     """The nodes that belong to one of these forms. `order` lists operands first."""
+    found = _normalisations(order)
+    for node in order:
+        if node.op == "divide":
+            found.update(_softmax(node))
+        elif node.op in ("sum", "mean"):
+            found.update(_shifted_exponentials(node))
+    return found
+
+
+def _normalisations(order: Sequence[Node]) -> set[Node]:
+    """Each scale `sqrt(variance + eps)`, from its reductions to the operations that apply it."""
     found: set[Node] = set()
     statistics: set[Node] = set()  # computed from reductions, and not yet broadcast back
     scales: set[Node] = set()  # statistics that have been through `sqrt(... + eps)`
     for node in order:
-        if node.op == "divide":
-            found.update(_softmax(node))
-        if node.op in ("sum", "mean"):
-            found.update(_shifted_exponentials(node))
         sources = [arg for arg in node.args if arg in statistics]
-        is_small = any(_size(arg) == _size(node) for arg in sources) and node.op != "broadcast_to"
-        if node.operator.kind == "reduction" or is_small or (sources and node.operator.view):
+        keeps_size = any(_size(arg) == _size(node) for arg in sources) and node.op != "broadcast_to"
+        if node.operator.kind == "reduction" or keeps_size or (sources and node.operator.view):
             statistics.add(node)
         if sources and node.op == "sqrt" and _adds_epsilon(behind_views(node.args[0])):
             found.update(_statistics_under(node, statistics))

@@ -36,6 +36,8 @@ class Operation(Generic[Value]):
 
 @dataclass(frozen=True)
 class Graph(Generic[Value]):
+    """An FX graph, or the body of a jaxpr."""
+
     operations: Sequence[Operation[Value]]
     """In topological order."""
     outputs: Sequence[Value]

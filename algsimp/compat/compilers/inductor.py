@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
@@ -22,17 +23,18 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import CheckpointPolicy
 
 import algsimp
-from algsimp.compat.compilers.aten import (
+from algsimp.compat.compilers.aten_reader import read_graph
+from algsimp.compat.compilers.fx_nodes import (
     is_backward,
     is_view,
-    read_graph,
     readers_of_updated,
     returned_storages,
     size_hint,
     storage,
 )
 from algsimp.compat.compilers.inductor_sharing import store_repeated_values
-from algsimp.compat.compilers.regions import Region, Settings, plan
+from algsimp.compat.compilers.regions import Region, plan
+from algsimp.compat.compilers.settings import Settings
 from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.ir.errors import AlgsimpError
 from algsimp.rewrite.rulebook.ruleset import RuleSet
@@ -93,9 +95,8 @@ class _Pass(CustomGraphPass):  # type: ignore[misc]
             return None
         options, rules = self._settings.options, RuleSet.of(self._settings.options.rules)
         texts = [*rules.definitions, *[rule.text for rule in rules.rules], *sorted(rules.steps)]
-        return hashlib.sha256(
-            _source_digest() + repr((options.mode, options.budget, texts)).encode()
-        ).digest()
+        choices = options.mode, options.budget, texts, torch.backends.mkldnn.matmul.fp32_precision
+        return hashlib.sha256(_source_digest() + repr(choices).encode()).digest()
 
     def __deepcopy__(self, memo: object) -> _Pass:
         return self  # Inductor copies its configuration, and `report` must stay the user's own object
@@ -111,6 +112,7 @@ def _is_subgraph(graph: fx.Graph) -> bool:
 
 @functools.cache
 def _source_digest() -> bytes:
+    """A hash of algsimp's code, so that another version does not get this one's cached graphs."""
     files = sorted(Path(algsimp.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
@@ -119,7 +121,8 @@ def simplify_graph(graph: fx.Graph, settings: Settings) -> None:
     """Replaces each region of an ATen graph that has a better form, and marks the values to store."""
     stable_topological_sort(graph)  # Inductor's patterns leave it out of order
     is_training = any(map(is_backward, graph.nodes))
-    returned, replaced = returned_storages(graph) if is_training else set(), False
+    returned = returned_storages(graph) if is_training else set()
+    replaced = False
     for region in plan(read_graph(graph), settings).regions:
         if region.makes_products_of_sums and _rounds_products_coarsely(region):
             continue
@@ -146,11 +149,9 @@ def _save_reads_of_updated(graph: fx.Graph) -> None:
 
 def _rounds_products_coarsely(region: Region[fx.Node]) -> bool:
     """Whether the user has allowed TensorFloat-32 or bfloat16 for the region's matrix products."""
-    tensors = [node.meta["val"] for node in region.inputs]
-    library = torch.backends.cuda if tensors[0].is_cuda else torch.backends.mkldnn
-    return library.matmul.fp32_precision not in ("none", "ieee") and torch.float32 in {
-        x.dtype for x in tensors
-    }
+    library = torch.backends.cuda if region.inputs[0].meta["val"].is_cuda else torch.backends.mkldnn
+    is_allowed = library.matmul.fp32_precision not in ("none", "ieee")
+    return is_allowed and any(node.dtype == np.float32 for node in region.answer.program.nodes())
 
 
 def _trace(region: Region[fx.Node], returned: Container[Hashable]) -> fx.Graph:

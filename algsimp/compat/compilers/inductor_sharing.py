@@ -16,7 +16,7 @@ import torch._inductor.test_operators
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from algsimp.compat.compilers.aten import (
+from algsimp.compat.compilers.fx_nodes import (
     is_backward,
     is_view,
     movable_nodes,
@@ -99,7 +99,7 @@ def _loop_for(node: fx.Node, user: fx.Node) -> _Loop:
 
 
 def _gains_by_storing(node: fx.Node, work: Iterable[fx.Node], loops: dict[fx.Node, set[_Loop]]) -> bool:
-    """Whether `work` starts to be repeated at this node, and repeating it costs more than storing it."""
+    """Whether storing the node costs less than doing `work`, which computes it, in each of its loops."""
     shape = _shape(node)
     if all(_is_elementwise(x) and _shape(x) == shape and loops[x] == loops[node] for x in node.users):
         return False  # storing its users saves more

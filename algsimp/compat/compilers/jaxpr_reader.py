@@ -51,6 +51,7 @@ def read_graph(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> G
 
 
 def variables(atoms: Sequence[Atom]) -> list[core.Var]:
+    """The atoms that are not literals."""
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]
 
 

@@ -10,7 +10,8 @@ import jax
 from jax.extend import core
 
 from algsimp.compat.compilers.jaxpr_reader import HIGHEST, Atom, nested, read_graph, variables
-from algsimp.compat.compilers.regions import Region, Settings, plan
+from algsimp.compat.compilers.regions import Region, plan
+from algsimp.compat.compilers.settings import Settings
 from algsimp.compat.compilers.writer import traced_outputs
 from algsimp.compat.compilers.xla_sharing import computed_once
 from algsimp.ir.errors import AlgsimpError

@@ -3,89 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Generic, NamedTuple
 
 from algsimp.answer import Answer
-from algsimp.budget import Budget, as_budget
+from algsimp.budget import Budget
 from algsimp.calls.compiled import searched
-from algsimp.calls.devices import without_new_kinks
 from algsimp.compat.compilers.fused_patterns import pattern_nodes
 from algsimp.compat.compilers.graph import Graph, Value
 from algsimp.compat.compilers.reading import Reading
+from algsimp.compat.compilers.settings import DEFAULT_BUDGET, Settings
 from algsimp.compat.compilers.shared_calls import with_shared_calls
 from algsimp.ir import shapes
-from algsimp.ir.errors import AlgsimpTypeError
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
-from algsimp.options import Options, Rules
+from algsimp.options import Options
 from algsimp.rewrite.cost import is_product, kernel_cost, multiply_adds, total_cost
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
-from algsimp.write import report
 
 _LEAST_SAVING = 0.05
 """A region that saves less of its cost stays as written: the compiler's own choices vary by as much."""
 _MULTIPLY_ADD = 0.1
 """The cost of one multiply-add in a matrix product, where an elementwise addition costs 1."""
-_DEFAULT_BUDGET = as_budget("low")
-"""More rounds save only 2% more, and SymPy takes longer to import than XLA to compile a small function."""
 _LAYERS_FROM, _PRODUCTS_IN_LAYERS = 64, 0.25
 """A region of this many nodes, with this share of its cost in matrix products, is taken for layers of a
 network. Their elementwise work is activations, which gain nothing and take half of the search's time."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Change:
-    """One region that was rewritten. As text, it shows both programs and their costs."""
-
-    answer: Answer
-    mode: str
-
-    @property
-    def cost_before(self) -> float:
-        return self.answer.cost_before
-
-    @property
-    def cost_after(self) -> float:
-        return self.answer.cost_after
-
-    def __str__(self) -> str:
-        return report.explanation(self.answer, self.mode)
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The search's options, and the function to which changes are reported."""
-
-    options: Options
-    report: Callable[[Change], object] | None
-    is_differentiated: bool = False
-    """Whether the library may differentiate the new program, which must then be as smooth as the old."""
-
-    @staticmethod
-    def of(
-        mode: str = "safe",
-        rules: Rules | None = None,
-        budget: Budget | str | None = None,
-        report: Callable[[Change], object] | None = None,
-    ) -> Settings:
-        """Checks the options that both front ends take."""
-        if not (report is None or callable(report)):
-            raise AlgsimpTypeError(f"report must be a function, such as print, not {report!r}")
-        limits = _DEFAULT_BUDGET if budget is None else as_budget(budget)
-        options = Options(
-            mode, RuleSet.of(rules), "kernel", limits, unconditional=True, usual_magnitudes=True
-        )
-        return Settings(options, report)
-
-    def differentiated(self) -> Settings:
-        options = dataclasses.replace(self.options, rules=without_new_kinks(RuleSet.of(self.options.rules)))
-        return Settings(options, self.report, is_differentiated=True)
-
-    def report_change(self, answer: Answer) -> None:
-        if self.report is not None:
-            self.report(Change(answer, self.options.mode))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,14 +72,7 @@ def plan(graph: Graph[Value], settings: Settings) -> Plan[Value]:
     """
     options = settings.options
     pinned = graph.step_sources() if options.mode != "fast" else set()
-    kept = {operation for operation in graph.operations if not pinned.isdisjoint(operation.results)}
-    reading = Reading(graph, kept, options.mode == "exact")
-    patterns = pattern_nodes(order := walk(reading.nodes.values()))
-    if settings.is_differentiated:  # `x**1.5` has a derivative at zero, and `x*sqrt(x)` has none
-        patterns.update(node for node in order if node.op == "power")
-    if patterns:
-        kept.update(x for x, nodes in reading.made.items() if not patterns.isdisjoint(nodes))
-        reading = Reading(graph, kept, options.mode == "exact")
+    reading = _read(graph, pinned, settings)
     regions = []
     for outputs in reading.components():
         inputs, program = reading.program(outputs)
@@ -148,10 +84,21 @@ def plan(graph: Graph[Value], settings: Settings) -> Plan[Value]:
     return Plan(regions, pinned.union(*[operation.results for operation in reading.made]))
 
 
+def _read(graph: Graph[Value], pinned: set[Value], settings: Settings) -> Reading[Value]:
+    """Reads the graph without the `pinned` values, and then again without the forms that must stay."""
+    kept = {operation for operation in graph.operations if not pinned.isdisjoint(operation.results)}
+    reading = Reading(graph, kept, is_exact := settings.options.mode == "exact")
+    staying = pattern_nodes(order := walk(reading.nodes.values()))
+    if settings.is_differentiated:  # `x**1.5` has a derivative at zero, and `x*sqrt(x)` has none
+        staying.update(node for node in order if node.op == "power")
+    kept.update(x for x, nodes in reading.made.items() if not staying.isdisjoint(nodes))
+    return Reading(graph, kept, is_exact) if staying else reading
+
+
 def _for_region(options: Options, program: Program) -> Options:
     """The options for one region. At the low budget, layers get only tensor algebra and stable forms."""
     nodes = program.nodes()
-    if options.budget != _DEFAULT_BUDGET or len(nodes) < _LAYERS_FROM:
+    if options.budget != DEFAULT_BUDGET or len(nodes) < _LAYERS_FROM:
         return options
     in_products = sum(kernel_cost(node) for node in nodes if is_product(node))
     is_layers = in_products > _PRODUCTS_IN_LAYERS * sum(map(kernel_cost, nodes))

@@ -26,11 +26,10 @@ def computed_once(equations: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -
     if jax.default_backend() != "cpu" or not any(size >= _FEWEST_ELEMENTS for size in sizes):
         return list(equations)
     is_one_loop = len(outputs) == 1 and all(map(is_elementwise, equations))
+    loop = outputs[0].aval if is_one_loop else None  # in it, a value of this type is computed only once
     result, divisions = [], dict[object, core.JaxprEqn]()
     for equation in equations:
-        if not _is_costly_to_repeat(equation) or (
-            is_one_loop and equation.outvars[0].aval == outputs[0].aval
-        ):
+        if not _is_costly_to_repeat(equation) or equation.outvars[0].aval == loop:
             result.append(equation)
             continue
         aval = equation.outvars[0].aval

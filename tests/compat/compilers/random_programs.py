@@ -12,6 +12,7 @@ ELEMENTWISE = [
     "xp.log(1 + xp.exp(M))", "1/(1 + xp.exp(-M))", "xp.sin(M)/3/7*N", "-(-M)*V[:, None]*W[:, None]*0.5",
     "xp.tanh(M) - N", "xp.abs(M)*xp.abs(M)", "xp.maximum(M, N)*2*3", "xp.where(M > 0.25, N, M*N*2*V)",
     "xp.floor(M*3/7) + N", "xp.exp(M) - 1", "M*N/N", "M - M + N", "0*M + N", "xp.exp(xp.log(M*M))",
+    "(1 + M*M)**xp.tanh(N)", "(1 + M*M)**-1.5",
 ]  # fmt: skip
 TENSOR = [
     "M @ N / 8", "M.T", "xp.diag(V) @ M", "xp.outer(V, W)", "M - M.mean(0)", "xp.cumsum(M, 0)/8",

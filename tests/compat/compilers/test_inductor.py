@@ -4,6 +4,7 @@ Generating code is slow on a CPU, so there most tests run the rewritten graphs a
 tests go through Inductor.
 """
 
+import contextlib
 import copy
 import functools
 import importlib.metadata
@@ -74,6 +75,15 @@ def gradients(outputs, inputs):
     return torch.autograd.grad(total, inputs, materialize_grads=True)
 
 
+@contextlib.contextmanager
+def coarse_products():
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def wasteful(x, y):
     return torch.exp(x / 3 / 5) * y / 7
 
@@ -93,7 +103,9 @@ def test_the_key_in_inductors_caches_tells_settings_apart():
         return inductor._Pass(inductor.Settings.of(**options), None).uuid()
 
     assert key() == key() and key(report=print) is None
-    assert len({key(), key(mode="fast"), key(rules="default,-trig"), key(budget="high")}) == 4
+    keys = {key(), key(mode="fast"), key(rules="default,-trig"), key(budget="high")}
+    with coarse_products():
+        assert len({*keys, key()}) == 5
 
 
 @pytest.mark.parametrize("seed", range(8, 48 if DEVICE == "cuda" else 13))
@@ -120,7 +132,7 @@ def test_no_nan_or_infinity_is_hidden(compiled, changes):
 
 def test_a_power_and_its_gradient_share_one_call(compiled, operations):
     def f(x, y):
-        return x**y + x**1.5 + x**2.3
+        return x**y + x**1.5 + (x + 1) ** 2.3
 
     inputs = [tensor(9000, seed=k, grad=True) for k in range(2)]
     have, want = compiled(f)(*inputs), f(*inputs)
@@ -289,12 +301,9 @@ def test_autocast_keeps_its_dtypes(compiled):
 
 
 def test_no_sum_becomes_a_product_of_lower_precision(compiled, changes):
-    torch.set_float32_matmul_precision("medium")
-    try:
+    with coarse_products():
         a = tensor(64, 64, dtype=torch.float32)
         compiled(lambda a, b: (a[:, :, None] * b).sum(1))(a, a + 1)
-    finally:
-        torch.set_float32_matmul_precision("highest")
     assert not changes
 
 
