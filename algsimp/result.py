@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import math
 import textwrap
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from numpy.linalg import LinAlgError
 
 from algsimp import migration
+from algsimp.analysis.missing import union
 from algsimp.answer import Answer, is_huge
 from algsimp.contract.lowering import lowered
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError, needs_extra, reworded
-from algsimp.ir.node import walk
+from algsimp.ir.node import Node, walk
 from algsimp.ir.printer import name_all_work, name_if_shorter
 from algsimp.ir.program import Program, Spec
 from algsimp.ir.scalars import differs_between_scalars, is_infix
@@ -27,14 +30,14 @@ from algsimp.read.text.reader import Reading
 from algsimp.rewrite.passes.search import search
 from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
-from algsimp.write.matrices import packed_program, packed_values
+from algsimp.write.matrices import Distinct, packed_program, packed_values
 from algsimp.write.readable.constants import with_short_constants
 from algsimp.write.readable.text import answer_text
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from algsimp.calls.caller import Caller
+    from algsimp.calls.caller import Caller, Read
 
 
 class Result:
@@ -101,7 +104,7 @@ class Result:
         except (IndexError, ValueError) as error:  # NumPy's, where only the call shows an extent or a sign
             raise reworded(error, f"the program cannot run on these arguments: {error}") from error
         if self._packing is not None:
-            return packed_values(outputs, self._packing)
+            return self._pack(outputs)
         keys = self.answer.original.output_names
         return dict(zip(keys, outputs, strict=True)) if keys else outputs
 
@@ -109,11 +112,14 @@ class Result:
         from algsimp.calls.caller import Caller
 
         options = dataclasses.replace(self.options, cost=self._call_cost)
-        original = self.answer.original
-        serves_calls = self.answer.guard or (options.mode == "fast" and is_huge(original))
-        self._caller = Caller(
-            self._origin.read_again, original, options, self.answer if serves_calls else None
-        )
+        answer, read = self.answer, self._origin.read_again
+        if (packing := self._packing) is not None:
+            flags = [shape is not None for shape in packing.shapes for _ in range(math.prod(shape or ()))]
+            distinct = Distinct(self._origin.graph.expressions, flags)
+            self._pack = distinct.before(functools.partial(packed_values, packing=packing))
+            answer, read = _with_distinct_outputs(answer, read, distinct)
+        serves_calls = answer.guard or (options.mode == "fast" and is_huge(answer.original))
+        self._caller = Caller(read, answer.original, options, answer if serves_calls else None)
         return self._caller
 
     def __str__(self) -> str:
@@ -147,8 +153,8 @@ class Result:
     def _for_unequal_shapes(self) -> Result:
         """The result to write source from, simplified again with a shape for each input if need be.
 
-        Undeclared inputs share one shape, but those of `A @ x` or `sum(a*x)` cannot be broadcast to one.
-        Nor can a scalar whose power must have NumPy's bits.
+        Undeclared inputs share one shape, but those of `A @ x`, `sum(a*x)` or `x + 1, 2*y` cannot be
+        broadcast to one. Nor can a scalar whose power must have NumPy's bits.
         """
         from algsimp.write.source.arguments import is_pointwise
 
@@ -158,7 +164,9 @@ class Result:
             for name, spec in original.inputs.items()
             if spec.shape == shapes.UNKNOWN
         }
-        must_part = len(apart) > 1 and not is_pointwise(original.nodes())
+        must_part = len(apart) > 1 and (
+            not is_pointwise(original.nodes()) or _reads_unevenly(self.original, apart)
+        )
         if must_part or (apart and any(map(differs_between_scalars, original.nodes()))):
             with contextlib.suppress(AlgsimpError):  # it needs them equal, which the source then checks
                 program = self._origin.read_again({**original.inputs, **apart}, {})
@@ -226,6 +234,30 @@ class Result:
             call_cost=self._call_cost,
             noted=self._noted if isinstance(self._noted, Wording) else None,  # text can be read again
         )
+
+
+def _with_distinct_outputs(answer: Answer, read: Read, distinct: Distinct) -> tuple[Answer, Read]:
+    """The answer and the reader of a matrix, with each of its repeated entries once."""
+
+    def chosen(program: Program) -> Program:
+        return program.with_outputs(distinct.chosen(program.outputs))
+
+    guard = answer.guard and dataclasses.replace(answer.guard, fallback=chosen(answer.guard.fallback))
+    fewer = dataclasses.replace(
+        answer, original=chosen(answer.original), program=chosen(answer.program), guard=guard
+    )
+    return fewer, lambda inputs, numbers: chosen(read(inputs, numbers))
+
+
+def _reads_unevenly(program: Program, names: Collection[str]) -> bool:
+    """Whether some output reads some of these inputs, and lacks another that the program reads."""
+    reads: dict[Node, int] = {}
+    bits = {name: 1 << k for k, name in enumerate(names)}
+    for node in program.nodes():
+        reads[node] = (
+            bits.get(node.name, 0) if node.op == "input" else union(map(reads.__getitem__, node.args))
+        )
+    return len({reads[node] for node in program.outputs} - {0}) > 1
 
 
 def _only_serves_rounding(rule: Rule) -> bool:

@@ -24,7 +24,7 @@ def scalar_entry(
     result: Template,
     otherwise: Function,
     *,
-    takes_integers: bool = False,
+    largest_integer: int = -1,
 ) -> Function | None:
     """A builtin function that runs no Python. None if a kernel cannot compute all of the program.
 
@@ -36,7 +36,7 @@ def scalar_entry(
         result: What to build from the outputs.
         otherwise: Takes every other call, and those in which the guard fails, an output is not finite, or
             an operation overflows or divides by zero.
-        takes_integers: Python ints count as floats, provided that some argument is a float.
+        largest_integer: Python ints up to this magnitude count as floats, if some argument is a float.
     """
     count = sum(1 if length is None else length for length in arguments)
     assert [Spec(spec.shape, spec.dtype) for spec in program.inputs.values()] == [Spec(())] * count
@@ -47,5 +47,11 @@ def scalar_entry(
     answer = cheapest_to_run(searched(program, options), options)
     exact = options.mode == "exact"
     return compile_scalars(
-        answer.program, answer.guard, arguments, result, otherwise, exact=exact, takes_integers=takes_integers
+        answer.program,
+        answer.guard,
+        arguments,
+        result,
+        otherwise,
+        exact=exact,
+        largest_integer=largest_integer,
     )

@@ -16,7 +16,7 @@ from algsimp.calls.caller import Caller
 from algsimp.calls.redirecting import Redirecting
 from algsimp.calls.scalars import scalar_entry
 from algsimp.compat.sympy_arithmetic import Arithmetic
-from algsimp.compat.sympy_nesting import Symbolic, assembler, layout_of, parameters_of, unpacking
+from algsimp.compat.sympy_nesting import Symbolic, assembler, in_matrices, layout_of, parameters_of, unpacking
 from algsimp.compat.sympy_reader import read_expressions
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
@@ -25,6 +25,7 @@ from algsimp.lazy.jitted import Jitted
 from algsimp.options import Options
 from algsimp.pickling import Reduced, reduced
 from algsimp.read.sympy.graph import python_name
+from algsimp.write.matrices import Distinct
 
 Function = Callable[..., Any]
 """Takes and returns numbers or arrays of any library, in nested sequences."""
@@ -39,7 +40,7 @@ def entry(*args, **named):
         {pattern} = args
     except (TypeError, ValueError) as error:
         raise this._mismatch(args, error) from None
-    if has_roots and this._arithmetic.takes_complex_root({values}):
+    if (has_roots{integer_tests}) and this._arithmetic.differs_on_numbers({values}):
         return this._by_sympys_code(args, [{values}])
     outputs = caller.latest.fast({values})
     if outputs is NotImplemented:
@@ -94,10 +95,12 @@ class Lambdified(Redirecting):
         self._modules, self._docstring_limit, self._cse = modules, docstring_limit, cse
         self._parameters = parameters_of(args)
         leaves: list[sympy.Basic] = []
-        self._expressions: list[sympy.Basic] = []
+        entries: list[sympy.Basic] = []
         pattern = unpacking(self._parameters, leaves)
-        self._layout = layout_of(expr, self._expressions)
-        self._assemble = assembler(self._layout)
+        self._layout = layout_of(expr, entries)
+        self._distinct = Distinct(entries, in_matrices(self._layout))
+        self._expressions = self._distinct.chosen(entries)
+        self._assemble = self._distinct.before(assembler(self._layout))
         self._origin, self._declared = read_expressions(leaves, self._expressions)
         graph = self._origin.graph
         self._arithmetic = Arithmetic(
@@ -106,7 +109,9 @@ class Lambdified(Redirecting):
         self._caller = self._new_caller()
         scope: dict[str, Any] = {"caller": self._caller, "assemble": self._assemble, "this": self}
         scope["has_roots"] = bool(self._arithmetic.roots)
-        exec(_ENTRY.format(pattern=pattern, values=", ".join(f"v{k}" for k in range(len(leaves)))), scope)
+        names = [f"v{k}" for k in range(len(leaves))]
+        tests = "".join(f" or type({name}) is int" for name in names)
+        exec(_ENTRY.format(pattern=pattern, values=", ".join(names), integer_tests=tests), scope)
         self._python_entry: Function = scope["entry"]
         self._enter_at(self._python_entry)
 
@@ -167,12 +172,12 @@ class Lambdified(Redirecting):
         if self._layout is None and program.outputs[0].dtype.kind != "f":
             return None  # it would come back as a float
         return scalar_entry(
-            program,
+            program.with_outputs(self._distinct.repeated(program.outputs)),
             self._options,
             [None if group is None else len(group) for group in groups],
             self._layout,
             self._python_entry,
-            takes_integers=not self._arithmetic.rounds_to_whole_numbers,
+            largest_integer=self._arithmetic.largest_integer,
         )
 
     def _by_sympys_code(self, args: Sequence[object], values: Sequence[object]) -> object:

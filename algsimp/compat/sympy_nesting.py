@@ -51,6 +51,13 @@ def layout_of(expr: Symbolic, expressions: list[sympy.Basic]) -> Template:
     return None if shape is None else Block(shape)
 
 
+def in_matrices(layout: Template) -> list[bool]:
+    """For each scalar expression, whether it is an entry of a matrix."""
+    if isinstance(layout, list | tuple):
+        return [flag for part in layout for flag in in_matrices(part)]
+    return [False] if layout is None else [True] * math.prod(layout.shape)
+
+
 def assembler(layout: Template) -> Callable[[Sequence[object]], object]:
     """A function that gives the flat outputs of a program the structure that `layout` describes."""
     if layout is None:

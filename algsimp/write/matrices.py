@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,30 @@ from algsimp.ir.packing import Packing
 from algsimp.ir.program import Program
 
 _SCALARS = frozenset(np.sctypeDict.values())
+T = TypeVar("T")
+
+
+class Distinct:
+    """The entries that a call must compute. Most of a large Jacobian's are zero, and one copy serves all."""
+
+    def __init__(self, entries: Sequence[Hashable], in_matrices: Iterable[bool]) -> None:
+        """Only an entry of a matrix may share its array, since packing copies it."""
+        firsts: dict[Hashable, int] = {}
+        pairs = enumerate(zip(entries, in_matrices, strict=True))
+        sources = [firsts.setdefault((type(x), x), k) if is_copied else k for k, (x, is_copied) in pairs]
+        places = {source: k for k, source in enumerate(dict.fromkeys(sources))}
+        self._chosen, self._places = list(places), [places[source] for source in sources]
+
+    def chosen(self, entries: Sequence[T]) -> list[T]:
+        return [entries[k] for k in self._chosen]
+
+    def repeated(self, chosen: Sequence[T]) -> list[T]:
+        """The inverse of `chosen`."""
+        return [chosen[k] for k in self._places]
+
+    def before(self, pack: Callable[[Sequence[object]], T]) -> Callable[[Sequence[object]], T]:
+        """A function of all the entries, as one of the chosen ones."""
+        return pack if self._chosen == self._places else lambda chosen: pack(self.repeated(chosen))
 
 
 def packed_program(program: Program, packing: Packing) -> Program:

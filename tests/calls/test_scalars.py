@@ -65,7 +65,7 @@ def test_keywords_and_trapped_errors_go_elsewhere():
 
 
 def test_integers_count_as_floats_beside_a_float():
-    function = entry("t + x/y", takes_integers=True)
+    function = entry("t + x/y", largest_integer=2**53)
     assert function(1, [1.0, 2]) == 1.5
     assert (
         function(1, [1, 2])[0]

@@ -171,3 +171,37 @@ def test_special_values_and_types_are_sympys(expr, value):
 
 def test_an_entry_of_scalars_is_a_scalar_beside_a_large_array():
     assert type(algsimp.lambdify((x, y), [x * y, y**2])(np.ones(70_001), 2.0)[1]) is np.float64
+
+
+@pytest.mark.parametrize(
+    ("expr", "large"),
+    [
+        ((x - y) * t, (10**17 + 1, 10**17)),
+        ((x**2 - y) * t, (10**9 + 1, 10**18)),
+        ((x**5 - y**5 + 3 * y) * t, (-30_001, -30_000)),
+        ((2**x - 2**y - 2 ** (x - 1) + 1) * t, (60, 59)),
+        ((x * y - x**2 - x + 1) * t, (10**9 + 7, 10**9 + 8)),
+        (sp.Piecewise((t, x > y), (-t, True)), (2**53 + 1, 2**53)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("value", [1.5, XS], ids=["number", "array"])
+def test_python_integers_beside_floats_keep_their_exact_sums(expr, large, value):
+    ours, theirs = (make((x, y, t), expr) for make in (algsimp.lambdify, sp.lambdify))
+    for integers in [(3, 2)] * 4 + [large]:
+        np.testing.assert_allclose(ours(*integers, value), theirs(*integers, value), rtol=1e-14)
+
+
+@pytest.mark.parametrize("value", [1.5, XS], ids=["number", "array"])
+def test_a_matrix_computes_a_repeated_entry_once_and_a_list_gets_separate_arrays(value):
+    matrix = sp.Matrix([[x * y, 0, 0], [0, x * y, 1]])
+    function, zero = algsimp.lambdify((x, y), [x * y, matrix, x * y]), 0 * value
+    wanted = np.array([[2 * value, zero, zero], [zero, 2 * value, zero + 1]])
+    for _ in range(4):
+        first, have, last = function(value, 2.0)
+        np.testing.assert_array_equal(have, wanted, strict=True)
+        assert not np.shares_memory(first, last)
+    assert len(function._caller.latest.program.outputs) == 5
+    result = algsimp.simplify([x * y, matrix, x * y])
+    np.testing.assert_array_equal(result(value, 2.0)[1], wanted, strict=True)
+    assert len(result._caller.latest.program.outputs) == 5

@@ -38,7 +38,7 @@ def compile_scalars(
     otherwise: Function,
     *,
     exact: bool,
-    takes_integers: bool,
+    largest_integer: int,
 ) -> Function | None:
     """A builtin function for a program whose inputs and outputs are all float64 scalars.
 
@@ -64,7 +64,7 @@ def compile_scalars(
     entry = records.ScalarEntry(
         n_parameters=len(lengths),
         lengths=kept.words(NOT_A_VECTOR if length is None else length for length in lengths),
-        takes_integers=takes_integers,
+        largest_integer=largest_integer,
         slots=first,
         steps=kept.records(plan.bound_to(addresses) for plan in plans),
         n_steps=len(plans),

@@ -143,7 +143,7 @@ class ScalarEntry(Structure):
 
     n_parameters: int
     lengths: int
-    takes_integers: int
+    largest_integer: int
     slots: int
     """Holds the arguments, the intermediate values and the outputs, one to a word."""
     steps: int

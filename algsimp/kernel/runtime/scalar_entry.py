@@ -14,8 +14,6 @@ FLOAT, INT, LIST, TUPLE, NUMPY_FLOAT = map(id, (float, int, list, tuple, np.floa
 FLOAT64, FLOAT64_CLASS = id(np.dtype(np.float64)), id(np.dtypes.Float64DType)
 EXPONENT_BITS = 0x7FF << 52
 """The exponent field of a float64, which is all ones in an infinity or a NaN."""
-LARGEST_EXACT_INTEGER = 2**53
-"""A float64 holds every integer up to this."""
 SAW_FLOAT, SAW_INTEGER, SAW_OTHER = 1, 2, 4
 """The bits of a set: which kinds of value were among the arguments."""
 
@@ -27,7 +25,7 @@ def call_on_scalars(self: Word, values: Word, count: Word, keywords: Word) -> Wo
     if keywords or count != entry.n_parameters or entry.is_building or trapped_errors():
         return python.PyObject_Vectorcall(entry.otherwise, values, count, keywords)
     seen = _unpack(entry, values)
-    if seen == SAW_FLOAT | SAW_INTEGER and entry.takes_integers:
+    if seen == SAW_FLOAT | SAW_INTEGER:
         seen = SAW_FLOAT
     if seen != SAW_FLOAT or not _compute(entry):
         return python.PyObject_Vectorcall(entry.otherwise, values, count, keywords)
@@ -43,15 +41,15 @@ def _unpack(entry: Word, values: Word) -> Word:
     seen = 0
     for k in range(entry.n_parameters):
         if entry.lengths[k] == NOT_A_VECTOR:
-            seen |= _read_number(values[k], slot)
+            seen |= _read_number(values[k], slot, entry.largest_integer)
             slot += WORD_BYTES
         else:
-            seen |= _read_vector(values[k], entry.lengths[k], slot)
+            seen |= _read_vector(values[k], entry.lengths[k], slot, entry.largest_integer)
             slot += WORD_BYTES * entry.lengths[k]
     return seen
 
 
-def _read_number(value: Word, slot: Word) -> Word:
+def _read_number(value: Word, slot: Word, largest_integer: Word) -> Word:
     if value.type == FLOAT or value.type == NUMPY_FLOAT:
         slot[0] = value.payload
         return SAW_FLOAT
@@ -59,13 +57,13 @@ def _read_number(value: Word, slot: Word) -> Word:
         return SAW_OTHER
     overflow = stack(1)
     number = python.PyLong_AsLongLongAndOverflow(value, overflow)
-    if c_int(overflow[0]) or number > LARGEST_EXACT_INTEGER or number < -LARGEST_EXACT_INTEGER:
+    if c_int(overflow[0]) or number > largest_integer or number < -largest_integer:
         return SAW_OTHER
     slot[0] = int_to_double(number)
     return SAW_INTEGER
 
 
-def _read_vector(value: Word, length: Word, slots: Word) -> Word:
+def _read_vector(value: Word, length: Word, slots: Word, largest_integer: Word) -> Word:
     if value.type == NDARRAY:
         if value.dtype.type != FLOAT64_CLASS or value.dtype.byteorder == SWAPPED or value.ndim != 1:
             return SAW_OTHER
@@ -83,7 +81,7 @@ def _read_vector(value: Word, length: Word, slots: Word) -> Word:
         return SAW_OTHER
     seen = 0
     for k in range(length):
-        seen |= _read_number(item(value, k), address_of(slots[k]))
+        seen |= _read_number(item(value, k), address_of(slots[k]), largest_integer)
     return seen
 
 

@@ -48,6 +48,14 @@ def test_undeclared_inputs_need_not_have_one_shape(text, shapes):
     np.testing.assert_allclose(source_of(text)(x, y), eval(text, {**vars(np), "x": x, "y": y}), strict=True)
 
 
+@pytest.mark.parametrize("text", ["x + 1, y*2", "x*y*2*3, x/2", "x + y - y, y, 2.0"])
+@pytest.mark.parametrize("shapes", [((), (3,)), ((2, 1), (3,)), ((3,), (3,))])
+def test_each_output_has_the_shape_of_the_undeclared_inputs_that_it_reads(text, shapes):
+    x, y = (np.random.default_rng(0).uniform(1, 2, shape) for shape in shapes)
+    for have, want in zip(source_of(text)(x, y), eval(text), strict=True):
+        np.testing.assert_allclose(have, want, strict=True)
+
+
 def test_an_undeclared_matrix_meets_an_undeclared_vector():
     np.testing.assert_array_equal(source_of("2*(A @ x) + b")(np.ones((2, 3)), np.ones(3), 1), [7, 7])
 
