@@ -112,7 +112,8 @@ class Result:
         from algsimp.calls.caller import Caller
 
         options = dataclasses.replace(self.options, cost=self._call_cost)
-        answer, read = self.answer, self._origin.read_again
+        answer = self.answer
+        read: Read = self._origin.read_again
         if (packing := self._packing) is not None:
             flags = [shape is not None for shape in packing.shapes for _ in range(math.prod(shape or ()))]
             distinct = Distinct(self._origin.graph.expressions, flags)
