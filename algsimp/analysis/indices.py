@@ -28,6 +28,11 @@ class Signature(NamedTuple):
         labels = dict.fromkeys(label for source in self.sources for label in source)
         return [label for label in labels if label is not None and label not in self.result]
 
+    def extents(self, node: Node) -> dict[int | None, shapes.Dim]:
+        """The extent of each label that an operand of the node has."""
+        operands = zip(self.sources, node.args, strict=False)
+        return {label: dim for own, x in operands for label, dim in zip(own, x.shape, strict=True)}
+
 
 _known: weakref.WeakKeyDictionary[Node, Signature | None] = weakref.WeakKeyDictionary()
 

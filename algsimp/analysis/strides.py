@@ -30,6 +30,10 @@ def slowest_first(node: Node) -> list[int]:
     return sorted((k for k, dim in enumerate(node.shape) if dim != 1), key=lambda k: -steps[k])
 
 
+def has_blas_dtype(node: Node) -> bool:
+    return node.dtype.char in "fdFD"
+
+
 def suits_blas(node: Node) -> bool:
     """False for a view that runs backward or is broadcast, which NumPy may multiply in a loop of its own."""
     while node.operator.view and node.args[0].shape:

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from algsimp.analysis.steps import pinned
 from algsimp.contract.protect import keep_intended_rounding
-from algsimp.contract.summation import layout_sensitive
+from algsimp.contract.summation import layout_sensitive, may_fail
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.ir.scalars import is_infix
 from algsimp.read.numpy import deferred
 from algsimp.read.numpy.common_forms import is_weighted_average
-from algsimp.read.numpy.products import is_copy, lower_calls, skips_zero
+from algsimp.read.numpy.products import is_copy, lower_calls, may_skip_zero, skips_zero
+
+
+def scaling_conditions(program: Program) -> tuple[str, ...]:
+    """What text and source assume if a `dot` that is lowered could skip a NaN, at a named extent of 1."""
+    dots = filter(may_skip_zero, program.nodes()) if deferred.may_occur(program.outputs) else ()
+    may_differ = any(map(may_fail, walk(arg for dot in dots for arg in dot.args)))
+    return ("no operand of dot has just one element",) * may_differ
 
 
 def lowered(program: Program, mode: str = "fast") -> Program:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from algsimp.analysis.indices import Signature, signature
 from algsimp.analysis.steps import pinned
-from algsimp.analysis.strides import loop_order, strides, suits_blas
+from algsimp.analysis.strides import has_blas_dtype, loop_order, strides, suits_blas
 from algsimp.analysis.sums import SUMS
 from algsimp.ir import shapes
 from algsimp.ir.node import Node, walk
@@ -55,6 +55,11 @@ def _follows_layout(node: Node) -> bool:
     return kind != "reduction" or (not node.operator.exact and (len(shape) > 1 or not shapes.has_rank(shape)))
 
 
+def may_fail(node: Node) -> bool:
+    """Whether it is an elementwise operation that can give NaN or an infinity at usual magnitudes."""
+    return node.operator.kind == "elementwise" and not (node.operator.exact or node.op in _ARITHMETIC)
+
+
 def assumes_terms(before: Sequence[Node], after: Sequence[Node]) -> bool:
     """Whether rewriting may have taken a factor that can be NaN or infinite out of a sum that can be empty.
 
@@ -69,8 +74,7 @@ def assumes_terms(before: Sequence[Node], after: Sequence[Node]) -> bool:
         if node.op == "mean" and not shapes.is_concrete(node.args[0].shape):
             return True
         factor = node if operator.divisor is None else node.args[operator.divisor]
-        may_fail = operator.kind == "elementwise" and not (operator.exact or node.op in _ARITHMETIC)
-        if may_fail and factor.op != "constant" and not names.issubset(factor.shape):
+        if may_fail(node) and factor.op != "constant" and not names.issubset(factor.shape):
             return True
     return False
 
@@ -79,19 +83,14 @@ def longest_run(node: Node) -> int:
     """The most additions in sequence behind an element of a sum or a contraction. 0 if nothing rounds."""
     if node.dtype.kind not in "fc" or not is_summation(node) or (axes := signature(node)) is None:
         return 0
-    dims = {
-        k: dim
-        for own, x in zip(axes.sources, node.args, strict=True)
-        for k, dim in zip(own, x.shape, strict=True)
-    }
-    summed = axes.reduced
+    dims, summed = axes.extents(node), axes.reduced
     if node.operator.kind == "reduction":  # pairwise along the innermost loop, which spans adjacent axes
         order = loop_order(node, axes)
         pairwise = order[:1] if node.args[0].operator.view and not _is_dense(node.args[0]) else order
         summed = order[next((at for at, k in enumerate(pairwise) if k not in summed), len(pairwise)) :]
         summed = [k for k in summed if k not in axes.result]
     extents = tuple(dims[k] for k in summed)
-    in_blas = node.dtype.char in "fdFD" and (node.op in ("matmul", "vecdot") or node.attr("optimize"))
+    in_blas = has_blas_dtype(node) and (node.op in ("matmul", "vecdot") or node.attr("optimize"))
     in_blas = in_blas and all(map(suits_blas, node.args))
     if not shapes.is_concrete(extents):
         return _UNKNOWN_BLAS_RUN if in_blas else _UNKNOWN_RUN

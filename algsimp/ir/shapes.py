@@ -56,6 +56,11 @@ def is_declared(dim: Dim) -> bool:
     return isinstance(dim, str) and dim.isidentifier()
 
 
+def is_stated(shape: Shape) -> bool:
+    """Whether every extent is a number or a declared name, so that a program can write the shape."""
+    return all(isinstance(dim, int) or is_declared(dim) for dim in shape)
+
+
 @functools.lru_cache(maxsize=4096)
 def nominal_size(shape: Shape) -> int:
     """The number of elements, with a guess for each unknown extent. For costs only."""

@@ -123,7 +123,7 @@ def matrix_transposed(x: Node) -> Node:
 
 def reshaped(x: Node, shape: shapes.Shape) -> Node:
     """`x` in this shape, of which one extent may be -1. Raises for an unknown extent that has no name."""
-    if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
+    if not shapes.is_stated(shape):
         raise UnsupportedError
     x = x.args[0] if x.op == "reshape" else x
     return x if shapes.reshaped(x.shape, shape=shape) == x.shape else build.reshape(x, shape)
@@ -133,7 +133,7 @@ def broadcast(x: Node, shape: shapes.Shape) -> Node:
     """`x` repeated to fill the shape. Raises for an unknown extent that has no name."""
     if shapes.padded(x.shape, len(shape)) == shape:
         return indexed(x, [*[None] * (len(shape) - len(x.shape)), *[FULL] * len(x.shape)])
-    if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
+    if not shapes.is_stated(shape):
         raise UnsupportedError
     return build.broadcast_to(x, shape)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from algsimp.analysis.indices import Signature, signature
-from algsimp.analysis.strides import loop_order, strides, suits_blas
+from algsimp.analysis.strides import has_blas_dtype, loop_order, strides, suits_blas
 from algsimp.ir import linalg, shapes
 from algsimp.ir.node import Node
 
@@ -85,7 +85,7 @@ def contraction_time(node: Node) -> float:
         return _EINSUM_MULTIPLY_ADD * multiply_adds(node)
     if node.op == "einsum":
         return _einsum_time(node, axes)
-    if node.dtype.char not in "fdFD":
+    if not has_blas_dtype(node):
         return _LOOP_MULTIPLY_ADD * multiply_adds(node) + WRITE * size(node.shape)
     left, right = node.args
     inner = size(left.shape[-1:])
@@ -111,9 +111,7 @@ def contraction_time(node: Node) -> float:
 
 def _einsum_time(node: Node, axes: Signature) -> float:
     operands = list(zip(axes.sources, node.args, strict=True))
-    extents = {
-        k: shapes.nominal_size((dim,)) for own, x in operands for k, dim in zip(own, x.shape, strict=True)
-    }
+    extents = {label: shapes.nominal_size((dim,)) for label, dim in axes.extents(node).items()}
     points, written = math.prod(extents.values()), WRITE * shapes.nominal_size(node.shape)
     if node.attr("optimize"):
         return (

@@ -1,11 +1,12 @@
 """NumPy's functions that are lowered only for their common arguments, and are opaque calls for any others.
 
-Each reader in `READERS` returns a deferred call, or None for arguments that it does not take.
+Each reader in `READERS` returns a deferred call or a view, or None for arguments that it does not take.
 """
 
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 from algsimp.ir import build, shapes
@@ -16,6 +17,8 @@ from algsimp.read.numpy.operands import apply
 
 Result = Node | tuple[Node, ...] | None
 
+_MOST_PIECES = 10_000
+"""A split into more pieces stays a call, since each would be a node."""
 _IN_C_ORDER = "_0" + layout.IN_C_ORDER
 
 
@@ -53,7 +56,7 @@ def _is_axis(value: object, x: Node) -> bool:
 
 def _filled(x: Node, shape: shapes.Shape) -> Node | None:
     """A new array in C order, with `x` repeated along its axes of extent 1."""
-    if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in shape):
+    if not shapes.is_stated(shape):
         return None
     shapes.check_size(shape)
     copy = layout.COPIES["numpy.copy"]
@@ -91,6 +94,41 @@ def _meshgrid(*xi: object, indexing: object = "xy") -> Result:
         for x, axis in zip(vectors, axes, strict=True)
     ]
     return None if None in grids else tuple(filter(None, grids))
+
+
+def _rot90(m: object, k: object = 1, axes: object = (0, 1)) -> Result:
+    if not (isinstance(m, Node) and type(k) is int and isinstance(axes, tuple | list) and len(axes) == 2):
+        return None
+    layout.flip(m, axes)  # refuses what NumPy refuses
+    for _ in range(k % 4):
+        m = layout.swapaxes(layout.flip(m, axes[1]), *axes)
+    return m
+
+
+def _array_split(ary: object, indices_or_sections: object, axis: object = 0) -> Result:
+    """The pieces between given places, or a given number of them along an axis of known extent."""
+    if not (isinstance(ary, Node) and isinstance(axis, int) and _is_axis(axis, ary)):
+        return None
+    cuts, extent = indices_or_sections, ary.shape[axis]
+    if type(cuts) is int and type(extent) is int and 0 < cuts <= min(extent, _MOST_PIECES):
+        cuts = [k * (extent // cuts) + min(k, extent % cuts) for k in range(1, cuts)]
+    if not (isinstance(cuts, tuple | list) and all(type(place) is int for place in cuts)):
+        return None
+    return tuple(layout.along(ary, axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None]))
+
+
+def _split(ary: object, indices_or_sections: object, axis: object = 0) -> Result:
+    pieces = _array_split(ary, indices_or_sections, axis)
+    are_unequal = isinstance(pieces, tuple) and pieces[0].shape != pieces[-1].shape
+    return None if are_unequal and type(indices_or_sections) is int else pieces
+
+
+def _hsplit(ary: object, indices_or_sections: object) -> Result:
+    return _split(ary, indices_or_sections, int(isinstance(ary, Node) and len(ary.shape) > 1))
+
+
+def _vsplit(ary: object, indices_or_sections: object) -> Result:
+    return _split(ary, indices_or_sections) if isinstance(ary, Node) and len(ary.shape) > 1 else None
 
 
 def _average(a: object, axis: object = None, weights: object = None) -> Result:
@@ -142,10 +180,15 @@ def _lowered_cov(m: Node, *, rowvar: bool, ddof: int) -> Node:
 
 
 READERS: dict[str, Callable[..., Result]] = {
+    "numpy.array_split": _array_split,
     "numpy.average": _average,
     "numpy.cov": _cov,
+    "numpy.hsplit": _hsplit,
     "numpy.meshgrid": _meshgrid,
     "numpy.repeat": _repeat,
+    "numpy.rot90": _rot90,
+    "numpy.split": _split,
     "numpy.tile": _tile,
+    "numpy.vsplit": _vsplit,
 }
 LOWERINGS: dict[str, Callable[..., Node]] = {"numpy.average": _lowered_average, "numpy.cov": _lowered_cov}

@@ -11,7 +11,7 @@ import numpy as np
 from algsimp.ir import build
 from algsimp.ir.build import Operand, Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError
-from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, DType, Node, checked_dtype
+from algsimp.ir.node import BOOL, COMPLEX128, FLOAT64, DType, Node, checked_dtype, constant
 from algsimp.ir.operators import OPERATORS
 from algsimp.read.numpy import layout, opaque, operands
 from algsimp.read.numpy.operands import Lowering, apply, array, operand, truth
@@ -96,14 +96,15 @@ def _nan_to_num(
 
 
 def _polyval(p: object, x: object) -> Node:
-    coefficients, total = array(p), layout.zeros_like(x)
+    coefficients, points = array(p), array(x)
     count = operands.extent(coefficients, 0)
     if not isinstance(count, int) or count > _MOST_COEFFICIENTS:
         raise operands.UnknownExtentError(
             f"polyval needs a known number of coefficients, {_MOST_COEFFICIENTS:,} at most"
         )
+    total = constant(0, points.dtype) if count else layout.zeros_like(points)  # so it is laid out as `x` is
     for k in range(count):
-        total = apply("add", apply("multiply", total, array(x)), build.getitem(coefficients, k))
+        total = apply("add", apply("multiply", total, points), build.getitem(coefficients, k))
     return total
 
 

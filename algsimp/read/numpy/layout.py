@@ -18,9 +18,9 @@ from algsimp.read.numpy.operands import UnknownExtentError, rank
 
 __all__ = [
     "array", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "column_stack", "concatenate",
-    "copy", "expand_dims", "flip", "full", "full_like", "hstack", "matrix_transpose", "moveaxis", "ndim",
-    "ones", "ones_like", "ravel", "reshape", "shape", "size", "squeeze", "stack", "swapaxes", "transpose",
-    "vstack", "zeros", "zeros_like",
+    "copy", "expand_dims", "flip", "fliplr", "flipud", "full", "full_like", "hstack", "matrix_transpose",
+    "moveaxis", "ndim", "ones", "ones_like", "ravel", "reshape", "shape", "size", "squeeze", "stack",
+    "swapaxes", "transpose", "vstack", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -154,6 +154,14 @@ def squeeze(a: object, axis: Axis = None) -> Node:
 
 def flip(m: object, axis: Axis = None) -> Node:
     return _at_axes(array(m), range(ndim(m)) if axis is None else axis, slice(None, None, -1), ndim(m))
+
+
+def flipud(m: object) -> Node:
+    return along(array(m), 0, slice(None, None, -1))
+
+
+def fliplr(m: object) -> Node:
+    return along(array(m), 1, slice(None, None, -1))
 
 
 def _parts(arrays: object) -> list[Node]:

@@ -16,7 +16,7 @@ _CONTINUOUS = """
 """The functions that never jump, raise on values or return a view."""
 _NUMPY_FUNCTIONS = f"""{_CONTINUOUS}
     allclose append arange argmax argmin argpartition argsort array_equal array_split average bartlett
-    blackman block corrcoef delete diagflat digitize fliplr flipud geomspace hamming hanning histogram hsplit
+    blackman block corrcoef delete diagflat digitize geomspace hamming hanning histogram hsplit
     i0 insert interp isclose iscomplex isin isreal kaiser linspace logspace nanargmax nanargmin
     nancumprod nancumsum nanmedian nanpercentile nanprod nanquantile nanstd nanvar percentile piecewise
     polyder polyfit polyint quantile resize rot90 searchsorted split take take_along_axis tri unwrap

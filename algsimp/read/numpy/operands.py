@@ -181,7 +181,7 @@ def _as_dim(value: object) -> Dim:
 def broadcast_to(x: Node, shape: object) -> Node:
     if isinstance(shape, ShapeOf):
         target = shapes.broadcast_to(x.shape, shape=shape.like.shape)
-        if not all(isinstance(dim, int) or shapes.is_declared(dim) for dim in target):
+        if not shapes.is_stated(target):
             return build.broadcast_like(x, shape.like)
     return build.broadcast_to(x, as_shape(shape))
 

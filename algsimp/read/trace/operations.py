@@ -48,8 +48,8 @@ def _names(text: str) -> frozenset[str]:
 
 
 _VIEWS = _names("""
-    T atleast_1d atleast_2d broadcast_to diag diagonal expand_dims flip getitem imag keep linalg.diagonal mT
-    matrix_transpose moveaxis permute_dims ravel real reshape squeeze swapaxes transpose
+    T atleast_1d atleast_2d broadcast_to diag diagonal expand_dims flip fliplr flipud getitem imag keep
+    linalg.diagonal mT matrix_transpose moveaxis permute_dims ravel real reshape squeeze swapaxes transpose
 """)
 _READ_ONLY_VIEWS = _names("broadcast_to diag diagonal imag linalg.diagonal")
 _CONVERSIONS = _names("array asanyarray asarray astype atleast_1d atleast_2d float32 float64 real")

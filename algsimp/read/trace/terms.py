@@ -121,7 +121,7 @@ def lower(operation: Operation, args: Args, keywords: Keywords, *, knows_forms: 
         operation.lowering(*trees.map_arguments(_literal, args, keywords))
     values, named = trees.map_arguments(_value, args, keywords)
     result = operation.lowering(values, named)
-    if operation.name == "full" or any(term.has_gaps or not term.in_c_order for term in call.terms[:1]):
+    if operation.name == "full" or any(term.has_gaps or not term.in_c_order for term in call.terms):
         result = copies.with_layout(operation.name, result, values, named, operation.is_method)
     if not knows_forms:
         result = copies.with_form(operation.name, result)

@@ -16,7 +16,7 @@ from algsimp.contract import protect
 from algsimp.contract.conditions import describe
 from algsimp.contract.feasibility import are_impossible
 from algsimp.contract.guard import Guard, build_guard
-from algsimp.contract.lowering import lowered
+from algsimp.contract.lowering import lowered, scaling_conditions
 from algsimp.contract.summation import layout_sensitive
 from algsimp.ir.defined import inlined
 from algsimp.ir.node import Node, walk
@@ -43,8 +43,10 @@ def search(program: Program, options: Options, *, with_guard: bool = True) -> An
 
     Without `with_guard`, the answer has no run-time checks: it serves text and source, but not calls.
     """
-    program = lowered(program, "fast" if options.unconditional else options.mode)
-    return _Search(program, options, _context(program, options)).answer(with_guard)
+    plain = lowered(program, "fast" if options.unconditional else options.mode)
+    answer = _Search(plain, options, _context(plain, options)).answer(with_guard)
+    assumed = scaling_conditions(program) if options.mode == "safe" and plain is not program else ()
+    return dataclasses.replace(answer, conditions=answer.conditions + assumed) if assumed else answer
 
 
 @np.errstate(all="ignore")

@@ -69,10 +69,8 @@ class TensorPasses:
         self.had_choices |= any(node.operator.kind == "contraction" for node in order)
         steps = [node for node in order if is_step(node) and (mode != "fast" or node.op == "keep")]
         own_bits = order if mode == "exact" else walk(steps)
-        frozen = {node for node in own_bits if _follows_strides(node)}
-        if not self._context.does("solve_systems"):
-            frozen.update(node for node in order if node.op == "inv")
-        frozen |= layout_sensitive(own_bits, exact=True)
+        frozen = {*filter(_follows_strides, own_bits), *layout_sensitive(own_bits, exact=True)}
+        frozen |= self._kept_inverses(order)
         return self._noted("simplify_layout", outputs, SelectionPusher(self._speller, frozen).run(outputs))
 
     def run(self, outputs: Outputs) -> Outputs:
@@ -131,7 +129,7 @@ class TensorPasses:
         self._last = outputs
         return outputs
 
-    def _as_quotient(self, node: Node, whole: Container[Node]) -> Node:
+    def _as_quotient(self, node: Node, intact: Container[Node]) -> Node:
         """A weighted `average` as a quotient of sums, on condition that NumPy would not have raised."""
         if not common_forms.is_weighted_average(node):
             return node
@@ -151,9 +149,7 @@ class TensorPasses:
     def _frozen(self, outputs: Outputs) -> set[Node]:
         """The nodes that no pass may take apart."""
         context, order = self._context, walk(outputs)
-        frozen = {*walk(context.fixed), *context.as_written}
-        if not context.does("solve_systems"):
-            frozen.update(node for node in order if node.op == "inv")
+        frozen = {*walk(context.fixed), *context.as_written, *self._kept_inverses(order)}
         if context.mode == "exact":
             frozen.update(node for node in order if node.dtype.kind not in "iu")
         elif context.mode == "safe":
@@ -165,6 +161,10 @@ class TensorPasses:
             if not (context.guarded or context.unconditional):
                 frozen.update(walk(_cancelling_divisors(order, context.facts)))
         return frozen
+
+    def _kept_inverses(self, order: Sequence[Node]) -> set[Node]:
+        """The inverses, if the step that turns them into solves is switched off."""
+        return set() if self._context.does("solve_systems") else {x for x in order if x.op == "inv"}
 
     def _noted(self, step: str, old: Outputs, new: Outputs) -> Outputs:
         """Returns `new`, after recording that the step was used if it changed an output."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from algsimp.analysis.indices import FULL
-from algsimp.analysis.strides import slowest_first
+from algsimp.analysis.strides import has_blas_dtype, slowest_first
 from algsimp.contract.summation import SAFE_RUN, is_summation, longest_run
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import Node, make, walk
@@ -23,7 +23,7 @@ from algsimp.rewrite.labelled import (
     right_aligned,
     transposed,
 )
-from algsimp.rewrite.tensor.timing import TimeModel
+from algsimp.rewrite.tensor.timing import TimeModel, with_bases
 
 _EINSUM_PENALTY = 1.25
 """How much quicker `einsum` must be than a form that people read more easily."""
@@ -38,11 +38,12 @@ _GOOD_ENOUGH = 1.25
 
 
 class Limit(NamedTuple):
-    """How many terms may be added in sequence: by any operation, and by those that follow the layout of
-    their operand as NumPy's `sum` does, which are `sum`, `mean` and `matmul`."""
+    """How many terms may be added in sequence."""
 
     run: int = SAFE_RUN
+    """By any operation."""
     by_layout: int = SAFE_RUN
+    """By `sum`, `mean` and `matmul`, whose order follows the layout of their operands."""
 
 
 class Speller:
@@ -133,7 +134,7 @@ class Speller:
     ) -> Labelled:
         """The quickest of the forms that are accurate. Each form comes with a penalty factor on its time."""
         timing, arrays = self.timing, {x.node for x in operands}
-        given = arrays | {x.args[0] for x in arrays if x.operator.view}
+        given = with_bases(arrays)
         points = timing.size({k: x.extent(k) for x in operands for k in x.axes}.values())
         is_short, refused = self._is_short(operands[0], summed), False
         times: dict[Labelled, float] = {}
@@ -188,7 +189,6 @@ class Speller:
                             self._matmul(a, b, kept, summed, *own),
                             _RESHAPE_PENALTY if k or len(summed) > 1 else 1.0,
                         )
-        in_blas = a.node.dtype.char in "fdFD"
         is_plain = not (is_stack or merges)
         if is_plain and ((rows and columns) or a.node.dtype.kind in "iu"):
             return
@@ -217,7 +217,7 @@ class Speller:
         if not (is_plain and self.timing.fuses):
             pair = [aligned(x, x.axes) for x in (a, b)]
             yield Labelled(linalg.einsum(pair, [a.axes, b.axes], kept), tuple(kept)), _EINSUM_PENALTY
-            if merges and in_blas and not shapes.is_concrete(a.node.shape + b.node.shape):
+            if merges and has_blas_dtype(a.node) and not shapes.is_concrete(a.node.shape + b.node.shape):
                 yield (
                     Labelled(linalg.einsum(pair, [a.axes, b.axes], kept, True), tuple(kept)),
                     _EINSUM_PENALTY,

@@ -42,9 +42,16 @@ _PAGE_FAULTS = 0.5
 """The nanoseconds that this adds for each element."""
 
 
+def with_bases(arrays: set[Node]) -> set[Node]:
+    """The arrays, and what any of them is a view of, which can be read at no cost too."""
+    return arrays | {x.args[0] for x in arrays if x.operator.view}
+
+
 class TimeModel:
-    """Gives each node its time in nanoseconds, in NumPy or among kernels. With `by_price`, and under any
-    other cost model, the time is the model's price."""
+    """Gives each node its time in nanoseconds, in NumPy or among kernels.
+
+    With `by_price`, and under any other cost model, the time is the model's price.
+    """
 
     def __init__(self, cost: Cost, extents: Mapping[str, int], *, by_price: bool = False) -> None:
         self.concrete = AtExtents(extents)
@@ -183,12 +190,7 @@ def _numpy_time(node: Node) -> float:
     if kind == "elementwise" and all(set(order) <= set(labels) for labels in own):
         return CALL + time
     # The innermost loop spans the axes that the same arrays have.
-    extents = {
-        k: dim
-        for labels, x in zip(axes.sources, node.args, strict=True)
-        for k, dim in zip(labels, x.shape, strict=True)
-    }
-    span = 1
+    extents, span = axes.extents(node), 1
     for label in order:
         if any((label in labels) != (order[0] in labels) for labels in own):
             break

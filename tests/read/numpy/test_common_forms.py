@@ -27,7 +27,8 @@ def run(text, **options):
         "meshgrid(x, y, indexing='ij')[0]", "meshgrid(x, y, sparse=True)[0]", "cov(A)",
         "cov(F, rowvar=False)", "cov(A, bias=True)", "cov(A, ddof=3)", "cov(x)", "cov(x, x)", "average(A)",
         "average(A, 0, x)", "average(F, axis=-1, weights=y)", "average(A, 1, F)", "average(A, weights=F)",
-        "average(A, (0, 1))",
+        "average(A, (0, 1))", "rot90(A)", "rot90(A, -2, (1, 0))", "split(A, [3, -4, 2], 1)[1]",
+        "vsplit(A, 2)[1]", "array_split(x, 7)[6]", "array_split(x, 7)[0]", "hsplit(x, [5])[0]",
     ],
 )  # fmt: skip
 def test_values_are_numpys_in_new_arrays(text, mode):

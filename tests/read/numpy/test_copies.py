@@ -25,7 +25,9 @@ def layouts(dtype):
         ("x.astype(float64)", float), ("x.astype(float64, copy=False)", float), ("conj(x)", float),
         ("x.conj()", float), ("x.copy()", float), ("copy(x)", float), ("keep(x)", float),
         ("x[:, :1].ravel()[None]", float), ("x[:, 0].flatten()[None]", float),
-        ("full((100, 50), x[0])", float),
+        ("flipud(x).T", float), ("fliplr(x)", float), ("rot90(x, 3)", float), ("hsplit(x, 2)[1]", float),
+        ("array_split(x, 7, 1)[5]", float), ("polyval([1.0, 2.0], x)", float),
+        ("select([x > 0], [x], 1)", float), ("full((100, 50), x[0])", float),
     ],
 )  # fmt: skip
 def test_sums_and_products_follow_the_layout(value, dtype):

@@ -133,7 +133,7 @@ class Contractor:
 
 
 def _is_count(node: Node) -> bool:
-    """Whether it is the length of an axis, as `terms.count` writes it."""
+    """Whether it is the length of an axis, as `terms.length_factor` writes it."""
     return node.op == "size" and node.args[0].op == "broadcast_to" and len(node.args[0].shape) == 1
 
 

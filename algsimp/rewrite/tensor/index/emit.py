@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from algsimp.analysis.facts import Facts, FactTable, is_max_shifted, limits
-from algsimp.ir.node import DType, Node, constant, make
+from algsimp.analysis.facts import FactTable
+from algsimp.ir.node import DType, constant, make
 from algsimp.rewrite.labelled import Labelled, UnsupportedError, broadcast, plain, reshaped
 from algsimp.rewrite.tensor.index.order import Network, best_order, bits
-from algsimp.rewrite.tensor.index.terms import Factor, Role, Term, count
+from algsimp.rewrite.tensor.index.terms import Factor, Role, Term, length_factor
 from algsimp.rewrite.tensor.spelling import Limit, Speller
 
 
@@ -24,48 +23,6 @@ class _Operand(NamedTuple):
 def _mask(indices: Iterable[int]) -> int:
     """A set of small integers as a bit mask."""
     return sum(1 << index for index in set(indices))
-
-
-def _magnitudes(node: Node, facts: FactTable) -> Facts:
-    """The node's facts, with three bounds that intervals cannot show.
-
-    Normalised weights are at most 1, max-shifted exponentials add up to at least 1, and an inverse is no
-    larger than rounding lets it be.
-    """
-    if node.op in ("inv", "solve"):  # as for a quotient whose divisor may have cancelled
-        above = (
-            facts[node.args[0]].below
-            - math.log2(limits(node.dtype).eps)
-            + sum(facts[x].above for x in node.args[1:])
-        )
-        return facts[node]._replace(above=above)
-    if node.op == "divide":
-        weights, total = node.args
-        is_lined_up = (
-            total.op == "sum" and total.args[0] is weights and (total.attr("keepdims") or not total.shape)
-        )
-        if is_lined_up and facts[weights].low >= 0:
-            return facts[node]._replace(above=0.0)
-    if node.op == "sum" and node.args[0].op == "exp" and is_max_shifted(shifted := node.args[0].args[0]):
-        peak = shifted.args[1].args[0] if shifted.args[1].op == "clip" else shifted.args[1]
-        if peak.attr("axis") == node.attr("axis"):
-            return facts[node]._replace(below=0.0)
-    return facts[node]
-
-
-def stays_in_range(term: Term, dtype: DType, facts: FactTable) -> bool:
-    """Whether the term's factors can be multiplied in any order without overflow, for usual inputs."""
-    if dtype.kind not in "fc":
-        return True
-    known = [(_magnitudes(x.node, facts), x.role is not Role.PLAIN) for x in term.factors]
-    above = sum(own.below if inverted else own.above for own, inverted in known)
-    if dtype.itemsize == 2:  # too narrow for any input to be usual
-        below = sum(own.above if inverted else own.below for own, inverted in known)
-        lengths = sum(
-            int(x.extent).bit_length() if isinstance(x.extent, int) else 64 for x in term.indices if x.limit
-        )
-        return max(above + lengths, below) <= limits(dtype).octaves
-    return len(known) < 3 or above <= limits(dtype).octaves
 
 
 class TermEmitter:
@@ -90,7 +47,7 @@ class TermEmitter:
         carried = [index for x in operands for index in x.value.axes]
         for k, index in enumerate(term.indices):
             if index.limit and k not in carried and not index.averaged:
-                operands.append(self._operand(count(index.extent, self._dtype, Role.PLAIN)))
+                operands.append(self._operand(length_factor(index.extent, self._dtype, Role.PLAIN)))
         self._averaged.intersection_update(carried)
         lone = {k for k in carried if carried.count(k) == 1 and k not in self._open}
         late: list[int] = []  # summed last, where that is the only accurate way
@@ -106,7 +63,9 @@ class TermEmitter:
                 except UnsupportedError:
                     late += own
         for k in sorted(self._averaged):
-            operands.append(self._operand(count(term.indices[k].extent, self._dtype, Role.RECIPROCAL)))
+            operands.append(
+                self._operand(length_factor(term.indices[k].extent, self._dtype, Role.RECIPROCAL))
+            )
         self._averaged.clear()
         self._open += late
         return self._summed(self._as_array(self._product(operands)), late)

@@ -140,8 +140,9 @@ class _Search:
         return CALL + product_time(size(a & b & kept), size(a & ~b), size(summed), size(b & ~a))
 
     def _cancels_twice(self, left: int, right: int, a: int, b: int) -> bool:
-        """Whether later sums can cancel on both sides of the product, as they can around `B @ C` in
-        `A @ (B @ C) @ D`. Its rounding error would then be far more than that of moving any one factor.
+        """Whether later sums can cancel on both sides of the product, as around `B @ C` in `A @ (B @ C) @ D`.
+
+        Its rounding error would then be far more than that of moving any one factor.
 
         Three factors in a ring are exempt, since every order of them has that error. So is a product that is
         then squared and summed, since every other order has at least its error.

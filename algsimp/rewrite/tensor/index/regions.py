@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.indices import signature
+from algsimp.analysis.strides import has_blas_dtype
 from algsimp.analysis.sums import SUMS, can_cancel
 from algsimp.contract.summation import is_summation
 from algsimp.ir.node import Node, count_uses
 from algsimp.rewrite.tensor.index.lower import can_lower, is_view
 from algsimp.rewrite.tensor.timing import TimeModel
 
-_SMALL_PROGRAM = 12
-"""With more sums and products than this for each round of the budget, only the values most likely to gain
-are inlined: not those that are shared or elementwise, unless they are bulky."""
+_FEW_OPERATIONS = 12
+"""Up to this many sums and products for each round of the budget, any value may be inlined.
+
+With more, shared and elementwise values stay whole unless they are bulky, since they seldom gain.
+"""
 _PRODUCTS = ("multiply", "divide", "negative", "square")
 _BULK = 2
 """A value is bulky if it has this many times the elements of its largest operand."""
@@ -43,7 +46,7 @@ def regions(
     """The connected groups of sums and products that hold a contraction, or a sum and a broadcast."""
     members = dict.fromkeys(_lowerable(order, frozen, facts))
     shared = shared_values(order, outputs)
-    is_small = sum(not is_view(node) for node in members) <= _SMALL_PROGRAM * rounds
+    is_small = sum(not is_view(node) for node in members) <= _FEW_OPERATIONS * rounds
     bulky = _bulky(members, timing)
     kept = set() if is_small else shared - bulky
     summed = _reaching(is_summation, members, shared)
@@ -156,7 +159,7 @@ def can_respell(node: Node) -> bool:
         return is_summation(node)
     is_plain = (
         node.op == "matmul"
-        and node.dtype.char in "fdFD"
+        and has_blas_dtype(node)
         and all(len(x.shape) < 3 and 1 not in x.shape for x in node.args)
     )
     return node.operator.kind == "contraction" and not is_plain

@@ -17,8 +17,9 @@ from algsimp.rewrite.labelled import (
     broadcast,
     broadcastable,
 )
-from algsimp.rewrite.tensor.index.emit import TermEmitter, stays_in_range
+from algsimp.rewrite.tensor.index.emit import TermEmitter
 from algsimp.rewrite.tensor.index.lower import Form
+from algsimp.rewrite.tensor.index.ranges import stays_in_range
 from algsimp.rewrite.tensor.index.terms import Factor, Index, Term
 from algsimp.rewrite.tensor.spelling import Limit, Speller
 
@@ -43,8 +44,10 @@ class Emitter:
         self._terms: dict[tuple[Term, DType], Node | None] = {}
 
     def emit(self, form: Form, like: Node, continued: Collection[int]) -> Node:
-        """The form's value, in the shape of the node that it stands for. `continued` holds the axes of that
-        node that are summed later."""
+        """The form's value, in the shape of the node `like` that it stands for.
+
+        `continued` holds the axes of that node that are summed later.
+        """
         terms = [
             x._replace(continued=tuple(k for at in sorted(continued) for k in x.axes[at])) for x in form.terms
         ]

@@ -86,8 +86,8 @@ def whole(node: Node) -> Term:
     return Term((Factor(node, axes),), axes, indices)
 
 
-def count(extent: shapes.Dim, dtype: DType, role: Role) -> Factor:
-    """The length of an axis, as a node that follows the axis when the accuracy check shortens it."""
+def length_factor(extent: shapes.Dim, dtype: DType, role: Role) -> Factor:
+    """The length of an axis, as a factor that follows the axis when the accuracy check shortens it."""
     return Factor(build.cast(build.size(linalg.ones(extent, dtype), 0), dtype), (), role)
 
 
@@ -176,7 +176,7 @@ def combined(parts: Sequence[tuple[Term, Labels]], labels: Labels, node: Node, l
                 indices.table[index] = Index(extent, limit, node.op == "mean")
                 settled.add(index)
             elif node.op == "mean":  # a delta leaves one element of the mean
-                factors.append(count(extent, node.dtype, Role.RECIPROCAL))
+                factors.append(length_factor(extent, node.dtype, Role.RECIPROCAL))
     terms = [term for term, _ in parts]
     return indices.finished(
         Term(

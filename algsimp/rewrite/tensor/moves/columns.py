@@ -9,12 +9,12 @@ from algsimp.ir.node import Node, make
 from algsimp.rewrite.labelled import matrix_transposed
 
 
-def with_unit_axis(node: Node, whole: Container[Node]) -> Node:
+def with_unit_axis(node: Node, intact: Container[Node]) -> Node:
     """Writes `(A @ (B @ x[:, 0]))[:, None]`, which the index form gives, as `A @ (B @ x)`."""
     if not _converts(node, 1, 2):
         return node
     matrices, vector = list[Node](), node.args[0]  # each as it stands to the left of a column
-    while vector.op == "matmul" and vector not in whole and len(vector.shape) == 1:
+    while vector.op == "matmul" and vector not in intact and len(vector.shape) == 1:
         left, right = vector.args
         matrices.append(left if len(left.shape) == 2 else matrix_transposed(right))
         vector = right if len(left.shape) == 2 else left

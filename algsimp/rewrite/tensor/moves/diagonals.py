@@ -25,7 +25,7 @@ class Diagonals:
         self._facts, self._may_assume = facts, may_assume
         self.conditions: list[Node] = []
 
-    def inverted(self, node: Node, whole: Container[Node]) -> Node:
+    def inverted(self, node: Node, intact: Container[Node]) -> Node:
         """Writes `inv(diag(d))` as `diag(1/d)`, and a solve with a diagonal matrix as a quotient."""
         if node.op not in ("inv", "solve") or (matrix := node.args[0]).op != "diag":
             return node
@@ -39,7 +39,7 @@ class Diagonals:
         values = node.args[1]
         return make("divide", (values, vector if len(values.shape) == 1 else indexed(vector, (FULL, None))))
 
-    def shifted(self, node: Node, whole: Container[Node]) -> Node:
+    def shifted(self, node: Node, intact: Container[Node]) -> Node:
         """Writes a product with a banded matrix, such as `eye(n, k=1) - eye(n)`, as shifted copies."""
         if (
             node.op != "matmul"

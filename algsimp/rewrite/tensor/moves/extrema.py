@@ -25,13 +25,13 @@ def exponent_maxima(outputs: Sequence[Node]) -> set[Node]:
     return {node for node in exponents if node.op == "max"}
 
 
-def extremum_first(facts: FactTable, node: Node, whole: Container[Node]) -> Node:
+def extremum_first(facts: FactTable, node: Node, intact: Container[Node]) -> Node:
     """Moves a maximum or a minimum down through monotonic functions, views and other extrema."""
     if node.op not in _OPPOSITE or node.is_complex or not (axes := signature(node)) or not axes.reduced:
         return node
     op, x, reduced = node.op, Labelled(node.args[0], axes.sources[0]), set(axes.reduced)
     passed: list[tuple[Node, list[Labelled], int]] = []
-    while len(passed) < _DEEPEST and x.node not in whole and (own := signature(x.node)):
+    while len(passed) < _DEEPEST and x.node not in intact and (own := signature(x.node)):
         names = dict(zip(own.result, x.labels, strict=True)) | {None: None}
         fresh = 1 + max(reduced | set(x.axes))
         if x.node.op == op:

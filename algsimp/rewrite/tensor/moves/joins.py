@@ -20,7 +20,7 @@ from algsimp.rewrite.labelled import (
     as_slice,
     indexed,
 )
-from algsimp.rewrite.tensor.timing import TimeModel
+from algsimp.rewrite.tensor.timing import TimeModel, with_bases
 
 _MOST_PIECES = 16
 """A concatenation of more pieces stays joined, since each piece would take calls of its own."""
@@ -28,20 +28,20 @@ _LARGEST_CONE = 64
 """How many elementwise nodes may lie between a concatenation and the reduction that takes it apart."""
 
 
-def without_joins(timing: TimeModel, node: Node, whole: Container[Node]) -> Node:
+def without_joins(timing: TimeModel, node: Node, intact: Container[Node]) -> Node:
     """Rewrites a concatenation, or the elementwise work, sum, product or extremum that reads one."""
     if node.op == "concatenate":
         return _merged_slices(node)
     if node.operator.kind == "elementwise":
-        return _of_each_piece(node, whole)
+        return _of_each_piece(node, intact)
     is_total = node.operator.kind == "contraction" or node.operator.combiner == "add"
     is_extremum = node.operator.kind == "reduction" and node.operator.exact
     if not (is_extremum or (is_total and node.dtype.char != "e")):  # a part of a float16 sum may overflow
         return node
-    if (axes := signature(node)) is None or not (cone := _cone(node.args, whole)):
+    if (axes := signature(node)) is None or not (cone := _cone(node.args, intact)):
         return node
     for arg, labels in zip(node.args, axes.sources, strict=True):
-        for join in _cone([arg], whole):
+        for join in _cone([arg], intact):
             if join.op == "concatenate" and 1 < len(join.args) <= _MOST_PIECES:
                 label = labels[join.attr("axis") - len(join.shape)]
                 given = {x for inner in (node, *cone) for x in inner.args}.difference(cone)
@@ -52,17 +52,16 @@ def without_joins(timing: TimeModel, node: Node, whole: Container[Node]) -> Node
 
 def _is_better(new: Node, old: Node, given: set[Node], timing: TimeModel) -> bool:
     """Whether `new` is quicker to compute from `given`, and adds no more terms in sequence than is safe."""
-    given = given | {x.args[0] for x in given if x.operator.view}  # `new` may read what they are views of
-    limit = max(SAFE_RUN, longest_run(timing.concrete[old]))
+    given, limit = with_bases(given), max(SAFE_RUN, longest_run(timing.concrete[old]))
     runs = (longest_run(timing.concrete[x]) for x in walk([new], stop=given) if x not in given)
     return max(runs, default=0) <= limit and timing.total([new], given) < timing.total([old], given)
 
 
-def _cone(roots: Sequence[Node], whole: Container[Node]) -> list[Node]:
+def _cone(roots: Sequence[Node], intact: Container[Node]) -> list[Node]:
     """The elementwise nodes and concatenations that only the roots' reader needs."""
     cone, seen = list[Node](), list(dict.fromkeys(roots))
     for node in seen:  # grows as it goes
-        is_open = node not in whole and len(cone) < _LARGEST_CONE and node.op != "keep"
+        is_open = node not in intact and len(cone) < _LARGEST_CONE and node.op != "keep"
         if is_open and node.op == "concatenate":
             cone.append(node)
         elif is_open and node.operator.kind == "elementwise" and node.shape and signature(node):
@@ -144,10 +143,10 @@ def _reduced_piece(node: Node, piece: Node) -> Node:
     )
 
 
-def _of_each_piece(node: Node, whole: Container[Node]) -> Node:
+def _of_each_piece(node: Node, intact: Container[Node]) -> Node:
     """Writes `f(concatenate(pieces))` as a join of `f` of each piece, so that the two can merge."""
     arrays = [arg for arg in node.args if arg.shape]
-    if len(arrays) != 1 or (join := arrays[0]).op != "concatenate" or join in whole or node.op == "keep":
+    if len(arrays) != 1 or (join := arrays[0]).op != "concatenate" or join in intact or node.op == "keep":
         return node
     pieces = join.args
     if len(pieces) > _MOST_PIECES or not (

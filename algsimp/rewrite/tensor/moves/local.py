@@ -17,13 +17,13 @@ def rewritten(rewrite: Rewrite, outputs: Sequence[Node], frozen: Container[Node]
     order = walk(outputs)
     uses = count_uses(order, outputs)
     new: dict[Node, Node] = {}
-    whole: set[Node] = set()
+    intact: set[Node] = set()
     for node in order:
         new[node] = own = node.with_args(tuple([new[arg] for arg in node.args]))
         if node.args and node not in frozen:
             with contextlib.suppress(UnsupportedError):
-                found = rewrite(own, whole)
+                found = rewrite(own, intact)
                 new[node] = found if found.shape == node.shape else own
         if uses[node] > 1 or node in frozen:
-            whole.add(new[node])
+            intact.add(new[node])
     return tuple(new[node] for node in outputs)

@@ -206,7 +206,7 @@ def through_inverse(node: Node, part: Part) -> Recipe:
     [matrix], (rows, columns) = node.args, part[-2:]
     order = node.shape[-1]
     is_diagonal = rows[1] == columns[1] is not None
-    if len(part) > 2 or is_diagonal or not (isinstance(order, int) or shapes.is_declared(order)):
+    if len(part) > 2 or is_diagonal or not shapes.is_stated((order,)):
         raise UnsupportedError
     by_rows = columns[0] == FULL or (isinstance(rows[0], int) and not isinstance(columns[0], int))
     solved, picked = (rows, columns) if by_rows else (columns, rows)

@@ -115,11 +115,15 @@ class Separator:
         return functools.reduce(lambda a, b: make("multiply", (a, b)), factors)
 
 
+def maximum_of(shifted: Node) -> Node:
+    """The maximum that a max-shifted value subtracts, without the `clip` that may keep it finite."""
+    shift = shifted.args[1]
+    return shift.args[0] if shift.op == "clip" else shift
+
+
 def _shifted(difference: Node, parts: Sequence[Node]) -> list[Node]:
     """Each part less its own maximum. Empty unless those maxima add up to the one in `difference`."""
-    whole, shift = difference.args
-    peak = shift.args[0] if shift.op == "clip" else shift
-    rank = len(whole.shape)
+    shift, peak, rank = difference.args[1], maximum_of(difference), len(difference.args[0].shape)
     axes = [[k for k in peak.attr("axis", ()) if shapes.padded(x.shape, rank)[k] != 1] for x in parts]
     if peak.op != "max" or sum(map(len, axes)) != len(set().union(*axes)) or not all(axes):
         return []

@@ -44,7 +44,7 @@ def with_solves(outputs: Sequence[Node], frozen: Container[Node]) -> tuple[Node,
     return transform(outputs, visit)
 
 
-def by_kronecker_factors(node: Node, whole: Container[Node]) -> Node:
+def by_kronecker_factors(node: Node, intact: Container[Node]) -> Node:
     """Inverts `kron(A, B)`, or solves with it, through `A` and `B` alone."""
     if node.op not in ("inv", "solve") or len(node.shape) > 2 or not shapes.is_concrete(node.shape):
         return node
