@@ -21,7 +21,9 @@ from bench.tables import Table
 
 _SIZES = (100, 1_000_000)
 _MANY_CALLS = 100
-"""Enough to include the search and the compiler, which a stand-in's first calls put off."""
+"""Enough to include the compiler, which a stand-in's first calls put off."""
+_SETTLING_CALLS = 12
+"""At the largest size, these pay for the search too."""
 
 
 def interfaces(cases: Sequence[Case], suite: Suite) -> Iterator[Table]:
@@ -118,6 +120,9 @@ def _lambdify(case: Case) -> Iterator[Row]:
         ours, theirs = (functools.partial(called, make, count) for make in makers)
         yield _first_times(f"lambdify a Jacobian and {job}", ours, peer, theirs)
     functions = [make() for make in makers]
+    large = case.reshaped(max(_SIZES)).sample()
+    for _ in range(_SETTLING_CALLS):
+        functions[0](*large)
     for size in (1, *_SIZES):
         arrays, reference = _sampled(case, size)
         arrays = [x.item() for x in arrays] if size == 1 else arrays
