@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from algsimp.calls.compiled import searched
 from algsimp.calls.version import cheapest_to_run
+from algsimp.contract.lowering import lowered
 from algsimp.ir import build
 from algsimp.ir.node import FLOAT64
 from algsimp.ir.program import Program, Spec
+from algsimp.ir.scalars import passed_as_scalars
 from algsimp.kernel.call.scalars import Block as Block
 from algsimp.kernel.call.scalars import Template as Template
 from algsimp.kernel.call.scalars import compile_scalars
@@ -42,7 +44,8 @@ def scalar_entry(
     assert [Spec(spec.shape, spec.dtype) for spec in program.inputs.values()] == [Spec(())] * count
     if any(node.shape or (node.dtype != FLOAT64 and node.dtype.kind not in "iu") for node in program.outputs):
         return None
-    program = program.with_outputs(build.cast(node, FLOAT64) for node in program.outputs)
+    outputs = passed_as_scalars(lowered(program, options.mode).outputs)
+    program = program.with_outputs(build.cast(node, FLOAT64) for node in outputs)
     options = dataclasses.replace(options, guarded=True)
     answer = cheapest_to_run(searched(program, options), options)
     exact = options.mode == "exact"

@@ -186,7 +186,9 @@ class Notation:
         if node.operator.kind == "reduction":
             return (promotion.reduced_operand(node),)
         # A product's own cast chooses another layout than `astype` does, and BLAS rounds by layout.
-        keeps_casts = node.operator.kind == "contraction" and node not in self.may_round_differently
+        # A complex product's own cast may choose another loop.
+        minds_casts = node.operator.kind == "contraction" or (node.op == "multiply" and _widens_complex(node))
+        keeps_casts = minds_casts and node not in self.may_round_differently
         if keeps_casts or not promotion.has_choice(node):
             return node.args
         authors = [self._authors_literal(arg) for arg in node.args]
@@ -358,6 +360,12 @@ class Notation:
         if stem := _FILLS.get(value):
             return self.call(stem + suffix, shape, *dtype)
         return self.call("full" + suffix, shape, value, *dtype)
+
+
+def _widens_complex(node: Node) -> bool:
+    """Whether an operand that may have one element is cast from a narrower complex dtype."""
+    casts = (x for x in node.args if x.op == "astype" and x.shape and shapes.may_have_one_element(x.shape))
+    return any(x.args[0].dtype.kind == "c" for x in casts)
 
 
 def _negated(number: Phrase) -> Phrase:

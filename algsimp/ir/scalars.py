@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from algsimp.ir import shapes
-from algsimp.ir.node import Array, Node, make
+from algsimp.ir.node import Array, Node, constant, make, transform
 
 INFIX = "infix"
 """The attribute of a node that was written as a Python operator, on operands that may all be scalars.
@@ -85,6 +85,22 @@ def as_operator(node: Node, forms: Sequence[Form]) -> Node:
         return node
     flags = tuple(form is Form.AS_PASSED for form in forms[: len(node.args)])
     return make(node.operator, node.args, ((INFIX, flags),))
+
+
+def libm_power(base: Node, exponent: Node) -> Node:
+    """`**` between values that are known to be scalars."""
+    return make("power", (base, exponent), (("scalar", True),))
+
+
+def passed_as_scalars(outputs: Sequence[Node]) -> tuple[Node, ...]:
+    """The outputs of a program on real values with no axes, for calls that pass only scalars."""
+
+    def visit(node: Node, args: tuple[Node, ...]) -> Node:
+        if not is_infix(node) or node.is_complex:
+            return node.with_args(args)
+        return libm_power(args[0], args[1] if args[1:] else constant(EXPONENTS[node.op], node.dtype))
+
+    return transform(outputs, visit)
 
 
 def is_infix(node: Node) -> bool:

@@ -56,6 +56,10 @@ def is_declared(dim: Dim) -> bool:
     return isinstance(dim, str) and dim.isidentifier()
 
 
+def may_have_one_element(shape: Shape) -> bool:
+    return all(dim == 1 or isinstance(dim, str) for dim in shape)
+
+
 def is_stated(shape: Shape) -> bool:
     """Whether every extent is a number or a declared name, so that a program can write the shape."""
     return all(isinstance(dim, int) or is_declared(dim) for dim in shape)

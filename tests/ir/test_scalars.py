@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy
 
 import algsimp
 from algsimp import Spec
@@ -83,6 +84,35 @@ def test_a_value_of_unknown_rank_may_turn_out_a_scalar(text):
 def test_a_traced_function_has_pythons_own_abs(text):
     inputs = dict.fromkeys("zw", Spec((), "complex128"))
     assert_agree(*interfaces(text, inputs, "exact", {"np": np}), in_each_form(values("complex128")))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_kernel_calls_libm_for_the_power_of_a_scalar(dtype):
+    def written(x, s):
+        return x * s**2 + (s + 1) ** 1.7
+
+    x, jitted = np.ones(3, dtype), algsimp.jit(written, mode="exact")
+    numbers = np.random.default_rng(0).uniform(0, 3, 20_000).astype(dtype)
+    unlike_squares = [s for s in numbers if s**2 != s * s]
+    for s in [*numbers[:20], *unlike_squares[:20]]:
+        assert same_bits(written(x, s), jitted(x, s)).all()
+
+
+def test_a_lambdified_step_reads_pythons_power():
+    x, y = sympy.symbols("x y")
+    formula = sympy.Piecewise((y, x**2 <= y), (-y, True))
+    ours, theirs = algsimp.lambdify((x, y), formula), sympy.lambdify((x, y), formula)
+    numbers = np.random.default_rng(0).uniform(0, 3, 20_000).tolist()
+    for s in numbers[:9] + [s for s in numbers if s**2 != s * s]:
+        assert ours(s, s * s) == theirs(s, s * s)
+
+
+@pytest.mark.parametrize("text", ["z*w", "multiply(w, z)", "z.astype(complex128)*w"])
+@pytest.mark.parametrize("shape", [(1, 1), (1, "N")])
+def test_a_lone_complex_product_is_cast_as_it_was_written(text, shape):
+    inputs = {"z": Spec(shape, "complex64"), "w": Spec(shape, "complex128")}
+    pairs = [(np.full((1, 1), z, np.complex64), np.full((1, 1), w)) for z, w in values("complex128")[:16]]
+    assert_agree(*interfaces(text, inputs, "exact"), pairs)
 
 
 def test_jit_leaves_a_python_complex_beside_a_float64_to_python():

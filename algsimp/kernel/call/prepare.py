@@ -14,7 +14,14 @@ from algsimp.ir.program import Program
 from algsimp.kernel.call.kernel import Kernel
 from algsimp.kernel.codegen import maths
 from algsimp.kernel.partition.expand import Expanded, expand
-from algsimp.kernel.partition.split import LARGEST_KERNEL, bulk, fusable_nodes, inexact_nodes, numpy_bits
+from algsimp.kernel.partition.split import (
+    LARGEST_KERNEL,
+    bulk,
+    fusable_nodes,
+    inexact_nodes,
+    numpy_bits,
+    with_libm_powers,
+)
 from algsimp.kernel.runtime.abi import OVERFLOW, UNDERFLOW, ZERO_DIVISION
 from algsimp.kernel.runtime.target import Target
 from algsimp.kernel.schedule.graph import contractible
@@ -50,6 +57,9 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
     def has_form(node: Node, same_bits: bool) -> bool:
         return maths.has_form(node, target, same_bits)
 
+    if any(node.attr("scalar") for node in program.nodes()):
+        wanted = set(program.nodes()) if exact else numpy_bits(program.nodes())
+        program = program.with_outputs(with_libm_powers(program.outputs, wanted))
     own_bits = numpy_bits(program.nodes(), with_comparisons=not guard or guard.has_written_steps)
     program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits, fma)
     nodes = program.nodes()

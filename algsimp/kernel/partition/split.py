@@ -8,7 +8,7 @@ import numpy as np
 
 from algsimp.analysis.steps import is_step
 from algsimp.ir import scalars, shapes
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import Node, make, transform, walk
 from algsimp.kernel.partition.complex_pairs import JOIN, PARTS
 from algsimp.kernel.partition.short_axes import adds_unit_axes, can_unroll, picked_extents
 
@@ -41,6 +41,16 @@ def numpy_bits(order: Sequence[Node], with_comparisons: bool = True) -> set[Node
         and node.op != "astype"
     }
     return set(walk(x for node in steps for x in (node.args if node in cuts else [node])))
+
+
+def with_libm_powers(outputs: Sequence[Node], own_bits: Container[Node]) -> tuple[Node, ...]:
+    """Marks the powers between scalars that need NumPy's bits, so that a kernel calls libm as NumPy does."""
+
+    def visit(node: Node, args: tuple[Node, ...]) -> Node:
+        is_libms = node.attr("scalar") and node.dtype.char in "fd" and node in own_bits
+        return make("power", args, (("scalar", "libm"),)) if is_libms else node.with_args(args)
+
+    return transform(outputs, visit)
 
 
 def is_fusable(node: Node, has_form: HasForm, pinned: bool, exact: bool) -> bool:

@@ -130,6 +130,7 @@ FUNCTIONS: dict[str, Lowering] = {
 FUNCTIONS |= {
     "astype": lambda x, dtype, *, copy=True: build.cast(array(x), checked_dtype(dtype)),
     "power": lambda x1, x2: operands.power(operand(x1), operand(x2)),
+    "multiply": operands.multiply,
     "positive": operands.positive,
     "fabs": lambda x: apply("absolute", _floating(_real_only(x))),
     "float_power": lambda x1, x2: apply(

@@ -17,7 +17,7 @@ import numpy as np
 from algsimp.ir import build, scalars, shapes
 from algsimp.ir.build import Operand, Weak
 from algsimp.ir.errors import AlgsimpError, AlgsimpOverflowError, AlgsimpTypeError, reworded
-from algsimp.ir.node import BOOL, FLOAT64, Node, constant, make
+from algsimp.ir.node import BOOL, FLOAT64, Node, constant
 from algsimp.ir.operators import OPERATORS
 from algsimp.ir.scalars import Form
 from algsimp.ir.shapes import MAX_RANK, Dim, Shape
@@ -205,6 +205,8 @@ def binary(symbol: str, left: object, right: object, forms: Sequence[Form] = ())
     a, b = operand(left), operand(right)
     if symbol == "@":
         return matmul(a, b)
+    if symbol == "*" and _casts_in_a_buffer(a, b):
+        return multiply(a, b)
     is_weak = type(a) is not Node and type(b) is not Node
     if is_weak and symbol == "**" and not (type(b) is int and b >= 0):
         a = Weak(build.cast(a, np.result_type(build.common_dtype([a]), FLOAT64)))
@@ -225,6 +227,28 @@ def matmul(left: Operand, right: Operand) -> Node:
     if isinstance(left, Node) and isinstance(right, Node) and left.dtype != right.dtype:
         return deferred.product("numpy.matmul", lowering, (left, right))
     return lowering(left, right)
+
+
+def multiply(x1: object, x2: object) -> Node:
+    """`np.multiply`."""
+    a, b, lowering = operand(x1), operand(x2), functools.partial(build.apply, "multiply")
+    if _casts_in_a_buffer(a, b):
+        return deferred.call("numpy.multiply", lowering, (array(a), array(b)))
+    return lowering(a, b)
+
+
+def _casts_in_a_buffer(a: Operand, b: Operand) -> bool:
+    """Whether NumPy's cast of a complex factor may make it round otherwise than after `astype`.
+
+    A lone element with two or more axes then goes through the loop that has no fused multiply-add.
+    """
+    if not (
+        type(a) is Node and type(b) is Node and a.dtype != b.dtype and a.dtype.kind == b.dtype.kind == "c"
+    ):
+        return False
+    narrow = min(a, b, key=lambda x: x.dtype.itemsize)
+    has_two_axes = len(narrow.shape) > 1 or narrow.shape == shapes.UNKNOWN
+    return has_two_axes and shapes.may_have_one_element(a.shape + b.shape)
 
 
 def _between_sequences(symbol: str, left: object, right: object) -> tuple[object, ...]:
@@ -264,7 +288,7 @@ def _as_operator(node: Node, left: Operand, right: Operand, forms: Sequence[Form
     if node.op == "power":
         if not node.shape and all(form is Form.SCALAR for form in forms):
             is_libm = node.dtype.kind in "fc" and _has_scalar_code(node, left, right)
-            return make("power", node.args, (("scalar", True),)) if is_libm else node
+            return scalars.libm_power(*node.args) if is_libm else node
         if isinstance(left, Node) and isinstance(right, int | float):
             shortcut = _SHORTCUTS.get((type(right), right))
             if shortcut == "square" or (shortcut and left.dtype.kind in "fc"):

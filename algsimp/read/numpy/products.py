@@ -60,11 +60,9 @@ def skips_zero(node: Node) -> bool:
 
 def may_skip_zero(node: Node) -> bool:
     """Whether it is a `dot` with an operand whose named extents may all turn out to be 1."""
-    return _is_dot(node) and any(_may_have_one_element(x.shape) for x in node.args)
-
-
-def _may_have_one_element(shape: shapes.Shape) -> bool:
-    return not shapes.is_concrete(shape) and all(dim == 1 or isinstance(dim, str) for dim in shape)
+    return _is_dot(node) and any(
+        shapes.may_have_one_element(x.shape) and not shapes.is_concrete(x.shape) for x in node.args
+    )
 
 
 def _call(path: str, *values: object, template: str = "{}") -> Node:
@@ -271,6 +269,7 @@ LOWERINGS: dict[str, Callable[..., Node]] = {
     "numpy.linalg.norm": _frobenius_norm,
     "numpy.matmul": _matmul,
     "numpy.matvec": _matvec,
+    "numpy.multiply": functools.partial(build.apply, "multiply"),
     "numpy.tensordot": _tensordot,
     "numpy.vdot": _vdot,
     "numpy.vecdot": _vecdot,

@@ -11,12 +11,10 @@ from algsimp.ir.node import Node, constant, count_uses, make
 from algsimp.ir.notation import Notation
 from algsimp.ir.printer import Sharing, name_all_work, notated
 from algsimp.ir.program import Program
-from algsimp.ir.scalars import Form, form_of
+from algsimp.ir.scalars import Form, form_of, libm_power
 from algsimp.ir.spelling.wording import Wording
 from algsimp.write.readable import stable_forms
 from algsimp.write.readable.names import carried
-
-_BETWEEN_SCALARS = (("scalar", True),)
 
 
 def answer_text(
@@ -121,4 +119,4 @@ def _with_power_sign(node: Node) -> Node:
         return node
     if not all(not arg.shape and form_of(arg) is Form.SCALAR and arg.op != "astype" for arg in node.args):
         return node
-    return make("power", (*node.args, constant(2, node.dtype))[:2], _BETWEEN_SCALARS)
+    return libm_power(*(*node.args, constant(2, node.dtype))[:2])

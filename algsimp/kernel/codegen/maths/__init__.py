@@ -159,7 +159,7 @@ def _expanded(node: Node, operands: Sequence[Vec]) -> Vec:
 
 def _has_numpy_bits(node: Node) -> bool:
     if node.op == "power":
-        return node.args[1].number == 2 and _is_shortcut(node)
+        return node.attr("scalar") == "libm" or (node.args[1].number == 2 and _is_shortcut(node))
     # Which of 0.0 and -0.0 these return depends on the loop that NumPy happens to take.
     if node.op in ("fmax", "fmin"):
         return any(arg.number for arg in node.args)
@@ -182,6 +182,8 @@ def _half_power_is_root() -> bool:
 def _power(node: Node, x: Vec, y: Vec) -> Vec:
     if x.dtype.kind != "f":
         return powers.unsigned_power(x, y) if y.number is None else powers.whole_power(x, int(y.number))
+    if node.attr("scalar") == "libm":
+        return floats.libm_where(x.signed.eq(x.signed), "pow", x, x, y)
     if y.number in _WHOLE_POWERS:
         return powers.whole_power(x, int(y.number))
     if y.number == -1:

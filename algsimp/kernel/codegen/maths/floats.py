@@ -242,7 +242,9 @@ def libm_where(mask: Vec | None, function: str, usual: Vec, *operands: Vec) -> V
     emitter, element, places = usual.emitter, element_type(usual.dtype), range(len(operands))
     function += pick({32: "f", 64: ""}, usual)
     name, flag = f"{function}.lanes{emitter.lanes}", np.dtype(f"i{usual.dtype.itemsize}")
-    emitter.globals[function] = f"declare {element} @{function}({', '.join(element for _ in places)})"
+    emitter.globals[function] = (
+        f"declare {element} @{function}({', '.join(element for _ in places)}) nobuiltin"
+    )
     emitter.globals[name] = _LANE_BY_LANE.format(
         name=name,
         function=function,
