@@ -17,8 +17,10 @@ from algsimp.ir.node import DType, Node, walk
 
 _FEWEST_TO_VECTORISE = 4096
 """Below this many elements, the calls of the longer formula cost more than they save."""
-_SLOW = ("logaddexp", "log1p", "expm1", "log10", "tan")
+_SLOW = ("logaddexp", "log1p", "log10", "tan")
 """NumPy's loop for the first takes one element at a time, and so do the others' without AVX-512."""
+_LARGEST_UNDIVIDED = 8
+"""Up to this operand, `log1p` loses under two ulps if its correction is not divided by `1 + x`."""
 
 
 def vectorised(order: Sequence[Node], fixed: Container[Node], facts: FactTable) -> dict[Node, Node]:
@@ -52,27 +54,24 @@ def has_vector_loop(name: str, dtype: DType) -> bool:
 
 
 def _formula(node: Node, operand: Facts) -> Node:
-    """The node in terms of quicker functions, or else itself. Most of those are quicker only in float32."""
+    """The node in terms of quicker functions, or else itself."""
     (x,) = node.args
-    if node.op == "log1p" and operand.high <= 1:
-        return _log1p_up_to_one(x)
+    if node.op == "log1p" and operand.high <= _LARGEST_UNDIVIDED:
+        return _log1p(x)
     if node.op == "log1p" and operand.low > -1 and operand.high < math.inf:
-        total = apply("add", x, 1)
-        lost = apply("subtract", x, apply("subtract", total, 1))
-        return apply("add", apply("log", total), apply("divide", lost, total))
+        return _log1p(x, divides=True)
     if node.op == "log10":
         return apply("multiply", apply("log", x), 1 / math.log(10))
-    if node.op == "expm1" and node.dtype == np.float32:
-        return apply("multiply", apply("tanh", apply("multiply", x, 0.5)), apply("add", apply("exp", x), 1))
-    if node.op == "tan" and node.dtype == np.float32:
+    if node.op == "tan" and node.dtype == np.float32:  # in float64, sin and cos are no quicker
         return apply("divide", apply("sin", x), apply("cos", x))
     return node
 
 
-def _log1p_up_to_one(x: Node) -> Node:
-    """`log(1 + x)`, plus what rounding took from that sum. With no division, it holds at -1 too."""
+def _log1p(x: Node, *, divides: bool = False) -> Node:
+    """`log(1 + x)`, corrected for the rounding of that sum. With `divides`, it is NaN at -1."""
     total = apply("add", x, 1)
-    return apply("subtract", x, apply("subtract", apply("subtract", total, 1), apply("log", total)))
+    excess = apply("subtract", apply("subtract", total, 1), x)
+    return apply("subtract", apply("log", total), apply("divide", excess, total) if divides else excess)
 
 
 def _logaddexp(x: Node, y: Node, *, by_log: bool) -> Node:
@@ -84,4 +83,4 @@ def _logaddexp(x: Node, y: Node, *, by_log: bool) -> Node:
         gap = apply("subtract", apply("minimum", x, y), apply("clip", high, -largest, largest))
         gap = apply("minimum", gap, 0) if by_log else gap  # it is inf where both are
     share = apply("exp", gap)
-    return apply("add", high, _log1p_up_to_one(share) if by_log else apply("log1p", share))
+    return apply("add", high, _log1p(share) if by_log else apply("log1p", share))

@@ -22,10 +22,9 @@ def source_of(text, dtype="f8", bounds=None, size=SIZE):
 @pytest.mark.parametrize(
     ("text", "dtype", "bounds"),
     [
-        *[("log1p(x)", dtype, bounds) for dtype in ("f4", "f8") for bounds in ((-1, 1), (-0.99, 1e30))],
+        *[("log1p(x)", dtype, bounds) for dtype in ("f4", "f8") for bounds in ((-1, 8), (-0.99, 1e30))],
         *[("logaddexp(0, x)", dtype, (-80, 1e30)) for dtype in ("f4", "f8")],
         *[("log10(x)", dtype, (0, 1e30)) for dtype in ("f4", "f8")],
-        ("expm1(x)", "f4", (-1e30, 100)),
         ("tan(x)", "f4", (-1e6, 1e6)),
     ],
 )
