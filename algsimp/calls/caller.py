@@ -19,7 +19,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import FLOAT64, Node, variable
 from algsimp.ir.program import Program, Spec
-from algsimp.ir.scalars import is_infix
+from algsimp.ir.scalars import differs_at_infinity, is_infix, may_differ_at_infinity
 from algsimp.kernel.runtime.values import Operand
 from algsimp.options import Options
 from algsimp.read.numpy.products import may_skip_zero
@@ -125,7 +125,7 @@ class Caller:
     def _compile(self, kinds: tuple[Kind, ...] | None) -> Compiled:
         """The program for these kinds, at any lengths if it allows. None stands for the declared inputs."""
         if kinds is None:
-            written = self._with_open_dots()
+            written = self._as_written()
             return compiled(written or self._declared, self._options, None if written else self._answer)
         with contextlib.suppress(AlgsimpError):
             program = self._read(_with_open_extents(kinds))
@@ -133,15 +133,15 @@ class Caller:
                 return compiled(program, self._options)
         return compiled(self._read(kinds), self._options)
 
-    def _with_open_dots(self) -> Program | None:
-        """The declared program as it was written, if it has a `dot` whose meaning depends on the lengths."""
-        inputs, nodes = self._declared.inputs.values(), self._declared.nodes()
-        if any(x.operator.kind == "contraction" for x in nodes) and not all(
-            shapes.is_concrete(x.shape) for x in inputs
-        ):
+    def _as_written(self) -> Program | None:
+        """The declared program before it was lowered, if that lost what some data or lengths can show."""
+        inputs, nodes = tuple(self._declared.inputs.values()), self._declared.nodes()
+        has_names = not all(shapes.is_concrete(spec.shape) for spec in inputs)
+        if any(may_differ_at_infinity(x) or (has_names and x.operator.kind == "contraction") for x in nodes):
             with contextlib.suppress(AlgsimpError):
-                written = self._read(tuple(inputs))
-                return written if any(map(may_skip_zero, written.nodes())) else None
+                written = self._read(inputs)
+                if any(differs_at_infinity(x) or may_skip_zero(x) for x in written.nodes()):
+                    return written
         return None
 
     def _read_afresh(self, kinds: tuple[Kind, ...]) -> Program:

@@ -54,7 +54,7 @@ class Compiled:
     """
 
     def __init__(self, program: Program, options: Options, known: Answer | None = None) -> None:
-        self.program, self.options = lowered(program, options.mode), options
+        self.program, self.options = lowered(program, options.mode, for_calls=True), options
         self._as_written = program
         self._open_dots = list(filter(may_skip_zero, program.nodes()))
         self.fast: Function = decline

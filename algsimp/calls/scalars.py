@@ -44,7 +44,7 @@ def scalar_entry(
     assert [Spec(spec.shape, spec.dtype) for spec in program.inputs.values()] == [Spec(())] * count
     if any(node.shape or (node.dtype != FLOAT64 and node.dtype.kind not in "iu") for node in program.outputs):
         return None
-    outputs = passed_as_scalars(lowered(program, options.mode).outputs)
+    outputs = passed_as_scalars(lowered(program, options.mode, for_calls=True).outputs)
     program = program.with_outputs(build.cast(node, FLOAT64) for node in outputs)
     options = dataclasses.replace(options, guarded=True)
     answer = cheapest_to_run(searched(program, options), options)

@@ -107,6 +107,15 @@ def is_infix(node: Node) -> bool:
     return bool(node.attrs) and node.attrs[0][0] == INFIX
 
 
+def may_differ_at_infinity(node: Node) -> bool:
+    """Whether `**` between scalars would give another special value: `(-inf)**0.5` is inf, and no NaN."""
+    return may_lack_axes(node) and (node.op == "sqrt" or (node.op == "reciprocal" and node.is_complex))
+
+
+def differs_at_infinity(node: Node) -> bool:
+    return is_infix(node) and may_differ_at_infinity(node)
+
+
 def passed_operands(node: Node) -> list[Node]:
     """The operands whose form, as the caller passed it, decides the node's bits."""
     return [arg for arg, is_passed in zip(node.args, node.attr(INFIX, ()), strict=False) if is_passed]

@@ -115,6 +115,14 @@ def test_a_lone_complex_product_is_cast_as_it_was_written(text, shape):
     assert_agree(*interfaces(text, inputs, "exact"), pairs)
 
 
+@pytest.mark.parametrize("text", ["z**0.5 + w", "(z**0.5)**2*w/w"])
+@pytest.mark.parametrize("spec", [Spec(()), Spec()])
+def test_a_safe_call_gives_a_scalars_root_of_minus_infinity(text, spec):
+    written, ways = interfaces(text, dict.fromkeys("zw", spec), "safe")
+    pairs = [(np.float64(z), np.float64(1)) for z in (4, -np.inf, 4, -np.inf)]
+    assert_agree(written, {name: ways[name] for name in ("call", "jit")}, in_each_form(pairs))
+
+
 def test_jit_leaves_a_python_complex_beside_a_float64_to_python():
     def written(x):
         return (2 + 1j) / (x * x).sum()

@@ -43,7 +43,7 @@ def search(program: Program, options: Options, *, with_guard: bool = True) -> An
 
     Without `with_guard`, the answer has no run-time checks: it serves text and source, but not calls.
     """
-    plain = lowered(program, "fast" if options.unconditional else options.mode)
+    plain = lowered(program, "fast" if options.unconditional else options.mode, for_calls=options.guarded)
     answer = _Search(plain, options, _context(plain, options)).answer(with_guard)
     assumed = scaling_conditions(program) if options.mode == "safe" and plain is not program else ()
     return dataclasses.replace(answer, conditions=answer.conditions + assumed) if assumed else answer
@@ -54,7 +54,7 @@ def stabilised(program: Program, options: Options) -> Program:
     """The program as written, with stable forms where the mode asks for them. It holds on any data."""
     if options.mode != "safe":
         return program
-    undeclared = lowered(program, options.mode).without_ranges()
+    undeclared = lowered(program, options.mode, for_calls=True).without_ranges()
     return _Search(undeclared, options, _context(undeclared, options)).fallback()
 
 
