@@ -11,39 +11,40 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts, limits
-from algsimp.contract.probes import Probes, usual_part
+from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts
+from algsimp.contract.probes import POINTS, Probes, usual_part
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Array, DType, Node, real_dtype
 
-_LEVELS = 11
-"""The values that an input takes. With a prime count, any two of so many inputs meet in every pair."""
-_ROWS, _COLUMNS = np.divmod(np.arange(_LEVELS**2), _LEVELS)
+_LEVELS = 13
+"""How many values an input takes. The count is prime, so any two of so many inputs meet in every pair."""
+_PLACES = np.arange(_LEVELS**2)
 _NARROW_MAGNITUDE = 1000.0
 """The extreme of integers and float16. Its square is beyond the range of float16."""
+_SATURATING_AND_VANISHING = {2: (9, 20), 4: (20, 150), 8: (40, 1000)}
+"""By item size: where `exp(-x)` is absorbed by 1, and where it underflows although its root would not."""
 
 
 @functools.lru_cache(maxsize=256)
 def _column(place: int, dtype: DType, low: float, high: float, literal: float) -> Array:
-    """The points of the input with this place among the inputs. One level cancels `literal`."""
-    huge = USUAL_MAGNITUDE.get(dtype.itemsize * (dtype.kind == "f"), _NARROW_MAGNITUDE)
-    vanishing = (
-        -limits(dtype).octaves if dtype.kind == "f" else -2
-    )  # `exp` gives 0, and its true root is in range
-    levels = np.array([0.0, -0.0, 1 / huge, -1 / huge, huge, -huge, 1, -1, 0.7, 1.25 * vanishing, -literal])
-    if dtype.itemsize > 2 or dtype.kind != "f":
+    """The points of the input with this place among the inputs. One of its values cancels `literal`."""
+    size = dtype.itemsize if dtype.kind == "f" else 0
+    huge = USUAL_MAGNITUDE.get(size, _NARROW_MAGNITUDE)
+    saturating, vanishing = _SATURATING_AND_VANISHING.get(size, (2, 3))
+    signed = np.array([0, 1 / huge, 1, saturating, huge])
+    levels = np.array([*signed, *-signed, 0.7, -vanishing, -literal])
+    if size != 2:
         low, high = usual_part(low, high, dtype)
-    return np.asarray(levels.clip(low, high)[(_ROWS + place * _COLUMNS) % _LEVELS].astype(dtype))
+    return np.asarray(levels.clip(low, high)[(_PLACES // _LEVELS + place * _PLACES) % _LEVELS].astype(dtype))
 
 
 class Corners(Probes):
     """Probes at which inputs are zero, tiny, huge or ordinary, with either sign, in every pairing."""
 
     def __init__(self, leaves: Mapping[Node, Facts], order: Sequence[Node]) -> None:
-        literal = min(
-            (abs(node.number) for node in order if node.number), default=2.0
-        )  # a guard term, if any
-        self.chosen = slice(_LEVELS**2)
+        # The smallest literal is the guard term, if there is one.
+        literal = min((abs(node.number) for node in order if node.number), default=2.0)
+        self.chosen = _PLACES % POINTS
         self._inputs = {}
         for place, (leaf, facts) in enumerate(leaves.items()):
             part = real_dtype(leaf.dtype)
@@ -51,7 +52,7 @@ class Corners(Probes):
             if leaf.dtype.kind == "c":
                 self._inputs[leaf].imag = _column(place + len(leaves), part, facts.low, facts.high, literal)
         self._values = dict(self._inputs)
-        self._counted: Array = np.ones(_LEVELS**2, bool)
+        self._counted: Array = np.ones(len(_PLACES), bool)
 
     def turns_nan(self, written: Node, candidate: Node) -> bool:
         """Whether the candidate is NaN at some point where `written` is finite."""

@@ -159,7 +159,7 @@ class Probes:
     def __init__(
         self, leaves: Mapping[Node, Facts], order: Sequence[Node], stride: int, non_finite: bool
     ) -> None:
-        self.chosen = slice(None, None, stride)
+        self.chosen: slice | Array = slice(None, None, stride)
         numbers = {float(abs(node.number)) for node in order if node.number is not None}
         sizes = sorted(number for number in numbers if _LEAST_LITERAL < number < _GREATEST_LITERAL) or [1.0]
         literals = np.array([*sizes, *sizes, *(-size for size in sizes), 1.0])
@@ -219,7 +219,7 @@ def evaluate_elementwise(node: Node, operands: list[Array]) -> Array:
     return np.asarray(compute(node, operands))
 
 
-def _evaluate_on_filled(node: Node, operands: list[Array], chosen: slice) -> Array:
+def _evaluate_on_filled(node: Node, operands: list[Array], chosen: slice | Array) -> Array:
     """The value of an operation that combines or moves elements, on arrays filled with one value."""
     kind, x = node.operator.kind, operands[0]
     if node.op == "concatenate":

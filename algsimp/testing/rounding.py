@@ -120,7 +120,7 @@ class ProgramRounding(Rounding):
     """Takes the true value from running `program` in long double, and perturbs every intermediate.
 
     Steps keep NumPy's values. With `exact_differences`, a difference of two inputs or constants is taken as
-    exact. One with a multiple of pi/2 is not, since an identity may take it away: `sin(x - pi) = -sin(x)`.
+    exact.
     """
 
     def __init__(
@@ -132,7 +132,8 @@ class ProgramRounding(Rounding):
         exact_differences: bool = True,
     ) -> None:
         super().__init__(function, arrays)
-        self.program, self._exact_differences = program, exact_differences
+        self.program = program
+        self._exact = _exact_differences(program) if exact_differences else set()
         self.extents = bind_extents(program, arrays)
 
     @np.errstate(all="ignore")
@@ -154,8 +155,7 @@ class ProgramRounding(Rounding):
             return _widened(self.as_written[node])
         if node.op == "astype":
             return _widened(operands[0].real if node.dtype.kind == "f" else operands[0] + 0j)
-        is_difference = node.op == "subtract" and self._exact_differences
-        if is_difference and not any(arg.args or _is_right_angles(arg) for arg in node.args):
+        if node in self._exact:
             operands = [_widened(self.as_written[arg]) for arg in node.args]
         if is_call or node.operator.special or node.operator.kind == "opaque":  # these lack long double loops
             operands = [_widened(x, np.float64) for x in operands]
@@ -232,6 +232,17 @@ class ProgramRounding(Rounding):
     def is_defined(self) -> list[Array]:
         """The elements of each output on the way to which NumPy met no infinity and no NaN."""
         return [~marked for marked in self.reached_by(lambda node: ~np.isfinite(self.as_written[node]))]
+
+
+def _exact_differences(program: Program) -> set[Node]:
+    """The differences of inputs and constants, but for those that a reflection formula may take away.
+
+    These have a multiple of pi/2, as in `sin(x - pi)`, or are read by a gamma function.
+    """
+    nodes = program.nodes()
+    reflected = {node.args[0] for node in nodes if node.op in ("gamma", "gammaln")}
+    differences = (node for node in nodes if node.op == "subtract" and node not in reflected)
+    return {node for node in differences if not any(arg.args or _is_right_angles(arg) for arg in node.args)}
 
 
 def _is_right_angles(node: Node) -> bool:

@@ -25,6 +25,7 @@ from algsimp.read.text.reader import read_text
         ("xlog1py(sqrt(exp(w)), x)", "float64", {"w": [-900], "x": [-2]}),
         ("rel_entr(t + x - t, y)", "float64", {"t": [1e20], "x": [-1], "y": [2]}),
         ("xlogy(log(sigmoid(x)), z)", "float64", {"x": [50], "z": [-1]}),
+        ("xlogy(cosh(x)**2 - sinh(x)**2, x)", "float64", {"x": [-40]}),
         ("entr(exp(x) - 1)", "float64", {"x": [-1e-20]}),
     ],
 )

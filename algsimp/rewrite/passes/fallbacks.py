@@ -105,13 +105,18 @@ class Fallbacks:
         return risky
 
     def _needs_written_operand(self, node: Node) -> bool:
-        """Whether a stable form feeds the exponent of a negative base, or can meet an operator's break."""
+        """Whether the last bit of a stable form among its operands can decide if the node is finite.
+
+        So it can for the exponent of a negative base, beside an operator's break, and for either exponent of
+        `log(exp(x) - exp(y))`.
+        """
+        facts, images, breaks = self._facts, self._images, node.operator.breaks
         if node.op == "power":
-            return node.args[1] in self._images and self._facts[node.args[0]].low < 0
-        is_fed = bool(node.operator.breaks) and any(arg in self._images for arg in node.args)
-        return is_fed and any(
-            self._facts[x].low < at for x, at in zip(node.args, node.operator.breaks, strict=True)
-        )
+            return node.args[1] in images and facts[node.args[0]].low < 0
+        if node.op in _LOGARITHMS and is_float_sum(total := node.args[0]) and facts[total].low < 0:
+            return any(term.op == "exp" and term.args[0] in images for term in total.args)
+        can_break = any(facts[arg].low < at for arg, at in zip(node.args, breaks, strict=False))
+        return can_break and any(arg in images for arg in node.args)
 
     def _hides_a_negative_operand(self, node: Node) -> bool:
         """Whether it is a logarithm whose operand can round to zero where its stable form is negative.

@@ -126,6 +126,16 @@ def test_numpys_value_serves_where_a_stable_form_meets_a_pole(text, values):
         np.testing.assert_allclose(answer, want, rtol=1e-14)
 
 
+def test_numpys_value_serves_where_a_stable_exponent_meets_the_other():
+    x = np.linspace(-30, -20, 50)
+    want = np.abs(np.exp(x) - np.exp(np.log1p(np.expm1(x))))
+    below = np.exp(x) > np.exp(np.log1p(np.expm1(x)))
+    assert below.any()
+    for answer in answers("log(exp(x) - exp(log1p(expm1(x))))", x=x):
+        assert np.isfinite(answer[below]).all()
+        np.testing.assert_allclose(answer[below], np.log(want[below]), rtol=1e-12)
+
+
 def test_ranges_that_rule_the_pole_out_leave_no_fallback():
     assert "where" not in str(algsimp.simplify("1/(y + log(1 + exp(x)))", {"y": Spec(range=(1, 2))}))
 
