@@ -60,6 +60,7 @@ class Context:
     """Operations that the accuracy check took back. Their operands may still change."""
     applied: set[Hashable] = field(default_factory=set)
     """The rule matches that earlier rounds have tried. None of them is worth another e-graph."""
+    _costs: dict[tuple[Node, ...], float] = field(default_factory=dict)
     _checks: dict[tuple[Node, ...], AccuracyCheck] = field(default_factory=dict)
     observer: Callable[[str, Any], None] | None = None
     extractor: Callable[[Any], Any] | None = None
@@ -110,8 +111,12 @@ class Context:
 
     def own_cost(self, outputs: Iterable[Node]) -> float:
         """The cost of a program, without the nodes that are `paid` for elsewhere."""
-        order = walk(tuple(outputs), self.paid)
-        return sum(map(self.price, itertools.filterfalse(self.paid.__contains__, order)))
+        roots = tuple(outputs)
+        if self.paid:
+            return sum(map(self.price, itertools.filterfalse(self.paid.__contains__, walk(roots, self.paid))))
+        if (cost := self._costs.get(roots)) is None:
+            cost = self._costs[roots] = sum(map(self.price, walk(roots)))
+        return cost
 
     def gains(self, new: Candidate, old: Candidate) -> bool:
         """Whether it is cheaper or, at the same cost, has fewer operations."""

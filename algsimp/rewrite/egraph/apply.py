@@ -168,7 +168,7 @@ class Applier:
         if node in self._context.fixed:  # it may vanish, but not come back rounded differently
             return (
                 self.graph.reads_through(node)
-                and (rule.gain > 0 or rule.shortens)
+                and (rule.gain > 0 or rule.removes > 0)
                 and not (rule.makes_sums and rule.makes_poles)
             )
         return True
@@ -188,7 +188,7 @@ class Applier:
 
     @functools.cached_property
     def _at_poles(self) -> dict[Node, bool]:
-        return Edges(walk(self.given), self._context.facts).critical_zeros
+        return Edges(walk(self.given, stop=self._context.paid), self._context.facts).critical_zeros
 
     def _may_be_met(self, condition: Condition, match: Match) -> bool:
         """Whether it is proved, or is of a kind that the domain could imply or a guard could check."""

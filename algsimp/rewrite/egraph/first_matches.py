@@ -49,7 +49,12 @@ def first_matches(
             found = [x for x in found if x.rule not in encoding.shipped or not _is_algebraic(x)]
         order_in_full = walk(candidate.outputs, context.paid)
         readers = count_uses(order_in_full, candidate.outputs) if found or has_functions else {}
-        if has_functions and not is_large and context.does("match_in_chains") and context.mode != "exact":
+        if (
+            has_functions
+            and not (is_large or (prunes and chosen))
+            and context.does("match_in_chains")
+            and context.mode != "exact"
+        ):
             found += matches_in_chains(order, readers, encoding.gaining_matcher, context)
         found = list(filter(applier.builds, found))
         if prunes and found:

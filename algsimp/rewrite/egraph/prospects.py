@@ -29,7 +29,7 @@ def may_lead_to_a_gain(
     *,
     is_large: bool,
 ) -> bool:
-    """Whether a promising match is a user's or shortens the program, or those touch enough of its cost.
+    """Whether a promising match is a user's or removes several operations, or those touch enough cost.
 
     `readers` counts the uses of each node that the candidate computes.
     """
@@ -42,7 +42,7 @@ def may_lead_to_a_gain(
         if (
             touched >= _LEAST_SHARE * candidate.cost
             or match.rule not in applier.graph.encoding.shipped
-            or match.rule.shortens
+            or match.rule.removes > 1
         ):
             return True
     return False
@@ -68,19 +68,23 @@ def _promising(
         rule, functions = match.rule, _other_functions(match, parts)
         is_polynomial = rule in encoding.polynomial and not (functions and rule.gain < 0)
         is_untried = match.key not in context.applied
-        if rule not in encoding.shipped or match.within or (rule.gain == 0 and not is_polynomial):
+        if (
+            rule not in encoding.shipped
+            or match.within
+            or (rule.gain == 0 and not (is_polynomial or rule.commutes))
+        ):
             is_promising = is_untried
         else:
             new = [node for node in parts if node.args and node not in computed]
             saved = _saving(match, parts, readers, context.price)
-            if is_polynomial:
+            if is_polynomial or rule.commutes:
                 is_promising = (
                     is_untried and saved - sum(map(context.price, new)) > _NEGLIGIBLE * candidate.cost
                 )
             else:  # matches that need the same value share its price
                 spent = sum(context.price(node) * share_left(node) / len(targets[node]) for node in new)
                 is_promising = is_untried and spent <= saved
-        if not (is_promising or is_polynomial or is_large) and rule.gain < 0:
+        if not (is_promising or is_polynomial or is_large) and (rule.gain < 0 or rule.commutes):
             # A costlier result may hold a function that the program has elsewhere, or that a rule removes.
             is_shared = is_untried and any(node in given for node in functions)
             is_promising = is_shared or any(_leads_on(node, match.target, encoding) for node in functions)

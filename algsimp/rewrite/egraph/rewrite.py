@@ -94,7 +94,8 @@ def _extract_beside_fixed(graph: Graph, choices: Choices, selection: Selection) 
     None unless the selection computes one of those values in another way too.
     """
     picked = [selection[owner] for owner in reachable(selection, choices.roots)]
-    computed = set(walk(graph.nodes[choice.term] for choice in picked if graph.is_fixed(choice.term)))
+    fixed = [graph.nodes[choice.term] for choice in picked if graph.is_fixed(choice.term)]
+    computed = set(walk(fixed, stop=graph.context.paid))
     owners = {choices.class_of[node] for node in computed if node in choices.class_of}
     if all(graph.nodes[selection[owner].term] in computed for owner in owners):
         return None

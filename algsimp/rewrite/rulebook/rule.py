@@ -148,10 +148,15 @@ class Rule:
         return canonical_pattern(self.right) is self.left
 
     @functools.cached_property
-    def shortens(self) -> bool:
-        """Whether its right side has fewer operations than its left."""
+    def commutes(self) -> bool:
+        """Whether it only swaps two operands."""
+        return self.right.op == self.left.op and self.right.args == self.left.args[::-1]
+
+    @functools.cached_property
+    def removes(self) -> int:
+        """How many operations fewer its right side has than its left."""
         left, right = (sum(bool(part.args) for part in walk([side])) for side in (self.left, self.right))
-        return right < left
+        return left - right
 
     @functools.cached_property
     def gain(self) -> float:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from algsimp.ir.node import Attrs, Node, label_digest, make
 from algsimp.ir.shapes import nominal_size
@@ -22,8 +23,8 @@ class Plan:
     __slots__ = ("build", "digest", "negated", "node", "op", "parts")
 
     op: str
-    parts: list[Plan]
-    negated: set[Plan]
+    parts: Sequence[Plan]
+    negated: frozenset[Plan]
     """The parts that a sum subtracts. It adds at least one."""
     build: Build
     digest: int
@@ -35,6 +36,7 @@ Pair = tuple[Plan, Plan, bool]
 
 
 _digest = operator.attrgetter("digest")
+_NONE = frozenset[Plan]()
 
 
 class Planner:
@@ -47,7 +49,7 @@ class Planner:
 
     def _new(self, key: Hashable, op: str, parts: Sequence[Plan], digest: int) -> Plan:
         plan = self._plans[key] = Plan()
-        plan.op, plan.parts, plan.node, plan.negated = op, list(parts), None, set()
+        plan.op, plan.parts, plan.node, plan.negated = op, parts, None, _NONE
         plan.digest = hash((digest, *map(_digest, parts)))
         return plan
 
@@ -64,16 +66,16 @@ class Planner:
         return plan
 
     def apply(self, op: str, *parts: Plan, attrs: Attrs = ()) -> Plan:
-        return self.call((op, attrs), lambda args: make(op, tuple(args), attrs), parts)
+        return self.call((op, attrs), _builder(op, attrs), parts)
 
-    def chain(self, op: str, parts: Sequence[Plan], negated: Iterable[Plan] = ()) -> Plan:
+    def chain(self, op: str, parts: Sequence[Plan], negated: Sequence[Plan] = ()) -> Plan:
         """The sum or the product of the parts. A sum subtracts those that are `negated`."""
         if len(parts) == 1:
             return parts[0]
-        parts, minus = sorted(parts, key=_digest), frozenset(negated)
+        parts, minus = sorted(parts, key=_digest), frozenset(negated) if negated else _NONE
         if (plan := self._plans.get(key := (op, minus, *parts))) is None:
             plan = self._new(key, op, parts, hash((op == "add", *sorted(map(_digest, minus)))))
-            plan.negated = set(minus)
+            plan.negated = minus
         return plan
 
     def power(self, base: Plan, exponent: int) -> Plan:
@@ -134,7 +136,7 @@ class Planner:
         if joint is None:  # turned so that the first chain adds it
             minus = [first if first in chains[0].negated else second] if opposed else []
             joint = self._new(object(), op, (first, second), opposed)
-            joint.negated = set(minus)
+            joint.negated = frozenset(minus)
         new_pairs: dict[Pair, None] = {}
         for chain in chains:
             subtracts = (first in chain.negated) != (first in joint.negated)
@@ -143,12 +145,11 @@ class Planner:
                 continue
             for old in _pairs(chain):
                 holders[old].pop(chain, None)
-            chain.parts.remove(first)
-            chain.parts.remove(second)
-            chain.parts = sorted([*chain.parts, joint], key=_digest)
-            chain.negated = {part for part in chain.negated if part in chain.parts} | (
-                {joint} if subtracts else set()
-            )
+            parts = [*chain.parts, joint]
+            parts.remove(first)
+            parts.remove(second)
+            chain.parts = sorted(parts, key=_digest)
+            chain.negated = chain.negated.intersection(parts).union([joint] * subtracts)
             for new in _pairs(chain):
                 holders[new][chain] = None
                 if joint in new:
@@ -182,6 +183,11 @@ class Planner:
         for subtracts, node in steps[1:]:
             total = self._settle(make("subtract" if subtracts else plan.op, (total, node)))
         return total
+
+
+@functools.cache
+def _builder(op: str, attrs: Attrs) -> Build:
+    return lambda args: make(op, tuple(args), attrs)
 
 
 def _chain_place(node: Node, op: str) -> tuple[bool, int, str]:

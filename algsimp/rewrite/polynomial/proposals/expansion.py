@@ -26,8 +26,8 @@ class Expansion:
 
     def __init__(self, root: Node, generators: Generators) -> None:
         self.root, self.generators = root, generators
-        self.written: dict[Polynomial, tuple[Node, Polynomial]] = {}
-        """Monic polynomials that the program already computes, each with that node and its exact value."""
+        self._written: dict[Polynomial, tuple[Node, Polynomial]] = {}
+        self._unlisted: list[tuple[Node, Polynomial]] = []
         self.divisors: dict[Node, Quotient] = {}
         """Each divisor that the part has, with its value."""
         self.terms_cancel = self.adds_fractions = False
@@ -43,6 +43,14 @@ class Expansion:
         self.operations = [node for node in self.values if node.args and node not in generators.values]
         """The part's nodes above its variables."""
 
+    @property
+    def written(self) -> dict[Polynomial, tuple[Node, Polynomial]]:
+        """Monic polynomials that the program already computes, each with that node and its exact value."""
+        for node, value in self._unlisted:  # most parts are dropped before they need this slow step
+            self._written.setdefault(value.monic(), (node, value))
+        self._unlisted.clear()
+        return self._written
+
     def without_squared_roots(self, quotient: Quotient) -> Quotient:
         """The quotient, with the square of each dependent root in its numerator replaced by the radicand."""
         top, generators = quotient.top, self.generators
@@ -53,7 +61,7 @@ class Expansion:
     def _record(self, node: Node, value: Quotient) -> None:
         """Notes a polynomial that the program computes, so that a new form can reuse its node."""
         if not value.below and len(value.top) > 1 and node is not self.root:
-            self.written.setdefault(value.top.monic(), (node, value.top))
+            self._unlisted.append((node, value.top))
 
     def _value(self, node: Node, operands: list[Quotient]) -> Quotient:
         if node.op == "constant":
@@ -85,9 +93,9 @@ class Expansion:
         self.divisors[node] = value
         self.is_reshaped |= bool(value.below) or (len(value.top) == 2 and abs(value.top.leading) != 1)
         if node.op in SUMS and not value.below and len(value.top) > 1:
-            self.written[value.top.monic()] = node, value.top  # a divisor keeps its own rounding
+            self._written[value.top.monic()] = node, value.top  # a divisor keeps its own rounding
             return value.inverse()
-        return value.inverse(sorted(self.written, key=len, reverse=True))
+        return value.inverse(sorted(self.written, key=len, reverse=True) if len(value.top) > 1 else ())
 
 
 def _as_rational(node: Node) -> Rational:

@@ -94,7 +94,6 @@ def spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
     """The forms of one expansion that might gain, and that open no difference which must stay."""
     root, generators, written = expansion.root, expansion.generators, expansion.quotient
     fully = powers_are_cheap(context.price)
-    speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
     for quotient in _equal_quotients(expansion):
         lowest = quotient.in_lowest_terms()
         loses_a_factor = lowest.below != quotient.below
@@ -102,6 +101,7 @@ def spelled(expansion: Expansion, context: Context) -> Iterator[Form]:
             fully or loses_a_factor or _may_be_shorter(lowest, expansion, is_new=quotient is not written)
         ):
             continue
+        speller = Speller(generators, expansion.written, root.dtype, factors_fully=fully)
         scale, factors = speller.factored(lowest)
         new_sums = [k for f, k in factors.items() if k > 0 and len(f) > 1 and f not in expansion.written]
         cancels = loses_a_factor or expansion.terms_cancel or len(quotient.top) < len(written.top)
@@ -133,13 +133,12 @@ def _equal_quotients(expansion: Expansion) -> list[Quotient]:
 def _may_be_shorter(quotient: Quotient, expansion: Expansion, *, is_new: bool) -> bool:
     """A quick test of a quotient from which no factor has cancelled. `is_new` if an identity made it."""
     generators, polynomials = expansion.generators, (quotient.top, *quotient.below)
+    may_differ = is_new or generators.has_identities or expansion.is_reshaped
+    if not (may_differ or may_group(quotient.top) or any(map(may_repeat_a_factor, polynomials))):
+        return False
     functions = sum(node not in generators.nodes for node in generators.values)
     operations = len(expansion.operations) + _TERMS_PER_FUNCTION * functions
-    if sum(len(part) - 1 for part in polynomials if part not in expansion.written) > operations:
-        return False  # its additions alone would cost more
-    if is_new or generators.has_identities or expansion.is_reshaped:
-        return True
-    return may_group(quotient.top) or any(map(may_repeat_a_factor, polynomials))
+    return sum(len(part) - 1 for part in polynomials if part not in expansion.written) <= operations
 
 
 def _keeps_differences(expansion: Expansion, numerator: Polynomial) -> bool:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, walk
+from algsimp.ir.shapes import nominal_size
 from algsimp.rewrite.context import Context
+from algsimp.rewrite.polynomial.chains.order import powers_are_cheap
 from algsimp.rewrite.polynomial.proposals.angles import EXPONENTIAL, RECURRENT, TRIGONOMETRIC, as_vector
 from algsimp.rewrite.polynomial.proposals.polynomials import MOST_DEGREE, MOST_TERMS
 
@@ -43,7 +45,8 @@ class _Summary(NamedTuple):
     """A bound on the terms of its numerator and its denominator."""
     sums: int = 0
     """How many sums it has: none, one, or 2 for several."""
-    has_divisor: bool = False
+    divisor: int = 0
+    """The size of its largest divisor that is no constant. Zero if it has none."""
     repeats: bool = False
     """Some variable occurs twice, or some trigonometric function is squared."""
     is_promising: bool = False
@@ -99,6 +102,7 @@ class _Finder:
     def __init__(self, context: Context, opaque: set[Node]) -> None:
         self._opaque = opaque
         self._most = _MOST_VARIABLES_IF_THOROUGH if context.budget.thorough else _MOST_VARIABLES
+        self._ignores_shapes = powers_are_cheap(context.price)
         self._bits: dict[object, int] = {}
         self._functions = 0
         """The variables that an identity may relate to others: roots, powers and functions of an angle."""
@@ -154,20 +158,21 @@ class _Finder:
             is_circular = bool(first.variables) and not first.variables & ~self._circular
             summary = first._replace(
                 terms=terms,
-                has_divisor=first.has_divisor or exponent < 0,
+                divisor=nominal_size(node.shape) if exponent < 0 else first.divisor,
                 repeats=first.repeats or is_circular,
             )
             return summary if terms <= _MOST_EXPANDED_TERMS else None
         variables, is_sum = first.variables | last.variables, node.op in SUMS
-        fractions = first.has_divisor + last.has_divisor
+        fractions = bool(first.divisor) + bool(last.divisor)
         terms = first.terms + last.terms if is_sum and not fractions else first.terms * last.terms + is_sum
         terms = _capped(terms, variables)
         if variables.bit_count() > self._most or terms > _MOST_EXPANDED_TERMS:
             return None
         sums = min(first.sums + last.sums + is_sum, 2)
-        has_divisor = bool(fractions) or (node.op == "divide" and bool(last.variables))
+        own = nominal_size(node.args[1].shape) if node.op == "divide" and last.variables else 0
+        divisor = max(first.divisor, last.divisor, own)
         repeats = first.repeats or last.repeats or bool(first.sources & last.sources)
-        summary = _Summary(variables, first.sources | last.sources, terms, sums, has_divisor, repeats)
+        summary = _Summary(variables, first.sources | last.sources, terms, sums, divisor, repeats)
         return (
             summary._replace(is_promising=True) if self._is_promising(node, summary, first, last) else summary
         )
@@ -175,15 +180,17 @@ class _Finder:
     def _is_promising(self, node: Node, whole: _Summary, first: _Summary, last: _Summary) -> bool:
         """Whether the operation gives its operands, `first` and `last`, a chance to cancel or to factor."""
         is_sum, divides = node.op in SUMS, node.op == "divide" and bool(last.variables)
-        fractions, shared = first.has_divisor + last.has_divisor, first.sources & last.sources
+        fractions, shared = bool(first.divisor) + bool(last.divisor), first.sources & last.sources
         all_circular = not whole.variables & ~self._circular
-        if divides and last.has_divisor and last.sums:  # a compound fraction
+        # A smaller divisor is inverted once, so that clearing it saves no division.
+        least = 1 if self._ignores_shapes else nominal_size(node.shape)
+        if divides and last.divisor >= least and last.sums:  # a compound fraction
             return True
         if not (first.variables and last.variables):  # a constant may complete a square or an identity
             completes = is_sum and (whole.repeats or fractions > 0) and (whole.sums > 1 or all_circular)
             return first.is_promising or last.is_promising or completes
         if not shared:  # only a common denominator can gain
-            return is_sum and fractions == 2
+            return is_sum and min(first.divisor, last.divisor) >= least
         if whole.sums + divides > 1 or (whole.sums and (all_circular or (fractions and not is_sum))):
             return True
         related = whole.variables & self._functions
