@@ -75,6 +75,8 @@ def test_a_modulus_is_not_taken_for_a_real_magnitude(text):
         ("sin(x)*cos(y) + cos(x)*sin(y)", {"x": np.float16(65000), "y": np.float16(9000)}),
         ("log(x**k*(1 - x)**n)", {"x": 0, "k": 0, "n": 3}),
         ("log(x**k*y)", {"x": -2, "k": 3, "y": -1}),
+        ("k*exp(x)*exp(y)", {"k": 1e-30, "x": 700, "y": 50}),
+        ("k*exp(x)*exp(y)", {"k": 1e30, "x": -700, "y": -50}),
         ("sinh(x)*cosh(x)", {"x": 355.4}),
         ("1.5*cosh(3*x)*sinh(3*x)", {"x": 118.44}),
         ("(0.5*cosh(x))**2 + (0.5*sinh(x))**2", {"x": np.float32(45)}),

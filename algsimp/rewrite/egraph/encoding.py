@@ -15,7 +15,7 @@ from collections.abc import Hashable
 from algsimp.ir.node import DType, Node, bits_of
 from algsimp.rewrite.rulebook.match import Matcher, matching_literal
 from algsimp.rewrite.rulebook.rule import MOST_OPERANDS, Rule
-from algsimp.rewrite.rulebook.ruleset import REORDER, STABLE, RuleSet, shipped
+from algsimp.rewrite.rulebook.ruleset import REORDER, STABLE, RuleSet, shipped_rules
 
 TERM_BITS = 21
 """The width of a term's number. Three are packed in a literal, as egglog takes 3 microseconds to read one."""
@@ -51,8 +51,7 @@ class Encoding:
 
     def __init__(self, rules: list[Rule]) -> None:
         self.rules = rules
-        own = set(shipped().rules)
-        self.shipped = {rule for rule in rules if rule in own}
+        self.shipped = shipped_rules().intersection(rules)
         self.has_users_rules = len(self.shipped) < len(rules)
         self.polynomial = set(filter(is_polynomial, self.shipped))
         self.matcher = Matcher(rules)
@@ -142,7 +141,7 @@ def encode(rules: RuleSet, mode: str, *, reorders: bool) -> Encoding:
 
     The shipped associativity rules are included only with `reorders`.
     """
-    own = set(shipped().rules)
+    own = shipped_rules()
     chosen = [
         rule
         for rule in rules.rules

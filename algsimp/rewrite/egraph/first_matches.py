@@ -14,6 +14,7 @@ from algsimp.rewrite.egraph.chains import matches_in_chains
 from algsimp.rewrite.egraph.encoding import ARITHMETIC, FUNCTIONS
 from algsimp.rewrite.egraph.prospects import may_lead_to_a_gain
 from algsimp.rewrite.rulebook.fold import BROADCASTS
+from algsimp.rewrite.rulebook.match import Matcher
 
 _LARGE_PROGRAM = 150
 """With more operations it is generated code, where rules on sums and products were not seen to gain."""
@@ -27,8 +28,7 @@ def first_matches(
 
     The first candidate is the best. None is worth it if no match can lead to a gain.
     """
-    encoding, context = applier.graph.encoding, applier.graph.context
-    prunes = context.leaves_arithmetic_to_steps and context.extractor is None
+    prunes = applier.graph.prunes
     has_broadcasts = has_any(candidates[0].outputs, _BROADCAST_BITS)
     is_worth_it = has_broadcasts and any(map(_computes_on_a_broadcast, orders[0]))
     is_worth_it |= not prunes and len(orders) > 1
@@ -36,37 +36,52 @@ def first_matches(
     chosen: list[Candidate] = []
     seen: set[Node] = set()
     for candidate, order in zip(candidates, orders, strict=True):
-        has_functions = has_any(candidate.outputs, FUNCTIONS)
-        if prunes and chosen and not (has_functions or encoding.has_users_rules):
-            continue
         is_large = prunes and len(order) > _LARGE_PROGRAM
-        if prunes and chosen and not encoding.has_users_rules:
-            matcher = encoding.gaining_matcher  # only a pattern that the normal forms broke up matters here
-        else:  # the normal forms have done what arithmetic can do for costlier forms and large programs
-            matcher = encoding.function_matcher if is_large or (prunes and chosen) else encoding.matcher
-        found = [Match(*pair, node) for node in order if node not in seen for pair in matcher.matching(node)]
-        if is_large:  # a rule for any power may have matched constant ones
-            found = [x for x in found if x.rule not in encoding.shipped or not _is_algebraic(x)]
-        order_in_full = walk(candidate.outputs, context.paid)
-        readers = count_uses(order_in_full, candidate.outputs) if found or has_functions else {}
-        if (
-            has_functions
-            and not (is_large or (prunes and chosen))
-            and context.does("match_in_chains")
-            and context.mode != "exact"
-        ):
-            found += matches_in_chains(order, readers, encoding.gaining_matcher, context)
+        if is_optional := prunes and bool(chosen):
+            found = _matches_in_costlier_form(
+                candidate, [node for node in order if node not in seen], applier
+            )
+        else:
+            found = _all_matches(candidate, order, seen, applier, is_large=is_large)
         found = list(filter(applier.builds, found))
         if prunes and found:
-            may_gain = may_lead_to_a_gain(found, candidate, readers, applier, is_large=is_large)
+            may_gain = may_lead_to_a_gain(found, candidate, applier, is_large=is_large)
         else:
             may_gain = any(map(applier.justifies, found))
         is_worth_it |= may_gain
-        if may_gain or not chosen or not prunes:
+        if may_gain or not is_optional:
             matches += found
             chosen.append(candidate)
             seen.update(order)
     return (list(filter(applier.justifies, matches)), chosen) if is_worth_it else ([], [])
+
+
+def _all_matches(
+    candidate: Candidate, order: list[Node], seen: set[Node], applier: Applier, *, is_large: bool
+) -> list[Match]:
+    """The matches at the nodes not yet `seen`, and across chains. In a large program, those of functions."""
+    encoding, context = applier.graph.encoding, applier.graph.context
+    unseen = [node for node in order if node not in seen]
+    if is_large:
+        found = _matches(encoding.function_matcher, unseen)  # a rule for any power also matches constant ones
+        return [match for match in found if match.rule not in encoding.shipped or not _is_algebraic(match)]
+    found = _matches(encoding.matcher, unseen)
+    if has_any(candidate.outputs, FUNCTIONS) and context.does("match_in_chains") and context.mode != "exact":
+        readers = count_uses(walk(candidate.outputs, context.paid), candidate.outputs)
+        found += matches_in_chains(order, readers, encoding.gaining_matcher, context)
+    return found
+
+
+def _matches_in_costlier_form(candidate: Candidate, nodes: list[Node], applier: Applier) -> list[Match]:
+    """The matches that the normal forms may have broken up: a user's, and those that remove a function."""
+    encoding = applier.graph.encoding
+    if encoding.has_users_rules:
+        return _matches(encoding.function_matcher, nodes)
+    return _matches(encoding.gaining_matcher, nodes) if has_any(candidate.outputs, FUNCTIONS) else []
+
+
+def _matches(matcher: Matcher, nodes: list[Node]) -> list[Match]:
+    return [Match(rule, bound, node) for node in nodes for rule, bound in matcher.matching(node)]
 
 
 def _is_algebraic(match: Match) -> bool:

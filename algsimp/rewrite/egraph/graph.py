@@ -95,6 +95,11 @@ class Graph:
         self._outdated: set[int] = set()
         """Terms that may have an operand with a better term than the one that they were built on."""
 
+    @property
+    def prunes(self) -> bool:
+        """Whether the search may leave out the work that seldom gains beside the normal forms."""
+        return self.context.leaves_arithmetic_to_steps and self.context.extractor is None
+
     def add(self, root: Node) -> int:
         """The node's term. Anything new under it is added too."""
         stack = [root]

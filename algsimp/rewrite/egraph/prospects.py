@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node, walk
+from algsimp.ir.node import Node, count_uses, walk
 from algsimp.rewrite.context import Candidate
 from algsimp.rewrite.cost import CostModel
 from algsimp.rewrite.egraph.apply import Applier, Match
-from algsimp.rewrite.egraph.discounts import share_left
 from algsimp.rewrite.egraph.encoding import ARITHMETIC, Encoding
+from algsimp.rewrite.egraph.repricing import share_left
 from algsimp.rewrite.rulebook.match import instantiate
 
 _NEGLIGIBLE = 1e-4
@@ -22,74 +22,51 @@ _LEAST_SHARE = 0.005
 
 
 def may_lead_to_a_gain(
-    matches: list[Match],
-    candidate: Candidate,
-    readers: Mapping[Node, int],
-    applier: Applier,
-    *,
-    is_large: bool,
+    matches: list[Match], candidate: Candidate, applier: Applier, *, is_large: bool
 ) -> bool:
-    """Whether a promising match is a user's or removes several operations, or those touch enough cost.
-
-    `readers` counts the uses of each node that the candidate computes.
-    """
+    """Whether a promising match is a user's or removes several operations, or those touch enough cost."""
     touched, price = 0.0, applier.graph.context.price
-    for match in filter(
-        applier.justifies, _promising(matches, candidate, readers, applier, is_large=is_large)
-    ):
-        operations = [node for part, node in match.bound.items() if part.args]
-        touched += sum(map(price, operations))
-        if (
-            touched >= _LEAST_SHARE * candidate.cost
-            or match.rule not in applier.graph.encoding.shipped
-            or match.rule.removes > 1
-        ):
+    for match in filter(applier.justifies, _promising(matches, candidate, applier, is_large=is_large)):
+        touched += sum([price(node) for part, node in match.bound.items() if part.args])
+        is_users = match.rule not in applier.graph.encoding.shipped
+        if is_users or match.rule.removes > 1 or touched >= _LEAST_SHARE * candidate.cost:
             return True
     return False
 
 
 def _promising(
-    matches: list[Match],
-    candidate: Candidate,
-    readers: Mapping[Node, int],
-    applier: Applier,
-    *,
-    is_large: bool,
+    matches: list[Match], candidate: Candidate, applier: Applier, *, is_large: bool
 ) -> Iterator[Match]:
     """The matches that could lead to a gain, alone or with others. Only shipped rules are judged."""
-    encoding, context, given = applier.graph.encoding, applier.graph.context, applier.given
-    computed = readers.keys()
-    results = [walk([match.result], stop=computed) if match.result else [] for match in matches]
+    encoding, context = applier.graph.encoding, applier.graph.context
+    price, readers = context.price, count_uses(walk(candidate.outputs, context.paid), candidate.outputs)
+    results = [walk([match.result], stop=readers) if match.result else [] for match in matches]
     targets: dict[Node, set[Node]] = defaultdict(set)
     for match, parts in zip(matches, results, strict=True):
         for node in parts:
             targets[node].add(match.target)
+
+    def may_pay(match: Match, parts: list[Node], *, only_regroups: bool) -> bool:
+        if match.rule not in encoding.shipped or match.within or not (match.rule.gain or only_regroups):
+            return True
+        new = [node for node in parts if node.args and node not in readers]
+        saved = _saving(match, parts, readers, price)
+        if only_regroups:
+            return saved - sum(map(price, new)) > _NEGLIGIBLE * candidate.cost
+        # Matches that need the same value share its price.
+        return sum([price(node) * share_left(node) / len(targets[node]) for node in new]) <= saved
+
     for match, parts in zip(matches, results, strict=True):
         rule, functions = match.rule, _other_functions(match, parts)
-        is_polynomial = rule in encoding.polynomial and not (functions and rule.gain < 0)
+        may_lead_on = bool(functions) and (rule.gain < 0 or rule.commutes)
+        only_regroups = rule.commutes or (rule in encoding.polynomial and not may_lead_on)
         is_untried = match.key not in context.applied
-        if (
-            rule not in encoding.shipped
-            or match.within
-            or (rule.gain == 0 and not (is_polynomial or rule.commutes))
-        ):
-            is_promising = is_untried
-        else:
-            new = [node for node in parts if node.args and node not in computed]
-            saved = _saving(match, parts, readers, context.price)
-            if is_polynomial or rule.commutes:
-                is_promising = (
-                    is_untried and saved - sum(map(context.price, new)) > _NEGLIGIBLE * candidate.cost
-                )
-            else:  # matches that need the same value share its price
-                spent = sum(context.price(node) * share_left(node) / len(targets[node]) for node in new)
-                is_promising = is_untried and spent <= saved
-        if not (is_promising or is_polynomial or is_large) and (rule.gain < 0 or rule.commutes):
-            # A costlier result may hold a function that the program has elsewhere, or that a rule removes.
-            is_shared = is_untried and any(node in given for node in functions)
-            is_promising = is_shared or any(_leads_on(node, match.target, encoding) for node in functions)
-        if is_promising:
+        if is_untried and may_pay(match, parts, only_regroups=only_regroups):
             yield match
+        elif may_lead_on and not is_large:  # the program may have the new function, or a rule may remove it
+            is_shared = is_untried and any(node in applier.given for node in functions)
+            if is_shared or any(_leads_on(node, match.target, encoding) for node in functions):
+                yield match
 
 
 def _leads_on(node: Node, target: Node, encoding: Encoding) -> bool:

@@ -10,17 +10,16 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, substitute, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.egraph.assemble import assemble
-from algsimp.rewrite.egraph.choices import ASSUME, Choices
-from algsimp.rewrite.egraph.discounts import share_left
-from algsimp.rewrite.egraph.encoding import ARITHMETIC
-from algsimp.rewrite.egraph.extract import Selection, checked, greedy, improved, reachable
+from algsimp.rewrite.egraph.choices import Choices
+from algsimp.rewrite.egraph.extract import Selection, checked
 from algsimp.rewrite.egraph.graph import ContradictionError, Graph
 from algsimp.rewrite.egraph.proof import Proof
+from algsimp.rewrite.egraph.repricing import extract_beside_fixed, extract_with_discount
 from algsimp.rewrite.egraph.saturate import empty_saturation, saturate
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
-from algsimp.rewrite.rulebook.ruleset import shipped
+from algsimp.rewrite.rulebook.ruleset import shipped_rules
 
-REGION = 1500
+_REGION = 1500
 """Nodes in one e-graph. Regions follow depth-first order, which keeps related nodes together."""
 
 
@@ -28,7 +27,10 @@ def rewritten(candidates: Sequence[Candidate], context: Context) -> Candidate | 
     """Something cheaper than the first candidate, if the rules find it. All have the same conditions."""
     best = candidates[0]
     order = walk(best.outputs, context.fixed)
-    if len(order) > REGION and sum(bool(node.args) and node not in context.fixed for node in order) > REGION:
+    if (
+        len(order) > _REGION
+        and sum(bool(node.args) and node not in context.fixed for node in order) > _REGION
+    ):
         found: Candidate | None = best.then(_by_regions(best, order, context))
     else:
         found = _in_one_graph(candidates, context)
@@ -76,61 +78,16 @@ def _extracted(
     if found := assemble(graph, choices, selection, outputs, written):
         yield found
     is_settled = context.extractor or (found and found.cost < context.own_cost(outputs))
-    beside = None if is_settled else _extract_beside_fixed(graph, choices, selection)
+    beside = None if is_settled else extract_beside_fixed(graph, choices, selection)
     if beside and (found := assemble(graph, choices, beside, outputs, written)):
         yield found
     if context.extractor or not context.does("collect_terms") or context.budget.rounds < 2:
         return
-    discounted = _extract_with_discount(choices, selection)
+    discounted = extract_with_discount(choices, selection)
     if discounted and (found := assemble(graph, choices, discounted, outputs, written)):
         for form in itertools.islice(normal_forms(found.outputs, context), 1):
             if not (form.conditions and context.unconditional):
                 yield found.then(form)
-
-
-def _extract_beside_fixed(graph: Graph, choices: Choices, selection: Selection) -> Selection | None:
-    """Extracts again with what feeds the selected fixed nodes free, since it is computed in any case.
-
-    None unless the selection computes one of those values in another way too.
-    """
-    picked = [selection[owner] for owner in reachable(selection, choices.roots)]
-    fixed = [graph.nodes[choice.term] for choice in picked if graph.is_fixed(choice.term)]
-    computed = set(walk(fixed, stop=graph.context.paid))
-    owners = {choices.class_of[node] for node in computed if node in choices.class_of}
-    if all(graph.nodes[selection[owner].term] in computed for owner in owners):
-        return None
-    prices = {
-        x: x.cost for owner in owners for x in choices.classes[owner] if graph.nodes[x.term] in computed
-    }
-    for choice in prices:
-        choice.cost = 0
-    beside = greedy(choices)
-    for choice, price in prices.items():
-        choice.cost = price
-    return beside
-
-
-def _extract_with_discount(choices: Choices, selection: Selection) -> Selection | None:
-    """Extracts again with signs and scalar factors free, and products cheaper.
-
-    A rule often leaves such operations behind, and the normal forms absorb them. None unless this brings
-    in some other operation.
-    """
-    prices = {choice: choice.cost for members in choices.classes for choice in members}
-    for choice in prices:
-        choice.cost *= share_left(choice.example)
-    discounted = improved(choices, selection)
-    for choice, price in prices.items():
-        choice.cost = price
-    old, new = (
-        {
-            picks[k]
-            for k in reachable(picks, choices.roots)
-            if picks[k].children and picks[k].op not in ARITHMETIC and picks[k].op != ASSUME
-        }
-        for picks in (selection, discounted)
-    )
-    return None if old <= new else discounted
 
 
 def _report_contradiction(error: ContradictionError, graph: Graph, context: Context) -> None:
@@ -140,7 +97,7 @@ def _report_contradiction(error: ContradictionError, graph: Graph, context: Cont
     """
     proof = Proof(graph)
     proof.show(*error.terms)
-    names, own = dict.fromkeys(proof.names), set(shipped().rules)
+    names, own = dict.fromkeys(proof.names), shipped_rules()
     if suspects := {r.name: r.place for r in context.rules.rules if r.name in names and r not in own}:
         blame = "; ".join(f"{place}: the rule {name} is unsound" for name, place in suspects.items())
         raise AlgsimpError(f"{blame}: {error}") from None
@@ -149,11 +106,11 @@ def _report_contradiction(error: ContradictionError, graph: Graph, context: Cont
 
 def _by_regions(best: Candidate, order: Sequence[Node], context: Context) -> Candidate:
     """Rewrites a large program one region at a time, each in an e-graph of its own."""
-    region_of = {node: place // REGION for place, node in enumerate(order)}
+    region_of = {node: place // _REGION for place, node in enumerate(order)}
     inner = [node for node in order if node.args and node not in context.fixed]
     exported = {arg for node in inner for arg in node.args if region_of[arg] != region_of[node]}
     exported.update(best.outputs)
-    regions: list[list[Node]] = [[] for _ in range(0, len(order), REGION)]
+    regions: list[list[Node]] = [[] for _ in range(0, len(order), _REGION)]
     for node in inner:
         regions[region_of[node]].append(node)
     new: dict[Node, Node] = {}
@@ -161,7 +118,7 @@ def _by_regions(best: Candidate, order: Sequence[Node], context: Context) -> Can
     for members in context.progress(regions, "regions"):
         own = set(members)
         outside = {arg for node in members for arg in node.args if arg not in own}
-        within = dataclasses.replace(context, fixed=outside, paid=outside)
+        within = dataclasses.replace(context, fixed=set(outside), paid=outside)
         roots = [node for node in members if node in exported]
         found = within.candidate(roots, {node: node for node in members}, (), ())
         if roots and not context.out_of_time():

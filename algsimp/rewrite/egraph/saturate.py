@@ -104,10 +104,9 @@ def _equate_forms(graph: Graph, one: Candidate, other: Candidate) -> None:
             graph.equate(Equality(graph.terms[b], graph.terms[a], (*one.used, *other.used)))
 
 
-def _prunes(graph: Graph) -> bool:
-    """Whether to leave out work that the shipped rules seldom gain by."""
-    context = graph.context
-    return context.leaves_arithmetic_to_steps and not (graph.encoding.has_users_rules or context.extractor)
+def _is_matched_sparingly(graph: Graph) -> bool:
+    """Whether the e-graph is large and runs only shipped rules, whose later matches seldom gain."""
+    return len(graph.nodes) > _SMALL_GRAPH and graph.prunes and not graph.encoding.has_users_rules
 
 
 def _may_stop_early(result: Saturation, iteration: int) -> bool:
@@ -116,13 +115,12 @@ def _may_stop_early(result: Saturation, iteration: int) -> bool:
     After a gain, the next round goes on from the cheaper program, whose first matches need no egglog.
     """
     graph = result.graph
-    if len(graph.nodes) <= _SMALL_GRAPH or not _prunes(graph) or graph.context.budget != Budget():
+    if not _is_matched_sparingly(graph) or graph.context.budget != Budget():
         return False
     if iteration > 1:
         return True
-    if (choices := result.choices) and cost_of(choices, result.selection) < _CLEAR_GAIN * cost_of(
-        choices, choices.start
-    ):
+    choices = result.choices
+    if choices and cost_of(choices, result.selection) < _CLEAR_GAIN * cost_of(choices, choices.start):
         return True
     result.forget_choices()
     return False
@@ -133,7 +131,7 @@ def _worth_matching(graph: Graph) -> Collection[int]:
 
     The first iteration has already matched all that is unchanged.
     """
-    if len(graph.nodes) <= _SMALL_GRAPH or not _prunes(graph):
+    if not _is_matched_sparingly(graph):
         return range(len(graph.nodes))
     return dict.fromkeys(graph.near_merges(_PATTERN_LEVELS))
 

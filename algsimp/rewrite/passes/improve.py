@@ -14,10 +14,12 @@ from algsimp.rewrite.passes.logarithms import merged_logarithms
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.proposals import proposals
 from algsimp.rewrite.rulebook.match import Matcher
-from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
+from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped, shipped_rules
 
 _LONG_PROGRAM, _MARGINAL_GAIN = 100, 0.01
 """With more nodes a round takes tens of milliseconds, and after a smaller gain it finds next to nothing."""
+_LARGE_GAIN = 0.6
+"""Rules that leave less than this share of the cost have removed functions, so that more may now cancel."""
 
 
 def improve(outputs: Sequence[Node], context: Context) -> Candidate:
@@ -26,6 +28,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     best = latest = _unchanged(outputs, context)
     context.current_domain, context.applied = context.domain, set()
     sympy_round = int(context.budget.rounds > 1 and _matches_a_users_rule(outputs, context))
+    proposes_again = context.budget.thorough
     for count in context.progress(range(context.budget.rounds), "rounds"):
         if context.out_of_time():
             break
@@ -34,7 +37,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
             latest = _unchanged(best.outputs, context)
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
-        candidates = _candidates(latest, context, propose=count == sympy_round or context.budget.thorough)
+        candidates = _candidates(latest, context, propose=count == sympy_round or proposes_again)
         if not context.budget.thorough:  # more forms seldom gain. The written one stays, for users' rules
             candidates[1:] = [form for form in candidates[1:] if count == 0 and form.outputs == best.outputs]
         if context.mode == "fast":  # the normal forms may have made new exponentials
@@ -43,6 +46,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
             context.current_domain = context.domain_of(candidates[0].outputs)
         found = rewritten(candidates, context)
         best = best.then(found or candidates[0])
+        proposes_again |= found is not None and found.cost < _LARGE_GAIN * candidates[0].cost
         if found is None and count >= sympy_round:  # the normal forms have nothing new to work on
             break
         if (
@@ -82,8 +86,7 @@ def _matches_a_users_rule(outputs: Sequence[Node], context: Context) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _users_rules(rules: RuleSet) -> Matcher:
-    own = set(shipped().rules)
-    return Matcher(rule for rule in rules.rules if rule not in own)
+    return Matcher(rule for rule in rules.rules if rule not in shipped_rules())
 
 
 def _unchanged(outputs: Sequence[Node], context: Context) -> Candidate:
@@ -102,7 +105,8 @@ def _candidates(same: Candidate, context: Context, *, propose: bool) -> list[Can
     found: list[Candidate] = []
     for proposal in proposals(outputs, context) if propose else ():
         found += [proposal, *map(proposal.then, normal_forms(proposal.outputs, context))]
-    if not found or context.budget.thorough or context.unconditional:  # else the proposal already beat them
+    # A proposal has beaten the normal forms of its part, but not what those share with other outputs.
+    if not found or len(outputs) > 1 or context.budget.thorough or context.unconditional:
         forms = itertools.islice(normal_forms(outputs, context), most)
         found += [form for form in forms if form.outputs != same.outputs]
     if merged := merged_logarithms(outputs, context):

@@ -135,6 +135,12 @@ def shipped() -> RuleSet:
     return RuleSet(_distinct(rules), frozenset(STEPS))
 
 
+@functools.cache
+def shipped_rules() -> frozenset[Rule]:
+    """The rules of `shipped`, to tell them from a user's."""
+    return frozenset(shipped().rules)
+
+
 def _named(name: str, local: RuleSet) -> RuleSet:
     """The group, step, family, rule or file with that name. The rules of `local` count too."""
     every = shipped()

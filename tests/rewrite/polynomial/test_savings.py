@@ -20,6 +20,13 @@ POSITIVE = (0.5, 2)
         ("s/(3 + col*row)*row", "s/(3/row + col)", POSITIVE),
         ("3*s*sqrt(col + row)", "k = 9*s**2\nsqrt(k*col + k*row)", POSITIVE),
         ("(1 - x/(y*z))/sqrt(x + y)", "t = y*z\n(t - x)/(t*sqrt(x + y))", POSITIVE),
+        (
+            "a = arctan(x/y/tan(z))\ny*sin(z)*cos(a) + x*cos(z)*sin(a)",
+            "t = sin(z)**2\nsqrt(x*x*(1 - t) + y*y*t)",
+            (0.5, 1.4),
+        ),
+        ("s*x**4/(x**2 - s**2)**2", "t = x*x\ns*(t/(t - s*s))**2", None),
+        ("exp(x) + exp(2*x - 2)/(2*x - 2)", "t = exp(x)\nt + 0.1*t*t/(2*x - 2)", POSITIVE),
         ("3*sqrt(2*x**2 + 5)", "sqrt(18*x**2 + 45)", None),
         ("x**y + z*x**(2*y)", "t = x**y\nt + z*t**2", (0, 2)),
         ("sin(x) + cos(x) + y/tan(x)", "a = sin(x)\nb = cos(x)\na + b + y*b/a", None),
@@ -101,3 +108,19 @@ def test_a_constant_joins_a_scaled_difference_only_exactly():
     y = np.full(3, 1000, np.float32)
     [value] = interpret(algsimp.simplify("(y - 1000.0)*1000.0 + 1", {"y": y}).program, {"y": y})
     assert (value == 1).all()
+
+
+def test_a_proposal_yields_to_what_two_outputs_share():
+    share = "y/(s*x + 1) - s*x*y/(s*x + 1)**2"
+    inputs = {name: Spec(SHAPES[name], range=POSITIVE) for name in "xys"}
+    text = f"(s*(1 - x/3) - s*x/3 - ({share}), 5*({share}))"
+    assert (
+        algsimp.simplify(text, inputs).cost_after
+        <= algsimp.simplify(text, inputs, rules="-sympy_proposals").cost_after
+    )
+
+
+def test_a_long_product_passes_over_a_grid_once():
+    inputs = {**dict.fromkeys("abcde", ()), "col": (400, 1), "row": (500,)}
+    result = algsimp.simplify("a**2*b**2*c**2*d**2*e**2*(col + 1)**2/(row**2*col**4)", inputs)
+    assert sum(node.shape == (400, 500) for node in walk(result.program.outputs)) == 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
@@ -254,7 +255,7 @@ class Emitter:
     def _factors(self, powers: Powers, plans: dict[Atom, Plan], dtype: DType) -> dict[Shape, list[Signed]]:
         """A product's factors, grouped by shape.
 
-        Atoms that alone need a power or a root share it: `(x*y)**2`, `sqrt(x/y)`.
+        Atoms that alone need a power or a root share it: `(x*y**2)**2`, `sqrt(x/y)`.
         """
         cells: dict[Shape, list[Signed]] = defaultdict(list)
         together: dict[tuple[Shape, float], list[tuple[Atom, float]]] = defaultdict(list)
@@ -267,20 +268,15 @@ class Emitter:
                 divisors[atom.cell].append((atom, e))
             private = self._power_uses[atom, abs(e)] == 1 and not (e < 0 and atom in self._inverted)
             if private and (not e % 1 or (atom.facts.low >= 0 and self._root_uses[atom] == 1)):
-                together[atom.cell, abs(e)].append((atom, e))
+                together[atom.cell, abs(e) if e % 2 or self._whole_powers else 2].append((atom, e))
             else:
                 cells[atom.cell].append(self._raised(atom, plans[atom], e, dtype))
-        for (cell, size), members in together.items():
+        for (cell, _), members in together.items():
             above, below = ([(atom, e) for atom, e in members if (e > 0) == side] for side in (True, False))
             # A quotient under the power pays only if it is the cell's one division.
             mixed = above and below and len(below) == len(divisors[cell])
             for group in [members] if mixed else filter(None, (above, below)):
-                if len(group) == 1:
-                    cells[cell].append(self._raised(group[0][0], plans[group[0][0]], group[0][1], dtype))
-                    continue
-                divides = group is below
-                base, _ = self._multiplied(dtype, [(plans[a], e < 0 and not divides) for a, e in group])
-                cells[cell].append((self._power(base, size, dtype), divides))
+                cells[cell].append(self._raised_together(group, plans, dtype))
         for cell, below in divisors.items():
             if (
                 self._divisors[tuple(below)] > 1
@@ -292,6 +288,18 @@ class Emitter:
                 )
                 cells[cell] = [*(item for item in cells[cell] if not item[1]), (shared, False)]
         return cells
+
+    def _raised_together(
+        self, powers: list[tuple[Atom, float]], plans: dict[Atom, Plan], dtype: DType
+    ) -> Signed:
+        """The plan for a product of powers whose exponents are all even or all of one size."""
+        [(atom, exponent), *others] = powers
+        if not others:
+            return self._raised(atom, plans[atom], exponent, dtype)
+        size = abs(exponent) if exponent % 2 else math.gcd(*[int(e) for _, e in powers])
+        divides = all(e < 0 for _, e in powers)
+        factors = [(self._power(plans[x], abs(e) / size, dtype), e < 0 and not divides) for x, e in powers]
+        return self._power(self._multiplied(dtype, factors)[0], size, dtype), divides
 
     def _raised(self, atom: Atom, plan: Plan, exponent: float, dtype: DType) -> Signed:
         """The plan for a power of the atom, and whether it divides."""

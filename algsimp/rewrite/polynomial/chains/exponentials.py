@@ -31,6 +31,7 @@ class ExponentialSharer(Reshaper):
     def has_work(self) -> bool:
         """Finds the exponentials that are multiples of powers of others."""
         self._multiples: dict[Atom, Term] = {}
+        self._fixed_sums = {leaf: (total, scale) for total, (scale, leaf) in self.algebra.aliases.items()}
         self._lines = {atom: self._line(atom) for atom in self.uses if _is_exponential(atom)}
         families: dict[tuple[tuple[Term, ...], Powers, str], list[Atom]] = defaultdict(list)
         for atom, line in self._lines.items():
@@ -43,12 +44,13 @@ class ExponentialSharer(Reshaper):
     def _line(self, atom: Atom) -> _Line:
         """The exponent of the atom. A shift is split off only from an `exp` that stays in range."""
         exponent = atom.parts[-1]
-        total = exponent.lone_atom
+        total, scale = exponent.lone_atom, exponent.coefficient
+        if alias := self._fixed_sums.get(exponent.powers):  # the exponential need not round as that sum does
+            total, scale = alias[0], scale / alias[1]
         is_pair = total and total.kind == "sum" and len(total.parts) == 2 and atom.label.op == "exp"
         if total and is_pair and self.algebra.is_in_range(of(atom), atom.dtype):
             shift, term = sorted(total.parts, key=lambda part: len(part.powers))
             if not shift.powers:
-                scale = exponent.coefficient
                 return _Line(term.powers, scale * term.coefficient, scale * shift.coefficient)
         return _Line(exponent.powers, exponent.coefficient)
 

@@ -25,13 +25,11 @@ class GridSplitter(Reshaper):
     """Regroups each product on a grid into one factor for each of its two axes."""
 
     def has_work(self) -> bool:
-        return any(atom.kind == "group" and len(atom.cell) > 1 for atom in self.uses)
+        return any(atom.kind == "group" for atom in self.uses) and any(len(x.cell) > 1 for x in self.uses)
 
     def new_product(self, term: Term, dtype: DType) -> Term:
-        grid = term.cell
-        if dtype.kind != "f" or not any(
-            atom.kind == "group" and atom.cell == grid for atom, _ in term.powers
-        ):
+        grid, groups = term.cell, [atom.cell for atom, _ in term.powers if atom.kind == "group"]
+        if dtype.kind != "f" or not groups or (grid not in groups and self.algebra.is_in_range(term, dtype)):
             return term
         if not (flat := self._flattened(term)):
             return term
