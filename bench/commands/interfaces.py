@@ -30,8 +30,10 @@ def interfaces(cases: Sequence[Case], suite: Suite) -> Iterator[Table]:
     """Text, traced functions, SymPy, `evaluate`, `lambdify`, Dask, and the command line from a cold start."""
     by_length = sorted((case for case in cases if case.is_elementwise), key=lambda case: len(case.operations))
     one_liners = [case for case in by_length if _suits_numexpr(case.folded())]
-    formula = one_liners[len(one_liners) // 2].folded()
-    jacobian = [case for case in by_length if case.family == "jacobian"][-1]
+    jacobians = [case for case in by_length if case.family == "jacobian"]
+    if not (one_liners and jacobians):
+        sys.exit("interfaces needs an elementwise formula of one line, and a case named jacobian/...")
+    formula, jacobian = one_liners[len(one_liners) // 2].folded(), jacobians[-1]
     rows = [
         *_reading(formula.reshaped(100), jacobian, suite.recurrence(600)),
         *_evaluate(formula),
