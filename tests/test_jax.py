@@ -154,6 +154,7 @@ def test_a_power_and_its_gradient_share_one_call(simplify):
     arrays = jnp.array([0.0, 0, 0.3, 7]), jnp.array([1.0, 2.5, -0.5, 3])
     assert_same(simplify(both), both, *arrays)
     assert (count("pow", both, *arrays), count("pow", simplify(both), *arrays)) == (6, 2)
+    assert count("pow", simplify(both, rules="none"), *arrays) == 6
 
 
 @pytest.mark.parametrize(

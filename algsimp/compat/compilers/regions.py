@@ -13,7 +13,7 @@ from algsimp.compat.compilers.fused_patterns import pattern_nodes
 from algsimp.compat.compilers.graph import Graph, Value
 from algsimp.compat.compilers.reading import Reading
 from algsimp.compat.compilers.settings import DEFAULT_BUDGET, Settings
-from algsimp.compat.compilers.shared_calls import with_shared_calls
+from algsimp.compat.compilers.shared_calls import SHARING, with_shared_calls
 from algsimp.ir import shapes
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Node, walk
@@ -73,12 +73,13 @@ def plan(graph: Graph[Value], settings: Settings) -> Plan[Value]:
     options = settings.options
     pinned = graph.step_sources() if options.mode != "fast" else set()
     reading = _read(graph, pinned, settings)
+    may_share = options.mode != "exact" and SHARING in RuleSet.of(options.rules).steps
     regions = []
     for outputs in reading.components():
         inputs, program = reading.program(outputs)
         if sum(map(_can_be_rewritten, program.nodes())) > 1:
             answer = searched(program, _for_region(options, program))
-            shared = answer if options.mode == "exact" else with_shared_calls(answer)
+            shared = with_shared_calls(answer) if may_share else answer
             if (shared is not answer or _is_better(answer, options)) and _reads_nothing_new(shared):
                 regions.append(Region(shared, inputs, outputs))
     return Plan(regions, pinned.union(*[operation.results for operation in reading.made]))

@@ -20,6 +20,8 @@ from algsimp.ir.build import apply
 from algsimp.ir.node import Node, constant, transform, walk
 from algsimp.rewrite.cost import kernel_cost, total_cost
 
+SHARING = "share_exponentials"
+"""The step that these changes count as, in reports and in `rules=`."""
 _SERIES_BELOW = 0.125
 """From this size of `x` on, `exp(x) - 1` loses at most three bits."""
 _SERIES_TERMS = {4: 5, 8: 10}
@@ -50,7 +52,10 @@ def with_shared_calls(answer: Answer) -> Answer:
         return answer
     new = transform(old, rewritten)
     cost = answer.cost_after + total_cost(new, kernel_cost) - total_cost(old, kernel_cost)
-    return dataclasses.replace(answer, program=answer.program.with_outputs(new), cost_after=cost)
+    used = tuple(dict.fromkeys((*answer.rules_used, SHARING)))
+    return dataclasses.replace(
+        answer, program=answer.program.with_outputs(new), cost_after=cost, rules_used=used
+    )
 
 
 def _is_half_integer(exponent: Node) -> bool:
@@ -83,7 +88,9 @@ def _power_pairs(powers: Iterable[Node]) -> dict[Node, Node]:
 def _is_one_less(lower: Node, upper: Node) -> bool:
     if lower.number is None or upper.number is None:
         return lower.op == "subtract" and lower.args == (upper, constant(1, upper.dtype))
-    return bool(abs(upper.number - 1 - lower.number) <= limits(upper.dtype).eps * max(1, abs(upper.number)))
+    is_whole = 0 in (lower.number % 1, upper.number % 1)  # then a rounding would matter to negative bases
+    slack = 0 if is_whole else limits(upper.dtype).eps * max(1, abs(upper.number))
+    return bool(abs(upper.number - 1 - lower.number) <= slack)
 
 
 def _both_powers(x: Node, y: Node) -> tuple[Node, Node]:

@@ -52,7 +52,10 @@ def test_a_power_of_a_power_is_shared_too():
     np.testing.assert_allclose(interpret(new, arrays), interpret(written, arrays), 1e-14)
 
 
-@pytest.mark.parametrize("text", ["sqrt(8 - x**1.5)", "1/(x**y - 8), x**(y - 1)", "x**y, x**(y - 2)"])
+@pytest.mark.parametrize(
+    "text",
+    ["sqrt(8 - x**1.5)", "1/(x**y - 8), x**(y - 1)", "x**y, x**(y - 2)", "x**5.0, x**6.000000000000001"],
+)
 def test_powers_near_a_pole_and_unrelated_ones_stay(text):
     written, new = shared(text)
     assert new is written
