@@ -119,7 +119,7 @@ def _applied(node: Node, written: complex, *operands: Pending) -> tuple[Number, 
     if all(numbers):  # an infinity from a zero is a pole
         if abs(value) > float(np.finfo(node.dtype).max) and np.isfinite(written):
             met |= Met.OVERFLOW
-        is_saturated = node.operator.rounds and abs(value) == 1 != abs(numbers[-1])
+        is_saturated = node.operator.rounds and abs(value) in (0, 1) and abs(numbers[-1]) != 1
         if is_saturated or (node.op in SUMS and MP.isfinite(value) and abs(value) == max(map(abs, numbers))):
             met |= Met.ABSORPTION
     return value, met | Met.LOST if Met.ABSORPTION in met and not MP.isfinite(value) else met

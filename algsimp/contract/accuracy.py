@@ -166,18 +166,20 @@ class AccuracyCheck:
         self._has_sums = any(is_summation(node) and node not in leaves for node in order)
         self._corners = Corners(leaves, order) if corners and has_any(outputs, _CURVES) else None
 
-    def failures(self, written: Node, candidate: Node) -> Array:
-        """The points at which `candidate` is not good enough to stand for `written`."""
+    def failures(self, written: Node, candidate: Node, conditions: Sequence[Node] = ()) -> Array:
+        """The points at which `candidate`, which rests on `conditions`, cannot stand for `written`."""
         if candidate is written:
             return np.zeros(1, bool)
         wrong = self._reference.failures(written, candidate)
+        if conditions and wrong.any():
+            wrong = wrong & ~self._accidents(written, conditions)
         if wrong.any():
             return wrong
         if self._has_sums and not self._sums_agree(written, candidate):
             return np.ones(1, bool)
         return np.full(1, self._corners is not None and self._corners.turns_nan(written, candidate))
 
-    def accidents(self, written: Node, conditions: Sequence[Node]) -> Array:
+    def _accidents(self, written: Node, conditions: Sequence[Node]) -> Array:
         """The points outside `conditions` at which `written` is a number only by an accident of rounding."""
         if written.dtype.kind not in "fc":
             return np.zeros(1, bool)

@@ -60,8 +60,9 @@ class Corners(Probes):
         return bool(is_nan.any() and (is_nan & np.isfinite(self._value(written)) & self._counted).any())
 
     def evaluate(self, node: Node, operands: list[Array]) -> Array:
-        if node.op == "logsumexp":  # an extreme element lies among ordinary ones, which absorb a -inf
-            return np.asarray(np.logaddexp(operands[0].real, 0))
+        """The node's value. In a reduction that absorbs a -inf, each point lies beside a zero."""
+        if node.op in ("logsumexp", "max") and node.dtype.kind == "f":
+            return np.asarray((np.maximum if node.op == "max" else np.logaddexp)(operands[0], 0))
         if node.op == "sum" and node.args[0].op == "exp":
             return np.asarray(operands[0] + 1)
         if node.op == "power" and node.dtype.kind == "f" and node.args[1].args:

@@ -26,6 +26,8 @@ from algsimp.read.text.reader import read_text
         ("rel_entr(t + x - t, y)", "float64", {"t": [1e20], "x": [-1], "y": [2]}),
         ("xlogy(log(sigmoid(x)), z)", "float64", {"x": [50], "z": [-1]}),
         ("xlogy(cosh(x)**2 - sinh(x)**2, x)", "float64", {"x": [-40]}),
+        ("softmax(log(exp(y)*z))", "float64", {"y": [-800, 2], "z": [-1, 3]}),
+        ("sqrt(x*log2(exp2(y)))*sqrt(log2(exp2(y)))", "float64", {"x": [-1], "y": [1e-20]}),
         ("entr(exp(x) - 1)", "float64", {"x": [-1e-20]}),
     ],
 )

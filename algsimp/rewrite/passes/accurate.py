@@ -25,7 +25,9 @@ def improve_accurately(start: tuple[Node, ...], context: Context) -> Candidate:
         check = context.accuracy_check(start)
         pairs = dict(zip(start, best.outputs, strict=True))
         failures = {
-            old: points for old, new in pairs.items() if (points := _failures(old, new, best, check)).any()
+            old: points
+            for old, new in pairs.items()
+            if (points := check.failures(old, new, best.conditions)).any()
         }
         if not failures:
             return best
@@ -35,12 +37,6 @@ def improve_accurately(start: tuple[Node, ...], context: Context) -> Candidate:
     outputs = [old if old in failures else pairs[old] for old in start]
     mixed = context.candidate(outputs, {}, best.conditions, best.used)
     return min(unchanged, mixed, key=lambda candidate: candidate.cost)
-
-
-def _failures(old: Node, new: Node, best: Candidate, check: AccuracyCheck) -> Array:
-    """The points at which `new` is not accurate, but for those that the answer's conditions excuse."""
-    points = check.failures(old, new)
-    return points & ~check.accidents(old, best.conditions) if best.conditions and points.any() else points
 
 
 def _at_fault(

@@ -105,17 +105,11 @@ class Fallbacks:
         return risky
 
     def _needs_written_operand(self, node: Node) -> bool:
-        """Whether the last bit of a stable form among its operands can decide if the node is finite.
-
-        So it can for the exponent of a negative base, beside an operator's break, and for either exponent of
-        `log(exp(x) - exp(y))`.
-        """
-        facts, images, breaks = self._facts, self._images, node.operator.breaks
+        """Whether a stable form feeds the exponent of a negative base, or can meet an operator's break."""
+        facts, images = self._facts, self._images
         if node.op == "power":
             return node.args[1] in images and facts[node.args[0]].low < 0
-        if node.op in _LOGARITHMS and is_float_sum(total := node.args[0]) and facts[total].low < 0:
-            return any(term.op == "exp" and term.args[0] in images for term in total.args)
-        can_break = any(facts[arg].low < at for arg, at in zip(node.args, breaks, strict=False))
+        can_break = any(facts[arg].low < at for arg, at in zip(node.args, node.operator.breaks, strict=False))
         return can_break and any(arg in images for arg in node.args)
 
     def _hides_a_negative_operand(self, node: Node) -> bool:
@@ -130,13 +124,21 @@ class Fallbacks:
     def _at_poles(self) -> set[Node]:
         """The nodes of the stable program whose operand a stable form could move onto or past a pole."""
         moved, images, found = self._moved(), set(self._images.values()), set[Node]()
+        readers = set(images)  # the stable forms, and all that reads them
+        cancelling: set[Node] = set()  # the moved sums among those, and all that reads them
         for node in self._order if moved else ():
+            if not readers.isdisjoint(node.args):
+                readers.add(node)
+            if (node in moved and node in readers and is_float_sum(node)) or not cancelling.isdisjoint(
+                node.args
+            ):
+                cancelling.add(node)
             poles = own_edges(node, self._facts) if node.args and node.dtype.kind == "f" else ()
             meets_pole = any(is_pole and edge in moved.get(x, ()) for x, edge, is_pole in poles)
             # A pole inside a rule's right side has no plain form of its own. So the whole side falls back,
-            # unless the rule has stepped around the pole with a choice.
+            # unless the rule has stepped around the pole with a choice. No choice helps a sum that cancels.
             inherits = any(arg in found and arg not in images for arg in node.args)
-            if meets_pole or (inherits and (node.op != "where" or node in images)):
+            if meets_pole or (inherits and (node.op != "where" or node in images or node in cancelling)):
                 found.add(node)
         return found
 
