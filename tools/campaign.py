@@ -37,6 +37,8 @@ MODES = ("safe", "safe", "safe", "exact", "fast")
 _DTYPES = (*DTYPES, "complex128", "complex128", "complex64")
 _PATIENCE_SECONDS = 120
 """A trial that takes longer counts as a hang."""
+_LONGEST, _LONGEST_COMPLEX = 30_011, 16_001
+"""Enough elements for threads. From 256 KB, NumPy may swap the factors of a complex product."""
 _FROM_RULES = 0.2
 """The share of programs that get the left side of a rule as one more output."""
 
@@ -55,7 +57,8 @@ def case(seed: int, tensors: bool = False) -> tuple[Example, str, int]:
     if random.random() < _FROM_RULES:
         example = _ending_in_a_rule(random, example)
     one_axis = all(len(spec.shape) <= 1 for spec in inputs.values()) and "None" not in example.text
-    return example, random.choice(MODES), 30_011 if one_axis and random.random() < 0.02 else 67
+    long = _LONGEST_COMPLEX if any(spec.dtype.kind == "c" for spec in inputs.values()) else _LONGEST
+    return example, random.choice(MODES), long if one_axis and random.random() < 0.02 else 67
 
 
 def _ending_in_a_rule(random: Random, example: Example) -> Example:
