@@ -47,6 +47,8 @@ def matches_in_chains(
         ):
             continue
         ops = SUMS if root.op in SUMS else PRODUCTS
+        if root.args[0].op not in (*ops, "negative") and root.args[1].op not in (*ops, "negative"):
+            continue  # its two operands are matched as they stand
         parts, operands = [_Operand(root, True, ())], []
         for part in parts:  # grows as it goes
             node, is_direct, path = part

@@ -16,8 +16,8 @@ from algsimp.rewrite.polynomial.proposals import proposals
 from algsimp.rewrite.rulebook.match import Matcher
 from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped, shipped_rules
 
-_LONG_PROGRAM, _MARGINAL_GAIN = 100, 0.01
-"""With more nodes a round takes tens of milliseconds, and after a smaller gain it finds next to nothing."""
+_LONG_PROGRAM, _MARGINAL_GAIN = 20, 0.01
+"""With more nodes a round takes milliseconds, and after a smaller gain it finds next to nothing."""
 _LARGE_GAIN = 0.6
 """Rules that leave less than this share of the cost have removed functions, so that more may now cancel."""
 
