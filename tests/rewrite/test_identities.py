@@ -121,3 +121,8 @@ def test_the_shortest_form_names_the_function(text, shortest):
 
 def test_numpy_source_needs_no_scipy_for_a_logistic_function():
     assert "scipy" not in algsimp.simplify("1/(1 + exp(-x))").source()
+
+
+def test_the_operand_of_a_gamma_function_that_a_rule_makes_keeps_its_bits():
+    result = algsimp.simplify("t = x/1e-08*7.0\ngamma(t + 1)/t", {"x": algsimp.Spec((9,), "float32")})
+    assert str(result) == "t = x/1e-08*7.0\ngamma(t)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from algsimp.ir.node import Node, walk
 from algsimp.rewrite.egraph.census import Census
 from algsimp.rewrite.egraph.graph import Equality, Graph, is_hidden
 from algsimp.rewrite.rulebook.match import Bindings, instantiate, is_smaller, is_well_typed, subject_of
-from algsimp.rewrite.rulebook.predicates import NON_ZERO, RANGE_PROPERTIES, Predicate
+from algsimp.rewrite.rulebook.predicates import NON_ZERO, POSITIVE, RANGE_PROPERTIES, Predicate
 from algsimp.rewrite.rulebook.rule import Condition, Rule
 
 
@@ -90,16 +91,22 @@ class Applier:
         return match.result is not None
 
     def exposed_values(self, match: Match) -> list[Node]:
-        """The values that the match's result puts at the end of a domain, and that are not yet fixed.
+        """The values that the match's result puts at a pole or a domain's end, and that are not yet fixed.
 
         `1 - t**2` fixes the bits of `t` in `arctan(t/sqrt(1 - t**2))`, and nothing does in `arcsin(t)`.
         """
         context, matched = self._context, match.bound.values()
-        if not (match.result and match.rule.makes_poles) or context.fixed.isdisjoint(matched):
+        if not match.result or context.fixed.isdisjoint(matched):
             return []
         made = [node for node in walk([match.result], stop=matched) if node not in matched]
-        near = near_edges(made, context.facts)
-        return [node for node, edge in near if abs(edge) > 0 and node.args and node not in context.fixed]
+        # A NaN edge stands for the whole numbers, which matter only where some value may be negative.
+        is_positive = any(test == POSITIVE for test, _ in match.rule.conditions)
+        near = [
+            x
+            for x, edge in near_edges(made, context.facts)
+            if edge and not (is_positive and math.isnan(edge))
+        ]
+        return [node for node in near if node.args and node not in context.fixed]
 
     def apply(self, match: Match) -> None:
         """Adds an accepted match's result."""

@@ -35,6 +35,8 @@ def test_agrees_with_sympy(seed):
     top, bottom = cancelled(a * c, (b * c).monic())
     assert top * (b * c).monic() == bottom * a * c
     assert as_sympy(top).gcd(as_sympy(bottom)).is_ground
+    assert cancelled(a.scaled(3), (a * b).monic()) == (Polynomial.number(3 * a.leading, 2), b.monic())
+    assert factorise((a * a).scaled(3), fully=False) == (3 * a.leading**2, {a.monic(): 2})
     assert max(factorise(a * a * b.scaled(3), fully=False)[1].values()) >= 2 or len(a * a * b) > 21
 
 
@@ -44,7 +46,13 @@ def test_a_product_stays_within_the_bounds():
         x.times([x] * 20)
 
 
-def test_sympy_is_not_imported_where_nothing_factors():
-    programs = ["a*cos(x) + a*y**2/(1 + y**2)", "1/x - 1/(x + 1)", "(x**2 - 1)/(x - 1)"]
+def test_sympy_is_not_imported_where_a_division_or_a_square_root_will_do():
+    programs = [
+        "(x - 1)/(x**2 - 1)",
+        "x*x + 2*x*y + y*y",
+        "a*cos(x) + a*y**2/(1 + y**2)",
+        "1/x - 1/(x + 1)",
+        "(x**2 - 1)/(x - 1)",
+    ]
     script = f"import sys, algsimp; [*map(algsimp.simplify, {programs})]; sys.exit('sympy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -1,7 +1,12 @@
-"""Factors and common divisors of polynomials. SymPy finds them, once a quick test shows that some exist."""
+"""Factors and common divisors of polynomials.
+
+SymPy is slow to import, so it is asked only if a quick test shows that some exist, and neither a square root
+nor a division finds them.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
@@ -64,7 +69,10 @@ def factorise(polynomial: Polynomial, *, fully: bool) -> tuple[Rational, Factors
     height = max(max(abs(c.numerator), c.denominator) for c in monic.values())
     can_factor = len(monic) <= _MOST_FACTORED_TERMS and height <= _MOST_FACTORED_HEIGHT
     factors = Factors({monic: 1})
-    if can_factor and ((fully and max(map(sum, monic)) > 1) or may_repeat_a_factor(monic)):
+    is_reducible = can_factor and ((fully and max(map(sum, monic)) > 1) or may_repeat_a_factor(monic))
+    if is_reducible and (root := _square_root(monic)):
+        factors = Factors({factor: 2 * k for factor, k in factorise(root, fully=fully)[1].items()})
+    elif is_reducible:
         _, found = _to_sympy(monic).factor_list() if fully else _to_sympy(monic).sqf_list()
         factors = Factors({_from_sympy(factor).monic(): k for factor, k in found})
     elif may_group(monic):
@@ -77,8 +85,24 @@ def cancelled(top: Polynomial, bottom: Polynomial) -> tuple[Polynomial, Polynomi
     shared = (place for place, pair in enumerate(zip(top.degrees, bottom.degrees, strict=True)) if all(pair))
     if not any(_have_a_common_root(_residues(top, place), _residues(bottom, place)) for place in shared):
         return top, bottom
+    if (rest := exact_quotient(bottom, top.monic())) is not None:
+        return Polynomial.number(top.leading, top.variables), rest
     _, top, bottom = map(_from_sympy, _to_sympy(top).cofactors(_to_sympy(bottom)))
     return top.scaled(ratio(1, bottom.leading)), bottom.monic()
+
+
+def _square_root(monic: Polynomial) -> Polynomial | None:
+    """The polynomial whose square it is, if there is one. Each term follows from what the others leave."""
+    head = tuple([exponent // 2 for exponent in max(monic)])
+    root = Polynomial({head: 1})
+    with contextlib.suppress(TooLargeError):
+        for _ in monic:
+            if not (rest := monic - root * root):
+                return root
+            if min(exponents := tuple(map(operator.sub, max(rest), head))) < 0 or exponents >= head:
+                break
+            root += Polynomial({exponents: ratio(rest.leading, 2)})
+    return None
 
 
 def may_group(polynomial: Polynomial) -> bool:
