@@ -11,7 +11,6 @@ from algsimp.ir import shapes
 from algsimp.ir.node import DType, Node, constant, make, variable, walk
 from algsimp.onnx.graph import kinds
 from algsimp.rewrite.products import multiply_adds
-from algsimp.write.onnx.forms import Term
 from algsimp.write.onnx.nodes import InexpressibleError, NodeWriter
 
 WEIGHT_PREFIX = "w"
@@ -26,18 +25,11 @@ _IMPOSSIBLE = 1e6
 """A price for each element that keeps the search from choosing an operator."""
 
 
-class RegionWriter(NodeWriter):
-    """Writes a reduction as one ONNX node, without those that would make it treat NaN as NumPy does."""
-
-    def reduction(self, node: Node, x: Term) -> Term:
-        return self.reduce(node.operator.onnx, x, node) if node.attr("axis") != () else x
-
-
 @functools.cache
 def _unit_price(op: str, signature: tuple[tuple[DType, float | None], ...], opset: int) -> tuple[int, float]:
     """How many nodes an elementwise operator takes, and their work for each element."""
     args = [variable("x", dtype, ()) if n is None else constant(n, dtype) for dtype, n in signature]
-    writer = RegionWriter(opset, {arg: ir.Value() for arg in args if arg.op == "input"})
+    writer = NodeWriter(opset, {arg: ir.Value() for arg in args if arg.op == "input"})
     try:
         writer.write([make(op, tuple(args))])
     except InexpressibleError:

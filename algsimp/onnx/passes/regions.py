@@ -23,10 +23,11 @@ from algsimp.onnx.graph.facts import operands
 from algsimp.onnx.passes.context import Context
 from algsimp.onnx.passes.lift import LIFTED, lift, literal
 from algsimp.onnx.passes.log_sum_exp import fuse_log_sum_exp
-from algsimp.onnx.passes.prices import WEIGHT_PREFIX, RegionWriter, cost_model
+from algsimp.onnx.passes.prices import WEIGHT_PREFIX, cost_model
 from algsimp.options import Options
+from algsimp.rewrite.rulebook.rule import Rule
 from algsimp.rewrite.rulebook.ruleset import STABLE, RuleSet
-from algsimp.write.onnx.nodes import InexpressibleError
+from algsimp.write.onnx.nodes import InexpressibleError, NodeWriter
 
 _SPARE_BYTES = 256
 """How much a rewrite may add to the file: a few scalars, but no new array."""
@@ -118,7 +119,7 @@ class Regions:
         if key not in self._answers:
             leaves = {name: region.nodes[value] for name, value in region.inputs.items()}
             program = Program({name: Spec(x.shape, x.dtype) for name, x in leaves.items()}, before, True)
-            rules = _expressible(RuleSet.of(options.rules))
+            rules = _for_the_runtime(RuleSet.of(options.rules), options.mode)
             self._answers[key] = search(program, dataclasses.replace(options, rules=rules), with_guard=False)
         answer = self._answers[key]
         before, after = _normalised_nodes(before), _normalised_nodes(answer.program.outputs)
@@ -148,7 +149,7 @@ class Regions:
         kept = {node: value for value, node in reversed(lifted) if value not in stale}
         if not _reads_nothing_new(before, after):
             return False
-        writer = RegionWriter(
+        writer = NodeWriter(
             editor.opset, {node: v for node, v in kept.items() if v.producer() or node.op == "input"}
         )
         try:
@@ -189,17 +190,19 @@ def _is_worth_searching(editor: Editor, cluster: list[ir.Node]) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _expressible(rules: RuleSet) -> RuleSet:
-    """The rules, less the stable forms that bring in a special function which ONNX lacks.
+def _for_the_runtime(rules: RuleSet, mode: str) -> RuleSet:
+    """The rules, less those that bring in a function which ONNX Runtime lacks or computes coarsely."""
 
-    `erfc` would take dozens of nodes, and hide the `1 + erf(x)` by which runtimes recognise a GELU.
-    """
-    kept = [
-        rule
-        for rule in rules.rules
-        if rule.family != STABLE or all(x.operator.onnx or not x.operator.special for x in walk([rule.right]))
-    ]
-    return dataclasses.replace(rules, rules=tuple(kept))
+    def suits(rule: Rule) -> bool:
+        # The runtime's Sigmoid is accurate next to 1, not next to its result: it gives 0 at -30.
+        if mode != "fast" and any(x.op == "sigmoid" for x in walk([rule.right]) if x not in rule.left_parts):
+            return False
+        # `erfc` would take dozens of nodes, and hide the `1 + erf(x)` by which runtimes recognise a GELU.
+        return rule.family != STABLE or all(
+            x.operator.onnx or not x.operator.special for x in walk([rule.right])
+        )
+
+    return dataclasses.replace(rules, rules=tuple(filter(suits, rules.rules)))
 
 
 def _is_stabilised(answer: Answer, options: Options) -> bool:

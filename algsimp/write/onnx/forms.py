@@ -12,8 +12,6 @@ from algsimp.ir.node import FLOAT64, DType
 from algsimp.write.onnx.coefficients import ERFC, ERFC_CENTRE
 from algsimp.write.onnx.terms import FLOAT32, UINT64, Form, Term, emit, f
 
-__all__ = ["Term", "form_of"]
-
 _TINY, _HUGE = 1e-18, 1e9
 """Beside 1, the first is lost in float64, and so is the square of the second's reciprocal."""
 _NEAR_ZERO = 0.7
@@ -28,18 +26,23 @@ _ERF_TERMS = 18
 """Of Taylor's series, for float64 up to 1."""
 _WIDEST_SCALING = 3000
 """More powers of two than lie between the smallest and the largest float64."""
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+"""They add up to pi/2. The first two have at most 33 bits, so their small multiples are exact."""
 
 
-def _minus_one_if(condition: Term, dtype: DType) -> Term:
+def _copysign(x: Term, y: Term) -> Term:
     # A product keeps the sign of zero, which ONNX Runtime's Where does not.
-    return 1 - 2 * condition.astype(dtype)
+    return abs(x) * (1 - 2 * f.signbit(y).astype(x.dtype))
 
 
 def _log(x: Term, base: int) -> Term:
     """A logarithm that is exact at the base's powers, where a floor or a ceiling would show an error."""
     quotient = f.log(x) / math.log(base)
     nearest = f.rint(quotient)
-    return f.where(f.equal(f.power(base, nearest), x), nearest, quotient)
+    is_near = abs(quotient - nearest) < 4 * float(np.finfo(x.dtype).eps) * abs(
+        nearest
+    )  # subnormals are coarse
+    return f.where(f.equal(f.power(base, nearest), x) & is_near, nearest, quotient)
 
 
 def _log1p(x: Term) -> Term:
@@ -59,6 +62,15 @@ def _logaddexp(x: Term, y: Term, unit: float = 1) -> Term:
     return f.maximum(x, y) + (f.log1p(f.exp(-gap)) if x.dtype == FLOAT64 else emit("Softplus", -gap))
 
 
+def _sin_or_cos(x: Term, is_sine: bool) -> Term:
+    """The runtime's float64 Sin and Cos give 0 at the float nearest to a root, which may be a pole's."""
+    quarter_turns = f.rint(x * (2 / math.pi))
+    rest = functools.reduce(lambda rest, part: rest - quarter_turns * part, _HALF_PI, x)
+    sin, cos = emit("Sin", x), emit("Cos", x)
+    value, slope = (sin, cos) if is_sine else (cos, -sin)
+    return f.where(f.equal(value, 0) & (quarter_turns * quarter_turns > 0), slope * rest, value)
+
+
 def _cbrt(x: Term) -> Term:
     root = f.copysign(f.power(abs(x), 1 / 3), x)
     refined = root - (root - x / (root * root)) / 3  # 1/3 is rounded
@@ -75,8 +87,8 @@ def _arctan(x: Term) -> Term:
     """The float64 arctangent, from the float32 one and one correction whose error is cubic."""
     x = f.clip(x, -_FLAT_ARCTAN, _FLAT_ARCTAN)
     guess = f.arctan(x.astype(FLOAT32)).astype(x.dtype)
-    sin, cos = f.sin(guess), f.cos(guess)
-    return guess + (x * cos - sin) / (cos + x * sin)
+    sin, cos = emit("Sin", guess), emit("Cos", guess)
+    return guess - (sin - x * cos) / (cos + x * sin)
 
 
 def _arctan2(y: Term, x: Term) -> Term:
@@ -141,10 +153,16 @@ def _remainder(x: Term, y: Term) -> Term:
     return f.where(_wraps(rest, y), rest + y, rest)
 
 
+def _float_remainder(x: Term, y: Term) -> Term:
+    return f.copysign(_remainder(x, y), y)  # for a zero
+
+
 def _floor_divide(x: Term, y: Term) -> Term:
     rest = f.fmod(x, y)
     quotient = (x - rest) / y - _wraps(rest, y).astype(x.dtype)
-    return f.where(f.equal(y, 0), x / y, f.rint(quotient))
+    whole = f.floor(quotient)
+    nearest = whole + (quotient - whole > 0.5).astype(x.dtype)
+    return f.where(f.equal(y, 0), x / y, f.copysign(nearest, x / y))
 
 
 def _safe_divisor(y: Term) -> Term:
@@ -211,7 +229,6 @@ _ANY: dict[str, Form] = {
     "not_equal": lambda x, y: ~f.equal(x, y),
     "less_equal": lambda x, y: (x < y) | f.equal(x, y),
     "greater_equal": lambda x, y: (x > y) | f.equal(x, y),
-    "remainder": _remainder,
 }
 _FLOAT: dict[str, Form] = {
     "cbrt": _cbrt,
@@ -231,9 +248,10 @@ _FLOAT: dict[str, Form] = {
     "erf": _erf,
     "erfc": _erfc,
     "floor_divide": _floor_divide,
+    "remainder": _float_remainder,
     "fmod": lambda x, y: emit("Mod", x, y, fmod=1),
     "signbit": lambda x: (x < 0) | (1 / x < 0),
-    "copysign": lambda x, y: abs(x) * _minus_one_if(f.signbit(y), x.dtype),
+    "copysign": _copysign,
     "ldexp": _ldexp,
 }
 _WHOLE: dict[str, Form] = {
@@ -247,6 +265,7 @@ _INTEGER: dict[str, Form] = {
     "reciprocal": lambda x: f.where(f.equal(abs(x), 1), x, 0),
     "power": _integer_power,
     "floor_divide": _integer_floor_divide,
+    "remainder": _remainder,
     "fmod": _integer_fmod,
     "bitwise_and": functools.partial(emit, "BitwiseAnd"),
     "bitwise_or": functools.partial(emit, "BitwiseOr"),
@@ -270,7 +289,17 @@ _BOOLEAN: dict[str, Form] = {
 _FORMS = {"f": _ANY | _FLOAT, "b": _ANY | _WHOLE | _BOOLEAN} | dict.fromkeys("iu", _ANY | _WHOLE | _INTEGER)
 
 
+def correction_of(op: str, dtype: DType) -> Form | None:
+    """The form of an operator that ONNX Runtime has, but computes with too few digits near zero."""
+    if op == "sigmoid":
+        return lambda x: 1 / (1 + f.exp(-x))
+    if op in ("sin", "cos") and dtype == FLOAT64:
+        return functools.partial(_sin_or_cos, is_sine=op == "sin")
+    return None
+
+
 def form_of(op: str, dtype: DType) -> Form | None:
+    """The form of an operator for where ONNX or its runtime lacks it."""
     if op == "arctan" and dtype != FLOAT64:
         return None  # its form starts from the single-precision operator
     return _FORMS[dtype.kind].get(op)

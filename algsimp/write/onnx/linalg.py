@@ -15,7 +15,18 @@ LARGEST_SYSTEM = 64
 _ALL = slice(None)
 
 
+def dot_as_sum(left: Node, right: Node) -> Node:
+    """A dot product along the last axis. ONNX Runtime's MatMul adds it in sequence."""
+    return build.reduce("sum", apply("multiply", left, right), -1)
+
+
+def with_a_column(matrix: Node, vector: Node) -> Node:
+    """A matrix times a vector, as a product of two matrices."""
+    return build.getitem(apply("matmul", matrix, build.getitem(vector, (_ALL, None))), (..., 0))
+
+
 def vecdot_as_matmul(node: Node) -> Node:
+    """A dot product along the last axis, as that of a row and a column."""
     left, right = node.args
     product = apply("matmul", build.getitem(left, (..., None, _ALL)), build.getitem(right, (..., None)))
     return build.getitem(product, (..., 0, 0))

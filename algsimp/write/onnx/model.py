@@ -5,16 +5,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from algsimp.ir import build, shapes
-from algsimp.ir.node import FLOAT64, Node, transform
+from algsimp.ir.errors import AlgsimpError
+from algsimp.ir.node import FLOAT64, Node, constant, transform
 from algsimp.ir.program import Program
+from algsimp.write.onnx import linalg
 from algsimp.write.onnx.nodes import NodeWriter, onnx_dtype
+from algsimp.write.onnx.reductions import may_be_long
 
 _OPSET, _IR_VERSION = 20, 9
 """The opset that gives IsInf and IsNaN every float dtype, and the IR version that goes with it."""
+_READ_A_ZEROS_SIGN = ("signbit", "copysign", "arctan2")
+_OF_NOTHING = {"prod": 1, "mean": np.nan}
+"""The reductions that are not 0 for no elements."""
 
 
 def to_onnx(program: Program) -> onnx.ModelProto:
@@ -32,10 +39,13 @@ def to_onnx(program: Program) -> onnx.ModelProto:
     def names(stem: str) -> Iterator[str]:
         return (name for k in itertools.count() if (name := f"{stem}_{k}") not in taken)
 
+    if complex_inputs := [name for name, spec in program.inputs.items() if spec.dtype.kind == "c"]:
+        raise AlgsimpError(f"ONNX cannot express complex numbers, such as the input {complex_inputs[0]}")
     inputs = {program.input_node(name): ir.Value(name=name) for name in program.inputs}
-    writer = NodeWriter(_OPSET, inputs, extent_source)
+    signed_zeros = any(node.op in _READ_A_ZEROS_SIGN for node in program.nodes())
+    writer = NodeWriter(_OPSET, inputs, extent_source, like_numpy=True, signed_zeros=signed_zeros)
     outputs: list[ir.Value] = []
-    for value in writer.write(transform(program.outputs, _with_softplus)):
+    for value in writer.write(transform(program.outputs, _for_the_runtime)):
         if value.producer() is None or value in outputs:
             writer.nodes.append(ir.node("Identity", [value]))
             value = writer.nodes[-1].outputs[0]
@@ -59,6 +69,19 @@ def to_onnx(program: Program) -> onnx.ModelProto:
         name="simplified",
     )
     return ir.serde.serialize_model(ir.Model(graph, ir_version=_IR_VERSION, producer_name="algsimp"))
+
+
+def _for_the_runtime(node: Node, args: tuple[Node, ...]) -> Node:
+    """An equal node that ONNX Runtime runs better."""
+    adds_up = node.operator.kind in ("reduction", "contraction")
+    is_known = all(isinstance(dim, int) or shapes.is_declared(dim) for dim in node.shape)
+    if args and is_known and (0 in node.shape or (adds_up and any(0 in arg.shape for arg in args))):
+        # Several of the runtime's operators crash on an empty tensor.
+        return build.broadcast_to(constant(_OF_NOTHING.get(node.op, 0), node.dtype), node.shape)
+    is_dot = node.op == "vecdot" or (node.op == "matmul" and not node.shape)
+    if is_dot and node.dtype.kind == "f" and may_be_long(args[0].shape[-1:]):
+        return linalg.dot_as_sum(*args)
+    return _with_softplus(node, args)
 
 
 def _with_softplus(node: Node, args: tuple[Node, ...]) -> Node:

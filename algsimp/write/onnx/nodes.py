@@ -17,14 +17,12 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.formulas import can_expand, evaluate_formula, expanded, python_number
 from algsimp.ir.node import BOOL, INT64, DType, Node, walk
 from algsimp.ir.operators import OPERATORS
-from algsimp.write.onnx import linalg
-from algsimp.write.onnx.forms import form_of
-from algsimp.write.onnx.terms import FLOAT32, UINT64, Term
+from algsimp.write.onnx import linalg, reductions
+from algsimp.write.onnx.forms import correction_of, form_of
+from algsimp.write.onnx.terms import FAR, FLOAT32, UINT64, Term
 
-_EXACT_PIECE = 22
-"""Bits. float64 adds two billion such pieces exactly."""
-_FAR = np.iinfo(np.int64).max
 _KEEP_BITS = ("Where", "MatMul", "Expand", "Equal", "Einsum")
+"""These give the same bits on uint64 as on int64."""
 _COMPARISONS = {operator.onnx for operator in OPERATORS.values() if operator.returns == "bool"}
 
 
@@ -73,7 +71,8 @@ class NodeWriter:
     """Collects `nodes` and `constants` that belong to no graph yet.
 
     `values` holds what is already computed, the inputs at least. `extent_source` gives the input and the
-    axis that carry a named extent.
+    axis that carry a named extent. With `like_numpy`, further nodes make up for where an operator of ONNX
+    Runtime is less accurate than NumPy's. With `signed_zeros`, they keep a -0.0 that `Where` would lose.
     """
 
     def __init__(
@@ -81,14 +80,18 @@ class NodeWriter:
         opset: int,
         values: dict[Node, ir.Value],
         extent_source: Callable[[str], tuple[Node, int]] | None = None,
+        *,
+        like_numpy: bool = False,
+        signed_zeros: bool = False,
     ) -> None:
-        self.opset = opset
+        self.opset, self._like_numpy, self._signed_zeros = opset, like_numpy, signed_zeros
         self.nodes: list[ir.Node] = []
         self.constants: dict[Hashable, ir.Value] = {}
         self._terms = {node: Term(self, value, node.dtype) for node, value in values.items()}
         self._extent_source = extent_source
 
     def write(self, roots: Iterable[Node]) -> list[ir.Value]:
+        """Adds the nodes that compute `roots`, and returns their values."""
         roots = list(roots)
         for node in walk(roots, self._terms):
             if node not in self._terms:
@@ -139,8 +142,11 @@ class NodeWriter:
             return activation
         if op == "sign" and dtype == np.float16:  # the runtime's loses NaN
             return self.apply(op, terms[0].astype(FLOAT32)).astype(dtype)
-        native = operator.onnx and not (op == "power" and dtype.kind != "f")
-        form = form_of(op, dtype)
+        if op == "where" and self._signed_zeros and dtype.kind == "f":
+            return self._signed_where(*terms)
+        correction = correction_of(op, dtype) if self._like_numpy else None
+        native = operator.onnx and not correction and not (op == "power" and dtype.kind != "f")
+        form = correction or form_of(op, dtype)
         has_other_way = form is not None or (operator.expansion and dtype.kind == "f")
         if native and (not has_other_way or runs(operator.onnx, dtype, self.opset)):
             return self.emit(operator.onnx, *terms, returns=returns)
@@ -151,6 +157,11 @@ class NodeWriter:
         if dtype == np.float16:  # as NumPy does
             terms = [x.astype(FLOAT32) if x.dtype == dtype else x for x in terms]
         return form(*terms).astype(returns)
+
+    def _signed_where(self, condition: Term, x: Term, y: Term) -> Term:
+        """The runtime's Where keeps a -0.0 only from its last operand. Its optimiser would undo a Not."""
+        one = self.constant(1, x.dtype)
+        return self.emit("Where", condition ^ True, one, x) * self.emit("Where", condition, one, y)
 
     def _expansion(self, formula: str, *operands: Term | float) -> Term:
         def apply(op: str, values: list[Term | float]) -> Term | float:
@@ -186,10 +197,17 @@ class NodeWriter:
         if node.operator.kind == "elementwise":
             return self.apply(node.op, *operands)
         if node.operator.kind == "reduction":
-            return self.reduction(node, operands[0])
+            return self._reduction(node, operands[0])
         if can_expand(node):
             return self._written(expanded(node))
         return self._linear_algebra(node, *operands) or self._layout(node, *operands)
+
+    def _reduction(self, node: Node, x: Term) -> Term:
+        if node.attr("axis") == ():
+            return x
+        if self._like_numpy:
+            return reductions.reduction(node, x)
+        return reductions.reduce(node.operator.onnx, x, node)
 
     def _written(self, node: Node) -> Term:
         self.write([node])
@@ -197,6 +215,8 @@ class NodeWriter:
 
     def _linear_algebra(self, node: Node, x: Term, *others: Term) -> Term | None:
         match node.op:
+            case "matmul" if self._needs_a_column(*node.args):
+                return self._written(linalg.with_a_column(*node.args))
             case "matmul":
                 return self.emit("MatMul", x, *others)
             case "vecdot":
@@ -218,9 +238,14 @@ class NodeWriter:
             case "diag":
                 count = self.emit("Size", x, returns=INT64)
                 places = self.emit("Range", self._integers(0), count, self._integers(1))
-                on_diagonal = self.apply("equal", self._with_axes("Unsqueeze", places, [1]), places)
+                on_diagonal = self.apply("equal", self.with_axes("Unsqueeze", places, [1]), places)
                 return self.apply("where", on_diagonal, x, 0)
         return None
+
+    def _needs_a_column(self, left: Node, right: Node) -> bool:
+        """Whether the runtime may fuse a Transpose into a product with a vector, which then ignores it."""
+        is_matrix_by_vector = len(left.shape) > 1 and len(right.shape) == 1 and shapes.has_rank(right.shape)
+        return is_matrix_by_vector and (self._like_numpy or left.op == "transpose")
 
     def _diagonal(self, node: Node, x: Term) -> Term:
         *batch, rows, columns = node.args[0].shape
@@ -233,43 +258,11 @@ class NodeWriter:
     def _integers(self, values: ArrayLike) -> Term:
         return self.constant(values, INT64)
 
-    def _with_axes(self, op_type: str, x: Term, axes: Iterable[int], **attributes: Any) -> Term:
+    def with_axes(self, op_type: str, x: Term, axes: Iterable[int], **attributes: Any) -> Term:
         """Emits an operator whose axes are an attribute in old opsets and an operand in new ones."""
         if "axes" in schema_of(op_type, self.opset).attributes:
             return self.emit(op_type, x, axes=list(axes), **attributes)
         return self.emit(op_type, x, self._integers(list(axes)), **attributes)
-
-    def reduction(self, node: Node, x: Term) -> Term:
-        """Reduces as NumPy does. ONNX Runtime's extrema skip NaN, and it adds integers in float64."""
-        if node.attr("axis") == ():
-            return x
-        op_type, extremum = node.operator.onnx, node.op in ("max", "min")
-        if x.dtype.kind == "f":
-            result = self.reduce(op_type, x, node)
-            if not extremum:
-                return result
-            has_nan = self.reduce("ReduceMax", self.apply("isnan", x).astype(np.dtype(np.uint8)), node)
-            return self.apply("where", has_nan.astype(BOOL), np.nan, result)
-        if x.dtype == UINT64 and extremum:  # flipping the top bit keeps the order
-            return self.reduce(op_type, (x + 2**63).astype(INT64), node).astype(UINT64) + 2**63
-        if node.op == "sum":
-            return self._exact_sum(x.astype(INT64), node).astype(x.dtype)
-        return self.reduce(op_type, x.astype(INT64), node).astype(x.dtype)
-
-    def reduce(self, op_type: str, x: Term, like: Node) -> Term:
-        """One reduction, over the axes of `like`."""
-        axes, keepdims = like.attr("axis"), int(like.attr("keepdims"))
-        if axes is None:
-            return self.emit(op_type, x, keepdims=keepdims)
-        return self._with_axes(op_type, x, axes, keepdims=keepdims)
-
-    def _exact_sum(self, x: Term, node: Node) -> Term:
-        mask = 2**_EXACT_PIECE - 1
-        total = self.reduce("ReduceSum", x & mask, node)
-        for shift in range(_EXACT_PIECE, 64, _EXACT_PIECE):
-            piece = self.emit("Div", x & -(2**shift), self._integers(2**shift)) & mask
-            total = total + self.reduce("ReduceSum", piece, node) * 2**shift
-        return total
 
     def _shape_of(self, x: Term) -> Term:
         return self.emit("Shape", x, returns=INT64)
@@ -330,14 +323,14 @@ class NodeWriter:
             if isinstance(entry, int):
                 x = self.emit("Gather", x, self._integers(entry), axis=axis)
         added = [k for k, entry in placed([e for e in index if not isinstance(e, int)]) if entry is None]
-        return self._with_axes("Unsqueeze", x, added) if added else x
+        return self.with_axes("Unsqueeze", x, added) if added else x
 
     def _slice(self, x: Term, axis: int, start: int | None, stop: int | None, step: int | None) -> Term:
         if step is not None and step < 0:
             # ONNX clamps a backward slice differently from Python, so reverse and slice forwards.
-            x = self.emit("Slice", x, *[self._integers([k]) for k in (-1, -_FAR, axis, -1)])
+            x = self.emit("Slice", x, *[self._integers([k]) for k in (-1, -FAR, axis, -1)])
             if (start, stop, step) == (None, None, -1):
                 return x
             start, stop, step = start if start is None else ~start, stop if stop is None else ~stop, -step
-        bounds = (start or 0, _FAR if stop is None else stop, axis, step or 1)
-        return self.emit("Slice", x, *[self._integers([max(-_FAR, min(k, _FAR))]) for k in bounds])
+        bounds = (start or 0, FAR if stop is None else stop, axis, step or 1)
+        return self.emit("Slice", x, *[self._integers([max(-FAR, min(k, FAR))]) for k in bounds])

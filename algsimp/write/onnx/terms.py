@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,21 +11,26 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from algsimp.ir.node import DType
+from algsimp.ir.node import INT64, DType
 
 FLOAT32: DType = np.dtype(np.float32)
 UINT64: DType = np.dtype(np.uint64)
+FAR = np.iinfo(np.int64).max
+"""The end of a slice that goes as far as there are elements."""
 
 Form = Callable[..., "Term"]
 
 
 class Writer(Protocol):
+    """What terms need of a `NodeWriter`."""
+
     def apply(self, op: str, *operands: Term | float) -> Term: ...
     def cast(self, x: Term, dtype: DType) -> Term: ...
     def constant(self, value: ArrayLike, dtype: DType) -> Term: ...
     def emit(
         self, op_type: str, *operands: Term, returns: DType | None = None, **attributes: Any
     ) -> Term: ...
+    def with_axes(self, op_type: str, x: Term, axes: Iterable[int], **attributes: Any) -> Term: ...
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Term, Term | float], Term]:
@@ -67,7 +72,13 @@ def _apply(op: str, *operands: Term | float) -> Term:
 
 
 def emit(op_type: str, x: Term, *others: Term, **attributes: Any) -> Term:
+    """One ONNX node, whose output has the dtype of `x`."""
     return x.writer.emit(op_type, x, *others, **attributes)
+
+
+def integers(beside: Term, values: ArrayLike) -> Term:
+    """An int64 constant in the graph of another term."""
+    return beside.writer.constant(values, INT64)
 
 
 class _Functions:

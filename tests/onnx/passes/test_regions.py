@@ -175,3 +175,10 @@ def test_large_weights_are_not_multiplied_together_at_run_time():
     model = g.model(*[g.MatMul(hidden, g.normal(384, 384)) for _ in range(3)])
     report = algsimp.onnx.simplify_with_report(model)[1]
     assert report.after.multiply_adds <= report.before.multiply_adds
+
+
+@pytest.mark.parametrize(("mode", "has_sigmoid"), [("safe", False), ("fast", True)])
+def test_the_runtimes_coarse_sigmoid_comes_in_only_in_fast_mode(mode, has_sigmoid):
+    g = Graph()
+    model = g.model(g.Div(np.float32(1), g.Add(g.Exp(g.Neg(g.input(3))), 1)))
+    assert ("Sigmoid" in operators(algsimp.onnx.simplify(model, mode=mode))) == has_sigmoid

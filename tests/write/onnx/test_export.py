@@ -71,8 +71,7 @@ def test_elementwise_operators_mean_what_numpy_means(op):
             continue
         if node.dtype.kind == "f" and np.dtype(dtype).kind != "f":
             continue
-        # ONNX Runtime's own sigmoid and sine are accurate next to 1, not next to their result.
-        floor = 2 if op in ("sigmoid", "sin", "cos", "logaddexp", "logaddexp2") else 0
+        floor = 2 if op in ("logaddexp", "logaddexp2") else 0  # they cancel where they cross zero
         ulps = 33 if op == "ndtr" else 8 * operator.rounds + 1  # SciPy's own error at -9
         compare(lambda *nodes: build.apply(op, *nodes), arrays, ulps=ulps, floor=floor)
         compared += 1
@@ -103,8 +102,6 @@ def test_casts_products_and_reductions(dtype):
 @pytest.mark.parametrize("op", ["sum", "prod", "max", "min"])
 def test_reductions_of_extreme_values(op, dtype):
     values = samples(dtype)
-    if op == "prod" and values.dtype.kind != "f":
-        values = values[:9]  # ONNX Runtime multiplies integers in float64
     x = np.array(list(itertools.product(values, repeat=2)))
     compare(lambda x: [build.reduce(op, x, 1), build.reduce(op, build.transpose(x), 0)], {"x": x})
 
@@ -233,3 +230,77 @@ def test_systems_are_solved_with_pivoting(dtype):
 def test_a_system_of_open_order_is_refused():
     with pytest.raises(AlgsimpError, match="inv of order N"):
         to_onnx(read_text("inv(A)", {"A": ("N", "N")}))
+
+
+def exported(text, specs=None, **arrays):
+    """The first output of the simplified program in ONNX Runtime."""
+    model = simplify(text, specs or arrays).to_onnx()
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, arrays)[0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("text", ["sigmoid(x)", "1/(1 + exp(-x))"])
+def test_a_sigmoid_is_accurate_into_its_tail(text, dtype):
+    x = np.array([-80, -30, -17, 0, 30], dtype)
+    np.testing.assert_allclose(exported(text, x=x), 1 / (1 + np.exp(-x)), rtol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_the_float_nearest_to_a_root_is_no_root(name):
+    x = np.arange(-8, 9) * (np.pi / 2)
+    np.testing.assert_allclose(exported(f"{name}(x)", x=x), getattr(np, name)(x), rtol=1e-14)
+
+
+@pytest.mark.parametrize("spec", [(2, 45), ("M", "N"), None])
+def test_integer_products_wrap_around_exactly(spec):
+    x = np.arange(3, 183, 2).reshape(2, 45)
+    for arguments in ["", "keepdims=True", *["axis=1"] * bool(spec)]:
+        got = exported(f"prod(x, {arguments})", {"x": Spec(spec, "int64")}, x=x)
+        np.testing.assert_array_equal(got, eval(f"np.prod(x, {arguments})"), strict=True)
+
+
+def test_an_integer_product_of_nothing_is_one():
+    assert exported("prod(x)", {"x": Spec(("N",), "int64")}, x=np.zeros(0, np.int64)) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("text", ["sum(x)", "mean(x)", "sum(x*x)", "sum(x.reshape(2, -1), axis=1)"])
+def test_the_error_of_a_sum_does_not_grow_with_its_length(text, dtype):
+    x = np.full(100_000, 0.1, dtype)
+    np.testing.assert_allclose(exported(text, x=x), eval(text, vars(np), {"x": x}), 8 * np.finfo(dtype).eps)
+
+
+def test_a_long_sum_of_extreme_values():
+    x = np.array([[np.inf, 1], [np.inf, -np.inf], [np.nan, 1], [1e308, -1e308], [5e-324, 0], [1e308, 1]])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(exported("sum(x, axis=1)", {"x": (6, "N")}, x=x), x.sum(axis=1))
+
+
+@pytest.mark.parametrize("text", ["where(y < 1, x, y)", "expm1(x)", "arctan(x)", "x % y", "x // y"])
+def test_the_sign_of_a_zero_picks_the_side_of_a_cut(text):
+    x, y = np.array([-0.0, 0.0, -0.0, 0.0]), np.array([0.5, 0.5, -0.5, -0.5])
+    text = f"arctan2({text}, -1.0) + 0*y"
+    np.testing.assert_allclose(exported(text, x=x, y=y), eval(text, vars(np), {"x": x, "y": y}))
+
+
+def test_a_subnormal_is_not_taken_for_a_power_of_ten():
+    x = np.float32([1.4e-45, 9.8e-45])
+    np.testing.assert_allclose(exported("log10(x)", x=x), np.log10(x), rtol=1e-6)
+
+
+def test_empty_tensors():
+    arrays = {"A": np.ones((3, 0)), "T": np.ones((2, 0, 0))}
+    text = '(A @ A.T, diagonal(T, 0, 1, 2), einsum("ij,bjj->bi", A, T), prod(A, axis=1))'
+    compare(lambda *_: list(read_text(text, arrays).outputs), arrays)
+
+
+def test_a_complex_input_is_refused():
+    with pytest.raises(AlgsimpError, match="complex numbers, such as the input z"):
+        simplify("abs(z)", {"z": "complex128"}).to_onnx()
+
+
+@pytest.mark.parametrize("text", ["A.mT @ v", "(2*A.mT) @ v"])
+@pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3)])
+def test_a_transposed_matrix_times_a_vector(text, shape):
+    arrays = {"A": np.arange(np.prod(shape), dtype=float).reshape(shape), "v": np.array([1.0, 2, 4])}
+    compare(lambda *_: list(read_text(text, arrays).outputs), arrays)
