@@ -18,7 +18,7 @@ from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped, shipped_rules
 
 _LONG_PROGRAM, _MARGINAL_GAIN = 20, 0.01
 """With more nodes a round takes milliseconds, and after a smaller gain it finds next to nothing."""
-_LARGE_GAIN = 0.6
+_LARGE_GAIN = 0.75
 """Rules that leave less than this share of the cost have removed functions, so that more may now cancel."""
 
 

@@ -27,7 +27,7 @@ STEPS = {
     "clear_fractions": "put a sum over one denominator",
     "match_in_chains": "match a rule's two operands anywhere in one sum or product",
     "pull_scales": "move factors and broadcasts out of reductions, and reduce where the data is smallest",
-    "distribute_scales": "move small factors into or out of sums",
+    "distribute_scales": "move small factors and divisors into or out of sums",
     "pull_factors": "take common factors out of sums, which gives Horner forms",
     "share_parts": "share partial sums, partial products and reciprocals",
     "share_exponentials": "compute exp(k*x) as a power of exp(x), and b**(k*x) as one of b**x",
