@@ -211,12 +211,14 @@ class Result:
         return search(self.answer.original, options, with_guard=False)
 
     def _repr_latex_(self) -> str | None:
-        """The answer as LaTeX, for notebooks. None if it is too long, and they then show the text."""
+        """The answer as LaTeX, for notebooks. None, for the text, if it is too long or SymPy lacks it."""
         from algsimp.write.sympy.results import fits_a_page, latex
 
         if not fits_a_page(self.answer.program.outputs):
             return None
-        return latex(self.to_sympy(), self._as_mathematics.conditions)
+        with contextlib.suppress(AlgsimpError):
+            return latex(self.to_sympy(), self._as_mathematics.conditions)
+        return None
 
     def to_onnx(self) -> ModelProto:
         """The program as an ONNX model."""

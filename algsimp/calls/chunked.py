@@ -60,10 +60,13 @@ def _run_in_regions(
         return values[node]
 
     for node in order:
-        if node.operator.kind == "opaque":
-            values[node] = _on_whole_arrays(node, list(map(value, node.args)))
-        elif node.operator.kind not in ("leaf", "elementwise"):
-            values[node] = library.compute(node, list(map(value, node.args)), extents)
+        if node.operator.kind in ("leaf", "elementwise"):
+            continue
+        operands = list(map(value, node.args))
+        if node.operator.kind == "opaque" or any(0 in x.shape for x in operands):  # Dask trips on empty ones
+            values[node] = _on_whole_arrays(node, operands)
+        else:
+            values[node] = library.compute(node, operands, extents)
     return [library.adopt(value(node)) for node in program.outputs]
 
 

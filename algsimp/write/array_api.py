@@ -30,6 +30,8 @@ _NAMESAKES = {
 """Each library's modules whose functions mean what those of NumPy and SciPy with the same names mean."""
 _HINTS = ("protected", "scalar", "infix", "optimize")
 """Attributes that only say how NumPy or the search should go about an operation."""
+_EVERYWHERE = (np.float32, np.float64)
+"""The dtypes that every library's functions take."""
 _RETURN_VIEWS = ("keep", "real", "imag")
 """Elementwise operators whose result, as written here, may share memory with the operand."""
 
@@ -85,6 +87,10 @@ class Library:
         """The library's counterpart of a NumPy dtype."""
         if self.name == "jax":  # 64 bits may be switched off
             return importlib.import_module("jax.dtypes").canonicalize_dtype(dtype)
+        if self.name == "dask":
+            return dtype
+        if not hasattr(self.xp, dtype.name):
+            raise AlgsimpError(f"{self.name} has no {dtype}, which NumPy would compute this program in")
         return getattr(self.xp, dtype.name)
 
     def adopt(self, value: ForeignArray) -> ForeignArray:
@@ -118,6 +124,16 @@ class Library:
                 value: Array = interpret.compute(node, operands, extents)
             return value
         args = list(map(self.adopt, operands))
+        try:
+            return self._in_library(node, args, extents)
+        except (TypeError, ValueError, RuntimeError):  # it refuses the dtype, or an integer such as 0
+            if all(arg.dtype in _EVERYWHERE for arg in node.args):
+                raise
+            return self._in_numpy(node, args)
+
+    def _in_library(
+        self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]
+    ) -> ForeignArray:
         if node.operator.kind == "layout":
             return self._layout(node, args, extents)
         if (result := self._special_case(node, args)) is not None:
@@ -153,6 +169,14 @@ class Library:
                 )
             case "cbrt" if not hasattr(xp, "cbrt"):
                 return xp.copysign(xp.pow(xp.abs(args[0]), 1 / 3), args[0])
+            case "power" if node.is_complex:  # PyTorch's 0**0 is NaN
+                base, exponent = args
+                are_zero = xp.equal(xp.add(xp.abs(base), xp.abs(exponent)), 0)
+                return xp.pow(xp.where(are_zero, xp.ones_like(base), base), exponent)
+            case "reciprocal" if node.dtype.kind in "biu":  # the libraries' is a float
+                return self._in_numpy(node, args)
+            case "spacing" if node.dtype == np.float16:  # NumPy's is never negative in this dtype alone
+                return self._in_numpy(node, args)
             case "conjugate" if self.name == "torch":  # `conj` gives a view that NumPy cannot read
                 return xp.conj_physical(args[0])
             case "vecdot":  # a compiler can fuse this form
@@ -170,6 +194,8 @@ class Library:
             return namesake and functools.partial(self._call_opaque, namesake, node)
         if record.special and record.arity > 1 and formulas.can_expand(node):
             return None  # the libraries differ from SciPy where one operand is NaN and the other at an edge
+        if node.op == "ndtr" and self.name == "torch":
+            return None  # it is 0 from -9 down
         if record.special:
             function = self._function_named(f"scipy.special.{record.special}")
         else:
@@ -200,16 +226,22 @@ class Library:
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:
             name = node.attr("function", node.op)
             raise AlgsimpError(
-                f"{self.name} has no {name}, and NumPy cannot take arrays that have gradients or are on a GPU"
+                f"{self.name} has no {name} for {node.args[0].dtype}, "
+                "and NumPy cannot take arrays that have gradients or are on a GPU"
             ) from error
         return self.adopt(self.compute(node, arrays, {}))
 
     def _layout(self, node: Node, args: Sequence[ForeignArray], extents: Mapping[str, int]) -> ForeignArray:
         xp, x = self.xp, args[0]
         match node.op:
-            case "broadcast_to" | "reshape":
-                function = xp.reshape if node.op == "reshape" else xp.broadcast_to
-                return function(x, tuple(extents.get(dim, dim) for dim in node.attr("shape")))
+            case "broadcast_to":
+                return xp.broadcast_to(x, tuple(extents.get(dim, dim) for dim in node.attr("shape")))
+            case "reshape":
+                shape = tuple(extents.get(dim, dim) for dim in node.attr("shape"))
+                try:
+                    return xp.reshape(x, shape)
+                except NotImplementedError:  # Dask only merges axes or splits them
+                    return xp.reshape(xp.reshape(x, (-1,)), shape)
             case "broadcast_like":
                 return xp.broadcast_arrays(x, args[1])[0]
             case "transpose":

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from algsimp import AlgsimpError
+from algsimp import AlgsimpError, simplify
 from algsimp.ir.interpret import interpret
 from algsimp.ir.operators import ELEMENTWISE, OPERATORS
 from algsimp.ir.program import Spec
@@ -53,3 +53,42 @@ def test_a_function_that_only_numpy_has_never_drops_a_gradient():
     x = torch.ones(3, dtype=torch.float64, requires_grad=True)
     with pytest.raises(AlgsimpError, match="torch has no gamma"):
         Library([x]).run(read_text("gamma(x)", {"x": Spec((3,))}), [x])
+
+
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        ("(x > 1, maximum(x, 0), min(x), x**x, x.astype(int32))", np.complex64([0, 2 + 1j, 1 - 1j])),
+        ("(-x, x + x, x[::-1], x @ x, x << 1)", np.uint32([1, 2, 7])),
+        ("(7 // x, reciprocal(x + 2))", np.int32([0, -1, 3])),
+        ("abs(x)", np.array([True, False])),
+        ("ndtr(x)", np.float32([-9, 0])),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Casting complex")
+@pytest.mark.parametrize("library", ["array_api_strict", "torch"])
+def test_what_a_library_refuses_or_defines_differently(library, text, x):
+    given, program = [pytest.importorskip(library).asarray(x)], read_text(text, {"x": x})
+    for have, want in zip(Library(given).run(program, given), interpret(program, {"x": x}), strict=True):
+        np.testing.assert_allclose(to_numpy(have), want, 1e-5, strict=True)
+
+
+def test_a_dtype_that_the_library_lacks_is_named():
+    given = [pytest.importorskip("array_api_strict").asarray([True])]
+    with pytest.raises(AlgsimpError, match="array_api_strict has no float16"):
+        Library(given).run(read_text("exp(x)", {"x": Spec((1,), "bool")}), given)
+
+
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        ("min(x, axis=1)", np.arange(6, dtype="float16").reshape(2, 3)),
+        ("x.reshape(3, 12)", np.arange(36.0).reshape(2, 18)),
+        ("kron(x, x)", np.zeros((0, 2))),
+        ("max(sum(x, axis=(3, 0)), axis=1)", np.zeros((3, 0, 3, 0))),
+    ],
+)
+def test_dask_takes_any_dtype_and_shape(text, x):
+    chunked = pytest.importorskip("dask.array").from_array(x, chunks=2)
+    have = simplify(text, {"x": x})(chunked).compute(scheduler="sync")
+    np.testing.assert_array_equal(have, eval(text, vars(np), {"x": x}), strict=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import sympy
+from sympy.logic.boolalg import Boolean
 
 from algsimp.ir.formulas import evaluate_formula
 from algsimp.ir.node import Array, Node, count_uses, walk
@@ -134,7 +135,9 @@ class ScalarWriter:
         if node.operator.is_call:
             return _opaque(node, operands)
         if node.operator.kind == "elementwise" and (form := self._forms.get(node.op) or _form(node.operator)):
-            return form(*operands)
+            value = form(*operands)
+            is_number = node.dtype.kind == "b" and not isinstance(value, Boolean)  # `abs` of a bool, say
+            return sympy.Ne(value, 0) if is_number else value
         if node.op == "getitem":
             return _undefined(
                 node, node.op, operands, {"index": f"[{', '.join(map(entry_text, node.attr('index')))}]"}

@@ -226,6 +226,8 @@ class _MatrixWriter:
         return column
 
     def on_diag(self, node: Node, x: sympy.Expr) -> sympy.Expr:
+        if x.rows == 1:  # SymPy recurses for ever on a DiagMatrix of one element
+            return x
         scale, factors = x.as_coeff_matrices() if isinstance(x, sympy.MatMul) else (1, [x])
         return scale * sympy.Identity(x.rows) if factors == [sympy.OneMatrix(x.rows, 1)] else DiagMatrix(x)
 

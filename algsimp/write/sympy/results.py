@@ -30,6 +30,8 @@ def like_source(program: Program, origin: Origin) -> object:
         return _like_sympy(program, origin) if origin.is_sympy else _plain(program, origin.source)
     except RecursionError:
         raise AlgsimpError("the program nests too deeply for SymPy, whose expressions recurse") from None
+    except (TypeError, ValueError, ZeroDivisionError) as error:  # such as for `x % 0` or `x < nan`
+        raise AlgsimpError(f"SymPy cannot express the program: {error}") from error
 
 
 def _plain(program: Program, source: object) -> object:

@@ -76,3 +76,16 @@ def test_different_calls_stay_different(text):
 def test_complex_parts_are_not_expanded():
     (part,) = to_sympy(read_text("real(sqrt(x + 1j*sin(y)))").outputs)
     assert part == sp.re(sp.sqrt(x + sp.I * sp.sin(y)), evaluate=False)
+
+
+def test_a_function_of_a_bool_that_gives_a_bool_is_logic():
+    expression = algsimp.simplify("abs(p) | q", {"p": "bool", "q": "bool"}, mode="exact").to_sympy()
+    assert [bool(expression.subs({"p": p, "q": False})) for p in (False, True)] == [False, True]
+
+
+@pytest.mark.parametrize("text", ["x % 0", "maximum(x, 1j)"])
+def test_what_sympy_refuses_is_a_clear_error_and_a_notebook_shows_the_text(text):
+    result = algsimp.simplify(text)
+    with pytest.raises(algsimp.AlgsimpError, match="SymPy cannot express"):
+        result.to_sympy()
+    assert result._repr_latex_() is None
