@@ -76,6 +76,11 @@ class Domain:
         routes = self._routes
         return node in routes.read and routes.read[node] == routes.infinity[node]
 
+    def forgets_infinity(self, node: Node) -> bool:
+        """Whether a NaN here must spoil some output element that an infinity need not."""
+        routes = self._routes
+        return node in routes.read and routes.nan[node] != routes.infinity[node]
+
     def may_assume(self, node: Node) -> bool:
         """Whether a rewrite may assume that the node is not NaN: no `fmax` or its like reads that NaN."""
         return node not in self._absorbed
@@ -236,9 +241,8 @@ def _passes_nan(node: Node, k: int, facts: FactTable) -> bool:
         return not base.low <= 1 <= base.high if k else exponent.least > 0
     if node.operator.kind == "elementwise":
         return node.operator.keeps_nan
-    return k == 0 and (
-        node.operator.kind == "reduction" or node.operator.rearranges or _move(node, k) is None
-    )
+    reduces = node.operator.kind == "reduction" or node.op == "logsumexp"
+    return k == 0 and (reduces or node.operator.rearranges or _move(node, k) is None)
 
 
 def _passes_infinity(node: Node, k: int, facts: FactTable) -> bool:

@@ -42,7 +42,8 @@ class Edges:
             zeros[node.args[operator.divisor]] = True
         elif node.op == "power" and not (isinstance(k := node.args[1].number, complex) and k.real > 0):
             zeros[node.args[0]] = True
-        if zeros.get(node) and node.op in SUMS:
+        is_part = node.op in ("real", "imag") and bool(node.args[0].args)  # of a product, it is a difference
+        if (zeros.get(node) and node.op in SUMS) or (node in zeros and is_part):
             self.near.append((node, 0.0))
         elif zeros.get(node) and (operator.keeps_zero or operator.linear_in or node.op == "power"):
             zeros.update(dict.fromkeys(node.args, True))

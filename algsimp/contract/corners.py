@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts
+from algsimp.analysis.facts import USUAL_MAGNITUDE, Facts, limits
 from algsimp.contract.probes import POINTS, Probes, usual_part
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Array, DType, Node, real_dtype
@@ -32,7 +32,8 @@ def _column(place: int, dtype: DType, low: float, high: float, literal: float) -
     huge = USUAL_MAGNITUDE.get(size, _NARROW_MAGNITUDE)
     saturating, vanishing = _SATURATING_AND_VANISHING.get(size, (2, 3))
     signed = np.array([0, 1 / huge, 1, saturating, huge])
-    levels = np.array([*signed, *-signed, 0.7, -vanishing, -literal])
+    just_above_one = 1 + limits(dtype).eps if size else 4
+    levels = np.array([*signed, *-signed, just_above_one, -vanishing, -literal])
     if size != 2:
         low, high = usual_part(low, high, dtype)
     return np.asarray(levels.clip(low, high)[(_PLACES // _LEVELS + place * _PLACES) % _LEVELS].astype(dtype))
@@ -60,11 +61,6 @@ class Corners(Probes):
         return bool(is_nan.any() and (is_nan & np.isfinite(self._value(written)) & self._counted).any())
 
     def evaluate(self, node: Node, operands: list[Array]) -> Array:
-        """The node's value. In a reduction that absorbs a -inf, each point lies beside a zero."""
-        if node.op in ("logsumexp", "max") and node.dtype.kind == "f":
-            return np.asarray((np.maximum if node.op == "max" else np.logaddexp)(operands[0], 0))
-        if node.op == "sum" and node.args[0].op == "exp":
-            return np.asarray(operands[0] + 1)
         if node.op == "power" and node.dtype.kind == "f" and node.args[1].args:
             # A computed exponent is whole here only by absorption, and rewrites of it state `base > 0`.
             self._counted = self._counted & ~(operands[0] < 0)

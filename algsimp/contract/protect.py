@@ -249,7 +249,16 @@ def fixed_nodes(outputs: Sequence[Node], facts: FactTable, domain: Domain | None
             narrowed = FactTable({})
             narrowed.update(inputs)
             near = [node for node, _ in near_edges(order, narrowed)]
-    return {node for node in (*kept, *steps, *near) if node.args}
+    logs = [node for node in order if _may_hide_a_negative_operand(node, facts)]
+    logs = list(filter(Domain(outputs, facts).forgets_infinity, logs))
+    return {node for node in (*kept, *steps, *near, *logs) if node.args}
+
+
+def _may_hide_a_negative_operand(node: Node, facts: FactTable) -> bool:
+    """Whether it is a logarithm that is -inf, not NaN, for a negative operand that underflows."""
+    if 0.0 not in node.operator.poles or node.dtype.kind != "f" or not node.args[0].args:
+        return False
+    return facts[node.args[0]].low < 0 and facts[node.args[0]].below == math.inf
 
 
 def _may_round(node: Node) -> bool:

@@ -28,6 +28,9 @@ from algsimp.read.text.reader import read_text
         ("xlogy(cosh(x)**2 - sinh(x)**2, x)", "float64", {"x": [-40]}),
         ("softmax(log(exp(y)*z))", "float64", {"y": [-800, 2], "z": [-1, 3]}),
         ("sqrt(x*log2(exp2(y)))*sqrt(log2(exp2(y)))", "float64", {"x": [-1], "y": [1e-20]}),
+        ("log(softmax(log(exp(y)*z)))[1]", "float64", {"y": [-800, 2], "z": [-1, 3]}),
+        ("xlogy(log(sqrt(y)), x)", "float64", {"x": [-1], "y": [1 + 2**-52]}),
+        ("log1p(-(reciprocal(x)*x)) + x*y + x*z", "float64", {"x": [49], "y": [1], "z": [2]}),
         ("entr(exp(x) - 1)", "float64", {"x": [-1e-20]}),
     ],
 )

@@ -61,6 +61,7 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
         wanted = set(program.nodes()) if exact else numpy_bits(program.nodes())
         program = program.with_outputs(with_libm_powers(program.outputs, wanted))
     own_bits = numpy_bits(program.nodes(), with_comparisons=not guard or guard.has_written_steps)
+    unsplit = program.nodes()
     program, guard, extra = Expanded(program, guard, []) if exact else expand(program, guard, own_bits, fma)
     nodes = program.nodes()
     products = frozenset(contractible(nodes, program.outputs, own_bits) if fma and target.fma else ())
@@ -70,6 +71,8 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
         sums = any(node.operator.combiner == "add" and node.dtype.kind == "f" for node in fusable)
         facts = FactTable(program.inputs if guard else {})
         inexact = inexact_nodes(fusable, products, has_form)
+        if any(node.is_complex for node in unsplit):  # NumPy's complex loops may fuse their products
+            inexact |= fusable.difference(unsplit)
         own = edge_checks(program, inexact, facts, reordered=sums or bool(products))
         checks = own._replace(values=[*checks.values, *own.values], flags=checks.flags or own.flags)
     values = [*checks.values, *extra, *signed_zero_checks(nodes)]

@@ -19,7 +19,8 @@ def sources_of_shared_errors(plain: Sequence[Node], stable: Sequence[Node], fact
     order = walk(plain)
     before = count_uses(order, plain)
     fallbacks = {node for node in walk(stable) if node.op == "keep" and node not in before}
-    after = count_uses([node for node in walk(stable, stop=fallbacks) if node not in fallbacks], stable)
+    roots = [node for node in stable if node not in fallbacks]
+    after = count_uses([node for node in walk(roots, stop=fallbacks) if node not in fallbacks], roots)
     bypassed = {node for node in order if node.args and 0 < after.get(node, 0) < before[node]}
     if not bypassed:
         return set()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from algsimp.analysis.steps import pinned
+from algsimp.analysis.facts import FactTable
 from algsimp.analysis.sums import PROTECTED
+from algsimp.contract.protect import fixed_nodes
 from algsimp.ir import build
-from algsimp.ir.node import Node, constant, count_uses, make
+from algsimp.ir.node import Node, constant, count_uses, make, walk
 from algsimp.ir.notation import Notation
 from algsimp.ir.printer import Sharing, name_all_work, notated
 from algsimp.ir.program import Program
@@ -22,7 +23,8 @@ def answer_text(
 ) -> str:
     """Parts that rewriting left alone are spelled as they were written, and values keep their names."""
     order = program.nodes()
-    fixed, uses = set(order) if exact else pinned(order), count_uses(order, program.outputs)
+    fixed = set(order if exact else walk(fixed_nodes(program.outputs, FactTable(program.inputs))))
+    uses = count_uses(order, program.outputs)
     plain: dict[Node, Node] = {}
     kept: set[Node] = set()
     for node in order:

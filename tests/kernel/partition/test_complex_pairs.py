@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import algsimp
 from algsimp import Spec
 from algsimp.contract.guard import Guard
 from algsimp.ir.interpret import interpret
@@ -93,3 +94,11 @@ def test_layouts_and_mixed_operands(text, shape, guarded, dtype):
     assert not fallbacks
     tolerance = 100 * np.finfo(dtype).eps
     np.testing.assert_allclose(have, want, rtol=tolerance, atol=tolerance * abs(want).max(), strict=True)
+
+
+@pytest.mark.parametrize("text", ["log(real(z*z))", "1/imag(z*z*1j)", "sqrt(real(z*z))"])
+@np.errstate(all="ignore")
+def test_a_part_that_cancels_meets_a_pole_only_where_numpys_does(text):
+    z = np.linspace(0.1, 3, 400) * (1 + 1j)
+    want = eval(text, vars(np), {"z": z})
+    np.testing.assert_array_equal(np.isfinite(algsimp.simplify(text, {"z": z})(z)), np.isfinite(want))

@@ -201,3 +201,9 @@ def test_a_stable_form_that_the_search_exposes_shares_its_exponential():
     answer = str(algsimp.simplify("r*(1 + r)**n/((1 + r)**n - 1)", inputs))
     assert "expm1(" in answer
     assert "exp(" not in answer
+
+
+def test_a_whole_output_may_stay_plain_where_no_guard_runs():
+    program = read_text("arctan2(log(cosh(w)), z), log(1 + z)")
+    values = interpret(search(program, Options(unconditional=True)).program, {"w": [0.0], "z": [1e-20]})
+    np.testing.assert_array_equal(values, [[0], [1e-20]])
