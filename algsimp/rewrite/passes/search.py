@@ -31,7 +31,7 @@ from algsimp.rewrite.passes.poles import lands_on_a_pole, unstable_operands
 from algsimp.rewrite.passes.shared_errors import sources_of_shared_errors
 from algsimp.rewrite.passes.stable import Stabiliser
 from algsimp.rewrite.passes.tidy import Tidier, share_reductions
-from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped
+from algsimp.rewrite.rulebook.ruleset import RuleSet, shipped_rules
 from algsimp.rewrite.tensor.algebra import TensorAlgebra
 
 Outputs = tuple[Node, ...]
@@ -76,7 +76,7 @@ def _context(program: Program, options: Options) -> Context:
 @functools.lru_cache(maxsize=64)
 def _tested_rules(rules: RuleSet, mode: str) -> RuleSet:
     """The rules, after testing each of the user's for soundness. `fast` mode skips the tests."""
-    own = set(shipped().rules)
+    own = shipped_rules()
     idle = (rule for rule in rules.rules if rule not in own and rule.is_idle)
     for rule in dict.fromkeys(f"{rule.place}: the rule {rule.name}" for rule in idle):
         warnings.warn(f"{rule} can never add anything, since its two sides are one term", stacklevel=2)

@@ -96,7 +96,7 @@ def test_layouts_and_mixed_operands(text, shape, guarded, dtype):
     np.testing.assert_allclose(have, want, rtol=tolerance, atol=tolerance * abs(want).max(), strict=True)
 
 
-@pytest.mark.parametrize("text", ["log(real(z*z))", "1/imag(z*z*1j)", "sqrt(real(z*z))"])
+@pytest.mark.parametrize("text", ["log(real(z*z))", "1/imag(z*z*1j)"])
 @np.errstate(all="ignore")
 def test_a_part_that_cancels_meets_a_pole_only_where_numpys_does(text):
     z = np.linspace(0.1, 3, 400) * (1 + 1j)

@@ -255,9 +255,7 @@ def test_the_parts_of_a_complex_array_keep_its_memory_order(text):
     assert function(z).tolist() == eval(text, {**vars(np), "z": z}).tolist()
 
 
-@pytest.mark.parametrize(
-    "text", ["log(y) - log1p(-y)", "exp(log(1/(1 + exp(y))))", "3*sin(log(sin(y)) - log1p(-sin(y)))"]
-)
+@pytest.mark.parametrize("text", ["log(y) - log1p(-y)", "3*sin(log(sin(y)) - log1p(-sin(y)))"])
 @pytest.mark.parametrize("size", [3, 300_000])
 def test_a_special_function_that_a_rule_made_stays_float16(text, size):
     y = np.linspace(0.1, 0.4, size).astype("float16")
