@@ -87,6 +87,8 @@ def simplify_file(
     generated ones for the rest. `progress` is told the name of each stage.
     """
     options = Options(mode, rules, budget=as_budget(budget))
+    if tolerance is not None and not tolerance >= 0:
+        raise AlgsimpError(f"the tolerance must be a number that is not negative, not {tolerance}")
     source, target = Path(source), Path(target).resolve()
     progress("reading")
     proto, model = files.load(source)

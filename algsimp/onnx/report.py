@@ -14,6 +14,8 @@ from algsimp.onnx.graph.facts import Facts, attribute, operands
 
 @dataclass
 class Totals:
+    """The size and the cost of one model."""
+
     nodes: int = 0
     arithmetic_nodes: int = 0
     work: int = 0
@@ -56,6 +58,8 @@ class Totals:
 
 @dataclass
 class Report:
+    """What simplifying a model saved, assumed and checked. It prints as a table."""
+
     before: Totals
     after: Totals
     conditions: tuple[str, ...]

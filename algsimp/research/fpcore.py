@@ -69,7 +69,7 @@ _COMPARISONS = {
     "==": "equal",
     "!=": "not_equal",
 }
-"""The comparisons. Each may take more than two operands."""
+"""Each may take more than two operands."""
 _COMPENSATED_SUM = """
 x_high = x*splitter - (x*splitter - x); x_low = x - x_high
 y_high = y*splitter - (y*splitter - y); y_low = y - y_high
@@ -172,6 +172,8 @@ _COMPOSITES: dict[str, Callable[..., Node]] = {
 
 
 class _Reader:
+    """Evaluates one core into the IR. `functions` holds the named cores that it may call."""
+
     def __init__(self, functions: dict[str, list[Form]]) -> None:
         self._functions, self._steps = functions, 0
 

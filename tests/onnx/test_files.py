@@ -149,3 +149,9 @@ def test_a_missing_extra_names_the_install_command():
     assert (
         '".[onnx]"' in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+@pytest.mark.parametrize("tolerance", [-1.0, float("nan")])
+def test_a_tolerance_that_checks_nothing_is_refused(tmp_path, tolerance):
+    with pytest.raises(AlgsimpError, match="tolerance"):
+        algsimp.onnx.simplify_file(tmp_path / "a.onnx", tmp_path / "b.onnx", check=True, tolerance=tolerance)

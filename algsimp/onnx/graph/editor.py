@@ -38,6 +38,8 @@ def graph_of(node: ir.Node) -> ir.Graph:
 
 
 class Editor(Inference):
+    """A model, its facts, and the edits that passes make. `edits` counts them."""
+
     def __init__(self, model: ir.Model) -> None:
         super().__init__(model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0)))
         self.model = model

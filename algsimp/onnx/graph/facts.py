@@ -39,6 +39,12 @@ def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
 
+def fill_of(node: ir.Node) -> Array:
+    """The number with which a ConstantOfShape fills its result, as an array with no axes."""
+    fill: Array = attribute(node, "value", ir.Tensor(np.zeros(1, np.float32))).numpy()
+    return fill.reshape(())
+
+
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     graphs: list[ir.Graph] = []
     for found in node.attributes.values():
@@ -60,7 +66,10 @@ def attributes_key(node: ir.Node) -> Hashable:
 
 
 class Facts:
-    """Shapes have the IR's form. An unknown extent is a derived one (`?3`), as it may turn out to be 1."""
+    """The dtype, the shape and any known contents of each value.
+
+    Shapes have the IR's form. An unknown extent is a derived one (`?3`), as it may turn out to be 1.
+    """
 
     def __init__(self, opset: int) -> None:
         self.opset = opset

@@ -26,6 +26,8 @@ _LONGEST_NAME = 200
 
 
 class Inference(Facts):
+    """Facts that are filled in one node at a time, operands first."""
+
     def __init__(self, opset: int) -> None:
         super().__init__(opset)
         self._outcomes: dict[Hashable, list[Outcome] | None] = {}
@@ -47,8 +49,7 @@ class Inference(Facts):
     def assume(self, value: ir.Value, extents: bool = True) -> None:
         """Takes a value's dtype and shape as the file declares them.
 
-        A fixed shape is ignored in a model with dynamic inputs, since it may date from before they were made
-        so.
+        In a model with dynamic inputs a fixed shape is ignored, since it may date from when they were fixed.
         """
         if (tensor := value.const_value) is not None and not value.is_graph_input():
             self.types[value], self.shapes[value] = tensor.dtype, tuple(tensor.shape.numpy())

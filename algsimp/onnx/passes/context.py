@@ -9,7 +9,7 @@ from algsimp.ir.node import Array
 from algsimp.ir.postorder import postorder
 from algsimp.onnx.graph import kinds, tensors
 from algsimp.onnx.graph.editor import Editor
-from algsimp.onnx.graph.facts import operands
+from algsimp.onnx.graph.facts import fill_of, operands
 from algsimp.onnx.passes.patterns import ACTIVATIONS, ATTENTION, LAYOUT_BOUND, matching
 
 _LARGEST_MASK = 1 << 22
@@ -17,6 +17,8 @@ _LARGEST_MASK = 1 << 22
 
 
 class Context:
+    """The sets of such nodes, for the model as it stands. An edit outdates them."""
+
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         nodes = list(editor.nodes())
@@ -56,9 +58,7 @@ class Context:
         for node in nodes:
             if node not in softmaxes and node.op_type not in kinds.LAYERS | kinds.READ_ONLY_SHAPE:
                 floats = [value for value in operands(node) if self._editor.is_float(value)]
-                fills = [
-                    x.value.numpy() for x in node.attributes.values() if node.op_type == "ConstantOfShape"
-                ]
+                fills = [fill_of(node)] if self._editor.op(node) == "ConstantOfShape" else []
                 arrays = [*fills, *[self._editor.array(value, _LARGEST_MASK) for value in floats]]
                 if any(value.producer() in masked for value in floats) or any(map(_is_extreme, arrays)):
                     masked.add(node)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from algsimp.ir.node import Array
 from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import operands
-from algsimp.onnx.passes.routes import fits
+from algsimp.onnx.passes.factors import fits
 
 _TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 _RANKS = {-3: (3, 4), -1: (1, 3, 4)}
@@ -16,6 +16,7 @@ _RANKS = {-3: (3, 4), -1: (1, 3, 4)}
 
 
 def make_depthwise(editor: Editor, excluded: set[ir.Node]) -> None:
+    """Replaces each such pair whose nodes are not in `excluded`."""
     for add in editor.nodes():
         if editor.op(add) != "Add" or add in excluded or (outer := _split(editor, add)) is None:
             continue

@@ -14,7 +14,7 @@ from algsimp.ir import shapes
 from algsimp.ir.node import Array
 from algsimp.onnx.graph import kinds, tensors
 from algsimp.onnx.graph.editor import Editor
-from algsimp.onnx.graph.facts import attribute, attributes_key, operands
+from algsimp.onnx.graph.facts import attributes_key, fill_of, operands
 from algsimp.onnx.graph.infer import anonymous_proto, rearrange
 from algsimp.onnx.graph.runtime import RUNTIME_ERRORS, session
 
@@ -34,6 +34,8 @@ _LITERALS = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "valu
 
 
 class Folder:
+    """Replaces nodes by their values, and remembers the small results that ONNX Runtime computed."""
+
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._results: dict[Hashable, list[Array] | None] = {}
@@ -116,8 +118,7 @@ class Folder:
         if not all(map(shapes.is_concrete, result_shapes)):
             return self._run(node, arrays) if op in _UNSIZED and arrays[0].size <= _SMALL_RESULT else None
         if op == "ConstantOfShape":
-            fill = attribute(node, "value", ir.Tensor(np.zeros(1, np.float32)))
-            return [np.broadcast_to(fill.numpy().reshape(()), result_shapes[0])]
+            return [np.broadcast_to(fill_of(node), result_shapes[0])]
         if op in kinds.ELEMENTWISE and editor.opset >= kinds.BROADCASTS_FROM:
             arrays = [tensors.core(array) for array in arrays]
             size = math.prod(np.broadcast_shapes(*[array.shape for array in arrays]))

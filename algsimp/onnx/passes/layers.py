@@ -13,6 +13,7 @@ from algsimp.ir.node import Array
 from algsimp.onnx.graph import tensors
 from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import attribute, operand, operands
+from algsimp.onnx.passes.factors import along, channels
 
 SCALE, SHIFT = np.multiply, np.add
 NORMALISERS = ("BatchNormalization", "InstanceNormalization")
@@ -109,18 +110,6 @@ def _stays_in_range(array: Array, ufunc: np.ufunc, factor: Array) -> bool:
         new = ufunc(peak, np.abs(factor))
     underflows = (new < limits.tiny) & (new < peak) & (factor != 0)
     return bool((new <= limits.max).all() and not underflows.any())
-
-
-def along(factor: Array, axis: int) -> Array | None:
-    """The factor as a vector, if it varies along no other axis than this one, counted from the back."""
-    is_vector = factor.size == 1 or (factor.ndim >= -axis and factor.shape[axis] == factor.size)
-    return factor.reshape(-1) if is_vector else None
-
-
-def channels(editor: Editor, value: ir.Value, factor: Array) -> Array | None:
-    """The factor as a vector over the channels of `value`, if it varies along no other axis."""
-    rank = editor.rank(value)
-    return along(factor, 1 - rank) if rank and rank > 1 else None
 
 
 def is_inference(node: ir.Node) -> bool:

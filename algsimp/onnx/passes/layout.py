@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -16,9 +15,7 @@ from algsimp.ir.shapes import Shape
 from algsimp.onnx.graph import kinds, tensors
 from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import operands
-
-_LARGEST_FACTOR = 1 << 20
-"""Elements. A larger constant is not rearranged to follow a change of layout."""
+from algsimp.onnx.passes.factors import LARGEST_FACTOR, reshaped_factor, transposed_factor
 
 
 def merge_views(editor: Editor, node: ir.Node) -> list[ir.Node]:
@@ -57,37 +54,6 @@ def _is_reshape_target(editor: Editor, shape: Shape) -> bool:
 def _reshape(editor: Editor, value: ir.Value, shape: Shape, before: ir.Node) -> ir.Value:
     target = np.array([dim if isinstance(dim, int) else -1 for dim in shape], np.int64)
     return editor.add("Reshape", [value, editor.constant(target, before)], before)
-
-
-def transposed_factor(factor: Array, order: tuple[int, ...]) -> Array:
-    """What broadcasts against a transposed tensor as `factor` did against the tensor."""
-    return factor.reshape((1,) * (len(order) - factor.ndim) + factor.shape).transpose(order)
-
-
-def reshaped_factor(factor: Array, before: Shape, after: Shape) -> Array | None:
-    """What broadcasts against a reshaped tensor as `factor` did against the tensor, if a small array does."""
-    if not factor.ndim:
-        return factor
-    if not (shapes.has_rank(before) and shapes.has_rank(after)):
-        return None
-    old: list[Any] = list(before[-factor.ndim :])
-    new, extents, kept = list(after), list(factor.shape), 0
-    while old and new and extents[-1] == 1 and (old[-1] in (1, new[-1]) or new[-1] == 1):
-        drops_old, drops_new = old[-1] in (1, new[-1]), new[-1] in (1, old[-1])
-        del old[len(old) - drops_old :], extents[len(extents) - drops_old :], new[len(new) - drops_new :]
-        kept += drops_new
-    if not shapes.is_concrete(tuple(old)):
-        return None
-    # The pattern repeats after `period` elements, so it fills any trailing axes that hold whole periods.
-    period = math.prod(old)
-    for start in reversed(range(len(new))):
-        tail: Any = tuple(new[start:])
-        if not shapes.is_concrete(tail) or not 0 < math.prod(tail) <= _LARGEST_FACTOR or not period:
-            return None
-        if math.prod(tail) % period == 0:
-            pattern = np.broadcast_to(factor.reshape(extents), old)
-            return tensors.trimmed(np.resize(pattern, tail + (1,) * kept))
-    return None
 
 
 @dataclass(frozen=True)
@@ -169,7 +135,7 @@ def _candidates(editor: Editor, cluster: list[ir.Node], inputs: list[ir.Value]) 
 
 
 def _moved_constant(editor: Editor, view: _View, value: ir.Value) -> Array | None:
-    if (array := editor.array(value, _LARGEST_FACTOR)) is None or editor.dtype(value) is None:
+    if (array := editor.array(value, LARGEST_FACTOR)) is None or editor.dtype(value) is None:
         return None
     moved = view.constant(array)
     return moved if moved is not None and tensors.core(moved).size <= tensors.core(array).size else None

@@ -35,6 +35,8 @@ _SPARE_BYTES = 256
 
 @dataclasses.dataclass
 class _Region:
+    """A connected group of ONNX nodes, in the IR."""
+
     nodes: dict[ir.Value, Node] = dataclasses.field(default_factory=dict)
     """The IR of every value that the region reads or makes."""
     inputs: dict[str, ir.Value] = dataclasses.field(default_factory=dict)
@@ -53,6 +55,8 @@ class _Region:
 
 
 class Regions:
+    """Simplifies a model's regions, and searches equal ones once."""
+
     def __init__(self, editor: Editor, options: Options) -> None:
         self._editor = editor
         self._price = cost_model(editor.opset)

@@ -7,13 +7,12 @@ from collections import defaultdict
 import numpy as np
 import onnx_ir as ir
 
-from algsimp.ir import shapes
 from algsimp.ir.node import Array
 from algsimp.onnx.graph import kinds, tensors
 from algsimp.onnx.graph.facts import attribute, operand, operands
 from algsimp.onnx.passes import layers
+from algsimp.onnx.passes.factors import channels, fits, reshaped_factor, sliced_factor, transposed_factor
 from algsimp.onnx.passes.layers import SCALE, SHIFT, Plan
-from algsimp.onnx.passes.layout import reshaped_factor, transposed_factor
 
 Moves = list[tuple[ir.Value, Array]]
 
@@ -120,7 +119,10 @@ class Route:
             return [(part, factor) for part in parts]
         if (found := self._parts(node, parts)) is None:
             return None
-        moves = [(part, _taken(factor, found[0], where)) for part, where in zip(parts, found[1], strict=True)]
+        moves = [
+            (part, sliced_factor(factor, found[0], where))
+            for part, where in zip(parts, found[1], strict=True)
+        ]
         return [(part, taken) for part, taken in moves if (taken != self._ufunc.identity).any()]
 
     def _step_back(self, node: ir.Node, value: ir.Value, factor: Array) -> Moves | None:
@@ -195,7 +197,7 @@ class Route:
         if op == "Split" and not slot:
             return self._narrowed(node, list(node.outputs), factor)
         if not slot and (cut := self._range(node)):
-            return [(result, _taken(factor, *cut))] if cut[1] else None
+            return [(result, sliced_factor(factor, *cut))] if cut[1] else None
         if not slot and (passed := self._commuted(node, factor, forward=True)) is not None:
             return [(result, passed)]
         return [] if layers.absorb_at_input(plan, node, slot, ufunc, factor) else None
@@ -211,7 +213,7 @@ class Route:
         if op == "Transpose" and (order := editor.permutation(node)) and len(order) >= factor.ndim:
             return tensors.trimmed(transposed_factor(factor, order if forward else tuple(np.argsort(order))))
         is_positive = bool((factor > 0).all())
-        per_channel = not factor.ndim or layers.channels(editor, ends[0], factor) is not None
+        per_channel = not factor.ndim or channels(editor, ends[0], factor) is not None
         match op:
             case "Relu" | "LeakyRelu" | "PRelu":
                 commutes = is_scale and is_positive
@@ -238,14 +240,6 @@ class Route:
         return attribute(node, "mode", "constant") != "constant" or (is_zero and self._ufunc is SCALE)
 
 
-def fits(factor: Array, shape: shapes.Shape) -> bool:
-    """Whether broadcasting with the factor leaves a shape as it is."""
-    if not factor.ndim:
-        return True
-    tail = shape[-factor.ndim :] if shapes.has_rank(shape) else ()
-    return len(tail) == factor.ndim and all(a in (1, b) for a, b in zip(factor.shape, tail, strict=True))
-
-
 def is_far_centring(shift: Array, next_scale: Array, is_difference: bool) -> bool:
     """Whether a shift subtracts a mean that is many standard deviations from zero.
 
@@ -254,8 +248,3 @@ def is_far_centring(shift: Array, next_scale: Array, is_difference: bool) -> boo
     """
     weight = np.abs(next_scale) if is_difference else np.minimum(np.abs(next_scale), 1)
     return not np.max(np.abs(shift) * weight, initial=0) <= layers.LARGEST_OFFSET
-
-
-def _taken(factor: Array, axis: int, part: range) -> Array:
-    varies = factor.ndim >= -axis and factor.shape[axis] > 1
-    return tensors.trimmed(factor.take(np.array(part, int), axis)) if varies else factor

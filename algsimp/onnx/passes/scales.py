@@ -13,8 +13,9 @@ from algsimp.onnx.graph.editor import Editor
 from algsimp.onnx.graph.facts import attribute, operands
 from algsimp.onnx.passes import layers
 from algsimp.onnx.passes.context import Context
+from algsimp.onnx.passes.factors import fits
 from algsimp.onnx.passes.layers import SCALE, SHIFT, History, Plan
-from algsimp.onnx.passes.routes import Route, fits, is_far_centring
+from algsimp.onnx.passes.routes import Route, is_far_centring
 
 _LONGEST_CHAIN = 8
 """Scales and shifts in a row that are folded at once. Every prefix is tried, so the time is quadratic."""
@@ -38,6 +39,7 @@ class _Affine:
 
 
 def fold_scales(editor: Editor, history: History, context: Context) -> None:
+    """Folds as much of each chain of scales and shifts as a layer takes, or else its scale alone."""
     excluded = context.fused | context.pinned
     for node in editor.nodes():
         with np.errstate(all="ignore"):

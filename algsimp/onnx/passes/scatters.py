@@ -6,13 +6,14 @@ import onnx_ir as ir
 
 from algsimp.onnx.graph import tensors
 from algsimp.onnx.graph.editor import Editor
-from algsimp.onnx.graph.facts import attribute, operands
+from algsimp.onnx.graph.facts import attribute, fill_of, operands
 
 _LARGEST_ZEROS = 1 << 26
 """Elements. A larger constant is not read to see whether it is all zeros."""
 
 
 def chain_scatters(editor: Editor, excluded: set[ir.Node]) -> None:
+    """Rewrites each such sum whose nodes are not in `excluded`."""
     inner: set[ir.Node] = set()
     for node in reversed(list(editor.nodes())):
         if editor.op(node) not in ("Add", "Sum") or node in excluded or node in inner:
@@ -55,7 +56,7 @@ def _scatters(editor: Editor, value: ir.Value, reader: ir.Node) -> list[ir.Node]
 def _is_zero(editor: Editor, value: ir.Value) -> bool:
     source = value.producer()
     if source is not None and editor.op(source) == "ConstantOfShape":
-        return "value" not in source.attributes or not attribute(source, "value").numpy().any()
+        return not fill_of(source).any()
     if source is not None and editor.op(source) == "Expand":
         value = operands(source)[0]
     array = editor.array(value, _LARGEST_ZEROS)

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from algsimp.ir import shapes
 from algsimp.onnx.graph import kinds, tensors
 from algsimp.onnx.graph.editor import Editor, placement
-from algsimp.onnx.graph.facts import SMALL, attribute, attributes_key, operands, subgraphs
+from algsimp.onnx.graph.facts import SMALL, attributes_key, fill_of, operands, subgraphs
 from algsimp.onnx.passes.fold import Folder
 from algsimp.onnx.passes.layout import merge_views
 
@@ -23,7 +23,7 @@ _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 
 
 class Tidier:
-    """Each sweep after the first looks only at what has changed."""
+    """Tidies a model in sweeps. Each after the first looks only at what has changed."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
@@ -153,8 +153,7 @@ def _postpone_broadcast(editor: Editor, node: ir.Node) -> list[ir.Node]:
 def _unexpanded(editor: Editor, source: ir.Node, reader: ir.Node) -> ir.Value:
     if source.op_type == "Expand":
         return operands(source)[0]
-    fill = attribute(source, "value")
-    return editor.constant(np.zeros((), np.float32) if fill is None else fill.numpy().reshape(()), reader)
+    return editor.constant(fill_of(source), reader)
 
 
 def _key(editor: Editor, node: ir.Node) -> Hashable:

@@ -18,7 +18,9 @@ from algsimp.rewrite.rulebook.rule import TIERS, Rule
 from algsimp.rewrite.rulebook.ruleset import STABLE, STEPS, RuleSet
 
 _ITERATIONS, _MOST_TERMS = 3, 600
+"""A longer derivation is beyond a search's usual budget, so the rule is still of use."""
 _PROPERTY_RANGES = {"finite": 1e300, "bounded": 1e100, "moderate": 300.0}
+"""For each property, a magnitude within which a float64 provably has it."""
 
 
 def derived_by(rule: Rule, others: Iterable[Rule]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import zlib
@@ -35,19 +36,18 @@ from algsimp.rewrite.rulebook.soundness import points_tested, refute, vetted
 
 _LARGEST_INPUT = 1e6
 """Closes a half-open range, so that the search can show that nothing overflows."""
-_ALIASES = {
-    "abs": "absolute",
-    "neg": "negative",
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "pow": "power",
+_SPELLINGS = {
+    spelling: record.name
+    for record in OPERATORS.values()
+    for spelling in (*record.aten, *record.aliases, record.symbol if record.arity == 2 else "")
 }
-_SYMBOLS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
+"""The operator that each other name or symbol stands for."""
 
 
 @dataclass(frozen=True)
 class Found:
+    """A discovered rule, and what it gains on the corpus."""
+
     rule: Rule
     gain: float = 0.0
     """The fraction by which it alone lowers the geometric mean of the corpus's cost."""
@@ -57,6 +57,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Discovery:
+    """What `discover` returns."""
+
     found: tuple[Found, ...]
     """The greatest gain first."""
     counts: dict[str, int]
@@ -140,7 +142,7 @@ def discover(
 
 def _operators(given: Iterable[str] | str) -> list[str]:
     names = given.replace(",", " ").split() if isinstance(given, str) else list(given)
-    names = list(dict.fromkeys((_ALIASES | _SYMBOLS).get(name, name) for name in names))
+    names = list(dict.fromkeys(name if name in OPERATORS else _SPELLINGS.get(name, name) for name in names))
     for name in names:
         ufunc = OPERATORS[name].ufunc if name in OPERATORS and OPERATORS[name].kind == "elementwise" else None
         if not ufunc or f"{'d' * ufunc.nin}->d" not in ufunc.types:
@@ -236,7 +238,7 @@ class _Baseline:
 
     def with_gain(self, rule: Rule) -> Found:
         """The rule with its gain, from searching again each case in which its left side occurs."""
-        rules = RuleSet((*self._base.rules, rule), self._base.steps)
+        rules = dataclasses.replace(self._base, rules=(*self._base.rules, rule))
         ratios = {
             case.id: cost_ratio(
                 search(case.program, case.options(rules, self._settings)).cost_after, self._costs[case]

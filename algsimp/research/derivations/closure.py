@@ -21,9 +21,12 @@ from algsimp.rewrite.rulebook.rule import Rule
 RESPELL = "respell"
 """The name of a change of spelling alone, such as `x * x` to `x**2`."""
 _MOST_MATCHES = 64
+"""For one rule at one term. Matching modulo equality can be exponential."""
 
 
 class Reason(NamedTuple):
+    """The rule or step behind an equality, and the conditions that were proved or assumed for it."""
+
     name: str
     rule: Rule | None = None
     proved: tuple[str, ...] = ()
@@ -31,6 +34,8 @@ class Reason(NamedTuple):
 
 
 class Edge(NamedTuple):
+    """One equality between two terms. `time` orders the edges as they were made."""
+
     start: Node
     end: Node
     reason: Reason | None
@@ -42,7 +47,7 @@ class Edge(NamedTuple):
 
 
 def plain(roots: Iterable[Node]) -> tuple[Node, ...]:
-    """A broadcast stays only directly under an operator that needs its operand's shape."""
+    """The terms without `keep`, protection or broadcasts, except those whose shape a reader needs."""
 
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
         if node.op in (*BROADCASTS, "keep"):
@@ -59,7 +64,10 @@ def operands(node: Node) -> list[Node]:
 
 
 class Closure:
-    """`judge` gives the reason that a matched rule may fire, or None."""
+    """Classes of equal terms, closed under congruence, with an edge for each equality.
+
+    `judge` gives the reason that a matched rule may fire, or None. With `folds`, constants fold.
+    """
 
     def __init__(
         self, judge: Callable[[Closure, Rule, Bindings], Reason | None], *, folds: bool = True
@@ -93,6 +101,7 @@ class Closure:
                 self.join(node, settled, Reason("fold_constants" if settled.op == "constant" else RESPELL))
 
     def _settled(self, node: Node) -> Node:
+        """The term folded to a constant, or else in its canonical spelling."""
         new = folded(node) if self._folds else node
         return canonical(node) if new is node else plain([new])[0]
 
@@ -127,6 +136,7 @@ class Closure:
         )
 
     def _restore(self, changed: list[Node]) -> None:
+        """Restores congruence: joins each changed term to any that has its operator on equal operands."""
         for node in changed:  # grows as it goes
             twin = self._by_key.setdefault(self._key(node), node)
             if twin is not node and twin not in self._edges[node]:
@@ -239,6 +249,7 @@ def _fits(pattern: Node, operators: Sequence[Container[str]]) -> bool:
 
 
 def _length(edge: Edge) -> int:
+    """How much an edge costs a reader. Going backwards, assuming and joint steps all count against it."""
     if edge.reason is None:
         return sum(one is not other for one, other in edge.pairs)
     return 1 + 4 * edge.backwards + 2 * len(edge.reason.assumed) + 2 * edge.reason.name.count(",")

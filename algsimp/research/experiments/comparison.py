@@ -78,6 +78,8 @@ def cost_ratio(after: float | None, before: float | None) -> float:
 
 @dataclass(frozen=True)
 class Comparison:
+    """All the measurements of an ablation. Indexed by a variant's name, it gives that variant's `Effect`."""
+
     measurements: dict[str, list[Measurement]]
     """By variant, in the corpus's order. The first is the baseline."""
     settings: dict[str, str]

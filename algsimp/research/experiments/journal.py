@@ -45,12 +45,8 @@ def rule_set_key(rules: RuleSet) -> str:
 
 @functools.cache
 def source_digest() -> str:
-    """A digest of the search's source, so that a change to it invalidates recorded results."""
-    package = Path(__file__).parents[2]
-    files = sorted(
-        path for name in ("ir", "analysis", "contract", "rewrite") for path in (package / name).rglob("*.py")
-    )
-    return digest(*(path.read_bytes() for path in files))
+    """A digest of the package's source, so that a change to it invalidates recorded results."""
+    return digest(*(path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))))
 
 
 def digest(*parts: object) -> str:

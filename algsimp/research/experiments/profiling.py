@@ -39,6 +39,8 @@ class MatchCounter:
 
 @dataclass
 class RuleStats:
+    """One rule's totals over a corpus."""
+
     name: str
     family: str
     matches: int = 0
@@ -67,6 +69,8 @@ class Growth:
 
 @dataclass
 class Stats:
+    """What `stats` returns."""
+
     cases: int
     skipped: dict[str, str]
     rules: list[RuleStats]
