@@ -7,6 +7,7 @@ import importlib
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,10 @@ class _Parser(argparse.ArgumentParser):
         return super()._parse_optional(arg_string)
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"algsimp: warning: {message}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and gives its exit status. With no `argv`, the process is taken to be ours alone."""
     parser = _Parser(prog="algsimp", description="An arithmetic simplifier for tensor expressions.")
@@ -47,13 +52,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _SUBCOMMANDS:
         importlib.import_module(f"algsimp.cli.{name}").register(subparsers)
-    arguments = parser.parse_args(argv)
+    arguments, extra = parser.parse_known_args(argv)
+    if extra:
+        hint = (
+            "; put a program with spaces in quotes" if "program" in arguments and extra[0][:2] != "--" else ""
+        )
+        parser.error(f"unrecognized arguments: {' '.join(extra)}{hint}")
     if argv is None and (start_quickly := getattr(arguments, "start_quickly", None)):
         start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as programs are read, whatever the locale
     try:
-        status: int | None = arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int | None = arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too

@@ -47,7 +47,9 @@ def register(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) ->
             added.add_argument(
                 "--mode", choices=("exact", "safe", "fast"), help="the contract (default: safe)"
             )
-            added.add_argument("--cost", choices=("numpy", "kernel"), help="the cost model (default: numpy)")
+            added.add_argument(
+                "--cost", choices=("numpy", "kernel", "size"), help="the cost model (default: numpy)"
+            )
             added.add_argument("--budget", choices=("low", "default", "high"), help="how hard to search")
             added.add_argument(
                 "--extractor", choices=("tree", "greedy", "ilp"), help="what picks from the e-graph"

@@ -142,8 +142,9 @@ def declarations(texts: list[str]) -> dict[str, Spec]:
     for text in texts:
         try:
             if (parts := _DECLARATION.fullmatch(text)) is None:
+                hint = ", and one --input for each declaration" if text.count(":") > 1 else ""
                 raise AlgsimpError(
-                    'expected NAME:DTYPE[SHAPE] in [LOW,HIGH], as in "x:float32[N,64] in [0,1]"'
+                    f'expected NAME:DTYPE[SHAPE] in [LOW,HIGH], as in "x:float32[N,64] in [0,1]"{hint}'
                 )
             for name in map(str.strip, parts["names"].split(",")):
                 if name in specs:

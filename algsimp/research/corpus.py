@@ -5,12 +5,15 @@ A corpus carries no version, so its text keeps the meaning that it had in 0.1.0.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
 import functools
 import json
 import os
 import re
+import textwrap
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -30,7 +33,10 @@ from algsimp.rewrite.cost import as_cost_model
 from algsimp.rewrite.rulebook.ruleset import RuleSet
 
 _IN_FOLDERS = (".jsonl", ".ndjson", ".fpcore", ".txt", ".py")
-
+_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{.*"program"', re.DOTALL)
+"""Program text may start with a brace too, if it returns a dict."""
+_ONCE_READ_OTHERWISE = re.compile(r"\b(e|max|min)\b|\^")
+_NOT_SPACE = re.compile(r"\S")
 _WHOLE = re.compile(r"\s*\d+(\.0)?\s*")
 _Read = Callable[..., Program]
 _INPUT_KEYS = ("shape", "dtype", "range", "value")
@@ -97,7 +103,7 @@ def read_corpus(source: CorpusSource, rules: Rules | None = None) -> Corpus:
     if isinstance(source, Corpus):
         return source
     defined = read_definitions(RuleSet.of(rules).definitions)
-    read = functools.partial(read_text, released=True, defined=defined)
+    read = functools.partial(_read_as_released, defined=defined)
     items = source if isinstance(source, Iterable) and not isinstance(source, str | Mapping) else [source]
     corpus, seen = Corpus(), Counter[str]()
     for item in items:
@@ -138,20 +144,46 @@ def _from_file(path: Path, read: _Read) -> Iterator[tuple[str, Case | str]]:
     if path.suffix.lower() == ".fpcore" or re.search(r"^\s*\(FPCore\b", text, re.MULTILINE):
         for name, found in read_fpcore(text, str(path)):
             yield name, Case(name, found) if isinstance(found, Program) else found
-    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
-        for number, line in enumerate(text.split("\n"), 1):
-            if line.strip():
-                try:
-                    case = _from_record(json.loads(line), f"{path.stem}:{number}", read)
-                except json.JSONDecodeError as error:
-                    raise AlgsimpError(
-                        f"{path}:{number}: expected one JSON object a line: {error.msg}"
-                    ) from None
-                except (AlgsimpError, RecursionError) as error:
-                    raise AlgsimpError(f"{path}:{number}: {error}") from None
-                yield case.id, case
+    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or _STARTS_AS_JSON.match(text):
+        for number, record in _json_records(text, path):
+            try:
+                case = _from_record(record, f"{path.stem}:{number}", read)
+            except (AlgsimpError, RecursionError) as error:
+                raise AlgsimpError(f"{path}:{number}: {error}") from None
+            yield case.id, case
     else:
         yield path.stem, Case(path.stem, read(text, filename=str(path)))
+
+
+def _json_records(text: str, path: Path) -> Iterator[tuple[int, object]]:
+    """The items of a JSON array by position, or else each JSON value by the line where it starts."""
+    decoder, end, line = json.JSONDecoder(), 0, 1
+    while start := _NOT_SPACE.search(text, end):
+        line += text.count("\n", end, start.start())
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise AlgsimpError(f"{path}:{line}: expected one JSON object a line: {error.msg}") from None
+        except RecursionError:
+            raise AlgsimpError(f"{path}:{line}: the JSON nests too deeply") from None
+        is_whole_file = line == 1 and not _NOT_SPACE.search(text, end)
+        yield from enumerate(value, 1) if is_whole_file and isinstance(value, list) else [(line, value)]
+        line += text.count("\n", start.start(), end)
+
+
+def _read_as_released(text: str, *arguments: Any, **keywords: Any) -> Program:
+    """`read_text` with the meaning of 0.1.0, and a warning where `simplify` reads the text otherwise."""
+    program = read_text(text, *arguments, released=True, **keywords)
+    if _ONCE_READ_OTHERWISE.search(text):
+        with contextlib.suppress(AlgsimpError):
+            if read_text(text, *arguments, **keywords).outputs == program.outputs:
+                return program
+        warnings.warn(
+            f"in a corpus, unlike in simplify, an undeclared e is Euler's number, max(x, 0) takes an axis "
+            f"and ^ is an exclusive or: {textwrap.shorten(text, 60)}",
+            stacklevel=2,
+        )
+    return program
 
 
 def _from_record(record: object, default_id: str, read: _Read) -> Case:

@@ -129,3 +129,15 @@ def test_a_long_file_is_refused_unread(run, tmp_path, monkeypatch):
     monkeypatch.setattr("algsimp.read.text.tokens.MAX_CHARACTERS", 10)
     (path := tmp_path / "long.txt").write_bytes(b"x + " * 20 + b"\xff")
     assert "long.txt is too long" in run(str(path))[2]
+
+
+def test_a_warning_shows_no_line_of_python(run, tmp_path):
+    (path := tmp_path / "idle.rules").write_text("real swap: a + b -> b + a\n")
+    _, _, errors = run("x + y", "--rules", str(path))
+    assert errors.startswith("algsimp: warning: ") and errors.count("\n") == 1
+
+
+def test_an_unquoted_program_gets_a_hint(run, capsys):
+    with pytest.raises(SystemExit):
+        run("x", "+", "y")
+    assert "in quotes" in capsys.readouterr().err

@@ -112,10 +112,38 @@ def test_fpcore_fma_rounds_once(tmp_path):
 
 def test_a_corpus_of_the_first_release_keeps_its_meaning(tmp_path):
     line = {"program": "max(a, 0)*e", "inputs": {"a": {"shape": ["2", 3]}}}
-    (case,) = corpus_of(tmp_path, "old.jsonl", json.dumps(line))
+    with pytest.warns(UserWarning, match="unlike in simplify"):
+        (case,) = corpus_of(tmp_path, "old.jsonl", json.dumps(line))
     assert interpret(case.program, {"a": np.ones((2, 3))})[0].tolist() == [np.e] * 3
 
 
 def test_extents_may_be_saved_as_text_or_with_a_point():
     [case] = read_corpus({"program": "x + 1", "inputs": {"x": {"shape": ["3", 2.0, "N"]}}})
     assert case.program.inputs["x"].shape == (3, 2, "N")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_and_indented_objects(tmp_path, indent):
+    records = [{"program": "x + 1"}, {"program": "2*y"}]
+    for text in (
+        json.dumps(records, indent=indent),
+        "\n".join(json.dumps(x, indent=indent) for x in records),
+    ):
+        assert [list(case.program.inputs) for case in corpus_of(tmp_path, "a.json", text)] == [["x"], ["y"]]
+
+
+def test_a_program_that_returns_a_dict_is_not_json(tmp_path):
+    assert corpus_of(tmp_path, "a.txt", '{"a": x + 1}').cases[0].program.output_names == ("a",)
+
+
+def test_an_empty_program_is_named(tmp_path):
+    with pytest.raises(AlgsimpError, match=r"blank\.txt.*the program is empty"):
+        corpus_of(tmp_path, "blank.txt", "# nothing\n")
+
+
+def test_only_text_that_simplify_reads_otherwise_is_warned_of(recwarn):
+    read_corpus([{"program": "max(x, axis=0)*np.e + 1e-3"}, {"program": "2*e", "inputs": {"e": [3]}}])
+    assert not recwarn
+    for text in ("1 - e**2*a", "max(x, 0)"):
+        with pytest.warns(UserWarning, match="unlike in simplify"):
+            read_corpus({"program": text})

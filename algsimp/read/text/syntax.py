@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algsimp.ir.errors import AlgsimpSyntaxError
 from algsimp.read.text import hints
 from algsimp.read.text.tokens import LINE_ENDS, PRODUCT_SIGNS, Misread, exponent, literal, offsets, tokenize
 from algsimp.read.text.values import LiteralValue, Value
@@ -149,7 +148,7 @@ class _Parser:
                 self.steps.append(("unpack", len(targets), start))
             self.steps += [("assign", name, start) for name in targets] or [("result", "", start)]
         if not self.steps:
-            raise AlgsimpSyntaxError("the program is empty")
+            raise Misread("the program is empty", -1)
         if self.steps[-1][0] != "result":
             self._return_last_name()
         return self.steps

@@ -59,7 +59,8 @@ class Misread(Exception):
         before = before if len(before) <= _CONTEXT_BEFORE else "..." + before[3 - _CONTEXT_BEFORE :]
         after = re.split(r"[\r\n]", text[offset : offset + _CONTEXT_AFTER])[0]
         place = f"{filename}{filename and ', '}line {len(lines)}, column {len(lines[-1]) + 1}"
-        return reworded(self.cause, f"{place}: {self.message}\n    {before}{after}\n    {' ' * len(before)}^")
+        shown = (before or after) and f"\n    {before}{after}\n    {' ' * len(before)}^"
+        return reworded(self.cause, f"{place}: {self.message}{shown}")
 
 
 def tokenize(text: str) -> list[str]:
