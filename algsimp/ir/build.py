@@ -236,9 +236,7 @@ def _index_entry(entry: object) -> shapes.IndexEntry:
     if entry is None or entry is ...:
         return None if entry is None else "..."
     parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,)
-    numbers = [
-        part for part in parts if part is None or (isinstance(part, int | np.integer) and part is not True)
-    ]
+    numbers = [x for x in parts if x is None or (isinstance(x, int | np.integer) and type(x) is not bool)]
     if len(numbers) < len(parts):
         raise AlgsimpIndexError("only basic indexing is supported: integers, slices, None and ...")
     if isinstance(entry, slice) and entry.step == 0:

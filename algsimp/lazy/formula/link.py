@@ -29,6 +29,8 @@ _MOST_CHECKS_BEFORE_PLAIN = 12
 
 With more, its arguments alone send the call to the plain function.
 """
+_CHOOSE_THEIR_ORDER = ("concatenate", "einsum", "transpose")
+"""The operators whose result may not be in C order although every input is."""
 
 
 @dataclass
@@ -221,6 +223,8 @@ class _Linker:
                 self._check_first(known, _array_test(script, known, is_exact))
             else:
                 late.append(_array_test(script, known, is_exact=False))
+            if np.size(known.value):  # NumPy's warnings for an empty array depend on how it was written
+                late.append(f"{known.register}.size")
         program, declined = script.constant(compiled), script.constant(NotImplemented)
         outputs = [register for register, _ in self._outputs.values()]
         out, call = script.register() if outputs[1:] else outputs[0], f"({', '.join(registers)})"
@@ -314,12 +318,10 @@ class _Linker:
         return self._outputs[id(key)][0]
 
     def _has_other_orders(self, term: Term) -> bool:
-        """Whether a matrix, or any array that it is computed from, is not in C order."""
-        others = {known.array.term.node for known in self._arrays() if not known.array.term.in_c_order}
-        is_mixed = any(
-            x in others or x.op in ("einsum", "transpose") for x in plans.operations_in([term.node])
-        )
-        return is_mixed or not term.in_c_order
+        """Whether NumPy's matrix or the program's may not be in C order. A kernel follows all its inputs."""
+        terms = [term, *[known.array.term for known in self._arrays()]]
+        is_mixed = any(x.op in _CHOOSE_THEIR_ORDER for x in plans.operations_in([term.node]))
+        return is_mixed or not all(x.in_c_order for x in terms)
 
 
 def _order_test(known: Known) -> str:
