@@ -19,7 +19,7 @@ from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import FLOAT64, Node, variable
 from algsimp.ir.program import Program, Spec
-from algsimp.ir.scalars import differs_at_infinity, is_infix, may_differ_at_infinity
+from algsimp.ir.scalars import differs_at_infinity, is_infix, may_differ_at_infinity, passed_as_scalars
 from algsimp.kernel.runtime.values import Operand
 from algsimp.options import Options
 from algsimp.read.numpy.products import may_skip_zero
@@ -103,12 +103,12 @@ class Caller:
         are_scalars = self._takes_arrays and not any(map(np.ndim, values))  # they get a program of their own
         is_declared = self._serves_as_declared and not are_scalars and fits(self._declared, values)
         kinds = None if is_declared else tuple(map(_kind, self._names, values))
-        latest = self._compiled(kinds)
+        has_scalars = not any(isinstance(x, np.ndarray) and not x.ndim for x in values)
+        latest = self._compiled(kinds, has_scalars)
         if kinds and int in kinds and (narrowed := _narrowed_integers(latest.program)):
             if not _all_fit(narrowed, latest.program, values):  # as literals, NumPy's rules apply to them
-                latest = self._compiled(
-                    tuple([x if type(x) is int else k for x, k in zip(values, kinds, strict=True)])
-                )
+                literals = tuple([x if type(x) is int else k for x, k in zip(values, kinds, strict=True)])
+                latest = self._compiled(literals, has_scalars)
             return latest(*values)  # kept off the hot path, which would not check that they fit
         self.latest = latest
         if latest not in self._recent:
@@ -122,16 +122,23 @@ class Caller:
     def _read_foreign(self, given: Sequence[object]) -> Program:
         return self._read(tuple(x if isinstance(x, Spec) else type(x) for x in given))
 
-    def _compile(self, kinds: tuple[Kind, ...] | None) -> Compiled:
-        """The program for these kinds, at any lengths if it allows. None stands for the declared inputs."""
-        if kinds is None:
-            written = self._as_written()
-            return compiled(written or self._declared, self._options, None if written else self._answer)
+    def _compile(self, kinds: tuple[Kind, ...] | None, has_scalars: bool) -> Compiled:
+        """Compiles the program for these kinds. None stands for the declared inputs.
+
+        With `has_scalars`, no input is passed as an array with no axes, so a kernel can do Python's `**`.
+        """
+        program = self._for_kinds(kinds) if kinds is not None else self._as_written() or self._declared
+        if has_scalars and any(map(is_infix, program.nodes())):
+            program = program.with_outputs(passed_as_scalars(program.outputs))
+        return compiled(program, self._options, self._answer if program is self._declared else None)
+
+    def _for_kinds(self, kinds: tuple[Kind, ...]) -> Program:
+        """The program for these kinds, at any lengths if it allows."""
         with contextlib.suppress(AlgsimpError):
             program = self._read(_with_open_extents(kinds))
             if all(map(_suits_any_length, program.nodes())):
-                return compiled(program, self._options)
-        return compiled(self._read(kinds), self._options)
+                return program
+        return self._read(kinds)
 
     def _as_written(self) -> Program | None:
         """The declared program before it was lowered, if that lost what some data or lengths can show."""

@@ -93,7 +93,7 @@ def libm_power(base: Node, exponent: Node) -> Node:
 
 
 def passed_as_scalars(outputs: Sequence[Node]) -> tuple[Node, ...]:
-    """The outputs of a program on real values with no axes, for calls that pass only scalars."""
+    """The outputs of a program of known ranks, for calls that pass no array without axes."""
 
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
         if not is_infix(node) or node.is_complex:

@@ -136,3 +136,26 @@ def test_scalars_are_rewritten_in_the_authors_words_where_no_bits_are_promised()
     inputs = dict.fromkeys("zw", Spec((), "complex128"))
     assert "exp(sin(w*z) + z**2)" in str(algsimp.simplify("exp(sin(w*z) + z**2) + z*w/w", inputs))
     assert str(algsimp.simplify("z*w - w*z + z", inputs)) == "z"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1j/(z + 1)*w", "multiply(1j, z + 1)*w", "(2j - z*z)**2 + w", "(z + 1)*1j*w", "exp(1j*(z + 1))*w",
+        "((2 + 1j)*(z + 1)).real*w", "(2j).imag*w",
+    ],
+)  # fmt: skip
+def test_pythons_complex_number_does_not_widen_its_neighbour(text):
+    inputs = {"z": Spec(()), "w": Spec((3,), "float32")}
+    for names in (NAMES, dict(NAMES)):
+        written, ways = interfaces(text, inputs, "safe", names)
+        want = written(z := np.float64(2), w := np.ones(3, "float32"))
+        for name in ("source", "call", "jit"):
+            np.testing.assert_allclose(ways[name](z, w), want, rtol=1e-6, strict=True)
+
+
+def test_a_scalars_power_under_a_step_stays_in_the_kernel():
+    result = algsimp.simplify("x > s**2", {"s": (), "x": ("n",)})
+    for s in (1.5, np.array(1.5), np.float64(1.5)):
+        assert result(s, np.arange(4.0)).tolist() == [False, False, False, True]
+        assert result._caller.latest._runner._first.prepared.is_one_kernel == (type(s) is not np.ndarray)

@@ -11,9 +11,9 @@ import numpy as np
 
 from algsimp.ir import build
 from algsimp.ir.errors import AlgsimpError
-from algsimp.ir.node import Node, variable
+from algsimp.ir.node import FLOAT64, Node, variable, walk
 from algsimp.ir.operators import Operator
-from algsimp.ir.scalars import is_infix
+from algsimp.ir.scalars import Form, form_of, is_infix
 
 _LARGEST_BARE_INTEGER = 1e6
 """A whole float below this is written 2 and not 2.0."""
@@ -34,8 +34,21 @@ def has_choice(node: Node) -> bool:
         return False
     if (node.attr("scalar") or is_infix(node)) and any(arg.op == "astype" for arg in node.args):
         return False
+    if any(map(_is_widened_single, node.args)) and any(map(_may_be_pythons_complex, node.args)):
+        return False
     promotes = operator.kind == "elementwise" and operator.returns != "attribute" and node.op != "keep"
     return promotes or bool(operator.symbol)
+
+
+def _is_widened_single(node: Node) -> bool:
+    """Whether it casts to complex128 from a dtype that a Python complex number would not widen."""
+    return node.op == "astype" and node.dtype.char == "D" and node.args[0].dtype.char in "efF"
+
+
+def _may_be_pythons_complex(node: Node) -> bool:
+    """Whether its text may give Python's own complex number, as `1j*s` does for a float64 scalar."""
+    casts = (x for x in walk([node] * (not node.shape)) if x.op == "astype" and x.dtype.kind == "c")
+    return any(x.args[0].dtype == FLOAT64 and form_of(x.args[0]) is Form.SCALAR for x in casts)
 
 
 def size_of_input(node: Node) -> Node | None:

@@ -10,9 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from algsimp.ir import build
+from algsimp.ir.build import Operand
 from algsimp.ir.errors import AlgsimpError, AlgsimpTypeError, reworded
-from algsimp.ir.node import Node
 from algsimp.ir.operators import OPERATORS
 from algsimp.read.numpy import elementwise, layout, library, linalg, opaque, products, reductions, scalars
 from algsimp.read.numpy.operands import Lowering
@@ -35,10 +34,10 @@ FUNCTIONS |= (
 FUNCTIONS |= dict.fromkeys(("asarray", "asanyarray"), layout.array)
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 
-ATTRIBUTES: dict[str, Callable[[Node], object]] = {
-    "T": build.transpose,
+ATTRIBUTES: dict[str, Callable[[Operand], object]] = {
+    "T": layout.transpose,
     "mT": layout.matrix_transpose,
-    "dtype": lambda x: x.dtype,
+    "dtype": lambda x: layout.array(x).dtype,
     **{name: FUNCTIONS[name] for name in ("imag", "ndim", "real", "shape", "size")},
 }
 """What computes each attribute of an array."""

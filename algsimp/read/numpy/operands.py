@@ -104,7 +104,7 @@ def _from_sequence(items: Sequence[object]) -> Node:
         cells = np.array(items, dtype=object)
     except ValueError:
         cells = np.array(None)
-    if any(isinstance(cell, list | tuple | np.ndarray | None) for cell in cells.ravel()):
+    if any(isinstance(cell, list | tuple | None) or getattr(cell, "ndim", 0) for cell in cells.ravel()):
         raise AlgsimpError("a list must hold numbers, in rows of one length")
     if all(isinstance(cell, (*_NUMBERS, np.generic)) for cell in cells.ravel()):
         return constant(items)
@@ -207,6 +207,8 @@ def binary(symbol: str, left: object, right: object, forms: Sequence[Form] = ())
         return matmul(a, b)
     if symbol == "*" and _casts_in_a_buffer(a, b):
         return multiply(a, b)
+    if type(b) is Node and _takes_for_a_float(a, b, forms[1] if forms else scalars.form_of(b)):
+        b = Weak(b)
     is_weak = type(a) is not Node and type(b) is not Node
     if is_weak and symbol == "**" and not (type(b) is int and b >= 0):
         a = Weak(build.cast(a, np.result_type(build.common_dtype([a]), FLOAT64)))
@@ -216,9 +218,16 @@ def binary(symbol: str, left: object, right: object, forms: Sequence[Form] = ())
     return Weak(node) if is_weak and node.dtype.kind != "b" else node
 
 
-def absolute(x: object, forms: Sequence[Form] = ()) -> Node:
+def _takes_for_a_float(left: Operand, right: Node, form: Form) -> bool:
+    """Whether a Python complex number has a float64 scalar on its right, and so computes without NumPy."""
+    is_complex = type(left) is complex or (type(left) is Weak and left.node.dtype.kind == "c")
+    return is_complex and right.dtype == FLOAT64 and not right.shape and form is Form.SCALAR
+
+
+def absolute(x: object, forms: Sequence[Form] = ()) -> Node | Weak:
     """Python's `abs`."""
-    return scalars.as_operator(apply("absolute", x), forms or (_form_of(x),))
+    node = scalars.as_operator(apply("absolute", x), forms or (_form_of(x),))
+    return Weak(node) if type(x) is Weak else node
 
 
 def matmul(left: Operand, right: Operand) -> Node:

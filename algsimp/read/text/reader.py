@@ -157,7 +157,7 @@ class Reader:
         raise AlgsimpTypeError(f"{name} is not a known function{hints.for_name(last, others)}")
 
     def attribute(self, owner: Value, name: str) -> Value:
-        return ATTRIBUTES[name](operands.array(owner))
+        return ATTRIBUTES[name](operands.operand(owner))
 
     def _member(self, owner: Value, name: str) -> Value:
         if isinstance(owner, np.finfo) and name in _LIMITS:
