@@ -26,6 +26,7 @@ def shows_errors(callee: object, args: Args) -> bool:
     """Whether this call lets the function see floating-point errors, which a kernel would not report."""
     if id(callee) in _WARNING_FILTERS:  # it turns a warning into an error, or records it
         settings = [x for x in trees.leaves(args) if type(x) in (str, bool)]
-        return "error" in settings or True in settings
+        kinds = [x for x in args if isinstance(x, type)]
+        return ("error" in settings and issubclass(RuntimeWarning, (*kinds,) or Warning)) or True in settings
     special = sys.modules.get("scipy.special")
     return special is not None and (callee is special.errstate or callee is special.seterr)

@@ -44,6 +44,8 @@ def simplify_layout(node: Node, settle: Callable[[Node], Node]) -> Node:
     if op == "getitem" and x.operator.shape is shapes.reduced and set(node.attr("index")) <= {None, FULL}:
         kept = make(x.op, x.args, (x.attrs[0], ("keepdims", True)))
         return kept if kept.shape == node.shape else node
+    if op == "getitem" and x.operator.kind == "elementwise" and x.op != "keep":
+        return _with_unit_axes_cancelled(node, settle)
     if op == "size" and x.args and x.operator.kind == "elementwise":
         return next((node.with_args((arg,)) for arg in x.args if arg.shape == x.shape), node)
     return node
@@ -79,6 +81,18 @@ def _with_transpose_outside(node: Node, settle: Callable[[Node], Node]) -> Node:
         return node
     inner = node.with_args(tuple(arg.args[0] if arg.shape else arg for arg in node.args))
     return make("transpose", (settle(inner),), moved[0].attrs)
+
+
+def _with_unit_axes_cancelled(node: Node, settle: Callable[[Node], Node]) -> Node:
+    """Writes `f(x[:, None])[:, 0]` as `f(x)`."""
+    [x] = node.args
+    views = [arg for arg in x.args if arg.shape]
+    if not node.shape or any(arg.op != "getitem" or arg.shape != x.shape for arg in views):
+        return node
+    inner = {arg: settle(node.with_args((arg,))) for arg in views}
+    if any(inner[arg] is not arg.args[0] for arg in views):
+        return node
+    return settle(x.with_args(tuple(inner.get(arg, arg) for arg in x.args)))
 
 
 def without_axes(node: Node, axes: tuple[int, ...], rank: int) -> Node:

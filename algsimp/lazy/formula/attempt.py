@@ -7,6 +7,7 @@ leaves no mark.
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -230,6 +231,9 @@ class Attempt(Handler):
         if not hasattr(owner, name):
             self.script.require(f"not {self.script.constant(hasattr)}({register}, {name!r})")
         return self.outside.admit(f"{register}.{name}", getattr(owner, name))
+
+    def module(self, name: str) -> types.ModuleType:
+        return self.outside.admit(f"{self.script.constant(sys.modules)}[{name!r}]", sys.modules[name])
 
     def cached_call(self, function: Function) -> Function | None:
         """Wraps a `functools.cache` function so that the script repeats the call and checks its result.

@@ -34,6 +34,8 @@ _MOST_KEYS = 64
 _NUMBERS = frozenset(
     (int, float, complex, *[kind for kind in kinds.NUMPY_SCALARS if issubclass(kind, np.number)])
 )
+_READ_DIRECTLY = ("__builtins__", "__name__", "__package__")
+"""The globals that CPython reads from the dict itself."""
 _BY_IDENTITY = (
     types.FunctionType,
     types.ModuleType,
@@ -58,7 +60,7 @@ class Scope(dict[str, object]):
     """Globals that are looked up at each use."""
 
     def __init__(self, real: dict[str, object], find: Callable[[str], object]) -> None:
-        super().__init__({name: real[name] for name in ("__builtins__", "__name__") if name in real})
+        super().__init__({name: real[name] for name in _READ_DIRECTLY if name in real})
         self._find = find
 
     def __missing__(self, name: str) -> object:

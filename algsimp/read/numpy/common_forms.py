@@ -5,8 +5,10 @@ Each reader in `READERS` returns a deferred call or a view, or None for argument
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from algsimp.ir import build, shapes
@@ -19,6 +21,8 @@ Result = Node | tuple[Node, ...] | None
 
 _MOST_PIECES = 10_000
 """A split into more pieces stays a call, since each would be a node."""
+_OUTER = ("add", "divide", "equal", "greater", "hypot", "less", "maximum", "minimum", "multiply", "subtract")
+"""The ufuncs whose `outer` is read as a broadcast."""
 _IN_C_ORDER = "_0" + layout.IN_C_ORDER
 
 
@@ -54,13 +58,23 @@ def _is_axis(value: object, x: Node) -> bool:
     return type(value) is int and -len(x.shape) <= value < len(x.shape)
 
 
+def in_c_order(x: Node) -> Node:
+    """A copy in C order, which is dropped unless NumPy's bits depend on it."""
+    return deferred.call("numpy.copy", layout.COPIES["numpy.copy"], [x], _IN_C_ORDER)
+
+
 def _filled(x: Node, shape: shapes.Shape) -> Node | None:
     """A new array in C order, with `x` repeated along its axes of extent 1."""
     if not shapes.is_stated(shape):
         return None
     shapes.check_size(shape)
-    copy = layout.COPIES["numpy.copy"]
-    return deferred.call("numpy.copy", copy, [build.broadcast_to(x, shape)], _IN_C_ORDER)
+    return in_c_order(build.broadcast_to(x, shape))
+
+
+def _outer(op: str, a: object, b: object, /) -> Result:
+    if not (isinstance(a, Node) and isinstance(b, Node) and a.shape and b.shape):
+        return None
+    return apply(op, build.getitem(a, (..., *[None] * len(b.shape))), b)
 
 
 def _tile(A: object, reps: object) -> Result:
@@ -160,6 +174,20 @@ def _lowered_average(a: Node, axis: int | None = None, weights: Node | None = No
     return apply("divide", build.reduce("sum", apply("multiply", a, weights), axis), total)
 
 
+def _trapezoid(y: object, *, dx: object = 1.0, axis: object = -1) -> Result:
+    """The trapezoidal rule on real floats, with a literal spacing."""
+    if not (isinstance(y, Node) and y.dtype.char in "fd" and isinstance(axis, int) and _is_axis(axis, y)):
+        return None
+    if type(dx) is not float or not math.isfinite(dx) or not isinstance(n := y.shape[axis], int) or n < 2:
+        return None
+    return deferred.call("numpy.trapezoid", _lowered_trapezoid, [y], f"{{}}, dx={dx!r}, axis={axis}")
+
+
+def _lowered_trapezoid(y: Node, *, dx: float, axis: int) -> Node:
+    sides = apply("add", layout.along(y, axis, slice(1, None)), layout.along(y, axis, slice(-1)))
+    return build.reduce("sum", apply("divide", apply("multiply", dx, sides), 2.0), axis)
+
+
 def _cov(m: object, *, rowvar: object = True, bias: object = False, ddof: object = None) -> Result:
     """The covariance of one real matrix, with at least two variables and two observations."""
     if not isinstance(m, Node) or m.dtype.kind != "f" or len(m.shape) != 2 or not shapes.is_concrete(m.shape):
@@ -189,6 +217,12 @@ READERS: dict[str, Callable[..., Result]] = {
     "numpy.rot90": _rot90,
     "numpy.split": _split,
     "numpy.tile": _tile,
+    "numpy.trapezoid": _trapezoid,
     "numpy.vsplit": _vsplit,
+    **{f"numpy.{op}.outer": functools.partial(_outer, op) for op in _OUTER},
 }
-LOWERINGS: dict[str, Callable[..., Node]] = {"numpy.average": _lowered_average, "numpy.cov": _lowered_cov}
+LOWERINGS: dict[str, Callable[..., Node]] = {
+    "numpy.average": _lowered_average,
+    "numpy.cov": _lowered_cov,
+    "numpy.trapezoid": _lowered_trapezoid,
+}

@@ -39,7 +39,9 @@ def with_layout(
     """The result of a function or a method, as a deferred call if NumPy lays it out in its own way."""
     if not isinstance(result, Node) or not result.shape:
         return result
-    if name == "select" or (name == "full" and result.op == "broadcast_to" and result.args[0].shape):
+    if name in ("ascontiguousarray", "select") or (
+        name == "full" and result.op == "broadcast_to" and result.args[0].shape
+    ):
         return _deferred("copy", [result], layout.IN_C_ORDER)
     if not args or not isinstance(like := args[0], Node) or like.op == "constant" or not like.shape:
         return result

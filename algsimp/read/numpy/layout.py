@@ -17,10 +17,10 @@ from algsimp.read.numpy import operands
 from algsimp.read.numpy.operands import UnknownExtentError, rank
 
 __all__ = [
-    "array", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "column_stack", "concatenate",
-    "copy", "expand_dims", "flip", "fliplr", "flipud", "full", "full_like", "hstack", "matrix_transpose",
-    "moveaxis", "ndim", "ones", "ones_like", "ravel", "reshape", "shape", "size", "squeeze", "stack",
-    "swapaxes", "transpose", "vstack", "zeros", "zeros_like",
+    "array", "ascontiguousarray", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to",
+    "column_stack", "concatenate", "copy", "expand_dims", "flip", "fliplr", "flipud", "full", "full_like",
+    "hstack", "matrix_transpose", "moveaxis", "ndim", "ones", "ones_like", "ravel", "reshape", "shape",
+    "size", "squeeze", "stack", "swapaxes", "transpose", "vstack", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -34,6 +34,10 @@ def array(object: object, dtype: DTypeLike | None = None) -> Node:
             with np.errstate(over="ignore"):
                 return constant(object, dtype)  # directly, since float64 would round large integers
     return build.cast(operands.operand(object), dtype)
+
+
+def ascontiguousarray(a: object, dtype: DTypeLike | None = None) -> Node:
+    return with_rank(array(a, dtype), 1)
 
 
 def copy(a: object) -> Node:

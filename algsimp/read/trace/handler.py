@@ -148,6 +148,10 @@ class Handler:
         """Reads an attribute whose look-up runs no Python."""
         return getattr(owner, name)
 
+    def module(self, name: str) -> types.ModuleType:
+        """The loaded module that an import is about to find."""
+        return sys.modules[name]
+
     def cached_call(self, function: Function) -> Function | None:
         """What to call in place of a function behind `functools.cache`. None to treat it as unknown."""
         return None

@@ -17,7 +17,7 @@ import numpy as np
 
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.operators import OPERATORS
-from algsimp.read.numpy import fallbacks, functions, library, operands
+from algsimp.read.numpy import common_forms, fallbacks, functions, library, operands
 from algsimp.read.trace import trees
 
 Args = Sequence[object]
@@ -48,8 +48,9 @@ def _names(text: str) -> frozenset[str]:
 
 
 _VIEWS = _names("""
-    T atleast_1d atleast_2d broadcast_to diag diagonal expand_dims flip fliplr flipud getitem imag keep
-    linalg.diagonal mT matrix_transpose moveaxis permute_dims ravel real reshape squeeze swapaxes transpose
+    T ascontiguousarray atleast_1d atleast_2d broadcast_to diag diagonal expand_dims flip fliplr flipud
+    getitem imag keep linalg.diagonal mT matrix_transpose moveaxis permute_dims ravel real reshape squeeze
+    swapaxes transpose
 """)
 _READ_ONLY_VIEWS = _names("broadcast_to diag diagonal imag linalg.diagonal")
 _CONVERSIONS = _names("array asanyarray asarray astype atleast_1d atleast_2d float32 float64 real")
@@ -57,13 +58,11 @@ _CONVERSIONS = _names("array asanyarray asarray astype atleast_1d atleast_2d flo
 _COPIES = _names("array astype copy flatten full full_like positive")
 """The functions that by default give a new array even where it has the operand's elements."""
 _QUERIES = _names("can_cast dtype iscomplexobj isrealobj isscalar len ndim result_type shape size")
-_FAILING = _names("cholesky inv matrix_power solve take take_along_axis")
+_FAILING = _names("average cholesky inv matrix_power solve take take_along_axis")
 _CREATORS = _names("empty eye full identity ones zeros")
 _BROADCASTING = _names("clip where")
 _UNINITIALIZED = {"empty": "zeros", "empty_like": "zeros_like"}
-_PURE = _names("""
-    ascontiguousarray broadcast_shapes dtype finfo iinfo isdtype isscalar issubdtype iterable promote_types
-""")
+_PURE = _names("broadcast_shapes dtype finfo iinfo isdtype isscalar issubdtype iterable promote_types")
 """NumPy's pure functions, besides ufuncs, overridable functions and those with a lowering."""
 _REDUCTIONS = {op.combiner: op.name for op in OPERATORS.values() if op.combiner and op.name != "mean"}
 _DEFAULTS: dict[str, tuple[object, ...]] = {
@@ -161,7 +160,13 @@ def _without_defaults(name: str, keywords: Keywords) -> dict[str, object]:
 
 
 def _lowering(name: str) -> Lowering:
-    return lambda args, keywords: functions.call(name, args, _without_defaults(name, keywords))
+    def lowering(args: Args, keywords: Keywords) -> object:
+        kept = _without_defaults(name, keywords)
+        if name == "array" and kept.get("ndmin") == 1 and args and operands.array(args[0]).shape:
+            del kept["ndmin"]
+        return functions.call(name, args, kept)
+
+    return lowering
 
 
 def _operator(
@@ -248,7 +253,7 @@ def _describe(function: Function) -> Operation | None:
         return None
     is_pure = bool(name) or short in _PURE or (type(function) is DISPATCHER and not short.startswith("save"))
     short = short if is_opaque or name is None or "." not in name else name
-    is_opaque = is_opaque and not library.is_continuous(path)
+    is_opaque = is_opaque and not (library.is_continuous(path) or path in common_forms.LOWERINGS)
     return dataclasses.replace(_operation(short, function, lowering or None, is_pure), is_opaque=is_opaque)
 
 
@@ -260,7 +265,10 @@ def ufunc_method(ufunc: np.ufunc, name: str) -> Operation:
     """The operation for a ufunc's method, such as `np.add.reduce`."""
     reduction = _REDUCTIONS.get(ufunc.__name__) if name == "reduce" and operation_of(ufunc) else None
     if reduction is None:
-        return Operation(f"{ufunc.__name__}.{name}", getattr(ufunc, name), is_pure=bool(operation_of(ufunc)))
+        path, is_pure = f"{ufunc.__name__}.{name}", bool(operation_of(ufunc))
+        is_lowered = is_pure and f"numpy.{path}" in common_forms.READERS
+        lowering = _lowering(f"numpy.{path}") if is_lowered else None
+        return Operation(path, getattr(ufunc, name), lowering, is_pure=is_pure)
     lower = _lowering(reduction)
     return Operation(
         reduction, ufunc.reduce, lambda args, given: lower(args, given if args[1:] else {"axis": 0, **given})

@@ -1,10 +1,11 @@
-"""In-place updates and boolean masks, recorded as selects."""
+"""In-place updates and boolean masks, recorded as selects and joins."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Literal, Protocol
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol, TypeGuard
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import BOOL, Node
 from algsimp.read.numpy import operands
+from algsimp.read.numpy.channels import with_channels
 from algsimp.read.trace import kinds, trees
-from algsimp.read.trace.arrays import LazyArray, current, lazy_among, sample
+from algsimp.read.trace.arrays import LazyArray, Memory, ViewStep, current, lazy_among, sample
 from algsimp.read.trace.handler import Handler
 from algsimp.read.trace.layouts import Strides
 from algsimp.read.trace.operations import (
@@ -72,7 +74,8 @@ _SAME_ELEMENTS = ("array", "asanyarray", "asarray", "astype", "copy", "full_like
 _STORE = _internal("assignment", _stored)
 _TRUTH = _internal("mask", lambda x: build.cast(operands.array(x), BOOL))
 _ITSELF = _internal("mask", operands.array)
-_ALL = operation_for(np.all)
+_SPLICE = dataclasses.replace(_internal("assignment", with_channels), is_elementwise=False)
+_ALL, _WHERE = operation_for(np.all), operation_for(np.where)
 _ARITHMETIC = {in_place: BINARY[symbol] for symbol, in_place in IN_PLACE.items()}
 
 
@@ -94,6 +97,11 @@ def record(tape: Recorder, operation: Operation, args: Args, keywords: Keywords)
         return _select(tape, *_without_integers(tape, args[0], key))
     elif operation is SETITEM:
         _assign(tape, args[0], _as_mask(tape, args[1]), args[2])
+        return None
+    elif operation.name in ("all", "any") and len(args) == 1 and not keywords and _is_selection(args[0]):
+        return _test_selection(tape, operation, args[0])
+    elif operation.name == "fill" and len(args) == 2 and _shape(args[1]) == ():
+        _assign(tape, args[0], ..., args[1])
         return None
     elif operation.function is np.extract and len(args) == 2:
         return _select(tape, args[1], args[0])
@@ -137,6 +145,19 @@ def _shape(value: object) -> shapes.Shape | None:
     if type(value) is LazyArray:
         return None if value.mask else value.term.node.shape
     return (len(value),) if type(value) is list or type(value) is tuple else np.asarray(value).shape
+
+
+def _is_selection(value: object) -> TypeGuard[LazyArray]:
+    """Whether it was read through a mask."""
+    return type(value) is LazyArray and value.mask is not None and type(value.term) is not Positions
+
+
+def _test_selection(tape: Recorder, test: Operation, selection: LazyArray) -> LazyArray:
+    """`any` or `all` of what a mask selects. The other elements count as the value that changes nothing."""
+    truths = tape.term(_TRUTH, (selection,), {})
+    return tape.new(
+        tape.term(test, (tape.term(_WHERE, (selection.mask, truths, test.name == "all"), {}),), {})
+    )
 
 
 def _mask_in(key: object) -> object | None:
@@ -195,10 +216,28 @@ def _assign(tape: Recorder, target: object, key: object, value: object) -> None:
         if type(key) is tuple and type(target) is LazyArray and tape.handler.stands_in:
             target = tape.handler.convert(target, np.asarray)
         return _assign_where(tape, *_without_integers(tape, target, key), value, is_packed=True)
-    is_whole = key is ... or (type(key) is slice and bool(_shape(target)) and _is_whole(key))
-    if not is_whole or _shape(value) is None:
-        raise AlgsimpError("only a mask or the whole array can be assigned to: use np.where")
-    return _replace(_updatable(target), tape.term(_STORE, (target, value), {}))
+    if _shape(value) is None:
+        raise AlgsimpError(_UNKNOWN_LENGTH)
+    array = _updatable(target)
+    if key is ... or (type(key) is slice and _shape(array) and _is_whole(key)):
+        return _replace(tape, array, tape.term(_STORE, (array, value), {}))
+    if array.mask is not None or not all(map(_is_basic, trees.leaves(key))):
+        raise AlgsimpError("only a mask, channels or the whole array can be assigned to: use np.where")
+    old = tape.term(GETITEM, (array, key), {})
+    if (new := tape.term(_STORE, (old, value), {})).node is not old.node:  # else it ends `x[key] += y`
+        _replace(tape, array, _spliced(tape, array.term, key, new))
+    return None
+
+
+def _is_basic(entry: object) -> bool:
+    return entry is None or entry is ... or type(entry) is int
+
+
+def _spliced(tape: Recorder, whole: Term, key: object, part: Term) -> Term:
+    """`whole`, with `part` in place of `whole[key]`."""
+    if not whole.in_c_order or whole.has_gaps:
+        raise AlgsimpError("only the channels of an array in C order can be assigned to")
+    return tape.term(_SPLICE, (whole, key, part), {})
 
 
 def _is_whole(key: slice) -> bool:
@@ -229,7 +268,7 @@ def _assign_where(tape: Recorder, target: object, mask: object, value: object, i
         updated = tape.handler.convert(tape.new(tape.term(_STORE, (target, value, term), {})), np.asarray)
         tape.handler.run(SETITEM, (target, ..., updated), {}, None)
     else:
-        _replace(_updatable(target), tape.term(_STORE, (target, value, term), {}))
+        _replace(tape, _updatable(target), tape.term(_STORE, (target, value, term), {}))
 
 
 def _has_distinct_elements(array: object) -> bool:
@@ -246,25 +285,52 @@ def _update(
     if common_mask(operation, [array, where, *args], rest) is not None and array.mask is None:
         raise AlgsimpError(_UNKNOWN_LENGTH)
     result = tape.handler.record(tape.term, operation, args, rest)
-    _replace(array, tape.term(_STORE, (array, result) if where is True else (array, result, where), {}))
+    stored = (array, result) if where is True else (array, result, where)
+    _replace(tape, array, tape.term(_STORE, stored, {}))
     return array
 
 
 def _updatable(target: object) -> LazyArray:
-    """The target of an update. Raises `AlgsimpError` if anything else could see it change."""
+    """The target of an update. Raises `AlgsimpError` if the tape cannot change all that shares its memory."""
     if type(target) is not LazyArray or (target.memory and target.memory.is_input):
         raise AlgsimpError("an argument or a captured array cannot be updated in place")
     if target.term.kind is not np.ndarray:
         raise AlgsimpError("a scalar cannot be updated in place")
-    if not target.detach():
+    if not target.detach() and (len(target.path) > 1 or not _is_only_indexed(target.memory)):
         raise AlgsimpError("an array cannot be updated in place while it shares its memory with a view")
     return target
 
 
-def _replace(target: LazyArray, term: Term) -> None:
-    """Gives an array new contents. It keeps its memory layout."""
-    is_alike = term.kind is np.ndarray and term.strides == target.term.strides
-    target.term = term if is_alike else _as_array(term, target.term.strides)
+def _is_only_indexed(memory: Memory | None) -> bool:
+    """Whether all its views are sure to be views. A reshape may copy, and so may `x[0]` at unknown rank."""
+    if memory is None or not shapes.has_rank(memory.term.node.shape):
+        return False
+    return all(step.operation is GETITEM for array in memory.arrays() for step in array.path)
+
+
+def _replace(tape: Recorder, target: LazyArray, term: Term) -> None:
+    """Gives an array new contents, which all that shares its memory then shows. It keeps its layout."""
+    if (memory := target.memory) is None:
+        target.term = _laid_out_as(term, target.term)
+        return
+    if target.path:
+        term = _spliced(tape, memory.term, target.path[0].args[0], term)
+    whole = _laid_out_as(term, memory.term)
+    changed = [(array, _viewed(tape, whole, array.path)) for array in memory.arrays()]
+    memory.term = whole
+    for array, own in changed:
+        array.term = own
+
+
+def _viewed(tape: Recorder, term: Term, path: Sequence[ViewStep]) -> Term:
+    for step in path:
+        term = tape.term(step.operation, (term, *step.args), step.keywords)
+    return term
+
+
+def _laid_out_as(term: Term, old: Term) -> Term:
+    is_alike = term.kind is np.ndarray and term.strides == old.strides
+    return term if is_alike else _as_array(term, old.strides)
 
 
 @functools.lru_cache(maxsize=256)

@@ -15,7 +15,11 @@ def run(text, **options):
     arrays = {name: ARRAYS[name] for name in compile(text, "", "eval").co_names if name in ARRAYS}
     result = algsimp.simplify(text, arrays, **options)
     exec(result.source(), scope := {})
-    return result, [scope["simplified"](**arrays), result(**arrays)], eval(text, vars(np), arrays)
+    return (
+        result,
+        [scope["simplified"](**arrays), result(**arrays)],
+        eval(text, {**vars(np), "np": np}, arrays),
+    )
 
 
 @pytest.mark.parametrize("mode", ["exact", "safe"])
@@ -29,6 +33,8 @@ def run(text, **options):
         "average(A, 0, x)", "average(F, axis=-1, weights=y)", "average(A, 1, F)", "average(A, weights=F)",
         "average(A, (0, 1))", "rot90(A)", "rot90(A, -2, (1, 0))", "split(A, [3, -4, 2], 1)[1]",
         "vsplit(A, 2)[1]", "array_split(x, 7)[6]", "array_split(x, 7)[0]", "hsplit(x, [5])[0]",
+        "np.subtract.outer(x, A[:2])", "np.maximum.outer(F[0], y)", "np.add.outer(x, 2)",
+        "trapezoid(A, dx=0.01)", "trapezoid(A[:1], axis=0)", "trapezoid(x, x/100)", "ascontiguousarray(A.T)",
     ],
 )  # fmt: skip
 def test_values_are_numpys_in_new_arrays(text, mode):

@@ -58,7 +58,7 @@ def updates_its_argument(x):
 
 def updates_under_a_view(x):
     y = x * 2
-    row = y[0]
+    row = y.reshape(-1)
     y += 1
     return row
 

@@ -54,3 +54,15 @@ def test_an_answer_is_not_kept_for_lengths_at_which_its_sums_lose_accuracy():
     answer = search(program, Options(extents=(("M", 500), ("N", 500)), guarded=True))
     assert stays_accurate(answer, {"M": 9000, "N": 9000})
     assert not stays_accurate(answer, {"M": 500, "N": 10**6})
+
+
+def test_a_named_extent_passes_through_a_reshape():
+    text = "J = (D[:, :, None]*X[:, None]).reshape(len(D), 600)\nJ @ J.T"
+    program = read_text(text, specs({"D": ("N", 20), "X": ("N", 30)}, bounds=(1, 2)))
+    answer = search(program, Options(cost="kernel", extents=(("N", 100),), guarded=True))
+    assert "reshape" not in {node.op for node in answer.program.nodes()}
+
+
+def test_an_axis_is_not_added_only_to_be_dropped():
+    result = simplified("sum(a/sqrt(sum(a**2, axis=1, keepdims=True))*b, axis=1)", a=(500, 60), b=(500, 60))
+    assert str(result) == "vecdot(a, b)/sqrt(vecdot(a, a))"

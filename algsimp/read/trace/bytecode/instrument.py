@@ -37,8 +37,8 @@ _LOCAL = frozenset("""
     SET_ADD SET_FUNCTION_ATTRIBUTE STORE_DEREF SWAP TO_BOOL UNARY_NOT YIELD_VALUE
 """.split())  # noqa: SIM905  # fmt: skip
 _WITH_ANY_EFFECT = """
-    CHECK_EG_MATCH DELETE_ATTR DELETE_GLOBAL DELETE_SUBSCR GET_LEN IMPORT_FROM IMPORT_NAME LOAD_BUILD_CLASS
-    MATCH_CLASS MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE WITH_EXCEPT_START
+    CHECK_EG_MATCH DELETE_ATTR DELETE_GLOBAL DELETE_SUBSCR GET_LEN LOAD_BUILD_CLASS MATCH_CLASS
+    MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE WITH_EXCEPT_START
 """.split()  # noqa: SIM905
 _MOVES = (
     "BUILD_TUPLE", "LOAD_COMMON_CONSTANT", "LOAD_CONST", "LOAD_FAST", "NOP", "POP_TOP", "STORE_FAST",
@@ -90,6 +90,10 @@ class Hooks:
     """Is shown the result of a call."""
     before_store_global: Hook
     """Takes the value and the name, and gives the value."""
+    before_import: Hook
+    """Takes an import's level, the names that it will take, and its module's name."""
+    import_source: Hook
+    """Takes a module and a name, and gives the object from which to import that name."""
     before_iteration: Hook
     """Gives the iterable that a `for` loop is to use."""
     before_use: Hook
@@ -242,6 +246,12 @@ class _Rewriter:
             return self._call(hooks.before_iteration if name == "GET_ITER" else hooks.before_use, 1) + same
         if name == "STORE_GLOBAL":
             return [self._constant(instruction.argval), *self._call(hooks.before_store_global, 2), *same]
+        if name == "IMPORT_NAME":
+            given = [("COPY", 2), ("COPY", 2), self._constant(instruction.argval)]
+            return [*given, *self._call(hooks.before_import, 3), ("POP_TOP", 0), *same]
+        if name == "IMPORT_FROM":
+            source = [("COPY", 1), self._constant(instruction.argval), *self._call(hooks.import_source, 2)]
+            return [*source, *same, ("SWAP", 2), ("POP_TOP", 0)]
         if (steps := self._operator(name, instruction) or self._attribute(name, instruction)) is not None:
             return steps
         result = self._show(hooks.after_call, 1) if name in _CALLS else []

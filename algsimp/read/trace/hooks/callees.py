@@ -17,7 +17,7 @@ from algsimp.read.trace import kinds, operations, trees
 from algsimp.read.trace.arrays import LazyArray, lazy_among
 from algsimp.read.trace.bytecode.instrument import Hooks
 from algsimp.read.trace.handler import Handler, Transparent, package_of
-from algsimp.read.trace.hooks import built_ins, instructions, substitutes
+from algsimp.read.trace.hooks import built_ins, imports, instructions, substitutes
 from algsimp.read.trace.hooks.copies import Copies
 from algsimp.read.trace.kinds import ARRAYS, ATOMS, CONTAINERS
 from algsimp.read.trace.operations import Args, Function, Keywords, Operation
@@ -228,6 +228,8 @@ _HOOKS = Hooks(
     load_special=instructions.load_special,
     after_call=instructions.after_call,
     before_store_global=instructions.before_store_global,
+    before_import=imports.before_import,
+    import_source=imports.import_source,
     before_iteration=instructions.before_iteration,
     before_use=instructions.before_use,
     before_truth=instructions.before_truth,

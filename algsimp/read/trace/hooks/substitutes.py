@@ -92,7 +92,8 @@ def _shape(value: object) -> Shape:
 
 
 _WRITTEN_IN_PYTHON: tuple[Function, ...] = (
-    np.allclose, np.fliplr, np.flipud, np.isclose, np.iscomplex, np.isreal, np.trapezoid,
+    np.allclose, np.append, np.asarray_chkfinite, np.fliplr, np.flipud, np.isclose, np.iscomplex, np.isreal,
+    np.polynomial.polynomial.polyval, np.trapezoid,
 )  # fmt: skip
 """NumPy itself writes these in terms of other functions, so their own bodies serve."""
 FOR_ARRAYS: dict[int, Function] = {

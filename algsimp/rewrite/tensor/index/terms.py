@@ -197,11 +197,15 @@ def regrouped(term: Term, shape: shapes.Shape) -> Term:
     flat = tuple(term.open_indices)
     if len(shape) == 1:
         return term._replace(axes=(flat,))
-    if not shapes.is_concrete(shape):
-        raise UnsupportedError
-    axes = []
+    axes: list[tuple[int, ...]] = []
     for dim in shape:
-        axis, left = [], int(dim)
+        if not isinstance(dim, int):  # a named extent passes only as a whole axis
+            if not flat or indices.table[flat[0]].extent != dim:
+                raise UnsupportedError
+            axes.append(flat[:1])
+            flat = flat[1:]
+            continue
+        axis, left = [], dim
         while left > 1:
             flat = indices.resolved(flat)
             extent = indices.table[flat[0]].extent

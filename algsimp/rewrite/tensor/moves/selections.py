@@ -7,6 +7,7 @@ import math
 from collections.abc import Container, Sequence
 
 from algsimp.analysis.indices import FULL, Labels, signature
+from algsimp.contract.summation import is_summation
 from algsimp.ir import build, linalg, shapes
 from algsimp.ir.node import Node, walk
 from algsimp.rewrite.labelled import (
@@ -56,6 +57,17 @@ def selects(node: Node) -> bool:
     return node.op == "diagonal" or (node.op == "getitem" and signature(node) is None)
 
 
+def _only_summed(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+    """The nodes that reach the outputs only through sums, by way of slices, additions and scalings."""
+    others = set(outputs)
+    for node in reversed(order):
+        is_scaling = node.op in ("multiply", "divide") and not all(x.shape for x in node.args)
+        passes_on = is_scaling or node.op in ("add", "getitem")
+        if not is_summation(node) and (node in others or not passes_on):
+            others.update(node.args)
+    return set(order) - others
+
+
 class SelectionPusher:
     """Moves slices and diagonals toward the inputs. The nodes in `frozen` are computed whole."""
 
@@ -67,11 +79,12 @@ class SelectionPusher:
         order = walk(outputs)
         needed, parts = set(outputs), dict[Node, dict[Part, None]]()
         recipes: dict[Node, dict[Part, Recipe]] = {}
+        summed = _only_summed(order, outputs)
         for node in reversed(order):
             wanted = list(parts.get(node, ()))
             if selects(node) and node in needed and shapes.has_rank(node.shape):
                 wanted = [whole(node)]
-            elif node in needed or not self._is_worthwhile(node, wanted):
+            elif node in needed or not self._is_worthwhile(node, wanted, summed):
                 wanted = []
             try:
                 recipes[node] = {part: self._recipe(node, part) for part in wanted}
@@ -120,12 +133,16 @@ class SelectionPusher:
                     raise UnsupportedError
         return tuple(new[node] for node in outputs)
 
-    def _is_worthwhile(self, node: Node, parts: Sequence[Part]) -> bool:
+    def _is_worthwhile(self, node: Node, parts: Sequence[Part], summed: Container[Node]) -> bool:
         """Whether computing these parts is clearly less work than computing the node."""
         if not parts or len(parts) > _MOST_PARTS or not node.args or node in self._frozen:
             return False
         if node.operator.view and len(parts) == 1:
             return True
+        if node.op == "concatenate" and all(isinstance(part[node.attr("axis")][0], int) for part in parts):
+            return True  # each part lies within one piece
+        if node.op == "multiply" and node in summed and all(x.shape != node.shape for x in node.args):
+            return True  # a sum over part of an outer product factors
         timing, read = self._speller.timing, 0
         for part in parts:
             axes = zip(part, map(timing.concrete.length, node.shape), strict=True)

@@ -28,6 +28,8 @@ def used(text):
         ("sin(A @ B).reshape(10, 15, 3, 50)[:, -1, 1]", "sin(A[14::15] @ B[:, 50:100])"),
         ("sin(u).reshape(90, 100)[88:]", "sin(u[8800:])"),
         ("diag(kron(A[:20, :20], B[:30, :30]))", "outer(diag(A[:20, :20]), diag(B[:30, :30]))"),
+        ("J = stack([u + 1, u*u])\nJ[0]*J[1]", "(u + 1)*(u*u)"),
+        ("trapezoid(trapezoid(np.multiply.outer(x, w)))", "t = sum(w[1:] + w[:-1])*x\nsum(t[1:] + t[:-1])/4"),
         ("inv(A)[:, 3]", "solve(A, eye(150)[3])"),
         ("inv(A)[-2:]", "solve(A.T, eye(150)[:, -2:])"),
         ("vstack([hstack([A, B]), hstack([B, B])]) @ w", "A @ x + B @ w[:150], B @ x + B @ w[150:]"),
