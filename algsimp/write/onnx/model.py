@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from algsimp.analysis.steps import pinned
 from algsimp.ir import build, shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import FLOAT64, Node, constant, transform
@@ -16,6 +17,7 @@ from algsimp.ir.program import Program
 from algsimp.write.onnx import linalg
 from algsimp.write.onnx.nodes import NodeWriter, onnx_dtype
 from algsimp.write.onnx.reductions import may_be_long
+from algsimp.write.onnx.terms import FLOAT32
 
 _OPSET, _IR_VERSION = 20, 9
 """The opset that gives IsInf and IsNaN every float dtype, and the IR version that goes with it."""
@@ -45,7 +47,7 @@ def to_onnx(program: Program) -> onnx.ModelProto:
     signed_zeros = any(node.op in _READ_A_ZEROS_SIGN for node in program.nodes())
     writer = NodeWriter(_OPSET, inputs, extent_source, like_numpy=True, signed_zeros=signed_zeros)
     outputs: list[ir.Value] = []
-    for value in writer.write(transform(program.outputs, _for_the_runtime)):
+    for value in writer.write(transform(_with_float16_rounding(program), _for_the_runtime)):
         if value.producer() is None or value in outputs:
             writer.nodes.append(ir.node("Identity", [value]))
             value = writer.nodes[-1].outputs[0]
@@ -69,6 +71,28 @@ def to_onnx(program: Program) -> onnx.ModelProto:
         name="simplified",
     )
     return ir.serde.serialize_model(ir.Model(graph, ir_version=_IR_VERSION, producer_name="algsimp"))
+
+
+def _with_float16_rounding(program: Program) -> tuple[Node, ...]:
+    """The outputs, with each float16 that feeds a step computed in float32 and cast.
+
+    Left to itself, ONNX Runtime computes a chain of float16 operations in float32 and rounds only its end.
+    """
+    fixed = pinned(program.nodes())
+
+    def rounded(node: Node, args: tuple[Node, ...]) -> Node:
+        if (
+            node not in fixed
+            or node.dtype != np.float16
+            or node.operator.exact
+            or node.op == "astype"
+            or not args
+        ):
+            return node.with_args(args)
+        wide = tuple(build.cast(arg, FLOAT32) if arg.dtype == node.dtype else arg for arg in args)
+        return build.cast(node.with_args(wide), node.dtype)
+
+    return transform(program.outputs, rounded)
 
 
 def _for_the_runtime(node: Node, args: tuple[Node, ...]) -> Node:

@@ -304,3 +304,9 @@ def test_a_complex_input_is_refused():
 def test_a_transposed_matrix_times_a_vector(text, shape):
     arrays = {"A": np.arange(np.prod(shape), dtype=float).reshape(shape), "v": np.array([1.0, 2, 4])}
     compare(lambda *_: list(read_text(text, arrays).outputs), arrays)
+
+
+@pytest.mark.parametrize("text", ["(y + 64 - 64) - y > 0", "floor(y*y*999)", "sum(y*y) + 64 - 64 > sum(y*y)"])
+def test_float16_is_rounded_at_each_operation_before_a_step(text):
+    y = np.float16([-1.836, 0.9634, -0.458])
+    np.testing.assert_array_equal(exported(text, y=y), eval(text, vars(np), {"y": y}))
