@@ -166,7 +166,9 @@ class Reader:
             return self.attribute(owner, name)
         if name in METHODS and not isinstance(owner, str | None):
             return Function(name, owner)
-        if name in FUNCTIONS or name in BUILT_IN_VALUES:
+        if isinstance(owner, Node) and owner.op == "input" and functions.find(f"np.{owner.name}.{name}"):
+            hint = f"; write np.{owner.name}.{name}"
+        elif name in FUNCTIONS or name in BUILT_IN_VALUES:
             hint = f"; write {name}{'(x)' * (name in FUNCTIONS)} with no prefix"
         elif isinstance(owner, tuple):
             hint = "; take one of several results by its place, as in svd(A)[1]"

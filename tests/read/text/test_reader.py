@@ -128,6 +128,7 @@ def test_an_error_points_at_its_place():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("subtract.outer(x, y)", r"write np\.subtract\.outer"), ("add.reduce(x)", r"write np\.add\.reduce"),
         ("", "empty"), ("x^2", r"x\*\*y"), ("x + (y", "column 5: this \\( is never closed"), ("x +", "ends"),
         ("2x", "between a number"),
         ("2(x)", "product"), ("x(y)", "product"), ("ln(x)", "write log"),
