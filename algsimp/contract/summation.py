@@ -39,20 +39,24 @@ def layout_sensitive(order: Sequence[Node], *, exact: bool) -> set[Node]:
 
     A rewrite that keeps their values may still change that layout, as `x*1` to `x` does for a strided `x`.
     """
-    if not (sums := [node for node in order if _follows_layout(node)]):
+    if not (sums := [node for node in order if _rounds_by_layout(node)]):
         return set()
     if not exact:
         sums = list(pinned(order).intersection(sums))
     return {x for x in walk(arg for node in sums for arg in node.args) if x.args and x.shape}
 
 
-def _follows_layout(node: Node) -> bool:
-    """Whether the order in which it rounds depends on how its operands lie in memory."""
-    kind = node.operator.kind
-    if kind not in ("reduction", "contraction", "opaque") or node.dtype.kind not in "fc":
-        return False
+def follows_layout(node: Node) -> bool:
+    """Whether it combines floats in an order that NumPy may choose by how they lie in memory."""
+    return node.operator.kind in ("reduction", "contraction", "opaque") and node.dtype.kind in "fc"
+
+
+def _rounds_by_layout(node: Node) -> bool:
+    """Whether that order can change its rounding, as it cannot for an extremum or a vector's sum."""
+    if not follows_layout(node) or node.operator.kind != "reduction":
+        return follows_layout(node)
     shape = node.args[0].shape
-    return kind != "reduction" or (not node.operator.exact and (len(shape) > 1 or not shapes.has_rank(shape)))
+    return not node.operator.exact and (len(shape) > 1 or not shapes.has_rank(shape))
 
 
 def may_fail(node: Node) -> bool:

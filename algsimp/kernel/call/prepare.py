@@ -9,6 +9,7 @@ from algsimp.contract.checks.check import Checks
 from algsimp.contract.checks.guarded import guard_checks
 from algsimp.contract.checks.rounding import edge_checks, signed_zero_checks
 from algsimp.contract.guard import Guard
+from algsimp.contract.summation import follows_layout
 from algsimp.ir.node import Node, walk
 from algsimp.ir.program import Program
 from algsimp.kernel.call.kernel import Kernel
@@ -84,9 +85,5 @@ def prepare(program: Program, guard: Guard | None, target: Target, *, exact: boo
         inputs, program.outputs, values, contracted, sum(map(_FLAGS.__getitem__, checks.flags)), checks.known
     )
     in_numpy = [node for node in order if node.args and node not in fusable]
-    keeps_layout = any(_depends_on_layout(node) and (exact or node in own_bits) for node in in_numpy)
+    keeps_layout = any(follows_layout(node) and (exact or node in own_bits) for node in in_numpy)
     return Prepared(program, target, kernel, checks, fusable, in_numpy, keeps_layout)
-
-
-def _depends_on_layout(node: Node) -> bool:
-    return node.operator.kind in ("reduction", "contraction", "opaque") and node.dtype.kind in "fc"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from algsimp.analysis.facts import FactTable
 from algsimp.analysis.steps import pinned
+from algsimp.contract.summation import follows_layout
 from algsimp.ir.node import Node, count_uses, walk
 from algsimp.ir.notation import Notation, Operand
 from algsimp.ir.program import Program
@@ -63,7 +64,7 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
             ties = first is not last and step.needs[-2].holds == last.holds > 0
             step.holds = max(last.holds + ties, bool(node.shape))
         steps[node] = step
-    for node in walk(x for reader in fixed if _depends_on_layout(reader) for x in reader.args):
+    for node in walk(x for reader in fixed if follows_layout(reader) for x in reader.args):
         steps[node].keeps_layout = True
     return _in_sethi_ullman_order(steps, outputs)
 
@@ -71,11 +72,6 @@ def schedule(outputs: Sequence[Node], notation: Notation, *, exact: bool) -> lis
 def _with_calls(order: Sequence[Node], shared_calls: Mapping[Node, Node]) -> Iterable[Node]:
     """`order`, with each shared call before the first of its results."""
     return dict.fromkeys(x for node in order for x in (shared_calls.get(node, node), node))
-
-
-def _depends_on_layout(node: Node) -> bool:
-    """Whether it rounds as it combines elements, in an order that follows their layout in memory."""
-    return node.operator.kind not in ("leaf", "elementwise") and not node.operator.exact
 
 
 def _replaced(outputs: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
