@@ -1,6 +1,7 @@
 """Ways in which scientific packages write their arithmetic, each of which must stay one formula."""
 
 import builtins
+import copy
 import itertools
 import sys
 import types
@@ -78,6 +79,8 @@ FORMULAS = [
     lambda m: np.asarray_chkfinite(m) * 2 + 1,
     lambda m: np.exp(np.subtract.outer(m[:, 0], m[0])),
     lambda m: np.polynomial.polynomial.polyval(m, [1, 2, 3]),
+    lambda m: copy.deepcopy(m) * copy.copy(m + 1),
+    lambda m: m.max()[..., None] * np.atleast_1d(m.min()) * m,
     lambda m: np.append(m * 2 + 1, m),
     lambda m: np.array([np.asarray(2.0), m.max()])[1] * m,
 ]
@@ -140,6 +143,29 @@ def test_an_odd_assignment_does_what_numpy_does(key, value):
 @pytest.mark.parametrize("key", [False, True, (0, False)])
 def test_a_boolean_index_adds_an_axis(key):
     check(lambda m: (m * 2 + 1)[key], [draw((40, 3))], fused=False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m: (m * 2).sum(True),
+        lambda m: (m * 2).mean(axis=[0, 1]),
+        lambda m: (m * 2).reshape(True, -1),
+        lambda m: np.zeros((True, 40, 3)) * m,
+    ],
+)
+def test_axes_and_extents_that_numpy_refuses_raise(function):
+    with pytest.raises(TypeError, match="integer"):
+        jit(function)(draw((40, 3)))
+
+
+def test_a_variance_of_too_few_elements_warns():
+    with np.errstate(all="ignore"), pytest.warns(RuntimeWarning, match="Degrees of freedom"):
+        jit(lambda m: np.std(m * 2, 1, ddof=1))(draw((40, 1)))
+
+
+def test_a_copy_of_a_broadcast_has_numpys_order():
+    assert jit(lambda x: np.copy(np.broadcast_to(x * 2, (2, 40))) + 1)(draw()).flags.f_contiguous
 
 
 def test_later_data_still_raises():

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.read.trace import kinds, terms, trees
 from algsimp.read.trace.arrays import LazyArray
-from algsimp.read.trace.operations import Args, Keywords, Operation
+from algsimp.read.trace.operations import GETITEM, Args, Keywords, Operation
 from algsimp.read.trace.terms import Term
 
 _SPECIAL_EXPONENTS = (2, -1, 0.5)
@@ -44,7 +45,7 @@ def check_call(operation: Operation, args: Args) -> None:
         raise AlgsimpError("it has no fused form")
     if operation.is_python and not any(isinstance(x, np.ndarray) for x in args):
         is_numpys = operation.arity and any(isinstance(x, np.generic) for x in args)
-        is_sequence = any(type(x) in (list, tuple) for x in args)
+        is_sequence = any(type(x) in (list, tuple) for x in (args[:1] if operation is GETITEM else args))
         if (
             is_sequence
             or _is_pythons_complex(args)
@@ -59,13 +60,33 @@ def _is_pythons_complex(args: Args) -> bool:
 
 
 def lower(operation: Operation, args: Args, keywords: Keywords) -> object:
-    """`terms.lower`, but it refuses an integer power that would raise for a negative exponent."""
+    """`terms.lower`, but it refuses a call at which NumPy could raise, or would warn of too few elements."""
     result = terms.lower(operation, args, keywords, knows_forms=True)
+    if _has_doubtful_integers(operation, args, keywords) and not terms.is_valid(operation, args, keywords):
+        raise AlgsimpError("NumPy refuses these arguments")
+    if operation.name in ("std", "var") and not _has_degrees_of_freedom(args, keywords.get("ddof"), result):
+        raise AlgsimpError("it may have no degrees of freedom")
     if operation.name == "power" and type(result) is Term and result.node.dtype.kind in "biu":
         exponent = args[-1].integer if type(args[-1]) is Term else args[-1]
         if not isinstance(exponent, int):
             raise AlgsimpError("a negative integer exponent raises an error")
     return result
+
+
+def _has_doubtful_integers(operation: Operation, args: Args, keywords: Keywords) -> bool:
+    """Whether a bool or a list may stand for axes or extents. Only some of NumPy's functions take those."""
+    if operation.is_elementwise:
+        return False
+    given = [*args, *[keywords[name] for name in ("axis", "axes", "shape") if name in keywords]]
+    has_list = any(type(x) is list and Term not in map(type, x) for x in given[1:])
+    return has_list or bool in map(type, trees.leaves(given))
+
+
+def _has_degrees_of_freedom(args: Args, ddof: object, result: object) -> bool:
+    """False for a variance over no more than `ddof` elements."""
+    if not (args and type(args[0]) is Term and type(result) is Term and isinstance(ddof, int | float)):
+        return True
+    return shapes.nominal_size(args[0].node.shape) > ddof * shapes.nominal_size(result.node.shape) or not ddof
 
 
 def check_result(operation: Operation, args: Args, result: object) -> None:

@@ -238,7 +238,8 @@ class Tape:
         if operation.is_view and type(first) is LazyArray and not arrays[1:]:
             first.memory = first.memory or Memory(first)
             return self._view(first.memory, result, (*first.path, ViewStep(operation, args[1:], keywords)))
-        if self.handler.stands_in and (is_shared or (operation.is_view and arrays)):
+        has_memory = operation.is_read_only or any(isinstance(x, np.ndarray) for x in arrays)
+        if self.handler.stands_in and (is_shared or (operation.is_view and arrays and has_memory)):
             raise AlgsimpError("its result may be a view")
         return None
 

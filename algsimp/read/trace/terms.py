@@ -59,6 +59,11 @@ class Term:
         """Whether NumPy's array skips memory or runs backwards."""
         return bool(self.strides and layouts.gaps_of(self.node.shape, self.node.dtype.itemsize, self.strides))
 
+    @property
+    def is_stretched(self) -> bool:
+        """Whether it repeats its elements along an axis. NumPy's copy makes that axis the innermost."""
+        return any(not step and n != 1 for step, n in zip(self.strides or (), self.node.shape, strict=False))
+
     @functools.cached_property
     def arrange(self) -> Callable[[Array], Array]:
         """Gives the computed array the memory layout of NumPy's."""
@@ -121,13 +126,22 @@ def lower(operation: Operation, args: Args, keywords: Keywords, *, knows_forms: 
         operation.lowering(*trees.map_arguments(_literal, args, keywords))
     values, named = trees.map_arguments(_value, args, keywords)
     result = operation.lowering(values, named)
-    if operation.name == "full" or any(term.has_gaps or not term.in_c_order for term in call.terms):
+    if operation.name == "full" or any(x.has_gaps or x.is_stretched or not x.in_c_order for x in call.terms):
         result = copies.with_layout(operation.name, result, values, named, operation.is_method)
     if not knows_forms:
         result = copies.with_form(operation.name, result)
     if isinstance(result, tuple):
         return trees.rebuild(result, *map(call.term_of, result))
     return call.term_of(result)
+
+
+def is_valid(operation: Operation, args: Args, keywords: Keywords) -> bool:
+    """Whether NumPy takes the call, with zeros for the terms."""
+    return _Call(operation, args, keywords).tried(_sample) is not None
+
+
+def _sample(leaf: object) -> object:
+    return leaf.sample if type(leaf) is Term else leaf
 
 
 def _form_of(leaf: object) -> Form:
@@ -161,7 +175,7 @@ class _Call:
             return Term(result, np.ndarray, self._inputs, self._strides(result))
         return Term(result, result.dtype.type if self._gives_scalar(result) else np.ndarray, self._inputs, ())
 
-    def _tried(self, stand_in: Callable[[object], object], **keywords: object) -> object:
+    def tried(self, stand_in: Callable[[object], object], **keywords: object) -> object:
         """What NumPy returns for stand-ins of the operands. None if it raises."""
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             args, named = trees.map_arguments(stand_in, self._args, self._keywords)
@@ -171,9 +185,10 @@ class _Call:
     def _gives_scalar(self, node: Node) -> bool:
         """Whether a result of rank 0 is a scalar and not an array."""
         is_reduced = node.operator.kind == "reduction" and not any(x.node is node for x in self.terms)
+        is_reduced |= self._operation.name in ("std", "var")  # a trial could warn
         if is_reduced or (self._operation.arity and not self._operation.is_view):
             return True
-        return type(self._tried(lambda x: x.sample if type(x) is Term else x)) is not np.ndarray
+        return type(self.tried(_sample)) is not np.ndarray
 
     def _strides(self, node: Node) -> Strides | None:
         """The strides of a result. Where no simple rule gives them, NumPy is tried on stand-ins."""
@@ -185,13 +200,13 @@ class _Call:
         base, order = view_base(node, self.terms), list(range(len(shape)))
         is_view = name in ("real", "imag") or any(term.node is base for term in self.terms)
         if is_view and (self._operation.is_view or name == "einsum") and name != "ravel":
-            view = self._tried(_full_size, **({"copy": False} if name == "reshape" else {}))
+            view = self.tried(_full_size, **({"copy": False} if name == "reshape" else {}))
             if isinstance(view, np.ndarray):
                 return view.strides
             if name != "reshape" or node.op != "reshape":  # else it is a copy in C order
                 return None
         elif len(shape) > 1 and not self._is_in_c_order(base):
-            small = self._tried(_miniature)
+            small = self.tried(_miniature)
             long_axes = [n not in (0, 1) for n in shape]
             if not isinstance(small, np.ndarray) or [n > 1 for n in small.shape] != long_axes:
                 return None
@@ -206,6 +221,8 @@ class _Call:
             return True
         if node.op in _MATRIX_OPERATORS:
             return all(term.in_c_order for term in self.terms if len(term.node.shape) > 2)
+        if not self._operation.arity and any(term.is_stretched for term in self.terms):
+            return False
         constants = [x for x in self._args if type(x) is np.ndarray]
         are_in_order = all(x.in_c_order for x in self.terms) and all(x.flags.c_contiguous for x in constants)
         return are_in_order and node.operator.kind != "opaque"
@@ -215,7 +232,7 @@ def _full_size(leaf: object) -> object:
     """A stand-in for an operand, with its shape and strides."""
     if type(leaf) is Term and leaf.strides:
         return layouts.zeros(leaf.node.shape, leaf.node.dtype, leaf.strides)
-    return leaf.sample if type(leaf) is Term else leaf
+    return _sample(leaf)
 
 
 def _miniature(leaf: object) -> object:

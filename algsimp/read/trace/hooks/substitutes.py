@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -33,6 +34,10 @@ def add_up(arrays: Iterable[Array]) -> Array | int:
     for array in arrays:
         total = total + array
     return total
+
+
+def _copy(x: Array) -> Array:
+    return np.copy(x)
 
 
 def _iterable(y: object) -> bool:
@@ -84,6 +89,10 @@ def _has_plain_pieces(
     return are_masks and len(funclist) - len(condlist) in (0, 1)
 
 
+def _is_one_pending_array(*args: object) -> bool:
+    return len(args) == 1 and type(current(args[0])) is LazyArray and bool(_shape(args[0]))
+
+
 def _shape(value: object) -> Shape:
     """The shape of a NumPy array, if it is known without computing anything. Otherwise empty."""
     if type(value := current(value)) is LazyArray:
@@ -104,6 +113,7 @@ FOR_ARRAYS: dict[int, Function] = {
 """Substitutes for calls on plain data, some of which is lazy or large, by the `id` of the original."""
 CONDITIONAL: dict[int, tuple[Function, Callable[..., bool]]] = {
     id(np.atleast_1d): (_atleast_1d, lambda *args: len(args) > 1),
+    **dict.fromkeys(map(id, (copy.copy, copy.deepcopy)), (_copy, _is_one_pending_array)),
     id(functools.reduce): (_reduce, lambda *args: len(args) == 2),
     id(np.piecewise): (_piecewise, _has_plain_pieces),
 }
