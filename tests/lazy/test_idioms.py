@@ -57,6 +57,12 @@ def checks_a_selection(m):
     return m * 2 + 1
 
 
+def counts_a_selection(m):
+    if len(m[m < 0]) > 0 or not np.nonzero(m > 1)[0].size:
+        raise ValueError
+    return m / m[m > 1].size + 1, len(m[m > 2])
+
+
 def imports(m):
     import numpy.linalg
     from numpy import exp
@@ -66,6 +72,10 @@ def imports(m):
     return exp(m) * numpy.exp(-m * m) / support.LARGE
 
 
+def checks_that_it_is_finite(m):
+    return np.asarray_chkfinite(m) * 2 + 1
+
+
 FORMULAS = [
     fills_channels,
     updates_a_channel,
@@ -73,10 +83,11 @@ FORMULAS = [
     fills_matrices,
     fills_whole,
     checks_a_selection,
+    counts_a_selection,
     imports,
     lambda m: np.average(np.exp(m), axis=0) + np.average(m * 2, weights=m),
     lambda m: np.ascontiguousarray(m.T) * 2 + np.array(m.T, ndmin=1),
-    lambda m: np.asarray_chkfinite(m) * 2 + 1,
+    checks_that_it_is_finite,
     lambda m: np.exp(np.subtract.outer(m[:, 0], m[0])),
     lambda m: np.polynomial.polynomial.polyval(m, [1, 2, 3]),
     lambda m: copy.deepcopy(m) * copy.copy(m + 1),
@@ -92,7 +103,7 @@ def test_is_a_formula(function, counts):
     assert not counts["lazy"]
 
 
-@pytest.mark.parametrize("function", FORMULAS[:6])
+@pytest.mark.parametrize("function", FORMULAS[:7])
 def test_is_the_same_on_lazy_arrays(function):
     calls = []
     check(lambda m: (calls.append(1), function(m))[1], [draw((LARGE, 3))])
@@ -169,12 +180,18 @@ def test_a_copy_of_a_broadcast_has_numpys_order():
 
 
 def test_later_data_still_raises():
-    average, finite = jit(lambda x, w: np.average(x * 2, weights=w)), jit(FORMULAS[9])
+    average, finite = jit(lambda x, w: np.average(x * 2, weights=w)), jit(checks_that_it_is_finite)
     average(draw(), draw()), finite(draw())
     with pytest.raises(ZeroDivisionError):
         average(draw(), np.zeros(40))
     with pytest.raises(ValueError, match="infs"):
         finite(np.full(40, np.inf))
+
+
+def test_an_integer_from_nan_raises():
+    jitted = check(lambda x: int(np.asarray(x.sum())) * x + 1, [draw(LARGE)], fused=False)
+    with pytest.raises(ValueError, match="NaN"):
+        jitted(np.full(LARGE, np.nan))
 
 
 def test_an_empty_array_gives_numpys_warning():

@@ -76,7 +76,7 @@ def _value(syntax: ast.expr, operands: Sequence[Any]) -> Any:
     if isinstance(syntax, ast.List | ast.Tuple):
         items = [_value(item, operands) for item in syntax.elts]
         return items if isinstance(syntax, ast.List) else tuple(items)
-    return ast.literal_eval(syntax)
+    return syntax.value if isinstance(syntax, ast.Constant) else ast.literal_eval(syntax)
 
 
 def bind_arguments(arguments: str, operands: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -387,8 +387,9 @@ def describe(reason: object) -> str:
 
 
 def _is_python_number(value: object) -> bool:
-    """Whether it is a float, or an integer that a float holds exactly."""
-    return value.__class__ is float or (type(value) is int and float(value) == value)
+    """Whether it is a float, a count of elements, or an integer that a float holds exactly."""
+    is_count = type(value) is LazyArray and value.term.is_count
+    return is_count or value.__class__ is float or (type(value) is int and float(value) == value)
 
 
 def _lazy_arrays(args: Args, keywords: Keywords) -> list[LazyArray]:

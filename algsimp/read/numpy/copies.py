@@ -14,8 +14,8 @@ from algsimp.ir.scalars import Form
 from algsimp.read.numpy import deferred, layout, opaque, operands
 from algsimp.read.numpy.scalars import DTYPES
 
-_COPY_UNCHANGED = ("array", "astype", "clip", "conj", "conjugate", "positive")
-"""Functions that make a copy with no gaps even where their lowering is their operand."""
+COPY_UNCHANGED = ("array", "astype", "clip", "conj", "conjugate", "positive")
+"""Functions that copy even where their lowering is their operand. They keep its order, and close its gaps."""
 _GIVE_ARRAYS = (
     "array", "asanyarray", "asarray", "copy", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like",
 )  # fmt: skip
@@ -45,7 +45,7 @@ def with_layout(
         return _deferred("copy", [result], layout.IN_C_ORDER)
     if not args or not isinstance(like := args[0], Node) or like.op == "constant" or not like.shape:
         return result
-    if result is like and name in _COPY_UNCHANGED:
+    if result is like and name in COPY_UNCHANGED:
         is_same_array = not keywords.get("copy", True) or (is_method and name.startswith("conj"))
         return result if is_same_array else _deferred("copy", [like])
     name = "ravel" if name == "flatten" else name

@@ -43,6 +43,8 @@ def check_call(operation: Operation, args: Args) -> None:
     """Refuses a call that has no lowering, or that is Python's arithmetic and may raise."""
     if operation.is_opaque or operation.lowering is None:
         raise AlgsimpError("it has no fused form")
+    if operation.function is int:
+        raise AlgsimpError("it raises for NaN, and never overflows")
     if operation.is_python and not any(isinstance(x, np.ndarray) for x in args):
         is_numpys = operation.arity and any(isinstance(x, np.generic) for x in args)
         is_sequence = any(type(x) in (list, tuple) for x in (args[:1] if operation is GETITEM else args))
@@ -66,6 +68,9 @@ def lower(operation: Operation, args: Args, keywords: Keywords) -> object:
         raise AlgsimpError("NumPy refuses these arguments")
     if operation.name in ("std", "var") and not _has_degrees_of_freedom(args, keywords.get("ddof"), result):
         raise AlgsimpError("it may have no degrees of freedom")
+    has_count = any(type(x) is Term and x.is_count for x in trees.arguments(args, keywords))
+    if has_count and not (type(result) is Term and result.node.dtype.kind in "bfc"):
+        raise AlgsimpError("a count may not fit its dtype")
     if operation.name == "power" and type(result) is Term and result.node.dtype.kind in "biu":
         exponent = args[-1].integer if type(args[-1]) is Term else args[-1]
         if not isinstance(exponent, int):

@@ -48,6 +48,11 @@ class Term:
         return np.broadcast_to(np.zeros((), self.node.dtype), shape)
 
     @property
+    def is_count(self) -> bool:
+        """Whether it is a Python integer that only the data decides."""
+        return self.kind is int and self.integer is None
+
+    @property
     def in_c_order(self) -> bool:
         """Whether its axes are known to run from the longest stride to the shortest, with or without gaps."""
         if self.strides is None or len(self.strides) < 2:
@@ -126,13 +131,20 @@ def lower(operation: Operation, args: Args, keywords: Keywords, *, knows_forms: 
         operation.lowering(*trees.map_arguments(_literal, args, keywords))
     values, named = trees.map_arguments(_value, args, keywords)
     result = operation.lowering(values, named)
-    if operation.name == "full" or any(x.has_gaps or x.is_stretched or not x.in_c_order for x in call.terms):
+    if operation.name == "full" or any(_may_be_rearranged(operation, x) for x in call.terms):
         result = copies.with_layout(operation.name, result, values, named, operation.is_method)
     if not knows_forms:
         result = copies.with_form(operation.name, result)
     if isinstance(result, tuple):
         return trees.rebuild(result, *map(call.term_of, result))
     return call.term_of(result)
+
+
+def _may_be_rearranged(operation: Operation, term: Term) -> bool:
+    """Whether a copy that the operation makes of this operand could lie otherwise in memory."""
+    if term.strides is None or term.has_gaps or term.is_stretched:
+        return True
+    return not (term.in_c_order or operation.name in copies.COPY_UNCHANGED)
 
 
 def is_valid(operation: Operation, args: Args, keywords: Keywords) -> bool:

@@ -28,7 +28,7 @@ from algsimp.read.trace.operations import (
     Operation,
     operation_for,
 )
-from algsimp.read.trace.terms import Positions, Term
+from algsimp.read.trace.terms import Positions, Term, symbolic_term
 
 _UNKNOWN_LENGTH = "it needs the number of elements that a mask selects: use np.where"
 
@@ -75,7 +75,7 @@ _STORE = _internal("assignment", _stored)
 _TRUTH = _internal("mask", lambda x: build.cast(operands.array(x), BOOL))
 _ITSELF = _internal("mask", operands.array)
 _SPLICE = dataclasses.replace(_internal("assignment", with_channels), is_elementwise=False)
-_ALL, _WHERE = operation_for(np.all), operation_for(np.where)
+_ALL, _COUNT, _WHERE = operation_for(np.all), operation_for(np.count_nonzero), operation_for(np.where)
 _ARITHMETIC = {in_place: BINARY[symbol] for symbol, in_place in IN_PLACE.items()}
 
 
@@ -100,6 +100,8 @@ def record(tape: Recorder, operation: Operation, args: Args, keywords: Keywords)
         return None
     elif operation.name in ("all", "any") and len(args) == 1 and not keywords and _is_selection(args[0]):
         return _test_selection(tape, operation, args[0])
+    elif operation.name in ("len", "size") and len(args) == 1 and not (keywords or tape.handler.has_values):
+        return _count(tape, args[0])
     elif operation.name == "fill" and len(args) == 2 and _shape(args[1]) == ():
         _assign(tape, args[0], ..., args[1])
         return None
@@ -158,6 +160,14 @@ def _test_selection(tape: Recorder, test: Operation, selection: LazyArray) -> La
     return tape.new(
         tape.term(test, (tape.term(_WHERE, (selection.mask, truths, test.name == "all"), {}),), {})
     )
+
+
+def _count(tape: Recorder, array: object) -> object:
+    """The length of what a mask selects, as a Python integer. NotImplemented for any other array."""
+    if type(array) is not LazyArray or array.mask is None:
+        return NotImplemented
+    count = tape.term(_COUNT, (array.mask,), {})
+    return tape.new(symbolic_term(build.Weak(count.node), count.inputs))
 
 
 def _mask_in(key: object) -> object | None:
