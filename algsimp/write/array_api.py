@@ -136,6 +136,8 @@ class Library:
     ) -> ForeignArray:
         if node.operator.kind == "layout":
             return self._layout(node, args, extents)
+        if self.name == "dask" and node.dtype == np.float16:  # or the total of one chunk could overflow
+            args = [self.xp.astype(x, np.float32) for x in args]
         if (result := self._special_case(node, args)) is not None:
             return result
         if function := self._function(node):
@@ -182,7 +184,7 @@ class Library:
             case "vecdot":  # a compiler can fuse this form
                 return xp.astype(xp.sum(xp.multiply(*args), axis=-1), self.dtype(node.dtype), copy=False)
         if node.attr("axis") == ():  # PyTorch would reduce every axis
-            return self._copy(args[0])
+            return xp.astype(args[0], self.dtype(node.dtype), copy=True)
         return None
 
     def _function(self, node: Node) -> ArrayFunction | None:

@@ -83,6 +83,7 @@ def test_a_dtype_that_the_library_lacks_is_named():
     ("text", "x"),
     [
         ("min(x, axis=1)", np.arange(6, dtype="float16").reshape(2, 3)),
+        ("sum(x, axis=0)", np.float16([-4e4, 0, 4e4, 4e4])),
         ("x.reshape(3, 12)", np.arange(36.0).reshape(2, 18)),
         ("kron(x, x)", np.zeros((0, 2))),
         ("max(sum(x, axis=(3, 0)), axis=1)", np.zeros((3, 0, 3, 0))),
