@@ -74,20 +74,17 @@ def to_onnx(program: Program) -> onnx.ModelProto:
 
 
 def _with_float16_rounding(program: Program) -> tuple[Node, ...]:
-    """The outputs, with each float16 that feeds a step computed in float32 and cast.
+    """The outputs, with each float16 that feeds a step or comes of a product computed in float32 and cast.
 
-    Left to itself, ONNX Runtime computes a chain of float16 operations in float32 and rounds only its end.
+    Left to itself, ONNX Runtime rounds only the end of a chain of float16 operations, and its optimiser can
+    crash on a chain of float16 matrix products.
     """
-    fixed = pinned(program.nodes())
+    order = program.nodes()
+    widened = pinned(order).union(node for node in order if node.operator.kind == "contraction")
 
     def rounded(node: Node, args: tuple[Node, ...]) -> Node:
-        if (
-            node not in fixed
-            or node.dtype != np.float16
-            or node.operator.exact
-            or node.op == "astype"
-            or not args
-        ):
+        rounds = args and not node.operator.exact and node.op != "astype"
+        if not (rounds and node.dtype == np.float16 and node in widened):
             return node.with_args(args)
         wide = tuple(build.cast(arg, FLOAT32) if arg.dtype == node.dtype else arg for arg in args)
         return build.cast(node.with_args(wide), node.dtype)
@@ -102,6 +99,8 @@ def _for_the_runtime(node: Node, args: tuple[Node, ...]) -> Node:
     if args and is_known and (0 in node.shape or (adds_up and any(0 in arg.shape for arg in args))):
         # Several of the runtime's operators crash on an empty tensor.
         return build.broadcast_to(constant(_OF_NOTHING.get(node.op, 0), node.dtype), node.shape)
+    if node.op == "astype" and args[0].op == "transpose":  # the optimiser can crash as it swaps these itself
+        return args[0].with_args((build.cast(args[0].args[0], node.dtype),))
     is_dot = node.op == "vecdot" or (node.op == "matmul" and not node.shape)
     if is_dot and node.dtype.kind == "f" and may_be_long(args[0].shape[-1:]):
         return linalg.dot_as_sum(*args)

@@ -222,7 +222,7 @@ class NodeWriter:
             case "vecdot":
                 return self._written(linalg.vecdot_as_matmul(node))
             case "einsum" if node.dtype.kind == "f":
-                return self.emit("Einsum", x, *others, equation=node.attr("subscripts"))
+                return self._einsum(node, [x, *others])
             case "einsum":
                 return self._written(linalg.einsum_as_sum(node))
             case "solve" | "inv":
@@ -241,6 +241,26 @@ class NodeWriter:
                 on_diagonal = self.apply("equal", self.with_axes("Unsqueeze", places, [1]), places)
                 return self.apply("where", on_diagonal, x, 0)
         return None
+
+    def _einsum(self, node: Node, operands: list[Term]) -> Term:
+        """The runtime's Einsum can end the process on an empty axis, so such an axis gets one zero."""
+        equation = node.attr("subscripts")
+        if all(shapes.is_concrete(arg.shape) for arg in node.args):
+            return self.emit("Einsum", *operands, equation=equation)
+        sources, result = equation.split("->")
+        extents = [self._shape_of(x) for x in operands]
+        padded = [
+            self.emit("Pad", x, self.emit("Concat", 0 * own, (own < 1).astype(INT64), axis=0))
+            if arg.shape
+            else x
+            for arg, x, own in zip(node.args, operands, extents, strict=True)
+        ]
+        total = self.emit("Einsum", *padded, equation=equation)
+        if shapes.is_concrete(node.shape):
+            return total
+        places = self._integers([sources.replace(",", "").index(letter) for letter in result])
+        ends = self.emit("Gather", self.emit("Concat", *extents, axis=0), places)
+        return self.emit("Slice", total, 0 * ends, ends)
 
     def _needs_a_column(self, left: Node, right: Node) -> bool:
         """Whether the runtime may fuse a Transpose into a product with a vector, which then ignores it."""

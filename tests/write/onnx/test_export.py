@@ -310,3 +310,25 @@ def test_a_transposed_matrix_times_a_vector(text, shape):
 def test_float16_is_rounded_at_each_operation_before_a_step(text):
     y = np.float16([-1.836, 0.9634, -0.458])
     np.testing.assert_array_equal(exported(text, y=y), eval(text, vars(np), {"y": y}))
+
+
+@pytest.mark.parametrize("length", [0, 2])
+def test_products_over_an_axis_that_may_be_empty(length):
+    specs = {
+        "A": Spec(("M", 3)),
+        "T": Spec((3, 3, "M")),
+        "v": Spec((3,)),
+        "S": Spec(("M", "M")),
+        "c": Spec(()),
+    }
+    text = 'einsum("ik,lji,k,->ijk", A, T, v, c), einsum("ik,lji,k->j", A, T, v), diagonal(S), S @ A, A.T @ S'
+    shapes = {name: [length if dim == "M" else dim for dim in spec.shape] for name, spec in specs.items()}
+    arrays = {name: np.arange(1.0, np.prod(shape) + 1).reshape(shape) for name, shape in shapes.items()}
+    compare(lambda *_: list(read_text(text, specs).outputs), arrays, specs)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_product_with_a_transpose_that_is_widened(dtype):
+    arrays = {"A": np.ones((3, 3), dtype), "T": np.arange(18, dtype="float16").reshape(3, 3, 2)}
+    specs = {"A": Spec((3, 3), dtype), "T": Spec((3, 3, "M"), "float16")}
+    compare(lambda *_: list(read_text("A @ transpose(T, (1, 0, 2)) @ T[0, 0]", specs).outputs), arrays, specs)
