@@ -72,6 +72,13 @@ class Edges:
                 zeros[operand] = is_pole or zeros.get(operand, False)
 
 
+def has_contraction_at_an_edge(order: Sequence[Node], facts: FactTable) -> bool:
+    """Whether the order in which a matrix product is added up can decide if a pole or an edge is met."""
+    edges = Edges(order, facts)
+    deciding = [*edges.critical_zeros, *walk(node for node, _ in edges.near)]
+    return any(node.operator.kind == "contraction" and facts[node].low < 0 for node in deciding)
+
+
 def near_edges(order: Sequence[Node], facts: FactTable) -> list[tuple[Node, float]]:
     """The values that another rounding could move across an edge, each with that edge."""
     return Edges(order, facts).near

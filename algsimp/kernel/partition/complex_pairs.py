@@ -130,7 +130,8 @@ class Splitter:
         """`node`, whose operands are split already, in real arithmetic if there is a formula for it."""
         if node.dtype.kind != "c":
             return self._real_result(node)
-        if (pair := self._complex_result(node)) is None:
+        pair = self._complex_result(node)
+        if pair is None or not (pair.real.node or pair.imag.node):  # a product with zero would hide a NaN
             return node
         real, imag = (self._node(part, node) for part in pair)
         joined = make(JOIN, (real, imag), (("dtype", node.dtype),))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algsimp.analysis.edges import has_contraction_at_an_edge
 from algsimp.analysis.facts import FactTable
 from algsimp.answer import Answer
 from algsimp.budget import as_budget
@@ -165,7 +166,8 @@ class _Search:
 
     def _prepared(self, given: Outputs) -> _Forms:
         """Tidies the program, makes it stable, and marks what the mode protects."""
-        written = self._algebra.select(given)  # the guard's fallback then reads no more than the answer does
+        # The guard's fallback then reads no more than the answer does.
+        written = selected = self._algebra.select(given)
         tidied = self._tidier.run(written)
         stable = self._stabilised(tidied)
         if self._is_safe and stable != tidied and (plain := self._needed_plain(written, tidied, stable)):
@@ -173,6 +175,8 @@ class _Search:
             self._stabiliser.used.clear()
             self._stabiliser.conditions.clear()
             stable = self._stabilised(tidied := self._tidier.run(written))
+        if selected != given and has_contraction_at_an_edge(walk(given), self._context.facts):
+            written, tidied = given, ()  # only the product as written rounds to NumPy's side of the edge
         return _Forms(written, tidied, stable, self._protected(stable))
 
     def _needed_plain(self, written: Outputs, tidied: Outputs, stable: Outputs) -> set[Node]:

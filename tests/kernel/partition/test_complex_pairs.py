@@ -102,3 +102,12 @@ def test_a_part_that_cancels_meets_a_pole_only_where_numpys_does(text):
     z = np.linspace(0.1, 3, 400) * (1 + 1j)
     want = eval(text, vars(np), {"z": z})
     np.testing.assert_array_equal(np.isfinite(algsimp.simplify(text, {"z": z})(z)), np.isfinite(want))
+
+
+@pytest.mark.parametrize("text", ["0/z**2", "0*z + x", "x*(0/z)", "exp(z*0)"])
+@pytest.mark.parametrize("z", [complex(np.nan, 1), complex(1, np.inf)])
+@np.errstate(all="ignore")
+def test_a_zero_hides_no_nan_of_a_scalar(text, z):
+    values = {"z": np.array(z), "x": np.arange(3.0)}
+    have = algsimp.simplify(text, values)(**values)
+    np.testing.assert_array_equal(np.isnan(have), np.isnan(eval(text, vars(np), values)))

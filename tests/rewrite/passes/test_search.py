@@ -179,3 +179,15 @@ def test_fast_mode_keeps_the_shift_of_an_exponential_that_the_normal_forms_made(
     with np.errstate(all="ignore"):
         shares, _ = result(np.linspace(100, 101, 5, dtype="float32"))
     assert shares.sum() == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize("text", ["sqrt(diag(A @ B))", "log(diag(C - A @ B))", "sqrt(A @ B)[-1]"])
+@np.errstate(all="ignore")
+def test_a_call_is_finite_where_a_product_that_cancels_is_in_numpy(text):
+    A, B = np.random.default_rng(0).normal(size=(2, 60, 60))
+    rows = A[-1:] if "[-1]" in text else A
+    B -= rows.T * ((rows * B.T).sum(1) / (rows * rows).sum(1))
+    values = {"A": A, "B": B, "C": np.zeros_like(A)}
+    result, want = algsimp.simplify(text, values), eval(text, vars(np), values)
+    assert result.cost_after < result.cost_before / 2
+    assert np.isfinite(result(**values)[np.isfinite(want)]).all()
