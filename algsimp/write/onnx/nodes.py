@@ -21,7 +21,7 @@ from algsimp.write.onnx import linalg, reductions
 from algsimp.write.onnx.forms import correction_of, form_of
 from algsimp.write.onnx.terms import FAR, FLOAT32, UINT64, Term
 
-_KEEP_BITS = ("Where", "MatMul", "Expand", "Equal", "Einsum")
+_KEEP_BITS = ("Where", "Expand", "Equal", "Einsum")
 """These give the same bits on uint64 as on int64."""
 _COMPARISONS = {operator.onnx for operator in OPERATORS.values() if operator.returns == "bool"}
 
@@ -217,6 +217,8 @@ class NodeWriter:
         match node.op:
             case "matmul" if self._needs_a_column(*node.args):
                 return self._written(linalg.with_a_column(*node.args))
+            case "matmul" if node.dtype.kind == "u":  # the runtime's fails on an empty axis
+                return self.emit("MatMul", *[y.astype(INT64) for y in (x, *others)]).astype(node.dtype)
             case "matmul":
                 return self.emit("MatMul", x, *others)
             case "vecdot":

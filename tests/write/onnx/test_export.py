@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 
 from algsimp import AlgsimpError, Spec, simplify
+from algsimp.contract.lowering import lowered
 from algsimp.ir import build, operators
 from algsimp.ir.interpret import interpret
 from algsimp.ir.node import constant
@@ -331,4 +332,10 @@ def test_products_over_an_axis_that_may_be_empty(length):
 def test_a_product_with_a_transpose_that_is_widened(dtype):
     arrays = {"A": np.ones((3, 3), dtype), "T": np.arange(18, dtype="float16").reshape(3, 3, 2)}
     specs = {"A": Spec((3, 3), dtype), "T": Spec((3, 3, "M"), "float16")}
-    compare(lambda *_: list(read_text("A @ transpose(T, (1, 0, 2)) @ T[0, 0]", specs).outputs), arrays, specs)
+    text = "A @ transpose(T, (1, 0, 2)) @ T[0, 0]"
+    compare(lambda *_: list(lowered(read_text(text, specs)).outputs), arrays, specs)
+
+
+def test_an_unsigned_product_of_no_terms():
+    x = np.zeros(0, np.uint32)
+    assert exported("x @ x", {"x": Spec(("N",), "uint32")}, x=x) == 0
