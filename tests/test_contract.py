@@ -83,6 +83,7 @@ def test_damaged_rules_are_refused_or_run():
     [
         ("u = sqrt(exp(x @ x.T))\n(u, -0.5*(x/x * -1))", {"x": Spec((8, 0), "float32", (100, 101))}, "safe"),
         ("u = copysign(n @ n, n)\nu*u - u*u", {"n": Spec((272,), "uint8")}, "safe"),
+        ("t = -abs(-0.0*z) + -abs(-0.0*z)\nlog(t/(t/t))", {"z": Spec((5,))}, "safe"),
         ("y @ w**0", dict.fromkeys("yw", Spec((37,), "float32")), "exact"),
     ],
 )

@@ -229,3 +229,13 @@ def test_a_divisor_with_zeros_away_from_the_origin_keeps_its_rounding(function):
     text, inputs = function.format("x/49"), {"x": algsimp.Spec(range=(1, 200))}
     assert "x/49" not in str(algsimp.simplify(text, inputs))
     assert "x/49" in str(algsimp.simplify(f"1/{text}", inputs))
+
+
+@pytest.mark.parametrize("text", ["sqrt(-(z - exp(x)*exp(y)))", "log(-(z - 1/x/y))", "(-(z - x/3*y))**0.3"])
+@np.errstate(all="ignore")
+def test_a_difference_at_an_edge_keeps_its_operands_when_it_is_turned_round(text):
+    x, y = np.random.default_rng(0).uniform(0.5, 2, (2, 500))
+    product = eval(text[text.index("z - ") + 4 : text.rindex("))")], vars(np), {"x": x, "y": y})
+    values = {"x": x, "y": y, "z": np.nextafter(product, 0)}
+    [have] = interpret(algsimp.simplify(text, values).program, values)
+    np.testing.assert_allclose(have, eval(text, vars(np), values), rtol=1e-14)

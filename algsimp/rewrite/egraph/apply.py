@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from algsimp.analysis.edges import Edges, near_edges
-from algsimp.analysis.sums import PROTECTED
+from algsimp.analysis.sums import PROTECTED, SUMS
 from algsimp.ir import shapes
 from algsimp.ir.errors import AlgsimpError
 from algsimp.ir.node import Node, walk
@@ -106,6 +106,9 @@ class Applier:
             for x, edge in near_edges(made, context.facts)
             if edge and not (is_positive and math.isnan(edge))
         ]
+        spanned = [node for part, node in match.bound.items() if part.args and node in context.fixed]
+        if any(node.op in SUMS for node in spanned):  # a new sum takes its place at the edge
+            near += [node for node in made if node.op in SUMS]
         return [node for node in near if node.args and node not in context.fixed]
 
     def apply(self, match: Match) -> None:

@@ -99,7 +99,7 @@ def _points(leaves: Mapping[Node, Facts]) -> dict[Node, Array]:
 @functools.lru_cache(maxsize=256)
 def _starts(seed: int, low: float, high: float) -> Array:
     low, high = max(low, min(high, 0) - _START_REACH), min(high, max(low, 0) + _START_REACH)
-    return np.random.default_rng(seed).uniform(low, high, _STARTS)
+    return low + (high - low) * np.random.default_rng(seed).random(_STARTS)
 
 
 def _zeros(node: Node, moving: Node, points: Mapping[Node, Array]) -> Array:
