@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import algsimp
 from algsimp import Spec
@@ -239,3 +240,16 @@ def test_a_difference_at_an_edge_keeps_its_operands_when_it_is_turned_round(text
     values = {"x": x, "y": y, "z": np.nextafter(product, 0)}
     [have] = interpret(algsimp.simplify(text, values).program, values)
     np.testing.assert_allclose(have, eval(text, vars(np), values), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "text", ["xlogy(y, z - exp(x))", "xlog1py(y, -exp(x)/z)", "rel_entr(y, z - exp(x))", "1/(-(z - 0.1/x))"]
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@np.errstate(all="ignore")
+def test_a_call_and_the_program_stay_on_numpys_side_of_an_edge(text, dtype):
+    x, y = np.random.default_rng(0).uniform(0.2, 3, (2, 5000)).astype(dtype)
+    values = {"x": x, "y": y, "z": np.nextafter(np.exp(x) if "exp" in text else 0.1 / x, np.inf)}
+    assert np.isfinite(eval(text, vars(scipy.special) | vars(np), values)).all()
+    result = algsimp.simplify(text, values)
+    assert np.isfinite([result(**values), *interpret(result.program, values)]).all()

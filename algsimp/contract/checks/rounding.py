@@ -37,10 +37,10 @@ def edge_checks(program: Program, inexact: Container[Node], facts: FactTable, *,
     for node in order:
         if node.operator.kind == "elementwise" and node.dtype.kind == "f" and not node.is_complex:
             divisor = node.operator.divisor
-            operand = node.args[divisor or 0]
-            if operand not in (other_sign if divisor is not None or node.op == "sqrt" else other_bits):
+            operands = node.args if divisor is None else (node.args[divisor],)
+            if (other_sign if divisor is not None or node.op == "sqrt" else other_bits).isdisjoint(operands):
                 continue
-            if own := [*domain_checks(node, facts)] if divisor is None else nonzero(operand, facts):
+            if own := [*domain_checks(node, facts)] if divisor is None else nonzero(operands[0], facts):
                 hazards[node] = own
     inputs = [node for node in order if node.op == "input" and node.dtype.kind == "f"]
     routes = routes_from(inputs, hazards)

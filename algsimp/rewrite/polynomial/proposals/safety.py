@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
@@ -107,6 +107,8 @@ class Safety:
         harm = checks.loses_value if not is_critical else checks.vanishes if is_held else checks.changes_sign
         if node.dtype.kind == "c" and (divisors or is_critical):  # zeros are sought only along the real line
             return None
+        if any(_has_rounded_zero_set(divisor, leaves) for divisor in divisors):
+            return None
         zeros = [*divisors, node, inverse] if is_critical else divisors
         # Where one product underflows and another does not is a matter for the condition on their range.
         subnormals = not (is_critical and form.is_one_term and form.generators.angles)
@@ -122,3 +124,9 @@ class Safety:
                 return False
         readers = (node for node in self._order if root in node.args and node.dtype.kind == "f")
         return any(own_edges(node, self._facts) for node in readers)
+
+
+def _has_rounded_zero_set(divisor: Node, leaves: Container[Node]) -> bool:
+    """Whether it has a product of several leaves. Its zeros then lie on a curve, too long to be sampled."""
+    products = (node for node in walk([divisor], stop=leaves) if node.op == "multiply" and node not in leaves)
+    return any(sum(part in leaves for part in walk([node], stop=leaves)) > 1 for node in products)
