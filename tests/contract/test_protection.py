@@ -253,3 +253,23 @@ def test_a_call_and_the_program_stay_on_numpys_side_of_an_edge(text, dtype):
     assert np.isfinite(eval(text, vars(scipy.special) | vars(np), values)).all()
     result = algsimp.simplify(text, values)
     assert np.isfinite([result(**values), *interpret(result.program, values)]).all()
+
+
+@pytest.mark.parametrize(
+    ("value", "reader"),
+    [
+        ("w*x - w*w", "exp(0.5*log(1 - t/z))"),
+        ("sin(x)**2 + cos(x)**2", "log(sqrt(log(t/z)))"),
+        ("sin(x)**2 + cos(x)**2", "log((t - z)*w) - log(w)"),
+        ("(1 - x) + 1e-9", "log((z*x - t*x)*w) - log(w)"),
+    ],
+)
+@np.errstate(all="ignore")
+def test_a_value_that_a_rewrite_moves_to_an_edge_keeps_its_bits(value, reader):
+    random = np.random.default_rng(0)
+    values = dict(zip("xw", random.uniform(0.2, 3, (2, 2000)), strict=True))
+    t = eval(value, vars(np), values)
+    values["z"] = t * (1 + random.integers(-2, 3, t.shape) * 2.0**-53)
+    is_finite = np.isfinite(eval(reader, vars(np), {**values, "t": t}))
+    [have] = interpret(algsimp.simplify(f"t = {value}\n{reader}", values).program, values)
+    assert is_finite.any() and np.isfinite(have[is_finite]).all()

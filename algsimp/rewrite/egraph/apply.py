@@ -169,6 +169,10 @@ class Applier:
             return None
         if bound[rule.left] in self._context.fixed:
             return None
+        if not self._context.fixed.isdisjoint(node for part, node in bound.items() if part.args) and any(
+            bound[part] is not operand for part, operand in links
+        ):
+            return None  # under a fixed node, an equal term may round to the other side of the edge
         return Match(rule, bound, bound[rule.left], premises=[(bound[part], arg) for part, arg in links])
 
     def _may_read(self, rule: Rule, part: Node, node: Node) -> bool:

@@ -33,7 +33,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
         if context.out_of_time():
             break
         if count:
-            _release_fixed(best.outputs, context)
+            _update_fixed(best.outputs, context)
             latest = _unchanged(best.outputs, context)
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
@@ -60,13 +60,13 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
     return best
 
 
-def _release_fixed(outputs: Sequence[Node], context: Context) -> None:
-    """Frees the nodes that were fixed for a pole that has gone. Matches that were tried may now gain."""
+def _update_fixed(outputs: Sequence[Node], context: Context) -> None:
+    """Fixes the nodes that rewrites have moved to an edge, and frees those whose edge has gone."""
     if context.mode == "safe" and context.fixed:
-        freed = context.fixed - fixed_nodes(outputs, context.facts) - context.paid
-        context.fixed -= freed
-        if freed:
-            context.applied.clear()
+        needed = fixed_nodes(outputs, context.facts, context.domain_of(outputs))
+        if context.fixed - needed - context.paid:
+            context.applied.clear()  # matches that were tried may now gain
+        context.fixed = needed | (context.fixed & context.paid)
 
 
 def _is_marginal(found: Candidate, before: Candidate) -> bool:

@@ -9,6 +9,7 @@ from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
 from algsimp.analysis.facts import Facts
 from algsimp.analysis.steps import pinned
+from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, constant, make, walk
 from algsimp.rewrite.context import Context
 from algsimp.rewrite.polynomial.proposals import checks
@@ -109,7 +110,12 @@ class Safety:
             return None
         if any(_has_rounded_zero_set(divisor, leaves) for divisor in divisors):
             return None
-        zeros = [*divisors, node, inverse] if is_critical else divisors
+        zeros = [
+            make("subtract", (inner, constant(edge, inner.dtype))) if abs(edge) > 0 else inner
+            for inner, edge in near
+            if inner in divisors
+        ]
+        zeros += [node, inverse] if is_critical else []
         # Where one product underflows and another does not is a matter for the condition on their range.
         subnormals = not (is_critical and form.is_one_term and form.generators.angles)
         is_harmed = any(
@@ -127,6 +133,7 @@ class Safety:
 
 
 def _has_rounded_zero_set(divisor: Node, leaves: Container[Node]) -> bool:
-    """Whether it has a product of several leaves. Its zeros then lie on a curve, too long to be sampled."""
-    products = (node for node in walk([divisor], stop=leaves) if node.op == "multiply" and node not in leaves)
-    return any(sum(part in leaves for part in walk([node], stop=leaves)) > 1 for node in products)
+    """Whether a rounded sum or product of several leaves decides its zeros, which no sample could cover."""
+    inner = [node for node in walk([divisor], stop=leaves) if node is not divisor and node not in leaves]
+    rounded = (node for node in inner if node.op in (*SUMS, "multiply"))
+    return any(sum(part in leaves for part in walk([node], stop=leaves)) > 1 for node in rounded)
