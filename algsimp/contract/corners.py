@@ -51,7 +51,9 @@ class Corners(Probes):
             part = real_dtype(leaf.dtype)
             self._inputs[leaf] = _column(place, part, facts.low, facts.high, literal).astype(leaf.dtype)
             if leaf.dtype.kind == "c":
-                self._inputs[leaf].imag = _column(place + len(leaves), part, facts.low, facts.high, literal)
+                imag = _column(place + len(leaves), part, facts.low, facts.high, literal)
+                real = self._inputs[leaf].real  # one of its zeros stands for the complex zero
+                self._inputs[leaf].imag = np.where((real == 0) & ~np.signbit(real), 0, imag)
         self._values = dict(self._inputs)
         self._counted: Array = np.ones(len(_PLACES), bool)
 

@@ -31,6 +31,7 @@ from algsimp.read.text.reader import read_text
         ("log(softmax(log(exp(y)*z)))[1]", "float64", {"y": [-800, 2], "z": [-1, 3]}),
         ("xlogy(log(sqrt(y)), x)", "float64", {"x": [-1], "y": [1 + 2**-52]}),
         ("log1p(-(reciprocal(x)*x)) + x*y + x*z", "float64", {"x": [49], "y": [1], "z": [2]}),
+        ("exp(z/(z*x))", "complex128", {"z": [-1 - 1j], "x": [0]}),
         ("entr(exp(x) - 1)", "float64", {"x": [-1e-20]}),
     ],
 )

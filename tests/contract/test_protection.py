@@ -261,6 +261,9 @@ def test_a_call_and_the_program_stay_on_numpys_side_of_an_edge(text, dtype):
         ("w*x - w*w", "exp(0.5*log(1 - t/z))"),
         ("sin(x)**2 + cos(x)**2", "log(sqrt(log(t/z)))"),
         ("sin(x)**2 + cos(x)**2", "log((t - z)*w) - log(w)"),
+        ("w**7/w**3", "exp(0.5*log(1 - t/z))"),
+        ("w - (w - x)", "w/(t/z - 1)"),
+        ("x/sqrt(x)", "log((z - t)*w) - log(w)"),
         ("(1 - x) + 1e-9", "log((z*x - t*x)*w) - log(w)"),
     ],
 )

@@ -104,7 +104,7 @@ class Applier:
         near = [
             x
             for x, edge in near_edges(made, context.facts)
-            if edge and not (is_positive and math.isnan(edge))
+            if (edge or x.op in SUMS) and not (is_positive and math.isnan(edge))
         ]
         spanned = [node for part, node in match.bound.items() if part.args and node in context.fixed]
         if any(node.op in SUMS for node in spanned):  # a new sum takes its place at the edge

@@ -9,9 +9,9 @@ from algsimp.analysis.domain import Domain
 from algsimp.analysis.edges import Edges, own_edges
 from algsimp.analysis.facts import Facts
 from algsimp.analysis.steps import pinned
-from algsimp.analysis.sums import SUMS
 from algsimp.ir.node import Node, constant, make, walk
 from algsimp.rewrite.context import Context
+from algsimp.rewrite.polynomial.chains.numbers import is_exact_scale
 from algsimp.rewrite.polynomial.proposals import checks
 from algsimp.rewrite.polynomial.proposals.forms import Form
 from algsimp.rewrite.rulebook.predicates import FINITE, NON_ZERO, NOT_NEGATIVE
@@ -108,7 +108,8 @@ class Safety:
         harm = checks.loses_value if not is_critical else checks.vanishes if is_held else checks.changes_sign
         if node.dtype.kind == "c" and (divisors or is_critical):  # zeros are sought only along the real line
             return None
-        if any(_has_rounded_zero_set(divisor, leaves) for divisor in divisors):
+        replaced = self._context.fixed.intersection(walk([root], stop=leaves)).difference(order, leaves)
+        if divisors and not all(_can_be_sampled(value, leaves) for value in (*divisors, *replaced)):
             return None
         zeros = [
             make("subtract", (inner, constant(edge, inner.dtype))) if abs(edge) > 0 else inner
@@ -132,8 +133,16 @@ class Safety:
         return any(own_edges(node, self._facts) for node in readers)
 
 
-def _has_rounded_zero_set(divisor: Node, leaves: Container[Node]) -> bool:
-    """Whether a rounded sum or product of several leaves decides its zeros, which no sample could cover."""
-    inner = [node for node in walk([divisor], stop=leaves) if node is not divisor and node not in leaves]
-    rounded = (node for node in inner if node.op in (*SUMS, "multiply"))
-    return any(sum(part in leaves for part in walk([node], stop=leaves)) > 1 for node in rounded)
+def _can_be_sampled(value: Node, leaves: Container[Node]) -> bool:
+    """Whether a few points show where it is zero: it has one leaf, or compares two in one rounding at most.
+
+    Other zeros lie along a curve, where the rounding differs from point to point.
+    """
+    order = walk([value], stop=leaves)
+    terms = [node for node in order if node.args and node is not value and node not in leaves]
+    return sum(node in leaves for node in order) < 2 or all(
+        node.op == "negative"
+        or (node.op == "multiply" and any(x.number and is_exact_scale(x.number) for x in node.args))
+        or (node.op in ("square", "divide") and all(x in leaves or x.number == 1 for x in node.args))
+        for node in terms
+    )
