@@ -73,9 +73,14 @@ UNKNOWN = Facts(-INF, INF)
 
 def may_cancel(first: Facts, second: Facts) -> bool:
     """Whether adding them can lose more than three bits."""
-    if (first.low >= 0 and second.low >= 0) or (first.high <= 0 and second.high <= 0):
+    return _may_meet(first, second) or _may_meet(second, first)
+
+
+def _may_meet(plus: Facts, minus: Facts) -> bool:
+    """Whether a positive value of the first can be about as large as a negative value of the second."""
+    if plus.high <= 0 or minus.low >= 0:
         return False
-    return not (first.least >= _SAFE_RATIO * second.greatest or second.least >= _SAFE_RATIO * first.greatest)
+    return not (plus.low >= -_SAFE_RATIO * minus.low or -minus.high >= _SAFE_RATIO * plus.high)
 
 
 def tightened(low: float, high: float, nan: bool, below: float, above: float) -> Facts:
