@@ -45,7 +45,7 @@ class Emitter:
         """
         self._whole_powers = whole_powers
         self.negates = False
-        """Whether it wrote a negation."""
+        """Whether it wrote a negation, or a sum with its signs turned."""
         self._algebra, self._planner = algebra, Planner(settle)
         self._uses = live_atoms([term for term, _ in roots])
         self._atoms: dict[Atom, Plan] = {}
@@ -64,8 +64,10 @@ class Emitter:
         for atom in self._uses:
             self._atoms[atom] = self._atom(atom)
         plans = [self._value(*root) for root in roots]
-        self.shared = share and (self._planner.share_pairs("multiply") | self._planner.share_pairs("add"))
         self._planner.chain_powers()
+        if share:
+            self._planner.open_powers()
+        self.shared = share and (self._planner.share_pairs("multiply") | self._planner.share_pairs("add"))
         self.outputs = [self._planner.node(plan) for plan in plans]
 
     def node(self, term: Term, dtype: DType) -> Node | None:
@@ -190,6 +192,7 @@ class Emitter:
             scale = coefficient if (taker, 1) in term.powers else coefficient**2
             plans[taker], coefficient = self._sum([p.scaled(scale) for p in taker.parts], taker), 1
         if coefficient < 0 and (turned := self._turnable(term)) and (coefficient == -1 or not term.lone_atom):
+            self.negates = True
             plans[turned], coefficient = (
                 self._sum([part.scaled(-1) for part in turned.parts], turned),
                 -coefficient,
@@ -268,13 +271,16 @@ class Emitter:
                 divisors[atom.cell].append((atom, e))
             private = self._power_uses[atom, abs(e)] == 1 and not (e < 0 and atom in self._inverted)
             if private and (not e % 1 or (atom.facts.low >= 0 and self._root_uses[atom] == 1)):
+                if abs(e) > 1 and e % 1 == 0.5 and not self._whole_powers:  # `x*sqrt(x*y)`
+                    cells[atom.cell].append(self._raised(atom, plans[atom], int(e), dtype))
+                    e -= int(e)
                 together[atom.cell, abs(e) if e % 2 or self._whole_powers else 2].append((atom, e))
             else:
                 cells[atom.cell].append(self._raised(atom, plans[atom], e, dtype))
         for (cell, _), members in together.items():
             above, below = ([(atom, e) for atom, e in members if (e > 0) == side] for side in (True, False))
             # A quotient under the power pays only if it is the cell's one division.
-            mixed = above and below and len(below) == len(divisors[cell])
+            mixed = above and below and below == divisors[cell]
             for group in [members] if mixed else filter(None, (above, below)):
                 cells[cell].append(self._raised_together(group, plans, dtype))
         for cell, below in divisors.items():

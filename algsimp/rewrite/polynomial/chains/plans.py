@@ -6,7 +6,7 @@ import functools
 import heapq
 import itertools
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from algsimp.ir.node import Attrs, Node, label_digest, make
@@ -100,6 +100,23 @@ class Planner:
                     continue
                 plan = have[todo.pop()] = self.power(base, exponent)
                 plan.op, plan.parts = "multiply", [have[low], have[exponent - low]]
+
+    def open_powers(self) -> None:
+        """Writes `a*x**2` as `a*x*x` where nothing else needs that power, and another product holds `a*x`.
+
+        It follows `chain_powers`, which makes each power a product of two.
+        """
+        powers = {plan for made in self._exponents.values() for plan in made.values()}
+        if not powers:
+            return
+        readers = Counter([part for plan in self._plans.values() for part in plan.parts if part in powers])
+        products = [plan for plan in self._plans.values() if plan.op == "multiply" and plan not in powers]
+        holders = Counter([pair for chain in products for pair in _unordered_pairs(chain)])
+        for chain in products:
+            for power in [part for part in chain.parts if readers[part] == 1]:
+                rest = [part for part in chain.parts if part is not power]
+                if any(holders[frozenset(pair)] for pair in itertools.product(rest, power.parts)):
+                    chain.parts = sorted([*rest, *power.parts], key=_digest)
 
     def share_pairs(self, op: str) -> bool:
         """Computes once each pair of operands that several chains hold, the most common first."""
@@ -208,3 +225,8 @@ def _pairs(chain: Plan) -> list[Pair]:
 def _entry(pair: Pair, holders: int, count: int) -> tuple[int, int, int, Pair]:
     """A heap entry: the pair with the most holders comes first, in the same order in every process."""
     return -holders, hash((pair[0].digest, pair[1].digest)), count, pair
+
+
+def _unordered_pairs(chain: Plan) -> list[frozenset[Plan]]:
+    is_short = len(chain.parts) <= _MOST_SHARED_PARTS
+    return [*map(frozenset, itertools.combinations(chain.parts, 2))] if is_short else []

@@ -41,6 +41,11 @@ def without_negations(
             return node.with_args((*node.args[:k], inner, *node.args[k + 1 :]))
         return None
 
+    def computed_opposite(node: Node) -> Node | None:
+        """The negative of a sum, if the program has that too."""
+        opposite = negated(node, 0, free=True) if node.op in SUMS else None
+        return opposite if opposite in uses else None
+
     def simplified(node: Node) -> Node:
         if node.op == "negative":
             [operand] = node.args
@@ -48,7 +53,7 @@ def without_negations(
         if node.operator.parity == EVEN:
             return node.with_args((negated(node.args[0], 0, free=False) or node.args[0],))
         for k in (1, 0) if node.op == "add" else (1,) if node.op == "subtract" else ():
-            if inner := negated(node.args[k], 0, free=False):
+            if inner := negated(node.args[k], 0, free=False) or computed_opposite(node.args[k]):
                 return make("subtract" if node.op == "add" else "add", (node.args[1 - k], inner), node.attrs)
         return node
 
