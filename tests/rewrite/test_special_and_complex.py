@@ -40,6 +40,7 @@ def checked(text, **options):
         ("abs(y*exp(-1j*x))", "abs(y)"),
         ("cos(x) + 1j*sin(x)", "exp(1j*x)"),
         ("abs(Z*W)/abs(W)", "abs(Z)"),
+        ("real(log(Z))", "log(abs(Z))"),
         ("Z*W + Z*V", "Z*(W + V)"),
         ("conj(conj(Z)*conj(W))", "Z*W"),
     ],

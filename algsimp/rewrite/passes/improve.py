@@ -35,6 +35,7 @@ def improve(outputs: Sequence[Node], context: Context) -> Candidate:
         if count:
             _update_fixed(best.outputs, context)
             latest = _unchanged(best.outputs, context)
+            context.current_domain = context.domain_of(best.outputs)
         if context.mode == "fast":
             context.as_written |= max_shifts(best.outputs)
         candidates = _candidates(latest, context, propose=count == sympy_round or proposes_again)

@@ -40,7 +40,7 @@ def merged_logarithms(outputs: Sequence[Node], context: Context) -> Candidate | 
                 if node.op == "exp":
                     node = merger.as_product(node, old) or node
                 elif node.op in SUMS and old not in inner:
-                    node = merger.cancelled(node, old) or merger.divided(node, old) or node
+                    node = merger.cancelled(node, old) or merger.paired(node, old) or node
         new[old] = fit(node, old)
     if not merger.has_merged:
         return None
@@ -108,15 +108,15 @@ class _Merger:
         parts = {term: term for term, _ in self._terms(total)}
         return substitute([total], parts | replacements)[0]
 
-    def divided(self, total: Node, old: Node) -> Node | None:
-        """`log(4*x**2*y) - log(2*x*y)` is `log(x) + log(2)`, where all factors but one cancel."""
+    def paired(self, total: Node, old: Node) -> Node | None:
+        """`log(4*x**2*y) - 2*log(2*x)` is `log(y)`: two logarithms of products that share a factor."""
         terms = self._terms(total)
-        logs = [(term, weight) for term, weight in terms if _BASES.get(term.op) == term.op and weight > 0]
-        for (log, weight), (other, opposite) in itertools.product(logs, terms):
-            if other.op != log.op or opposite != -weight or len(dict(terms)) < len(terms):
+        logs = [(term, weight) for term, weight in terms if _BASES.get(term.op) == term.op and weight]
+        logs.sort(key=lambda pair: -pair[1])
+        for (log, weight), (other, other_weight) in itertools.combinations(logs, 2):
+            if other.op != log.op or len(dict(terms)) < len(terms):
                 continue
-            top, bottom = self._factors(log.args[0]), self._factors(other.args[0])
-            if (logged := self._logged_quotient(log, top, bottom)) is None:
+            if (logged := self._logged_product(log, other, other_weight / weight)) is None:
                 continue
             needs = [(test, x.args[0]) for x in (log, other) for test in (POSITIVE, FINITE)]
             if self._assume(needs, old):
@@ -124,20 +124,27 @@ class _Merger:
                 return substitute([total], {term: term for term, _ in terms} | replacements)[0]
         return None
 
-    def _logged_quotient(self, log: Node, top: Weighted, bottom: Weighted) -> Node | None:
-        """`log(top/bottom)`, if only positive literals and at most one other factor are left over."""
-        exponents: dict[Node, float] = defaultdict(float)
-        for factor, exponent in (*top, *[(factor, -exponent) for factor, exponent in bottom]):
-            exponents[factor] += exponent
-        left = {factor: exponent for factor, exponent in exponents.items() if exponent}
-        literals = [factor for factor in left if _is_moderate_constant(factor) and factor.number > 0]
-        rest = [factor for factor in left if factor not in literals]
-        is_whole = all(exponent % 1 == 0 for _, exponent in (*top, *bottom))  # else signs could be lost
-        if not (top and bottom and is_whole) or len(rest) > 1 or any(abs(left[x]) != 1 for x in rest):
+    def _logged_product(self, log: Node, other: Node, scale: float) -> Node | None:
+        """`log + scale*other` as one logarithm, if the factors that do not cancel have one power."""
+        first, second = self._factors(log.args[0]), self._factors(other.args[0])
+        if not any(factor.number is None for factor in dict(first).keys() & dict(second)):
             return None
+        left = _exponents([*first, *[(factor, scale * exponent) for factor, exponent in second]])
+        literals = [factor for factor in left if _is_positive_literal(factor)]
+        rest = [factor for factor in left if factor not in literals]
+        logs = [(literal, left[literal]) for literal in literals]
+        if rest:
+            rest.sort(key=lambda factor: -left[factor])
+            product, power = rest[0], left[rest[0]]
+            for factor in rest[1:]:
+                product = make("multiply" if left[factor] == power else "divide", (product, factor))
+                if abs(left[factor]) != abs(power) or not self._stay_in_range([product]):
+                    return None
+            positive = [_signed_factors(factors) for factors in (first, second, first + second)]
+            logs.append((product if set(rest) in positive else make("absolute", (product,)), power))
         settle, logged = self._context.settle, constant(0, log.dtype)
-        for factor in (*literals, *rest):
-            part = make("multiply", (constant(left[factor], log.dtype), settle(make(log.op, (factor,)))))
+        for operand, weight in logs:
+            part = make("multiply", (constant(weight, log.dtype), settle(make(log.op, (operand,)))))
             logged = settle(make("add", (logged, settle(part))))
         return logged
 
@@ -188,12 +195,13 @@ class _Merger:
         """
         context = self._context
         unproved = [need for need in needs if not need[0].holds(need[1], context.facts)]
-        allows = (
-            context.domain.may_assume
-            if all(p == NOT_NEGATIVE for p, _ in unproved)
-            else context.domain.is_strict
-        )
-        if unproved and (context.unconditional or not allows(old)):
+        if not unproved:
+            is_allowed = True
+        elif all(test == NOT_NEGATIVE for test, _ in unproved):
+            is_allowed = context.domain.may_assume(old)
+        else:
+            is_allowed = context.domain.is_strict(old) or context.current_domain.is_strict(old)
+        if not is_allowed or (unproved and context.unconditional):
             return False
         self.conditions += [predicate.as_node(subject) for predicate, subject in unproved]
         self.has_merged = True
@@ -220,6 +228,25 @@ def _multiplicands(node: Node) -> Weighted:
     if node.op in ("square", "sqrt"):
         return [(args[0], 2.0 if node.op == "square" else 0.5)]
     return [(args[0], args[1].number)] if node.op == "power" and _is_moderate_constant(args[1]) else []
+
+
+def _exponents(factors: Weighted) -> dict[Node, float]:
+    """The total exponent of each factor that does not cancel."""
+    totals: dict[Node, float] = defaultdict(float)
+    for factor, exponent in factors:
+        totals[factor] += exponent
+    return {factor: total for factor, total in totals.items() if total}
+
+
+def _signed_factors(factors: Weighted) -> set[Node] | None:
+    """The factors whose signs make the product's sign. None if it has a root, which can hide signs."""
+    if any(exponent % 1 for _, exponent in factors):
+        return None
+    return {x for x, exponent in _exponents(factors).items() if exponent % 2 and not _is_positive_literal(x)}
+
+
+def _is_positive_literal(node: Node) -> bool:
+    return _is_moderate_constant(node) and node.number > 0
 
 
 def _is_moderate_constant(node: Node) -> bool:

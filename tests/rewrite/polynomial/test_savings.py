@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy
 
 import algsimp
 from algsimp import Spec
@@ -33,6 +34,13 @@ POSITIVE = (0.5, 2)
         ("arctan2(sqrt(x/4), sqrt(1 - x/4))", "arcsin(sqrt(0.25*x))", None),
         ("maximum(x, 0) + log1p(exp(-abs(x)))", "log1p(exp(x))", (-8, 8)),
         ("minimum(x, 0) - log1p(exp(-abs(x)))", "-log1p(exp(-x))", (-8, 8)),
+        ("expm1(x)*exp(x)", "h = expm1(0.5*x)\nh*(h + 2)*(h + 1)**2", (-9, 2)),
+        ("cos(z + arctan(y/x))*sqrt(x**2 + y**2)", "x*cos(z) - y*sin(z)", POSITIVE),
+        ("t = 3 + 2*x\n-t*y/(t + z)**2", "t = -3 - 2*x\nt*y/(z - t)**2", POSITIVE),
+        ("(0.5 - x**2) - 0.9 - log(y) - 2", "-2.4 - x**2 - log(y)", (0.5, 9)),
+        ("where(x*y - z > 0, x, y)", "where(x*y > z, x, y)", POSITIVE),
+        ("(y*x**2 + z)/(x*y + 3)", "t = x*y\n(t*x + z)/(t + 3)", POSITIVE),
+        ("clip(x*y, 0, 3)", "minimum(x*y, 3)", (0, 2)),
     ],
 )
 def test_reaches_the_goal(text, goal, bounds):
@@ -124,3 +132,13 @@ def test_a_long_product_passes_over_a_grid_once():
     inputs = {**dict.fromkeys("abcde", ()), "col": (400, 1), "row": (500,)}
     result = algsimp.simplify("a**2*b**2*c**2*d**2*e**2*(col + 1)**2/(row**2*col**4)", inputs)
     assert sum(node.shape == (400, 500) for node in walk(result.program.outputs)) == 1
+
+
+@pytest.mark.parametrize("family", ["legendre", "hermite", "laguerre", "chebyshevt"])
+def test_a_table_of_orthogonal_polynomials_follows_its_recurrence(family):
+    table = [getattr(sympy, family)(degree, sympy.Symbol("x")) for degree in range(1, 11)]
+    result = algsimp.simplify(str(tuple(table)), {"x": Spec((100,), range=(-1, 1))})
+    assert result.cost_after <= 5 * len(table) * 100
+    values = {"x": np.linspace(-1, 1, 100)}
+    for have, want in zip(interpret(result.program, values), interpret(result.original, values), strict=True):
+        np.testing.assert_allclose(have, want, atol=1e-12 * abs(want).max())

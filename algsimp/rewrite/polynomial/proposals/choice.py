@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from algsimp.ir.interpret import evaluate_nodes
-from algsimp.ir.node import Node, count_uses, walk
+from algsimp.ir.node import Node, bits_of, constant, count_uses, has_any, make, walk
 from algsimp.rewrite.context import Candidate, Context
 from algsimp.rewrite.polynomial.chains.normal_forms import normal_forms
 from algsimp.rewrite.polynomial.complex_parts import in_real_arithmetic
@@ -17,6 +17,7 @@ from algsimp.rewrite.polynomial.proposals.magnitudes import stays_in_range
 from algsimp.rewrite.polynomial.proposals.pairs import Joiner
 from algsimp.rewrite.polynomial.proposals.parts import find_parts
 from algsimp.rewrite.polynomial.proposals.pricing import Pricer
+from algsimp.rewrite.polynomial.proposals.recurrences import recurrences
 from algsimp.rewrite.polynomial.proposals.safety import Safety
 from algsimp.rewrite.rulebook.fold import fit, rebuilt
 
@@ -26,6 +27,7 @@ _TRIES_PER_GAIN = 2
 """Each part that gains pays for itself and for one more try."""
 _LEAST_SHARE = 0.005
 """A part that costs less than this share of the program has no gain worth the time."""
+_POWER = bits_of(["power"])
 
 
 def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
@@ -40,6 +42,8 @@ def proposals(outputs: Sequence[Node], context: Context) -> Iterator[Candidate]:
         without_log_sum_exp,
         _by_complex_parts,
         _by_collapsing,
+        _by_recurrence,
+        _by_square_roots,
         _by_expanding,
     ):
         if found := step(best.outputs if best else outputs, context):
@@ -72,6 +76,29 @@ def _by_collapsing(outputs: Sequence[Node], context: Context) -> Candidate | Non
             return found
     context.fixed &= fixed
     return None
+
+
+def _by_recurrence(outputs: Sequence[Node], context: Context) -> Candidate | None:
+    """The program with each polynomial of a family computed from the two before it."""
+    if not _may_propose(context) or context.unconditional or not (chosen := recurrences(outputs, context)):
+        return None
+    return _substituted(outputs, chosen, [], context)
+
+
+def _by_square_roots(outputs: Sequence[Node], context: Context) -> Candidate | None:
+    """The program with each `x**(k/2)` as a power of `sqrt(x)`, if some rational part then gains."""
+    if not _may_propose(context) or not has_any(outputs, _POWER):
+        return None
+    roots = {}
+    for node in walk(outputs, stop=context.fixed):
+        if node.op == "power" and node.dtype.kind == "f" and (node.args[1].number or 0) % 1 == 0.5:
+            is_open = node not in context.fixed and node not in context.as_written
+            if is_open and context.domain.is_strict(node):  # or the sign of a zero root could matter
+                halves = constant(2 * node.args[1].number, node.dtype)
+                roots[node] = context.settle(make("power", (make("sqrt", node.args[:1]), halves)))
+    spelled = _substituted(outputs, roots, [], context) if roots else None
+    found = _by_expanding(spelled.outputs, context) if spelled else None
+    return spelled.then(found) if spelled and found else None
 
 
 def _by_expanding(outputs: Sequence[Node], context: Context) -> Candidate | None:
