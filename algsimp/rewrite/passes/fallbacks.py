@@ -115,11 +115,12 @@ class Fallbacks:
     def _hides_a_negative_operand(self, node: Node) -> bool:
         """Whether it is a logarithm whose operand can round to zero where its stable form is negative.
 
-        So does `log(1 + x)` for a tiny negative x, and `exp(x) - exp(y)` where both underflow.
+        So does `log(1 + x)` for a tiny negative x, and `exp(x) - exp(y)` where both round to one float.
         """
         if node.op not in _LOGARITHMS or (facts := self._facts[node.args[0]]).low >= 0:
             return False
-        return node.args[0] in self._images or facts.below == math.inf
+        is_of_exponentials = [term.op for term in node.args[0].args] == ["exp", "exp"]
+        return node.args[0] in self._images or facts.below == math.inf or is_of_exponentials
 
     def _at_poles(self) -> set[Node]:
         """The nodes of the stable program whose operand a stable form could move onto or past a pole."""

@@ -115,6 +115,7 @@ def test_a_stable_form_hides_no_nan_where_no_guard_runs():
         ("log(1 - exp(x) + 1e-30)", {"x": [1e-20]}),
         ("log(1 + y*log(1 + x))", {"x": [1e-17], "y": [-2e17]}),
         ("log(expm1(exp(x) - 1 + z))", {"x": [-1e-20], "z": [1e-20]}),
+        ("exp(log(exp(y) - exp(x*x)))", {"x": [1e-10], "y": [0]}),
         ("1/(tan(arctan(x)) - 1)", {"x": [1]}),
         ("arctanh(y*(exp(x) - 1))", {"x": [1e-17], "y": [2e17]}),
     ],
