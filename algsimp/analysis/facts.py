@@ -55,6 +55,9 @@ class FactTable(dict[Node, Facts]):
         """`a*x*x` and `a/x/x` have the sign of `a`."""
         for inner, repeated in (node.args, node.args[::-1]):
             for rest, factor in (inner.args, inner.args[::-1]) if inner.op in _PRODUCTS else ():
+                divides = any(x.op == "divide" and x.args[1] is y for x, y in ((node, inner), (inner, rest)))
+                if divides and not self[rest].least:  # its zero may have either sign
+                    continue
                 if factor is repeated and self[rest].low >= 0:
                     return facts._replace(low=0.0)
                 if factor is repeated and self[rest].high <= 0:

@@ -276,3 +276,14 @@ def test_a_value_that_a_rewrite_moves_to_an_edge_keeps_its_bits(value, reader):
     is_finite = np.isfinite(eval(reader, vars(np), {**values, "t": t}))
     [have] = interpret(algsimp.simplify(f"t = {value}\n{reader}", values).program, values)
     assert is_finite.any() and np.isfinite(have[is_finite]).all()
+
+
+@pytest.mark.parametrize(
+    "text", ["exp(y/(x*(0*x)**2/y))", "exp(y/(y*(0*x)))", "tanh(y/(0*x)*y)", "exp(1/(0*x))"]
+)
+@pytest.mark.parametrize("mode", ["exact", "safe"])
+@np.errstate(all="ignore")
+def test_a_quotient_by_minus_zero_keeps_its_sign(text, mode):
+    values = {"x": np.linspace(-3, 3, 64), "y": np.full(64, 2.0)}
+    have = algsimp.simplify(text, values, mode=mode)(**values)
+    np.testing.assert_array_equal(have, eval(text, vars(np), values))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -39,11 +40,18 @@ _TAIL: Traits = {**REGULAR, "zeros": (), "overflows": False}
 """A bounded function that falls towards zero on one side."""
 
 
+def _computed(name: str, *operands: ArrayLike) -> ArrayLike:
+    """SciPy's value. It has no float16 loops, so where a rule has made such a call the result is rounded."""
+    value: np.generic = scipy_special(name)(*operands)
+    is_half = all(getattr(x, "dtype", None) == np.float16 for x in operands)
+    return value.astype(np.float16) if is_half else value
+
+
 def _special(name: str, *groups: Traits, **traits: Any) -> Operator:
     """The record of a function of `scipy.special`, which is imported when it is first computed."""
     special = traits.setdefault("special", name)
     common = {"cost": 16, "rounds": True, "smooth": True}
-    evaluate = traits.pop("evaluate", lambda *operands: scipy_special(special)(*operands))
+    evaluate = traits.pop("evaluate", functools.partial(_computed, special))
     return record(name, evaluate, common, *groups, **traits)
 
 

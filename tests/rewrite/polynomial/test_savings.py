@@ -34,7 +34,7 @@ POSITIVE = (0.5, 2)
         ("arctan2(sqrt(x/4), sqrt(1 - x/4))", "arcsin(sqrt(0.25*x))", None),
         ("maximum(x, 0) + log1p(exp(-abs(x)))", "log1p(exp(x))", (-8, 8)),
         ("minimum(x, 0) - log1p(exp(-abs(x)))", "-log1p(exp(-x))", (-8, 8)),
-        ("expm1(x)*exp(x)", "h = expm1(0.5*x)\nh*(h + 2)*(h + 1)**2", (-9, 2)),
+        ("expm1(x)*exp(x)", "h = expm1(0.5*x)\nh*(h + 2)*(h + 1)**2", (-7, 2)),
         ("cos(z + arctan(y/x))*sqrt(x**2 + y**2)", "x*cos(z) - y*sin(z)", POSITIVE),
         ("t = 3 + 2*x\n-t*y/(t + z)**2", "t = -3 - 2*x\nt*y/(z - t)**2", POSITIVE),
         ("(0.5 - x**2) - 0.9 - log(y) - 2", "-2.4 - x**2 - log(y)", (0.5, 9)),

@@ -255,12 +255,12 @@ def test_the_parts_of_a_complex_array_keep_its_memory_order(text):
     assert function(z).tolist() == eval(text, {**vars(np), "z": z}).tolist()
 
 
-@pytest.mark.parametrize("text", ["log(y) - log1p(-y)", "3*sin(log(sin(y)) - log1p(-sin(y)))"])
+@pytest.mark.parametrize("text", ["log(y) - log1p(-y)", "log(y**y)", "3*sin(log(sin(y)) - log1p(-sin(y)))"])
 @pytest.mark.parametrize("size", [3, 300_000])
 def test_a_special_function_that_a_rule_made_stays_float16(text, size):
     y = np.linspace(0.1, 0.4, size).astype("float16")
     inputs = {"y": Spec(y.shape, y.dtype)}
     result, want = algsimp.simplify(text, inputs, mode="fast"), eval(text, {**vars(np), "y": y})
     assert any(node.operator.special for node in result.program.nodes())
-    for have in (define(result.source())(y), *interpret(read_text(str(result), inputs), {"y": y})):
+    for have in (result(y), define(result.source())(y), *interpret(read_text(str(result), inputs), {"y": y})):
         np.testing.assert_allclose(have, want, atol=0.02, strict=True)
