@@ -92,7 +92,12 @@ FORMULAS = [
     lambda m: np.polynomial.polynomial.polyval(m, [1, 2, 3]),
     lambda m: copy.deepcopy(m) * copy.copy(m + 1),
     lambda m: m.max()[..., None] * np.atleast_1d(m.min()) * m,
-    lambda m: np.append(m * 2 + 1, m),
+    pytest.param(
+        lambda m: np.append(m * 2 + 1, m),
+        marks=pytest.mark.skipif(
+            np.lib.NumpyVersion(np.__version__) >= "2.6.0", reason="it needs real arrays"
+        ),
+    ),
     lambda m: np.array([np.asarray(2.0), m.max()])[1] * m,
 ]
 

@@ -22,8 +22,8 @@ def average(x):
 
 
 def validated(x):
-    if len(x[x < 0]):
-        raise ValueError("negative")
+    if negative := x[x < 0].tolist():
+        raise ValueError(f"negative: {negative}")
     return np.sin(x) * np.cos(x)
 
 

@@ -25,8 +25,8 @@ def wave(x):
 
 def validated(x):
     x = np.asarray(x, dtype=float)
-    if count := len(x[x < 0]):
-        raise ValueError(f"{count} are negative")
+    if negative := x[x < 0].tolist():
+        raise ValueError(f"{len(negative)} are negative")
     return pd.Series(wave(x)) if isinstance(x, pd.Series) else wave(x)
 
 
