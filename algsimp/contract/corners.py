@@ -16,7 +16,7 @@ from algsimp.contract.probes import POINTS, Probes, usual_part
 from algsimp.ir.interpret import evaluate_nodes
 from algsimp.ir.node import Array, DType, Node, real_dtype
 
-_LEVELS = 13
+_LEVELS = 17
 """How many values an input takes. The count is prime, so any two of so many inputs meet in every pair."""
 _PLACES = np.arange(_LEVELS**2)
 _NARROW_MAGNITUDE = 1000.0
@@ -31,9 +31,9 @@ def _column(place: int, dtype: DType, low: float, high: float, literal: float) -
     size = dtype.itemsize if dtype.kind == "f" else 0
     huge = USUAL_MAGNITUDE.get(size, _NARROW_MAGNITUDE)
     saturating, vanishing = _SATURATING_AND_VANISHING.get(size, (2, 3))
-    signed = np.array([0, 1 / huge, 1, saturating, huge])
-    just_above_one = 1 + limits(dtype).eps if size else 4
-    levels = np.array([*signed, *-signed, just_above_one, -vanishing, -literal])
+    signed = np.array([0, 1 / huge, 0.7, 1, saturating, vanishing, huge])
+    gap = limits(dtype).eps if size else 3
+    levels = np.array([*signed, *-signed, 1 + gap, 1 - gap, -literal])
     if size != 2:
         low, high = usual_part(low, high, dtype)
     return np.asarray(levels.clip(low, high)[(_PLACES // _LEVELS + place * _PLACES) % _LEVELS].astype(dtype))

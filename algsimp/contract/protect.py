@@ -258,7 +258,7 @@ def _may_hide_a_negative_operand(node: Node, facts: FactTable) -> bool:
     """Whether it is a logarithm that is -inf, not NaN, for a negative operand that underflows."""
     if 0.0 not in node.operator.poles or node.dtype.kind != "f" or not node.args[0].args:
         return False
-    return facts[node.args[0]].low < 0 and facts[node.args[0]].below == math.inf
+    return facts[node.args[0]].low < 0 and facts[node.args[0]].below > limits(node.dtype).octaves
 
 
 def _may_round(node: Node) -> bool:

@@ -32,6 +32,8 @@ from algsimp.read.text.reader import read_text
         ("xlogy(log(sqrt(y)), x)", "float64", {"x": [-1], "y": [1 + 2**-52]}),
         ("log1p(-(reciprocal(x)*x)) + x*y + x*z", "float64", {"x": [49], "y": [1], "z": [2]}),
         ("exp(z/(z*x))", "complex128", {"z": [-1 - 1j], "x": [0]}),
+        ("xlogy(exp(x)**-0.5, y)", "float64", {"x": [900], "y": [0]}),
+        ("(y + 1)/log((y + 1)**49)", "float64", {"y": [-1 - 1e-15]}),
         ("entr(exp(x) - 1)", "float64", {"x": [-1e-20]}),
     ],
 )
