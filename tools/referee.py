@@ -211,9 +211,8 @@ class _Sample:
             # Zero passes for NaN and infinity only where rounding leaves no digit right anyway.
             right = self.rounding.explains(output, np.where(np.isfinite(have), have, 0), 100 * SLACK)
             if not right.all():
-                right |= (
-                    ~self.rounding.is_defined()[output] | ~np.isfinite(have) & self._answer_leaves_range()
-                )
+                is_lost = (~np.isfinite(have) | (have == 0)) & self._answer_leaves_range()
+                right |= ~self.rounding.is_defined()[output] | is_lost
                 right |= self.truth.is_undefined(output, ~right)
         else:
             want = self.rounding.wanted[output]

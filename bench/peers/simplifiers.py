@@ -73,6 +73,7 @@ class PyTensorGraph:
         )
         self._inputs = [pt.tensor(name, dtype=x.dtype.name, shape=x.shape) for name, x in case.inputs.items()]
         names = vars(pt) | {"hypot": lambda x, y: pt.sqrt(x * x + y * y)}
+        names |= {name: getattr(pt, f"arc{name[1:]}") for name in ("asin", "acos", "atan", "atan2")}
         with self._flags():
             self._outputs = list(map(pt.as_tensor, as_tuple(case.folded().function(names)(*self._inputs))))
 

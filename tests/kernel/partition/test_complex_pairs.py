@@ -111,3 +111,11 @@ def test_a_zero_hides_no_nan_of_a_scalar(text, z):
     values = {"z": np.array(z), "x": np.arange(3.0)}
     have = algsimp.simplify(text, values)(**values)
     np.testing.assert_array_equal(np.isnan(have), np.isnan(eval(text, vars(np), values)))
+
+
+@pytest.mark.parametrize("text", ["1/(1/z)", "w/(w/z)", "(1/z)**-2", "w/(2/z**2)", "1/(w/z)*w"])
+@np.errstate(all="ignore")
+def test_a_complex_pole_is_not_undone_by_another_division(text):
+    values = {"z": np.array([0, 1 + 2j] * 40), "w": np.full(80, 2 - 1j)}
+    have = algsimp.simplify(text, values)(**values)
+    np.testing.assert_allclose(have, eval(text, vars(np), values), rtol=1e-14)

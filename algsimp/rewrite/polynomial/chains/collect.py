@@ -198,6 +198,9 @@ class Collector:
                     one, other = Term(1, one.powers), Term(1, other.powers)
                 other = Term(1 / other.coefficient, tuple([(atom, -e) for atom, e in other.powers]))
             if (product := algebra.times(one, other, dtype)) is not None:
+                if exponent < 0 and dtype.kind == "c":  # a complex 1/(1/0) is NaN
+                    for atom in (atom for atom, e in other.powers if e > 0):
+                        algebra.assume(NON_ZERO, atom)
                 return product
         return None
 
@@ -245,7 +248,7 @@ class Collector:
             for (atom, old), (_, new) in zip(form.powers, powers, strict=True):
                 if (old % 1 or exponent % 1) and not new % 1:
                     self.algebra.assume(NOT_NEGATIVE, atom)
-                if old < 0 < new and old % 1:
+                if old < 0 < new and (old % 1 or dtype.kind == "c"):
                     self.algebra.assume(NON_ZERO, atom)
             return term
         if exponent < -1 and not exponent % 1:  # out of range only where the power itself is
