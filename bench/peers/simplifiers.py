@@ -12,7 +12,7 @@ import sympy
 from bench.cases import NUMPY, Case, Function, as_tuple
 from bench.counter import elementwise_work
 
-_SYMPY_NAMES = "pi sqrt exp log sin cos tan sinh cosh tanh erf erfc floor sign"
+_SYMPY_NAMES = "pi sqrt exp log sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc floor sign"
 _SYMPY = {name: getattr(sympy, name) for name in _SYMPY_NAMES.split()} | {
     **{f"arc{name}": getattr(sympy, f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
     "abs": sympy.Abs,
