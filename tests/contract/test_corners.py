@@ -47,5 +47,13 @@ def test_the_text_gives_numpys_finite_value(text, dtype, values):
     np.testing.assert_allclose(have, want, rtol=1e-6)
 
 
+@pytest.mark.parametrize("text", ["exp2(n)**(n % 3*x)", "cosh(n)**(0*x)", "(1 + n % 3)**(exp(n)*x)"])
+@np.errstate(all="ignore")
+def test_a_power_stays_one_where_an_operand_overflows(text):
+    arrays = {"n": np.array([900], np.uint16), "x": np.array([2.0])}
+    [have] = interpret(algsimp.simplify(text, arrays).program, arrays)
+    assert have == eval(text, vars(np), arrays) == 1
+
+
 def test_a_logarithm_whose_pole_spoils_the_result_still_splits():
     assert str(algsimp.simplify("log(exp(y)*z)")) == "log(z) + y"
