@@ -177,7 +177,7 @@ class AccuracyCheck:
             return wrong
         if self._has_sums and not self._sums_agree(written, candidate):
             return np.ones(1, bool)
-        return np.full(1, self._corners is not None and self._corners.turns_nan(written, candidate))
+        return np.full(1, self._corners is not None and self._corners.is_spoiled(written, candidate))
 
     def _accidents(self, written: Node, conditions: Sequence[Node]) -> Array:
         """The points outside `conditions` at which `written` is a number only by an accident of rounding."""

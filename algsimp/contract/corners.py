@@ -1,4 +1,4 @@
-"""Checks that a candidate is not NaN where NumPy is finite only because a value underflowed or saturated.
+"""Checks a candidate where NumPy is finite only because a value underflowed, saturated or met a pole.
 
 `erf(log(exp(y)*z))` is -1 for y = -1000 and a negative z, since the product is -0.0. Such places need two
 extreme inputs at once, which random probes seldom have. So these probes hold every pair of extremes.
@@ -57,10 +57,11 @@ class Corners(Probes):
         self._values = dict(self._inputs)
         self._counted: Array = np.ones(len(_PLACES), bool)
 
-    def turns_nan(self, written: Node, candidate: Node) -> bool:
-        """Whether the candidate is NaN at some point where `written` is finite."""
-        is_nan = np.isnan(self._value(candidate))
-        return bool(is_nan.any() and (is_nan & np.isfinite(self._value(written)) & self._counted).any())
+    def is_spoiled(self, written: Node, candidate: Node) -> bool:
+        """Whether the candidate is NaN, or on the other side of a pole, where `written` is finite."""
+        want, have = self._value(written), self._value(candidate)
+        is_mirrored = written.dtype.kind == "f" and (have == -want) & (abs(want) >= 1)  # as tanh(1/-0.0)
+        return bool(((np.isnan(have) | is_mirrored) & np.isfinite(want) & self._counted).any())
 
     def evaluate(self, node: Node, operands: list[Array]) -> Array:
         if node.op == "power" and node.dtype.kind == "f" and node.args[1].args:

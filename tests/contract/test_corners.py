@@ -34,6 +34,8 @@ from algsimp.read.text.reader import read_text
         ("exp(z/(z*x))", "complex128", {"z": [-1 - 1j], "x": [0]}),
         ("xlogy(exp(x)**-0.5, y)", "float64", {"x": [900], "y": [0]}),
         ("(y + 1)/log((y + 1)**49)", "float64", {"y": [-1 - 1e-15]}),
+        ("arctan(x**(-1/3)/x/(x - y)**(-2/3))", "float64", {"x": [-0.0], "y": [-1]}),
+        ("tanh(y*x**-0.3/x)", "float64", {"x": [-0.0], "y": [2]}),
         ("entr(exp(x) - 1)", "float64", {"x": [-1e-20]}),
     ],
 )

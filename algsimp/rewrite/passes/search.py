@@ -108,6 +108,7 @@ class _Search:
         self._stabiliser = Stabiliser(context, context.facts, may_assume=True)
         self._algebra = TensorAlgebra(program, context, options)
         self._last_protected: Outputs = ()
+        self._plain: set[Node] = set()
         self._is_for_numpy = options.cost in (None, "numpy") and not options.guarded
 
     def answer(self, with_guard: bool) -> Answer:
@@ -138,7 +139,9 @@ class _Search:
         if not (is_stabilised or context.gains(best, as_given)) or are_impossible(conditions, context.facts):
             marked = forms.start if forms.stable == given else self._marked(given)
             best = Candidate(marked, as_given.cost, {})
-            forms = _Forms(given, forms.tidied if forms.written == given else (), given, marked)
+            forms = _Forms(
+                self._with_plain(given), forms.tidied if forms.written == given else (), given, marked
+            )
         plain = best.outputs
         if context.rules.definitions and (bodies := inlined(plain)) != plain:
             plain = self._marked(bodies)
@@ -170,14 +173,21 @@ class _Search:
         written = selected = self._algebra.select(given)
         tidied = self._tidier.run(written)
         stable = self._stabilised(tidied)
-        if self._is_safe and stable != tidied and (plain := self._needed_plain(written, tidied, stable)):
-            written = protect.with_keeps(written, plain)
+        if self._is_safe and stable != tidied:
+            self._plain = self._needed_plain(written, tidied, stable)
+        if self._plain:
+            written = self._with_plain(written)
             self._stabiliser.used.clear()
             self._stabiliser.conditions.clear()
             stable = self._stabilised(tidied := self._tidier.run(written))
         if selected != given and has_contraction_at_an_edge(walk(given), self._context.facts):
-            written, tidied = given, ()  # only the product as written rounds to NumPy's side of the edge
+            # Only the product as written rounds to NumPy's side of the edge.
+            written, tidied = self._with_plain(given), ()
         return _Forms(written, tidied, stable, self._protected(stable))
+
+    def _with_plain(self, outputs: Outputs) -> Outputs:
+        """Wraps in `keep` the nodes that no stable form may replace, in the answer or in its fallback."""
+        return protect.with_keeps(outputs, self._plain) if self._plain else outputs
 
     def _needed_plain(self, written: Outputs, tidied: Outputs, stable: Outputs) -> set[Node]:
         """The nodes of `written` that stable forms must not replace, since clause 1 comes first."""

@@ -24,7 +24,8 @@ def sources_of_shared_errors(plain: Sequence[Node], stable: Sequence[Node], fact
     bypassed = {node for node in order if node.args and 0 < after.get(node, 0) < before[node]}
     if not bypassed:
         return set()
-    if at_edges := bypassed.intersection(node for node, _ in near_edges(walk(stable), facts)):
+    near = (x.args[0] if x.op == "negative" else x for x, _ in near_edges(walk(stable), facts))
+    if at_edges := bypassed.intersection(near):
         return at_edges  # beside a pole, the other readers magnify the error more than probes can show
     check = AccuracyCheck(plain, {node: facts[node] for node in order if node.op == "input"})
     return bypassed if any(map(check.loses_digits, plain, stable)) else set()

@@ -188,9 +188,14 @@ def test_a_plain_form_stays_where_its_error_cancels_another():
         np.testing.assert_allclose(answer, 0.999 - 1, rtol=2e-15)
 
 
-def test_a_plain_form_stays_where_its_error_cancels_beside_a_pole():
-    for answer in answers("t = erf(x)\ngammaln(t + 1) - gammaln(t)", x=[-5.5]):
-        assert abs(answer) < 1e-12
+@pytest.mark.parametrize(
+    "text", ["t = erf(x)\ngammaln(t + 1) - gammaln(t)", "t = erf(-x)\ngammaln(1 - t) - gammaln(-t)"]
+)
+def test_a_plain_form_stays_where_its_error_cancels_beside_a_pole(text):
+    value, reader = text.removeprefix("t = ").splitlines()
+    t = eval(value, vars(scipy.special), {"x": -5.5})
+    for answer in answers(text, x=[-5.5]):
+        np.testing.assert_allclose(answer, eval(reader, vars(scipy.special), {"t": t}), atol=1e-12)
 
 
 def test_a_shared_exponential_gets_its_stable_form_where_no_error_cancels():
