@@ -8,6 +8,7 @@ subset, a C function or a ctypes object.
 from __future__ import annotations
 
 import ast
+import contextlib
 import ctypes
 import functools
 import inspect
@@ -18,6 +19,8 @@ from typing import Any, TypeVar
 
 from algsimp.kernel.runtime.records import FIELDS
 
+_PARSE_RETRIES = 5
+"""A clash needs a garbage collection in mid-parse, so even two in a row are rare."""
 Word = Any
 """The subset's one type. It serves as a number, a record, a list and a function, so it cannot be checked."""
 F = TypeVar("F", bound=Callable[..., object])
@@ -83,8 +86,16 @@ def translate(roots: Iterable[Callable[..., object]]) -> str:
 
 @functools.cache
 def _definitions(module: str) -> dict[str, ast.FunctionDef]:
-    body = ast.parse(inspect.getsource(sys.modules[module])).body
+    body = _parsed(inspect.getsource(sys.modules[module])).body
     return {statement.name: statement for statement in body if isinstance(statement, ast.FunctionDef)}
+
+
+def _parsed(source: str) -> ast.Module:
+    """The source's syntax tree. Python 3.11 raises `SystemError` if another thread parses meanwhile."""
+    for _ in range(_PARSE_RETRIES):
+        with contextlib.suppress(SystemError):
+            return ast.parse(source)
+    return ast.parse(source)
 
 
 class _Function:
